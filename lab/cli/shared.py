@@ -1,0 +1,70 @@
+"""What every command has in common: its two options and its output."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from lab.api.workspace import Workspace
+
+WorkspaceOption = Annotated[
+    Path | None,
+    typer.Option("--workspace", help="The workspace folder. Default: LAB_WORKSPACE, else ./workspace."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def open_workspace(path: Path | None) -> "Workspace":
+    from lab.api.workspace import Workspace  # Deferred, so that --help is instant.
+
+    return Workspace(path)
+
+
+def report(as_json: bool, document: object, *for_people: str | Table) -> None:
+    """Print the command's result, for a program or for a person."""
+    if as_json:
+        print(json.dumps(_finite(document), allow_nan=False))
+        return
+    for part in for_people:
+        if isinstance(part, Table):
+            Console(markup=False, highlight=False, emoji=False).print(part)
+        else:
+            print(part)
+
+
+def tell(message: str) -> None:
+    """Say something that is not the result, on standard error."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    shown = Table(box=None, pad_edge=False)
+    for column in columns:
+        shown.add_column(column, overflow="fold")
+    for row in rows:
+        shown.add_row(*map(_cell, row))
+    return shown
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return value

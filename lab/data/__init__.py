@@ -1,0 +1,1 @@
+"""Getting data in and out, and freezing it for a run."""

@@ -1,0 +1,95 @@
+"""From votes to training records. Where raters differ, the majority decides."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from lab.types import Example, Group, Pair, Thread, Vote
+
+PairChoice = Literal["all", "best_worst"]
+
+
+def without_raters(thread: Thread, raters: Collection[str], *, scorers: bool) -> Thread:
+    """The thread less the named raters' votes, and if `scorers`, less every scorer's too."""
+    kept = [v for v in thread.votes if v.rater not in raters and not (scorers and v.kind == "scorer")]
+    return replace(thread, votes=kept)
+
+
+def majority(votes: Iterable[Vote]) -> list[tuple[int, int]]:
+    """The (better, worse) response ids that more raters prefer than prefer the reverse or call a tie."""
+    opinions: dict[tuple[int, int], dict[tuple[str, str], int]] = defaultdict(lambda: defaultdict(int))
+    for vote in votes:
+        rater = (vote.kind, vote.rater)
+        for better, worse in vote.preferences():
+            opinions[min(better, worse), max(better, worse)][rater] += 1 if better < worse else -1
+        for one, other in vote.ties():
+            opinions[min(one, other), max(one, other)].setdefault(rater, 0)
+    decided = []
+    for (first, second), by_rater in sorted(opinions.items()):
+        # A rater counts once for a pair, however often they have judged it.
+        sides = Counter((net > 0) - (net < 0) for net in by_rater.values())
+        if sides[1] > max(sides[-1], sides[0]):
+            decided.append((first, second))
+        elif sides[-1] > max(sides[1], sides[0]):
+            decided.append((second, first))
+    return decided
+
+
+def group_of(thread: Thread, pairs: PairChoice = "all") -> Group | None:
+    """The prompt's decided pairs, or None if it has none."""
+    decided = majority(thread.votes)
+    if not decided:
+        return None
+    if pairs == "best_worst":
+        net = _net_wins(decided)
+        decided = [max(decided, key=lambda pair: net[pair[0]] - net[pair[1]])]
+    ids = sorted({response for pair in decided for response in pair})
+    place = {response: index for index, response in enumerate(ids)}
+    # A prompt weighs the same however many pairs it has, or a ranking's winner would count many times.
+    return Group(
+        thread.prompt.messages,
+        tuple(thread.responses[response].answer for response in ids),
+        tuple(Pair(place[better], place[worse], 1 / len(decided)) for better, worse in decided),
+    )
+
+
+def demonstrations_of(thread: Thread) -> list[Example]:
+    return [Example(thread.prompt.messages, r.answer) for r in thread.responses.values() if r.demonstration]
+
+
+def winners_of(thread: Thread) -> list[Example]:
+    """The responses that won a pair and lost none, unless raters called them bad."""
+    decided = majority(thread.votes)
+    unbeaten = {better for better, _ in decided} - {worse for _, worse in decided}
+    labels = _labels(thread.votes)
+    return [
+        Example(thread.prompt.messages, thread.responses[response].answer)
+        for response in sorted(unbeaten)
+        if labels[response] >= 0
+    ]
+
+
+def unpaired_of(thread: Thread) -> list[Example]:
+    """Good and bad examples: as labelled, or else by winning or losing more pairs than the reverse."""
+    labels, net = _labels(thread.votes), _net_wins(majority(thread.votes))
+    return [
+        Example(thread.prompt.messages, response.answer, good=lean > 0)
+        for response in thread.responses.values()
+        if (lean := labels[response.id] or net[response.id])
+    ]
+
+
+def _net_wins(decided: Sequence[tuple[int, int]]) -> Counter[int]:
+    net = Counter(better for better, _ in decided)
+    net.subtract(worse for _, worse in decided)
+    return net
+
+
+def _labels(votes: Iterable[Vote]) -> Counter[int]:
+    """For each response, the raters who call it good less those who call it bad."""
+    latest = {(v.kind, v.rater, r): v.label for v in votes if v.label for r in v.responses}
+    net: Counter[int] = Counter()
+    for (_, _, response), label in latest.items():
+        net[response] += 1 if label == "good" else -1
+    return net

@@ -1,0 +1,1 @@
+"""Loading, rendering, generating, scoring and saving, with torch."""

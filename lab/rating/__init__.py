@@ -1,0 +1,1 @@
+"""Who rates what, and how far raters agree."""

@@ -1,0 +1,1 @@
+"""Runs as folders and processes: queue, launch, stop, resume, liveness."""

@@ -1,0 +1,108 @@
+"""A run's folder. It is the only record of the run, so any host that sees the disk can follow it."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from lab.errors import unknown
+from lab.names import is_name
+from lab.runs.journal import Journal
+from lab.runs.records import DataSummary, Point, Process, Rollout, RunSpec, RunState, Sample
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = path.name
+        self.root = path.parent.parent
+        """The workspace."""
+        self.data = path / "data"
+        self.log = path / "log.txt"
+        self.checkpoints = path / "checkpoints"
+        self.model = path / "model"
+        """An ordinary Hugging Face folder, present only when it is whole."""
+        self.adapter = path / "adapter"
+        self.callables = path / "callables.pkl"
+        self.heartbeat = path / "heartbeat"
+        self.stop_request = path / "stop"
+        self.metrics = Journal(path / "metrics.jsonl", Point)
+        self.samples = Journal(path / "samples.jsonl", Sample)
+        self.rollouts = Journal(path / "rollouts.jsonl", Rollout)
+        self._spec = path / "run.json"
+        self._state = path / "state.json"
+        self._lock = FileLock(path / ".lock")
+
+    def exists(self) -> bool:
+        return self._spec.is_file()
+
+    def initialise(self, spec: RunSpec, state: RunState) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_json(self._state, asdict(state))
+        write_json(self._spec, asdict(spec))
+
+    def spec(self) -> RunSpec:
+        values = json.loads(self._spec.read_text(encoding="utf-8"))
+        return RunSpec(**{**values, "data": DataSummary(**values["data"])})
+
+    def recorded_state(self) -> RunState:
+        """The state as last written. `liveness.state` also checks that the run is still alive."""
+        values = json.loads(self._state.read_text(encoding="utf-8"))
+        for role in ("trainer", "supervisor"):
+            values[role] = values[role] and Process(**values[role])
+        return RunState(**values)
+
+    @contextmanager
+    def locked(self) -> Iterator[RunState]:
+        """The recorded state, which nobody else changes until the block ends."""
+        with self._lock:
+            yield self.recorded_state()
+
+    def update(self, **changes: Any) -> RunState:
+        with self.locked() as state:
+            state = replace(state, **changes)
+            write_json(self._state, asdict(state))
+        return state
+
+    def note(self, sentence: str) -> None:
+        """Tell the user something, once, on the run's page and in its log."""
+        with self.locked() as state:
+            if sentence not in state.notes:
+                self.update(notes=[*state.notes, sentence])
+                with self.log.open("a", encoding="utf-8") as log:
+                    print(sentence, file=log)
+
+    def log_tail(self, size: int = 20_000) -> str:
+        if not self.log.exists():
+            return ""
+        with self.log.open("rb") as log:
+            log.seek(max(0, self.log.stat().st_size - size))
+            return log.read().decode(errors="replace")
+
+
+def folder_of(root: Path, name: str) -> RunFolder | None:
+    folder = RunFolder(root / "runs" / name)
+    return folder if is_name(name) and folder.exists() else None
+
+
+def find(root: Path, name: str) -> RunFolder:
+    if folder := folder_of(root, name):
+        return folder
+    raise unknown("run", name, (folder.name for folder in every(root)), "List them with: lab runs")
+
+
+def every(root: Path) -> list[RunFolder]:
+    """The workspace's runs, by name."""
+    return [folder for path in sorted(root.glob("runs/*")) if (folder := folder_of(root, path.name))]
+
+
+def write_json(path: Path, value: object) -> None:
+    """Replace the file in one move, so that no reader sees half of it."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(json.dumps(value, indent=1), encoding="utf-8")
+    draft.replace(path)

@@ -1,0 +1,77 @@
+"""Whether a run that says it is active still is."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import psutil
+
+from lab.runs.folder import RunFolder
+from lab.runs.records import ACTIVE, Process, RunState
+
+_BEAT_SECONDS = 2
+# Generous, because a network disk caches file times and clocks differ between hosts.
+_SILENT_SECONDS = 90
+
+
+def identify(pid: int | None = None) -> Process:
+    process = psutil.Process(pid)
+    return Process(socket.gethostname(), process.pid, _start_time(process))
+
+
+def find_process(process: Process | None) -> psutil.Process | None:
+    """The live process, if it is on this host."""
+    if process is None or process.host != socket.gethostname():
+        return None
+    with suppress(psutil.Error):
+        found = psutil.Process(process.pid)
+        if abs(_start_time(found) - process.started) < 0.5 and found.status() != psutil.STATUS_ZOMBIE:
+            return found
+    return None
+
+
+def state(folder: RunFolder) -> RunState:
+    """The run's state, as failed if it claims to be active and nothing of it is left."""
+    recorded = folder.recorded_state()
+    if not _abandoned(folder, recorded):
+        return recorded
+    # It may have ended properly between the read and the check.
+    recorded = folder.recorded_state()
+    if not _abandoned(folder, recorded):
+        return recorded
+    error = "The process was killed, or its machine restarted."
+    if folder.spec().stage != "custom":
+        error += f" Carry on with: lab resume {folder.name}"
+    return replace(recorded, status="failed", phase="", seconds_left=None, error=error)
+
+
+def start_heartbeat(folder: RunFolder) -> Callable[[], None]:
+    """Show other hosts that this process lives, until it exits or the returned function is called."""
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(_BEAT_SECONDS):
+            with suppress(OSError):
+                folder.heartbeat.touch()
+
+    folder.heartbeat.touch()
+    threading.Thread(target=beat, daemon=True).start()
+    return done.set
+
+
+def _abandoned(folder: RunFolder, recorded: RunState) -> bool:
+    processes = [process for process in (recorded.supervisor, recorded.trainer) if process]
+    if recorded.status not in ACTIVE or not processes:
+        return False
+    if all(process.host == socket.gethostname() for process in processes):
+        return not any(map(find_process, processes))
+    heard = folder.heartbeat.stat().st_mtime if folder.heartbeat.exists() else 0
+    return time.time() - heard > _SILENT_SECONDS
+
+
+def _start_time(process: psutil.Process) -> float:
+    # On Linux the start time is derived from the boot time, which moves whenever the clock is set.
+    return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)

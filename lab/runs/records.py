@@ -1,0 +1,111 @@
+"""What a run's folder holds, as records."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from lab.types import Conversation
+
+Status = Literal["queued", "running", "finished", "stopped", "failed"]
+ACTIVE: tuple[Status, ...] = ("queued", "running")
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    """What went into a run's frozen data."""
+
+    hash: str = ""
+    unit: str = ""
+    """What `train` and `validation` count: "pairs", "examples", "prompts" or "characters"."""
+    train: int = 0
+    validation: int = 0
+    votes: int = 0
+    people: dict[str, int] = field(default_factory=dict)
+    """Votes used, by rater."""
+    scorers: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """What was asked for. It is written once."""
+
+    name: str
+    stage: str
+    """One of the lab's stages, or "custom" for a trainer of the user's own."""
+    model: str | None
+    """A run's name, an absolute folder or a hub id. None when pretraining from nothing."""
+    dataset: str | None
+    config: dict[str, Any]
+    created: float
+    data: DataSummary = field(default_factory=DataSummary)
+    parents: list[str] = field(default_factory=list)
+    """The runs that this one needs: its starting model, rewards and critic."""
+    rewards: list[str] = field(default_factory=list)
+    """The names of the scorers that it optimises."""
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Process:
+    """A pid is only meaningful on its host, and is reused, so it comes with its start time."""
+
+    host: str
+    pid: int
+    started: float
+
+
+@dataclass(frozen=True)
+class RunState:
+    """Where the run has got to."""
+
+    status: Status = "queued"
+    phase: str = ""
+    """What it is doing, in words, such as "Loading the model"."""
+    step: int = 0
+    total_steps: int = 0
+    seconds_left: float | None = None
+    queued: float = 0.0
+    started: float | None = None
+    ended: float | None = None
+    devices: list[str] = field(default_factory=list)
+    trainer: Process | None = None
+    supervisor: Process | None = None
+    summary: dict[str, Any] = field(default_factory=dict)
+    """Each metric's last value, and the rows used, shortened and dropped."""
+    notes: list[str] = field(default_factory=list)
+    """Things worth knowing, in sentences: rows dropped, why it stopped early."""
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Point:
+    """The metrics logged together at one step."""
+
+    step: int
+    time: float
+    values: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The answer to a validation prompt at one step. Step 0 is the starting model."""
+
+    step: int
+    prompt: Conversation
+    text: str
+    ended: bool
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """A response that PPO or GRPO sampled and learned from."""
+
+    step: int
+    prompt: Conversation
+    text: str
+    ended: bool
+    score: float
+    tokens: list[str] = field(default_factory=list)
+    """With `kl` and `advantages`, one entry a token. Kept for PPO's best and worst of each episode."""
+    kl: list[float] = field(default_factory=list)
+    advantages: list[float] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Scorers: one concept for automatic rater, reward and judge."""

@@ -1,0 +1,138 @@
+"""Datasets, and the prompts, responses and plain text in them."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterator
+
+from lab.errors import LabError, unknown
+from lab.names import check_name
+from lab.store.database import Database
+from lab.types import Answer, Conversation, DatasetCounts, DatasetInfo, Prompt, Response, Split, digest
+
+_TEST_SHARE = 0.2
+
+
+def split_of(key: str) -> Split:
+    """The split that a content hash falls in. Changing this would move prompts between splits."""
+    return "test" if int(key[:8], 16) < _TEST_SHARE * 16**8 else "train"
+
+
+def ensure(db: Database, name: str) -> DatasetInfo:
+    check_name("dataset", name)
+    with db.transaction():
+        db.execute("INSERT OR IGNORE INTO datasets (name, created) VALUES (?, ?)", (name, time.time()))
+    return get(db, name)
+
+
+def every(db: Database) -> list[DatasetInfo]:
+    rows = db.execute("SELECT id, name, guidelines, overlap FROM datasets ORDER BY name")
+    return [DatasetInfo(*row) for row in rows]
+
+
+def get(db: Database, name: str) -> DatasetInfo:
+    known = {dataset.name: dataset for dataset in every(db)}
+    if name not in known:
+        raise unknown("dataset", name, known, f"Make it with: lab import FILE --dataset {name}")
+    return known[name]
+
+
+def configure(db: Database, dataset_id: int, *, guidelines: str | None, overlap: int | None) -> None:
+    if overlap is not None and overlap < 1:
+        raise LabError(f"The overlap is {overlap}. Each item needs at least 1 rater.")
+    with db.transaction():
+        db.execute(
+            "UPDATE datasets SET guidelines = coalesce(?, guidelines), overlap = coalesce(?, overlap) "
+            "WHERE id = ?",
+            (guidelines, overlap, dataset_id),
+        )
+
+
+def counts(db: Database, dataset_id: int) -> DatasetCounts:
+    mine = "JOIN prompts p ON p.id = prompt_id WHERE p.dataset_id = :id"
+    row = db.execute(
+        f"""SELECT (SELECT count(*) FROM prompts WHERE dataset_id = :id AND split = 'train'),
+                   (SELECT count(*) FROM prompts WHERE dataset_id = :id AND split = 'test'),
+                   (SELECT count(*) FROM responses {mine}),
+                   (SELECT count(*) FROM responses {mine} AND demonstration),
+                   (SELECT count(*) FROM standing_votes {mine}),
+                   (SELECT count(*) FROM texts WHERE dataset_id = :id)""",
+        {"id": dataset_id},
+    ).fetchone()
+    return DatasetCounts(*row)
+
+
+def add_prompt(
+    db: Database, dataset_id: int, messages: Conversation, split: Split | None = None
+) -> tuple[Prompt, bool]:
+    """The stored prompt, and whether it is new. One that is already there keeps its split."""
+    key = digest(messages)
+    with db.transaction():
+        added = db.execute(
+            "INSERT OR IGNORE INTO prompts (dataset_id, key, messages, split) VALUES (?, ?, ?, ?)",
+            (dataset_id, key, json.dumps(messages, ensure_ascii=False), split or split_of(key)),
+        ).rowcount
+        row = db.execute(
+            "SELECT id, split FROM prompts WHERE dataset_id = ? AND key = ?", (dataset_id, key)
+        ).fetchone()
+    return Prompt(row["id"], messages, row["split"]), bool(added)
+
+
+def prompt(db: Database, prompt_id: int) -> Prompt:
+    return _prompt(db.execute("SELECT * FROM prompts WHERE id = ?", (prompt_id,)).fetchone())
+
+
+def prompts(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[Prompt]:
+    rows = db.execute(
+        "SELECT * FROM prompts WHERE dataset_id = ? AND split = coalesce(?, split) ORDER BY id",
+        (dataset_id, split),
+    )
+    return map(_prompt, rows)
+
+
+def add_response(
+    db: Database, prompt_id: int, answer: Answer, source: str, *, demonstration: bool = False
+) -> tuple[int, bool]:
+    """The response's id, and whether anything changed. A prompt holds each text once."""
+    key = digest(answer.text)
+    with db.transaction():
+        changed = db.execute(
+            "INSERT INTO responses (prompt_id, key, text, ended, source, demonstration) "
+            "VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (prompt_id, key) "
+            "DO UPDATE SET demonstration = 1 WHERE excluded.demonstration AND NOT demonstration",
+            (prompt_id, key, answer.text, answer.ended, source, demonstration),
+        ).rowcount
+        row = db.execute("SELECT id FROM responses WHERE prompt_id = ? AND key = ?", (prompt_id, key))
+        return row.fetchone()["id"], bool(changed)
+
+
+def responses(db: Database, prompt_id: int) -> dict[int, Response]:
+    rows = db.execute("SELECT * FROM responses WHERE prompt_id = ? ORDER BY id", (prompt_id,))
+    return {
+        row["id"]: Response(
+            row["id"], prompt_id, row["text"], bool(row["ended"]), row["source"], bool(row["demonstration"])
+        )
+        for row in rows
+    }
+
+
+def add_text(db: Database, dataset_id: int, text: str, split: Split | None = None) -> bool:
+    """Store one document of plain text, and say whether it is new. It is for training unless told."""
+    with db.transaction():
+        cursor = db.execute(
+            "INSERT OR IGNORE INTO texts (dataset_id, key, text, split) VALUES (?, ?, ?, ?)",
+            (dataset_id, digest(text), text, split or "train"),
+        )
+    return bool(cursor.rowcount)
+
+
+def texts(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[str]:
+    rows = db.execute(
+        "SELECT text FROM texts WHERE dataset_id = ? AND split = coalesce(?, split) ORDER BY id",
+        (dataset_id, split),
+    )
+    return (row["text"] for row in rows)
+
+
+def _prompt(row: sqlite3.Row) -> Prompt:
+    return Prompt(row["id"], json.loads(row["messages"]), row["split"])

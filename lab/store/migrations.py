@@ -1,0 +1,47 @@
+"""Schema versions. The scripts in `schema/vN/` take a database from version N-1 to N."""
+
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from lab.errors import LabError
+
+SCHEMA = Path(__file__).parent / "schema"
+
+
+def latest_version() -> int:
+    return max(int(folder.name[1:]) for folder in SCHEMA.glob("v*"))
+
+
+def stored_version(connection: sqlite3.Connection, path: Path) -> int:
+    """The database's version, refusing one that this release cannot read."""
+    version, tables = connection.execute(
+        "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
+    ).fetchone()
+    if version > latest_version():
+        raise LabError(
+            f"{path.parent} was written by a newer RLHF Lab (format {version}; this one reads up to "
+            f"{latest_version()}). Upgrade the lab to open it."
+        )
+    if version == 0 and tables:
+        raise LabError(f"{path} is another program's database. Choose another workspace folder.")
+    return version
+
+
+def migrate(connection: sqlite3.Connection, path: Path) -> None:
+    """Apply every missing version, inside the caller's transaction."""
+    for version in range(stored_version(connection, path) + 1, latest_version() + 1):
+        for script in sorted((SCHEMA / f"v{version}").glob("*.sql")):
+            for statement in _statements(script.read_text(encoding="utf-8")):
+                connection.execute(statement)
+        connection.execute(f"PRAGMA user_version = {version}")
+
+
+def _statements(script: str) -> Iterator[str]:
+    # `executescript` would commit, and a migration must be all or nothing.
+    statement = ""
+    for line in script.splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""

@@ -1,0 +1,1 @@
+"""PPO: its maths, its experience, and the trainer that joins them."""

@@ -1,0 +1,169 @@
+"""The plain records that cross module borders."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import combinations, product
+from typing import Literal, TypedDict
+
+Split = Literal["train", "test"]
+RaterKind = Literal["person", "scorer"]
+Label = Literal["good", "bad"]
+Ranking = tuple[tuple[int, ...], ...]
+"""Response ids in tiers, best first. Responses in one tier are tied."""
+Progress = Callable[[str, int, int], None]
+"""Told what is being done, how many units are done, and how many there are."""
+
+
+def no_progress(what: str, done: int, total: int) -> None:
+    """The `Progress` for callers that show none."""
+
+
+class Message(TypedDict):
+    role: str
+    content: str
+
+
+Conversation = list[Message]
+
+
+def user_turn(text: str) -> Conversation:
+    return [{"role": "user", "content": text}]
+
+
+def as_text(conversation: Conversation) -> str:
+    """A lone user turn as it was typed; anything longer with each turn under its role."""
+    if len(conversation) == 1 and conversation[0]["role"] == "user":
+        return conversation[0]["content"]
+    return "\n\n".join(f"{turn['role'].capitalize()}: {turn['content']}" for turn in conversation)
+
+
+def digest(*parts: object) -> str:
+    """A hash of JSON values that is the same on every machine and in every release."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A model's or a person's text. `ended` is false when it was cut off at the token limit."""
+
+    text: str
+    ended: bool = True
+
+
+@dataclass(frozen=True)
+class Prompt:
+    id: int
+    messages: Conversation
+    split: Split
+
+
+@dataclass(frozen=True)
+class Response:
+    id: int
+    prompt_id: int
+    text: str
+    ended: bool
+    source: str
+    """The model that wrote it, "import", or "edit"."""
+    demonstration: bool
+
+    @property
+    def answer(self) -> Answer:
+        return Answer(self.text, self.ended)
+
+
+@dataclass(frozen=True)
+class Vote:
+    """One rater's ordering of some of a prompt's responses."""
+
+    prompt_id: int
+    rater: str
+    kind: RaterKind
+    ranking: Ranking
+    shown: tuple[int, ...]
+    """The responses in the order that the rater saw them. Empty when that is not known."""
+    label: Label | None = None
+    """A judgement of every response in the vote: "both bad", or an unpaired example."""
+    note: str = ""
+    seconds: float | None = None
+    created: float = 0.0
+    id: int = 0
+
+    @property
+    def responses(self) -> tuple[int, ...]:
+        return tuple(response for tier in self.ranking for response in tier)
+
+    def preferences(self) -> Iterator[tuple[int, int]]:
+        """Every (better, worse) pair that the ranking implies."""
+        for above, below in combinations(self.ranking, 2):
+            yield from product(above, below)
+
+    def ties(self) -> Iterator[tuple[int, int]]:
+        for tier in self.ranking:
+            yield from combinations(tier, 2)
+
+
+@dataclass(frozen=True)
+class Thread:
+    """A prompt with all of its responses, by id, and its standing votes, oldest first."""
+
+    prompt: Prompt
+    responses: dict[int, Response]
+    votes: list[Vote]
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    id: int
+    name: str
+    guidelines: str
+    overlap: int
+    """How many people should rate each item."""
+
+
+@dataclass(frozen=True)
+class DatasetCounts:
+    train_prompts: int
+    test_prompts: int
+    responses: int
+    demonstrations: int
+    votes: int
+    texts: int
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two places in a group's answers."""
+
+    chosen: int
+    rejected: int
+    weight: float
+
+
+@dataclass(frozen=True)
+class Group:
+    """A prompt, its distinct answers, and the pairs among them, whose weights sum to one."""
+
+    prompt: Conversation
+    answers: tuple[Answer, ...]
+    pairs: tuple[Pair, ...]
+
+
+@dataclass(frozen=True)
+class Example:
+    """One answer to imitate, or with `good` false, to avoid."""
+
+    prompt: Conversation
+    answer: Answer
+    good: bool = True
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure with its 95% interval."""
+
+    value: float
+    low: float
+    high: float

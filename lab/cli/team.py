@@ -1,0 +1,151 @@
+"""Commands for rating as a team: accounts, a dataset's rules, and agreement."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
+from lab.errors import LabError
+
+if TYPE_CHECKING:
+    from lab.store.users import User
+
+app = typer.Typer()
+user_app = typer.Typer(
+    help="Manage accounts. Once there is one, both apps ask for a login.", no_args_is_help=True
+)
+app.add_typer(user_app, name="user")
+
+Name = Annotated[str, typer.Argument(help="The user's name, which their votes are stored under.")]
+DatasetName = Annotated[str, typer.Argument(help="The dataset.")]
+
+
+@user_app.command("add")
+def add_user(
+    name: Name,
+    admin: Annotated[bool, typer.Option("--admin", help="Let them import, generate and train too.")] = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make an account. The password is asked for, or read from standard input."""
+    from lab.rating import accounts
+    from lab.store import users
+
+    db = open_workspace(workspace)._db
+    user = accounts.add(db, name, _password(), "admin" if admin else "rater")
+    _report_user(as_json, user, f"Added {user.name} as {_article(user)}.")
+    if all(other.role != "admin" for other in users.every(db)):
+        tell("Nobody can train from the browser yet. Make an admin with: lab user role NAME admin")
+
+
+@user_app.command("list")
+def list_users(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Show the accounts."""
+    from lab.store import users
+
+    everyone = users.every(open_workspace(workspace)._db)
+    shown = table(["Name", "Role"], [(user.name, user.role) for user in everyone])
+    none = "There are no accounts. Make one with: lab user add NAME"
+    report(as_json, [asdict(user) for user in everyone], shown if everyone else none)
+
+
+@user_app.command("password")
+def set_password(name: Name, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Set a new password, which logs the user out everywhere."""
+    from lab.rating import accounts
+
+    db = open_workspace(workspace)._db
+    user = accounts.set_password(db, accounts.find(db, name).name, _password())
+    _report_user(as_json, user, f"Changed the password of {user.name}.")
+
+
+@user_app.command("role")
+def set_role(
+    name: Name,
+    role: Annotated[Literal["rater", "admin"], typer.Argument(help="What they may do.")],
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a user a rater or an admin."""
+    from lab.rating import accounts
+
+    user = accounts.set_role(open_workspace(workspace)._db, name, role)
+    _report_user(as_json, user, f"{user.name} is now {_article(user)}.")
+
+
+@user_app.command("remove")
+def remove_user(name: Name, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Close an account. Its votes stay."""
+    from lab.rating import accounts
+
+    user = accounts.remove(open_workspace(workspace)._db, name)
+    _report_user(as_json, user, f"Removed {user.name}. Their votes stay.")
+
+
+@app.command()
+def configure(
+    dataset: DatasetName,
+    overlap: Annotated[
+        int | None, typer.Option(max=1000, help="How many people should judge each pair.")
+    ] = None,
+    guidelines: Annotated[str | None, typer.Option(help="What raters should look for, in Markdown.")] = None,
+    guidelines_file: Annotated[Path | None, typer.Option(help="Read the guidelines from this file.")] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Set or show a dataset's guidelines and overlap."""
+    from lab.store import datasets
+
+    if guidelines_file is not None:
+        if guidelines is not None:
+            raise LabError("Give --guidelines or --guidelines-file, not both.")
+        try:
+            guidelines = guidelines_file.read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise LabError(f"Cannot read {guidelines_file} as UTF-8 text: {error}.") from error
+    db = open_workspace(workspace)._db
+    datasets.configure(db, datasets.get(db, dataset).id, guidelines=guidelines, overlap=overlap)
+    info = datasets.get(db, dataset)
+    report(
+        as_json,
+        {"name": info.name, "overlap": info.overlap, "guidelines": info.guidelines},
+        f"Each pair in {info.name} goes to {info.overlap} {'person' if info.overlap == 1 else 'people'}.",
+        f"Guidelines:\n{info.guidelines}" if info.guidelines else "It has no guidelines.",
+    )
+
+
+@app.command()
+def agreement(dataset: DatasetName, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Show how far a dataset's raters agree: Krippendorff's alpha, and Cohen's kappa for each two."""
+    from lab.rating.agreement import agreement
+
+    found = agreement(open_workspace(workspace)._db, dataset)
+    rows = [
+        (
+            " and ".join(pair.raters),
+            "none" if pair.kappa is None else f"{pair.kappa:.2f}",
+            pair.shared,
+            pair.agreed,
+        )
+        for pair in found.pairs
+    ]
+    kappas = [table(["Raters", "Kappa", "Shared pairs", "Same answer"], rows)] if rows else []
+    report(as_json, asdict(found), found.sentence, *kappas)
+
+
+def _password() -> str:
+    # Never an option: a command line is kept in the shell's history and shown to other users.
+    if sys.stdin.isatty():
+        return typer.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
+    return sys.stdin.readline().rstrip("\r\n")
+
+
+def _article(user: "User") -> str:
+    return "an admin" if user.role == "admin" else "a rater"
+
+
+def _report_user(as_json: bool, user: "User", sentence: str) -> None:
+    report(as_json, asdict(user), sentence)

@@ -1,0 +1,63 @@
+"""Votes taken apart into what each rater thinks of each pair, which is the unit of every statistic."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Literal
+
+from lab.types import Prompt, RaterKind, Response, Thread, Vote
+
+Side = Literal["first", "second", "tie"]
+
+
+@dataclass(frozen=True, order=True)
+class Rater:
+    kind: RaterKind
+    name: str
+
+    def __str__(self) -> str:
+        return self.name if self.kind == "person" else f"{self.name} (scorer)"
+
+
+@dataclass(frozen=True)
+class JudgedPair:
+    """Two responses, in the order that their first rater saw, and each rater's latest opinion."""
+
+    prompt: Prompt
+    first: Response
+    second: Response
+    sides: dict[Rater, Side] = field(default_factory=dict)
+    notes: dict[Rater, str] = field(default_factory=dict)
+
+    @property
+    def people(self) -> dict[Rater, Side]:
+        return {rater: side for rater, side in self.sides.items() if rater.kind == "person"}
+
+
+def compared(vote: Vote) -> Iterator[tuple[int, int, Side]]:
+    """Each pair that the rater was asked about, in the order shown, and which of the two won."""
+    tier = {response: place for place, tied in enumerate(vote.ranking) for response in tied}
+    shown = [response for response in dict.fromkeys(vote.shown) if response in tier] or sorted(tier)
+    edited = len(shown) < len(tier)
+    for first, second in combinations(shown, 2):
+        if tier[first] != tier[second]:
+            yield first, second, "first" if tier[first] < tier[second] else "second"
+        elif not edited:  # An edit beats the originals and says nothing of how they compare.
+            yield first, second, "tie"
+
+
+def judged_pairs(thread: Thread) -> list[JudgedPair]:
+    pairs: dict[frozenset[int], JudgedPair] = {}
+    for vote in thread.votes:
+        rater = Rater(vote.kind, vote.rater)
+        for first, second, side in compared(vote):
+            pair = pairs.setdefault(
+                frozenset((first, second)),
+                JudgedPair(thread.prompt, thread.responses[first], thread.responses[second]),
+            )
+            if side != "tie" and pair.first.id != first:
+                side = "second" if side == "first" else "first"
+            pair.sides[rater] = side
+            if vote.note:
+                pair.notes[rater] = vote.note
+    return list(pairs.values())

@@ -1,0 +1,211 @@
+"""What a rater can do: vote, skip, undo, and go back over their own votes."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lab.errors import LabError
+from lab.rating import pool, queue
+from lab.store import assignments, datasets, votes
+from lab.store.assignments import Assignment
+from lab.store.database import Database
+from lab.types import Answer, Conversation, Label, Ranking, Vote
+
+_LONGEST_NOTE = 10_000
+_LONGEST_EDIT = 1_000_000
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """A rater's answer, in terms of what was on their screen."""
+
+    ranks: Sequence[int]
+    """For each response in the order shown, its place. Lower is better, and equal places tie."""
+    bad: bool = False
+    """All of them are bad."""
+    note: str = ""
+    edit: str | None = None
+    """The rater's own version, which beats all that were shown."""
+
+
+@dataclass(frozen=True)
+class PastVote:
+    id: int
+    prompt: Conversation
+    tiers: tuple[tuple[Answer, ...], ...]
+    label: Label | None
+    note: str
+    edited: bool
+    """Whether the first tier is the rater's edit."""
+    changeable: bool
+    created: float
+
+
+def cast(db: Database, token: str, rater: str, ballot: Ballot) -> int:
+    """Store the vote durably and return its id. Sending the same ballot again stores nothing more."""
+    with db.transaction():
+        assignment = _own(db, token, rater)
+        ranking = _ranking(assignment, ballot)
+        if len(ballot.note) > _LONGEST_NOTE:
+            raise LabError(f"The note is too long. Keep it under {_LONGEST_NOTE:,} characters.")
+        if (repeated := _repeat_of(db, assignment, ranking, ballot)) is not None:
+            return repeated
+        _check_undecided(db, assignment)
+        if assignment.replaces is not None:
+            _retract(db, assignment.prompt_id, assignment.replaces)
+        demonstrated = None
+        if ballot.edit is not None:
+            edit, demonstrated = _add_edit(db, assignment, ballot.edit)
+            ranking = ((edit,), *ranking)
+        seconds = time.time() - assignment.changed
+        timed = assignment.state == "open" and seconds <= queue.HOLD_SECONDS  # Else it includes a break.
+        vote = Vote(
+            assignment.prompt_id,
+            rater,
+            "person",
+            ranking,
+            assignment.shown,
+            label="bad" if ballot.bad else None,
+            note=ballot.note,
+            seconds=seconds if timed else None,
+        )
+        vote_id, _ = votes.add(db, vote, key=token)
+        assignments.mark_voted(db, token, vote_id, demonstrated)
+    return vote_id
+
+
+def skip(db: Database, token: str, rater: str) -> None:
+    """Leave the item to others. Skipping a vote that is being changed keeps that vote."""
+    with db.transaction():
+        assignment = _own(db, token, rater)
+        if assignment.state != "skipped":
+            _check_undecided(db, assignment)
+            assignments.mark(db, token, "skipped" if assignment.replaces is None else "undone")
+
+
+def undo(db: Database, dataset: str, rater: str) -> None:
+    """Take back the rater's last vote or skip, and put that item before them again as it was."""
+    dataset_id = datasets.get(db, dataset).id
+    with db.transaction():
+        decisions = (assignments.latest(db, dataset_id, rater, state) for state in ("voted", "skipped"))
+        last = max(filter(None, decisions), key=lambda assignment: assignment.changed, default=None)
+        if last is None:
+            raise LabError("There is nothing to undo.")
+        if last.vote_id is not None:
+            _retract(db, last.prompt_id, last.vote_id)
+        assignments.mark(db, last.token, "undone")
+        assignments.add(db, dataset_id, last.prompt_id, rater, last.shown, None)
+
+
+def restore_skipped(db: Database, dataset: str, rater: str) -> None:
+    assignments.forget_skips(db, datasets.get(db, dataset).id, rater)
+
+
+def history(db: Database, dataset: str, rater: str, *, offset: int = 0, limit: int = 20) -> list[PastVote]:
+    """The rater's own standing votes, newest first."""
+    past = []
+    for vote in assignments.votes_by(db, datasets.get(db, dataset).id, rater, offset=offset, limit=limit):
+        responses = datasets.responses(db, vote.prompt_id)
+        past.append(
+            PastVote(
+                vote.id,
+                datasets.prompt(db, vote.prompt_id).messages,
+                tuple(tuple(responses[response].answer for response in tier) for tier in vote.ranking),
+                vote.label,
+                vote.note,
+                edited=not set(vote.ranking[0]) & set(_shown(vote)),
+                changeable=_changeable(vote),
+                created=vote.created,
+            )
+        )
+    return past
+
+
+def reopen(db: Database, dataset: str, rater: str, vote_id: int) -> None:
+    """Make a past vote the rater's current item. It stands until a new one is cast."""
+    dataset_id = datasets.get(db, dataset).id
+    vote = _own_vote(db, dataset_id, rater, vote_id)
+    if not _changeable(vote):
+        raise LabError(
+            f"Only a vote on 2 to {pool.MOST_RANKED} responses can be changed. Withdraw it instead."
+        )
+    assignments.add(db, dataset_id, vote.prompt_id, rater, _shown(vote), vote.id)
+
+
+def withdraw(db: Database, dataset: str, rater: str, vote_id: int) -> None:
+    with db.transaction():
+        _retract(db, _own_vote(db, datasets.get(db, dataset).id, rater, vote_id).prompt_id, vote_id)
+
+
+def _own(db: Database, token: str, rater: str) -> Assignment:
+    assignment = assignments.get(db, token)
+    if assignment is None or assignment.rater != rater:
+        raise LabError(f"This item was not given to {rater}. Reload the page.")
+    return assignment
+
+
+def _own_vote(db: Database, dataset_id: int, rater: str, vote_id: int) -> Vote:
+    if vote := assignments.vote_by(db, dataset_id, rater, vote_id):
+        return vote
+    raise LabError("That vote is not one of yours, or has been withdrawn. Reload the page.")
+
+
+def _shown(vote: Vote) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(vote.shown or sorted(vote.responses)))
+
+
+def _changeable(vote: Vote) -> bool:
+    return 2 <= len(_shown(vote)) <= pool.MOST_RANKED
+
+
+def _check_undecided(db: Database, assignment: Assignment) -> None:
+    if assignment.state not in ("open", "lapsed") or queue.overtaken(db, assignment):
+        raise LabError("You have already dealt with this item in another window. See My votes to change it.")
+
+
+def _ranking(assignment: Assignment, ballot: Ballot) -> Ranking:
+    if len(ballot.ranks) != len(assignment.shown):
+        raise LabError(f"Give each of the {len(assignment.shown)} responses a place.")
+    if ballot.bad and (len(set(ballot.ranks)) > 1 or ballot.edit is not None):
+        raise LabError("A vote that calls every response bad cannot also have a winner.")
+    placed = list(zip(ballot.ranks, assignment.shown, strict=True))
+    return tuple(
+        tuple(response for rank, response in placed if rank == tier) for tier in sorted(set(ballot.ranks))
+    )
+
+
+def _repeat_of(db: Database, assignment: Assignment, ranking: Ranking, ballot: Ballot) -> int | None:
+    """The standing vote that this same ballot has already made."""
+    for vote in votes.of_prompt(db, assignment.prompt_id):
+        if vote.id == assignment.vote_id:
+            if ballot.edit is not None:
+                texts = {r.text: r.id for r in datasets.responses(db, assignment.prompt_id).values()}
+                ranking = ((texts.get(ballot.edit, 0),), *ranking)
+            if (vote.ranking, vote.label == "bad", vote.note) == (ranking, ballot.bad, ballot.note):
+                return vote.id
+    return None
+
+
+def _add_edit(db: Database, assignment: Assignment, text: str) -> tuple[int, int | None]:
+    """The edit's id, and that id again unless it was a demonstration for reasons other than an edit."""
+    responses = datasets.responses(db, assignment.prompt_id)
+    if not text.strip() or len(text) > _LONGEST_EDIT:
+        raise LabError(f"An edit must have some text, and at most {_LONGEST_EDIT:,} characters.")
+    # A browser's text box turns CRLF into LF, which is no edit.
+    if any(responses[shown].text.replace("\r\n", "\n").strip() == text.strip() for shown in assignment.shown):
+        raise LabError("The edit is the same as a response. Change it, or cancel and vote for that response.")
+    edit, changed = datasets.add_response(db, assignment.prompt_id, Answer(text), "edit", demonstration=True)
+    return edit, edit if changed or edit in _edits(db, assignment.prompt_id) else None
+
+
+def _edits(db: Database, prompt_id: int) -> set[int | None]:
+    return {other.edit_id for other in assignments.of_prompt(db, prompt_id) if other.state == "voted"}
+
+
+def _retract(db: Database, prompt_id: int, vote_id: int) -> None:
+    votes.retract(db, vote_id)
+    for assignment in assignments.of_prompt(db, prompt_id):
+        if assignment.vote_id == vote_id:
+            assignments.mark(db, assignment.token, "undone")
+            if assignment.edit_id is not None and assignment.edit_id not in _edits(db, prompt_id):
+                assignments.withdraw_demonstration(db, assignment.edit_id)

@@ -1,0 +1,237 @@
+"""Importing: every row is added or reported, and a source that cannot be read changes nothing."""
+
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+from lab.data.layouts import columns as naming
+from lab.data.layouts.columns import ColumnMap
+from lab.data.layouts.detection import Layout, detect
+from lab.data.readers import sources
+from lab.data.readers.sources import Source
+from lab.data.rows import MAX_ROW_CHARACTERS, TOO_LONG, BadFile, BadRow, Row, measure, quoted, take_sample
+from lab.errors import LabError, unknown
+from lab.names import check_name
+from lab.store.database import Database
+from lab.store.intake import Document, Entry, Intake
+from lab.types import Progress, Split, as_text, no_progress
+
+KINDS = ("prompts", "text")
+ALREADY_THERE = "It is already in the dataset."
+_EXAMPLES = 5
+_SHOWN_CHARACTERS = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    row: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    """`rows` is `added` plus the number skipped. Blank rows are not counted."""
+
+    format: str
+    rows: int
+    added: int
+    skipped: list[Skipped]
+    notes: list[str] = field(default_factory=list)
+    """Guesses made and columns left out, in sentences."""
+
+    @property
+    def sentence(self) -> str:
+        known = sum(skipped.reason == ALREADY_THERE for skipped in self.skipped)
+        counts = {"already in the dataset": known, "skipped": len(self.skipped) - known}
+        rest = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+        return f"Read {self.rows:,} row{'s' * (self.rows != 1)} as {self.format}: {self.added:,} added{rest}."
+
+
+@dataclass(frozen=True)
+class PreviewRow:
+    """What one row would add, with long texts shortened."""
+
+    row: int
+    prompt: str
+    """Or the document, for plain text."""
+    responses: list[str]
+    judgement: str
+    """In words, with responses numbered from 1: "ana: 2 > 1", "demonstration", or nothing."""
+
+
+@dataclass(frozen=True)
+class Preview:
+    """How the first rows of a source would be read."""
+
+    format: str
+    rows: int
+    """How many rows were looked at."""
+    more: bool
+    columns: list[str]
+    roles: dict[str, list[str]]
+    examples: list[PreviewRow]
+    skipped: list[Skipped]
+    notes: list[str]
+
+
+def import_data(
+    db: Database,
+    source: Source,
+    dataset: str,
+    *,
+    split: Split | None = None,
+    kind: str | None = None,
+    columns: ColumnMap | None = None,
+    progress: Progress = no_progress,
+) -> ImportReport:
+    """Add the source's rows to the dataset, making it if need be. Pass an upload as an open binary file."""
+    check_name("dataset", dataset)
+    check_split(split)
+    skipped: list[Skipped] = []
+    with _spool(db) as intake:
+        with _reading(source, kind, columns) as (layout, rows, total):
+            for done, row in enumerate(rows, 1):
+                if done % 2000 == 0:
+                    progress("Reading rows", done, total and max(total, done))
+                try:
+                    intake.add(row.number, _in_split(layout.read(row), split))
+                except BadRow as error:
+                    skipped.append(Skipped(row.number, sys.intern(str(error))))
+            if not intake.rows:
+                raise _nothing_usable(skipped)
+        count = intake.rows + len(skipped)
+        outcome = intake.commit(db, dataset, progress)
+    skipped += [Skipped(row, ALREADY_THERE) for row in outcome.known]
+    skipped += [Skipped(row, sys.intern(_settled(stored))) for row, stored in outcome.misplaced]
+    skipped.sort(key=lambda item: item.row)
+    return ImportReport(layout.name, count, outcome.added, skipped, layout.notes)
+
+
+def preview(source: Source, *, kind: str | None = None, columns: ColumnMap | None = None) -> Preview:
+    """Read the first rows as an import would, and store nothing."""
+    examples: list[PreviewRow] = []
+    skipped = []
+    with _reading(source, kind, columns) as (layout, rows, _):
+        sample = take_sample(rows)
+        for row in sample:
+            try:
+                items = layout.read(row)
+            except BadRow as error:
+                skipped.append(Skipped(row.number, str(error)))
+            else:
+                examples += [_example(row.number, item) for item in items[: _EXAMPLES - len(examples)]]
+        more = next(rows, None) is not None
+    names = list(layout.columns.names.values())
+    return Preview(layout.name, len(sample), more, names, layout.used(), examples, skipped, layout.notes)
+
+
+def add_items(db: Database, dataset: str, items: Iterable[Entry | Document]) -> int:
+    """Add what the lab itself wrote, all or nothing, and count the items that were new."""
+    with _spool(db) as intake:
+        for number, item in enumerate(items, 1):
+            intake.add(number, [item])
+        return intake.commit(db, dataset).added
+
+
+def check_split(split: str | None) -> None:
+    if split not in (None, "train", "test"):
+        raise unknown("split", str(split), ("train", "test"))
+
+
+@contextmanager
+def _spool(db: Database) -> Iterator[Intake]:
+    # In the workspace, since the system's temporary folder may be in memory.
+    try:
+        with tempfile.TemporaryFile(dir=db.root) as spool:
+            yield Intake(spool)
+    except OSError as error:
+        raise LabError(
+            f"Cannot write in {db.root}: {error.strerror}. Nothing was imported. Check that the disk has "
+            "space and can be written to, then try again."
+        ) from error
+
+
+@contextmanager
+def _reading(
+    source: Source, kind: str | None, columns: ColumnMap | None
+) -> Iterator[tuple[Layout, Iterator[Row], int]]:
+    """The source's layout, its rows, and roughly how many there are."""
+    if kind not in (None, *KINDS):
+        raise unknown("kind of import", str(kind), KINDS)
+    mapped = naming.checked_map(columns)
+    try:
+        with sources.opened(source, naming.header_names(mapped), as_text=kind == "text") as table:
+            rows = map(_within_limits, table.rows)
+            sample = take_sample(rows)
+            if not (readable := [row for row in sample if not _fault(row)]):
+                raise _nothing_usable([Skipped(row.number, _fault(row)) for row in sample])
+            layout = detect(readable, mapped, kind, table.spreadsheet)
+            notes = [*table.notes, *layout.notes, *_left_out(layout)]
+            yield replace(layout, notes=notes), chain(sample, rows), table.total
+    except BadFile as error:
+        raise LabError(f"{sources.name_of(source)} {error}") from error
+
+
+def _within_limits(row: Row) -> Row:
+    try:
+        return row if measure(row.value) <= MAX_ROW_CHARACTERS else Row(row.number, BadRow(TOO_LONG))
+    except BadRow as error:
+        return Row(row.number, error)
+
+
+def _fault(row: Row) -> str:
+    try:
+        naming.record(row.value, "")
+    except BadRow as error:
+        return str(error)
+    return ""
+
+
+def _in_split(items: Sequence[Entry | Document], split: Split | None) -> Sequence[Entry | Document]:
+    if split == "train" and any(item.split == "test" for item in items):
+        raise BadRow(
+            "It is marked as test, and a test prompt is never trained on. Import it without --split."
+        )
+    return [replace(item, split=split) for item in items] if split else items
+
+
+def _settled(stored: Split) -> str:
+    return (
+        f"Its prompt is in the {stored} split for good. Import it with that split, or into another dataset."
+    )
+
+
+def _nothing_usable(skipped: Sequence[Skipped]) -> BadFile:
+    if not skipped:
+        return BadFile("has no rows of data. Check that it was saved or exported in full.")
+    rest = " No other row can be used either." if len(skipped) > 1 else ""
+    return BadFile(f"row {skipped[0].row}: {skipped[0].reason}{rest}")
+
+
+def _left_out(layout: Layout) -> list[str]:
+    used = {name for names in layout.used().values() for name in names}
+    unused = [quoted(name) for name in layout.columns.names.values() if name not in used]
+    return (
+        [f"Columns not used: {', '.join(unused[:20])}{' and more' * (len(unused) > 20)}."] if unused else []
+    )
+
+
+def _example(row: int, item: Entry | Document) -> PreviewRow:
+    def short(text: str) -> str:
+        return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
+
+    if isinstance(item, Document):
+        return PreviewRow(row, short(item.text), [], "")
+    said = []
+    for vote in item.votes:
+        order = " > ".join(" = ".join(str(place + 1) for place in tier) for tier in vote.ranking)
+        said.append(f"{vote.rater}: {order}" + (f" ({vote.label})" if vote.label else ""))
+    said += [
+        f"{n} is a demonstration" for n, response in enumerate(item.responses, 1) if response.demonstration
+    ]
+    return PreviewRow(
+        row, short(as_text(item.prompt)), [short(r.text) for r in item.responses], "; ".join(said)
+    )

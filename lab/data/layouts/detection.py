@@ -1,0 +1,238 @@
+"""Working out a source's layout from its first rows, or saying which `--map` would settle it."""
+
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lab.data.layouts import entries, implicit, values, votes
+from lab.data.layouts.columns import Columns, Record, assign, record
+from lab.data.rows import BadFile, BadRow, Row, column_key, quoted
+from lab.store.intake import Document, Entry
+
+_ABOUT_A_PROMPT = ("prompt", "system", "history", "split")
+_ABOUT_A_VOTE = (*_ABOUT_A_PROMPT, "rater", "note")
+_METADATA = re.compile(
+    r"(^|_)(id|name|title|topic|category|tags?|source|author|date|time|created|url|domain)($|_)"
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    columns: Columns
+    reading: entries.Reading
+    roles: Sequence[str]
+    """The roles that `reading` uses."""
+    notes: list[str] = field(default_factory=list)
+    prompts_only: bool = False
+
+    def read(self, row: Row) -> Sequence[Entry | Document]:
+        cells = record(row.value, "text" if self.name == "text" else "prompt")
+        unexpected = self.reading is entries.answered and not self.prompts_only and "chosen" in cells
+        if unexpected and "chosen" not in self.columns.names:
+            raise BadRow("It is a pair, and the rows at the top are not. Import it from a file of its own.")
+        items = self.reading(cells, self.columns)
+        if self.prompts_only:
+            items = [Entry(item.prompt) for item in items if isinstance(item, Entry)]
+        stated = self.columns.cell(cells, "split")
+        split = row.split or (None if stated is None else values.split(stated))
+        if not split and "split" in self.columns.mapped and not values.is_blank(stated):
+            raise BadRow(f"{self.columns.what('split')} is {quoted(stated)}. Use train or test.")
+        return [replace(item, split=split) for item in items] if split else items
+
+    def used(self) -> dict[str, list[str]]:
+        """The columns read, by role, as the file spells them."""
+        keys = {role: self.columns.roles.get(role, [role]) for role in self.roles}
+        names = self.columns.names
+        return {role: found for role in keys if (found := [names[key] for key in keys[role] if key in names])}
+
+
+def detect(
+    rows: Sequence[Row], mapped: Mapping[str, Sequence[str]], kind: str | None, spreadsheet: bool
+) -> Layout:
+    sample, names = [], {}
+    for row in rows:
+        with suppress(BadRow):
+            sample.append(cells := record(row.value, "text" if kind == "text" else "prompt"))
+            spelled = {column_key(name): str(name).strip() for name in _keys(row.value)}
+            names.update({key: spelled.get(key, key) for key in cells if key not in names})
+    columns = assign(names, mapped, sample)
+    if kind == "text" or "text" in mapped:
+        return _text(_with_fallback(columns, "text", ("content", "document", "body")))
+    if kind == "prompts":
+        return _prompts(columns, sample, spreadsheet)
+    layout = _layout(columns, sample, spreadsheet)
+    if idle := [role for role in mapped if role not in layout.roles]:
+        raise BadFile(
+            f"is read as {layout.name}, which has no use for --map {idle[0]}. Drop it, or map the rest."
+        )
+    return layout
+
+
+def _keys(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, dict) else []
+
+
+def _layout(columns: Columns, sample: Sequence[Record], spreadsheet: bool) -> Layout:
+    has, mapped = columns.has, set(columns.mapped)
+    if has("ranking") and has("prompt") and columns.key("response") == "responses":
+        roles = ["response" if role == "responses" else role for role in votes.COLUMNS]
+        return Layout("votes", columns, votes.read_guarded if spreadsheet else votes.read, roles)
+    # What the user mapped counts for more than what the names suggest.
+    if mapped & {"a", "b", "winner"}:
+        return _contest(columns, sample)
+    if mapped & {"chosen", "rejected"} or ("response" not in mapped and (has("chosen") or has("rejected"))):
+        return _pairs(columns, sample)
+    if "response" not in mapped and (has("a") or has("b") or columns.key("winner") == "winner"):
+        return _contest(columns, sample)
+    if not has("prompt"):
+        if has("text") and not has("response") and not mapped - {"split"}:
+            return _text(columns)
+        raise _needs(columns, "has no column that is clearly the prompt", "prompt")
+    whole = _mostly(sample, columns.key("prompt"), _ends_with_answer)
+    labelled = "label" in mapped or _mostly(
+        sample, columns.key("label"), lambda v: values.truth(v) is not None
+    )
+    if labelled and (has("response") or whole):
+        return Layout("unpaired", columns, entries.unpaired, (*_ABOUT_A_VOTE, "response", "label"))
+    return _answered(columns, sample, whole)
+
+
+def _text(columns: Columns) -> Layout:
+    if not columns.has("text"):
+        raise _needs(columns, "has no column that is clearly the text", "text")
+    return Layout("text", columns, entries.document, ("text", "split"))
+
+
+def _prompts(columns: Columns, sample: Sequence[Record], spreadsheet: bool) -> Layout:
+    if not (columns.has("chosen") or columns.has("a")):
+        columns = _with_fallback(columns, "prompt", ("text",))
+    if columns.has("prompt") and not columns.has("instances"):
+        return Layout("prompts", columns, entries.prompt_alone, _ABOUT_A_PROMPT, prompts_only=True)
+    return replace(_layout(columns, sample, spreadsheet), name="prompts", prompts_only=True)
+
+
+def _with_fallback(columns: Columns, role: str, usual: Sequence[str]) -> Columns:
+    found = [key for key in usual if key in columns.names]
+    return (
+        columns
+        if columns.has(role) or not found
+        else replace(columns, roles={**columns.roles, role: found[:1]})
+    )
+
+
+def _pairs(columns: Columns, sample: Sequence[Record]) -> Layout:
+    if missing := [role for role in ("chosen", "rejected") if not columns.has(role)]:
+        raise _needs(columns, f"has no column that is clearly the {missing[0]} answer", *missing)
+    chosen, prompt = columns.key("chosen"), columns.key("prompt")
+    chat = _mostly(sample, chosen, values.is_chat)
+    if _mostly(sample, chosen, implicit.is_transcript):
+        name = "hh-rlhf"
+    elif not prompt:
+        _check_implicit(columns, sample, ("chosen", "rejected"))
+        name = "trl-implicit"
+    elif chosen == "preferred_output":
+        name = "openai"
+    else:
+        by_prompt = {"instruction": "alpaca-pairs", "question": "orca", "conversations": "sharegpt"}
+        name = {**by_prompt, "context": "colossalchat"}.get(prompt, "trl-conversational" if chat else "trl")
+    reference = ("response",) if columns.key("response") == "output" else ()
+    return Layout(name, columns, entries.pair, (*_ABOUT_A_VOTE, "chosen", "rejected", *reference))
+
+
+def _check_implicit(columns: Columns, sample: Sequence[Record], roles: Sequence[str]) -> None:
+    """With no prompt column the answers must hold the prompt, not merely open with the same word."""
+    first = columns.key(roles[0])
+    if _mostly(sample, first, lambda value: isinstance(value, list) and len(value) > 1):
+        return
+    alike = 0
+    for row in sample:
+        with suppress(BadRow):
+            implicit.split_texts(*(values.filled(columns.cell(row, role), "") for role in roles))
+            alike += 1
+    if alike * 2 < len(sample) or _prose(columns, sample):
+        raise _needs(columns, "has no column that is clearly the prompt", "prompt")
+
+
+def _contest(columns: Columns, sample: Sequence[Record]) -> Layout:
+    if missing := [role for role in ("a", "b") if not columns.has(role)]:
+        raise _needs(columns, "does not clearly have both answers", *missing)
+    if not columns.has("prompt") and not _mostly(sample, columns.key("a"), implicit.is_transcript):
+        _check_implicit(columns, sample, ("a", "b"))
+    notes = []
+    if columns.has("winner") and not any(
+        row.get(k) not in (None, "") for row in sample for k in columns.roles["winner"]
+    ):
+        unrated = {role: keys for role, keys in columns.roles.items() if role != "winner"}
+        columns = columns if columns.key("winner") == "annotations" else replace(columns, roles=unrated)
+    if not columns.has("winner"):
+        maybe = [*columns.spare(), *columns.roles.get("label", [])]
+        if likely := [key for key in maybe if _mostly(sample, key, values.verdict) and not _is_index(key)]:
+            flags = " ".join(f"--map {shlex.quote('winner=' + columns.spelled(key))}" for key in likely[:8])
+            raise BadFile(f"has two answers a row, but no column that is clearly the winner. Try: {flags}")
+        notes.append("No column says which answer won, so the answers are added to be rated.")
+    seen = {str(row.get(key)).removesuffix(".0") for row in sample for key in columns.roles.get("winner", ())}
+    if seen - {"None", ""} == {"0", "1"}:
+        notes.append("The winners are all 0 or 1. Here 0 is a tie and 1 is the first answer.")
+    by_column = {"annotations": "label-studio", "conversation_a": "arena"}
+    name = by_column.get(columns.key("winner")) or by_column.get(columns.key("a"), "winner")
+    roles = (*_ABOUT_A_VOTE, "a", "b", "winner", "model_a", "model_b", "tstamp")
+    return Layout(name if columns.has("winner") else "responses", columns, entries.contest, roles, notes)
+
+
+def _answered(columns: Columns, sample: Sequence[Record], whole: bool) -> Layout:
+    response = columns.key("response")
+    if _mostly(sample, response, lambda value: isinstance(value, list) and not values.is_chat(value)):
+        name = "alpaca-ranking" if response == "output" else "responses"
+    elif columns.has("instances"):
+        name = "self-instruct"
+    elif any(not values.is_blank(row.get(response)) for row in sample):
+        name = "alpaca" if columns.key("prompt") == "instruction" else "sft"
+    else:
+        # An answer column that is wholly empty is waiting to be filled in.
+        columns = replace(
+            columns, roles={role: keys for role, keys in columns.roles.items() if role != "response"}
+        )
+        name = ("sharegpt" if columns.key("prompt") == "conversations" else "sft") if whole else "prompts"
+    if name == "prompts" and not columns.mapped and len(_prose(columns, sample)) > 1:
+        problem = "has prompts, and other text that may be answers. To take only the prompts add --as prompts"
+        raise _needs(columns, problem, "chosen", "rejected")
+    roles = _ABOUT_A_VOTE if name == "alpaca-ranking" else _ABOUT_A_PROMPT
+    return Layout(name, columns, entries.answered, (*roles, "response", "instances"))
+
+
+def _mostly(sample: Sequence[Record], key: str, test: Callable[[Any], object]) -> bool:
+    filled = [row[key] for row in sample if key in row and not values.is_blank(row[key])]
+    return bool(filled) and sum(bool(test(value)) for value in filled) * 2 >= len(filled)
+
+
+def _ends_with_answer(value: Any) -> bool:
+    with suppress(BadRow):
+        return values.is_chat(value) and values.conversation(value, "")[-1]["role"] == "assistant"
+    return False
+
+
+def _is_index(key: str) -> bool:
+    return key in ("idx", "index", "fold", "turn", "row", "column_1") or bool(_METADATA.search(key))
+
+
+def _prose(columns: Columns, sample: Sequence[Record]) -> list[str]:
+    """The columns with no role that hold sentences."""
+
+    def is_sentence(value: Any) -> bool:
+        return values.is_chat(value) or (
+            isinstance(value, str) and (" " in value.strip() or not value.isascii())
+        )
+
+    spare = [*columns.spare(), *columns.roles.get("text", [])]
+    return [key for key in spare if not _METADATA.search(key) and _mostly(sample, key, is_sentence)]
+
+
+def _needs(columns: Columns, problem: str, *roles: str) -> BadFile:
+    flags = " ".join(f"--map {role}=COLUMN" for role in roles)
+    if roles == ("prompt",) and not (columns.has("chosen") or columns.has("a") or columns.has("response")):
+        flags += ", and any answers with --map chosen=COLUMN --map rejected=COLUMN (or a, b and winner)"
+    return BadFile(f"{problem}. Its columns are {columns.listing()}. Say which with {flags}.")

@@ -1,0 +1,89 @@
+"""CSV and TSV. Every cell is text: nothing is turned into a number, a date or a missing value."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import IO, Any
+
+from lab.data.readers import grid
+from lab.data.readers.encoding import Saved, Text
+from lab.data.rows import MAX_ROW_CHARACTERS, TOO_LONG, BadFile, Row
+
+_SEPARATORS = ",\t;|"
+_HEAD = 1 << 18
+
+
+def names_columns(head: str, known: Collection[str]) -> bool:
+    """Whether the text starts with a header of two or more columns, as a spreadsheet's .txt does."""
+    first = head.lstrip().partition("\n")[0].replace('"', "")
+    return any(grid.named(first.split(separator), known) >= 2 for separator in _SEPARATORS)
+
+
+def read(file: IO[bytes], saved: Saved, known: Collection[str], *, tabs: bool) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    head = Text(file, saved).read(_HEAD)
+    if stated := re.match(r'"?sep=(.)"?\n', head, re.IGNORECASE):
+        separator = stated[1]
+    else:
+        separator = max("\t" + _SEPARATORS if tabs else _SEPARATORS, key=lambda s: _fit(head, s, known))
+    if separator in '"\r\n':
+        raise BadFile("line 1: that character cannot separate cells. Remove the line.")
+    header = _header(head, separator, known)[0]
+    dialect: dict[str, Any] = {
+        "delimiter": separator,
+        "skipinitialspace": len(header) > 1 and all(name.startswith(" ") for name in header[1:] if name),
+        "strict": True,
+    }
+    if separator == "\t" and not _quotes_pair_up(file, saved, dialect):
+        dialect["quoting"] = csv.QUOTE_NONE  # Many programs write TSV with quotes as ordinary text.
+    cells = _cells(file, saved, dialect)
+    return grid.rows_of(([] if stated and not n else row for n, row in enumerate(cells)), known, separator)
+
+
+def _header(head: str, separator: str, known: Collection[str]) -> tuple[list[str], list[list[str]]]:
+    """The header that this separator gives, and the top rows."""
+    top = list(islice(csv.reader(io.StringIO(head), delimiter=separator), grid.HEADER_ROWS))
+    place = grid.find_header(top, known)
+    return ([] if place is None else top[place]), top
+
+
+def _fit(head: str, separator: str, known: Collection[str]) -> tuple[int, int, int]:
+    header, top = _header(head, separator, known)
+    named = grid.named([name.strip(' "') for name in header], known)
+    even = sum(len(cells) == len(header) for cells in top) if len(header) > 1 else 0
+    return named, even, len(header)
+
+
+def _quotes_pair_up(file: IO[bytes], saved: Saved, dialect: dict[str, Any]) -> bool:
+    try:
+        for _ in _cells(file, saved, dialect):
+            pass
+    except BadFile:
+        return False
+    return True
+
+
+def _cells(file: IO[bytes], saved: Saved, dialect: dict[str, Any]) -> Iterator[list[str]]:
+    done = size = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal size
+        for line in Text(file, saved, exact_line_ends=True).lines():
+            size += len(line or "")
+            if line is None or size > MAX_ROW_CHARACTERS:
+                raise BadFile(
+                    f"row {done + 1}: {TOO_LONG} A double quote that is never closed can cause this."
+                )
+            yield line
+
+    try:
+        for cells in csv.reader(lines(), **dialect):
+            done, size = done + 1, 0
+            yield cells
+    except csv.Error as error:
+        raise BadFile(
+            f"row {done + 1}: a double quote is not closed, or has text after it. Put the whole cell in "
+            'double quotes, and write each one inside it twice ("").'
+        ) from error

@@ -1,0 +1,98 @@
+"""What readers give and layouts take, and the limits on it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from lab.types import Split
+
+MAX_FILE_BYTES = 4 * 10**9
+MAX_ROW_CHARACTERS = 8 * 10**6
+MAX_DEPTH = 32
+MAX_COLUMNS = 2000
+MAX_RESPONSES = 200
+SAMPLE_ROWS = 500
+"""How many rows are looked at to work out a layout."""
+SAMPLE_CHARACTERS = 4 * MAX_ROW_CHARACTERS
+
+TOO_LONG = f"It is longer than the limit of {MAX_ROW_CHARACTERS:,} characters a row. Shorten or split it."
+TOO_DEEP = f"It is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it."
+
+
+class BadRow(Exception):
+    """One row cannot be used. The message says why and what to do; the other rows carry on."""
+
+
+class BadFile(Exception):
+    """The whole source cannot be used. The message is worded to follow the source's name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    number: int
+    """The line, the spreadsheet row or the place in a list, as an editor would show it."""
+    value: Any
+    """Usually a dict by column; a BadRow if the reader could not make the row out."""
+    split: Split | None = None
+
+
+@dataclass
+class Table:
+    rows: Iterator[Row]
+    notes: list[str] = field(default_factory=list)
+    """Guesses that the reader made, for the user to check."""
+    spreadsheet: bool = False
+    """Whether cells are flat text, so that lists are written as JSON and formulas are guarded."""
+    total: int = 0
+    """Roughly how many rows there are, or 0 if that is not known."""
+
+
+@lru_cache(maxsize=4096)
+def column_key(name: object) -> str:
+    """A column's name without the differences that people do not mean: case, spaces and dashes."""
+    return re.sub(r"[\s_-]+", "_", str(name).replace("\ufeff", "").strip().casefold())
+
+
+def measure(value: Any, depth: int = 0) -> int:
+    """Roughly how many characters the value holds, refusing one that is nested too deeply."""
+    if isinstance(value, str):
+        return len(value)
+    if not isinstance(value, dict | list | tuple):
+        return 1
+    if depth >= MAX_DEPTH:
+        raise BadRow(TOO_DEEP)
+    items = value.values() if isinstance(value, dict) else value
+    return sum(len(item) + 1 if isinstance(item, str) else measure(item, depth + 1) for item in items)
+
+
+def take_sample(rows: Iterator[Row]) -> list[Row]:
+    """The first rows, and fewer of them when they are huge."""
+    sample, size = [], 0
+    for row in rows:
+        sample.append(row)
+        try:
+            size += measure(row.value)
+        except BadRow:
+            continue
+        if len(sample) >= SAMPLE_ROWS or size > SAMPLE_CHARACTERS:
+            break
+    return sample
+
+
+def quoted(value: object, length: int = 40) -> str:
+    """A value from the file, short and printable enough for a one-line message."""
+    text = str(value)
+    text = text if len(text) <= length else text[: length - 1] + "…"
+    return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in text) + '"'
+
+
+def guard_formula(text: str) -> str:
+    """The text as a cell that no spreadsheet will run. Guarding apostrophes too lets this be undone."""
+    risky = text.startswith(("'", "\t", "\r", "\n")) or text.lstrip().startswith(tuple("=+-@＝＋－＠"))
+    return "'" + text if risky else text
+
+
+def unguard_formula(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and guard_formula(cell[1:]) == cell else cell

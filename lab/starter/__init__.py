@@ -1,0 +1,52 @@
+"""The data that ships with the lab. All of it is model-written, and none of it was rated by people."""
+
+import json
+from importlib.resources import files
+
+from lab.data.importing import add_items
+from lab.starter import stories
+from lab.store import datasets
+from lab.store.database import Database
+from lab.store.intake import Candidate, Entry
+from lab.types import user_turn
+
+NAME = "starter"
+STORIES = "stories"
+GUIDELINES = """\
+Pick the answer that you would rather get. Your taste is the only standard, so be consistent about it.
+
+- Decide what you like, such as warm, blunt, playful or brief, and keep to it. A model learns a steady taste \
+from 50 to 200 votes.
+- Choose "tie" when you like them equally, and "both bad" when you would send neither.
+- Skip a pair that you cannot judge.
+
+The prompts and the first answers are model-written. Add your own model's answers on the Generate tab."""
+
+
+def prompts() -> list[str]:
+    return _read("prompts.txt").splitlines()
+
+
+def install(db: Database) -> str:
+    """Add the starter dataset, which can be rated at once, and return its name. Twice is the same as once."""
+    answers: dict[str, list[str]] = json.loads(_read("responses.json"))
+    entries = [
+        Entry(user_turn(prompt), tuple(Candidate(text, source=NAME) for text in answers.get(prompt, ())))
+        for prompt in prompts()
+    ]
+    with db.transaction():
+        new = all(dataset.name != NAME for dataset in datasets.every(db))
+        add_items(db, NAME, entries)
+        if new:  # Otherwise the guidelines are the user's.
+            datasets.configure(db, datasets.get(db, NAME).id, guidelines=GUIDELINES, overlap=None)
+    return NAME
+
+
+def install_stories(db: Database) -> str:
+    """Add the text, demonstrations and votes for training a model from nothing, and return the name."""
+    add_items(db, STORIES, stories.items())
+    return STORIES
+
+
+def _read(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")

@@ -1,0 +1,203 @@
+"""Plotly figures of runs, shared by the dashboard and notebooks. They read well on light and dark."""
+
+import html
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from lab.analysis.labels import VALIDATION, Chart, label, sections
+from lab.analysis.series import Curve, Floats, History, View
+from lab.runs.folder import RunFolder, every
+
+PALETTE = (
+    "#4c6ef5", "#f76707", "#12a383", "#d6409f", "#8b5cf6",
+    "#1aa3c9", "#c99700", "#65a30d", "#e5484d", "#a1704f",
+)  # fmt: skip
+GREY = "#8b919e"
+RED = "#e5484d"
+_GRID = "rgba(139, 145, 158, 0.18)"
+_AXIS = {"gridcolor": _GRID, "zeroline": False, "automargin": True}
+_LAYOUT = {
+    "template": {},
+    "paper_bgcolor": "rgba(0, 0, 0, 0)",
+    "plot_bgcolor": "rgba(0, 0, 0, 0)",
+    "font": {"size": 12, "color": GREY},
+    "margin": {"l": 44, "r": 8, "t": 26, "b": 8},
+    "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+    "showlegend": True,
+}
+_FEW_POINTS = 30
+Trace = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A run to draw."""
+
+    name: str
+    stage: str
+    colour: str
+    history: History
+
+
+def run_colours(root: Path) -> dict[str, str]:
+    """Each run's colour: the one its name suggests, or the next that no older run has taken."""
+    colours: dict[str, str] = {}
+    free: list[int] = []
+    for folder in sorted(every(root), key=lambda folder: folder.spec().created):
+        free = free or list(range(len(PALETTE)))
+        wanted = zlib.crc32(folder.name.encode()) % len(PALETTE)
+        place = next((place for place in free if place >= wanted), free[0])
+        free.remove(place)
+        colours[folder.name] = PALETTE[place]
+    return colours
+
+
+def figure_of(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> go.Figure:
+    """A figure in the lab's style."""
+    layout = {**_LAYOUT, "xaxis": {**_AXIS, **x}, "yaxis": {**_AXIS, **y}, **layout}
+    return go.Figure(list(traces), layout)
+
+
+def curves_figure(chart: Chart, sources: Sequence[Source], view: View) -> go.Figure:
+    """One chart for one run or several. Steps whose value was NaN or infinite are marked with a cross."""
+    lead = label(chart.metrics[0])
+    x = {"title": {"text": "Step" if view.axis == "steps" else "Minutes", "standoff": 4}, "showgrid": False}
+    y = {"type": "log" if view.log_scale else "linear", "exponentformat": "e", "hoverformat": ".4~g"}
+    if lead.share:
+        y |= {"tickformat": ".1~%", "hoverformat": ".1~%"}
+    chance = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": lead.chance, "y1": lead.chance}
+    return figure_of(
+        _traces(chart, sources, view),
+        {**x, "range": view.zoom, "hoverformat": ",.6~g", "spikethickness": 1, "spikecolor": GREY},
+        y,
+        yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
+        shapes=[]
+        if lead.chance is None
+        else [{**chance, "line": {"color": GREY, "width": 1, "dash": "dash"}}],
+        hovermode="x unified",
+    )
+
+
+def reward_kl_figure(sources: Sequence[Source], view: View) -> go.Figure | None:
+    """The reward that each run bought with its drift. None if no run logs both."""
+    traces = []
+    for source in sources:
+        series = source.history.series
+        if "reward" not in series or "kl" not in series:
+            continue
+        reward = series["reward"].curve(View(view.smoothing))
+        drift = series["kl"].at(reward.steps)
+        # PPO sums KL over an answer. TRL's trainers give it a token.
+        if source.stage != "ppo" and "completions/mean_length" in series:
+            drift = drift * series["completions/mean_length"].at(reward.steps)
+        traces.append(
+            {
+                **_line(source.name, drift, reward.smoothed, source.colour),
+                "mode": "lines+markers",
+                "line": {"width": 1},
+                "customdata": reward.steps.tolist(),
+                "hovertemplate": "Step %{customdata}: reward %{y:.3g} at KL %{x:.3g}",
+            }
+        )
+    x = {"title": {"text": "Drift from the start (KL an answer)", "standoff": 4}}
+    return figure_of(traces, x, {"title": {"text": "Reward"}}) if traces else None
+
+
+def run_figure(folder: RunFolder) -> go.Figure:
+    """The main curves of one run, as they stand."""
+    stage = folder.spec().stage
+    history = History(folder.metrics).refresh()
+    source = Source(folder.name, stage, run_colours(folder.root).get(folder.name, PALETTE[0]), history)
+    charts = sections(stage, history.series)["Main"][:6]
+    if not charts:
+        waiting = {"text": "No steps yet", "showarrow": False, "font": {"size": 16}}
+        return figure_of([], {"visible": False}, {"visible": False}, annotations=[waiting], height=120)
+    columns = min(len(charts), 2 if len(charts) == 4 else 3)
+    rows = -(-len(charts) // columns)
+    figure = make_subplots(rows, columns, subplot_titles=[html.escape(chart.title) for chart in charts])
+    named: set[str] = set()
+    for place, chart in enumerate(charts):
+        cell = {"row": place // columns + 1, "col": place % columns + 1}
+        for trace in _traces(chart, [source], View(smoothing=0.6)):
+            if trace.pop("yaxis", None):  # A subplot has no second axis to hold the crosses.
+                trace["y"] = [0] * len(trace["x"])
+            if trace.get("showlegend", True):
+                trace["showlegend"] = trace["name"] not in named
+                named.add(trace["name"])
+            figure.add_trace(go.Scatter(trace), **cell)
+        figure.update_yaxes(_AXIS, tickformat=".0%" if label(chart.metrics[0]).share else None, **cell)
+    figure.update_xaxes(_AXIS, showgrid=False)
+    figure.update_xaxes(title_text="Step", row=rows)
+    figure.update_annotations(font_size=14)
+    figure.update_layout(_LAYOUT, height=260 * rows + 80, margin_t=70, legend_y=1 + 0.14 / rows)
+    return figure.update_layout(template=go.layout.Template(), overwrite=True)
+
+
+def _traces(chart: Chart, sources: Sequence[Source], view: View) -> list[Trace]:
+    traces = []
+    for source in sources:
+        for place, metric in enumerate(chart.metrics):
+            for name in (metric, VALIDATION + metric):
+                if series := source.history.series.get(name):
+                    curve = series.curve(view)
+                    title = _trace_title(chart, source.name if len(sources) > 1 else "", name)
+                    drawn = _curve_traces(name, title, curve, GREY if place else source.colour, view)
+                    traces += [{**trace, "legendgroup": title} for trace in drawn]
+    return traces
+
+
+def _trace_title(chart: Chart, run: str, metric: str) -> str:
+    plain = metric.removeprefix(VALIDATION)
+    which = plain.rpartition("/")[2].capitalize() if len(chart.metrics) > 1 else run
+    if plain == metric:
+        return which or "Training"
+    return f"{which}, validation" if which else "Validation"
+
+
+def _curve_traces(metric: str, title: str, curve: Curve, colour: str, view: View) -> list[Trace]:
+    x = curve.steps if view.axis == "steps" else curve.minutes
+    smooth = view.smoothing > 0 and label(metric).smooth
+    main = _line(title, x, curve.smoothed if smooth else curve.values, colour)
+    if metric.startswith(VALIDATION):
+        ring = {"size": 8, "symbol": "diamond", "color": colour, "line": {"width": 1, "color": "white"}}
+        main |= {"line": {"width": 1.5, "dash": "dot", "color": colour}, "marker": ring, "zorder": 1}
+    if len(x) <= (_FEW_POINTS if not smooth else 1):
+        main["mode"] = "lines+markers"
+    traces = [main]
+    if smooth:
+        faint = {"opacity": 0.25, "line": {"width": 1, "color": colour}, "showlegend": False}
+        traces.insert(0, {**_line(f"{title}, unsmoothed", x, curve.values, colour), **faint})
+    if len(broken := x[np.isnan(curve.values)]):
+        crosses = _line("NaN or infinite", broken, np.full(len(broken), 0.04), RED)
+        marker = {"symbol": "x", "size": 8, "color": RED}
+        traces.append(
+            {
+                **crosses,
+                "uid": f"{main['uid']}-broken",
+                "mode": "markers",
+                "marker": marker,
+                "yaxis": "y2",
+                "hovertemplate": "NaN or infinite<extra></extra>",
+            }
+        )
+    return traces
+
+
+def _line(name: str, x: Floats, y: Floats, colour: str) -> Trace:
+    return {
+        "type": "scatter",
+        "name": html.escape(name, quote=False),  # Plotly reads a name as HTML.
+        "uid": f"line{zlib.crc32(name.encode())}",  # A hidden line stays hidden when others join it.
+        "x": x,
+        "y": y,
+        "mode": "lines",
+        "line": {"width": 2, "color": colour},
+        "marker": {"size": 5, "color": colour},
+    }

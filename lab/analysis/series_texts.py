@@ -1,0 +1,47 @@
+"""A run's sample answers and rollouts by step, followed as they are written."""
+
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from lab.runs.journal import Cursor, Journal
+from lab.runs.records import Rollout, Sample
+
+T = TypeVar("T", Sample, Rollout)
+EXTREMES = 3
+
+
+class Texts(Generic[T]):
+    """`keep` picks which of one step's records stay in memory. Any number of threads may share one."""
+
+    def __init__(self, journal: Journal[T], keep: Callable[[list[T]], list[T]] = list) -> None:
+        self._journal: Journal[T] = journal
+        self._keep: Callable[[list[T]], list[T]] = keep
+        self._by_step: dict[int, list[T]] = {}
+        self._cursor = Cursor()
+        self._lock = threading.Lock()
+
+    def by_step(self) -> dict[int, list[T]]:
+        with self._lock:
+            records, self._cursor, afresh = self._journal.read_from(self._cursor)
+            if afresh:
+                self._by_step = {}
+            new: dict[int, list[T]] = {}
+            for record in records:
+                new.setdefault(record.step, []).append(record)
+            for step, added in new.items():
+                self._by_step[step] = self._keep([*self._by_step.get(step, []), *added])
+            return dict(self._by_step)
+
+
+def best_and_worst(rollouts: list[Rollout]) -> tuple[list[Rollout], list[Rollout]]:
+    """The best from the top and the worst from the bottom. Among equals, token detail comes first."""
+    ranked = sorted(rollouts, key=lambda rollout: (-rollout.score, not rollout.tokens))
+    top = min(EXTREMES, (len(ranked) + 1) // 2)
+    rest = sorted(ranked[top:], key=lambda rollout: (rollout.score, not rollout.tokens))
+    return ranked[:top], rest[:EXTREMES]
+
+
+def extremes(rollouts: list[Rollout]) -> list[Rollout]:
+    best, worst = best_and_worst(rollouts)
+    return best + worst

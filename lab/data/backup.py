@@ -14,7 +14,7 @@ from lab.runs.records import ACTIVE
 from lab.store.database import Database
 from lab.types import Progress, no_progress
 
-_ATTEMPTS = 20
+_PATIENCE_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -63,19 +63,18 @@ def _copy_run(run: RunFolder, copy: RunFolder) -> None:
     they reach at least as far as any checkpoint."""
     copy.path.mkdir(parents=True)
     signals = {run.heartbeat, run.stop_request}
-    entries = [entry for entry in _entries(run.path) if entry not in signals]
-    for entry in sorted(entries, key=lambda entry: (entry.suffix == ".jsonl", entry.is_dir())):
-        _copy(entry, copy.path / entry.name)
+    for turn in range(3):
+        for entry in _entries(run.path):
+            if entry not in signals and turn == (2 if entry.suffix == ".jsonl" else entry.is_dir()):
+                _copy(entry, copy.path / entry.name)
     if not (run.exists() and copy.exists()):  # It was deleted meanwhile.
         shutil.rmtree(copy.path)
         return
     # The processes belong to the original: stopping the copy must never reach them.
     state = copy.update(trainer=None, supervisor=None)
     if state.status in ACTIVE:
-        note = f"This is a backup, taken while the run was {state.status}."
-        copy.update(
-            status="stopped", phase="", seconds_left=None, ended=time.time(), notes=[*state.notes, note]
-        )
+        copy.note(f"This is a backup, taken while the run was {state.status}.")
+        copy.end("stopped")
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -85,7 +84,8 @@ def _copy(source: Path, target: Path) -> None:
             if source.is_file():
                 shutil.copy2(source, target)
         return
-    for _ in range(_ATTEMPTS):
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
         before = _listing(source)
         with suppress(FileNotFoundError):
             target.mkdir(exist_ok=True)
@@ -98,7 +98,7 @@ def _copy(source: Path, target: Path) -> None:
             if _listing(source) == before:
                 _drop_empty_folders(target)
                 return
-        time.sleep(0.05)
+        time.sleep(0.1)
     raise LabError(f"{source} changes faster than it can be copied. Stop its run, or raise save_steps.")
 
 

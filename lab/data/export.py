@@ -42,8 +42,9 @@ def _unpaired(thread: Thread) -> Iterator[Record]:
 
 
 def _sft(thread: Thread) -> Iterator[Record]:
-    for example in groups.demonstrations_of(thread) or groups.winners_of(thread):
-        yield {"messages": example.prompt + _said(example.answer)}
+    examples = groups.demonstrations_of(thread) + groups.winners_of(thread)
+    for answer in dict.fromkeys(example.answer for example in examples):
+        yield {"messages": thread.prompt.messages + _said(answer)}
 
 
 def _votes(thread: Thread) -> Iterator[Record]:

@@ -20,7 +20,7 @@ from lab.store.intake import Document, Entry, Intake
 from lab.types import Progress, Split, as_text, no_progress
 
 KINDS = ("prompts", "text")
-ALREADY_THERE = "It is already in the dataset."
+ALREADY_THERE = "It is already in the dataset, or repeats an earlier row."
 _EXAMPLES = 5
 _SHOWN_CHARACTERS = 500
 
@@ -45,7 +45,7 @@ class ImportReport:
     @property
     def sentence(self) -> str:
         known = sum(skipped.reason == ALREADY_THERE for skipped in self.skipped)
-        counts = {"already in the dataset": known, "skipped": len(self.skipped) - known}
+        counts = {"already there or repeated": known, "skipped": len(self.skipped) - known}
         rest = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
         return f"Read {self.rows:,} row{'s' * (self.rows != 1)} as {self.format}: {self.added:,} added{rest}."
 
@@ -163,7 +163,7 @@ def _reading(
         raise unknown("kind of import", str(kind), KINDS)
     mapped = naming.checked_map(columns)
     try:
-        with sources.opened(source, naming.header_names(mapped), as_text=kind == "text") as table:
+        with sources.opened(source, naming.header_names(mapped), kind) as table:
             rows = map(_within_limits, table.rows)
             sample = take_sample(rows)
             if not (readable := [row for row in sample if not _fault(row)]):

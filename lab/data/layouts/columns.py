@@ -166,7 +166,9 @@ def assign(names: dict[str, str], mapped: Mapping[str, Sequence[str]], sample: S
 def _complete_prompt(roles: dict[str, list[str]], free: Collection[str], sample: Sequence[Record]) -> None:
     """Alpaca's `input` and Dolly's `context` belong to the prompt; a whole conversation replaces it."""
     if roles["prompt"] in (["instruction"], ["question"]):
-        roles["prompt"] += ["input", "context"]
+        for key in ("input", "context"):
+            if not any(isinstance(row.get(key), list | dict) for row in sample):
+                roles["prompt"].append(key)
     alone = not roles.keys() & {"chosen", "a", "response"}
     if alone and "messages" in free and any(values.is_chat(row.get("messages")) for row in sample):
         roles["prompt"] = ["messages"]

@@ -23,10 +23,8 @@ def document(row: Record, columns: Columns) -> list[Document]:
 
 def pair(row: Record, columns: Columns) -> list[Entry]:
     roles = ("chosen", "rejected")
-    if (
-        not values.is_blank(row.get(columns.key("chosen")))
-        and len({repr(columns.cell(row, r)) for r in roles}) == 1
-    ):
+    one, other = (columns.cell(row, role) for role in roles)
+    if one == other and not values.is_blank(one):
         raise BadRow(_SAME)
     prompt, texts = turns.answers(row, columns, roles)
     chosen, rejected = (

@@ -61,6 +61,9 @@ def _line(line: str) -> Any:
 
 
 def _fault(error: json.JSONDecodeError) -> str:
+    found = error.doc[error.pos : error.pos + 1]
+    if found in ("}", "]") and error.doc[: error.pos].rstrip().endswith(","):
+        return f'a comma before the closing "{found}"'
     return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
 
 
@@ -150,7 +153,7 @@ def _unwrapped(value: Any, known: Collection[str]) -> list[Any]:
     if all(_is_column(column) and len(column) == len(columns[0]) for column in columns):
         return [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]
     lists = [column for column in columns if isinstance(column, list)]
-    if len(lists) == 1 and not any(column_key(name) in known for name in value):
+    if len(lists) == 1 and not any(column_key(name) in known for name in value.keys() - {"prompts"}):
         return lists[0]
     return [value]
 

@@ -43,11 +43,11 @@ def name_of(source: Source) -> str:
 
 
 @contextmanager
-def opened(source: Source, known: Collection[str], *, as_text: bool) -> Iterator[Table]:
+def opened(source: Source, known: Collection[str], kind: str | None) -> Iterator[Table]:
     """The source's rows. `known` holds the column names that mark a header."""
     with ExitStack() as stack:
         with _damage_reported():
-            table = _open(source, stack, known, as_text)
+            table = _open(source, stack, known, kind)
         yield replace(table, rows=_guarded(table.rows))
 
 
@@ -76,13 +76,13 @@ def _guarded(rows: Iterator[Row]) -> Iterator[Row]:
         yield from rows
 
 
-def _open(source: Source, stack: ExitStack, known: Collection[str], as_text: bool) -> Table:
+def _open(source: Source, stack: ExitStack, known: Collection[str], kind: str | None) -> Table:
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if path.is_dir():
             return frames.saved_folder(path)
         if path.is_file() or path.is_fifo():
-            return _file(stack.enter_context(path.open("rb")), path.name, stack, known, as_text)
+            return _file(stack.enter_context(path.open("rb")), path.name, stack, known, kind)
         if isinstance(source, str) and _is_hub_id(source):
             return frames.hub(source)
         problem = "is not a file" if path.exists() else "does not exist"
@@ -92,7 +92,7 @@ def _open(source: Source, stack: ExitStack, known: Collection[str], as_text: boo
     if isinstance(source, io.TextIOBase):
         raise BadFile('is open as text. Open it with "rb", or give its path.')
     if hasattr(source, "read"):
-        return _file(source, name_of(source), stack, known, as_text)
+        return _file(source, name_of(source), stack, known, kind)
     if hasattr(source, "itertuples"):
         return frames.data_frame(source)
     if hasattr(source, "with_format"):
@@ -108,7 +108,7 @@ def _is_hub_id(name: str) -> bool:
     return bool(_HUB_ID.fullmatch(name)) and path.suffix.lower() not in _SUFFIXES and not path.parent.is_dir()
 
 
-def _file(file: IO[bytes], name: str, stack: ExitStack, known: Collection[str], as_text: bool) -> Table:
+def _file(file: IO[bytes], name: str, stack: ExitStack, known: Collection[str], kind: str | None) -> Table:
     if not file.seekable():
         file = _copied(file, stack, MAX_FILE_BYTES, _TOO_LARGE)
     size = file.seek(0, os.SEEK_END)
@@ -133,22 +133,22 @@ def _file(file: IO[bytes], name: str, stack: ExitStack, known: Collection[str], 
         raise BadFile(
             f"is not really {_BINARY[suffix]}, or is damaged. Export it again, or correct its extension."
         )
-    return _text_file(file, suffix, known, as_text)
+    return _text_file(file, suffix, known, kind)
 
 
-def _text_file(file: IO[bytes], suffix: str, known: Collection[str], as_text: bool) -> Table:
+def _text_file(file: IO[bytes], suffix: str, known: Collection[str], kind: str | None) -> Table:
     saved = encoding.examine(file)
     head = encoding.Text(file, saved).read(4096)
     if head.startswith("version https://git-lfs"):
         raise BadFile("is a Git LFS pointer, not the data. Fetch the data with: git lfs pull")
-    sniffed = suffix not in _DELIMITED and not (as_text and suffix in _PLAIN)
+    sniffed = suffix not in _DELIMITED and not (kind and suffix in _PLAIN)
     if suffix in {".json", *_LINES} or (sniffed and json_rows.looks_like_json(head)):
         table = Table(json_rows.read(file, saved, known, by_name_lines=suffix in _LINES))
         table.total = saved.lines if suffix in _LINES else 0
     elif suffix in _DELIMITED or (sniffed and delimited.names_columns(head, known)):
         table = Table(delimited.read(file, saved, known, tabs=suffix != ".csv"), spreadsheet=True)
         table.total = saved.lines
-    elif as_text:
+    elif kind == "text":
         table = Table(plain.documents(encoding.Text(file, saved)))
     elif suffix in _PLAIN or not suffix:
         table = Table(plain.lines(encoding.Text(file, saved)), total=saved.lines)

@@ -1,0 +1,62 @@
+"""What the tests of import and export share."""
+
+import io
+import json
+
+from lab.store import datasets, votes
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+def system(text):
+    return {"role": "system", "content": text}
+
+
+def upload(name, content):
+    """An open file, as an app passes one."""
+    file = io.BytesIO(content if isinstance(content, bytes) else content.encode())
+    file.name = name
+    return file
+
+
+def lines(*rows, name="rows.jsonl"):
+    return upload(name, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def threads(db, dataset="d", split=None):
+    return list(votes.threads(db, datasets.get(db, dataset).id, split))
+
+
+def preferences(db, dataset="d"):
+    """Every (prompt, better text, worse text) that a vote states."""
+    return [
+        (thread.prompt.messages, thread.responses[better].text, thread.responses[worse].text)
+        for thread in threads(db, dataset)
+        for vote in thread.votes
+        for better, worse in vote.preferences()
+    ]
+
+
+def described_votes(db, dataset):
+    """Everything about every vote, with nothing that depends on ids."""
+
+    def response(thread, response_id):
+        found = thread.responses[response_id]
+        return found.text, found.ended, found.source, found.demonstration
+
+    return [
+        (
+            (thread.prompt.messages, thread.prompt.split),
+            [[response(thread, one) for one in tier] for tier in vote.ranking],
+            [response(thread, one) for one in vote.shown],
+            (vote.rater, vote.kind, vote.label, vote.note, vote.seconds, vote.created),
+        )
+        for thread in threads(db, dataset)
+        for vote in thread.votes
+    ]

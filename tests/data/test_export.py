@@ -1,0 +1,150 @@
+import csv
+import io
+import json
+
+import pytest
+
+from data.samples import assistant, described_votes, preferences, system, threads, user
+from lab.data.export import KINDS, export_data
+from lab.data.importing import import_data
+from lab.errors import LabError
+from lab.store import datasets, votes
+from lab.types import Answer, Vote
+
+FORMATS = ["jsonl", "json", "jsonl.gz", "parquet", "csv", "tsv"]
+TALK = [system("Be brief."), user("Hi"), assistant("Hello"), user("=1+1")]
+
+
+@pytest.fixture
+def rated(db):
+    dataset = datasets.ensure(db, "d").id
+
+    def prompt(messages, split, *answers):
+        prompt_id = datasets.add_prompt(db, dataset, messages, split)[0].id
+        added = [
+            datasets.add_response(db, prompt_id, a, "model", demonstration=a.text == "@best") for a in answers
+        ]
+        return prompt_id, *(response for response, _ in added)
+
+    talk, low, cut, best = prompt(TALK, "train", Answer("-2"), Answer("+cut of", False), Answer("@best"))
+    tea, yes, no = prompt([user("Tea?")], "test", Answer("Yes"), Answer("No"))
+    cast = [
+        Vote(
+            talk, "=ana", "person", ((best,), (cut, low)), (low, best, cut), note="=cmd|x\r\n'", seconds=1.25
+        ),
+        Vote(tea, "bo", "person", ((no,), (yes,)), (no, yes), note="'tis 007"),
+        Vote(tea, "bo", "person", ((no,), (yes,)), (no, yes), note="'tis 007", created=12.5),
+        Vote(tea, "12", "scorer", ((no,), (yes,)), ()),
+        Vote(tea, "cy", "person", ((yes, no),), (yes, no), label="bad"),
+        Vote(tea, "undone", "person", ((yes,), (no,)), (yes, no)),
+    ]
+    ids = [votes.add(db, vote, str(key))[0] for key, vote in enumerate(cast)]
+    votes.retract(db, ids[-1])
+    return db
+
+
+def exported(db, kind, split=None):
+    count = export_data(db, "d", kind, stream := io.StringIO(), split)
+    rows = [json.loads(line) for line in stream.getvalue().splitlines()]
+    assert count == len(rows)
+    return rows
+
+
+def test_pairs_are_the_majoritys_in_trls_conversational_form(rated):
+    assert exported(rated, "pairs") == [
+        {"prompt": TALK, "chosen": [assistant("@best")], "rejected": [assistant("-2")]},
+        {"prompt": TALK, "chosen": [assistant("@best")], "rejected": [assistant("+cut of")]},
+        {"prompt": [user("Tea?")], "chosen": [assistant("No")], "rejected": [assistant("Yes")]},
+    ]
+    assert [row["prompt"] for row in exported(rated, "pairs", "test")] == [[user("Tea?")]]
+
+
+def test_sft_and_unpaired_rows_leave_out_or_mark_what_was_called_bad(rated):
+    assert exported(rated, "sft") == [{"messages": [*TALK, assistant("@best")]}]
+    labels = {row["completion"][0]["content"]: row["label"] for row in exported(rated, "unpaired")}
+    assert labels == {"-2": False, "+cut of": False, "@best": True, "Yes": False, "No": False}
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_pairs_load_in_trl_unchanged(rated, tmp_path, tiny_model, suffix):
+    from datasets import Dataset
+    from transformers import AutoTokenizer
+    from trl import data_utils
+
+    export_data(rated, "d", "pairs", path := tmp_path / f"pairs.{suffix}")
+    load = Dataset.from_json if suffix == "jsonl" else Dataset.from_parquet
+    loaded = load(str(path), cache_dir=str(tmp_path / "cache"))
+    assert loaded.to_list() == exported(rated, "pairs")
+    assert all(data_utils.is_conversational(row) for row in loaded)
+    rendered = data_utils.apply_chat_template(loaded[2], AutoTokenizer.from_pretrained(tiny_model))
+    assert "Tea?" in rendered["prompt"]
+    assert (rendered["chosen"].strip()[:2], rendered["rejected"].strip()[:3]) == ("No", "Yes")
+    assert sorted(data_utils.unpair_preference_dataset(loaded)["label"]) == [False] * 3 + [True] * 3
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_exported_votes_import_again_with_nothing_lost(rated, tmp_path, suffix):
+    path = tmp_path / f"votes.{suffix}"
+    assert export_data(rated, "d", "votes", path) == 5
+    report = import_data(rated, path, "copy")
+    assert (report.format, report.added, report.notes) == ("votes", 5, [])
+    assert described_votes(rated, "copy") == described_votes(rated, "d")
+    assert import_data(rated, path, "copy").added == 0
+    assert import_data(rated, path, "d").added == 0
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("kind", ["pairs", "unpaired", "sft"])
+def test_training_rows_import_again_as_the_same_rows(rated, tmp_path, kind, suffix):
+    export_data(rated, "d", kind, path := tmp_path / f"rows.{suffix}")
+    import_data(rated, path, "copy")
+    export_data(rated, "copy", kind, again := io.StringIO())
+    assert [json.loads(line) for line in again.getvalue().splitlines()] == exported(rated, kind)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_csv_cell_is_a_formula(rated, tmp_path, kind):
+    export_data(rated, "d", kind, path := tmp_path / "rows.csv")
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        _, *rows = csv.reader(file)
+    assert rows
+    assert not [cell for row in rows for cell in row if cell.lstrip().startswith(tuple("=+-@"))]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"ranking": [[0], [2]]},
+        {"ranking": [[0], [0]]},
+        {"ranking": [0, 1]},
+        {"kind": "robot"},
+        {"created": "soon"},
+    ],
+)
+def test_a_vote_that_was_edited_wrongly_is_reported(rated, change):
+    row = exported(rated, "votes", "test")[0]
+    (skipped,) = import_data(rated, [row, {**row, **change}], "copy").skipped
+    assert skipped.reason.startswith(f'"{next(iter(change))}"')
+    assert len(preferences(rated, "copy")) == 1
+
+
+def test_a_failed_export_leaves_the_old_file_as_it_was(rated, tmp_path, monkeypatch):
+    (folder := tmp_path / "out").mkdir()
+    (path := folder / "pairs.jsonl").write_text("old")
+    first = threads(rated)[0]
+
+    def run_out_of_space(*_):
+        yield first
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(votes, "threads", run_out_of_space)
+    with pytest.raises(LabError, match="No space left"):
+        export_data(rated, "d", "pairs", path)
+    assert [(file, file.read_text()) for file in folder.iterdir()] == [(path, "old")]
+
+
+@pytest.mark.parametrize("name", ["lab.db", "lab.db-wal", "runs/one/run.json", ".", "pairs.xlsx"])
+def test_an_export_cannot_replace_the_workspace_or_pose_as_a_workbook(rated, name):
+    with pytest.raises(LabError):
+        export_data(rated, "d", "pairs", rated.root / name)
+    assert len(exported(rated, "pairs")) == 3

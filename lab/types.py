@@ -5,7 +5,9 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations, product
-from typing import Literal, TypedDict
+from typing import Literal
+
+from typing_extensions import TypedDict  # pydantic cannot read the one in Python 3.11.
 
 Split = Literal["train", "test"]
 RaterKind = Literal["person", "scorer"]

@@ -1,10 +1,15 @@
-"""Run folders written directly, for tests of what reads them."""
+"""Runs and comparisons written directly, for tests of what reads them."""
 
 import time
+from itertools import combinations
 
+from lab.config.sampling import Sampling
 from lab.runs import liveness
 from lab.runs.folder import RunFolder
 from lab.runs.records import Point, RunSpec, RunState
+from lab.store import comparisons, datasets
+from lab.store.comparisons import Cautions, Entrant, Outcome, Setup
+from lab.types import Answer, digest, user_turn
 
 
 def make_run(root, name, stage="dpo", status="finished", **spec):
@@ -25,3 +30,19 @@ def log(folder, values_by_step):
 
 def log_losses(folder, steps, scale=1):
     log(folder, {step: {"loss": scale / step, "rewards/margins": step / 10} for step in steps})
+
+
+def make_comparison(db, name, models, scorer=None, prompts=20):
+    """Each model answers with its own name. A scorer prefers the earlier model on 9 prompts in 10."""
+    dataset = datasets.ensure(db, "held-out")
+    ids = [datasets.add_prompt(db, dataset.id, user_turn(f"Prompt {n}"), "test")[0].id for n in range(prompts)]
+    entrants = [Entrant(model, digest(model), []) for model in models]
+    for place, entrant in enumerate(entrants):
+        padding = [" ok" * ((n + place) % 3) for n in range(prompts)]
+        answers = (Answer(f"Written by {entrant.name}.{more}") for more in padding)
+        comparisons.add_answers(db, entrant.key, zip(ids, answers, strict=True))
+    comparisons.save(db, Setup(name, name, dataset.name, scorer, Sampling(), entrants, Cautions([], [])), ids)
+    if scorer:
+        pairs = list(combinations(range(len(models)), 2))
+        outcomes = (Outcome(id, *pair, float(n % 10 > 0)) for n, id in enumerate(ids) for pair in pairs)
+        comparisons.set_scorer_outcomes(db, name, outcomes)

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import plotly.graph_objects as go
@@ -15,20 +15,20 @@ from lab.analysis.labels import VALIDATION, Chart, label, sections
 from lab.analysis.series import Curve, Floats, History, View
 from lab.runs.folder import RunFolder, every
 
-PALETTE = (
-    "#4c6ef5", "#f76707", "#12a383", "#d6409f", "#8b5cf6",
-    "#1aa3c9", "#c99700", "#65a30d", "#e5484d", "#a1704f",
-)  # fmt: skip
+if TYPE_CHECKING:
+    from lab.analysis.reward_report import Bin
+
+PALETTE = ("#4c6ef5", "#f76707", "#12a383", "#d6409f", "#1aa3c9", "#c99700", "#9b5cf6", "#65a30d", "#a1704f")
 GREY = "#8b919e"
 RED = "#e5484d"
 _GRID = "rgba(139, 145, 158, 0.18)"
-_AXIS = {"gridcolor": _GRID, "zeroline": False, "automargin": True}
+_AXIS = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
 _LAYOUT = {
     "template": {},
     "paper_bgcolor": "rgba(0, 0, 0, 0)",
     "plot_bgcolor": "rgba(0, 0, 0, 0)",
     "font": {"size": 12, "color": GREY},
-    "margin": {"l": 44, "r": 8, "t": 26, "b": 8},
+    "margin": {"l": 44, "r": 8, "t": 8, "b": 24},
     "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
     "showlegend": True,
 }
@@ -59,7 +59,7 @@ def run_colours(root: Path) -> dict[str, str]:
     return colours
 
 
-def figure_of(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> go.Figure:
+def _figure(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> go.Figure:
     """A figure in the lab's style."""
     layout = {**_LAYOUT, "xaxis": {**_AXIS, **x}, "yaxis": {**_AXIS, **y}, **layout}
     return go.Figure(list(traces), layout)
@@ -68,13 +68,16 @@ def figure_of(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], **l
 def curves_figure(chart: Chart, sources: Sequence[Source], view: View) -> go.Figure:
     """One chart for one run or several. Steps whose value was NaN or infinite are marked with a cross."""
     lead = label(chart.metrics[0])
-    x = {"title": {"text": "Step" if view.axis == "steps" else "Minutes", "standoff": 4}, "showgrid": False}
+    traces = _traces(chart, sources, view)
+    legend = {trace["name"] for trace in traces if trace.get("showlegend", True)} != {"Training"}
+    unit = "Step " if view.axis == "steps" else "Minute "
+    x = {"tickprefix": unit, "showtickprefix": "first", "showgrid": False, "tickangle": 0}
     y = {"type": "log" if view.log_scale else "linear", "exponentformat": "e", "hoverformat": ".4~g"}
     if lead.share:
         y |= {"tickformat": ".1~%", "hoverformat": ".1~%"}
     chance = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": lead.chance, "y1": lead.chance}
-    return figure_of(
-        _traces(chart, sources, view),
+    return _figure(
+        traces,
         {**x, "range": view.zoom, "hoverformat": ",.6~g", "spikethickness": 1, "spikecolor": GREY},
         y,
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
@@ -82,6 +85,7 @@ def curves_figure(chart: Chart, sources: Sequence[Source], view: View) -> go.Fig
         if lead.chance is None
         else [{**chance, "line": {"color": GREY, "width": 1, "dash": "dash"}}],
         hovermode="x unified",
+        showlegend=legend,
     )
 
 
@@ -107,7 +111,26 @@ def reward_kl_figure(sources: Sequence[Source], view: View) -> go.Figure | None:
             }
         )
     x = {"title": {"text": "Drift from the start (KL an answer)", "standoff": 4}}
-    return figure_of(traces, x, {"title": {"text": "Reward"}}) if traces else None
+    return _figure(traces, x, {"title": {"text": "Reward"}}) if traces else None
+
+
+def calibration_figure(bins: Sequence["Bin"], colour: str) -> go.Figure:
+    """How often a scorer is right, against how sure it is."""
+    predicted, observed = np.array([(b.predicted, b.observed) for b in bins]).T
+    ideal = {**_line("Perfectly calibrated", *np.array([[0.5, 1], [0.5, 1]]), GREY), "hoverinfo": "skip"}
+    ideal["line"] = {"width": 1, "dash": "dash", "color": GREY}
+    most = max(b.pairs for b in bins)
+    measured = {
+        **_line("Measured; a larger dot holds more pairs", predicted, observed, colour),
+        "mode": "lines+markers",
+        "marker": {"size": [7 + 15 * (b.pairs / most) ** 0.5 for b in bins], "color": colour, "opacity": 1},
+        "customdata": [b.pairs for b in bins],
+        "hovertemplate": "%{x:.0%} sure and %{y:.0%} right, on %{customdata} pairs<extra></extra>",
+    }
+    x, y = (
+        {"title": {"text": text}, "tickformat": ".0%"} for text in ("How sure it is", "How often it is right")
+    )
+    return _figure([measured, ideal], x, y)
 
 
 def run_figure(folder: RunFolder) -> go.Figure:
@@ -118,7 +141,7 @@ def run_figure(folder: RunFolder) -> go.Figure:
     charts = sections(stage, history.series)["Main"][:6]
     if not charts:
         waiting = {"text": "No steps yet", "showarrow": False, "font": {"size": 16}}
-        return figure_of([], {"visible": False}, {"visible": False}, annotations=[waiting], height=120)
+        return _figure([], {"visible": False}, {"visible": False}, annotations=[waiting], height=120)
     columns = min(len(charts), 2 if len(charts) == 4 else 3)
     rows = -(-len(charts) // columns)
     figure = make_subplots(rows, columns, subplot_titles=[html.escape(chart.title) for chart in charts])
@@ -167,7 +190,7 @@ def _curve_traces(metric: str, title: str, curve: Curve, colour: str, view: View
     main = _line(title, x, curve.smoothed if smooth else curve.values, colour)
     if metric.startswith(VALIDATION):
         ring = {"size": 8, "symbol": "diamond", "color": colour, "line": {"width": 1, "color": "white"}}
-        main |= {"line": {"width": 1.5, "dash": "dot", "color": colour}, "marker": ring, "zorder": 1}
+        main |= {"line": {"width": 1.5, "dash": "dot", "color": colour}, "marker": ring}
     if len(x) <= (_FEW_POINTS if not smooth else 1):
         main["mode"] = "lines+markers"
     traces = [main]

@@ -1,5 +1,6 @@
 """Votes taken apart into what each rater thinks of each pair, which is the unit of every statistic."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -21,7 +22,7 @@ class Rater:
 
 @dataclass(frozen=True)
 class JudgedPair:
-    """Two responses, in the order that their first rater saw, and each rater's latest opinion."""
+    """Two responses, in the order that their first rater saw, and each rater's opinion."""
 
     prompt: Prompt
     first: Response
@@ -47,12 +48,16 @@ def compared(vote: Vote) -> Iterator[tuple[int, int, Side]]:
 
 
 def judged_pairs(thread: Thread) -> list[JudgedPair]:
-    pairs: dict[frozenset[int], JudgedPair] = {}
+    """A file can hold a pair twice, as in both orders. Raters' second votes on it then form a second unit."""
+    pairs: dict[tuple[frozenset[int], int], JudgedPair] = {}
+    times: Counter[tuple[Rater, frozenset[int]]] = Counter()
     for vote in thread.votes:
         rater = Rater(vote.kind, vote.rater)
         for first, second, side in compared(vote):
+            both = frozenset((first, second))
+            times[rater, both] += 1
             pair = pairs.setdefault(
-                frozenset((first, second)),
+                (both, times[rater, both]),
                 JudgedPair(thread.prompt, thread.responses[first], thread.responses[second]),
             )
             if side != "tie" and pair.first.id != first:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -13,7 +14,7 @@ from filelock import FileLock
 from lab.errors import unknown
 from lab.names import is_name
 from lab.runs.journal import Journal
-from lab.runs.records import DataSummary, Point, Process, Rollout, RunSpec, RunState, Sample
+from lab.runs.records import ACTIVE, DataSummary, Point, Process, Rollout, RunSpec, RunState, Sample, Status
 
 
 class RunFolder:
@@ -34,6 +35,7 @@ class RunFolder:
         self.metrics = Journal(path / "metrics.jsonl", Point)
         self.samples = Journal(path / "samples.jsonl", Sample)
         self.rollouts = Journal(path / "rollouts.jsonl", Rollout)
+        self.journals: tuple[Journal[Any], ...] = (self.metrics, self.samples, self.rollouts)
         self._spec = path / "run.json"
         self._state = path / "state.json"
         self._lock = FileLock(path / ".lock")
@@ -68,6 +70,18 @@ class RunFolder:
             state = replace(state, **changes)
             write_json(self._state, asdict(state))
         return state
+
+    def end(self, status: Status, error: str | None = None) -> None:
+        """Record how the run ended, unless that is already known."""
+        with self.locked() as state:
+            if state.status in ACTIVE:
+                self.update(status=status, error=error, phase="", seconds_left=None, ended=time.time())
+
+    def settings(self) -> dict[str, Any]:
+        """The config as it runs: with the lab's own choices filled in, and TRL's options among the rest."""
+        config = {**self.spec().config, **self.recorded_state().chosen}
+        passed = config.pop("trl", {})
+        return {**config, **passed}
 
     def note(self, sentence: str) -> None:
         """Tell the user something, once, on the run's page and in its log."""

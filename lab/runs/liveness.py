@@ -48,13 +48,19 @@ def state(folder: RunFolder) -> RunState:
     return replace(recorded, status="failed", phase="", seconds_left=None, error=error)
 
 
-def start_heartbeat(folder: RunFolder) -> Callable[[], None]:
-    """Show other hosts that this process lives, until it exits or the returned function is called."""
+def start_heartbeat(folder: RunFolder, training: Callable[[], bool] = lambda: True) -> Callable[[], None]:
+    """Show other hosts that this process lives, until it exits or the returned function is called.
+
+    If `training` turns false before that, the run is recorded as failed.
+    """
     done = threading.Event()
 
     def beat() -> None:
         while not done.wait(_BEAT_SECONDS):
             with suppress(OSError):
+                if not training() and not done.is_set():
+                    folder.end("failed", "The trainer was interrupted or raised an error. See where it ran.")
+                    return
                 folder.heartbeat.touch()
 
     folder.heartbeat.touch()

@@ -61,6 +61,8 @@ class RunState:
     status: Status = "queued"
     phase: str = ""
     """What it is doing, in words, such as "Loading the model"."""
+    training: bool = False
+    """Whether the training loop has begun, so that a stop has something to save."""
     step: int = 0
     total_steps: int = 0
     seconds_left: float | None = None
@@ -70,6 +72,8 @@ class RunState:
     devices: list[str] = field(default_factory=list)
     trainer: Process | None = None
     supervisor: Process | None = None
+    chosen: dict[str, Any] = field(default_factory=dict)
+    """The values picked for settings that were left to the lab."""
     summary: dict[str, Any] = field(default_factory=dict)
     """Each metric's last value, and the rows used, shortened and dropped."""
     notes: list[str] = field(default_factory=list)

@@ -63,6 +63,14 @@ def test_scorers_get_a_kappa_but_are_not_in_alpha_and_retracted_votes_are_in_nei
     }
 
 
+def test_a_pair_that_everyone_judged_twice_counts_twice(db, fill):
+    fill(1, 2)
+    for rater, again in (("ann", 2), ("bob", 0)):
+        judge(db, 1, rater, 1)
+        judge(db, 1, rater, again, flipped=True)
+    assert [(pair.shared, pair.agreed) for pair in agreement(db, "d").pairs] == [(2, 1)]
+
+
 def test_an_edit_is_no_opinion_on_the_originals(db, fill):
     fill(1, 2)
     judge(db, 1, "ann", 1)

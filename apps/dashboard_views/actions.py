@@ -1,0 +1,124 @@
+"""What an admin can do to a run: stop, resume, clone and delete."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import streamlit as st
+from markupsafe import Markup
+
+from dashboard_views import session, words
+from dashboard_views.gate import workspace
+from dashboard_views.markup import callout, show, tag
+from lab import LabError, Run
+from lab.config.parse import value_of
+from lab.config.stages import STAGES
+from lab.runs import control
+from lab.runs.folder import RunFolder
+from lab.runs.records import ACTIVE, RunSpec, RunState
+
+
+def show_buttons(folder: RunFolder, spec: RunSpec, state: RunState) -> None:
+    if not session.is_admin():
+        return
+    name, own = spec.name, spec.stage in STAGES
+    with st.container(horizontal=True, horizontal_alignment="right", gap="xsmall"):
+        if state.status in ACTIVE:
+            _show_stop(folder, own)
+        elif own and state.status != "finished":
+            resume = name, Run.resume
+            st.button(
+                "Resume",
+                f"resume-{name}",
+                on_click=_do,
+                args=resume,
+                type="primary",
+                icon=":material/play_arrow:",
+            )
+        if own:
+            with st.popover("Clone", icon=":material/content_copy:", key=f"clone-{name}"):
+                _show_clone(spec)
+        if state.status not in ACTIVE:
+            with st.popover("Delete", icon=":material/delete:", key=f"delete-{name}"):
+                show(tag("p", "Delete ", tag("b", name), " with its model and checkpoints? Votes are kept."))
+                st.button(
+                    "Delete for good", f"really-{name}", on_click=_do, args=(name, _delete), type="primary"
+                )
+
+
+def problem(name: str, state: RunState) -> Iterator[Markup]:
+    """Why the last action on this run was refused. It is shown until the run or the reader moves on."""
+    run, status, message = st.session_state.get("refused", (None, None, None))
+    if (run, status) == (name, state.status):
+        yield callout("bad", "That could not be done", message)
+    else:
+        st.session_state.pop("refused", None)
+
+
+@cache
+def changeable(stage: str) -> list[str]:
+    """Numbers, switches and fixed choices. Free text could name code or a path, which a browser may not."""
+
+    def closed(schema: dict[str, Any]) -> bool:
+        if "anyOf" in schema:
+            return all(map(closed, schema["anyOf"]))
+        if "items" in schema:
+            return closed(schema["items"])
+        return "enum" in schema or schema.get("type") in ("number", "integer", "boolean", "null")
+
+    return [key for key, schema in STAGES[stage].model_json_schema()["properties"].items() if closed(schema)]
+
+
+def _do(name: str, action: Callable[[Run], object]) -> None:
+    st.session_state.pop("refused", None)
+    if not session.is_admin():
+        return
+    status = None
+    try:
+        run = workspace().run(name)
+        status = run.status
+        action(run)
+    except LabError as error:
+        st.session_state.refused = name, status, str(error)
+
+
+def _show_stop(folder: RunFolder, own: bool) -> None:
+    asked = folder.stop_request.exists()
+    st.button(
+        "End it now" if asked and own else "Stopping" if asked else "Stop",
+        f"stop-{folder.name}-{asked}",
+        help="It is saving. Ending it now loses the steps since the last checkpoint." if asked else None,
+        # Run.stop would hold the page until the run had saved.
+        on_click=_do,
+        args=(folder.name, lambda run: control.stop(run._folder, now=asked)),
+        disabled=asked and not own,
+        icon=":material/stop:",
+    )
+
+
+def _show_clone(spec: RunSpec) -> None:
+    prefix, fields = f"clone-{spec.name}-", STAGES[spec.stage].model_fields
+
+    def clone(run: Run) -> None:
+        given = st.session_state
+        chosen = [key for key in changeable(spec.stage) if key in given[prefix + "keys"]]
+        changes = {key: value_of(given.get(f"{prefix}value-{key}", "")) for key in chosen}
+        st.query_params.from_dict({"name": run.clone(given[prefix + "name"].strip(), **changes).name})
+
+    st.text_input("Name of the new run", f"{spec.name}-2", key=prefix + "name", width=380)
+    for key in st.multiselect(
+        "Settings to change", changeable(spec.stage), key=prefix + "keys", width=380, placeholder="None"
+    ):
+        value = spec.config.get(key)
+        text = (
+            "" if value is None else str(value).lower() if isinstance(value, bool) else words.setting(value)
+        )
+        st.text_input(
+            key, text, key=f"{prefix}value-{key}", help=fields[key].description, placeholder="automatic"
+        )
+    st.button("Start the clone", prefix + "start", on_click=_do, args=(spec.name, clone), type="primary")
+
+
+def _delete(run: Run) -> None:
+    run.delete()
+    st.session_state.deleted = True

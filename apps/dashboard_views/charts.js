@@ -1,0 +1,108 @@
+// The browser's half of charts.py.
+const CONFIG = {
+  displaylogo: false,
+  doubleClick: "autosize",
+  modeBarButtons: [["toImage", "zoom2d", "pan2d", "autoScale2d"]],
+  showTips: false,
+};
+
+function loadPlotly() {
+  window.plotlyLoading ??= new Promise((resolve, reject) => {
+    const script = Object.assign(document.createElement("script"), { src: "assets/plotly.js", onload: resolve });
+    script.onerror = () => {
+      window.plotlyLoading = null;
+      reject(new Error("Plotly did not load."));
+    };
+    document.head.append(script);
+  });
+  return window.plotlyLoading;
+}
+
+function element(parent, name, className) {
+  return parent.appendChild(Object.assign(document.createElement(name), { className }));
+}
+
+function addCard(grid) {
+  const card = element(grid, "div", "card chart");
+  card.label = element(element(card, "h3", ""), "span", "explained");
+  card.label.tabIndex = 0;
+  card.plot = element(card, "div", "plot");
+  return card;
+}
+
+function removeCard(card) {
+  window.Plotly?.purge(card.plot);
+  card.remove();
+}
+
+function reportZoom(grid, change) {
+  if (!grid.data.linked || grid.resetting) return;
+  if (change["xaxis.autorange"]) grid.report("zoom", []);
+  else if ("xaxis.range[0]" in change && "xaxis.range[1]" in change)
+    grid.report("zoom", [change["xaxis.range[0]"], change["xaxis.range[1]"]]);
+}
+
+async function drawCard(grid, card, { title, help, figure }) {
+  const { revision, height, zoom } = grid.data;
+  const style = getComputedStyle(card);
+  card.dataset.title = card.label.textContent = title;
+  card.label.dataset.help = help;
+  card.plot.style.height = `${height}px`;
+  const width = card.plot.clientWidth;
+  const drawn = [figure, revision, width, style.color].join();
+  if (card.drawn === drawn || !width) return;
+
+  const { data, layout } = JSON.parse(figure);
+  Object.assign(layout, { width, height, uirevision: revision + title });
+  layout.font.family = style.fontFamily;
+  layout.legend.font = { color: style.color };
+  layout.hoverlabel = { bgcolor: style.backgroundColor, font: { color: style.color }, namelength: -1 };
+  layout.modebar = { bgcolor: "transparent", color: layout.font.color, activecolor: style.color };
+  await Plotly.react(card.plot, data, layout, CONFIG);
+  if (!card.drawn) card.plot.on("plotly_relayout", (change) => reportZoom(grid, change));
+  card.drawn = drawn;
+  if (card.zoomed && !zoom) {
+    // The zoom was undone elsewhere, and Plotly would keep the part of it that was made on this chart.
+    grid.resetting = true;
+    await Plotly.relayout(card.plot, { "xaxis.autorange": true, "yaxis.autorange": true });
+    grid.resetting = false;
+  }
+  card.zoomed = Boolean(zoom);
+}
+
+async function draw(grid) {
+  await loadPlotly();
+  // Redrawing under a held mouse button would end the drag.
+  if (!grid.isConnected || grid.querySelector(".plot:active") || document.querySelector(".dragcover")) return;
+  const { cards, columns } = grid.data;
+  grid.style.setProperty("--columns", columns);
+  while (grid.children.length > cards.length) removeCard(grid.lastChild);
+  while (grid.children.length < cards.length) addCard(grid);
+  for (const [place, card] of cards.entries()) await drawCard(grid, grid.children[place], card);
+}
+
+function redraw(grid) {
+  if (grid.waiting) return;
+  grid.waiting = true;
+  grid.drawing = (grid.drawing ?? Promise.resolve())
+    .then(() => ((grid.waiting = false), draw(grid)))
+    .catch(console.error);
+}
+
+export default function ({ data, parentElement, setTriggerValue }) {
+  const grid = parentElement.querySelector(".charts") ?? element(parentElement, "div", "lab charts");
+  Object.assign(grid, { data, report: setTriggerValue });
+  if (!grid.watcher) {
+    grid.watcher = new ResizeObserver(() => redraw(grid));
+    grid.watcher.observe(grid);
+    grid.released = () => setTimeout(redraw, 500, grid);
+    document.addEventListener("mouseup", grid.released);
+  }
+  redraw(grid);
+  return () => {
+    grid.watcher.disconnect();
+    document.removeEventListener("mouseup", grid.released);
+    [...grid.children].forEach(removeCard);
+    grid.remove();
+  };
+}

@@ -1,0 +1,208 @@
+"""How far has the rating got, and can the votes be trusted?"""
+
+from collections.abc import Iterator
+
+import streamlit as st
+from markupsafe import Markup
+
+from dashboard_views import session, words
+from dashboard_views.gate import workspace
+from dashboard_views.markup import (
+    Content,
+    answer,
+    bar,
+    callout,
+    empty,
+    exchange,
+    explained,
+    heading,
+    interval,
+    joined,
+    pill,
+    section,
+    show,
+    table,
+    tag,
+    tile,
+    tiles,
+)
+from lab.analysis.lineage import short_name
+from lab.rating import pool
+from lab.rating.agreement import Agreement, agreement, disputed
+from lab.rating.habits import Habits, habits
+from lab.rating.opinions import JudgedPair, Side
+from lab.rating.search import search
+from lab.store import datasets
+from lab.types import DatasetCounts, Estimate, Thread
+
+_SHOWN = 20
+_ALPHA = "Krippendorff's alpha: 1 is full agreement and 0 is chance. Rely on votes from about 0.8."
+_KAPPA = "Cohen's kappa: agreement beyond chance. 1 is full agreement and 0 is chance."
+
+
+def page() -> None:
+    db = workspace()._db
+    known = {info.name: info for info in datasets.every(db)}
+    if not known:
+        session.redraw_on_change(lambda: datasets.every(db))
+        advice = "Bring a file of prompts or votes, in almost any layout, or type prompts one at a time."
+        button = session.rating_button("Add data", "data")
+        show(heading("Data"), empty("No datasets yet", advice, button, "lab import FILE --dataset NAME"))
+        return
+    title, choice = st.columns([3, 1], vertical_alignment="bottom")
+    name = session.choose(choice, "Dataset", list(known), key="dataset")
+    counts, progress = datasets.counts(db, known[name].id), pool.progress(db, name)
+    session.redraw_on_change(lambda: datasets.counts(db, known[name].id), seconds=10)
+    with title:
+        show(heading(name, _contents(counts)))
+    if not session.is_admin():
+        show(tiles(_progress(progress, counts)), session.admins_only("Other people's votes"))
+        return
+
+    agreed, raters, differing = _statistics(name, counts)
+    alpha = "–" if agreed.alpha is None else f"{agreed.alpha:.2f}"
+    show(
+        callout("plain", None, agreed.sentence) if raters else None,
+        tiles(
+            [
+                *_progress(progress, counts),
+                tile("Agreement", alpha, f"on {words.count(agreed.shared, 'shared pair')}", _ALPHA),
+            ]
+        ),
+    )
+    tabs = st.tabs(["Raters", "Disputed", "Prompts"], key="tab", on_change="rerun", bind="query-params")
+    with tabs[0]:
+        show(*_raters(raters, agreed) if raters else [_no_votes(counts)])
+    with tabs[1]:
+        nothing = empty("No disputes", "Pairs on which people vote differently are listed here.")
+        show(*map(_dispute, differing) if differing else [nothing])
+    if tabs[2].open:
+        with tabs[2]:
+            _show_search(name)
+
+
+@st.cache_resource(max_entries=8, ttl=60, show_spinner="Reading the votes")
+def _statistics(name: str, counts: DatasetCounts) -> tuple[Agreement, list[Habits], list[JudgedPair]]:
+    """`counts` is only part of the cache's key."""
+    db = workspace()._db
+    return agreement(db, name), habits(db, name), disputed(db, name, _SHOWN)
+
+
+def _contents(counts: DatasetCounts) -> Markup:
+    parts = {"response": counts.responses, "demonstration": counts.demonstrations, "text": counts.texts}
+    return joined(words.count(number, noun) for noun, number in parts.items() if number)
+
+
+def _progress(progress: pool.TeamProgress, counts: DatasetCounts) -> Iterator[Markup]:
+    share = progress.done / (progress.pairs * progress.overlap or 1)
+    finished = f"{progress.finished:,} of {words.count(progress.pairs, 'pair')} done"
+    started = f"{progress.started:,} begun" if progress.started else None
+    help = f"People's judgements of train prompts, out of {progress.overlap} for each pair (the overlap)."
+    yield tile("Rated by people", f"{share:.0%}", bar(share) + joined([finished, started]), help)
+    yield tile("Votes", f"{counts.votes:,}", "by people and scorers")
+    total = counts.train_prompts + counts.test_prompts
+    yield tile("Prompts", f"{total:,}", f"{counts.train_prompts:,} train, {counts.test_prompts:,} test")
+
+
+def _no_votes(counts: DatasetCounts) -> Markup:
+    if counts.responses:
+        return empty(
+            "No votes yet",
+            "The answers are ready to be rated.",
+            session.rating_button("Start rating", "rate"),
+        )
+    advice = "A prompt needs at least two answers before it can be rated."
+    return empty("No answers yet", advice, session.rating_button("Generate answers", "generate"))
+
+
+def _raters(raters: list[Habits], agreed: Agreement) -> Iterator[Markup]:
+    titles = [
+        "Rater",
+        "Votes",
+        explained(
+            "Picks the left", "Sides are shuffled, so 50% means no side bias. The bar is a 95% interval."
+        ),
+        explained("Picks the longer", "50% means no length bias. The bar is a 95% interval."),
+        "Ties",
+        explained("Pace", "The median time from seeing a pair to voting."),
+    ]
+    yield table(titles, map(_habits, raters))
+    if agreed.pairs:
+        yield section("Who agrees with whom", "A scorer that agrees with your team can stand in for it.")
+        rows = (
+            (
+                " and ".join(pair.raters),
+                "–" if pair.kappa is None else joined([f"{pair.kappa:.2f}", bar(pair.kappa)], ""),
+                f"{pair.agreed:,} of {words.count(pair.shared, 'pair')}",
+            )
+            for pair in agreed.pairs
+        )
+        yield table(["Raters", explained("Agreement", _KAPPA), "Same vote"], rows)
+
+
+def _habits(rater: Habits) -> list[Content]:
+    return [
+        joined([tag("strong", rater.rater), pill("scorer") if rater.kind == "scorer" else None], " "),
+        f"{rater.votes:,}",
+        _leaning(rater.left, "leans left", "leans right"),
+        _leaning(rater.longer, "favours long", "favours short"),
+        "–" if rater.ties is None else f"{rater.ties:.0%}",
+        "–" if rater.seconds is None else f"{rater.seconds:.1f} s a vote",
+    ]
+
+
+def _leaning(share: Estimate | None, above: str, below: str) -> str:
+    if share is None:
+        return "–"
+    bias = above if share.low > 0.5 else below if share.high < 0.5 else None
+    return joined([f"{share.value:.0%} ", pill(bias, "warn") if bias else None, interval(share)], "")
+
+
+def _dispute(pair: JudgedPair) -> Markup:
+    def backers(side: Side) -> str:
+        return ", ".join(str(rater) for rater, chosen in pair.sides.items() if chosen == side)
+
+    answers = (
+        answer(f"Preferred by {backers(side) or 'nobody'}", response.text, response.ended)
+        for side, response in zip(("first", "second"), (pair.first, pair.second), strict=True)
+    )
+    notes = [f"A tie for {backers('tie')}"] if backers("tie") else []
+    notes += [f"{rater}: {note}" for rater, note in pair.notes.items()]
+    return exchange(pair.prompt.messages, *answers, notes=notes)
+
+
+def _show_search(dataset: str) -> None:
+    text = st.text_input(
+        "Search", placeholder="Words in a prompt", label_visibility="collapsed", icon=":material/search:",
+        key="search", bind="query-params", live=True,
+    )  # fmt: skip
+    found = search(workspace()._db, dataset, text, _SHOWN + 1)
+    more = (
+        tag("p.note", f"These are the first {_SHOWN}. Add words to narrow the search.")
+        if len(found) > _SHOWN
+        else None
+    )
+    show(
+        *map(_thread, found[:_SHOWN]), more, None if found else empty("No prompt matches", "Try fewer words.")
+    )
+
+
+def _thread(thread: Thread) -> Markup:
+    number = {response: str(place) for place, response in enumerate(thread.responses, 1)}
+    answers = (
+        answer(f"{number[response.id]}. From {short_name(response.source)}", response.text, response.ended)
+        for response in thread.responses.values()
+    )
+    votes = [
+        joined(
+            [
+                f"{vote.rater}: "
+                + " > ".join(" = ".join(map(number.__getitem__, tier)) for tier in vote.ranking),
+                vote.label and f"marked {vote.label}",
+                vote.note,
+            ]
+        )
+        for vote in thread.votes
+    ]
+    summary = f"{thread.prompt.split.capitalize()} prompt · {words.count(len(votes), 'vote')}"
+    return exchange(thread.prompt.messages, *answers, notes=[summary, *votes])

@@ -1,0 +1,160 @@
+"""What stands behind a verdict: win rates, the leaderboard, the check on forgetting, and the answers."""
+
+import math
+from collections.abc import Iterator
+
+import streamlit as st
+from markupsafe import Markup
+
+from dashboard_views import status, words
+from dashboard_views.markup import (
+    Tone,
+    answer,
+    exchange,
+    explained,
+    interval,
+    joined,
+    pill,
+    section,
+    show,
+    show_pages,
+    table,
+    tag,
+    tile,
+    tiles,
+)
+from lab.analysis.matchup import Matchup, span
+from lab.analysis.result import Exhibit, Result
+from lab.types import Estimate
+
+TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "undecided": "plain"}
+_PAGE_PROMPTS = 10
+_WIN_RATE = "The share of prompts won, a tie counting half. The band is a 95% interval; the tick is 50%."
+_EQUAL_LENGTH = "The win rate expected if both models' answers were equally long."
+
+
+def verdict_pill(verdict: str) -> Markup:
+    return pill(verdict.capitalize(), TONES[verdict])
+
+
+def rate(estimate: Estimate | None, colour: str | None) -> Markup:
+    if estimate is None:
+        return tag("span.muted", "Cannot be told")
+    figure = tag(".whole", tag("strong", f"{estimate.value:.0%}"), tag("span.note", f" ({span(estimate)})"))
+    return figure + interval(estimate, colour)
+
+
+def figures(lead: Matchup, colours: dict[str, str], *, by_people: bool) -> Markup | None:
+    def rate_tile(title: str, estimate: Estimate | None, help: str) -> Markup:
+        if estimate is None:
+            return tile(title, "–", "These answers cannot tell length from quality.", help)
+        note = interval(estimate, colours.get(lead.first)) + f"95% interval: {span(estimate)}"
+        return tile(title, f"{estimate.value:.0%}", note, help)
+
+    if not lead.prompts:
+        return None
+    parts = [
+        rate_tile("Win rate", lead.win_rate, f"{_WIN_RATE}\nKey: win_rate"),
+        rate_tile(
+            "At equal length", lead.length_controlled, f"{_EQUAL_LENGTH}\nKey: length_controlled_win_rate"
+        ),
+        tile("Prompts judged", f"{lead.prompts:,}", words.count(lead.votes, "vote")),
+    ]
+    if lead.votes_needed:
+        needed = "Votes" if by_people else "Test prompts"
+        parts.append(tile(f"{needed} still needed", f"about {lead.votes_needed:,}", "if the rate holds"))
+    return tiles(parts)
+
+
+def leaderboard(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
+    if result.leaderboard:
+        reach = max(max(-s.strength.low, s.strength.high) for s in result.leaderboard)
+        yield section("Leaderboard", "Models whose bands overlap may be in either order.")
+        strength = explained("Strength", "Bradley-Terry: the log-odds of beating an average model of these.")
+        standings = (
+            (
+                joined([f"{place}.", status.model_link(standing.model, colours)], " "),
+                tag("strong", f"{standing.strength.value:+.2f}")
+                + tag("span.note", f" ({standing.strength.low:+.2f} to {standing.strength.high:+.2f})"),
+                interval(standing.strength, colours.get(standing.model), (-reach, reach)),
+            )
+            for place, standing in enumerate(result.leaderboard, 1)
+        )
+        yield table(["Model", strength, "95% interval"], standings)
+    if len(result.matchups) > 1:
+        yield section("Every pair")
+        pairs = (
+            (
+                joined(
+                    (status.model_link(model, colours) for model in (pair.first, pair.second)), " against "
+                ),
+                verdict_pill(pair.verdict),
+                rate(pair.win_rate, colours.get(pair.first)),
+                rate(pair.length_controlled, colours.get(pair.first)),
+                f"{pair.prompts:,}",
+            )
+            for pair in result.matchups
+        )
+        rates = explained("Win rate", _WIN_RATE), explained("At equal length", _EQUAL_LENGTH)
+        yield table(["Models", "Verdict", *rates, "Prompts"], pairs)
+
+
+def forgetting(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
+    yield section("Did it forget anything?", "Training for a taste should leave the rest of the model alone.")
+    titles = [
+        "Model",
+        explained("Perplexity", "On neutral text; lower is better. It compares models with one tokenizer."),
+        explained("Bits a byte", "On neutral text; lower is better. It compares any models."),
+        explained("Distinct answers", "The share of its answers to the test prompts that differ."),
+        explained("Repetition", "The share of word pairs that an answer has already used."),
+        explained("Answers that end", "The share that stop before the token limit."),
+        explained("Length", "The average answer, in characters."),
+    ]
+    rows = (
+        (
+            status.model_link(health.model, colours),
+            "–" if math.isnan(health.perplexity) else f"{health.perplexity:,.1f}",
+            "–" if math.isnan(health.bits_per_byte) else f"{health.bits_per_byte:.2f}",
+            *(f"{share:.0%}" for share in (health.distinct, health.repetition, health.ended)),
+            f"{health.mean_length:,.0f}",
+        )
+        for health in result.health
+    )
+    yield table(titles, rows)
+
+
+def show_answers(result: Result, colours: dict[str, str]) -> None:
+    title, choice = st.columns(2, vertical_alignment="bottom")
+    with title:
+        show(
+            section(
+                "The answers", f"Wins and losses are those of {result.models[0]} against {result.models[1]}."
+            )
+        )
+    only = choice.container(horizontal_alignment="right").segmented_control(
+        "Show", ["All", "Won", "Lost", "Tied"], default="All", required=True,
+        key="answers", bind="query-params", label_visibility="collapsed",
+    )  # fmt: skip
+    exhibits = [exhibit for exhibit in result.exhibits if only in ("All", _outcome(exhibit))]
+
+    def card(exhibit: Exhibit) -> Markup:
+        titles = [status.model_link(model, colours) for model in result.models]
+        titles[0] += _mark(exhibit)
+        given = zip(titles, exhibit.answers, strict=True)
+        return exchange(exhibit.prompt, *(answer(title, one.text, one.ended) for title, one in given))
+
+    if exhibits:
+        show_pages(exhibits, _PAGE_PROMPTS, lambda some: tag(".stack", *map(card, some)), "answers")
+    else:
+        show(tag("p.muted", "There are none."))
+
+
+def _outcome(exhibit: Exhibit) -> str:
+    if exhibit.outcome is None:
+        return "Not judged"
+    return "Won" if exhibit.outcome > 0.5 else "Lost" if exhibit.outcome < 0.5 else "Tied"
+
+
+def _mark(exhibit: Exhibit) -> Markup:
+    outcome = _outcome(exhibit)
+    return pill(outcome.lower(), "good" if outcome == "Won" else "bad" if outcome == "Lost" else "plain")

@@ -1,0 +1,59 @@
+"""Where did this model come from?"""
+
+import streamlit as st
+
+from dashboard_views import followed, session, status
+from dashboard_views.gate import workspace
+from dashboard_views.markup import heading, joined, link, show, table, tag
+from dashboard_views.runs import no_runs
+from lab.analysis.figures import GREY
+from lab.analysis.labels import stage_title
+from lab.analysis.lineage import lineage
+from lab.runs.folder import RunFolder, find
+
+
+def page() -> None:
+    session.redraw_on_change(followed.colours, seconds=3)
+    names = list(reversed(followed.colours()))
+    title, choice = st.columns([3, 1], vertical_alignment="bottom")
+    with title:
+        show(heading("Lineage", "From raters and their votes, through every run, to the model."))
+    if names:
+        show_lineage(find(workspace().path, session.choose(choice, "Run", names, key="name")))
+    else:
+        show(no_runs())
+
+
+def show_lineage(folder: RunFolder) -> None:
+    graph, colours = lineage(folder), followed.colours()
+    with st.container(key="graph", horizontal_alignment="center"):
+        fills = {f"run:{name}": colour for name, colour in colours.items()}
+        st.graphviz_chart(_styled(graph.dot(), [fills.get(node.id, GREY) for node in graph.nodes]))
+    rows = (
+        (
+            tag("", status.model_link(spec.name, colours), tag(".note", stage_title(spec.stage))),
+            status.model_link(spec.model, colours),
+            tag(
+                "", spec.dataset or "–", tag(".note", tag("code", spec.data.hash) if spec.data.hash else None)
+            ),
+            str(spec.config.get("seed", "–")),
+            tag(
+                ".note", joined((tag("span.whole", f"{name} {v}") for name, v in spec.versions.items()), ", ")
+            ),
+            tag(".whole", link("Settings", "run", name=spec.name, tab="Settings")),
+        )
+        for spec in graph.runs
+    )
+    show(table(["Run", "Started from", "Data and its hash", "Seed", "Libraries", ""], rows))
+
+
+def _styled(dot: str, colours: list[str]) -> str:
+    """The graph with each node, which `dot` numbers in order, in its colour."""
+    opening, _, body = dot.removesuffix("}").partition("\n")
+    defaults = [
+        "bgcolor=transparent",
+        'node [fontname=Helvetica, fontsize=12, style="rounded,filled", margin="0.2,0.1"]',
+        f'edge [fontname=Helvetica, fontsize=10, arrowsize=0.7, color="{GREY}"]',
+    ]
+    fills = [f'{place} [color="{colour}", fillcolor="{colour}26"]' for place, colour in enumerate(colours)]
+    return "\n".join([opening, *defaults, body, *fills, "}"])

@@ -1,0 +1,128 @@
+"""What is training, and how is each run doing?"""
+
+from collections import Counter
+from collections.abc import Sequence
+from urllib.parse import quote
+
+import numpy as np
+import streamlit as st
+from markupsafe import Markup
+
+from dashboard_views import followed, session, status, words
+from dashboard_views.gate import workspace
+from dashboard_views.markup import (
+    Content,
+    bar,
+    empty,
+    explained,
+    heading,
+    joined,
+    show,
+    show_pages,
+    table,
+    tag,
+)
+from lab.analysis import labels
+from lab.analysis.diagnoses import diagnose
+from lab.analysis.series import Series, View
+from lab.runs import liveness
+from lab.runs.folder import RunFolder, every
+from lab.runs.records import ACTIVE, RunState
+
+_PAGE_ROWS = 25
+# A list should not wait for very long runs to be read, so they go without a trend and diagnoses.
+_QUICK_BYTES = 5_000_000
+
+
+def page() -> None:
+    session.redraw_on_change(lambda: [(folder.name, state) for folder, state in _states()])
+    runs = sorted(_states(), key=lambda run: (run[1].status not in ACTIVE, -run[0].spec().created))
+    if not runs:
+        show(heading("Runs"), no_runs())
+        return
+    counts = Counter(state.status for _, state in runs)
+    title, search = st.columns([3, 1], vertical_alignment="bottom")
+    with title:
+        show(heading("Runs", joined(f"{number} {name}" for name, number in counts.items())))
+    wanted = search.text_input(
+        "Filter",
+        placeholder="Filter by name, stage or status",
+        label_visibility="collapsed",
+        key="filter",
+        bind="query-params",
+        live=True,
+    )
+    runs = [run for run in runs if all(word in _keywords(*run) for word in wanted.casefold().split())]
+    colours, titles = followed.colours(), ["Run", "Status", "Progress", "Result", "Trend", "Made"]
+    if runs:
+        show_pages(
+            runs, _PAGE_ROWS, lambda some: table(titles, (_row(*run, colours) for run in some)), "runs"
+        )
+    else:
+        show(empty("No run matches", "Clear the filter to see them all."))
+
+
+def no_runs() -> Markup:
+    advice = "Rate some answers, then train on your votes. A run appears here the moment that it starts."
+    return empty("No runs yet", advice, session.rating_button("Start a run", "train"), "lab demo")
+
+
+def _states() -> list[tuple[RunFolder, RunState]]:
+    return [(folder, liveness.state(folder)) for folder in every(workspace().path)]
+
+
+def _keywords(folder: RunFolder, state: RunState) -> str:
+    spec = folder.spec()
+    return f"{spec.name} {spec.stage} {spec.dataset or ''} {spec.model or ''} {state.status}".casefold()
+
+
+def _row(folder: RunFolder, state: RunState, colours: dict[str, str]) -> Sequence[Content]:
+    run = followed.follow(folder)
+    quick = folder.metrics.size() < _QUICK_BYTES
+    series = run.source(colours).history.series if quick else {}
+    latest = {name: curve.ends()[1] for name, curve in series.items()} or state.summary
+    metric = next(iter(labels.headline_metrics(run.spec.stage, latest)), None)
+    trend = series.get(metric.removeprefix(labels.VALIDATION), series.get(metric)) if metric else None
+    warnings = [diagnosis.title for diagnosis in diagnose(run.folder)] if quick else []
+    about = joined([labels.stage_title(run.spec.stage), run.spec.dataset], " on ")
+    return (
+        tag("", status.model_link(folder.name, colours), tag(".note", about)),
+        tag(
+            "",
+            status.status_pill(state),
+            tag(".note.whole", explained(words.count(len(warnings), "warning"), "\n".join(warnings)))
+            if warnings
+            else None,
+        ),
+        tag(
+            "",
+            bar(status.share_done(state), colours[folder.name]),
+            tag(".note", joined([status.steps_done(state), status.timing(state)])),
+        ),
+        _result(metric, latest[metric]) if metric else None,
+        _sparkline(trend, colours[folder.name]) if trend else None,
+        tag(".note.whole", words.ago(run.spec.created)),
+    )
+
+
+def _result(metric: str, value: object) -> Markup | None:
+    if not isinstance(value, int | float):
+        return None
+    label = labels.label(metric)
+    name = explained(label.title, labels.explain(metric))
+    return tag("", tag("strong", labels.show_value(metric, value)), tag(".note.whole", name))
+
+
+def _sparkline(series: Series, colour: str) -> Markup | None:
+    curve = series.curve(View(smoothing=0.7))
+    drawn = np.isfinite(curve.smoothed)
+    x, y = curve.steps[drawn], curve.smoothed[drawn]
+    if len(x) < 2:
+        return None
+    x, y = ((values - values.min()) / (np.ptp(values) or 1) for values in (x, y))
+    points = " ".join(f"{2 + 116 * across:.1f},{30 - 28 * up:.1f}" for across, up in zip(x, y, strict=True))
+    line = tag(
+        "polyline", points=points, fill="none", stroke=colour, stroke_width="1.6", stroke_linejoin="round"
+    )
+    picture = tag("svg", line, xmlns="http://www.w3.org/2000/svg", width="120", height="32")
+    return tag("img", src=f"data:image/svg+xml,{quote(picture)}", alt="The result's trend in training")

@@ -1,0 +1,88 @@
+"""A run's settings, and those in which runs differ."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from markupsafe import Markup
+
+from dashboard_views import status, words
+from dashboard_views.markup import Content, explained, joined, section, show, table, tag
+from lab.analysis.labels import stage_title
+from lab.analysis.lineage import short_name
+from lab.config.stages import STAGES
+from lab.runs.folder import RunFolder
+from lab.runs.records import RunSpec, RunState
+
+
+def show_settings(spec: RunSpec, state: RunState) -> None:
+    fields = STAGES[spec.stage].model_fields if spec.stage in STAGES else {}
+    changed, usual = [], []
+    for key, value in _flat(spec).items():
+        if key in fields:
+            text = words.setting(state.chosen.get(key, value))
+            if value is None and key in state.chosen:
+                text += tag("span.note", " (chosen for you)")
+            row = tag("code", key), text, tag("span.muted", fields[key].description or "")
+            (usual if value == fields[key].default else changed).append(row)
+        else:
+            changed.append(
+                (tag("code", key), words.setting(value), tag("span.muted", "The trainer's own option."))
+            )
+    parts = [table([], _facts(spec, state))]
+    for title, rows in ("Set for this run", changed), ("Left at the default", usual):
+        if rows:
+            parts += [section(title), tag(".even", table(["Setting", "Value", "Meaning"], rows))]
+    show(*parts)
+
+
+def differences(folders: Sequence[RunFolder], colours: dict[str, str]) -> Markup:
+    """A row for each setting on which runs that have it disagree."""
+    specs = [folder.spec() for folder in folders]
+    columns = [
+        {
+            "stage": stage_title(spec.stage),
+            "model": short_name(spec.model or "nothing"),
+            "dataset": spec.dataset,
+            "data hash": spec.data.hash[:8],
+            **_flat(spec),
+            **folder.recorded_state().chosen,
+        }
+        for folder, spec in zip(folders, specs, strict=True)
+    ]
+    rows = []
+    for key in dict.fromkeys(key for column in columns for key in column):
+        # An option passed through to TRL is a difference even if only one run gives it.
+        known = [spec.stage in STAGES and key in STAGES[spec.stage].model_fields for spec in specs]
+        values = [words.setting(column.get(key)) for column in columns]
+        compared = {value for value, has in zip(values, known, strict=True) if has or not any(known)}
+        if len(compared) > 1:
+            cells = (value if key in column else "–" for value, column in zip(values, columns, strict=True))
+            rows.append([_named(key, specs), *cells])
+    if not rows:
+        return tag("p.muted", "None: these runs have the same model, data and settings.")
+    return table(["Setting", *(status.model_link(spec.name, colours) for spec in specs)], rows)
+
+
+def _flat(spec: RunSpec) -> dict[str, Any]:
+    config = dict(spec.config)
+    return {**(config.pop("trl", None) or {}), **config}
+
+
+def _named(key: str, specs: Sequence[RunSpec]) -> str:
+    fields = (STAGES[spec.stage].model_fields.get(key) for spec in specs if spec.stage in STAGES)
+    meaning = next((field.description for field in fields if field), None)
+    return explained(key, meaning) if meaning else key
+
+
+def _facts(spec: RunSpec, state: RunState) -> list[tuple[Content, Content]]:
+    data = spec.data
+    raters = [*data.people.items(), *((f"{name} (scorer)", votes) for name, votes in data.scorers.items())]
+    facts = {
+        "Starting model": spec.model,
+        "Data": data.unit
+        and f"{data.train:,} {data.unit} to train on and {data.validation:,} for validation",
+        "Votes": joined((f"{votes:,} by {name}" for name, votes in raters), ", "),
+        "Rewards": ", ".join(spec.rewards),
+        "Devices": ", ".join(state.devices),
+    }
+    return [(tag("span.muted", name), fact) for name, fact in facts.items() if fact]

@@ -1,0 +1,52 @@
+"""A run's name, status and progress, as they look wherever they appear."""
+
+from markupsafe import Markup
+
+from dashboard_views import words
+from dashboard_views.markup import Tone, address_of, dot, pill, tag
+from lab.analysis.lineage import short_name
+from lab.progress import duration
+from lab.runs.records import RunState, Status
+
+_TONES: dict[Status, Tone] = {
+    "queued": "plain",
+    "running": "busy",
+    "finished": "good",
+    "stopped": "warn",
+    "failed": "bad",
+}
+
+
+def status_pill(state: RunState) -> Markup:
+    return pill(state.status.capitalize(), _TONES[state.status])
+
+
+def model_link(model: str | None, colours: dict[str, str]) -> str:
+    """A run as a link in its colour, and any other model by its name."""
+    if model is None or model not in colours:
+        return short_name(model or "nothing")
+    return tag("a.inner.name", dot(colours[model]), model, href=address_of("run", name=model))
+
+
+def share_done(state: RunState) -> float:
+    return state.step / state.total_steps if state.total_steps else float(state.status == "finished")
+
+
+def steps_done(state: RunState) -> str:
+    if state.status == "queued" and not state.step:
+        return "Not started"
+    if state.total_steps and state.step != state.total_steps:
+        return f"Step {state.step:,} of {state.total_steps:,}"
+    return words.count(state.step, "step")
+
+
+def timing(state: RunState) -> str:
+    if state.status == "queued":
+        return state.phase or "Waiting for a device"
+    if state.status == "running":
+        return (
+            state.phase or "Starting"
+            if state.seconds_left is None
+            else f"{duration(state.seconds_left)} left"
+        )
+    return f"Took {duration(state.ended - state.started)}" if state.started and state.ended else ""

@@ -1,0 +1,121 @@
+"""What the model writes as it learns: answers to validation prompts, and its best and worst rollouts."""
+
+import math
+from collections.abc import Sequence
+
+import streamlit as st
+from markupsafe import Markup
+
+from dashboard_views.followed import Followed
+from dashboard_views.markup import answer, dot, empty, exchange, joined, pill, section, show, tag
+from lab.analysis.series_texts import best_and_worst
+from lab.runs.records import ACTIVE, Rollout, RunState
+from lab.types import digest
+
+_LATEST = "Latest"
+_SHADES = {
+    "Advantage": ("18, 163, 131", "229, 72, 77", "did better than the critic expected", "did worse"),
+    "KL": ("247, 103, 7", "76, 110, 245", "likelier than under the starting model", "less likely"),
+}
+
+
+def show_samples(run: Followed, state: RunState, colour: str) -> None:
+    by_step = run.samples.by_step()
+    if not by_step:
+        waiting = state.status in ACTIVE and run.spec.config.get("samples") != 0
+        advice = "The same validation prompts are answered at intervals, starting before the first step."
+        show(
+            empty("No samples yet", advice)
+            if waiting
+            else empty("No samples", "To get them, clone the run with samples above 0.")
+        )
+        return
+    step = _choose_step([step for step in sorted(by_step) if step] or [0])
+    start = {digest(sample.prompt): sample for sample in by_step.get(0, [])}
+    cards = []
+    for sample in by_step[step]:
+        before = start.get(digest(sample.prompt))
+        same = pill("unchanged") if before and before.text == sample.text else None
+        answers = [answer("Starting model", before.text, before.ended)] if before else []
+        if step:
+            answers.append(
+                answer(tag("span", dot(colour), f"Step {step:,}", same), sample.text, sample.ended)
+            )
+        cards.append(exchange(sample.prompt, *answers))
+    show(*cards)
+
+
+def show_rollouts(run: Followed) -> None:
+    by_step = run.rollouts.by_step()
+    if not by_step:
+        show(
+            empty(
+                "No rollouts yet", "The best and worst answers of each episode appear here with their scores."
+            )
+        )
+        return
+    slider, choice = st.columns([3, 1], vertical_alignment="center", gap="large")
+    with slider:
+        step = _choose_step(sorted(by_step))
+    best, worst = best_and_worst(by_step[step])
+    shade, key = "Advantage", None
+    if any(rollout.tokens for rollout in by_step[step]):
+        shade = choice.segmented_control(
+            "Colour each token by",
+            list(_SHADES),
+            default=shade,
+            required=True,
+            key="shade",
+            bind="query-params",
+        )
+        above, below, more, less = _SHADES[shade]
+        key = tag(
+            "p.note",
+            "Tokens: ",
+            _token(more, above, 0.6),
+            " ",
+            _token(less, below, 0.6),
+            ". Point at one for its value.",
+        )
+    values = (value for rollout in by_step[step] for value in _values(rollout, shade))
+    scale = max((abs(value) for value in values if math.isfinite(value)), default=0) or 1
+    halves = (
+        tag(
+            ".stack",
+            section(f"{title} at step {step:,}"),
+            *(_rollout(rollout, shade, scale) for rollout in half),
+        )
+        for title, half in (("Best", best), ("Worst", worst))
+    )
+    show(key, tag(".halves", *halves))
+
+
+def _choose_step(steps: Sequence[int]) -> int:
+    """Left at its right end, the slider follows the run."""
+    if len(steps) == 1:
+        return steps[0]
+    options = [*map(str, steps[:-1]), _LATEST]
+    chosen = st.select_slider("Step", options, _LATEST, key="step", bind="query-params")
+    return steps[options.index(chosen)]
+
+
+def _values(rollout: Rollout, shade: str) -> list[float]:
+    return rollout.kl if shade == "KL" else rollout.advantages
+
+
+def _rollout(rollout: Rollout, shade: str, scale: float) -> Markup:
+    above, below, *_ = _SHADES[shade]
+    tokens = joined(
+        (
+            _token(token, above if value > 0 else below, abs(value) / scale, f"{shade}: {value:.3g}")
+            for token, value in zip(rollout.tokens, _values(rollout, shade), strict=False)
+        ),
+        "",
+    )
+    return exchange(
+        rollout.prompt, answer(f"Score {rollout.score:.3g}", tokens or rollout.text, rollout.ended)
+    )
+
+
+def _token(text: str, colour: str, strength: float, title: str | None = None) -> Markup:
+    return tag("span.token", text, style=f"background: rgba({colour}, {0.55 * strength:.2f})", title=title)

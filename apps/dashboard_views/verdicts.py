@@ -1,0 +1,127 @@
+"""Is the model better?"""
+
+from collections.abc import Iterator
+
+import streamlit as st
+from markupsafe import Markup
+
+from dashboard_views import evidence, followed, session, status, words
+from dashboard_views.gate import workspace
+from dashboard_views.markup import Content, callout, empty, heading, joined, link, show, table, tag, with_code
+from lab.analysis.result import Result, result_of
+from lab.api import comparison
+from lab.errors import unknown
+from lab.store import arena, comparisons
+from lab.store.comparisons import Setup
+
+_ON_RUN_PAGE = 2
+
+
+def page() -> None:
+    name = st.query_params.get("name")
+    session.redraw_on_change(lambda: [_signs(s) for s in _visible() if name in (None, s.name)], seconds=1.5)
+    setups = {setup.name: setup for setup in _visible()}
+    if name in setups:
+        _show_verdict(_result(setups[name]))
+    elif name and session.is_admin():
+        raise unknown("comparison", name, setups)
+    else:
+        _show_list(list(setups.values()))
+
+
+def about(run: str) -> Iterator[Markup]:
+    """The latest verdicts on a run's model."""
+    for setup in [setup for setup in _visible() if setup.entrants[0].name == run][:_ON_RUN_PAGE]:
+        result = _result(setup)
+        doubts = f" It comes with {words.count(len(result.warnings), 'warning')}." if result.warnings else ""
+        more = link("See the evidence", "verdicts", name=setup.name)
+        yield callout(evidence.TONES[result.matchups[0].verdict], None, f"{result.sentence}{doubts} " + more)
+
+
+def _visible() -> list[Setup]:
+    """A rater who could watch an arena's count would learn whose answer they had just picked."""
+    admin = session.is_admin()
+    return [setup for setup in comparisons.every(workspace()._db) if admin or setup.scorer]
+
+
+def _signs(setup: Setup) -> int:
+    db = workspace()._db
+    votes = comparisons.scorer_outcomes(db, setup.id) if setup.scorer else arena.tickets(db, setup.id)
+    return hash((repr(setup), *votes))
+
+
+def _result(setup: Setup) -> Result:
+    return _worked_out(setup, _signs(setup))
+
+
+@st.cache_resource(max_entries=64, ttl=60, show_spinner=False)
+def _worked_out(_setup: Setup, signs: int) -> Result:
+    return result_of(workspace()._db, _setup)
+
+
+def _show_list(setups: list[Setup]) -> None:
+    title = heading("Verdicts", "Models answering test prompts that they never trained on, judged blind.")
+    hidden = None if session.is_admin() else session.admins_only("Arenas and models' answers")
+    if setups:
+        colours = followed.colours()
+        rows = (_row(_result(setup), colours) for setup in setups)
+        show(title, table(["Comparison", "Verdict", "Win rate", "Judge", "Made"], rows), hidden)
+    else:
+        advice = "Put a trained model against the one that it started from, and let people or a scorer judge."
+        button = session.rating_button("Open the arena", "arena")
+        show(title, hidden or empty("No verdicts yet", advice, button, "lab compare RUN BASE --dataset NAME"))
+
+
+def _row(result: Result, colours: dict[str, str]) -> list[Content]:
+    setup, lead = result.setup, result.matchups[0]
+    models = joined((status.model_link(model, colours) for model in result.models), " against ")
+    warned = tag(".note", words.count(len(result.warnings), "warning")) if result.warnings else None
+    return [
+        tag("", tag("strong", link(setup.name, "verdicts", name=setup.name)), tag(".note", models)),
+        tag("", evidence.verdict_pill(lead.verdict), warned),
+        evidence.rate(lead.win_rate, colours.get(lead.first)) if lead.prompts else "No votes yet",
+        tag(
+            "",
+            setup.scorer or "People",
+            tag(".note", f"{words.count(lead.prompts, 'prompt')} of {setup.dataset}"),
+        ),
+        tag(".note.whole", words.ago(setup.created)),
+    ]
+
+
+def _show_verdict(result: Result) -> None:
+    setup, lead, colours = result.setup, result.matchups[0], followed.colours()
+    models = joined((status.model_link(model, colours) for model in result.models), " against ")
+    raters = f"rated by {', '.join(result.raters)}" if result.raters else None
+    title, buttons = st.columns([3, 1], vertical_alignment="center")
+    with title:
+        show(
+            heading(
+                setup.name,
+                joined([models, f"test prompts of {setup.dataset}", raters, words.ago(setup.created)]),
+            )
+        )
+    if session.is_admin():
+        report = comparison.find(workspace()._db, setup.name)._html
+        buttons.container(horizontal_alignment="right").download_button(
+            "Download report", report, f"{setup.name}.html", "text/html",
+            key="report", on_click="ignore", icon=":material/download:",
+        )  # fmt: skip
+    vote = (
+        session.rating_button("Vote in the arena", "arena")
+        if not setup.scorer and lead.verdict == "undecided"
+        else None
+    )
+    sampling = f"Every model sampled with {words.setting(setup.sampling.model_dump())}."
+    show(
+        callout(evidence.TONES[lead.verdict], None, tag("span.verdict", result.sentence), vote),
+        *(callout("warn", None, warning) for warning in result.warnings),
+        evidence.figures(lead, colours, by_people=not setup.scorer),
+        tag(".note", *(tag("p", with_code(note)) for note in [*result.notes, sampling])),
+        *evidence.leaderboard(result, colours),
+        *evidence.forgetting(result, colours),
+    )
+    if session.is_admin():
+        evidence.show_answers(result, colours)
+    else:
+        show(session.admins_only("Arenas and models' answers"))

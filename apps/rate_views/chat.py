@@ -1,0 +1,71 @@
+"""A chat with two models side by side. Each sees only its own earlier answers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import gradio as gr
+
+from lab import Workspace
+from lab.types import Answer, Conversation, user_turn
+from rate_views.bench import Bench
+from rate_views.widgets import failure, needed, on, panel, parts, sampling_of
+
+_EMPTY = str(parts.empty("Ask both at once", "Both models get the same message, sampling settings and seed."))
+
+
+@dataclass(frozen=True)
+class Exchange:
+    message: str
+    answers: tuple[Answer, ...]
+
+
+class Chat:
+    def __init__(self, workspace: Workspace, bench: Bench, models: list[gr.Dropdown]) -> None:
+        self._workspace, self._bench, self._models = workspace, bench, models
+        self._history = gr.State([])
+        self._shown = panel(_EMPTY)
+        with gr.Row(equal_height=True):
+            self._message = gr.Textbox(label="Message", placeholder="Type a message", container=False, scale=8)
+            self._send = gr.Button("Send", variant="primary", min_width=100)
+            clear = gr.Button("New chat", min_width=110)
+        on([clear.click, *(model.change for model in models)], new_chat, None, [self._shown, self._history])
+
+    def connect(self, sampling: list[gr.Number]) -> None:
+        inputs = [self._message, self._history, *self._models, *sampling]
+        outputs = [self._shown, self._history, self._message]
+        on([self._send.click, self._message.submit], self.chat, inputs, outputs, concurrency_id="bench")
+
+    def chat(self, message: str, history: list[Exchange], first: str, second: str, *values: float) -> Iterator[tuple]:
+        names = first, second
+        before = parts.chat(names, history, False)
+        try:
+            needed(message, "Type a message")
+            sampling = sampling_of(values)
+            sources = [self._workspace._check_offered_model(needed(name, "Choose two models")) for name in names]
+            yield str(before + parts.working("Loading the models", 0, 0, None)), gr.skip(), gr.skip()
+            streams = [
+                self._bench.model(source).stream(_conversation(history, side, message), sampling)
+                for side, source in enumerate(sources)
+            ]
+            answers: tuple[Answer, ...] = (Answer(""), Answer(""))
+            for latest in zip_longest(*streams):
+                self._bench.give_way()
+                answers = tuple(new or old for new, old in zip(latest, answers, strict=True))
+                yield str(parts.chat(names, [*history, Exchange(message, answers)], True)), gr.skip(), gr.skip()
+        except Exception as error:
+            yield str(before) + failure(error), gr.skip(), gr.skip()
+        else:
+            history = [*history, Exchange(message, answers)]
+            yield str(parts.chat(names, history, False)), history, ""
+
+
+def new_chat() -> tuple[str, list[Exchange]]:
+    return _EMPTY, []
+
+
+def _conversation(history: list[Exchange], side: int, message: str) -> Conversation:
+    turns: Conversation = []
+    for exchange in history:
+        turns += [*user_turn(exchange.message), {"role": "assistant", "content": exchange.answers[side].text}]
+    return turns + user_turn(message)

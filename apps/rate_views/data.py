@@ -1,0 +1,107 @@
+"""The Data tab: import a file after seeing how it will be read, and set how a dataset is rated."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from lab import LabError, Workspace
+from lab.data import importing
+from lab.data.layouts.columns import ROLES
+from lab.names import is_name
+from lab.rating import pool
+from lab.types import Progress
+from rate_views.jobs import Job
+from rate_views.widgets import dataset_picker, explained, needed, on, panel, parts
+
+_KINDS = [("Detect", ""), ("Prompts only", "prompts"), ("Plain text", "text")]
+_SPLITS = [("20% to test", ""), ("All train", "train"), ("All test", "test")]
+_FORMATS = "CSV, TSV, Excel, JSON, JSON Lines, Parquet or text, also gzipped. You see how it is read before it is stored."
+
+
+class DataTab:
+    def __init__(self, workspace: Workspace, tab: gr.Tab) -> None:
+        self._workspace = workspace
+        with gr.Row():
+            with gr.Column(scale=1, min_width=340):
+                upload = gr.File(label="File to import", show_label=False, height=150)
+                name = gr.Textbox(label="Add it to the dataset", placeholder="A new name or an old one", max_lines=1)
+                with gr.Accordion("How to read it", open=False):
+                    with gr.Row():
+                        kind = gr.Dropdown(_KINDS, value="", label="Read as", min_width=130)
+                        split = gr.Dropdown(_SPLITS, value="", label="Split", min_width=130)
+                    roles = f"One ROLE=COLUMN a line, where detection needs help. Roles: {', '.join(ROLES)}."
+                    mapping = gr.Textbox(label="Columns", info=roles, placeholder="prompt=question", lines=3)
+                begin = gr.Button("Import", variant="primary")
+            with gr.Column(scale=2):
+                job = Job(tab, "Stopped. Nothing was imported.")
+                shown = panel()
+        panel(parts.heading("How a dataset is rated"))
+        with gr.Row():
+            with gr.Column(scale=1, min_width=340):
+                dataset = dataset_picker(workspace, tab)
+                overlap = gr.Number(1, label="Overlap", info="People who judge each pair. 2 or more shows agreement.")
+            with gr.Column(scale=2):
+                guidelines = gr.Textbox(label="Guidelines", info="Shown above every pair. Markdown works.", lines=5)
+                with gr.Row():
+                    save = gr.Button("Save", scale=0)
+                    saved = panel()
+        on(upload.upload, suggest_name, [upload, name], name)
+        changes = [tab.select, upload.change, kind.input, mapping.change]
+        on(changes, explained(self.preview), [upload, kind, mapping], shown, trigger_mode="always_last")
+        imported = job.started_by(begin, self.import_file, [upload, name, kind, split, mapping])
+        imported.then(self.after_import, [name, dataset], dataset, show_progress="hidden")
+        on([tab.select, dataset.change], self.show_rules, dataset, [overlap, guidelines, saved], trigger_mode="always_last")
+        on(save.click, explained(self.save_rules), [dataset, overlap, guidelines], saved)
+
+    def preview(self, upload: str | None, kind: str, mapping: str) -> str:
+        if not upload:
+            invitation = parts.empty("Bring your prompts, pairs or text", _FORMATS)
+            return parts.stack([invitation, parts.dataset_table(self._workspace.datasets())])
+        with Path(upload).open("rb") as file:  # An open file, since a name could be taken for a hub id.
+            return parts.preview(importing.preview(file, kind=kind or None, columns=_columns(mapping)))
+
+    def import_file(self, progress: Progress, upload: str | None, name: str, kind: str, split: Any, mapping: str) -> str:
+        db = self._workspace._db
+        with Path(needed(upload, "Upload a file")).open("rb") as file:
+            name = needed(name, "Name the dataset").strip()
+            options = {"split": split or None, "kind": kind or None, "columns": _columns(mapping)}
+            report = importing.import_data(db, file, name, progress=progress, **options)
+        counts, team = self._workspace.dataset(name).counts, pool.progress(db, name)
+        if team.finished < team.pairs:
+            return parts.imported(report, "rate", "Rate")
+        if counts.votes or counts.demonstrations or counts.texts:
+            return parts.imported(report, "train", "Train")
+        return parts.imported(report, "generate", "Generate responses")
+
+    def after_import(self, name: str, chosen: str | None) -> Any:
+        names = [dataset.name for dataset in self._workspace.datasets()]
+        return gr.update(choices=names, value=name.strip() if name.strip() in names else chosen)
+
+    def show_rules(self, name: str | None) -> tuple[int, str, str]:
+        info = next((dataset._info for dataset in self._workspace.datasets() if dataset.name == name), None)
+        return (info.overlap, info.guidelines, "") if info else (1, "", "")
+
+    def save_rules(self, name: str, overlap: float | None, guidelines: str) -> str:
+        if overlap not in range(1, 1001):
+            raise LabError("The overlap must be a whole number of people, from 1 to 1,000.")
+        dataset = self._workspace.dataset(needed(name, "Choose a dataset"))
+        dataset.configure(guidelines=guidelines, overlap=int(overlap or 1))
+        return parts.notice("good", "Saved. Raters see it with their next pair.")
+
+
+def suggest_name(upload: str, name: str) -> str:
+    stem = re.sub(r"[^\w-]+", "-", Path(upload).name.partition(".")[0]).strip("-")[:60]
+    return name or (stem if is_name(stem) else "")
+
+
+def _columns(mapping: str) -> dict[str, list[str]]:
+    columns = defaultdict(list)
+    for line in filter(str.strip, (mapping or "").splitlines()):
+        role, equals, column = line.strip().removeprefix("--map").partition("=")
+        if not equals:
+            raise LabError(f'"{line}" is not a mapping. Write ROLE=COLUMN, such as prompt=question.')
+        columns[role.strip()].append(column.strip())
+    return dict(columns)

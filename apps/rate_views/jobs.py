@@ -1,0 +1,76 @@
+"""Long work that shows its progress, can be stopped, and carries on if the browser closes."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gradio as gr
+
+from lab import LabError
+from lab.types import Progress
+from rate_views.widgets import failure, on, panel, parts
+
+_SHOW_SECONDS = 0.4
+
+
+class _Stopped(LabError):
+    pass
+
+
+class Job:
+    """A panel with a Stop button, for one piece of work at a time."""
+
+    def __init__(self, tab: gr.Tab, if_stopped: str) -> None:
+        self._if_stopped = if_stopped
+        self._lock = threading.Lock()
+        self._done = threading.Event()
+        self._done.set()
+        self._stopping = False
+        self._html = ""
+        self._phase = ("", 0.0, 0)
+        self._outputs = [panel(), gr.Button("Stop", size="md", visible=False)]
+        on(self._outputs[1].click, self.stop)
+        on(tab.select, self.follow, None, self._outputs, concurrency_limit=None)
+
+    def started_by(self, button: gr.Button, work: Callable[..., str], inputs: list) -> Any:
+        """`work` takes a `Progress` and the inputs' values, and returns the HTML to show at the end."""
+
+        def start(*values: object) -> Iterator[tuple]:
+            with self._lock:
+                if self._done.is_set():  # Otherwise this is a second click, which follows the first.
+                    self._done.clear()
+                    self._stopping = False
+                    self._report("Starting", 0, 0)
+                    threading.Thread(target=self._run, args=(lambda p: work(p, *values),), daemon=True).start()
+            yield from self.follow()
+
+        return on(button.click, start, inputs, self._outputs, api_name=work.__name__, concurrency_limit=None)
+
+    def follow(self) -> Iterator[tuple]:
+        while not self._done.is_set():
+            yield self._html, gr.update(visible=True)
+            self._done.wait(_SHOW_SECONDS)
+        yield self._html, gr.update(visible=False)
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def _run(self, work: Callable[[Progress], str]) -> None:
+        try:
+            self._html = str(work(self._report))
+        except _Stopped:
+            self._html = str(parts.notice("warn", self._if_stopped))
+        except Exception as error:
+            self._html = failure(error)
+        finally:
+            self._done.set()
+
+    def _report(self, what: str, done: int, total: int) -> None:
+        if self._stopping:
+            raise _Stopped
+        if what != self._phase[0] or done < self._phase[2]:
+            self._phase = what, time.monotonic(), done
+        _, began, already = self._phase
+        left = (time.monotonic() - began) * (total - done) / (done - already) if total > done > already else None
+        self._html = str(parts.working(what, done, total, left))

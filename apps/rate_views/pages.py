@@ -1,0 +1,58 @@
+"""The two pages, as rows of tabs."""
+
+import gradio as gr
+
+from lab import Workspace
+from rate_views import calls
+from rate_views.compare import CompareTab
+from rate_views.bench import Bench
+from rate_views.data import DataTab
+from rate_views.generate import GenerateTab
+from rate_views.train import TrainTab
+
+
+def for_raters(workspace: Workspace) -> gr.Blocks:
+    with _page() as page:
+        _script("header.js")
+        with gr.Tabs(overflow_behavior="wrap", elem_id="tabs"):
+            with _tab("Rate"):
+                _script("desk.js", "rate")
+            with _tab("Arena"):
+                _script("desk.js", "judge")
+        calls.register(workspace._db)
+    return page
+
+
+def for_admins(workspace: Workspace) -> gr.Blocks:
+    bench = Bench(workspace.path)
+    with _page() as page:
+        _script("header.js")
+        with gr.Tabs(selected="rate", overflow_behavior="wrap", elem_id="tabs"):
+            with _tab("Data") as tab:
+                DataTab(workspace, tab)
+            with _tab("Generate") as tab:
+                GenerateTab(workspace, bench, tab)
+            with _tab("Rate"):
+                _script("desk.js", "rate")
+            with _tab("Train") as tab:
+                TrainTab(workspace, tab)
+            with _tab("Compare") as tab:
+                CompareTab(workspace, bench, tab)
+            with _tab("Arena"):
+                _script("desk.js", "judge")
+        calls.register(workspace._db)
+    return page
+
+
+def _page() -> gr.Blocks:
+    return gr.Blocks(title="RLHF Lab", analytics_enabled=False, fill_width=True)
+
+
+def _tab(label: str) -> gr.Tab:
+    return gr.Tab(label, id=label.lower(), elem_id=f"tab-{label.lower()}")
+
+
+def _script(module: str, call: str = "") -> None:
+    """A part of the page that one of our own modules draws, and which talks to `calls`."""
+    load = f"import(new URL('desk/{module}', document.baseURI)).then(m => m.mount(element, '{call}'))"
+    gr.HTML("", js_on_load=load, apply_default_css=False, elem_classes="lab")

@@ -1,0 +1,55 @@
+"""The whole server: the login, then the app for the user's role."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import gradio as gr
+from fastapi import FastAPI
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
+
+from lab import Workspace
+from lab.rating.gate import Gate
+from lab.store.users import Role
+from rate_views import pages
+from rate_views.access import ByRole
+from rate_views.theme import STATIC, theme
+
+LARGEST_UPLOAD = "2gb"
+
+
+def build(workspace: Workspace, host: str, uploads: Path) -> Starlette:
+    for_raters = pages.for_raters(workspace)
+    apps: dict[Role, FastAPI] = {"rater": _app(for_raters), "admin": _app(pages.for_admins(workspace))}
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        async with AsyncExitStack() as started:
+            for app in apps.values():
+                await started.enter_async_context(app.router.lifespan_context(app))
+            yield
+
+    by_role = ByRole(apps, {str(call.api_name) for call in for_raters.fns.values()}, uploads)
+    return Starlette(routes=[Mount("/", Gate(by_role, workspace._db, host))], lifespan=lifespan)
+
+
+def _app(page: gr.Blocks) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.mount("/desk", StaticFiles(directory=STATIC))
+    return gr.mount_gradio_app(
+        app,
+        page,
+        "/",
+        theme=theme(),
+        css_paths=sorted(STATIC.glob("*.css")),
+        favicon_path=str(STATIC / "icon.svg"),
+        footer_links=[],
+        max_file_size=LARGEST_UPLOAD,
+        show_error=False,
+        run_history=False,
+        enable_monitoring=False,
+        ssr_mode=False,
+        mcp_server=False,
+    )

@@ -1,0 +1,226 @@
+// The Rate and Arena tabs. The screen moves on only when the server has stored the vote.
+
+import { LETTERS, answerCard, editorCard, places, promptCard } from "./cards.js";
+import { nothingToJudge, nothingToRate } from "./empty.js";
+import { button, call, count, h, rater, recall, remember } from "./page.js";
+import { pastVotes } from "./review.js";
+
+export function mount(element, route) {
+  const desk = new Desk(element, route);
+  // Gradio's tabs also take the arrow keys, so this listener has to come first.
+  document.addEventListener("keydown", (event) => element.offsetParent && desk.press(event), true);
+  document.addEventListener("lab-rater", () => element.offsetParent && desk.send({}));
+  let shown = false;
+  new ResizeObserver(() => {
+    if (element.offsetParent && !shown) desk.open();
+    shown = Boolean(element.offsetParent);
+  }).observe(element);
+}
+
+class Desk {
+  constructor(element, route) {
+    Object.assign(this, { element, route, arena: route === "judge" });
+    this.ranking = !this.arena && recall("ranking", false);
+    this.markdown = recall("markdown", false);
+  }
+
+  /** The tabs share one choice of dataset. The arena starts on the newest. */
+  open() {
+    this.source = this.arena ? "" : recall("dataset", this.source ?? "");
+    this.send({});
+  }
+
+  /** One request at a time: a key pressed meanwhile would vote on a pair that nobody has seen. */
+  async ask(route, fields) {
+    if (this.busy) return null;
+    this.element.ariaBusy = this.busy = true;
+    const reply = await call(route, { name: rater.name, source: this.source, ranking: this.ranking, ...fields });
+    this.element.ariaBusy = this.busy = false;
+    this.problem = reply.error;
+    return reply;
+  }
+
+  async send(fields, { said = "" } = {}) {
+    let reply = await this.ask(this.route, fields);
+    if (!reply) return;
+    if (reply.error && !reply.unsent && fields.action) {
+      // Another window may have moved on. If not, the item is the same and the draft is kept.
+      const { error } = reply;
+      [reply, said] = [await this.ask(this.route, {}), ""];
+      this.problem = error;
+    }
+    if (!reply.error) {
+      const moved = reply.item?.token !== this.view?.item?.token;
+      if (moved) Object.assign(this, { note: "", draft: null, ranks: reply.item?.answers.map(() => 0) });
+      Object.assign(this, { view: reply, source: reply.source ?? "", past: null, said });
+      if (!this.arena) remember("dataset", this.source);
+      if (moved && this.element.getBoundingClientRect().top < 0) this.element.scrollIntoView();
+    }
+    this.draw();
+  }
+
+  async review(fields = {}) {
+    const reply = await this.ask("my_votes", { offset: this.offset ?? 0, ...fields });
+    if (reply && !reply.error) Object.assign(this, { past: reply, offset: fields.offset ?? this.offset });
+    this.draw();
+  }
+
+  vote(ranks, said, fields = {}) {
+    const ballot = { token: this.view.item.token, ranks, note: this.note, ...fields };
+    this.send({ action: "vote", ...ballot }, { said: `Saved: ${said}` });
+  }
+
+  set(changes) {
+    Object.assign(this, changes);
+    this.draw();
+  }
+
+  /** What can be done now, as [label, the key shown, the keys that do it, what it does]. */
+  actions() {
+    const undo = ["Undo", "U", ["u"], () => this.send({ action: "undo" }, { said: "Undone" })];
+    const { item } = this.view;
+    if (!item) return { others: [undo] };
+    const [pair, level] = [item.answers.length === 2, item.answers.map(() => 1)];
+    const skip = () => this.send({ action: "skip", token: item.token }, { said: item.changing ? "Vote kept" : "Skipped" });
+    const bad = pair ? "Both bad" : "All bad";
+    return {
+      votes: [
+        ...(pair ? [["A is better", "←", ["arrowleft", "a", "1"], () => this.vote([1, 2], "A is better")]] : []),
+        [pair ? "Tie" : "All equal", "T", ["t"], () => this.vote(level, "tie")],
+        [bad, "X", ["x"], () => this.vote(level, bad.toLowerCase(), { bad: true })],
+        pair
+          ? ["B is better", "→", ["arrowright", "b", "2"], () => this.vote([2, 1], "B is better")]
+          : ["Save ranking", "↵", ["enter"], () => this.saveRanking()],
+      ],
+      others: [[item.changing ? "Keep my vote" : "Skip", "S", ["s"], skip], undo],
+    };
+  }
+
+  saveRanking() {
+    if (this.ranks.includes(0)) this.set({ problem: "Give every response a place first." });
+    else this.vote(this.ranks, "ranking");
+  }
+
+  place(index, rank) {
+    this.set({ ranks: this.ranks.with(index, rank), problem: null });
+  }
+
+  press(event) {
+    const typing = event.target.matches("input, textarea");
+    if (typing && ["Enter", "Escape"].includes(event.key) && event.target.matches(".note")) event.target.blur();
+    if (typing || event.ctrlKey || event.metaKey || event.altKey || !this.view?.sources.length) return;
+    const act = !this.past && !this.draft && this.actionFor(event.key.toLowerCase(), event);
+    if (!act) return;
+    event.preventDefault();
+    event.stopPropagation();
+    if (!event.repeat) act();
+  }
+
+  actionFor(key, event) {
+    if (key === "m") return () => this.set({ markdown: remember("markdown", !this.markdown) });
+    if (key === "n") return () => this.element.querySelector(".note")?.focus();
+    if (key === "enter" && event.target.matches(".lab button, .lab select, a, summary")) return null;
+    if (this.ranks?.length > 2) {
+      const index = [...LETTERS.toLowerCase()].indexOf(key);
+      const last = Math.max(0, ...this.ranks.filter((_, at) => at !== index));
+      const next = Math.min(event.shiftKey ? Math.max(last, 1) : last + 1, this.ranks.length);
+      if (index in this.ranks) return () => this.place(index, next);
+      if (key === "backspace") return () => this.set({ ranks: this.ranks.map(() => 0) });
+    }
+    return Object.values(this.actions()).flat().find(([, , keys]) => keys.includes(key))?.[3];
+  }
+
+  draw() {
+    const problem = this.problem && h(".notice.bad", { role: "alert" }, this.problem);
+    const { view } = this;
+    let parts = [problem, button("Try again", "", () => this.send({}))];
+    if (this.past) parts = [this.toolbar(), problem, this.history()];
+    else if (view?.item) parts = [this.toolbar(), this.guidelines(), ...this.item(), this.controls(problem)];
+    else if (view) {
+      const nothing = (this.arena ? nothingToJudge : nothingToRate)(view, (fields) => this.send(fields));
+      parts = view.sources.length ? [this.toolbar(), nothing, this.controls(problem)] : [problem, nothing];
+    }
+    this.element.replaceChildren(h(".desk", {}, parts));
+    this.element.querySelector(".editing textarea")?.focus();
+  }
+
+  toolbar() {
+    const { sources, progress } = this.view;
+    const onchange = ({ target }) => {
+      this.source = target.value;
+      this.send({});
+    };
+    const options = sources.map(({ id, label }) => h("option", { value: id, selected: id === this.source }, label));
+    const choice = (label, on, onclick) => h("button", { type: "button", ariaPressed: on, onclick }, label);
+    const size = (label, ranking) =>
+      choice(label, this.ranking === ranking, () => {
+        this.ranking = remember("ranking", ranking);
+        this.send({ action: "switch" });
+      });
+    const look = (label, markdown) => choice(label, this.markdown === markdown, () => this.set({ markdown: remember("markdown", markdown) }));
+    const meter = progress && h(
+      ".meter",
+      {},
+      h("span", {}, h("b", {}, count(progress.judged, "pair")), ` judged, ${progress.left.toLocaleString("en")} left`),
+      h("progress", { value: progress.judged, max: progress.judged + progress.left || 1 }),
+    );
+    return h(
+      ".toolbar",
+      {},
+      h("select", { ariaLabel: this.arena ? "Arena" : "Dataset", onchange }, options),
+      meter || h(".meter"),
+      !this.past && !this.arena && h(".switch", {}, size("Pairs", false), size("Ranking", true)),
+      !this.past && h(".switch", { title: "Key: M" }, look("Exact", false), look("Markdown", true)),
+      !this.arena && (this.past ? button("Back to rating", "", () => this.send({})) : button("My votes", "", () => this.review({ offset: 0 }))),
+    );
+  }
+
+  guidelines() {
+    const ontoggle = ({ target }) => remember("guidelines", target.open);
+    const text = h(".markdown", { innerHTML: this.view.guidelines });
+    return this.view.guidelines && h("details.guidelines", { open: recall("guidelines", true), ontoggle }, h("summary", {}, "Guidelines"), text);
+  }
+
+  item() {
+    const { prompt, answers, changing } = this.view.item;
+    const ranked = answers.length > 2;
+    const cards = answers.map((answer, index) => {
+      if (this.draft?.index === index) {
+        const ranks = this.ranks.includes(0) ? answers.map(() => 1) : this.ranks;
+        const onsave = () => this.vote(ranks, "your version", { edit: this.draft.text });
+        return editorCard(index, this.draft, { onsave, oncancel: () => this.set({ draft: null, problem: null }) });
+      }
+      return answerCard(answer, index, {
+        markdown: this.markdown,
+        onedit: !this.arena && !this.draft && (() => this.set({ draft: { index, text: answer.text } })),
+        footer: ranked && !this.draft && places(this.ranks, index, (rank) => this.place(index, rank)),
+      });
+    });
+    const help = "Place 1 is best, and equal places tie. Or type the letters from best to worst, with Shift for a tie.";
+    return [
+      changing && h(".notice.busy", {}, "You are changing a vote. It stands until you cast a new one."),
+      promptCard(prompt, this.markdown),
+      ranked && h("p.muted", {}, help),
+      h(".answers", {}, cards),
+    ];
+  }
+
+  controls(problem) {
+    const { votes = [], others } = this.actions();
+    const show = ([label, key, , act]) => button(label, key, act, /better|ranking/.test(label) ? "button.primary" : "button");
+    const oninput = ({ target }) => (this.note = target.value);
+    const note = this.view.item && !this.arena && h("input.note", { value: this.note, placeholder: "Add a note to this vote (N)", ariaLabel: "Note", oninput });
+    const said = h("span.said", { role: "status" }, this.problem ? "" : this.said);
+    if (this.draft) return h(".controls", {}, problem, h(".others", {}, note));
+    return h(".controls", {}, problem, h(".votes", {}, votes.map(show)), h(".others", {}, note, said, others.map(show)));
+  }
+
+  history() {
+    return pastVotes(this.past, {
+      show: (offset) => this.review({ offset }),
+      withdraw: (vote) => this.review({ action: "withdraw", vote }),
+      change: (vote) => this.send({ action: "change", vote }),
+      close: () => this.send({}),
+    });
+  }
+}

@@ -1,0 +1,40 @@
+// What the Rate and Arena tabs say when there is nothing to vote on, with the button for what comes next.
+
+import { account, button, count, h, openTab } from "./page.js";
+
+const admin = account.role === "admin";
+const tab = (label, name) => admin && button(label, "", () => openTab(name));
+
+function empty(title, advice, ...actions) {
+  actions = actions.filter(Boolean);
+  actions[0]?.classList.add("primary");
+  return h("section.card.empty", {}, h("h2", {}, title), h("p.muted", {}, advice), h(".row", {}, actions));
+}
+
+export function nothingToRate({ sources, progress }, send) {
+  const again = button("Check again", "", () => send({}));
+  if (!sources.length) {
+    const advice = admin ? "Import a file of prompts or pairs, or type a prompt for a model to answer." : "An admin has to add a dataset first.";
+    return empty("Nothing to rate yet", advice, tab("Import a file", "data"), tab("Type a prompt", "generate"), !admin && again);
+  }
+  const skipped = progress.skipped && button(`Rate the ${count(progress.skipped, "pair")} you skipped`, "", () => send({ action: "restore" }));
+  if (progress.left) {
+    return empty("The rest are with other raters", "A pair comes back if its rater leaves it for 15 minutes.", again, skipped);
+  }
+  if (progress.judged || progress.skipped) {
+    const advice = `You judged ${count(progress.judged, "pair")}, and this dataset has no more for you.`;
+    return empty("All done", advice, progress.judged && tab("Train on the votes", "train"), skipped, tab("Generate more", "generate"), again);
+  }
+  const advice = "A pair is offered when a train prompt has two different responses and too few people have judged them.";
+  return empty("No pairs need a vote", advice, tab("Generate responses", "generate"), tab("Raise the overlap", "data"), again);
+}
+
+export function nothingToJudge({ sources }, send) {
+  const again = button("Check again", "", () => send({}));
+  if (!sources.length) {
+    const advice = "In an arena, people vote blind on models' answers to test prompts. Those votes give a verdict, and never reach training.";
+    return empty("No arena is open", advice, tab("Open an arena", "compare"), again);
+  }
+  const verdicts = admin && h("a.button", { href: `${account.dashboard}/verdicts`, target: "dashboard" }, "See the verdict ↗");
+  return empty("All done", "You have seen every pair in this arena.", verdicts, again);
+}

@@ -1,0 +1,31 @@
+// The bar above the tabs: who is rating, and the way to the dashboard.
+
+import { account, h, onThisHost, openTab, rater, recall, remember } from "./page.js";
+
+export function mount(element) {
+  const link = (label, href, target = "") => h("a", { href, target }, label);
+  element.replaceChildren(
+    h(
+      "header.top",
+      {},
+      h(".brand", {}, h("img", { src: "desk/icon.svg", alt: "" }), "RLHF Lab"),
+      account.name ? h(".who", {}, h("b", {}, account.name), link("Log out", "log-out")) : nameBox(),
+      account.role === "admin" && link("Dashboard ↗", account.dashboard, "dashboard"),
+    ),
+  );
+  document.addEventListener("click", ({ target }) => {
+    if (target.dataset?.tab) openTab(target.dataset.tab);
+    if (target.target === "dashboard") target.href = onThisHost(target.href);
+  });
+  window.lab = { recall, remember }; // For the scripts that Gradio runs on the admin's tabs.
+  openTab(new URLSearchParams(location.search).get("tab"));
+}
+
+function nameBox() {
+  const onchange = ({ target }) => {
+    rater.name = target.value = remember("name", target.value.trim().replaceAll(/\s+/g, "-") || "me");
+    target.blur();
+    document.dispatchEvent(new Event("lab-rater"));
+  };
+  return h("label.who", {}, "Rating as", h("input", { value: rater.name, maxLength: 80, onchange }));
+}

@@ -1,0 +1,64 @@
+// What the page's modules share: building elements, calling the server, and who is rating.
+
+/** An element from "tag.class.class". Children that are strings are always text, never HTML. */
+export function h(selector, attributes = {}, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = Object.assign(document.createElement(tag || "div"), attributes);
+  element.classList.add(...classes);
+  element.append(...children.flat().filter((child) => child || child === ""));
+  return element;
+}
+
+export function button(label, key, onclick, selector = "button") {
+  return h(selector, { type: "button", onclick }, label, key && h("kbd", { ariaHidden: true }, key));
+}
+
+export function count(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/** The browser's own settings. Storage can be denied, as in some notebooks' frames. */
+export function recall(name, otherwise) {
+  try {
+    return JSON.parse(localStorage.getItem(`lab.${name}`)) ?? otherwise;
+  } catch {
+    return otherwise;
+  }
+}
+
+export function remember(name, value) {
+  try {
+    localStorage.setItem(`lab.${name}`, JSON.stringify(value));
+  } catch {}
+  return value;
+}
+
+/** The server's reply, or `{error}`. With `unsent`, the same request is worth trying again. */
+export async function call(name, ...data) {
+  try {
+    const response = await fetch(new URL(`gradio_api/run/${name}`, document.baseURI), {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify({ data }),
+    });
+    const reply = await response.json();
+    if (response.ok) return reply.data[0];
+    return { error: reply.error || "The server failed; its log says why. Try again.", unsent: true };
+  } catch {
+    return { error: "The server did not answer. Check that it is running, then try again.", unsent: true };
+  }
+}
+
+export const account = await call("who");
+export const rater = { name: account.name || recall("name", "me") };
+
+export function openTab(name) {
+  document.getElementById(`tab-${name}-button`)?.click();
+}
+
+/** A dashboard that listens on every address is reached by the name that this page was. */
+export function onThisHost(address) {
+  const url = new URL(address);
+  if (["0.0.0.0", "[::]", "127.0.0.1"].includes(url.hostname)) url.hostname = location.hostname;
+  return url.href;
+}

@@ -1,0 +1,43 @@
+// "My votes": the rater's own votes, newest first, each of which can be changed or withdrawn.
+
+import { cutOff } from "./cards.js";
+import { button, h } from "./page.js";
+
+function outcome(vote, tier, at) {
+  if (vote.label) return h(`span.pill.${vote.label}`, {}, vote.label === "bad" ? "Bad" : "Good");
+  if (vote.edited && at === 0) return h("span.pill.good", {}, "Your edit");
+  if (vote.tiers.length === 1) return h("span.pill.plain", {}, "Tie");
+  if (vote.edited && vote.tiers.length === 2) return h("span.pill.plain", {}, "Worse");
+  const name = vote.tiers.flat().length > 2 ? `Place ${at + 1}` : at ? "Worse" : "Better";
+  return h(`span.pill.${at ? "plain" : "good"}`, {}, name);
+}
+
+function voteCard(vote, { change, withdraw }) {
+  const when = new Date(vote.created * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  const rows = vote.tiers.flatMap((tier, at) =>
+    tier.map((answer) => h(".turn", {}, h("", {}, outcome(vote, tier, at)), h(".text.exact", {}, answer.text, " ", cutOff(answer)))),
+  );
+  return h(
+    "article.card.past",
+    {},
+    h(
+      ".head",
+      {},
+      h("b.exact", {}, vote.prompt.at(-1).content),
+      h("span.muted.when", {}, when),
+      vote.changeable && button("Change", "", () => change(vote.id), "button.quiet"),
+      button("Withdraw", "", () => withdraw(vote.id), "button.quiet"),
+    ),
+    rows,
+    vote.note && h(".turn", {}, h(".label", {}, "Note"), h(".exact.muted", {}, vote.note)),
+  );
+}
+
+export function pastVotes({ votes, newer, older }, actions) {
+  if (!votes.length && newer === null) {
+    const start = button("Start rating", "", actions.close, "button.primary");
+    return h("section.card.empty", {}, h("h2", {}, "You have no votes in this dataset yet"), h(".row", {}, start));
+  }
+  const turn = (label, offset) => offset !== null && button(label, "", () => actions.show(offset));
+  return h(".stack", {}, votes.map((vote) => voteCard(vote, actions)), h(".row", {}, turn("Newer", newer), turn("Older", older)));
+}

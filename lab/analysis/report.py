@@ -1,0 +1,37 @@
+"""A comparison as HTML that needs no script, font or network."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from lab.analysis.lineage import Lineage, lineage, shareable_settings, short_name, teachers
+from lab.analysis.matchup import span
+from lab.analysis.result import Result
+from lab.runs.folder import folder_of
+from lab.types import as_text
+
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).parent / "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(span=span, as_text=as_text, short_name=short_name, teachers=teachers, settings=shareable_settings, percent="{:.0%}".format)
+
+
+def summary(result: Result) -> str:
+    """The verdict and its figures, to go inside another page such as a notebook."""
+    return _TEMPLATES.get_template("summary.html").render(result=result)
+
+
+def page(result: Result, root: Path) -> str:
+    """The whole report: verdict, every answer, and where each model came from."""
+    lineages: dict[str, Lineage] = {}
+    for model in result.models:
+        # A later run of the same name is another model.
+        if (run := folder_of(root, model)) and run.spec().created < result.setup.created:
+            lineages[model] = lineage(run)
+    started = datetime.fromtimestamp(result.setup.created, UTC).date()
+    return _TEMPLATES.get_template("report.html").render(result=result, lineages=lineages, started=started)

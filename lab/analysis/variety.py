@@ -1,0 +1,35 @@
+"""How varied a model's answers are."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import fmean
+
+from lab.types import Answer
+
+# Chinese and Japanese are written without spaces, so each of their characters counts as a word.
+_WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|[^\s\u3040-\u30ff\u4e00-\u9fff]+")
+
+
+def distinct_share(texts: Sequence[str]) -> float:
+    return len({text.strip() for text in texts}) / len(texts) if texts else 0.0
+
+
+def repetition(texts: Sequence[str]) -> float:
+    """The share of an answer's word pairs that it has already used, averaged over answers."""
+    pairs = [list(pairwise(_WORD.findall(text.lower()))) for text in texts]
+    return fmean(1 - len(set(own)) / len(own) if own else 0.0 for own in pairs) if texts else 0.0
+
+
+def describe(answers: Sequence[Answer]) -> dict[str, float]:
+    """The figures that runs log about a batch of answers."""
+    texts = [answer.text for answer in answers]
+    return {
+        "ended": fmean(answer.ended for answer in answers),
+        "distinct": distinct_share(texts),
+        "repetition": repetition(texts),
+    }
+
+
+def mean_words(texts: Sequence[str]) -> float:
+    return fmean(len(_WORD.findall(text)) for text in texts)

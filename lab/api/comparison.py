@@ -1,0 +1,182 @@
+"""A comparison of models on test prompts, and its verdict."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lab.analysis.matchup import Matchup
+from lab.analysis.result import Result, result_of
+from lab.api import arena
+from lab.errors import LabError, unknown
+from lab.store import comparisons
+from lab.store.comparisons import Setup
+from lab.store.database import Database
+from lab.types import Progress, as_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Comparison:
+    """Where a comparison stood when it was first read. `Workspace.comparison` fetches it afresh.
+
+    The figures are the first model's, against the second.
+    """
+
+    def __init__(self, db: Database, setup: Setup, order: Sequence[int] | None = None) -> None:
+        self._db, self._setup = db, setup
+        self._order = list(order or range(len(setup.entrants)))
+        self.name = setup.name
+        self.models = [setup.entrants[place].name for place in self._order]
+        self.dataset = setup.dataset
+        self.scorer = setup.scorer
+        """None when people judge, in the arena."""
+
+    @property
+    def win_rate(self) -> float:
+        """The share of prompts won, a tie counting half."""
+        return self._headline.win_rate.value
+
+    @property
+    def low(self) -> float:
+        return self._headline.win_rate.low
+
+    @property
+    def high(self) -> float:
+        return self._headline.win_rate.high
+
+    @property
+    def prompts(self) -> int:
+        """How many have been judged."""
+        return self._headline.prompts
+
+    @property
+    def verdict(self) -> str:
+        """One of "better", "worse" and "undecided"."""
+        return self._headline.verdict
+
+    @property
+    def sentence(self) -> str:
+        return self._result.sentence
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._result.warnings
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, as `lab compare --json` prints them."""
+        result = self._result
+        return {
+            "name": self.name,
+            "models": self.models,
+            "dataset": self.dataset,
+            "scorer": self.scorer,
+            "arena": None if self.scorer else arena.label(self._setup),
+            **_figures(self._headline),
+            "sentence": result.sentence,
+            "warnings": result.warnings,
+            "notes": result.notes,
+            "matchups": [{"models": [m.first, m.second], **_figures(m)} for m in result.matchups],
+            "leaderboard": [
+                {"model": s.model, "strength": s.strength.value, "low": s.strength.low, "high": s.strength.high}
+                for s in result.leaderboard
+            ],
+            "forgetting": [asdict(health) for health in result.health],
+            "sampling": self._setup.sampling.model_dump(),
+        }
+
+    def leaderboard(self) -> "pd.DataFrame":
+        """Bradley-Terry strengths with their intervals, best first. It takes three or more models."""
+        import pandas as pd
+
+        return pd.DataFrame(self.to_dict()["leaderboard"], columns=["model", "strength", "low", "high"])
+
+    def answers(self) -> "pd.DataFrame":
+        """A row for each prompt and model. `outcome` is the first model's share against the second."""
+        import pandas as pd
+
+        rows = [
+            (as_text(exhibit.prompt), model, answer.text, answer.ended, exhibit.outcome)
+            for exhibit in self._result.exhibits
+            for model, answer in zip(self.models, exhibit.answers, strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["prompt", "model", "text", "ended", "outcome"])
+
+    def save_report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one HTML file that needs nothing else."""
+        target = Path(path).expanduser()
+        try:
+            target.write_text(self._html(), encoding="utf-8")
+        except OSError as error:
+            raise LabError(f"Cannot write {target}: {error.strerror}. Choose another file.") from error
+        return target
+
+    def __repr__(self) -> str:
+        return "\n".join([self.sentence, *(f"Warning: {warning}" for warning in self.warnings)])
+
+    def _repr_html_(self) -> str:
+        from lab.analysis.report import summary
+
+        return summary(self._result)
+
+    def _html(self) -> str:
+        from lab.analysis.report import page
+
+        return page(self._result, self._db.root)
+
+    @cached_property
+    def _result(self) -> Result:
+        return result_of(self._db, self._setup, self._order)
+
+    @property
+    def _headline(self) -> Matchup:
+        return self._result.matchups[0]
+
+
+def compare(
+    db: Database,
+    models: Sequence[str | os.PathLike[str]],
+    *,
+    dataset: str,
+    scorer: str | Callable[..., Any] | None = None,
+    name: str | None = None,
+    progress: Progress | None = None,
+    **sampling: Any,
+) -> Comparison:
+    """Have the models answer the test prompts, and the scorer judge them, or else open an arena."""
+    from lab.api import contest
+
+    setup, order = contest.hold(db, [os.fspath(m) for m in models], dataset, scorer, name, sampling, progress)
+    return Comparison(db, setup, order)
+
+
+def every(db: Database) -> list[Comparison]:
+    """Newest first. Each works out its figures only when they are read."""
+    return [Comparison(db, setup) for setup in comparisons.every(db)]
+
+
+def find(db: Database, name: str) -> Comparison:
+    known = {comparison.name: comparison for comparison in every(db)}
+    if name not in known:
+        raise unknown("comparison", name, known, "List them with: lab verdicts")
+    return known[name]
+
+
+def _figures(matchup: Matchup) -> dict[str, Any]:
+    controlled = matchup.length_controlled
+    return {
+        "win_rate": matchup.win_rate.value,
+        "low": matchup.win_rate.low,
+        "high": matchup.win_rate.high,
+        "prompts": matchup.prompts,
+        "verdict": matchup.verdict,
+        "votes": matchup.votes,
+        "votes_needed": matchup.votes_needed,
+        "length_controlled_win_rate": controlled and controlled.value,
+        "length_controlled_low": controlled and controlled.low,
+        "length_controlled_high": controlled and controlled.high,
+        "length_controlled_verdict": matchup.length_controlled_verdict,
+    }

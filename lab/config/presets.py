@@ -1,0 +1,52 @@
+"""Named bundles of settings. Each stage takes those that it has, and explicit settings win."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Preset:
+    description: str
+    settings: dict[str, Any]
+
+
+PRESETS = {
+    "balanced": Preset("The defaults, which learn from 50 to 200 votes.", {}),
+    "quick": Preset(
+        "A first look: one pass, one pair a prompt, long texts shortened.",
+        {"num_train_epochs": 1, "pairs": "best_worst", "max_length": 256, "rollouts": 256},
+    ),
+    "thorough": Preset(
+        "A larger adapter and more passes, for a thousand votes or more.",
+        {"num_train_epochs": 3, "lora_r": 32, "rollouts": 4096},
+    ),
+    "gpu-8gb": Preset(
+        "4-bit weights and small batches, for a GPU with about 8 GB.",
+        {
+            "lora": True,
+            "qlora": True,
+            "activation_checkpointing": True,
+            "per_device_train_batch_size": 2,
+            "gradient_accumulation_steps": 2,
+            "max_length": 768,
+            "rollout_batch_size": 16,
+            "offload_frozen": True,
+        },
+    ),
+    "gpu-24gb": Preset(
+        "LoRA with activation checkpointing, for a GPU with about 24 GB.",
+        {"lora_r": 16, "activation_checkpointing": True, "max_length": 2048, "max_completion_length": 128},
+    ),
+    "gpu-80gb": Preset(
+        "Larger batches and longer texts, for a GPU with about 80 GB.",
+        {
+            "lora_r": 32,
+            "activation_checkpointing": True,
+            "per_device_train_batch_size": 16,
+            "max_length": 4096,
+            "max_completion_length": 256,
+            "rollout_batch_size": 128,
+            "rollouts": 8192,
+        },
+    ),
+}

@@ -1,0 +1,273 @@
+"""One config a stage. A setting that TRL also has keeps TRL's name. None means "choose for me"."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+Rows = Literal["text", "examples", "groups", "unpaired", "prompts"]
+DPOLoss = Literal[
+    "sigmoid", "hinge", "ipo", "exo_pair", "nca_pair", "robust", "bco_pair", "sppo_hard", "aot",
+    "aot_unpaired", "apo_zero", "apo_down", "discopop", "sft", "sigmoid_norm", "udpo",
+]  # fmt: skip
+
+
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _weighted(value: Any) -> Any:
+    scorers = [value] if isinstance(value, str) else value
+    return dict.fromkeys(scorers, 1.0) if isinstance(scorers, list) else scorers
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+
+
+class RunConfig(BaseModel):
+    """Settings of every stage."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    rows: ClassVar[Rows]
+    """The kind of record that the stage trains on."""
+    learning_rates: ClassVar[tuple[float, float]]
+    """For a model of 135M parameters: with LoRA, and with all weights."""
+
+    learning_rate: float | None = Field(None, gt=0, description="By default set from the model's size.")
+    max_steps: int | None = Field(None, ge=1, description="Train for exactly this many optimizer steps.")
+    per_device_train_batch_size: int | None = Field(
+        4, ge=1, description="Rows in a batch on each device. A prompt with all of its pairs is one row."
+    )
+    gradient_accumulation_steps: int = Field(1, ge=1, description="Batches in one optimizer step.")
+    max_length: int = Field(1024, ge=8, description="The most tokens in a prompt and its answer.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Fixes the order of the data and all sampling.")
+    lora: bool | None = Field(True, description="Train a small adapter instead of all weights.")
+    lora_r: int = Field(8, ge=1, description="The adapter's rank.")
+    lora_alpha: float | None = Field(None, gt=0, description="The adapter's scale. By default twice the rank.")
+
+    validation_share: float = Field(0.1, ge=0, lt=1, description="The share of train data kept for validation.")
+    eval_steps: int | None = Field(None, ge=1, description="Steps between validations. By default 4 a run.")
+    samples: int = Field(4, ge=0, description="Validation prompts answered at each validation; 0 for none.")
+    save_steps: int | None = Field(
+        None, ge=1, description="Steps between checkpoints. By default at each validation, or every 10 minutes."
+    )
+    save_total_limit: int = Field(2, ge=1, description="Recent checkpoints kept, besides the best.")
+    metric_for_best_model: str = Field("eval_loss", description="The validation figure that decides the best.")
+    early_stopping_patience: int | None = Field(
+        None, ge=1, description="Stop after this many validations with no gain, and keep the best model."
+    )
+    stop_on: Names = Field([], description='Diagnoses that stop the run, or "any".')
+    report_to: Annotated[list[Literal["tensorboard", "wandb", "none"]], BeforeValidator(_listed)] = Field(
+        [], description="Also send metrics to TensorBoard or Weights & Biases."
+    )
+
+    devices: Names = Field([], description="Such as cpu, cuda:1 or cuda:0,cuda:1. By default the best one.")
+    strategy: Literal["single", "ddp", "fsdp", "zero2", "zero3"] = Field(
+        "single", description="How the work is spread over devices."
+    )
+    num_processes: int | None = Field(None, ge=1, description="Processes a machine. By default one a device.")
+    num_nodes: int = Field(1, ge=1, description="Machines. With more than one, you start the run on each.")
+    offload: Literal["none", "optimizer", "all"] = Field(
+        "none", description="With FSDP or ZeRO, what to keep in CPU memory. all adds the parameters."
+    )
+    bf16: bool | None = Field(None, description="Compute in bfloat16. By default on where a GPU has it.")
+    activation_checkpointing: bool = Field(False, description="Save memory by computing layers twice.")
+    qlora: bool = Field(False, description="Hold the frozen weights in 4 bits. Needs a GPU and the qlora extra.")
+    fast: bool = Field(True, description="Encode shared prompts once, with no padding.")
+
+    callbacks: list[str] = Field([], description="From Python: Trainer callbacks, or for PPO, PPOCallbacks.")
+    trl: dict[str, Any] = Field({}, description="Other TRL options. They can also be given directly.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.qlora and self.lora is False:
+            raise ValueError("qlora=true needs lora=true: 4-bit weights cannot be trained.")
+        if self.qlora and self.strategy in ("fsdp", "zero3"):
+            raise ValueError(f"qlora=true cannot be sharded by strategy={self.strategy}. Use ddp or zero2.")
+        if self.strategy == "single" and max(self.num_nodes, self.num_processes or 1, len(self.devices)) > 1:
+            raise ValueError("Several devices, processes or machines need a strategy, such as strategy=ddp.")
+        offloads = {"fsdp": ["all"], "zero2": ["optimizer"], "zero3": ["optimizer", "all"]}
+        if self.offload not in ["none", *offloads.get(self.strategy, [])]:
+            takers = " or ".join(name for name, able in offloads.items() if self.offload in able)
+            raise ValueError(f"offload={self.offload} needs strategy={takers}.")
+        if self.early_stopping_patience and not self.validation_share:
+            raise ValueError("Early stopping needs validation data. Set validation_share above 0.")
+        return self
+
+
+class OfflineConfig(RunConfig):
+    """Settings of the stages that go through fixed data."""
+
+    num_train_epochs: float | None = Field(
+        None, gt=0, description="Passes over the data. By default 1, or up to 4 where there is little."
+    )
+
+
+class VotesConfig(OfflineConfig):
+    """Settings of the stages that learn from votes."""
+
+    exclude_raters: Names = Field([], description="Raters whose votes are left out.")
+    scorer_votes: bool = Field(True, description="Whether votes cast by scorers count.")
+
+
+class PairsConfig(VotesConfig):
+    """Settings of the stages that learn from pairs."""
+
+    rows = "groups"
+    pairs: Literal["all", "best_worst"] = Field("all", description="Every pair of a prompt, or its widest one.")
+
+
+class PretrainConfig(OfflineConfig):
+    """Learn a language from plain text, from nothing or on top of a model."""
+
+    rows = "text"
+    learning_rates = (5e-4, 1e-4)
+    size: Literal["tiny", "small", "medium", "large"] = Field(
+        "tiny", description="With no model: about 1M, 6M, 35M or 110M parameters."
+    )
+    vocab_size: int | None = Field(None, ge=300, description="With no model: tokens in the new tokenizer.")
+    lora: bool | None = Field(False, description="Train a small adapter instead of all weights.")
+    max_length: int = Field(128, ge=8, description="Tokens in each packed block.")
+    per_device_train_batch_size: int | None = Field(16, ge=1, description="Blocks in a batch on each device.")
+    validation_share: float = Field(0.05, ge=0, lt=1, description="The share of text kept for validation.")
+
+
+class SFTConfig(VotesConfig):
+    """Learn to answer like the demonstrations, or like the winners of votes."""
+
+    rows = "examples"
+    learning_rates = (5e-4, 5e-5)
+    source: Literal["both", "demonstrations", "winners"] = Field("both", description="What to imitate.")
+
+
+class RewardConfig(PairsConfig):
+    """Learn to score answers as the raters would."""
+
+    learning_rates = (5e-4, 4e-5)
+    loss: str = Field(
+        "logsigmoid",
+        description="logsigmoid, margin, or python:FILE.py:FUNCTION from chosen and rejected scores to losses.",
+    )
+    margin: float = Field(1.0, ge=0, description="With loss=margin, the gap that a winner should lead by.")
+    center_rewards_coefficient: float = Field(0.01, ge=0, description="How hard scores are pulled towards 0.")
+    lora: bool | None = Field(None, description="By default on for a causal model and off for an encoder.")
+    per_device_train_batch_size: int | None = Field(
+        None, ge=1, description="Prompts in a batch on each device. By default enough for 16 answers."
+    )
+
+
+class DPOConfig(PairsConfig):
+    """Learn to prefer the answers that won."""
+
+    learning_rates = (5e-4, 1e-5)
+    beta: float = Field(0.1, gt=0, description="Higher keeps the model closer to where it started.")
+    loss_type: Annotated[list[DPOLoss], BeforeValidator(_listed)] = Field(
+        ["sigmoid"], min_length=1, description="One or more of TRL's DPO losses."
+    )
+
+
+class KTOConfig(VotesConfig):
+    """Learn from good and bad examples that need not come in pairs."""
+
+    rows = "unpaired"
+    learning_rates = (5e-4, 1e-5)
+    beta: float = Field(0.1, gt=0, description="Higher keeps the model closer to where it started.")
+    per_device_train_batch_size: int | None = Field(8, ge=2, description="Examples in a batch on each device.")
+
+
+class OnlineConfig(RunConfig):
+    """Settings of the stages that sample answers and learn from a reward."""
+
+    rows = "prompts"
+    reward: Annotated[dict[str, float], BeforeValidator(_weighted)] = Field(
+        min_length=1, description="A scorer, or several with their weights."
+    )
+    rollouts: int = Field(1024, ge=1, description="Responses sampled in the whole run.")
+    rollout_batch_size: int = Field(32, ge=1, description="Responses sampled at once on each device.")
+    max_completion_length: int = Field(32, ge=1, description="The longest response, in tokens.")
+    temperature: float = Field(1.0, gt=0, description="Rollouts are sampled and scored at this temperature.")
+    beta: float = Field(0.05, ge=0, description="The weight of the KL penalty.")
+    per_device_train_batch_size: int | None = Field(
+        None, ge=1, description="Rollouts in a batch on each device. By default up to 16."
+    )
+    metric_for_best_model: str = Field("eval_reward", description="The validation figure that decides the best.")
+
+    @property
+    def buffered(self) -> int:
+        """Rollouts that each device learns from in an episode."""
+        return self.rollout_batch_size
+
+    @property
+    def batch_size(self) -> int:
+        """`per_device_train_batch_size`, or the largest up to 16 that divides an episode's rollouts."""
+        share = self.buffered // self.gradient_accumulation_steps
+        return self.per_device_train_batch_size or max(size for size in range(1, 17) if share % size == 0)
+
+    @property
+    def steps_a_pass(self) -> int:
+        return self.buffered // (self.batch_size * self.gradient_accumulation_steps)
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.buffered % (step := self.batch_size * self.gradient_accumulation_steps):
+            raise ValueError(
+                f"An episode's {self.buffered} rollouts do not divide into steps of {step}. Change "
+                "rollout_batch_size, per_device_train_batch_size or gradient_accumulation_steps."
+            )
+        if self.max_completion_length >= self.max_length:
+            raise ValueError("max_completion_length leaves no room for the prompt. Raise max_length.")
+        return self
+
+
+class PPOConfig(OnlineConfig):
+    """Raise a reward with PPO."""
+
+    learning_rates = (1e-3, 2e-5)
+    rollout_batches: int = Field(1, ge=1, description="Rollout batches buffered before each round of learning.")
+    num_ppo_epochs: int = Field(2, ge=1, description="Passes over the buffer in each episode.")
+    buffer_limit: int | None = Field(None, ge=1, description="The most rollouts buffered; the oldest go first.")
+    offload_buffer: bool = Field(False, description="Keep the buffer in CPU memory.")
+    offload_frozen: bool = Field(False, description="Move reference and reward models to the CPU while learning.")
+    critic: str | None = Field(
+        None, description="A model with the same tokenizer, such as the reward run. By default a value head."
+    )
+    kl_target: float | None = Field(None, gt=0, description="Adapt beta so that a response's KL stays near this.")
+    gamma: float = Field(1.0, ge=0, le=1, description="The discount a token.")
+    lam: float = Field(0.95, ge=0, le=1, description="GAE's lambda.")
+    epsilon: float = Field(0.2, gt=0, description="How far the probability ratio moves before it is clipped.")
+    cliprange_value: float = Field(0.2, gt=0, description="How far a value moves before it is clipped.")
+    vf_coef: float = Field(0.1, ge=0, description="The weight of the value loss.")
+    whiten_advantages: bool = Field(True, description="Scale each batch's advantages to mean 0 and variance 1.")
+    missing_eos_penalty: float | None = Field(
+        None, ge=0, description="Taken from an answer that never ends. By default 1, or 0 with no chat template."
+    )
+    ptx_coef: float = Field(0.0, ge=0, description="The weight of a language-model loss on plain text.")
+    ptx_dataset: str | None = Field(None, description="Where that text is. By default the run's dataset.")
+
+    @property
+    def buffered(self) -> int:
+        made = self.rollout_batch_size * self.rollout_batches
+        return min(made, self.buffer_limit or made)
+
+
+class GRPOConfig(OnlineConfig):
+    """Raise a reward with GRPO, which compares answers to one prompt and needs no critic."""
+
+    learning_rates = (1e-3, 2e-5)
+    num_generations: int = Field(4, ge=2, description="Responses to each prompt.")
+
+    @model_validator(mode="after")
+    def _whole_groups(self) -> Self:
+        if self.rollout_batch_size % self.num_generations:
+            raise ValueError("rollout_batch_size must be a multiple of num_generations.")
+        return self
+
+
+STAGES: dict[str, type[RunConfig]] = {
+    "pretrain": PretrainConfig,
+    "sft": SFTConfig,
+    "reward": RewardConfig,
+    "dpo": DPOConfig,
+    "kto": KTOConfig,
+    "ppo": PPOConfig,
+    "grpo": GRPOConfig,
+}

@@ -1,0 +1,179 @@
+"""A run's data, frozen: chosen from train prompts, split for validation, hashed and written."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from lab.config.stages import PairsConfig, PPOConfig, Rows, RunConfig, SFTConfig, VotesConfig
+from lab.data import groups
+from lab.errors import LabError, unknown
+from lab.runs.folder import RunFolder
+from lab.runs.records import DataSummary
+from lab.store import datasets, votes
+from lab.store.database import Database
+from lab.types import Answer, Example, Group, Pair, Thread, Vote, digest
+
+_ENOUGH_VOTES = 50
+_ENOUGH_TEST_PROMPTS = 30
+_MOST_VALIDATION_PROMPTS = 200
+_MOST_VALIDATION_CHARACTERS = 500_000
+_UNITS = {"groups": "pairs", "prompts": "prompts", "text": "characters"}
+_WHEN_EMPTY = {
+    "text": "no plain text. Add some with: lab import FILE --dataset {0} --as text",
+    "examples": "no demonstrations or winning answers on train prompts. Import some, or vote on responses.",
+    "groups": "no decided pairs on train prompts. Vote in the rating app, or run: lab judge {0} --scorer S",
+    "unpaired": "no good or bad examples on train prompts. Import some, or vote on responses.",
+    "prompts": "no train prompts. Add some with: lab import FILE --dataset {0}",
+}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Rows are `Group`s, `Example`s, conversations or documents, as the stage's config says."""
+
+    train: list[Any]
+    validation: list[Any]
+    ptx: list[str] = field(default_factory=list)
+    """Plain text for PPO to mix in."""
+
+
+def take(db: Database, dataset: str, config: RunConfig) -> tuple[Snapshot, DataSummary]:
+    dataset_id = datasets.get(db, dataset).id
+    used: list[Vote] = []
+    if config.rows == "text":
+        train, validation = _split_text(list(datasets.texts(db, dataset_id, "train")), config.validation_share)
+    else:
+        by_prompt = {}
+        for thread in _threads(db, dataset_id, config):
+            if rows := _rows_of(thread, config):
+                by_prompt[digest("validation", thread.prompt.messages)] = rows
+                used += thread.votes
+        train, validation = _split_prompts(by_prompt, config.validation_share)
+    if not train:
+        raise LabError(f'The dataset "{dataset}" has {_WHEN_EMPTY[config.rows].format(dataset)}')
+    snapshot = Snapshot(train, validation, _ptx_text(db, dataset, config))
+    content = hashlib.sha256()
+    for part in (snapshot.train, snapshot.validation, snapshot.ptx):
+        for line in _lines(part):
+            content.update(line.encode())
+        content.update(b"\0")
+    return snapshot, DataSummary(
+        hash=content.hexdigest()[:16],
+        unit=_UNITS.get(config.rows, "examples"),
+        train=_size(train),
+        validation=_size(validation),
+        votes=len(used),
+        people=dict(Counter(vote.rater for vote in used if vote.kind == "person")),
+        scorers=dict(Counter(vote.rater for vote in used if vote.kind == "scorer")),
+        warnings=_warnings(config, len(used), datasets.counts(db, dataset_id).test_prompts),
+    )
+
+
+def write(snapshot: Snapshot, folder: RunFolder) -> None:
+    folder.data.mkdir(parents=True)
+    for name, rows in vars(snapshot).items():
+        with (folder.data / f"{name}.jsonl").open("w", encoding="utf-8") as file:
+            file.writelines(_lines(rows))
+
+
+def read(folder: RunFolder, rows: Rows) -> Snapshot:
+    train, validation, ptx = (_values(folder.data / f"{name}.jsonl") for name in ("train", "validation", "ptx"))
+    return Snapshot([_record(rows, row) for row in train], [_record(rows, row) for row in validation], list(ptx))
+
+
+def trained_prompts(folder: RunFolder) -> set[str]:
+    """The digest of every prompt in a run's frozen data."""
+    rows = (row for name in ("train", "validation") for row in _values(folder.data / f"{name}.jsonl"))
+    return {digest(row["prompt"] if isinstance(row, dict) else row) for row in rows if not isinstance(row, str)}
+
+
+def _threads(db: Database, dataset_id: int, config: RunConfig) -> list[Thread]:
+    if not isinstance(config, VotesConfig):
+        return [Thread(prompt, {}, []) for prompt in datasets.prompts(db, dataset_id, "train")]
+    threads = list(votes.threads(db, dataset_id, "train"))
+    raters = {vote.rater for thread in threads for vote in thread.votes}
+    for rater in config.exclude_raters:
+        if rater not in raters:
+            raise unknown("rater", rater, raters)
+    if isinstance(config, SFTConfig) and config.source == "demonstrations":
+        return [Thread(thread.prompt, thread.responses, []) for thread in threads]
+    return [groups.without_raters(t, config.exclude_raters, scorers=not config.scorer_votes) for t in threads]
+
+
+def _rows_of(thread: Thread, config: RunConfig) -> list[Any]:
+    if isinstance(config, PairsConfig):
+        group = groups.group_of(thread, config.pairs)
+        return [group] if group else []
+    if isinstance(config, SFTConfig):
+        shown = [] if config.source == "winners" else groups.demonstrations_of(thread)
+        return shown + [winner for winner in groups.winners_of(thread) if winner not in shown]
+    return groups.unpaired_of(thread) if config.rows == "unpaired" else [thread.prompt.messages]
+
+
+def _split_prompts(by_prompt: dict[str, list[Any]], share: float) -> tuple[list[Any], list[Any]]:
+    """In order of a hash, so that stages and seeds agree on which prompts are held out."""
+    keys = sorted(by_prompt)
+    held = min(max(round(share * len(keys)), share > 0), len(keys) - 1, _MOST_VALIDATION_PROMPTS)
+    return [r for key in keys[held:] for r in by_prompt[key]], [r for key in keys[:held] for r in by_prompt[key]]
+
+
+def _split_text(documents: list[str], share: float) -> tuple[list[str], list[str]]:
+    """Hold out the end of the corpus, cutting a document only if it is larger than the whole share."""
+    wanted = min(round(share * _size(documents)), _MOST_VALIDATION_CHARACTERS)
+    train, held, missing = list(documents), [], wanted
+    while missing > 0:
+        document = train.pop()
+        if len(document) > wanted:
+            train.append(document[:-missing])
+            document = document[-missing:]
+        held.append(document)
+        missing -= len(document)
+    return train, held[::-1]
+
+
+def _ptx_text(db: Database, dataset: str, config: RunConfig) -> list[str]:
+    if not isinstance(config, PPOConfig) or not config.ptx_coef:
+        return []
+    name = config.ptx_dataset or dataset
+    if texts := list(datasets.texts(db, datasets.get(db, name).id, "train")):
+        return texts
+    raise LabError(f'ptx_coef needs text, and the dataset "{name}" has {_WHEN_EMPTY["text"].format(name)}')
+
+
+def _warnings(config: RunConfig, vote_count: int, test_prompts: int) -> list[str]:
+    warnings = []
+    if config.rows in ("groups", "unpaired") and vote_count < _ENOUGH_VOTES:
+        warnings.append(f"Votes to learn from: only {vote_count}. A taste usually takes {_ENOUGH_VOTES} or more.")
+    if config.rows != "text" and test_prompts < _ENOUGH_TEST_PROMPTS:
+        warnings.append(
+            f"Test prompts: only {test_prompts}. With fewer than {_ENOUGH_TEST_PROMPTS}, a verdict will "
+            "often be undecided. Import more prompts."
+        )
+    return warnings
+
+
+def _size(rows: Sequence[Any]) -> int:
+    return sum(len(r.pairs) if isinstance(r, Group) else len(r) if isinstance(r, str) else 1 for r in rows)
+
+
+def _lines(rows: Sequence[Any]) -> Iterator[str]:
+    return (json.dumps(asdict(row) if is_dataclass(row) else row) + "\n" for row in rows)  # type: ignore[arg-type]
+
+
+def _values(path: Path) -> Iterator[Any]:
+    if path.exists():
+        with path.open(encoding="utf-8") as file:
+            yield from map(json.loads, file)
+
+
+def _record(rows: Rows, value: Any) -> Any:
+    if rows == "groups":
+        answers, pairs = (Answer(**a) for a in value["answers"]), (Pair(**p) for p in value["pairs"])
+        return Group(value["prompt"], tuple(answers), tuple(pairs))
+    if rows in ("examples", "unpaired"):
+        return Example(value["prompt"], Answer(**value["answer"]), value["good"])
+    return value

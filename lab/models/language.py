@@ -1,0 +1,65 @@
+"""A causal language model that answers prompts."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from lab.config.sampling import Sampling
+from lab.errors import LabError
+from lab.models import decoding, loading
+from lab.models.decoding import Request
+from lab.models.render import Renderer
+from lab.types import Answer, Conversation, Progress, digest, no_progress
+
+
+class LanguageModel:
+    def __init__(self, model: Any, renderer: Renderer, *, sharded: bool = False) -> None:
+        self.model = model
+        self.renderer = renderer
+        self._sharded = sharded
+
+    @classmethod
+    def load(cls, source: str) -> Self:
+        """On the best device, in the dtype that suits it."""
+        loading.require_language_model(source)
+        device = loading.best_device()
+        dtype = torch.bfloat16 if loading.has_bf16(device) else torch.float32
+        model = loading.load_weights(AutoModelForCausalLM, source, dtype).to(device)
+        return cls(model, Renderer(loading.load_tokenizer(source), model.generation_config.eos_token_id))
+
+    def generate(
+        self, prompts: Sequence[Conversation], sampling: Sampling, n: int = 1, progress: Progress = no_progress
+    ) -> list[list[Answer]]:
+        """`n` answers a prompt. The randomness depends on the seed and the prompt, and on no model."""
+        requests = [request for prompt in prompts for request in self._requests(prompt, sampling, n)]
+        answers = [self.renderer.answer_of(ids) for ids in self.sample(requests, sampling, progress)]
+        return [answers[start : start + n] for start in range(0, len(answers), n)]
+
+    def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
+        """The answer so far, after each token."""
+        requests = self._requests(prompt, sampling, 1)
+        for outputs in decoding.decode(self.model, requests, sampling, self.renderer.stop_ids):
+            yield self.renderer.answer_of(outputs[0])
+
+    def sample(
+        self, requests: Sequence[Request], sampling: Sampling, progress: Progress = no_progress
+    ) -> list[list[int]]:
+        """Each request's tokens, with the closing token if the answer ended."""
+        stop_ids = self.renderer.stop_ids
+        if self._sharded:
+            return list(decoding.decode(self.model, requests, sampling, stop_ids, lockstep=True))[-1]
+        done: dict[int, list[int]] = {}
+        progress("Generating", 0, len(requests))
+        for place, ids in decoding.sample(self.model, requests, sampling, stop_ids):
+            done[place] = ids
+            progress("Generating", len(done), len(requests))
+        return [done[place] for place in range(len(requests))]
+
+    def _requests(self, prompt: Conversation, sampling: Sampling, n: int) -> list[Request]:
+        context = loading.context_length(self.model.config)
+        if sampling.max_new_tokens >= context:
+            raise LabError(f"This model reads at most {context} tokens in all. Ask for fewer new tokens.")
+        ids = self.renderer.prompt_ids(prompt, context - sampling.max_new_tokens)
+        return [Request(ids, digest(sampling.seed, prompt, index)) for index in range(n)]

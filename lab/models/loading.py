@@ -1,0 +1,120 @@
+"""Loading tokenizers and weights, with a message that says what to do when it fails."""
+
+import gc
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoTokenizer
+
+from lab.errors import LabError
+from lab.runs import causes
+
+_FAILURES = {
+    r"GatedRepo|gated repo": "is gated. Accept its terms on huggingface.co, then log in with: hf auth login",
+    r"RepositoryNotFound|not a valid model identifier": (
+        "was not found. Check the spelling; for a private model, log in with: hf auth login"
+    ),
+    r"trust_remote_code|custom code": "needs code of its own, which the lab never runs. Choose another model.",
+    r"safetensors": "has no readable safetensors weights, the only kind that the lab loads.",
+    r"LocalEntryNotFound|OfflineMode|ConnectError|couldn't connect": (
+        "is not on this machine and could not be downloaded. Check its name and the network, or give a folder."
+    ),
+}
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether bfloat16 is the fast choice. On most CPUs it is several times slower than float32."""
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def load_config(source: str) -> Any:
+    with _explained(source):
+        return AutoConfig.from_pretrained(_base_of(source) or source, trust_remote_code=False)
+
+
+def load_tokenizer(source: str) -> Any:
+    has_own = (Path(source) / "tokenizer_config.json").is_file()
+    with _explained(source):
+        return AutoTokenizer.from_pretrained(
+            source if has_own else _base_of(source) or source, trust_remote_code=False
+        )
+
+
+def load_weights(auto_class: Any, source: str, dtype: torch.dtype | str, **options: Any) -> Any:
+    """A plain transformers model. A folder that holds an adapter is merged into its base."""
+    base = _base_of(source)
+    with _explained(source), _quiet():
+        model = auto_class.from_pretrained(
+            base or source, dtype=dtype, use_safetensors=True, trust_remote_code=False, **options
+        )
+        if base:
+            from peft import PeftModel
+
+            model = PeftModel.from_pretrained(model, source).merge_and_unload()
+    return model.eval()
+
+
+def is_classifier(config: Any) -> bool:
+    return any(name.endswith("ForSequenceClassification") for name in config.architectures or [])
+
+
+def require_language_model(source: str) -> None:
+    config = load_config(source)
+    kinds = config.architectures or ["ForCausalLM"]
+    if config.is_encoder_decoder or not kinds[0].endswith(("CausalLM", "LMHeadModel", "Generation")):
+        raise LabError(f"{source} is a {kinds[0]}, which cannot write text. Choose a causal language model.")
+
+
+def context_length(config: Any) -> int:
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or 1_000_000
+
+
+def free_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_available():
+        torch.cuda.empty_cache()
+    elif torch.backends.mps.is_available():
+        torch.mps.empty_cache()
+
+
+def _base_of(source: str) -> str | None:
+    folder = Path(source)
+    if (folder / "adapter_config.json").is_file() and not (folder / "config.json").is_file():
+        from peft import PeftConfig
+
+        return PeftConfig.from_pretrained(source).base_model_name_or_path
+    return None
+
+
+@contextmanager
+def _explained(source: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        text = " ".join(f"{type(link).__name__} {link}" for link in causes.chain(error))
+        found = (advice for pattern, advice in _FAILURES.items() if re.search(pattern, text))
+        advice = next(found, f"cannot be loaded. {causes.of_error(error).removesuffix(causes.SEE_LOG)}")
+        raise LabError(f'The model "{source}" {advice}') from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """A new reward head is expected, and transformers would report it at length."""
+    level = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(level)

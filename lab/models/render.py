@@ -1,0 +1,167 @@
+"""The one place where a conversation becomes tokens, for every stage and for generation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import TemplateError
+
+from lab.errors import LabError
+from lab.types import Answer, Conversation, Message, as_text, user_turn
+
+Ids = tuple[int, ...]
+
+# It adds no token to the vocabulary, so an adapter alone can learn it.
+_PLAIN_TEMPLATE = (
+    "{% for message in messages %}"
+    "{{ message['role'] | capitalize + ':\\n' + message['content'] }}"
+    "{{ eos_token + '\\n' if message['role'] == 'assistant' else '\\n' }}"
+    "{% endfor %}"
+    "{{ 'Assistant:\\n' if add_generation_prompt else '' }}"
+)
+
+
+@dataclass(frozen=True)
+class Tokens:
+    prompt: Ids
+    answer: Ids
+    shortened: bool = False
+
+    @property
+    def ids(self) -> Ids:
+        return self.prompt + self.answer
+
+
+def give_template(tokenizer: Any) -> None:
+    """Give a base model's tokenizer the lab's chat template."""
+    adds_start = tokenizer.bos_token_id is not None and tokenizer.encode("a")[0] == tokenizer.bos_token_id
+    tokenizer.chat_template = ("{{ bos_token }}" if adds_start else "") + _PLAIN_TEMPLATE
+
+
+class Renderer:
+    """For causal models. With no chat template, an answer simply continues the prompt's text."""
+
+    def __init__(self, tokenizer: Any, stop_ids: int | Sequence[int] | None = None) -> None:
+        self.tokenizer = tokenizer
+        self.chat = bool(tokenizer.chat_template)
+        added = tokenizer.added_tokens_decoder
+        self._special = {token.content: id_ for id_, token in added.items() if token.special}
+        self._lead, self.end_id = self._answer_frame()
+        others = [stop_ids] if isinstance(stop_ids, int) else stop_ids or []
+        self.stop_ids = {self.end_id, tokenizer.eos_token_id, *others} - {None}
+
+    def prompt_ids(self, prompt: Conversation, limit: int | None = None) -> Ids:
+        return self._fit_prompt(prompt, limit)[1]
+
+    def render(self, prompt: Conversation, answers: Sequence[Answer], max_length: int) -> list[Tokens]:
+        """Answers after one shared prompt. The prompt gives way first, down to half of `max_length`."""
+        text, whole = self._fit_prompt(prompt, None)
+        bodies = [self._answer_ids(text, whole, answer) for answer in answers]
+        room = max_length - min(len(whole), max_length // 2)
+        limit = max_length - min(room, max(map(len, bodies)))
+        ids = whole if len(whole) <= limit else self.prompt_ids(prompt, limit)
+        return [Tokens(ids, body[:room], ids != whole or len(body) > room) for body in bodies]
+
+    def answer_of(self, ids: Sequence[int]) -> Answer:
+        """The answer that sampled tokens spell."""
+        ended = bool(ids) and ids[-1] in self.stop_ids
+        # Decoded alone, a continuation would lose its leading space with some tokenizers.
+        anchor = [] if self.chat else list(self._encode("a"))
+        text = self._decode([*anchor, *(ids[:-1] if ended else ids)])[len(self._decode(anchor)) :]
+        return Answer(text if ended else text.rstrip("\ufffd"), ended)
+
+    def text_ids(self, document: str) -> Ids:
+        """A document of plain text, closed by the end token."""
+        ids = tuple(self.tokenizer.encode(document, split_special_tokens=True, verbose=False))
+        return ids if ids[-1:] == (self.tokenizer.eos_token_id,) else (*ids, self.tokenizer.eos_token_id)
+
+    def _answer_ids(self, prompt_text: str, prompt_ids: Ids, answer: Answer) -> Ids:
+        text = self._lead + answer.text
+        joined = self._prompt_tokens(prompt_text + text)
+        # The ids that plain transformers gives, unless tokens merge over the border or the text spells
+        # a control token, which must stay text.
+        if joined[: len(prompt_ids)] == prompt_ids and not any(token in text for token in self._special):
+            ids = joined[len(prompt_ids) :]
+        else:
+            ids = self._encode(text, split_special_tokens=True)
+        return (*ids, self.end_id) if answer.ended and self.end_id is not None else ids
+
+    def _fit_prompt(self, prompt: Conversation, limit: int | None) -> tuple[str, Ids]:
+        """Drop the oldest turns, then the start of the oldest one left, until the prompt fits."""
+        system = [turn for turn in prompt[:1] if turn["role"] == "system" and len(prompt) > 1]
+        turns = list(prompt[len(system) :])
+        while True:
+            text = self._prompt_text(system + turns)
+            ids = self._prompt_tokens(text) or (self.tokenizer.bos_token_id or self.end_id or 0,)
+            if limit is None or len(ids) <= limit:
+                return text, ids
+            if len(turns) > 2:
+                turns = turns[2:]
+                continue
+            turns, oldest = turns[-1:], turns[-1]
+            kept = self._decode(self._encode(oldest["content"])[len(ids) - limit :]).lstrip("\ufffd")
+            if kept and len(kept) < len(oldest["content"]):
+                turns = [Message(role=oldest["role"], content=kept)]
+            elif system:
+                system = []
+            else:
+                return text, ids[-limit:]
+
+    def _prompt_text(self, prompt: Conversation) -> str:
+        if not self.chat:
+            return as_text(prompt) + ("\n\nAssistant:" if len(prompt) > 1 else "")
+        return self._apply_template(prompt, add_generation_prompt=True)
+
+    def _prompt_tokens(self, text: str) -> Ids:
+        # A template writes its own start token. Without one the tokenizer adds it, and may add an end.
+        if self.chat:
+            return self._encode(text)
+        ids = tuple(self.tokenizer.encode(text, verbose=False))
+        return ids[:-1] if len(ids) > 1 and ids[-1] == self.tokenizer.eos_token_id else ids
+
+    def _answer_frame(self) -> tuple[str, int | None]:
+        """The white space that the template puts before an answer, and the token that closes it."""
+        if not self.chat:
+            return "", self.tokenizer.eos_token_id
+        prompt, mark = user_turn("Hello"), "PLACEHOLDER"
+        before, _, after = self._apply_template([*prompt, Message(role="assistant", content=mark)]).partition(mark)
+        lead = before.removeprefix(self._prompt_text(prompt))
+        closers = (id_ for id_ in self._encode(after) if id_ in self._special.values())
+        return lead if lead.isspace() else "", next(closers, self.tokenizer.eos_token_id)
+
+    def _apply_template(self, turns: Conversation, **options: bool) -> str:
+        try:
+            return self.tokenizer.apply_chat_template(turns, tokenize=False, enable_thinking=False, **options)
+        except TemplateError as error:
+            raise LabError(f"The model's chat template refuses {as_text(turns)[:200]!r}: {error}") from error
+
+    def _encode(self, text: str, **options: bool) -> Ids:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False, **options))
+
+    def _decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+
+class PairRenderer:
+    """For encoders, which read the prompt and the answer as two segments."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+
+    def render(self, prompt: Conversation, answers: Sequence[Answer], max_length: int) -> list[Tokens]:
+        """Each answer is fitted alone, so that its score never depends on the others."""
+        return [self._render_one(as_text(prompt), answer.text, max_length) for answer in answers]
+
+    def _render_one(self, prompt: str, answer: str, max_length: int) -> Tokens:
+        # As a batch, because alone an empty answer would not count as a second segment.
+        encoded = self.tokenizer([prompt], [answer], split_special_tokens=True, verbose=False)
+        ids, segments = encoded["input_ids"][0], encoded.sequence_ids(0)
+        first, second = ([i for i, own in enumerate(segments) if own == wanted] for wanted in (0, 1))
+        excess = max(0, len(ids) - max_length)
+        from_prompt = min(excess, max(0, len(first) - max_length // 2))
+        cut = {*first[:from_prompt], *second[len(second) - (excess - from_prompt) :]}
+        border = second[0] if second else len(ids) - 1
+        kept = [(i < border, id_) for i, id_ in enumerate(ids) if i not in cut]
+        return Tokens(
+            tuple(id_ for early, id_ in kept if early), tuple(id_ for early, id_ in kept if not early), bool(cut)
+        )

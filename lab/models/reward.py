@@ -1,0 +1,123 @@
+"""Models that score an answer: the lab's reward runs, and classifiers from anywhere."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForSequenceClassification
+
+from lab.errors import LabError, unknown
+from lab.models import loading, packing
+from lab.models.packing import Read
+from lab.models.render import PairRenderer, Renderer, Tokens
+from lab.scoring.scorer import checked
+from lab.scoring.specs import RewardSpec
+from lab.types import Answer, Conversation, Message, Progress, as_text, no_progress
+
+SETTINGS_KEY = "lab_reward"
+"""In the config of a reward run's model: the `max_length` that it trained with, and its `offset`."""
+_BATCH = 32
+
+
+def is_causal(classifier: Any) -> bool:
+    return hasattr(classifier, "score")
+
+
+def renderer_for(classifier: Any, tokenizer: Any) -> Renderer | PairRenderer:
+    return Renderer(tokenizer) if is_causal(classifier) else PairRenderer(tokenizer)
+
+
+def length_limit(classifier: Any, tokenizer: Any) -> int:
+    return min(loading.context_length(classifier.config), tokenizer.model_max_length)
+
+
+def last_states(classifier: Any, rows: Sequence[Tokens], *, fast: bool) -> Tensor:
+    """Read at each row's true last token. transformers would skip an end token that is also the pad."""
+    states = packing.packed_states if fast else packing.padded_states
+    return states(classifier.base_model, [Read(row.ids, (len(row.ids) - 1,)) for row in rows])
+
+
+def causal_logits(classifier: Any, rows: Sequence[Tokens], *, fast: bool) -> Tensor:
+    return classifier.score(last_states(classifier, rows, fast=fast)).float()
+
+
+def encoder_logits(classifier: Any, forward: Callable[..., Any], rows: Sequence[Tokens], *, fast: bool) -> Tensor:
+    """With `fast`, rows of like length go together, so that little is padding."""
+    waiting = sorted(range(len(rows)), key=lambda place: len(rows[place].ids))
+    logits: dict[int, Tensor] = {}
+    while waiting:
+        count = max(1, 2 * packing.pass_tokens(classifier.device) // len(rows[waiting[-1]].ids))
+        batch = waiting[-count:] if fast else list(waiting)
+        del waiting[-len(batch) :]
+        ids, mask = packing.padded([rows[i].ids for i in batch], classifier.device, classifier.config.pad_token_id or 0)
+        inputs = {"input_ids": ids, "attention_mask": mask}
+        if getattr(classifier.config, "type_vocab_size", 0) > 1:
+            segments = [[0] * len(rows[i].prompt) + [1] * len(rows[i].answer) for i in batch]
+            inputs["token_type_ids"] = packing.padded(segments, classifier.device)[0]
+        logits.update(zip(batch, forward(**inputs).logits.float(), strict=True))
+    return torch.stack([logits[place] for place in range(len(rows))])
+
+
+class RewardModel:
+    """A scorer. With one output it gives that number; with several, one label's probability."""
+
+    def __init__(self, name: str, source: str, spec: RewardSpec) -> None:
+        if not loading.is_classifier(loading.load_config(source)):
+            raise LabError(f'"{spec.model}" has no scoring head. Train one on it with: lab train reward')
+        self.name = name
+        device = loading.best_device()
+        dtype = "auto" if loading.has_bf16(device) else torch.float32
+        self.model = loading.load_weights(AutoModelForSequenceClassification, source, dtype).to(device)
+        self._tokenizer = loading.load_tokenizer(source)
+        self._tokenizer.truncation_side = "left"
+        self._renderer = renderer_for(self.model, self._tokenizer)
+        self._own = getattr(self.model.config, SETTINGS_KEY, {})
+        self._max_length = self._own.get("max_length") or length_limit(self.model, self._tokenizer)
+        self._response_only = spec.response_only
+        self._label = self._label_index(spec.label)
+
+    @torch.no_grad()
+    def score(
+        self, prompts: Sequence[Conversation], answers: Sequence[Answer], progress: Progress = no_progress
+    ) -> list[float]:
+        rows = [self._render(prompt, answer) for prompt, answer in zip(prompts, answers, strict=True)]
+        distinct = list(dict.fromkeys(rows))
+        scores: dict[Tokens, float] = {}
+        logits_of: Callable[[Sequence[Tokens]], Tensor]
+        if is_causal(self.model):
+            logits_of = partial(causal_logits, self.model, fast=self._own.get("fast", False))
+        else:
+            logits_of = partial(encoder_logits, self.model, self.model, fast=True)
+        for start in range(0, len(distinct), _BATCH):
+            batch = distinct[start : start + _BATCH]
+            logits = logits_of(batch)
+            values = logits[:, 0] if self._label is None else logits.softmax(-1)[:, self._label]
+            scores.update(zip(batch, (values - self._own.get("offset", 0.0)).tolist(), strict=True))
+            progress("Scoring", len(scores), len(distinct))
+        return [checked(self.name, scores[row], p, a) for row, p, a in zip(rows, prompts, answers, strict=True)]
+
+    def _render(self, prompt: Conversation, answer: Answer) -> Tokens:
+        """As the model saw text when it was trained."""
+        takes_pairs = self._own or (self._label is None and not is_causal(self.model))
+        if takes_pairs and not self._response_only:
+            return self._renderer.render(prompt, [answer], self._max_length)[0]
+        chat = bool(self._tokenizer.chat_template) and not self._response_only
+        if self._response_only:
+            text = answer.text
+        elif chat:
+            turns = [*prompt, Message(role="assistant", content=answer.text)]
+            text = self._tokenizer.apply_chat_template(turns, tokenize=False)
+        else:
+            text = as_text(prompt) + (" " if answer.text[:1].isalnum() else "") + answer.text
+        ids = self._tokenizer.encode(text, add_special_tokens=not chat, truncation=True, max_length=self._max_length)
+        return Tokens(tuple(ids) or (self._tokenizer.eos_token_id,), ())
+
+    def _label_index(self, label: str | None) -> int | None:
+        labels = {name.lower(): index for index, name in self.model.config.id2label.items()}
+        if label is None:
+            return None if len(labels) == 1 else labels.get("positive", len(labels) - 1)
+        if label.lower() not in labels or len(labels) == 1:
+            raise unknown("label", label, self.model.config.id2label.values() if len(labels) > 1 else [])
+        return labels[label.lower()]

@@ -1,0 +1,51 @@
+"""Why a run died, in plain words, with what to try."""
+
+import re
+import signal
+
+from lab.errors import LabError
+
+SEE_LOG = " (The log has the details.)"
+LESS_MEMORY = (
+    "Try a smaller per_device_train_batch_size or max_length, activation_checkpointing=true, "
+    "qlora=true on a GPU, or a smaller model."
+)
+_KNOWN = {
+    r"out of memory|OutOfMemory|MemoryError|can't allocate memory": f"It ran out of memory. {LESS_MEMORY}",
+    # The last two are how torch.save reports a short write.
+    r"No space left|quota exceeded|File too large|unexpected pos \d+|file write failed": (
+        "The disk is full. Free some space, then resume: the last whole checkpoint is kept."
+    ),
+    r"Connection (closed|reset) by peer|DistBackendError|DistNetworkError|gloo.*(Timed out|Read error)": (
+        "Another process of this run died or stopped answering. Look in the log for its error, then resume."
+    ),
+}
+
+
+def chain(error: BaseException) -> list[BaseException]:
+    """The error, then whatever caused it."""
+    errors = [error]
+    while (cause := errors[-1].__cause__ or errors[-1].__context__) and cause not in errors:
+        errors.append(cause)
+    return errors
+
+
+def of_error(error: BaseException) -> str:
+    if isinstance(error, LabError):
+        return str(error)
+    text = "\n".join(f"{type(link).__name__}: {link}" for link in chain(error))
+    for pattern, cause in _KNOWN.items():
+        if re.search(pattern, text):
+            return cause
+    return text.splitlines()[0][:500] + SEE_LOG
+
+
+def of_exit(code: int) -> str:
+    """For a process that ended without saying why."""
+    if code == -signal.SIGKILL:
+        return (
+            "The process was killed, by a person or by the system when memory ran out. "
+            f"Resume it to carry on. If it happens again: {LESS_MEMORY}"
+        )
+    how = f"was ended by a signal ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+    return f"A training process {how}. Look at the end of the log, then resume."

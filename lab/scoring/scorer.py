@@ -1,0 +1,115 @@
+"""What every scorer offers, and the one that wraps a Python function."""
+
+import asyncio
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+from lab.errors import LabError
+from lab.types import Answer, Conversation, Progress, as_text, no_progress
+
+_BATCH = 256
+
+
+class Scorer(Protocol):
+    name: str
+
+    def score(
+        self, prompts: Sequence[Conversation], answers: Sequence[Answer], progress: Progress = no_progress
+    ) -> list[float]:
+        """One finite number an answer; higher is better."""
+        ...
+
+
+def sample_text(prompt: Conversation, answer: Answer) -> str:
+    """Names the sample behind a scorer's failure."""
+    return f"the prompt {as_text(prompt)[-200:]!r} with the answer {answer.text[:300]!r}"
+
+
+def checked(name: str, value: Any, prompt: Conversation, answer: Answer) -> float:
+    try:
+        score = math.nan if isinstance(value, str) else float(value)
+    except (TypeError, ValueError):
+        score = math.nan
+    if not math.isfinite(score):
+        raise LabError(
+            f'The scorer "{name}" gave {value!r} for {sample_text(prompt, answer)}. '
+            "It must give a finite number for every answer."
+        )
+    return score
+
+
+class FunctionScorer:
+    """A function with TRL's reward signature: `f(prompts, completions, **kwargs)` gives a number each.
+
+    It gets strings, and by keyword, `messages` (each whole prompt) and `ended`. One that was written
+    for TRL's conversational form fails on strings, and is given lists of messages instead.
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self.name = name
+        self._function = function
+        self._conversational = False
+        parameters = inspect.signature(function).parameters
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        self._keywords = None if takes_all else set(parameters)
+        if not takes_all and not {"prompts", "completions"} & set(parameters):
+            raise LabError(f'The scorer "{name}" must be written as {name}(prompts, completions, **kwargs).')
+
+    def score(
+        self, prompts: Sequence[Conversation], answers: Sequence[Answer], progress: Progress = no_progress
+    ) -> list[float]:
+        scores: list[float] = []
+        for start in range(0, len(answers), _BATCH):
+            scores += self._score_batch(prompts[start : start + _BATCH], answers[start : start + _BATCH])
+            progress("Scoring", len(scores), len(answers))
+        return scores
+
+    def _score_batch(self, prompts: Sequence[Conversation], answers: Sequence[Answer]) -> list[float]:
+        try:
+            values = self._call(prompts, answers)
+        except Exception as error:
+            culprit = self._first_failure(prompts, answers)
+            raise LabError(f'The scorer "{self.name}" raised {error!r} on {culprit}.') from error
+        if not hasattr(values, "__len__") or len(values) != len(answers):
+            raise LabError(
+                f'The scorer "{self.name}" was given {len(answers)} completions and returned '
+                f"{repr(values)[:80]}. It must return a list with one number for each."
+            )
+        return [checked(self.name, *row) for row in zip(values, prompts, answers, strict=True)]
+
+    def _first_failure(self, prompts: Sequence[Conversation], answers: Sequence[Answer]) -> str:
+        for prompt, answer in zip(prompts, answers, strict=True):
+            try:
+                self._call([prompt], [answer])
+            except Exception:
+                return sample_text(prompt, answer)
+        return f"a batch that starts with {sample_text(prompts[0], answers[0])}"
+
+    def _call(self, prompts: Sequence[Conversation], answers: Sequence[Answer]) -> Any:
+        arguments: dict[str, Any] = {
+            "prompts": [as_text(prompt) for prompt in prompts],
+            "completions": [answer.text for answer in answers],
+            "messages": list(prompts),
+            "ended": [answer.ended for answer in answers],
+        }
+        if self._conversational:
+            arguments["prompts"] = list(prompts)
+            arguments["completions"] = [[{"role": "assistant", "content": a.text}] for a in answers]
+        try:
+            values = self._function(**{k: v for k, v in arguments.items() if k in (self._keywords or [k])})
+            if inspect.iscoroutine(values):
+                with ThreadPoolExecutor(1) as thread:  # A notebook's own event loop is already running.
+                    values = thread.submit(asyncio.run, values).result()
+        except (TypeError, IndexError) as error:
+            if self._conversational or "string ind" not in str(error):
+                raise
+            self._conversational = True
+            try:
+                return self._call(prompts, answers)
+            except Exception:
+                self._conversational = False
+                raise error from None
+        return list(values) if inspect.isgenerator(values) else values

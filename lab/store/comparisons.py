@@ -1,0 +1,186 @@
+"""Comparisons, the answers that they judge, and a scorer's outcomes."""
+
+import json
+import math
+import sqlite3
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+
+from lab.config.sampling import Sampling
+from lab.store.database import Database
+from lab.types import Answer, Prompt
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    key: str
+    """A hash of the model and the sampling settings. Equal keys give equal answers."""
+    ancestors: list[str]
+    """The keys of the other entrants that it was trained from."""
+
+
+@dataclass(frozen=True)
+class Cautions:
+    """Warnings put a verdict in doubt. Notes say what it means."""
+
+    warnings: list[str]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a comparison compares, and how."""
+
+    name: str
+    key: str
+    dataset: str
+    scorer: str | None
+    """None when people judge."""
+    sampling: Sampling
+    entrants: list[Entrant]
+    cautions: Cautions
+    created: float = 0.0
+    id: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A judgement of two models' answers to one prompt. Models are places in the list of entrants."""
+
+    prompt_id: int
+    first: int
+    second: int
+    value: float
+    """1 if the first won, 0 if the second did, and a half for a tie."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """A prompt, and each entrant's answer to it."""
+
+    prompt: Prompt
+    answers: list[Answer]
+
+    def differ(self, first: int, second: int) -> bool:
+        return self.answers[first].text != self.answers[second].text
+
+
+@dataclass(frozen=True)
+class Fluency:
+    """How well a model predicts neutral text. Only `bits_per_byte` compares across tokenizers."""
+
+    perplexity: float
+    bits_per_byte: float
+
+
+def save(db: Database, setup: Setup, prompt_ids: Sequence[int]) -> None:
+    """Add the comparison, or bring the one of that name up to date. New prompts go after the old."""
+    entrants = json.dumps([asdict(entrant) for entrant in setup.entrants])
+    with db.transaction():
+        comparison_id = db.execute(
+            "INSERT INTO comparisons (name, key, dataset_id, scorer, sampling, entrants, cautions, created) "
+            "VALUES (?, ?, (SELECT id FROM datasets WHERE name = ?), ?, ?, ?, ?, ?) "
+            "ON CONFLICT (name) DO UPDATE SET cautions = excluded.cautions RETURNING id",
+            (
+                setup.name,
+                setup.key,
+                setup.dataset,
+                setup.scorer,
+                setup.sampling.model_dump_json(),
+                entrants,
+                json.dumps(asdict(setup.cautions)),
+                time.time(),
+            ),
+        ).fetchall()[0]["id"]
+        (start,) = db.execute(
+            "SELECT coalesce(max(position) + 1, 0) FROM comparison_prompts WHERE comparison_id = ?",
+            (comparison_id,),
+        ).fetchone()
+        for position, prompt_id in enumerate(prompt_ids, start):
+            db.execute(
+                "INSERT OR IGNORE INTO comparison_prompts VALUES (?, ?, ?)",
+                (comparison_id, prompt_id, position),
+            )
+
+
+def every(db: Database) -> list[Setup]:
+    """Newest first."""
+    rows = db.execute(
+        "SELECT c.*, d.name AS dataset FROM comparisons c JOIN datasets d ON d.id = dataset_id "
+        "ORDER BY c.id DESC"
+    )
+    return [_setup(row) for row in rows]
+
+
+def rounds(db: Database, setup: Setup) -> list[Round]:
+    """In the order that the arena serves them."""
+    rows = db.execute(
+        "SELECT p.* FROM comparison_prompts JOIN prompts p ON p.id = prompt_id "
+        "WHERE comparison_id = ? ORDER BY position",
+        (setup.id,),
+    )
+    prompts = [Prompt(row["id"], json.loads(row["messages"]), row["split"]) for row in rows]
+    by_entrant = [answers(db, entrant.key) for entrant in setup.entrants]
+    return [Round(prompt, [given[prompt.id] for given in by_entrant]) for prompt in prompts]
+
+
+def answers(db: Database, entrant: str) -> dict[int, Answer]:
+    """By prompt id."""
+    rows = db.execute("SELECT * FROM test_answers WHERE entrant = ?", (entrant,))
+    return {row["prompt_id"]: Answer(row["text"], bool(row["ended"])) for row in rows}
+
+
+def add_answers(db: Database, entrant: str, given: Iterable[tuple[int, Answer]]) -> None:
+    with db.transaction():
+        for prompt_id, answer in given:
+            db.execute(
+                "INSERT OR IGNORE INTO test_answers VALUES (?, ?, ?, ?)",
+                (entrant, prompt_id, answer.text, answer.ended),
+            )
+
+
+def fluency(db: Database, entrant: str) -> Fluency | None:
+    row = db.execute("SELECT perplexity, bits_per_byte FROM perplexities WHERE entrant = ?", (entrant,))
+    found = row.fetchone()
+    return found and Fluency(*(math.nan if value is None else value for value in found))
+
+
+def set_fluency(db: Database, entrant: str, measured: Fluency) -> None:
+    with db.transaction():
+        db.execute(
+            "INSERT OR REPLACE INTO perplexities VALUES (?, ?, ?)",
+            (entrant, measured.perplexity, measured.bits_per_byte),
+        )
+
+
+def scorer_outcomes(db: Database, comparison_id: int) -> list[Outcome]:
+    rows = db.execute(
+        "SELECT prompt_id, first, second, value FROM scorer_outcomes WHERE comparison_id = ?",
+        (comparison_id,),
+    )
+    return [Outcome(*row) for row in rows]
+
+
+def set_scorer_outcomes(db: Database, name: str, outcomes: Iterable[Outcome]) -> None:
+    with db.transaction():
+        for outcome in outcomes:
+            db.execute(
+                "INSERT OR REPLACE INTO scorer_outcomes SELECT id, ?, ?, ?, ? FROM comparisons WHERE name = ?",
+                (outcome.prompt_id, outcome.first, outcome.second, outcome.value, name),
+            )
+
+
+def _setup(row: sqlite3.Row) -> Setup:
+    return Setup(
+        name=row["name"],
+        key=row["key"],
+        dataset=row["dataset"],
+        scorer=row["scorer"],
+        sampling=Sampling.model_validate_json(row["sampling"]),
+        entrants=[Entrant(**entrant) for entrant in json.loads(row["entrants"])],
+        cautions=Cautions(**json.loads(row["cautions"])),
+        created=row["created"],
+        id=row["id"],
+    )

@@ -1,0 +1,44 @@
+"""GRPO, with TRL's own advantages and losses."""
+
+from typing import Any
+
+from lab.config.stages import GRPOConfig
+from lab.train import adapter, online
+from lab.train.job import Job
+from lab.train.online import OnlineTrainer
+
+
+class GRPOTrainer(OnlineTrainer):
+    _learning_since: float | None = None
+
+    def _generate_and_score_completions(self, inputs: Any) -> Any:
+        started = online.clock(self.args.device)
+        batch = super()._generate_and_score_completions(inputs)
+        if self.job.ranks.leader:
+            self.job.folder.rollouts.append(self.rollouts)
+        self._learning_since = online.clock(self.args.device)
+        episodes = self.state.global_step // self.episode_steps + 1
+        sampled = episodes * self.job.config.rollout_batch_size * self.job.ranks.count
+        self.tally.add({"time/generate": self._learning_since - started, "rollouts": sampled}, 1)
+        return batch
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if self._learning_since and self.state.global_step % self.episode_steps == 0:
+            logs["time/learn"] = online.clock(self.args.device) - self._learning_since
+            self._learning_since = None
+        super().log(logs, start_time)
+
+
+def build(job: Job[GRPOConfig]) -> GRPOTrainer:
+    model = job.load_language_model()
+    job.choose(per_device_train_batch_size=job.config.batch_size)
+    config = job.config
+    episode_rollouts = config.rollout_batch_size * job.ranks.count
+    episode_steps = config.steps_a_pass * config.trl.get("num_iterations", 1)
+    episodes, steps = online.budget(job, episode_rollouts, episode_steps)
+    args = online.arguments(job, steps, generation_batch_size=episode_rollouts)
+    schedule = online.schedule(job, episodes * episode_rollouts // config.num_generations)
+    trainer = GRPOTrainer(job, model, args, schedule, episode_steps)
+    needs_stock_head = args.entropy_coef or args.use_adaptive_entropy or args.cast_lm_head_to_fp32
+    adapter.speed_up(trainer, job, config.temperature, "an option needs TRL's own head" if needs_stock_head else None)
+    return trainer

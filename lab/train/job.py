@@ -1,0 +1,173 @@
+"""What a stage is given: its data, its model, and Trainer arguments with the lab's defaults."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import torch
+from peft import LoraConfig
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, set_seed
+
+from lab.config.stages import OfflineConfig, RunConfig
+from lab.data.snapshot import Snapshot
+from lab.errors import LabError
+from lab.models import loading
+from lab.models.render import Renderer
+from lab.runs import sources
+from lab.runs.folder import RunFolder
+from lab.runs.records import RunSpec
+from lab.scoring.scorer import Scorer
+from lab.train import memory, strategy
+from lab.train.strategy import Ranks
+
+C = TypeVar("C", bound=RunConfig)
+_REFERENCE_SIZE = 135e6
+_ENOUGH_STEPS = 48
+_MOST_EPOCHS = 4
+_VALIDATIONS = 4
+
+
+@dataclass
+class Job(Generic[C]):
+    folder: RunFolder
+    spec: RunSpec
+    config: C
+    data: Snapshot
+    ranks: Ranks
+    callables: dict[str, Any]
+    load_scorer: Callable[[Any], Scorer]
+    resuming: bool
+
+    @cached_property
+    def source(self) -> str:
+        return sources.resolve_model(self.folder.root, self.spec.model or "")
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        tokenizer = loading.load_tokenizer(self.source)
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        return tokenizer
+
+    @property
+    def bf16(self) -> bool:
+        if self.config.bf16 is None:
+            return loading.has_bf16(self.ranks.device) and not self.config.trl.get("fp16")
+        return self.config.bf16
+
+    def say(self, phase: str) -> None:
+        if self.ranks.leader:
+            self.folder.update(phase=phase)
+
+    def note(self, sentence: str) -> None:
+        if self.ranks.leader:
+            self.folder.note(sentence)
+
+    def choose(self, **settings: Any) -> None:
+        """Settle settings that were left to the lab, and record them for the user."""
+        settings = {key: value for key, value in settings.items() if getattr(self.config, key) is None}
+        self.config = self.config.model_copy(update=settings)
+        if self.ranks.leader:
+            self.folder.update(chosen={**self.folder.recorded_state().chosen, **settings})
+
+    def load_model(self, auto_class: Any, **options: Any) -> Any:
+        """The model to train. Frozen weights may be narrow; trained ones stay in float32."""
+        self.say("Loading the model")
+        self.choose(lora=True, bf16=self.bf16)
+        config, lora = loading.load_config(self.source), bool(self.config.lora)
+        needed = memory.estimate(config, self.parameters, self.config, self.ranks, lora=lora, half=self.bf16)
+        if warning := memory.check(*needed, self.ranks.device):
+            self.note(warning)
+        narrow = torch.bfloat16 if self.bf16 and self.ranks.device.type == "cuda" else torch.float32
+        if self.config.qlora:
+            options["device_map"] = {"": self.ranks.device}
+            options["quantization_config"] = BitsAndBytesConfig(
+                load_in_4bit=True,
+                bnb_4bit_quant_type="nf4",
+                bnb_4bit_use_double_quant=True,
+                bnb_4bit_compute_dtype=narrow,
+            )
+        set_seed(self.config.seed)  # A new head must start the same on every rank and after a resume.
+        return loading.load_weights(auto_class, self.source, narrow if lora else torch.float32, **options)
+
+    def load_language_model(self) -> Any:
+        loading.require_language_model(self.source)
+        return self.load_model(AutoModelForCausalLM)
+
+    def renderer(self, model: Any) -> Renderer:
+        return Renderer(self.tokenizer, model.generation_config.eos_token_id)
+
+    def max_length(self, model: Any) -> int:
+        return min(self.config.max_length, loading.context_length(model.config))
+
+    @cached_property
+    def parameters(self) -> int:
+        return memory.count_parameters(loading.load_config(self.source))
+
+    def lora_config(self, model: Any, task: str | None = "CAUSAL_LM") -> LoraConfig | None:
+        if not self.config.lora:
+            return None
+        self.choose(lora_alpha=2 * self.config.lora_r)
+        return LoraConfig(
+            task_type=task,
+            r=self.config.lora_r,
+            lora_alpha=self.config.lora_alpha,
+            target_modules="all-linear",
+            fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
+        )
+
+    def steps_for(self, rows: int, enough: int = _ENOUGH_STEPS) -> int:
+        """The run's length in steps. Little data is gone through more than once."""
+        config = self.config
+        assert isinstance(config, OfflineConfig) and config.per_device_train_batch_size
+        batches = math.ceil(rows / (config.per_device_train_batch_size * self.ranks.count))
+        per_epoch = math.ceil(batches / config.gradient_accumulation_steps)
+        if config.max_steps:
+            return config.max_steps
+        epochs = config.num_train_epochs or min(_MOST_EPOCHS, math.ceil(enough / per_epoch))
+        self.choose(num_train_epochs=epochs)
+        return math.ceil(epochs * per_epoch)
+
+    def arguments(self, trl_config: Any, steps: int, *, validate: bool, **stage: Any) -> Any:
+        """TRL's config: the lab's settings that it shares, then the stage's, then those passed through."""
+        if self.config.learning_rate is None:
+            self.choose(learning_rate=self._learning_rate())
+        self.choose(eval_steps=math.ceil(steps / _VALIDATIONS), bf16=self.bf16)
+        os.environ["TENSORBOARD_LOGGING_DIR"] = str(self.folder.path / "tensorboard")
+        os.environ.setdefault("WANDB_DIR", str(self.folder.path))
+        known = {field.name for field in fields(trl_config)}
+        values = {key: value for key, value in self.config if key in known and value is not None}
+        values |= {
+            "output_dir": str(self.folder.checkpoints),
+            "run_name": self.spec.name,
+            "max_steps": steps,
+            "per_device_eval_batch_size": self.config.per_device_train_batch_size,
+            "eval_strategy": "steps" if validate else "no",
+            "save_steps": self.config.save_steps or self.config.eval_steps,
+            # The lab prunes checkpoints, since Trainer cannot tell a whole one from half of one.
+            "save_total_limit": None,
+            "metric_for_best_model": None,
+            "report_to": [name for name in self.config.report_to if name != "none"],
+            "logging_steps": 1,
+            "logging_nan_inf_filter": False,
+            "disable_tqdm": True,
+            "remove_unused_columns": False,
+            "pad_to_multiple_of": None,
+            **strategy.arguments(self.config, self.ranks),
+            **stage,
+            **self.config.trl,
+        }
+        values["eval_on_start"] = values.get("eval_on_start", False) and validate and not self.resuming
+        try:
+            return trl_config(**values)
+        except (TypeError, ValueError) as error:
+            raise LabError(f"TRL refuses these settings: {error}") from error
+
+    def _learning_rate(self) -> float:
+        """Larger models take smaller steps. An adapter's best rate varies less than full weights' does."""
+        with_lora, with_all = self.config.learning_rates
+        scale = math.sqrt(_REFERENCE_SIZE / self.parameters)
+        rate = with_lora * min(max(scale, 0.2), 2) if self.config.lora else with_all * min(max(scale, 0.1), 12)
+        return float(f"{rate:.1e}")

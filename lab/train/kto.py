@@ -1,0 +1,74 @@
+"""KTO, on TRL's KTOTrainer: learning from answers that are simply good or bad."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import trl
+from datasets import Dataset
+
+from lab.config.stages import KTOConfig
+from lab.models.render import Renderer, Tokens
+from lab.train import adapter, rows
+from lab.train.base import LabTrainer
+from lab.train.job import Job
+from lab.types import Example
+
+
+class KTOTrainer(LabTrainer, trl.KTOTrainer):
+    pass
+
+
+def build(job: Job[KTOConfig]) -> KTOTrainer:
+    model = job.load_language_model()
+    job.say("Reading the data")
+    renderer, max_length = job.renderer(model), job.max_length(model)
+    train, validation = (
+        _rendered(examples, renderer, max_length, job.config.seed)
+        for examples in (job.data.train, job.data.validation)
+    )
+    shortened = sum(tokens.shortened for tokens, _ in train)
+    rows.account(job, "examples", len(train), shortened, len(job.data.train) - len(train), "their answers are empty")
+    good = sum(label for _, label in train)
+    bad = len(train) - good
+    if not good or not bad:
+        job.note(f"Every example is {'good' if good else 'bad'}. KTO learns best from some of each.")
+    # The rarer kind is weighted up, as the KTO paper advises, or the commoner one decides everything.
+    weights = {
+        "desirable_weight": max(1, bad / (good or bad)),
+        "undesirable_weight": max(1, good / (bad or good)),
+    }
+    steps = job.steps_for(len(train))
+    trainer = KTOTrainer(
+        job,
+        model=model,
+        args=job.arguments(trl.KTOConfig, steps, validate=bool(validation), max_length=max_length, **weights),
+        train_dataset=_dataset(train),
+        eval_dataset=_dataset(validation) if validation else None,
+        peft_config=job.lora_config(model),
+    )
+    adapter.speed_up(trainer, job)
+    trainer.answers_prompts()
+    return trainer
+
+
+def _rendered(examples: Sequence[Example], renderer: Renderer, max_length: int, seed: int) -> list[tuple[Tokens, bool]]:
+    """Shuffled once here, because TRL's KTO goes through its data in order."""
+    shuffled = random.Random(seed).sample(examples, len(examples))
+    rendered = ((renderer.render(e.prompt, [e.answer], max_length)[0], e.good) for e in shuffled)
+    return [(tokens, good) for tokens, good in rendered if tokens.answer]
+
+
+def _dataset(examples: list[tuple[Tokens, bool]]) -> Any:
+    """KTO measures drift on answers that belong to other prompts: here, each row's neighbour's."""
+    return Dataset.from_list(
+        [
+            {
+                "prompt_ids": tokens.prompt,
+                "completion_ids": tokens.answer,
+                "KL_completion_ids": examples[place - 1][0].answer,
+                "label": good,
+            }
+            for place, (tokens, good) in enumerate(examples)
+        ]
+    )

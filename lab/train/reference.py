@@ -1,0 +1,69 @@
+"""The frozen starting model, and a store of its log-probabilities that outlives the run."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+import xxhash
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from lab.models.render import Tokens
+from lab.types import digest
+
+
+@contextmanager
+def frozen_model(trainer: Any) -> Iterator[Any]:
+    """With LoRA it is the policy with its adapter off, which costs no second copy of the weights."""
+    with torch.no_grad():
+        if trainer.ref_model is not None:
+            yield trainer.ref_model
+        else:
+            with trainer.model.disable_adapter():
+                yield trainer.model
+
+
+def fingerprint(model: Any, *conditions: object) -> str:
+    """A hash of all that a log-probability depends on apart from the tokens."""
+    weights = xxhash.xxh3_128()
+    for name, tensor in model.state_dict().items():
+        weights.update(f"{name}{tensor.dtype}".encode())
+        weights.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy())
+    config = {key: value for key, value in model.config.to_dict().items() if key != "_name_or_path"}
+    return digest(weights.hexdigest(), str(config), version("transformers"), version("torch"), *conditions)
+
+
+class ReferenceCache:
+    """Per-token log-probabilities by prompt and answer. Each process adds files and changes none."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._known: dict[str, Tensor] = {}
+        self._new: dict[str, Tensor] = {}
+        for file in folder.glob("*.safetensors"):
+            with suppress(safetensors.SafetensorError, OSError):
+                self._known |= safetensors.torch.load(file.read_bytes())
+
+    def get(self, rows: Sequence[Tokens], compute: Callable[[Sequence[Tokens]], Tensor]) -> Tensor:
+        """As [rows, longest answer], calling `compute` for the rows not seen before."""
+        keys = [digest(row.prompt, row.answer) for row in rows]
+        missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in self._known}
+        if missing:
+            for (key, row), values in zip(missing.items(), compute(list(missing.values())).cpu(), strict=True):
+                self._known[key] = self._new[key] = values[: len(row.answer)].clone()
+        return pad_sequence([self._known[key] for key in keys], batch_first=True)
+
+    def save(self) -> None:
+        if not self._new:
+            return
+        draft = self._folder / f"{time.time_ns()}-{os.getpid()}.draft"
+        self._folder.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(safetensors.torch.save(self._new))
+        draft.rename(draft.with_suffix(".safetensors"))
+        self._new = {}

@@ -1,0 +1,84 @@
+"""Supervised fine-tuning, on TRL's SFTTrainer, with the loss on assistant turns only."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import trl
+from datasets import Dataset
+
+from lab.config.stages import SFTConfig
+from lab.models.render import Renderer, Tokens, give_template
+from lab.train import adapter, rows
+from lab.train.adapter import IGNORED
+from lab.train.base import LabTrainer
+from lab.train.job import Job
+from lab.types import Answer, Example
+
+
+class SFTTrainer(LabTrainer, trl.SFTTrainer):
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        for prefix in ("", "eval_"):
+            if f"{prefix}loss" in logs:
+                logs[f"{prefix}perplexity"] = math.exp(min(logs[f"{prefix}loss"], 50))
+        super().log(logs, start_time)
+
+
+def build(job: Job[SFTConfig]) -> SFTTrainer:
+    model = job.load_language_model()
+    if not job.tokenizer.chat_template:
+        give_template(job.tokenizer)
+        job.note("The model had no chat template. It gets a plain one, which is saved with it.")
+    renderer, max_length = job.renderer(model), job.max_length(model)
+    job.say("Reading the data")
+    train, validation = (
+        [list(labelled_rows(example, renderer, max_length)) for example in examples]
+        for examples in (job.data.train, job.data.validation)
+    )
+    shortened = sum(own[0][0].shortened for own in train if own)
+    rows.account(job, "examples", sum(map(bool, train)), shortened, train.count([]), "their answers are empty")
+    datasets = [
+        [{"input_ids": tokens.ids, "labels": labels} for own in split for tokens, labels in own]
+        for split in (train, validation)
+    ]
+    trainer = trainer_for(job, model, *datasets, steps=job.steps_for(len(datasets[0])))
+    adapter.speed_up(trainer, job)
+    return trainer
+
+
+def trainer_for(
+    job: Job[Any], model: Any, train: Sequence[dict], validation: Sequence[dict], *, steps: int, **stage: Any
+) -> SFTTrainer:
+    """For rows that already hold `input_ids` and `labels`."""
+    ready = {"dataset_kwargs": {"skip_prepare_dataset": True}, "eval_on_start": True, "warmup_steps": 0.05}
+    trainer = SFTTrainer(
+        job,
+        model=model,
+        args=job.arguments(trl.SFTConfig, steps, validate=bool(validation), **ready, **stage),
+        train_dataset=Dataset.from_list(list(train)),
+        eval_dataset=Dataset.from_list(list(validation)) if validation else None,
+        peft_config=job.lora_config(model),
+    )
+    trainer.answers_prompts()
+    return trainer
+
+
+def labelled_rows(example: Example, renderer: Renderer, max_length: int) -> Iterator[tuple[Tokens, list[int]]]:
+    """One row that trains every assistant turn.
+
+    A turn gets a row of its own where the whole conversation does not begin with it as generation
+    would have seen it, as with a template that rewrites history. Turns lost to shortening are left out.
+    """
+    (whole,) = renderer.render(example.prompt, [example.answer], max_length)
+    if not whole.answer:
+        return
+    labels, apart = [IGNORED] * len(whole.prompt) + list(whole.answer), []
+    for place, turn in enumerate(example.prompt):
+        if turn["role"] == "assistant" and place:
+            (earlier,) = renderer.render(example.prompt[:place], [Answer(turn["content"])], max_length)
+            if whole.ids[: len(earlier.ids)] == earlier.ids:
+                labels[len(earlier.prompt) : len(earlier.ids)] = earlier.answer
+            elif not whole.shortened:
+                apart.append((earlier, [IGNORED] * len(earlier.prompt) + list(earlier.answer)))
+    yield whole, labels
+    yield from apart

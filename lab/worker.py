@@ -1,0 +1,61 @@
+"""The training process: `python -m lab.worker RUN_FOLDER`, alone or under torchrun."""
+
+import os
+import signal
+import sys
+import time
+import traceback
+from functools import partial
+from pathlib import Path
+
+from lab.api.scorers import load_scorer
+from lab.runs import causes, liveness
+from lab.runs.folder import RunFolder
+
+
+def work(folder: RunFolder) -> bool:
+    """Train, and record how it ended. False if it failed."""
+    leader = os.environ.get("RANK", "0") == "0"
+    try:
+        if leader:
+            stop_heartbeat = liveness.start_heartbeat(folder)
+            started = folder.recorded_state().started or time.time()
+            me = liveness.identify()
+            folder.update(status="running", phase="Loading libraries", trainer=me, started=started, error=None)
+        from lab.train.session import train
+
+        status = train(folder, partial(load_scorer, folder.root))
+    except Exception as error:
+        traceback.print_exc()
+        folder.end("failed", causes.of_error(error))
+        return False
+    finally:
+        if leader:
+            stop_heartbeat()
+    if leader:
+        folder.end(status)
+    return True
+
+
+def main() -> None:
+    folder = RunFolder(Path(sys.argv[-1]).resolve())
+    if not folder.exists():
+        sys.exit(f"{folder.path} is not a run's folder. Usage: python -m lab.worker WORKSPACE/runs/NAME")
+    if folder.recorded_state().status == "finished":
+        return
+    if "RANK" not in os.environ:
+        # Under torchrun this signal means that another rank has died, and there is no saving then.
+        signal.signal(signal.SIGTERM, lambda *_: folder.stop_request.touch())
+    elif folder.recorded_state().supervisor is None and os.environ["RANK"] == "0":
+        folder.stop_request.unlink(missing_ok=True)
+        print(f"The log is in {folder.log}", flush=True)
+        with folder.log.open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+    if not work(folder):
+        sys.stdout.flush()
+        os._exit(1)  # An orderly exit would wait for the other ranks.
+
+
+if __name__ == "__main__":
+    main()

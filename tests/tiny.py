@@ -1,0 +1,108 @@
+"""Tiny models, tokenizers and datasets that tests build for themselves."""
+
+import itertools
+import random
+
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}{{ m['role'] + '\n' + m['content'] + eos_token + '\n' }}{% endfor %}"
+    "{{ 'assistant\n' if add_generation_prompt else '' }}"
+)
+GOOD = ["warm", "kind", "bright", "lovely"]
+BAD = ["cold", "rude", "dull", "awful"]
+THINGS = ["tea", "rain", "music", "bread", "dogs", "trains", "books", "snow", "maps", "boats"]
+ASKS = ["Describe", "Tell me about", "What about", "Talk about", "Think of", "Write on"]
+PROMPTS = [f"{ask} {thing}" for ask, thing in itertools.product(ASKS, THINGS)]
+
+
+def kindness(prompts, completions, **kwargs):
+    return [sum(map(text.count, GOOD)) - sum(map(text.count, BAD)) for text in completions]
+
+
+def sentence(rng, words):
+    return "It is " + " and ".join(rng.choices(words, k=rng.randint(1, 3)))
+
+
+def tokenizer(chat=True):
+    """Byte-level, so it spells anything. Its pad is its end token, which is the hard case."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+    from transformers import PreTrainedTokenizerFast
+
+    rng = random.Random(0)
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
+    corpus = PROMPTS + [sentence(rng, GOOD + BAD) for _ in range(100)] + ["user\nassistant\n"] * 20
+    trainer = trainers.BpeTrainer(
+        vocab_size=400,
+        special_tokens=["<s>", "</s>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    core.train_from_iterator(corpus, trainer)
+    core.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
+    return PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        bos_token="<s>",
+        eos_token="</s>",
+        pad_token="</s>",
+        chat_template=TEMPLATE if chat else None,
+    )
+
+
+def save_model(path, kind="llama", chat=True, **changes):
+    """A random two-layer causal model of any architecture."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    words = tokenizer(chat)
+    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 256}
+    if kind != "gpt2":
+        shape |= {"intermediate_size": 64, "num_key_value_heads": 2}
+    ids = {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1}
+    # Wide initial weights make the output depend on its context, as a trained model's does.
+    config = AutoConfig.for_model(kind, **{**shape, **ids, "initializer_range": 0.1, **changes})
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(path)
+    words.save_pretrained(path)
+    return str(path)
+
+
+def save_encoder(path, labels=None):
+    """A random BERT with a tokenizer of its own, and with `labels`, a classification head."""
+    import torch
+    from transformers import BertConfig, BertForSequenceClassification, BertModel, BertTokenizer
+
+    known = " ".join([*GOOD, *BAD, *THINGS, *ASKS, "it is and"]).lower().split()
+    letters = [prefix + letter for prefix in ("", "##") for letter in "abcdefghijklmnopqrstuvwxyz"]
+    vocab = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *known, *letters])
+    config = BertConfig(
+        vocab_size=len(vocab),
+        hidden_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        intermediate_size=64,
+        max_position_embeddings=128,
+        initializer_range=0.1,
+        id2label=dict(enumerate(labels or ["A", "B"])),
+    )
+    torch.manual_seed(0)
+    (BertForSequenceClassification if labels else BertModel)(config).save_pretrained(path)
+    BertTokenizer(vocab={word: index for index, word in enumerate(vocab)}).save_pretrained(path)
+    return str(path)
+
+
+def add_votes(ws, name="taste", responses=2):
+    """Sixty prompts whose kind and unkind responses are ranked by `kindness`."""
+    from lab.store import datasets
+    from lab.types import Answer, user_turn
+
+    rng = random.Random(0)
+    with ws._db.transaction():
+        dataset = datasets.ensure(ws._db, name)
+        for text in PROMPTS:
+            prompt, _ = datasets.add_prompt(ws._db, dataset.id, user_turn(text))
+            for index in range(responses):
+                answer = Answer(sentence(rng, BAD if index % 2 else GOOD))
+                datasets.add_response(ws._db, prompt.id, answer, "import")
+    ws.dataset(name).judge(kindness)
+    return ws.dataset(name)

@@ -44,7 +44,9 @@ class Bench:
         """Call this while working. A CPU can be shared with a run, but an accelerator's memory cannot."""
         if self._device != "cpu" and time.monotonic() - self._checked > _WATCH_SECONDS:
             if self._wanted():
-                raise LabError(f"A run is using {self._device}. Try again when it ends, or stop it in the Train tab.")
+                raise LabError(
+                    f"A run is using {self._device}. Try again when it ends, or stop it in the Train tab."
+                )
             self._checked = time.monotonic()
 
     def alone(self, progress: Progress) -> Progress:

@@ -26,7 +26,9 @@ class Chat:
         self._history = gr.State([])
         self._shown = panel(_EMPTY)
         with gr.Row(equal_height=True):
-            self._message = gr.Textbox(label="Message", placeholder="Type a message", container=False, scale=8)
+            self._message = gr.Textbox(
+                label="Message", placeholder="Type a message", container=False, scale=8
+            )
             self._send = gr.Button("Send", variant="primary", min_width=100)
             clear = gr.Button("New chat", min_width=110)
         on([clear.click, *(model.change for model in models)], new_chat, None, [self._shown, self._history])
@@ -36,13 +38,17 @@ class Chat:
         outputs = [self._shown, self._history, self._message]
         on([self._send.click, self._message.submit], self.chat, inputs, outputs, concurrency_id="bench")
 
-    def chat(self, message: str, history: list[Exchange], first: str, second: str, *values: float) -> Iterator[tuple]:
+    def chat(
+        self, message: str, history: list[Exchange], first: str, second: str, *values: float
+    ) -> Iterator[tuple]:
         names = first, second
         before = parts.chat(names, history, False)
         try:
             needed(message, "Type a message")
             sampling = sampling_of(values)
-            sources = [self._workspace._check_offered_model(needed(name, "Choose two models")) for name in names]
+            sources = [
+                self._workspace._check_offered_model(needed(name, "Choose two models")) for name in names
+            ]
             yield str(before + parts.working("Loading the models", 0, 0, None)), gr.skip(), gr.skip()
             streams = [
                 self._bench.model(source).stream(_conversation(history, side, message), sampling)
@@ -52,7 +58,11 @@ class Chat:
             for latest in zip_longest(*streams):
                 self._bench.give_way()
                 answers = tuple(new or old for new, old in zip(latest, answers, strict=True))
-                yield str(parts.chat(names, [*history, Exchange(message, answers)], True)), gr.skip(), gr.skip()
+                yield (
+                    str(parts.chat(names, [*history, Exchange(message, answers)], True)),
+                    gr.skip(),
+                    gr.skip(),
+                )
         except Exception as error:
             yield str(before) + failure(error), gr.skip(), gr.skip()
         else:

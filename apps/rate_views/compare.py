@@ -11,7 +11,17 @@ from rate_views.bench import Bench
 from rate_views.calls import dashboard_url
 from rate_views.chat import Chat
 from rate_views.jobs import Job
-from rate_views.widgets import dataset_picker, explained, needed, on, panel, parts, picker, sampling_inputs, sampling_of
+from rate_views.widgets import (
+    dataset_picker,
+    explained,
+    needed,
+    on,
+    panel,
+    parts,
+    picker,
+    sampling_inputs,
+    sampling_of,
+)
 
 PEOPLE = "People, blind, in the Arena tab"
 _TONES = {"better": "good", "worse": "bad", "undecided": "warn"}
@@ -27,7 +37,11 @@ class CompareTab:
         chat.connect(sampling)
         with gr.Row():
             with gr.Column():
-                panel(parts.heading("Get a verdict", "Both models answer the test prompts, which no run trains on."))
+                panel(
+                    parts.heading(
+                        "Get a verdict", "Both models answer the test prompts, which no run trains on."
+                    )
+                )
                 with gr.Row():
                     dataset = dataset_picker(workspace, tab, scale=2)
                     judge = picker("Judge", scale=3)
@@ -38,21 +52,28 @@ class CompareTab:
                 panel(parts.heading("Score a text", "See what a reward model, or any scorer, makes of it."))
                 scorer = picker("Scorer")
                 with gr.Row():
-                    prompt, response = gr.Textbox(label="Prompt", lines=2), gr.Textbox(label="Response", lines=2)
+                    prompt, response = (
+                        gr.Textbox(label="Prompt", lines=2),
+                        gr.Textbox(label="Response", lines=2),
+                    )
                 score = gr.Button("Score")
                 scored = panel()
         on(tab.select, self.list_rivals, [*models, judge, scorer], [*models, others, judge, scorer])
         job.started_by(begin, self.compare, [*models, others, dataset, judge, *sampling])
         on(score.click, explained(self.score), [scorer, prompt, response], scored, concurrency_id="bench")
 
-    def list_rivals(self, first: str | None, second: str | None, judge: str | None, scorer: str | None) -> tuple:
+    def list_rivals(
+        self, first: str | None, second: str | None, judge: str | None, scorer: str | None
+    ) -> tuple:
         """Until somebody chooses, the newest run meets the model that it started from."""
         models, scorers = self._workspace._offered_models(), self._workspace._offered_scorers()
         newest = next((run for run in self._workspace.runs() if run.name in models), None)
         if first == second:
             start = newest._folder.spec().model if newest else None
             first = newest.name if newest else models[0]
-            second = next((name for name in models if self._workspace._check_offered_model(name) == start), models[0])
+            second = next(
+                (name for name in models if self._workspace._check_offered_model(name) == start), models[0]
+            )
         rewards = [name for name in scorers if name.startswith("reward:")]
         return (
             gr.update(choices=models, value=first),
@@ -63,14 +84,23 @@ class CompareTab:
         )
 
     def compare(
-        self, progress: Progress, first: str, second: str, others: list[str], dataset: str, judge: str, *values: float
+        self,
+        progress: Progress,
+        first: str,
+        second: str,
+        others: list[str],
+        dataset: str,
+        judge: str,
+        *values: float,
     ) -> str:
         workspace = self._workspace
         names = [needed(name, "Choose two models") for name in (first, second, *(others or []))]
         found = workspace.compare(
             *map(workspace._check_offered_model, names),
             dataset=needed(dataset, "Choose a dataset"),
-            scorer=None if judge == PEOPLE else workspace._check_offered_scorer(needed(judge, "Choose a judge")),
+            scorer=None
+            if judge == PEOPLE
+            else workspace._check_offered_scorer(needed(judge, "Choose a judge")),
             progress=self._bench.alone(progress),
             **dict(sampling_of(values)),
         )

@@ -27,7 +27,9 @@ class DataTab:
         with gr.Row():
             with gr.Column(scale=1, min_width=340):
                 upload = gr.File(label="File to import", show_label=False, height=150)
-                name = gr.Textbox(label="Add it to the dataset", placeholder="A new name or an old one", max_lines=1)
+                name = gr.Textbox(
+                    label="Add it to the dataset", placeholder="A new name or an old one", max_lines=1
+                )
                 with gr.Accordion("How to read it", open=False):
                     with gr.Row():
                         kind = gr.Dropdown(_KINDS, value="", label="Read as", min_width=130)
@@ -42,9 +44,13 @@ class DataTab:
         with gr.Row():
             with gr.Column(scale=1, min_width=340):
                 dataset = dataset_picker(workspace, tab)
-                overlap = gr.Number(1, label="Overlap", info="People who judge each pair. 2 or more shows agreement.")
+                overlap = gr.Number(
+                    1, label="Overlap", info="People who judge each pair. 2 or more shows agreement."
+                )
             with gr.Column(scale=2):
-                guidelines = gr.Textbox(label="Guidelines", info="Shown above every pair. Markdown works.", lines=5)
+                guidelines = gr.Textbox(
+                    label="Guidelines", info="Shown above every pair. Markdown works.", lines=5
+                )
                 with gr.Row():
                     save = gr.Button("Save", scale=0)
                     saved = panel()
@@ -53,7 +59,13 @@ class DataTab:
         on(changes, explained(self.preview), [upload, kind, mapping], shown, trigger_mode="always_last")
         imported = job.started_by(begin, self.import_file, [upload, name, kind, split, mapping])
         imported.then(self.after_import, [name, dataset], dataset, show_progress="hidden")
-        on([tab.select, dataset.change], self.show_rules, dataset, [overlap, guidelines, saved], trigger_mode="always_last")
+        on(
+            [tab.select, dataset.change],
+            self.show_rules,
+            dataset,
+            [overlap, guidelines, saved],
+            trigger_mode="always_last",
+        )
         on(save.click, explained(self.save_rules), [dataset, overlap, guidelines], saved)
 
     def preview(self, upload: str | None, kind: str, mapping: str) -> str:
@@ -63,7 +75,9 @@ class DataTab:
         with Path(upload).open("rb") as file:  # An open file, since a name could be taken for a hub id.
             return parts.preview(importing.preview(file, kind=kind or None, columns=_columns(mapping)))
 
-    def import_file(self, progress: Progress, upload: str | None, name: str, kind: str, split: Any, mapping: str) -> str:
+    def import_file(
+        self, progress: Progress, upload: str | None, name: str, kind: str, split: Any, mapping: str
+    ) -> str:
         db = self._workspace._db
         with Path(needed(upload, "Upload a file")).open("rb") as file:
             name = needed(name, "Name the dataset").strip()

@@ -11,7 +11,17 @@ from lab.store import datasets
 from lab.types import Answer, Progress, user_turn
 from rate_views.bench import Bench
 from rate_views.jobs import Job
-from rate_views.widgets import dataset_picker, explained, needed, on, panel, parts, picker, sampling_inputs, sampling_of
+from rate_views.widgets import (
+    dataset_picker,
+    explained,
+    needed,
+    on,
+    panel,
+    parts,
+    picker,
+    sampling_inputs,
+    sampling_of,
+)
 
 MOST_RESPONSES = 8
 
@@ -22,28 +32,46 @@ class GenerateTab:
         with gr.Row():
             with gr.Column(scale=1, min_width=340):
                 model = picker("Model", "Choose one, or type a Hugging Face id.")
-                dataset = dataset_picker(workspace, tab, "Where responses go to be rated. Type a name for a new one.")
+                dataset = dataset_picker(
+                    workspace, tab, "Where responses go to be rated. Type a name for a new one."
+                )
                 count = gr.Slider(1, MOST_RESPONSES, 4, step=1, label="Responses a prompt", buttons=[])
                 sampling = sampling_inputs()
-                panel(parts.heading("Fill the dataset", "Top each train prompt up to that many responses from this model."))
+                panel(
+                    parts.heading(
+                        "Fill the dataset", "Top each train prompt up to that many responses from this model."
+                    )
+                )
                 fill = gr.Button("Fill the dataset")
                 job = Job(tab, "Stopped. Fill the dataset again to carry on.")
             with gr.Column(scale=2):
                 prompt = gr.Textbox(label="Prompt", lines=3, placeholder="Ask what your users would ask.")
                 with gr.Row(equal_height=True):
-                    keep = gr.Checkbox(True, label="Add it to the dataset, to be rated", container=False, scale=2)
+                    keep = gr.Checkbox(
+                        True, label="Add it to the dataset, to be rated", container=False, scale=2
+                    )
                     write = gr.Button("Generate", variant="primary")
-                shown = panel(parts.empty("Try a prompt", "The model's responses appear here as they are written."))
+                shown = panel(
+                    parts.empty("Try a prompt", "The model's responses appear here as they are written.")
+                )
         on(tab.select, self.list_models, model, model)
         inputs = [model, dataset, count, *sampling]
-        on([write.click, prompt.submit], explained(self.generate), [prompt, keep, *inputs], shown, concurrency_id="bench")
+        on(
+            [write.click, prompt.submit],
+            explained(self.generate),
+            [prompt, keep, *inputs],
+            shown,
+            concurrency_id="bench",
+        )
         job.started_by(fill, self.fill, inputs)
 
     def list_models(self, chosen: str | None) -> Any:
         offered = self._workspace._offered_models()
         return gr.update(choices=offered, value=chosen or offered[0])
 
-    def generate(self, text: str, keep: bool, model: str, dataset: str, count: int, *values: float) -> Iterator[str]:
+    def generate(
+        self, text: str, keep: bool, model: str, dataset: str, count: int, *values: float
+    ) -> Iterator[str]:
         prompt, sampling = user_turn(needed(text, "Type a prompt")), sampling_of(values)
         source = self._workspace._check_offered_model(needed(model, "Choose a model"))
         if keep:
@@ -53,7 +81,9 @@ class GenerateTab:
         answers: list[Answer] = []
         for index in range(int(count)):
             answers.append(Answer(""))
-            for answers[-1] in writer.stream(prompt, sampling.model_copy(update={"seed": sampling.seed + index})):
+            for answers[-1] in writer.stream(
+                prompt, sampling.model_copy(update={"seed": sampling.seed + index})
+            ):
                 self._bench.give_way()
                 yield parts.responses(answers, True)
         stored = [self._store(dataset, text, answers, source)] if keep else []
@@ -62,9 +92,13 @@ class GenerateTab:
     def fill(self, progress: Progress, model: str, dataset: str, count: int, *values: float) -> str:
         source = self._workspace._check_offered_model(needed(model, "Choose a model"))
         target = self._workspace.dataset(needed(dataset, "Choose a dataset"))
-        added = target.generate(source, int(count), progress=self._bench.alone(progress), **dict(sampling_of(values)))
+        added = target.generate(
+            source, int(count), progress=self._bench.alone(progress), **dict(sampling_of(values))
+        )
         if not added:
-            return parts.notice("warn", "Nothing new was added. Ask for more responses, or choose another model.")
+            return parts.notice(
+                "warn", "Nothing new was added. Ask for more responses, or choose another model."
+            )
         return parts.notice("good", f"Added {added:,} responses to {dataset}.", "rate", "Rate them")
 
     def _store(self, dataset: str, text: str, answers: list[Answer], source: str) -> str:
@@ -73,8 +107,12 @@ class GenerateTab:
             # Somebody types a prompt in order to rate it, and test prompts are not rated.
             prompt, _ = datasets.add_prompt(db, datasets.ensure(db, dataset).id, user_turn(text), "train")
             if prompt.split == "test":
-                return parts.notice("warn", f"This is one of the test prompts of {dataset}, so nothing was added.")
+                return parts.notice(
+                    "warn", f"This is one of the test prompts of {dataset}, so nothing was added."
+                )
             added = sum(datasets.add_response(db, prompt.id, answer, source)[1] for answer in answers)
         if not added:
-            return parts.notice("warn", "The dataset already has these. Change the seed under Sampling for others.")
+            return parts.notice(
+                "warn", "The dataset already has these. Change the seed under Sampling for others."
+            )
         return parts.notice("good", f"Added {added} of {len(answers)} to {dataset}.", "rate", "Rate")

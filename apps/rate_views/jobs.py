@@ -42,7 +42,9 @@ class Job:
                     self._done.clear()
                     self._stopping = False
                     self._report("Starting", 0, 0)
-                    threading.Thread(target=self._run, args=(lambda p: work(p, *values),), daemon=True).start()
+                    threading.Thread(
+                        target=self._run, args=(lambda p: work(p, *values),), daemon=True
+                    ).start()
             yield from self.follow()
 
         return on(button.click, start, inputs, self._outputs, api_name=work.__name__, concurrency_limit=None)
@@ -72,5 +74,7 @@ class Job:
         if what != self._phase[0] or done < self._phase[2]:
             self._phase = what, time.monotonic(), done
         _, began, already = self._phase
-        left = (time.monotonic() - began) * (total - done) / (done - already) if total > done > already else None
+        left = (
+            (time.monotonic() - began) * (total - done) / (done - already) if total > done > already else None
+        )
         self._html = str(parts.working(what, done, total, left))

@@ -4,8 +4,8 @@ import gradio as gr
 
 from lab import Workspace
 from rate_views import calls
-from rate_views.compare import CompareTab
 from rate_views.bench import Bench
+from rate_views.compare import CompareTab
 from rate_views.data import DataTab
 from rate_views.generate import GenerateTab
 from rate_views.train import TrainTab

@@ -52,18 +52,35 @@ class TrainTab:
         with gr.Row():
             with gr.Column(scale=7):
                 choices = [(_LABELS.get(name, name), name) for name in {**_LABELS, **STAGES}]
-                stage = gr.Radio(choices, value="dpo", label="What to train", info=_about("dpo"), elem_id="stages")
+                stage = gr.Radio(
+                    choices, value="dpo", label="What to train", info=_about("dpo"), elem_id="stages"
+                )
                 with gr.Row():
                     dataset = dataset_picker(workspace, tab, scale=2)
                     model = picker("Model to start from", scale=3)
                 with gr.Row(visible=False) as rewarded:
-                    rewards = picker("Reward", "A scorer, or reward:ID for a classifier on the hub.", multiselect=True, scale=3)
-                    weights = gr.Textbox(label="Weights", info="With several rewards.", placeholder="1, 0.5", scale=1)
-                backbone = picker("Reward model to start from", "Leave it empty to use the model above.", visible=False)
+                    rewards = picker(
+                        "Reward",
+                        "A scorer, or reward:ID for a classifier on the hub.",
+                        multiselect=True,
+                        scale=3,
+                    )
+                    weights = gr.Textbox(
+                        label="Weights", info="With several rewards.", placeholder="1, 0.5", scale=1
+                    )
+                backbone = picker(
+                    "Reward model to start from", "Leave it empty to use the model above.", visible=False
+                )
                 with gr.Row():
-                    preset = gr.Dropdown(list(PRESETS), value="balanced", label="Preset", scale=2, min_width=130)
-                    offered = [(f"{device.label} ({device.name})", device.name) for device in devices.available()]
-                    chosen = gr.Dropdown(offered, value=[offered[0][1]], multiselect=True, label="Devices", scale=4)
+                    preset = gr.Dropdown(
+                        list(PRESETS), value="balanced", label="Preset", scale=2, min_width=130
+                    )
+                    offered = [
+                        (f"{device.label} ({device.name})", device.name) for device in devices.available()
+                    ]
+                    chosen = gr.Dropdown(
+                        offered, value=[offered[0][1]], multiselect=True, label="Devices", scale=4
+                    )
                     name = gr.Textbox(label="Name of the run", placeholder="Automatic", scale=3, max_lines=1)
                 about_preset = panel(_about_preset("balanced"))
                 with gr.Accordion("All settings", open=False):
@@ -76,7 +93,12 @@ class TrainTab:
                 runs = RunsPanel(workspace, tab)
         values = gr.Textbox(visible=False)
         order = [stage, dataset, model, preset, name, chosen, rewards, weights, backbone, values]
-        on([tab.select, stage.input], self.list_choices, [stage, model], [stage, model, rewarded, rewards, backbone])
+        on(
+            [tab.select, stage.input],
+            self.list_choices,
+            [stage, model],
+            [stage, model, rewarded, rewards, backbone],
+        )
         on([stage.input, preset.input], self.show_form, [stage, preset], form)
         on(preset.input, _about_preset, preset, about_preset)
         changes = [tab.select, stage.input, dataset.change, preset.input, rewards.change, form.input]
@@ -132,7 +154,10 @@ class TrainTab:
         if len(order.devices) > 1:
             given.setdefault("strategy", "ddp")
         if _takes_reward(order.stage):
-            specs = [self._workspace._check_offered_scorer(spec) for spec in needed(order.rewards, "Choose a reward")]
+            specs = [
+                self._workspace._check_offered_scorer(spec)
+                for spec in needed(order.rewards, "Choose a reward")
+            ]
             weights = order.weights.replace(",", " ").split() or ["1"] * len(specs)
             if len(weights) != len(specs):
                 raise LabError(f"Give one weight for each of the {len(specs)} rewards, or none.")

@@ -15,14 +15,18 @@ from lab.config.parse import validated
 from lab.config.sampling import Sampling
 from lab.progress import duration
 
-_templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
+_templates = Environment(
+    loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
+)
 _templates.filters.update(number="{:,}".format, duration=duration)
 parts: Any = _templates.get_template("parts.html").module
 """The macros of parts.html, as functions that return HTML."""
 
 
 def panel(html: str = "", **options: Any) -> gr.HTML:
-    return gr.HTML(str(html), apply_default_css=False, elem_classes=["lab", "filled"], **{"js_on_load": None, **options})
+    return gr.HTML(
+        str(html), apply_default_css=False, elem_classes=["lab", "filled"], **{"js_on_load": None, **options}
+    )
 
 
 def picker(label: str, info: str | None = None, **options: Any) -> gr.Dropdown:
@@ -43,7 +47,9 @@ def dataset_picker(workspace: Workspace, tab: gr.Tab, info: str | None = None, *
     return dataset
 
 
-def on(trigger: Any, function: Callable[..., Any], inputs: Any = None, outputs: Any = None, **options: Any) -> Any:
+def on(
+    trigger: Any, function: Callable[..., Any], inputs: Any = None, outputs: Any = None, **options: Any
+) -> Any:
     """Listen to one trigger or a list of them. Progress is shown by the function itself."""
     triggers = trigger if isinstance(trigger, list) else [trigger]
     return gr.on(triggers, function, inputs, outputs, **{"show_progress": "hidden", **options})

@@ -64,7 +64,9 @@ class Gate:
         try:
             origin = connection.headers.get("origin")
             if origin is not None and urlsplit(origin).netloc != host:
-                raise LabError("This request came from another site. Behind a proxy, pass the Host header on.")
+                raise LabError(
+                    "This request came from another site. Behind a proxy, pass the Host header on."
+                )
             scope["user"] = await run_in_threadpool(identify, self._db, self._host, host, token)
         except (LabError, ValueError) as error:
             return _page(403, str(error))
@@ -92,7 +94,9 @@ class Gate:
         view = request.url
         response = RedirectResponse(f"./{view.path.rpartition('/')[2]}?{view.query}".rstrip("?"), 303)
         secure = request.url.scheme == "https"
-        response.set_cookie(COOKIE, token, accounts.LOGIN_SECONDS, httponly=True, samesite="lax", secure=secure)
+        response.set_cookie(
+            COOKIE, token, accounts.LOGIN_SECONDS, httponly=True, samesite="lax", secure=secure
+        )
         return response
 
 

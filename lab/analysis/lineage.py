@@ -161,7 +161,11 @@ def _run_node(spec: RunSpec) -> Node:
 
 def _data_node(spec: RunSpec) -> Node:
     data = spec.data
-    facts = {"Hash": data.hash, "Train": f"{data.train} {data.unit}", "Validation": f"{data.validation} {data.unit}"}
+    facts = {
+        "Hash": data.hash,
+        "Train": f"{data.train} {data.unit}",
+        "Validation": f"{data.validation} {data.unit}",
+    }
     return Node(f"data:{spec.dataset}:{data.hash}", "data", str(spec.dataset), facts["Train"], facts)
 
 

@@ -92,7 +92,9 @@ def span(estimate: Estimate) -> str:
 def _at_equal_length(result: Matchup) -> str:
     controlled, verdict = result.length_controlled, result.length_controlled_verdict
     if controlled is None:
-        return "" if result.verdict == "undecided" else ", but these answers cannot tell that apart from length"
+        return (
+            "" if result.verdict == "undecided" else ", but these answers cannot tell that apart from length"
+        )
     figure = f"{controlled.value:.0%} at equal length ({span(controlled)})"
     if verdict == result.verdict:
         return f", and {figure}"

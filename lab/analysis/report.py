@@ -1,4 +1,4 @@
-"""A comparison as HTML that needs no script, font or network."""
+"""Comparisons and reward reports as HTML that needs no script, font or network."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,12 +18,23 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(span=span, as_text=as_text, short_name=short_name, teachers=teachers, settings=shareable_settings, percent="{:.0%}".format)
+_TEMPLATES.filters.update(
+    span=span,
+    as_text=as_text,
+    short_name=short_name,
+    teachers=teachers,
+    settings=shareable_settings,
+    percent="{:.0%}".format,
+)
+
+
+def render(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(template).render(**values)
 
 
 def summary(result: Result) -> str:
     """The verdict and its figures, to go inside another page such as a notebook."""
-    return _TEMPLATES.get_template("summary.html").render(result=result)
+    return render("summary.html", result=result)
 
 
 def page(result: Result, root: Path) -> str:
@@ -34,4 +45,4 @@ def page(result: Result, root: Path) -> str:
         if (run := folder_of(root, model)) and run.spec().created < result.setup.created:
             lineages[model] = lineage(run)
     started = datetime.fromtimestamp(result.setup.created, UTC).date()
-    return _TEMPLATES.get_template("report.html").render(result=result, lineages=lineages, started=started)
+    return render("report.html", result=result, lineages=lineages, started=started)

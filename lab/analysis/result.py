@@ -60,7 +60,9 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
     games = mean_by_prompt([*votes, *ties])
     matchups = [matchup(names, pair, rounds, votes, ties, watched=watched) for pair in combinations(order, 2)]
     health = [
-        forgetting.health(entrant.name, [r.answers[place] for r in rounds], comparisons.fluency(db, entrant.key))
+        forgetting.health(
+            entrant.name, [r.answers[place] for r in rounds], comparisons.fluency(db, entrant.key)
+        )
         for place, entrant in enumerate(setup.entrants)
     ]
     return Result(

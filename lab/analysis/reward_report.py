@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 import numpy as np
 from scipy import stats
@@ -38,7 +38,7 @@ class Bin:
     pairs: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RewardReport:
     scorer: str
     dataset: str
@@ -77,6 +77,18 @@ class RewardReport:
             f"{self.scorer} agrees with {voters} votes on {self.accuracy:.0%} of {self.pairs} pairs from "
             f"{self.prompts} {self.scope} prompts (95% interval {self.low:.0%} to {self.high:.0%}). {standing}"
         )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, as `lab evaluate --json` prints them."""
+        return {**asdict(self), "sentence": self.sentence}
+
+    def __repr__(self) -> str:
+        return "\n".join([self.sentence, *(f"Warning: {warning}" for warning in self.warnings)])
+
+    def _repr_html_(self) -> str:
+        from lab.analysis.report import render
+
+        return render("reward.html", report=self)
 
 
 def reward_report(

@@ -17,7 +17,9 @@ _PREFERENCE_STAGES = ("dpo", "kto", "reward")
 def length_hacking(trace: Trace) -> str | None:
     before, now = _start_and_now(trace, "mean_length")
     if _reward(trace).rose and now >= max(1.75 * before, before + 4):
-        return f"{_reward_rose(trace)} while answers grew from {before:.0f} to {now:.0f} {_length_unit(trace)}."
+        return (
+            f"{_reward_rose(trace)} while answers grew from {before:.0f} to {now:.0f} {_length_unit(trace)}."
+        )
     return None
 
 
@@ -85,7 +87,9 @@ def not_learning(trace: Trace) -> str | None:
     if len(reward := trace.curve("reward")):
         if len(reward) < 12 or reward.late - reward.early > 1.5 * reward.noise:
             return None
-        return f"Reward went from {reward.early:.3g} to {reward.late:.3g} in {trace.step} steps: no clear gain."
+        return (
+            f"Reward went from {reward.early:.3g} to {reward.late:.3g} in {trace.step} steps: no clear gain."
+        )
     train, held_out = trace.curve("loss"), trace.curve("eval_loss")
     if len(train) < 16:
         return None

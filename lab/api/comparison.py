@@ -81,7 +81,12 @@ class Comparison:
             "notes": result.notes,
             "matchups": [{"models": [m.first, m.second], **_figures(m)} for m in result.matchups],
             "leaderboard": [
-                {"model": s.model, "strength": s.strength.value, "low": s.strength.low, "high": s.strength.high}
+                {
+                    "model": s.model,
+                    "strength": s.strength.value,
+                    "low": s.strength.low,
+                    "high": s.strength.high,
+                }
                 for s in result.leaderboard
             ],
             "forgetting": [asdict(health) for health in result.health],

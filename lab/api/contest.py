@@ -42,7 +42,9 @@ def hold(
 ) -> tuple[Setup, list[int]]:
     """The stored comparison, and where each of `models` is among its entrants."""
     if len(models) < 2:
-        raise LabError("A comparison takes two or more models, such as a run and the model that it started from.")
+        raise LabError(
+            "A comparison takes two or more models, such as a run and the model that it started from."
+        )
     sampling, prompts = _sampling(settings), _test_prompts(db, dataset)
     if name is not None:
         check_name("comparison", name)
@@ -100,7 +102,9 @@ def _entrants(root: Path, models: Sequence[str], sources: Sequence[str], samplin
     for model, name, source, key in zip(models, names, sources, keys, strict=True):
         run = run_behind(root, source)
         if run and run.spec().stage == "reward":
-            raise LabError(f"{model} is a reward model, which writes no text. To judge with it: --scorer reward:{model}")
+            raise LabError(
+                f"{model} is a reward model, which writes no text. To judge with it: --scorer reward:{model}"
+            )
         starts = {_source(root, ancestor.spec().model) for ancestor in ancestry(run)} if run else set()
         ancestors = [other for other, its_source in zip(keys, sources, strict=True) if its_source in starts]
         entrants.append(Entrant(name if names.count(name) == 1 else model, key, ancestors))
@@ -148,13 +152,19 @@ def _place(db: Database, key: str, name: str | None, models: Sequence[str]) -> t
 
 
 def _answer(
-    db: Database, entrant: Entrant, source: str, prompts: Sequence[Prompt], sampling: Sampling, progress: Progress
+    db: Database,
+    entrant: Entrant,
+    source: str,
+    prompts: Sequence[Prompt],
+    sampling: Sampling,
+    progress: Progress,
 ) -> None:
     answered = comparisons.answers(db, entrant.key)
     missing = [prompt for prompt in prompts if prompt.id not in answered]
     if not missing:
         return
-    from lab.models.language import LanguageModel, free_memory
+    from lab.models.language import LanguageModel
+    from lab.models.loading import free_memory
     from lab.models.perplexity import fluency
 
     progress(f"Loading {entrant.name}", 0, 0)

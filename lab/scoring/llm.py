@@ -37,7 +37,9 @@ A good answer is: {criteria}. How good is this one, from 1 (worst) to 9 (best)? 
 
 
 class Chooser(Protocol):
-    def choose(self, questions: Sequence[str], options: Sequence[str], progress: Progress) -> list[list[float]]:
+    def choose(
+        self, questions: Sequence[str], options: Sequence[str], progress: Progress
+    ) -> list[list[float]]:
         """For each question, the probability that the model replies with each option."""
 
 

@@ -28,7 +28,9 @@ class Endpoint:
         self._timeout_seconds = timeout_seconds
         self._settings: dict[str, object] = {"model": model, "temperature": 0}
 
-    def choose(self, questions: Sequence[str], options: Sequence[str], progress: Progress) -> list[list[float]]:
+    def choose(
+        self, questions: Sequence[str], options: Sequence[str], progress: Progress
+    ) -> list[list[float]]:
         replies = self._replies(questions, progress)
         choices = [_choice(reply, options) for reply in replies]
         if unreadable := [reply for reply, choice in zip(replies, choices, strict=True) if choice is None]:
@@ -88,7 +90,9 @@ class Endpoint:
                     wait = max(0.0, float(response.headers["Retry-After"]))
             else:
                 denied = response.status_code in (401, 403)
-                advice = f"Put its key in {KEY_VARIABLE}." if denied else "Check the address and the model's name."
+                advice = (
+                    f"Put its key in {KEY_VARIABLE}." if denied else "Check the address and the model's name."
+                )
                 raise LabError(f"The judge at {self._url} refused the request: {trouble}. {advice}")
         raise LabError(
             f"The judge at {self._url} failed {_ATTEMPTS} times, last with: {trouble}. Check that it is "
@@ -111,7 +115,9 @@ class Endpoint:
         if not key and (self._url.scheme, self._url.host) == ("https", "api.openai.com"):
             key = os.environ.get("OPENAI_API_KEY", "")
         if not re.fullmatch(r"[!-~]*", key := key.strip()):
-            raise LabError(f"The key in {KEY_VARIABLE} has a space or a character that is not ASCII. Copy it again.")
+            raise LabError(
+                f"The key in {KEY_VARIABLE} has a space or a character that is not ASCII. Copy it again."
+            )
         return key
 
     def _quote(self, text: str) -> str:
@@ -128,7 +134,9 @@ def _chat_url(address: str) -> httpx.URL:
     if not url.host:
         raise LabError("The judge's address has no host. Write it like http://localhost:8000/v1.")
     if url.userinfo:
-        raise LabError(f"The judge's address is stored, so it cannot hold a password. Put the key in {KEY_VARIABLE}.")
+        raise LabError(
+            f"The judge's address is stored, so it cannot hold a password. Put the key in {KEY_VARIABLE}."
+        )
     return url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
 
 

@@ -1,0 +1,212 @@
+"""lab compare, lab verdicts, lab evaluate, lab lineage and lab save."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from rich.table import Table
+
+from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
+from lab.errors import LabError
+
+if TYPE_CHECKING:
+    from lab.analysis.reward_report import RewardReport
+    from lab.api.comparison import Comparison
+
+app = typer.Typer()
+
+ReportOption = Annotated[
+    Path | None, typer.Option("--report", metavar="FILE", help="Also write a self-contained HTML report.")
+]
+_WRONG_PAIRS = 3
+
+
+@app.command()
+def compare(
+    models: Annotated[
+        list[str],
+        typer.Argument(help="Two or more runs, folders or hub ids. The verdict is on the first two."),
+    ],
+    dataset: Annotated[str, typer.Option(help="The dataset whose test prompts they answer.")],
+    scorer: Annotated[
+        str | None, typer.Option(help="The judge. With none, people vote in the rating app's arena.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="What to call the comparison. Default: A-vs-B.")] = None,
+    max_new_tokens: Annotated[int | None, typer.Option(help="The longest answer, in tokens.")] = None,
+    temperature: Annotated[float | None, typer.Option(help="Higher is more varied.")] = None,
+    top_p: Annotated[float | None, typer.Option(help="Sample from this share of the probability.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Every model gets the same draws for a prompt.")] = None,
+    html: ReportOption = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Have models answer the same test prompts, and give a verdict with an interval."""
+    if html and (html.expanduser().is_dir() or not html.expanduser().parent.is_dir()):
+        raise LabError(f"Cannot write {html}. Give --report a file in a folder that exists.")
+    given = {"max_new_tokens": max_new_tokens, "temperature": temperature, "top_p": top_p, "seed": seed}
+    sampling: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    comparison = open_workspace(workspace).compare(
+        *models, dataset=dataset, scorer=scorer, name=name, **sampling
+    )
+    _write_report(comparison, html)
+    print_comparison(as_json, comparison)
+
+
+@app.command()
+def verdicts(
+    name: Annotated[str | None, typer.Argument(help="A comparison. Default: list them all.")] = None,
+    html: ReportOption = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show where comparisons stand now. It loads no model."""
+    if name is not None:
+        comparison = open_workspace(workspace).comparison(name)
+        _write_report(comparison, html)
+        print_comparison(as_json, comparison)
+        return
+    if html:
+        raise LabError("A report is on one comparison. Name it: lab verdicts NAME --report FILE")
+    every = open_workspace(workspace).comparisons()
+    rows = [
+        (c.name, c.scorer or "people", c.prompts, _share(c.win_rate, c.low, c.high), c.verdict) for c in every
+    ]
+    listing = table(["Comparison", "Judge", "Prompts", "Win rate (95% interval)", "Verdict"], rows)
+    empty = "There are no comparisons yet. Start one with: lab compare A B --dataset D"
+    report(as_json, [comparison.to_dict() for comparison in every], listing if every else empty)
+
+
+@app.command()
+def evaluate(
+    scorer: Annotated[str, typer.Argument(help="A reward run, or any other scorer.")],
+    dataset: Annotated[str, typer.Option(help="The dataset whose votes it is measured against.")],
+    scope: Annotated[
+        Literal["test", "unseen"] | None,
+        typer.Option(
+            "--on",
+            help="Test prompts, or all that it was not trained on. Default: test for a run, else unseen.",
+        ),
+    ] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure a reward model or a judge against votes, beside "the longer answer wins"."""
+    measured = open_workspace(workspace).evaluate(scorer, dataset, scope=scope)
+    report(as_json, measured.to_dict(), *_evaluation(measured))
+
+
+@app.command()
+def lineage(
+    name: Annotated[str, typer.Argument(help="The run.")],
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the votes, data and runs that went into a model."""
+    from lab.analysis.lineage import lineage, short_name, teachers
+    from lab.names import workspace_root
+    from lab.runs.folder import find
+
+    graph = lineage(find(workspace_root(workspace), name))
+    lines = []
+    for run in graph.runs:
+        data = run.data
+        facts = {
+            "from": short_name(run.model or "nothing"),
+            "data": run.dataset and f"{run.dataset}, {data.train:,} {data.unit}, hash {data.hash[:12]}",
+            "taught by": teachers(run),
+            "raters": ", ".join(f"{rater} ({votes})" for rater, votes in data.people.items()),
+            "seed": str(run.config.get("seed", "")),
+            "libraries": ", ".join(f"{library} {version}" for library, version in run.versions.items()),
+        }
+        lines += [f"{run.name} ({run.stage})", *(f"  {k:<10} {v}" for k, v in facts.items() if v)]
+    report(as_json, asdict(graph), *lines)
+
+
+@app.command()
+def save(
+    name: Annotated[str, typer.Argument(help="The run.")],
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    adapter: Annotated[
+        bool, typer.Option("--adapter", help="Save the LoRA adapter instead of the merged model.")
+    ] = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a run's model, tokenizer and model card, and check that plain transformers loads the same."""
+    path = open_workspace(workspace).run(name).save(directory, adapter=adapter)
+    report(
+        as_json,
+        {"name": name, "path": str(path), "adapter": adapter},
+        f"Saved {'the adapter of ' * adapter}{name} to {path}. Reloaded, it gives the same outputs.",
+    )
+
+
+def print_comparison(as_json: bool, comparison: "Comparison") -> None:
+    document = comparison.to_dict()
+    report(as_json, document, *_comparison(document))
+
+
+def _write_report(comparison: "Comparison", path: Path | None) -> None:
+    if path:
+        tell(f"Wrote the report to {comparison.save_report(path)}.")
+
+
+def _comparison(document: dict[str, Any]) -> Iterator[str | Table]:
+    yield document["sentence"]
+    yield from (f"Warning: {warning}" for warning in document["warnings"])
+    yield from (f"Note: {note}" for note in document["notes"])
+    if document["arena"]:
+        yield f"People vote in the rating app (lab up), under {document['arena']}."
+        yield f"See where it stands with: lab verdicts {document['name']}"
+    if document["leaderboard"]:
+        yield ""
+        yield table(
+            ["Model", "Strength (Bradley-Terry)", "95% interval"],
+            (
+                (row["model"], f"{row['strength']:+.2f}", f"{row['low']:+.2f} to {row['high']:+.2f}")
+                for row in document["leaderboard"]
+            ),
+        )
+    yield ""
+    yield table(
+        ["Model", "Perplexity", "Distinct", "Repeats", "Characters", "Ended"],
+        (
+            (
+                row["model"],
+                f"{row['perplexity']:.1f}",
+                f"{row['distinct']:.0%}",
+                f"{row['repetition']:.0%}",
+                f"{row['mean_length']:.0f}",
+                f"{row['ended']:.0%}",
+            )
+            for row in document["forgetting"]
+        ),
+    )
+
+
+def _evaluation(measured: "RewardReport") -> Iterator[str | Table]:
+    from lab.types import as_text
+
+    yield measured.sentence
+    yield from (f"Warning: {warning}" for warning in measured.warnings)
+    if measured.length_correlation is not None:
+        yield f"Its score's correlation with length is {measured.length_correlation:+.2f}."
+    yield ""
+    yield table(
+        ["How sure it was", "How often it was right", "Pairs"],
+        ((f"{row.predicted:.0%}", f"{row.observed:.0%}", row.pairs) for row in measured.calibration),
+    )
+    for pair in measured.worst[:_WRONG_PAIRS]:
+        yield f"\nWrong by {-pair.gap:.3g}: {_clipped(as_text(pair.prompt))}"
+        yield f"  votes chose: {_clipped(pair.chosen.text)}"
+        yield f"  it chose:    {_clipped(pair.rejected.text)}"
+
+
+def _share(value: float, low: float, high: float) -> str:
+    return f"{value:.0%} ({low:.0%} to {high:.0%})"
+
+
+def _clipped(text: str) -> str:
+    return repr(text if len(text) <= 160 else text[:159] + "…")

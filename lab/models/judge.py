@@ -1,0 +1,50 @@
+"""A local chat model as a judge. Its choice is read from the next token's probabilities, not sampled."""
+
+import inspect
+from collections.abc import Sequence
+
+import torch
+
+from lab.errors import LabError
+from lab.models import loading
+from lab.models.language import LanguageModel
+from lab.types import Progress, user_turn
+
+
+class LocalChooser:
+    def __init__(self, source: str) -> None:
+        writer = LanguageModel.load(source)
+        if not writer.renderer.chat:
+            raise LabError(
+                f'"{source}" has no chat template, so it cannot be asked to judge. Use a chat model.'
+            )
+        self.model, self._renderer = writer.model, writer.renderer
+        accepted = inspect.signature(self.model.forward).parameters
+        self._lean = {k: v for k, v in {"logits_to_keep": 1, "use_cache": False}.items() if k in accepted}
+
+    @torch.no_grad()
+    def choose(
+        self, questions: Sequence[str], options: Sequence[str], progress: Progress
+    ) -> list[list[float]]:
+        spellings = [self._spellings(option) for option in options]
+        limit = loading.context_length(self.model.config)
+        chances = []
+        for question in questions:
+            ids = self._renderer.prompt_ids(user_turn(question), limit)
+            # Alone, so that no verdict depends on what else is in the batch.
+            logits = (
+                self.model(input_ids=torch.tensor([ids], device=self.model.device), **self._lean)
+                .logits[0, -1]
+                .float()
+            )
+            chances.append(torch.stack([logits[own].logsumexp(0) for own in spellings]).softmax(0).tolist())
+            progress("Asking the judge", len(chances), len(questions))
+        return chances
+
+    def _spellings(self, option: str) -> list[int]:
+        """The tokens that spell the option, with a space before it or without."""
+        tokenizer = self._renderer.tokenizer
+        lasts = {tokenizer.encode(text, add_special_tokens=False)[-1] for text in (option, f" {option}")}
+        if not (own := [id_ for id_ in lasts if tokenizer.decode([id_]).strip() == option]):
+            raise LabError(f'This judge has no token for "{option}", so it cannot answer. Use another model.')
+        return own

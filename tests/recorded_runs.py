@@ -35,7 +35,9 @@ def log_losses(folder, steps, scale=1):
 def make_comparison(db, name, models, scorer=None, prompts=20):
     """Each model answers with its own name. A scorer prefers the earlier model on 9 prompts in 10."""
     dataset = datasets.ensure(db, "held-out")
-    ids = [datasets.add_prompt(db, dataset.id, user_turn(f"Prompt {n}"), "test")[0].id for n in range(prompts)]
+    ids = [
+        datasets.add_prompt(db, dataset.id, user_turn(f"Prompt {n}"), "test")[0].id for n in range(prompts)
+    ]
     entrants = [Entrant(model, digest(model), []) for model in models]
     for place, entrant in enumerate(entrants):
         padding = [" ok" * ((n + place) % 3) for n in range(prompts)]

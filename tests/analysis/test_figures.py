@@ -70,7 +70,7 @@ def test_runs_have_distinct_colours_that_newer_runs_do_not_change(tmp_path):
         make_run(tmp_path, f"run-{number}", created=number)
     before = run_colours(tmp_path)
     assert sorted(before.values()) == sorted(PALETTE)
-    shutil.rmtree(tmp_path / "runs" / "run-9")
+    shutil.rmtree(tmp_path / "runs" / f"run-{len(PALETTE) - 1}")
     make_run(tmp_path, "another", created=99)
     make_run(tmp_path, "more", created=100)
     assert all(run_colours(tmp_path).get(name, colour) == colour for name, colour in before.items())

@@ -321,3 +321,15 @@ def test_columns_that_first_appear_far_down_are_not_lost(db):
     report = import_data(db, lines(*rows, *late), "d")
     assert threads(db)[-1].prompt.messages == [system("Be brief."), user("Tea?\n\nNow.")]
     assert [skipped.row for skipped in report.skipped] == [602]
+
+
+@pytest.mark.parametrize("typed", ["2", "2.0", "2,0", "2.00", "2E+00", "+2", "\uff12", " B ", "Right."])
+def test_a_winner_is_read_however_it_was_typed(db, typed):
+    import_data(db, lines({"prompt": "Tea?", "response_a": "No", "response_b": "Yes", "winner": typed}), "d")
+    assert [pair[1:] for pair in preferences(db)] == [("Yes", "No")]
+
+
+@pytest.mark.parametrize("typed", ["1.5", "1,000", "2E+01", "12"])
+def test_a_number_that_is_not_a_winner_is_refused(db, typed):
+    with pytest.raises(LabError, match="Use a or b"):
+        import_data(db, lines({"prompt": "?", "response_a": "No", "response_b": "Yes", "winner": typed}), "d")

@@ -2,7 +2,9 @@
 
 import math
 import re
+import unicodedata
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from lab.data.rows import BadRow, column_key, quoted
@@ -97,8 +99,7 @@ def verdict(value: Any) -> Verdict | None:
         value = value[0]
     if isinstance(value, dict):  # Label Studio's
         value = "tie" if value.get("selected") == "none" else value.get("selected")
-    word = _word(value)
-    return _VERDICTS.get(column_key(word)) if len(word) < 40 else None
+    return _VERDICTS.get(column_key(_word(value)))
 
 
 def truth(value: Any) -> bool | None:
@@ -135,7 +136,14 @@ def moment(value: Any, what: str) -> float | None:
 
 
 def _word(value: Any) -> str:
-    return str(value).strip().casefold().removesuffix(".0")
+    return _keyword(str(value)[:100])
+
+
+@lru_cache(maxsize=1024)
+def _keyword(typed: str) -> str:
+    """A keyword without the ways that people and spreadsheets vary it: "Tie.", "１", "1,0", "1E+00"."""
+    word = unicodedata.normalize("NFKC", typed).strip().casefold().removesuffix(".")
+    return re.sub(r"^\+?(-?\d)(?:[.,]0{1,2})?(?:e\+?0+)?$", r"\1", word)
 
 
 def _message(turn: Any, what: str) -> Message:

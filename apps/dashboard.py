@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse
 from starlette.routing import Route
 
-from dashboard_views.gate import Gate
+from dashboard_views.gate import guarded
 
 
 def _plotly(request: Request) -> FileResponse:
@@ -24,4 +24,4 @@ def _draw() -> None:
     navigation.show_page()
 
 
-app = st.App(_draw, routes=[Route("/assets/plotly.js", _plotly)], middleware=[Middleware(Gate)])
+app = st.App(_draw, routes=[Route("/assets/plotly.js", _plotly)], middleware=[Middleware(guarded)])

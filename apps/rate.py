@@ -34,7 +34,7 @@ def main() -> int:
 
 def serve(workspace: Workspace, host: str, port: int) -> None:
     with TemporaryDirectory(prefix="lab-uploads-") as uploads:
-        # Gradio reads these when it is imported. Its own upload folder is shared by every user of the machine.
+        # Gradio reads these on import. Its own upload folder is shared by every user of the machine.
         os.environ.update(GRADIO_ANALYTICS_ENABLED="False", GRADIO_TEMP_DIR=uploads)
         import uvicorn
 

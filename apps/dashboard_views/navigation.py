@@ -5,7 +5,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboard_views import data, gate, lineage, overlay, rewards, run, runs, session, verdicts
+from dashboard_views import data, gate, lineage, overlay, rewards, run, runs, verdicts
 from dashboard_views.markup import callout, empty, link, show, tag
 from lab import LabError
 
@@ -16,7 +16,7 @@ _LINKS = st.components.v2.component("links", js=(_HERE / "links.js").read_text(e
 def show_page() -> None:
     st.set_page_config("RLHF Lab", str(_HERE / "icon.svg"), layout="wide")
     st.logo(str(_HERE / "logo.svg"), size="large")
-    st.html(gate.STYLE)
+    st.html(_HERE / "style.css")
     _LINKS(key="links")
     home = st.Page(runs.page, title="Runs", default=True)
     page = st.navigation(
@@ -34,7 +34,7 @@ def show_page() -> None:
     if st.session_state.pop("deleted", False):
         st.switch_page(home)
     try:
-        if not (user := session.viewer()):
+        if not (user := gate.viewer()):
             show(empty("You are logged out", "Log in again to carry on.", tag("a.button", "Log in", href="")))
             return
         page.run()

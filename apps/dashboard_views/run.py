@@ -135,7 +135,7 @@ def _show_tabs(run: Followed, state: RunState, source: Source) -> None:
             case "Rollouts":
                 texts.show_rollouts(run)
             case "Settings":
-                settings.show_settings(run.spec, state)
+                settings.show_settings(run.folder, state)
             case "Lineage":
                 lineage.show_lineage(run.folder)
             case "Log":

@@ -9,16 +9,10 @@ import streamlit as st
 from markupsafe import Markup
 from streamlit.delta_generator import DeltaGenerator
 
-from dashboard_views import gate
+from dashboard_views.gate import viewer
 from dashboard_views.markup import empty, tag
 from lab.errors import unknown
 from lab.rating.accounts import is_loopback
-from lab.store.users import User
-
-
-def viewer() -> User | None:
-    """Asked afresh each time, so that a logout or a change of role reaches pages that are already open."""
-    return gate.identify(st.context.cookies.get(gate.COOKIE, ""), st.context.headers.get("host", "localhost"))
 
 
 def is_admin() -> bool:

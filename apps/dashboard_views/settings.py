@@ -1,7 +1,6 @@
 """A run's settings, and those in which runs differ."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from markupsafe import Markup
 
@@ -14,20 +13,17 @@ from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec, RunState
 
 
-def show_settings(spec: RunSpec, state: RunState) -> None:
+def show_settings(folder: RunFolder, state: RunState) -> None:
+    spec = folder.spec()
     fields = STAGES[spec.stage].model_fields if spec.stage in STAGES else {}
-    changed, usual = [], []
-    for key, value in _flat(spec).items():
-        if key in fields:
-            text = words.setting(state.chosen.get(key, value))
-            if value is None and key in state.chosen:
-                text += tag("span.note", " (chosen for you)")
-            row = tag("code", key), text, tag("span.muted", fields[key].description or "")
-            (usual if value == fields[key].default else changed).append(row)
-        else:
-            changed.append(
-                (tag("code", key), words.setting(value), tag("span.muted", "The trainer's own option."))
-            )
+    changed: list[Sequence[Content]] = []
+    usual: list[Sequence[Content]] = []
+    for key, value in folder.settings().items():
+        field, given = fields.get(key), spec.config.get(key)
+        picked = tag("span.note", "(chosen for you)") if key in state.chosen and given != value else None
+        meaning = field.description if field else "The trainer's own option."
+        row = tag("code", key), joined([words.setting(value), picked], " "), tag("span.muted", meaning)
+        (usual if field and given == field.get_default(call_default_factory=True) else changed).append(row)
     parts = [table([], _facts(spec, state))]
     for title, rows in ("Set for this run", changed), ("Left at the default", usual):
         if rows:
@@ -44,8 +40,7 @@ def differences(folders: Sequence[RunFolder], colours: dict[str, str]) -> Markup
             "model": short_name(spec.model or "nothing"),
             "dataset": spec.dataset,
             "data hash": spec.data.hash[:8],
-            **_flat(spec),
-            **folder.recorded_state().chosen,
+            **folder.settings(),
         }
         for folder, spec in zip(folders, specs, strict=True)
     ]
@@ -61,11 +56,6 @@ def differences(folders: Sequence[RunFolder], colours: dict[str, str]) -> Markup
     if not rows:
         return tag("p.muted", "None: these runs have the same model, data and settings.")
     return table(["Setting", *(status.model_link(spec.name, colours) for spec in specs)], rows)
-
-
-def _flat(spec: RunSpec) -> dict[str, Any]:
-    config = dict(spec.config)
-    return {**(config.pop("trl", None) or {}), **config}
 
 
 def _named(key: str, specs: Sequence[RunSpec]) -> str:

@@ -18,7 +18,7 @@ from rate_views.widgets import dataset_picker, explained, needed, on, panel, par
 
 _KINDS = [("Detect", ""), ("Prompts only", "prompts"), ("Plain text", "text")]
 _SPLITS = [("20% to test", ""), ("All train", "train"), ("All test", "test")]
-_FORMATS = "CSV, TSV, Excel, JSON, JSON Lines, Parquet or text, also gzipped. You see how it is read before it is stored."
+_FORMATS = "CSV, TSV, Excel, JSON, JSON Lines, Parquet or text, also gzipped. You see a preview first."
 
 
 class DataTab:

@@ -17,7 +17,7 @@ _SHOWN = 6
 # The page asks only while the list is on screen.
 _SCRIPT = """
 setInterval(() => element.offsetParent && !document.hidden && trigger('tick'), 1500);
-element.addEventListener('click', ({ target }) => target.dataset.act && trigger('submit', { ...target.dataset }));
+element.onclick = ({ target }) => target.dataset.act && trigger('submit', { ...target.dataset });
 """
 
 

@@ -38,8 +38,9 @@ def theme() -> gr.themes.Base:
         secondary_hue="indigo",
         neutral_hue="slate",
         radius_size="lg",
-        font=[LocalFont("IBM Plex Sans"), Font("system-ui"), Font("sans-serif")],
-        font_mono=[LocalFont("IBM Plex Mono"), Font("monospace")],
+        # Gradio's semibold file has almost no Latin letters, so bold stands in for it.
+        font=[LocalFont("IBM Plex Sans", (400, 700)), Font("system-ui"), Font("sans-serif")],
+        font_mono=[LocalFont("IBM Plex Mono", (400, 700)), Font("monospace")],
     )
     values = {name: light for name, (light, _) in _LIGHT_AND_DARK.items()}
     values |= {f"{name}_dark": dark for name, (_, dark) in _LIGHT_AND_DARK.items()}

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -43,7 +43,7 @@ class Lineage:
     nodes: list[Node]
     edges: list[Edge]
     runs: list[RunSpec]
-    """Oldest first, ending with the run that was asked about."""
+    """Oldest first, ending with the run that was asked about. Each config is as it ran."""
 
     def dot(self) -> str:
         """The graph in Graphviz's language."""
@@ -57,7 +57,7 @@ class Lineage:
 
 
 def lineage(folder: RunFolder) -> Lineage:
-    runs = [ancestor.spec() for ancestor in ancestry(folder)]
+    runs = [replace(ancestor.spec(), config=ancestor.settings()) for ancestor in ancestry(folder)]
     nodes: dict[str, Node] = {}
     edges: list[Edge] = []
 

@@ -103,8 +103,9 @@ def _at_equal_length(result: Matchup) -> str:
 
 def _to_decide(result: Matchup, unit: str) -> str:
     if result.votes_needed is None:
-        return "so far they are too close for any likely number of " + unit + "s to part them"
-    return f"about {result.votes_needed} more {unit}{'s' * (result.votes_needed != 1)} would decide it at this rate"
+        return f"so far they are too close for any likely number of {unit}s to part them"
+    plural = "s" * (result.votes_needed != 1)
+    return f"about {result.votes_needed} more {unit}{plural} would decide it at this rate"
 
 
 def _rounded_up(count: int) -> int:

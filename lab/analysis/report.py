@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
 from lab.analysis.lineage import Lineage, lineage, shareable_settings, short_name, teachers
 from lab.analysis.matchup import span
@@ -13,13 +13,14 @@ from lab.types import as_text
 
 _TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).parent / "templates"),
-    autoescape=True,
+    autoescape=select_autoescape(["html"]),
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(
     span=span,
+    literal=repr,
     as_text=as_text,
     short_name=short_name,
     teachers=teachers,

@@ -75,7 +75,8 @@ class RewardReport:
             standing = f"That is no better than length: {rule}{doubt}."
         return (
             f"{self.scorer} agrees with {voters} votes on {self.accuracy:.0%} of {self.pairs} pairs from "
-            f"{self.prompts} {self.scope} prompts (95% interval {self.low:.0%} to {self.high:.0%}). {standing}"
+            f"{self.prompts} {self.scope} prompts (95% interval {self.low:.0%} to {self.high:.0%}). "
+            f"{standing}"
         )
 
     def to_dict(self) -> dict[str, Any]:

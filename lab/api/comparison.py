@@ -155,7 +155,10 @@ def compare(
     from lab.api import contest
 
     setup, order = contest.hold(db, [os.fspath(m) for m in models], dataset, scorer, name, sampling, progress)
-    return Comparison(db, setup, order)
+    comparison = Comparison(db, setup, order)
+    # Read now, since another function of the same name, such as a lambda, would replace these outcomes.
+    comparison._result = result_of(db, setup, order)
+    return comparison
 
 
 def every(db: Database) -> list[Comparison]:

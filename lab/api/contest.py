@@ -75,6 +75,10 @@ def hold(
     return next(saved for saved in comparisons.every(db) if saved.name == name), places
 
 
+def entrant_key(source: str, sampling: Sampling) -> str:
+    return digest(_fingerprint(source), sampling.model_dump())
+
+
 def _sampling(settings: Mapping[str, Any]) -> Sampling:
     for setting in settings.keys() - Sampling.model_fields:
         raise unknown("sampling setting", setting, Sampling.model_fields)
@@ -96,7 +100,7 @@ def _test_prompts(db: Database, dataset: str) -> list[Prompt]:
 
 
 def _entrants(root: Path, models: Sequence[str], sources: Sequence[str], sampling: Sampling) -> list[Entrant]:
-    keys = [digest(_fingerprint(source), sampling.model_dump()) for source in sources]
+    keys = [entrant_key(source, sampling) for source in sources]
     names = [short_name(model) for model in models]
     entrants = []
     for model, name, source, key in zip(models, names, sources, keys, strict=True):

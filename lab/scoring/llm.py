@@ -66,7 +66,7 @@ class Judge:
         seconds: Sequence[Answer],
         progress: Progress = no_progress,
     ) -> list[float]:
-        """The probability that the first is better. It is asked in both orders, so a favourite side cancels."""
+        """The probability that the first is better. Asked in both orders, a favourite side cancels."""
         questions = [
             _PREFER.format(prompt=as_text(prompt), first=a.text, second=b.text, criteria=self._criteria)
             for prompt, first, second in zip(prompts, firsts, seconds, strict=True)

@@ -104,8 +104,8 @@ class Endpoint:
             return str(response.json()["choices"][0]["message"]["content"] or "")
         except (ValueError, LookupError, TypeError):
             raise LabError(
-                f"{self._url} did not reply as an OpenAI-compatible server does: {self._quote(response.text)}. "
-                "Its address usually ends in /v1."
+                f"{self._url} did not reply as an OpenAI-compatible server does: "
+                f"{self._quote(response.text)}. Its address usually ends in /v1."
             ) from None
 
     def _key(self) -> str:

@@ -167,7 +167,8 @@ def set_scorer_outcomes(db: Database, name: str, outcomes: Iterable[Outcome]) ->
     with db.transaction():
         for outcome in outcomes:
             db.execute(
-                "INSERT OR REPLACE INTO scorer_outcomes SELECT id, ?, ?, ?, ? FROM comparisons WHERE name = ?",
+                "INSERT OR REPLACE INTO scorer_outcomes "
+                "SELECT id, ?, ?, ?, ? FROM comparisons WHERE name = ?",
                 (outcome.prompt_id, outcome.first, outcome.second, outcome.value, name),
             )
 

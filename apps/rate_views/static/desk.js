@@ -175,10 +175,14 @@ class Desk {
     );
   }
 
+  /** Open until the rater's first vote and whenever they change, unless the rater chooses otherwise. */
   guidelines() {
-    const ontoggle = ({ target }) => remember("guidelines", target.open);
-    const text = h(".markdown", { innerHTML: this.view.guidelines });
-    return this.view.guidelines && h("details.guidelines", { open: recall("guidelines", true), ontoggle }, h("summary", {}, "Guidelines"), text);
+    const { guidelines: html, progress } = this.view;
+    const key = `guidelines.${this.source}`;
+    const seen = recall(key, null) ?? remember(key, { html });
+    const open = seen.html !== html || (seen.open ?? !progress.judged);
+    const onclick = ({ target }) => remember(key, { html, open: !target.parentNode.open });
+    return html && h("details.guidelines", { open }, h("summary", { onclick }, "Guidelines"), h(".markdown", { innerHTML: html }));
   }
 
   item() {
@@ -196,11 +200,11 @@ class Desk {
         footer: ranked && !this.draft && places(this.ranks, index, (rank) => this.place(index, rank)),
       });
     });
-    const help = "Place 1 is best, and equal places tie. Or type the letters from best to worst, with Shift for a tie.";
+    const keys = h("span.keys", {}, " Or type the letters from best to worst, with Shift for a tie.");
     return [
       changing && h(".notice.busy", {}, "You are changing a vote. It stands until you cast a new one."),
       promptCard(prompt, this.markdown),
-      ranked && h("p.muted", {}, help),
+      ranked && !this.draft && h("p.muted", {}, "Place 1 is best, and equal places tie.", keys),
       h(".answers", {}, cards),
     ];
   }
@@ -209,7 +213,7 @@ class Desk {
     const { votes = [], others } = this.actions();
     const show = ([label, key, , act]) => button(label, key, act, /better|ranking/.test(label) ? "button.primary" : "button");
     const oninput = ({ target }) => (this.note = target.value);
-    const note = this.view.item && !this.arena && h("input.note", { value: this.note, placeholder: "Add a note to this vote (N)", ariaLabel: "Note", oninput });
+    const note = this.view.item && !this.arena && h("input.note", { value: this.note, placeholder: "Add a note to this vote", title: "Key: N", ariaLabel: "Note", oninput });
     const said = h("span.said", { role: "status" }, this.problem ? "" : this.said);
     if (this.draft) return h(".controls", {}, problem, h(".others", {}, note));
     return h(".controls", {}, problem, h(".votes", {}, votes.map(show)), h(".others", {}, note, said, others.map(show)));

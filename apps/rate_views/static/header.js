@@ -1,24 +1,23 @@
 // The bar above the tabs: who is rating, and the way to the dashboard.
 
-import { account, h, onThisHost, openTab, rater, recall, remember } from "./page.js";
+import { account, h, link, onThisHost, openTab, rater, remember } from "./page.js";
 
 export function mount(element) {
-  const link = (label, href, target = "") => h("a", { href, target }, label);
+  const anchor = (label, href, target = "") => h("a", { href, target }, label);
   element.replaceChildren(
     h(
       "header.top",
       {},
       h(".brand", {}, h("img", { src: "desk/icon.svg", alt: "" }), "RLHF Lab"),
-      account.name ? h(".who", {}, h("b", {}, account.name), link("Log out", "log-out")) : nameBox(),
-      account.role === "admin" && link("Dashboard ↗", account.dashboard, "dashboard"),
+      account.name ? h(".who", {}, h("b", {}, account.name), anchor("Log out", "log-out")) : nameBox(),
+      account.role === "admin" && anchor("Dashboard ↗", account.dashboard, "dashboard"),
     ),
   );
   document.addEventListener("click", ({ target }) => {
     if (target.dataset?.tab) openTab(target.dataset.tab);
     if (target.target === "dashboard") target.href = onThisHost(target.href);
   });
-  window.lab = { recall, remember }; // For the scripts that Gradio runs on the admin's tabs.
-  openTab(new URLSearchParams(location.search).get("tab"));
+  openTab(link.get("tab"));
 }
 
 function nameBox() {

@@ -17,19 +17,23 @@ export function count(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
 
-/** The browser's own settings. Storage can be denied, as in some notebooks' frames. */
+// The browser's own settings. Where storage is denied, as in some notebooks' frames, they last as long as the page.
+const unstored = new Map();
+
 export function recall(name, otherwise) {
   try {
     return JSON.parse(localStorage.getItem(`lab.${name}`)) ?? otherwise;
   } catch {
-    return otherwise;
+    return unstored.get(name) ?? otherwise;
   }
 }
 
 export function remember(name, value) {
   try {
     localStorage.setItem(`lab.${name}`, JSON.stringify(value));
-  } catch {}
+  } catch {
+    unstored.set(name, value);
+  }
   return value;
 }
 
@@ -48,6 +52,9 @@ export async function call(name, ...data) {
     return { error: "The server did not answer. Check that it is running, then try again.", unsent: true };
   }
 }
+
+export const link = new URLSearchParams(location.search);
+if (link.has("dataset")) remember("dataset", link.get("dataset"));
 
 export const account = await call("who");
 export const rater = { name: account.name || recall("name", "me") };

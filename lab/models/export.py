@@ -1,0 +1,143 @@
+"""Copying a run's model out of the workspace, and checking the copy with nothing of the lab's."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+
+from lab.errors import LabError
+from lab.models import loading, reward
+from lab.models.render import Renderer
+from lab.scoring.specs import RewardSpec
+from lab.types import Answer, user_turn
+
+_PROBES = (("Describe rain.", "It is wet."), ("Café 7?", "Oui"))
+# Merging an adapter changes the order of sums, and so their rounding.
+_TOLERANCE = 1e-3
+
+
+class _Output(NamedTuple):
+    ids: list[int]
+    values: Tensor
+
+
+def copy_model(model: Path, target: Path) -> None:
+    shutil.copytree(model, target, dirs_exist_ok=True)
+
+
+def copy_adapter(model: Path, adapter: Path, base: str, target: Path) -> None:
+    """With the model's tokenizer, since a run may have given it a chat template."""
+    shutil.copy(adapter / "adapter_model.safetensors", target)
+    shutil.copy(model / "generation_config.json", target)
+    config = json.loads((adapter / "adapter_config.json").read_text(encoding="utf-8"))
+    # The workspace may have moved since the run recorded where its base was.
+    config["base_model_name_or_path"] = base
+    (target / "adapter_config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
+    loading.load_tokenizer(str(model)).save_pretrained(target)
+
+
+def check_writer(model: Path, copy: Path, base: str | None = None) -> None:
+    """Fail unless the copy reads the same tokens and gives the same logits. An adapter has a `base`."""
+    expected = _as_the_lab_writes(str(model))
+    loading.free_memory()
+    _require_same(expected, _as_anyone_writes(str(copy), base))
+
+
+def check_scorer(model: Path, copy: Path) -> None:
+    """Fail unless the copy of a reward model gives the same scores."""
+    expected = _as_the_lab_scores(str(model))
+    loading.free_memory()
+    _require_same(expected, _as_anyone_scores(str(copy)))
+
+
+def scorer_input(model: Path) -> tuple[str, str | None]:
+    """Whether a reward model reads a "pair", a "chat" or plain "text", and the token that closes an answer."""
+    with torch.device("meta"):
+        classifier = AutoModelForSequenceClassification.from_config(loading.load_config(str(model)))
+    tokenizer = loading.load_tokenizer(str(model))
+    renderer = reward.renderer_for(classifier, tokenizer)
+    if not isinstance(renderer, Renderer):
+        return "pair", None
+    return "chat" if renderer.chat else "text", tokenizer.convert_ids_to_tokens(renderer.end_id)
+
+
+def has_template(model: Path) -> bool:
+    return bool(loading.load_tokenizer(str(model)).chat_template)
+
+
+@torch.no_grad()
+def _as_the_lab_writes(source: str) -> list[_Output]:
+    model = loading.load_weights(AutoModelForCausalLM, source, torch.float32)
+    renderer = Renderer(loading.load_tokenizer(source))
+    return [_logits(model, list(renderer.prompt_ids(user_turn(prompt)))) for prompt, _ in _PROBES]
+
+
+@torch.no_grad()
+def _as_anyone_writes(source: str, base: str | None) -> list[_Output]:
+    model = AutoModelForCausalLM.from_pretrained(base or source, dtype=torch.float32, use_safetensors=True)
+    if base:
+        from peft import PeftModel
+
+        model = PeftModel.from_pretrained(model, source, torch_device="cpu")
+    tokenizer = AutoTokenizer.from_pretrained(source)
+
+    def ids(prompt: str) -> list[int]:
+        if tokenizer.chat_template:
+            options = {"add_generation_prompt": True, "enable_thinking": False}
+            return tokenizer.apply_chat_template(user_turn(prompt), **options)["input_ids"]
+        encoded = tokenizer.encode(prompt)
+        return encoded[:-1] if encoded[-1] == tokenizer.eos_token_id else encoded
+
+    return [_logits(model.eval(), ids(prompt)) for prompt, _ in _PROBES]
+
+
+def _as_the_lab_scores(source: str) -> list[_Output]:
+    scorer = reward.RewardModel(source, source, RewardSpec(source, None, False))
+    scores = scorer.score([user_turn(prompt) for prompt, _ in _PROBES], [Answer(text) for _, text in _PROBES])
+    return [_Output([], torch.tensor(score)) for score in scores]
+
+
+@torch.no_grad()
+def _as_anyone_scores(source: str) -> list[_Output]:
+    """As the model card tells its reader to."""
+    form, end = scorer_input(Path(source))
+    model = AutoModelForSequenceClassification.from_pretrained(source, dtype=torch.float32).eval()
+    tokenizer = AutoTokenizer.from_pretrained(source)
+    outputs = []
+    for prompt, answer in _PROBES:
+        if form == "pair":
+            inputs = tokenizer(prompt, answer, return_tensors="pt")
+        elif form == "text":
+            inputs = tokenizer(f"{prompt}{answer}{end}", return_tensors="pt")
+        else:
+            turns = [*user_turn(prompt), {"role": "assistant", "content": answer}]
+            text = tokenizer.apply_chat_template(turns, tokenize=False, enable_thinking=False)
+            text = "".join(text.rpartition(end)[:2])
+            inputs = tokenizer(text, add_special_tokens=False, return_tensors="pt")
+        offset = getattr(model.config, reward.SETTINGS_KEY)["offset"]
+        outputs.append(_Output([], model(**inputs).logits[0, 0] - offset))
+    return outputs
+
+
+def _logits(model: Any, ids: list[int]) -> _Output:
+    ids = ids[-loading.context_length(model.config) :]
+    return _Output(ids, model(input_ids=torch.tensor([ids])).logits[0])
+
+
+def _require_same(expected: list[_Output], found: list[_Output]) -> None:
+    for ours, theirs in zip(expected, found, strict=True):
+        if ours.ids != theirs.ids:
+            raise LabError(
+                "Plain transformers turns a prompt into other tokens than the model was trained on, so "
+                "nothing was saved. Check the model's tokenizer and chat template."
+            )
+        gap = (ours.values - theirs.values).abs().max().item()
+        if not gap <= _TOLERANCE * max(1.0, ours.values.abs().max().item()):
+            raise LabError(
+                f"Reloaded with plain transformers, the model's outputs differ by {gap:.3g}, so nothing was "
+                "saved. If this is an adapter, its base model may have changed: save the merged model."
+            )

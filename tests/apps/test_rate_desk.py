@@ -1,0 +1,224 @@
+"""The Rate and Arena tabs, in a real browser."""
+
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from playwright.sync_api import expect
+
+import lab
+from lab.store import datasets
+from lab.types import Answer
+from rate_app import add_dataset, exported, open_tab, press, shown, stored_votes
+from recorded_runs import make_comparison
+
+
+@pytest.fixture(scope="module")
+def ws(tmp_path_factory):
+    return lab.Workspace(tmp_path_factory.mktemp("workspace"))
+
+
+@pytest.fixture(scope="module")
+def app(ws, shared_serve):
+    return shared_serve.rate(ws.path)
+
+
+def visit(page, app, dataset, rater=None):
+    if rater:
+        page.add_init_script(f"localStorage.setItem('lab.name', '\"{rater}\"')")
+    page.goto(f"{app.url}/?dataset={dataset}")
+    shown(page)
+    return page
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def test_two_browsers_vote_in_turn_each_under_its_own_name_on_the_pair_that_it_saw(ws, app, new_page):
+    add_dataset(ws, "turns", 6)
+    pages = {"ana": visit(new_page(), app, "turns", "ana"), "bo": visit(new_page(), app, "turns")}
+    with pages["bo"].expect_response("**/gradio_api/run/rate"):
+        pages["bo"].get_by_label("Rating as").fill("bo")
+        pages["bo"].keyboard.press("Enter")
+    expect(pages["bo"].locator(".desk .prompt")).to_contain_text("p2")
+    cast = []
+    for rater in ["ana", "bo", "ana", "bo"]:
+        left, right = shown(pages[rater])
+        press(pages[rater], "ArrowLeft")
+        cast.append((rater, [[left], [right]]))
+    assert stored_votes(ws, "turns") == cast
+    assert len({tiers[0][0].split()[0] for _, tiers in cast}) == 4
+
+
+def test_with_sides_shuffled_the_export_names_the_text_that_was_clicked(ws, app, page):
+    add_dataset(ws, "sides", 24)
+    visit(page, app, "sides")
+    clicked, first_on_the_left = [], set()
+    for number in range(24):
+        texts, side = shown(page), number % 2
+        button(page, f"{'AB'[side]} is better").click()
+        expect(page.locator(".meter b")).to_contain_text(f"{number + 1} pair")
+        clicked.append((texts[side], texts[1 - side]))
+        first_on_the_left.add(texts[0].endswith("r0"))
+    pairs = [(row["chosen"][0]["content"], row["rejected"][0]["content"]) for row in exported(ws, "sides", "pairs")]
+    assert sorted(pairs) == sorted(clicked)
+    assert first_on_the_left == {True, False}
+    expect(page.get_by_role("heading", name="All done")).to_be_visible()
+
+
+def test_the_rater_sees_the_exact_text_and_the_markdown_view_is_inert(ws, app, page):
+    code = "<think>Use List<int></think>\nIt is $5 or $6 &amp; **more**.\n\n    if x:\n\t  y  =  1"
+    active = f"<img src='{app.url}/a.png' onerror='window.ran = 1'> ![b]({app.url}/b.png) [c](javascript:1)"
+    add_dataset(ws, "texts", {"<b>Why</b>  _so_?": [code, active]})
+    visit(page, app, "texts")
+    # innerText is the text as laid out, so it loses whatever whitespace the page collapses.
+    assert sorted(page.locator(".answer .text").all_inner_texts()) == sorted([code, active])
+    assert page.locator(".prompt .text").inner_text() == "<b>Why</b>  _so_?"
+    page.keyboard.press("m")
+    expect(page.locator(".answer strong")).to_have_text("more")
+    expect(page.locator(".answers")).to_contain_text("<think>Use List<int></think>")
+    expect(page.locator(".answers")).to_contain_text("$5 or $6")
+    expect(page.locator(".answers :is(img, a, script)")).to_have_count(0)
+    assert page.evaluate("window.ran") is None
+
+
+def test_every_choice_has_a_key_and_undo_brings_the_pair_back(ws, app, page):
+    add_dataset(ws, "keys", 6)
+    visit(page, app, "keys")
+    seen = []
+    page.keyboard.press("n")
+    page.keyboard.type("a bit stiff\n")  # Several of these letters are keys too.
+    for key in ["ArrowLeft", "ArrowRight", "t", "x", "s"]:
+        seen.append(shown(page))
+        press(page, key)
+    first, second, tied, bad, skipped = seen
+    tiers = [[first[:1], first[1:]], [second[1:], second[:1]], [tied], [bad]]
+    assert stored_votes(ws, "keys") == [("me", vote) for vote in tiers]
+    assert [row["label"] for row in exported(ws, "keys", "unpaired") if row["completion"][0]["content"] in bad] == [False] * 2
+    assert [row["note"] for row in exported(ws, "keys", "votes")] == ["a bit stiff", "", "", ""]
+    for texts in (skipped, bad):
+        press(page, "u")
+        assert shown(page) == texts
+    assert len(stored_votes(ws, "keys")) == 3
+
+
+def test_a_ranking_with_a_tie_is_made_by_keys_or_by_clicks(ws, app, page):
+    add_dataset(ws, "ranks", 2, responses=4)
+    visit(page, app, "ranks")
+    button(page, "Ranking").click()
+    expect(page.locator(".answer")).to_have_count(4)
+    a, b, c, d = shown(page)
+    for key in ["c", "a", "Shift+D", "Enter"]:
+        page.keyboard.press(key)
+    expect(page.get_by_role("alert")).to_have_text("Give every response a place first.")
+    page.keyboard.press("b")
+    press(page, "Enter")
+    texts = shown(page)
+    for place, letter in enumerate("DCBA", 1):
+        button(page, f"Place {place} for {letter}").click()
+    button(page, "Save ranking").click()
+    expect(page.get_by_role("heading", name="All done")).to_be_visible()
+    assert stored_votes(ws, "ranks") == [("me", [[c], [a, d], [b]]), ("me", [[t] for t in texts[::-1]])]
+
+
+def test_an_edit_wins_and_past_votes_can_be_changed_or_withdrawn(ws, app, page):
+    add_dataset(ws, "edits", 3)
+    visit(page, app, "edits")
+    originals = shown(page)
+    button(page, "Edit B").click()
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_role("alert")).to_contain_text("The edit is the same as a response")
+    page.get_by_label("Your version").fill("Mine,\n  indented")
+    press(page, "Control+Enter")
+    edit = ("me", [["Mine,\n  indented"], originals])
+    assert "indented" in str(exported(ws, "edits", "sft"))
+    left, right = shown(page)
+    press(page, "ArrowLeft")
+
+    button(page, "My votes").click()
+    expect(page.locator(".past .pill")).to_have_text(["Better", "Worse", "Your edit", "Worse", "Worse"])
+    button(page, "Change").first.click()
+    assert shown(page) == [left, right]
+    press(page, "ArrowRight")
+    assert stored_votes(ws, "edits") == [edit, ("me", [[right], [left]])]
+    button(page, "My votes").click()
+    button(page, "Withdraw").last.click()
+    expect(page.locator(".past")).to_have_count(1)
+    assert stored_votes(ws, "edits") == [("me", [[right], [left]])]
+    assert "indented" not in str(exported(ws, "edits", "sft"))
+
+
+def test_a_phone_shows_a_conversation_and_every_button_without_scrolling_sideways(ws, app, new_page):
+    info = datasets.ensure(ws._db, "phone")
+    datasets.configure(ws._db, info.id, guidelines="Prefer **short** ones.", overlap=None)
+    turns = [{"role": role, "content": f"Said by {role}"} for role in ["system", "user", "assistant", "user"]]
+    prompt, _ = datasets.add_prompt(ws._db, info.id, turns, "train")
+    for answer in [Answer("x" * 300), Answer("word " * 300, ended=False)]:
+        datasets.add_response(ws._db, prompt.id, answer, "import")
+    page = visit(new_page(viewport={"width": 360, "height": 640}, has_touch=True), app, "phone")
+    expect(page.locator(".prompt .label")).to_have_text([turn["role"] for turn in turns])
+    expect(page.locator(".guidelines strong")).to_be_visible()
+    expect(page.locator(".answer", has_text="word")).to_contain_text("Cut off")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    for name in ["A is better", "Tie", "Both bad", "B is better", "Skip", "Undo"]:
+        expect(button(page, name)).to_be_in_viewport(ratio=1)
+    button(page, "Tie").tap()
+    expect(page.get_by_role("heading", name="All done")).to_be_visible()
+
+
+def test_the_screen_waits_for_the_vote_to_be_stored_and_a_restart_loses_nothing(ws, serve, page):
+    add_dataset(ws, "restart", 2)
+    own = serve.rate(ws.path)
+    left, right = shown(visit(page, own, "restart"))
+    own.kill()
+    page.keyboard.press("ArrowLeft")
+    expect(page.get_by_role("alert")).to_contain_text("The server did not answer")
+    assert (shown(page), stored_votes(ws, "restart")) == ([left, right], [])
+    serve.rate(ws.path, port=own.port)
+    press(page, "ArrowLeft")
+    assert stored_votes(ws, "restart") == [("me", [[left], [right]])]
+    upcoming = shown(page)
+    page.reload()
+    assert shown(page) == upcoming
+
+
+def test_it_works_in_the_frame_of_a_page_on_another_port_as_in_a_notebook(ws, app, page, tmp_path):
+    add_dataset(ws, "framed", 2)
+    (tmp_path / "index.html").write_text(f"<iframe src='{app.url}/?dataset=framed' width=1000 height=700>")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as notebook:
+        threading.Thread(target=notebook.serve_forever, daemon=True).start()
+        page.goto(f"http://localhost:{notebook.server_port}")  # To a browser, that is another site.
+        notebook.shutdown()
+    frame = page.frame_locator("iframe")
+    left, right = shown(frame)
+    frame.locator(".prompt").click()
+    page.keyboard.press("ArrowRight")
+    expect(frame.get_by_text("Saved: B is better")).to_be_visible()
+    assert stored_votes(ws, "framed") == [("me", [[right], [left]])]
+    expect(open_tab(frame, "Train").get_by_text("will be used")).to_be_visible()
+
+
+def test_arena_votes_are_blind_reach_the_verdict_and_never_reach_training(ws, app, page):
+    make_comparison(ws._db, "final", ["falcon", "heron"], prompts=20)
+    received = []
+    page.on("response", lambda reply: "/gradio_api/run/" in reply.url and received.append(reply))
+    page.goto(f"{app.url}/?tab=arena")
+    arena, sides = page.locator("#tab-arena"), set()
+    shown(arena)
+    press(page, "t")
+    press(page, "u")
+    for _ in range(20):
+        on_the_left = "falcon" in shown(arena)[0]  # These models sign their answers.
+        sides.add(on_the_left)
+        press(page, "ArrowLeft" if on_the_left else "ArrowRight")
+    expect(arena.get_by_role("heading", name="All done")).to_be_visible()
+    assert sides == {True, False}
+    sent = "".join(reply.text() for reply in received)
+    assert "Written by falcon" in sent
+    for secret in ["final", "falcon", "heron", "secret-model"]:
+        assert secret not in sent.replace(f"Written by {secret}", "")
+    verdict = ws.comparison("final")
+    assert (verdict.verdict, verdict.win_rate, verdict.prompts) == ("better", 1, 20)
+    assert stored_votes(ws, "held-out") == []

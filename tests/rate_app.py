@@ -1,0 +1,105 @@
+"""Using the rating app from tests, in a browser or over HTTP."""
+
+import json
+import secrets
+
+import httpx
+from playwright.sync_api import expect
+
+from lab.data.export import rows_of
+from lab.store import datasets, votes
+from lab.types import Answer, user_turn
+
+PASSWORD = "correct horse"
+TRAIN_FORM = {
+    "stage": "dpo",
+    "dataset": "taste",
+    "model": "tiny",
+    "preset": "balanced",
+    "name": "",
+    "devices": ["cpu"],
+    "rewards": [],
+    "weights": "",
+    "backbone": "",
+    "form": "{}",
+}
+
+
+def add_dataset(ws, name, prompts, responses=2, overlap=1):
+    """`prompts` maps each train prompt to its responses, or is a number of made-up ones: "p0", "p0 r1"."""
+    if isinstance(prompts, int):
+        prompts = {f"p{n}": [f"p{n} r{index}" for index in range(responses)] for n in range(prompts)}
+    with ws._db.transaction():
+        info = datasets.ensure(ws._db, name)
+        datasets.configure(ws._db, info.id, guidelines=None, overlap=overlap)
+        for text, answers in prompts.items():
+            prompt, _ = datasets.add_prompt(ws._db, info.id, user_turn(text), "train")
+            for answer in answers:
+                datasets.add_response(ws._db, prompt.id, Answer(answer), "secret-model")
+
+
+def stored_votes(ws, dataset):
+    """Each standing vote as (rater, its tiers of texts, best first), oldest first."""
+    found = [
+        (vote.id, vote.rater, [[thread.responses[id].text for id in tier] for tier in vote.ranking])
+        for thread in votes.threads(ws._db, datasets.get(ws._db, dataset).id)
+        for vote in thread.votes
+    ]
+    return [(rater, tiers) for _, rater, tiers in sorted(found)]
+
+
+def exported(ws, dataset, kind):
+    return list(rows_of(ws._db, dataset, kind))
+
+
+def open_tab(page, label):
+    page.get_by_role("tab", name=label, exact=True).click()
+    return page.locator(f"#tab-{label.lower()}")
+
+
+def choose(panel, label, option):
+    """Pick from one of Gradio's lists."""
+    panel.get_by_label(label, exact=True).click()
+    panel.get_by_role("option", name=option, exact=True).click()
+
+
+def shown(panel):
+    """The responses on screen, in order."""
+    expect(panel.locator(".desk .answer").first).to_be_visible()
+    return panel.locator(".desk .answer .text").all_text_contents()
+
+
+def press(page, key):
+    """Press a key that goes to the server, and wait until the page shows the reply."""
+    with page.expect_response("**/gradio_api/run/*"):
+        page.keyboard.press(key)
+    expect(page.locator(".lab[aria-busy=true]")).to_have_count(0)
+
+
+class Client(httpx.Client):
+    """What the page's scripts send, without the page."""
+
+    def __init__(self, app, name=None):
+        super().__init__(base_url=app.url, timeout=120, trust_env=False)
+        if name:
+            assert self.post("/", data={"name": name, "password": PASSWORD}).status_code == 303
+
+    def call(self, route, **fields):
+        reply = self.post(f"/gradio_api/run/{route}", json={"data": [fields]})
+        return reply.raise_for_status().json()["data"][0]
+
+    def events(self):
+        """The number of each of this user's Gradio events, by name."""
+        return {event["api_name"]: event["id"] for event in self.get("/config").json()["dependencies"]}
+
+    def event(self, name, *data):
+        """Run an event through Gradio's queue, and give its last output as text."""
+        session = {"session_hash": secrets.token_hex(8)}
+        body = {"data": data, "fn_index": self.events()[name], **session}
+        self.post("/gradio_api/queue/join", json=body).raise_for_status()
+        with self.stream("GET", "/gradio_api/queue/data", params=session) as stream:
+            messages = (json.loads(line.removeprefix("data:")) for line in stream.iter_lines() if line)
+            return str(next(m["output"] for m in messages if m["msg"] == "process_completed"))
+
+    def train(self, **changes):
+        return self.event("train", *{**TRAIN_FORM, **changes}.values())

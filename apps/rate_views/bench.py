@@ -1,5 +1,6 @@
 """The models that the app keeps loaded between requests, and gives up when a run wants their device."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -95,6 +96,7 @@ class Bench:
 
 
 def _free_memory() -> None:
-    from lab.models.language import free_memory
+    if "torch" in sys.modules:  # A scorer that is a plain function never imports it.
+        from lab.models.loading import free_memory
 
-    free_memory()
+        free_memory()

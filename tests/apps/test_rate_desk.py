@@ -62,7 +62,9 @@ def test_with_sides_shuffled_the_export_names_the_text_that_was_clicked(ws, app,
         expect(page.locator(".meter b")).to_contain_text(f"{number + 1} pair")
         clicked.append((texts[side], texts[1 - side]))
         first_on_the_left.add(texts[0].endswith("r0"))
-    pairs = [(row["chosen"][0]["content"], row["rejected"][0]["content"]) for row in exported(ws, "sides", "pairs")]
+    pairs = [
+        (row["chosen"][0]["content"], row["rejected"][0]["content"]) for row in exported(ws, "sides", "pairs")
+    ]
     assert sorted(pairs) == sorted(clicked)
     assert first_on_the_left == {True, False}
     expect(page.get_by_role("heading", name="All done")).to_be_visible()
@@ -96,7 +98,9 @@ def test_every_choice_has_a_key_and_undo_brings_the_pair_back(ws, app, page):
     first, second, tied, bad, skipped = seen
     tiers = [[first[:1], first[1:]], [second[1:], second[:1]], [tied], [bad]]
     assert stored_votes(ws, "keys") == [("me", vote) for vote in tiers]
-    assert [row["label"] for row in exported(ws, "keys", "unpaired") if row["completion"][0]["content"] in bad] == [False] * 2
+    assert [
+        row["label"] for row in exported(ws, "keys", "unpaired") if row["completion"][0]["content"] in bad
+    ] == [False] * 2
     assert [row["note"] for row in exported(ws, "keys", "votes")] == ["a bit stiff", "", "", ""]
     for texts in (skipped, bad):
         press(page, "u")
@@ -187,7 +191,9 @@ def test_the_screen_waits_for_the_vote_to_be_stored_and_a_restart_loses_nothing(
 def test_it_works_in_the_frame_of_a_page_on_another_port_as_in_a_notebook(ws, app, page, tmp_path):
     add_dataset(ws, "framed", 2)
     (tmp_path / "index.html").write_text(f"<iframe src='{app.url}/?dataset=framed' width=1000 height=700>")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as notebook:
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as notebook:
         threading.Thread(target=notebook.serve_forever, daemon=True).start()
         page.goto(f"http://localhost:{notebook.server_port}")  # To a browser, that is another site.
         notebook.shutdown()

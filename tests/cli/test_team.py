@@ -20,7 +20,10 @@ def test_an_account_is_added_changed_and_removed(run, ws):
     code, out, err = run("user", "add", "ana", "--json", typed="first password\n")
     assert (code, json.loads(out)) == (0, {"name": "ana", "role": "rater"})
     assert "lab user role NAME admin" in err
-    assert run("user", "add", "bo", "--admin", typed=" spaces count \r\n")[1:] == ("Added bo as an admin.\n", "")
+    assert run("user", "add", "bo", "--admin", typed=" spaces count \r\n")[1:] == (
+        "Added bo as an admin.\n",
+        "",
+    )
     assert accounts.authenticate(ws._db, "bo", " spaces count ").role == "admin"
 
     assert run("user", "role", "ana", "admin")[0] == 0
@@ -68,7 +71,9 @@ def test_agreement_of_imported_rater_columns_matches_a_worked_example(run, sheet
     code, out, _ = run("agreement", "d", "--json")
     found = json.loads(out)
     # They agree on 0.7, where chance gives 0.5. Of the 20 votes, 11 are for a, and 6 are in a split pair.
-    assert found["pairs"] == [{"raters": ["ana", "bo"], "kappa": pytest.approx(0.4), "shared": 10, "agreed": 7}]
+    assert found["pairs"] == [
+        {"raters": ["ana", "bo"], "kappa": pytest.approx(0.4), "shared": 10, "agreed": 7}
+    ]
     assert (code, found["alpha"]) == (0, pytest.approx(1 - 6 / (2 * 11 * 9 / 19)))
     assert "People agree poorly: alpha is 0.42 on 10 shared pairs." in run("agreement", "d")[1]
 

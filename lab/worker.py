@@ -16,12 +16,14 @@ from lab.runs.folder import RunFolder
 def work(folder: RunFolder) -> bool:
     """Train, and record how it ended. False if it failed."""
     leader = os.environ.get("RANK", "0") == "0"
+    stop_heartbeat = liveness.start_heartbeat(folder) if leader else None
     try:
         if leader:
-            stop_heartbeat = liveness.start_heartbeat(folder)
             started = folder.recorded_state().started or time.time()
             me = liveness.identify()
-            folder.update(status="running", phase="Loading libraries", trainer=me, started=started, error=None)
+            folder.update(
+                status="running", phase="Loading libraries", trainer=me, started=started, error=None
+            )
         from lab.train.session import train
 
         status = train(folder, partial(load_scorer, folder.root))
@@ -30,7 +32,7 @@ def work(folder: RunFolder) -> bool:
         folder.end("failed", causes.of_error(error))
         return False
     finally:
-        if leader:
+        if stop_heartbeat:
             stop_heartbeat()
     if leader:
         folder.end(status)

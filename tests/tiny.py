@@ -55,7 +55,12 @@ def save_model(path, kind="llama", chat=True, **changes):
     from transformers import AutoConfig, AutoModelForCausalLM
 
     words = tokenizer(chat)
-    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 256}
+    shape = {
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "max_position_embeddings": 256,
+    }
     if kind != "gpt2":
         shape |= {"intermediate_size": 64, "num_key_value_heads": 2}
     ids = {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1}

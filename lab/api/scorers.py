@@ -1,5 +1,6 @@
 """From a scorer's spec, or a function, to something that scores."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,16 @@ ScorerLike = str | Callable[..., Any]
 
 
 def scorer_name(root: Path, scorer: ScorerLike) -> str:
-    return specs.name_of_callable(scorer) if callable(scorer) else specs.name_of(specs.canonical(root, scorer))
+    return (
+        specs.name_of_callable(scorer) if callable(scorer) else specs.name_of(specs.canonical(root, scorer))
+    )
 
 
 def load_scorer(root: Path, scorer: ScorerLike) -> Scorer:
     if callable(scorer):
         return FunctionScorer(specs.name_of_callable(scorer), scorer)
+    if isinstance(scorer, os.PathLike):
+        scorer = os.fspath(scorer)
     if not isinstance(scorer, str) or scorer.startswith(specs.CALLABLE):
         raise LabError(f"{scorer!r} is not a scorer. Give a function, or a name such as reward:MODEL.")
     spec = specs.canonical(root, scorer)

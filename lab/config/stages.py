@@ -42,16 +42,24 @@ class RunConfig(BaseModel):
     seed: int = Field(0, ge=0, lt=2**32, description="Fixes the order of the data and all sampling.")
     lora: bool | None = Field(True, description="Train a small adapter instead of all weights.")
     lora_r: int = Field(8, ge=1, description="The adapter's rank.")
-    lora_alpha: float | None = Field(None, gt=0, description="The adapter's scale. By default twice the rank.")
+    lora_alpha: float | None = Field(
+        None, gt=0, description="The adapter's scale. By default twice the rank."
+    )
 
-    validation_share: float = Field(0.1, ge=0, lt=1, description="The share of train data kept for validation.")
+    validation_share: float = Field(
+        0.1, ge=0, lt=1, description="The share of train data kept for validation."
+    )
     eval_steps: int | None = Field(None, ge=1, description="Steps between validations. By default 4 a run.")
     samples: int = Field(4, ge=0, description="Validation prompts answered at each validation; 0 for none.")
     save_steps: int | None = Field(
-        None, ge=1, description="Steps between checkpoints. By default at each validation, or every 10 minutes."
+        None,
+        ge=1,
+        description="Steps between checkpoints. By default at each validation, or every 10 minutes.",
     )
     save_total_limit: int = Field(2, ge=1, description="Recent checkpoints kept, besides the best.")
-    metric_for_best_model: str = Field("eval_loss", description="The validation figure that decides the best.")
+    metric_for_best_model: str = Field(
+        "eval_loss", description="The validation figure that decides the best."
+    )
     early_stopping_patience: int | None = Field(
         None, ge=1, description="Stop after this many validations with no gain, and keep the best model."
     )
@@ -71,7 +79,9 @@ class RunConfig(BaseModel):
     )
     bf16: bool | None = Field(None, description="Compute in bfloat16. By default on where a GPU has it.")
     activation_checkpointing: bool = Field(False, description="Save memory by computing layers twice.")
-    qlora: bool = Field(False, description="Hold the frozen weights in 4 bits. Needs a GPU and the qlora extra.")
+    qlora: bool = Field(
+        False, description="Hold the frozen weights in 4 bits. Needs a GPU and the qlora extra."
+    )
     fast: bool = Field(True, description="Encode shared prompts once, with no padding.")
 
     callbacks: list[str] = Field([], description="From Python: Trainer callbacks, or for PPO, PPOCallbacks.")
@@ -113,7 +123,9 @@ class PairsConfig(VotesConfig):
     """Settings of the stages that learn from pairs."""
 
     rows = "groups"
-    pairs: Literal["all", "best_worst"] = Field("all", description="Every pair of a prompt, or its widest one.")
+    pairs: Literal["all", "best_worst"] = Field(
+        "all", description="Every pair of a prompt, or its widest one."
+    )
 
 
 class PretrainConfig(OfflineConfig):
@@ -171,7 +183,9 @@ class KTOConfig(VotesConfig):
     rows = "unpaired"
     learning_rates = (5e-4, 1e-5)
     beta: float = Field(0.1, gt=0, description="Higher keeps the model closer to where it started.")
-    per_device_train_batch_size: int | None = Field(8, ge=2, description="Examples in a batch on each device.")
+    per_device_train_batch_size: int | None = Field(
+        8, ge=2, description="Examples in a batch on each device."
+    )
 
 
 class OnlineConfig(RunConfig):
@@ -189,7 +203,9 @@ class OnlineConfig(RunConfig):
     per_device_train_batch_size: int | None = Field(
         None, ge=1, description="Rollouts in a batch on each device. By default up to 16."
     )
-    metric_for_best_model: str = Field("eval_reward", description="The validation figure that decides the best.")
+    metric_for_best_model: str = Field(
+        "eval_reward", description="The validation figure that decides the best."
+    )
 
     @property
     def buffered(self) -> int:
@@ -222,23 +238,35 @@ class PPOConfig(OnlineConfig):
     """Raise a reward with PPO."""
 
     learning_rates = (1e-3, 2e-5)
-    rollout_batches: int = Field(1, ge=1, description="Rollout batches buffered before each round of learning.")
+    rollout_batches: int = Field(
+        1, ge=1, description="Rollout batches buffered before each round of learning."
+    )
     num_ppo_epochs: int = Field(2, ge=1, description="Passes over the buffer in each episode.")
-    buffer_limit: int | None = Field(None, ge=1, description="The most rollouts buffered; the oldest go first.")
+    buffer_limit: int | None = Field(
+        None, ge=1, description="The most rollouts buffered; the oldest go first."
+    )
     offload_buffer: bool = Field(False, description="Keep the buffer in CPU memory.")
-    offload_frozen: bool = Field(False, description="Move reference and reward models to the CPU while learning.")
+    offload_frozen: bool = Field(
+        False, description="Move reference and reward models to the CPU while learning."
+    )
     critic: str | None = Field(
         None, description="A model with the same tokenizer, such as the reward run. By default a value head."
     )
-    kl_target: float | None = Field(None, gt=0, description="Adapt beta so that a response's KL stays near this.")
+    kl_target: float | None = Field(
+        None, gt=0, description="Adapt beta so that a response's KL stays near this."
+    )
     gamma: float = Field(1.0, ge=0, le=1, description="The discount a token.")
     lam: float = Field(0.95, ge=0, le=1, description="GAE's lambda.")
     epsilon: float = Field(0.2, gt=0, description="How far the probability ratio moves before it is clipped.")
     cliprange_value: float = Field(0.2, gt=0, description="How far a value moves before it is clipped.")
     vf_coef: float = Field(0.1, ge=0, description="The weight of the value loss.")
-    whiten_advantages: bool = Field(True, description="Scale each batch's advantages to mean 0 and variance 1.")
+    whiten_advantages: bool = Field(
+        True, description="Scale each batch's advantages to mean 0 and variance 1."
+    )
     missing_eos_penalty: float | None = Field(
-        None, ge=0, description="Taken from an answer that never ends. By default 1, or 0 with no chat template."
+        None,
+        ge=0,
+        description="Taken from an answer that never ends. By default 1, or 0 with no chat template.",
     )
     ptx_coef: float = Field(0.0, ge=0, description="The weight of a language-model loss on plain text.")
     ptx_dataset: str | None = Field(None, description="Where that text is. By default the run's dataset.")

@@ -45,7 +45,9 @@ def take(db: Database, dataset: str, config: RunConfig) -> tuple[Snapshot, DataS
     dataset_id = datasets.get(db, dataset).id
     used: list[Vote] = []
     if config.rows == "text":
-        train, validation = _split_text(list(datasets.texts(db, dataset_id, "train")), config.validation_share)
+        train, validation = _split_text(
+            list(datasets.texts(db, dataset_id, "train")), config.validation_share
+        )
     else:
         by_prompt = {}
         for thread in _threads(db, dataset_id, config):
@@ -81,14 +83,20 @@ def write(snapshot: Snapshot, folder: RunFolder) -> None:
 
 
 def read(folder: RunFolder, rows: Rows) -> Snapshot:
-    train, validation, ptx = (_values(folder.data / f"{name}.jsonl") for name in ("train", "validation", "ptx"))
-    return Snapshot([_record(rows, row) for row in train], [_record(rows, row) for row in validation], list(ptx))
+    train, validation, ptx = (
+        _values(folder.data / f"{name}.jsonl") for name in ("train", "validation", "ptx")
+    )
+    return Snapshot(
+        [_record(rows, row) for row in train], [_record(rows, row) for row in validation], list(ptx)
+    )
 
 
 def trained_prompts(folder: RunFolder) -> set[str]:
     """The digest of every prompt in a run's frozen data."""
     rows = (row for name in ("train", "validation") for row in _values(folder.data / f"{name}.jsonl"))
-    return {digest(row["prompt"] if isinstance(row, dict) else row) for row in rows if not isinstance(row, str)}
+    return {
+        digest(row["prompt"] if isinstance(row, dict) else row) for row in rows if not isinstance(row, str)
+    }
 
 
 def _threads(db: Database, dataset_id: int, config: RunConfig) -> list[Thread]:
@@ -118,7 +126,9 @@ def _split_prompts(by_prompt: dict[str, list[Any]], share: float) -> tuple[list[
     """In order of a hash, so that stages and seeds agree on which prompts are held out."""
     keys = sorted(by_prompt)
     held = min(max(round(share * len(keys)), share > 0), len(keys) - 1, _MOST_VALIDATION_PROMPTS)
-    return [r for key in keys[held:] for r in by_prompt[key]], [r for key in keys[:held] for r in by_prompt[key]]
+    return [r for key in keys[held:] for r in by_prompt[key]], [
+        r for key in keys[:held] for r in by_prompt[key]
+    ]
 
 
 def _split_text(documents: list[str], share: float) -> tuple[list[str], list[str]]:
@@ -147,7 +157,9 @@ def _ptx_text(db: Database, dataset: str, config: RunConfig) -> list[str]:
 def _warnings(config: RunConfig, vote_count: int, test_prompts: int) -> list[str]:
     warnings = []
     if config.rows in ("groups", "unpaired") and vote_count < _ENOUGH_VOTES:
-        warnings.append(f"Votes to learn from: only {vote_count}. A taste usually takes {_ENOUGH_VOTES} or more.")
+        warnings.append(
+            f"Votes to learn from: only {vote_count}. A taste usually takes {_ENOUGH_VOTES} or more."
+        )
     if config.rows != "text" and test_prompts < _ENOUGH_TEST_PROMPTS:
         warnings.append(
             f"Test prompts: only {test_prompts}. With fewer than {_ENOUGH_TEST_PROMPTS}, a verdict will "

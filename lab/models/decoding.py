@@ -35,7 +35,9 @@ def sample(
         longest = len(requests[waiting[-1]].prompt)
         rows = min(most_rows, max(1, most_tokens // (longest + sampling.max_new_tokens)))
         # Far shorter prompts would be mostly padding in this batch.
-        batch = [i for i in waiting[-rows:] if len(requests[i].prompt) + sampling.max_new_tokens >= longest / 2]
+        batch = [
+            i for i in waiting[-rows:] if len(requests[i].prompt) + sampling.max_new_tokens >= longest / 2
+        ]
         del waiting[-len(batch) :]
         *_, outputs = decode(model, [requests[i] for i in batch], sampling, stop_ids)
         yield from zip(batch, outputs, strict=True)
@@ -109,7 +111,9 @@ class _Context:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._accepts = inspect.signature(type(getattr(model, "get_base_model", lambda: model)()).forward).parameters
+        self._accepts = inspect.signature(
+            type(getattr(model, "get_base_model", lambda: model)()).forward
+        ).parameters
         self._cache: Any = None
         self._ids = self._mask = torch.zeros(1, 0, dtype=torch.long, device=model.device)
 

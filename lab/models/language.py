@@ -30,7 +30,11 @@ class LanguageModel:
         return cls(model, Renderer(loading.load_tokenizer(source), model.generation_config.eos_token_id))
 
     def generate(
-        self, prompts: Sequence[Conversation], sampling: Sampling, n: int = 1, progress: Progress = no_progress
+        self,
+        prompts: Sequence[Conversation],
+        sampling: Sampling,
+        n: int = 1,
+        progress: Progress = no_progress,
     ) -> list[list[Answer]]:
         """`n` answers a prompt. The randomness depends on the seed and the prompt, and on no model."""
         requests = [request for prompt in prompts for request in self._requests(prompt, sampling, n)]

@@ -100,7 +100,11 @@ def _grow(reads: Sequence[Read], budget: int, most: int) -> Iterator[_Tree]:
         ids = reads[place].ids
         shared = len(os.path.commonprefix([previous, ids]))  # noqa: RUF071
         size = len(tree.tokens) + len(ids) - shared
-        if tree.tokens and shared < len(ids) and size > (most if shared >= _WORTH_SHARING else min(budget, most)):
+        if (
+            tree.tokens
+            and shared < len(ids)
+            and size > (most if shared >= _WORTH_SHARING else min(budget, most))
+        ):
             yield tree
             tree, shared, size = _Tree(), 0, len(ids)
         path = [*path[:shared], *range(len(tree.tokens), size)]

@@ -124,7 +124,9 @@ class Renderer:
         if not self.chat:
             return "", self.tokenizer.eos_token_id
         prompt, mark = user_turn("Hello"), "PLACEHOLDER"
-        before, _, after = self._apply_template([*prompt, Message(role="assistant", content=mark)]).partition(mark)
+        before, _, after = self._apply_template([*prompt, Message(role="assistant", content=mark)]).partition(
+            mark
+        )
         lead = before.removeprefix(self._prompt_text(prompt))
         closers = (id_ for id_ in self._encode(after) if id_ in self._special.values())
         return lead if lead.isspace() else "", next(closers, self.tokenizer.eos_token_id)
@@ -163,5 +165,7 @@ class PairRenderer:
         border = second[0] if second else len(ids) - 1
         kept = [(i < border, id_) for i, id_ in enumerate(ids) if i not in cut]
         return Tokens(
-            tuple(id_ for early, id_ in kept if early), tuple(id_ for early, id_ in kept if not early), bool(cut)
+            tuple(id_ for early, id_ in kept if early),
+            tuple(id_ for early, id_ in kept if not early),
+            bool(cut),
         )

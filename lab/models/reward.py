@@ -43,7 +43,9 @@ def causal_logits(classifier: Any, rows: Sequence[Tokens], *, fast: bool) -> Ten
     return classifier.score(last_states(classifier, rows, fast=fast)).float()
 
 
-def encoder_logits(classifier: Any, forward: Callable[..., Any], rows: Sequence[Tokens], *, fast: bool) -> Tensor:
+def encoder_logits(
+    classifier: Any, forward: Callable[..., Any], rows: Sequence[Tokens], *, fast: bool
+) -> Tensor:
     """With `fast`, rows of like length go together, so that little is padding."""
     waiting = sorted(range(len(rows)), key=lambda place: len(rows[place].ids))
     logits: dict[int, Tensor] = {}
@@ -51,7 +53,9 @@ def encoder_logits(classifier: Any, forward: Callable[..., Any], rows: Sequence[
         count = max(1, 2 * packing.pass_tokens(classifier.device) // len(rows[waiting[-1]].ids))
         batch = waiting[-count:] if fast else list(waiting)
         del waiting[-len(batch) :]
-        ids, mask = packing.padded([rows[i].ids for i in batch], classifier.device, classifier.config.pad_token_id or 0)
+        ids, mask = packing.padded(
+            [rows[i].ids for i in batch], classifier.device, classifier.config.pad_token_id or 0
+        )
         inputs = {"input_ids": ids, "attention_mask": mask}
         if getattr(classifier.config, "type_vocab_size", 0) > 1:
             segments = [[0] * len(rows[i].prompt) + [1] * len(rows[i].answer) for i in batch]
@@ -96,7 +100,9 @@ class RewardModel:
             values = logits[:, 0] if self._label is None else logits.softmax(-1)[:, self._label]
             scores.update(zip(batch, (values - self._own.get("offset", 0.0)).tolist(), strict=True))
             progress("Scoring", len(scores), len(distinct))
-        return [checked(self.name, scores[row], p, a) for row, p, a in zip(rows, prompts, answers, strict=True)]
+        return [
+            checked(self.name, scores[row], p, a) for row, p, a in zip(rows, prompts, answers, strict=True)
+        ]
 
     def _render(self, prompt: Conversation, answer: Answer) -> Tokens:
         """As the model saw text when it was trained."""
@@ -111,7 +117,9 @@ class RewardModel:
             text = self._tokenizer.apply_chat_template(turns, tokenize=False)
         else:
             text = as_text(prompt) + (" " if answer.text[:1].isalnum() else "") + answer.text
-        ids = self._tokenizer.encode(text, add_special_tokens=not chat, truncation=True, max_length=self._max_length)
+        ids = self._tokenizer.encode(
+            text, add_special_tokens=not chat, truncation=True, max_length=self._max_length
+        )
         return Tokens(tuple(ids) or (self._tokenizer.eos_token_id,), ())
 
     def _label_index(self, label: str | None) -> int | None:

@@ -32,9 +32,13 @@ def pack(objects: Mapping[str, Any]) -> bytes:
             ) from error
 
 
-def unpack(folder: RunFolder) -> dict[str, Any]:
-    if not folder.callables.exists():
+def packed(folder: RunFolder) -> bytes:
+    return folder.callables.read_bytes() if folder.callables.exists() else b""
+
+
+def unpack(data: bytes) -> dict[str, Any]:
+    if not data:
         return {}
-    paths, payload = pickle.loads(folder.callables.read_bytes())
+    paths, payload = pickle.loads(data)
     sys.path.extend(path for path in paths if path not in sys.path)
     return pickle.loads(payload)

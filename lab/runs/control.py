@@ -60,7 +60,9 @@ def resume(folder: RunFolder, devices: list[str]) -> None:
         raise LabError(f'"{folder.name}" has finished. To train further, start a run with it as the model.')
     if status in ACTIVE:
         return
-    while liveness.find_process(folder.recorded_state().supervisor) and liveness.state(folder).status == status:
+    while (
+        liveness.find_process(folder.recorded_state().supervisor) and liveness.state(folder).status == status
+    ):
         time.sleep(_POLL_SECONDS)
     with queue.lock(folder.root):
         if liveness.state(folder).status not in ACTIVE:

@@ -31,7 +31,9 @@ def place(root: Path, config: RunConfig) -> list[str]:
     if chosen == ["mps"] and config.strategy != "single":
         raise LabError(f"strategy={config.strategy} cannot run on an Apple GPU. Use strategy=single.")
     if chosen != ["cpu"] and config.num_processes not in (None, len(chosen)):
-        raise LabError(f"num_processes={config.num_processes} needs as many GPUs, and there are {len(chosen)}.")
+        raise LabError(
+            f"num_processes={config.num_processes} needs as many GPUs, and there are {len(chosen)}."
+        )
     return chosen
 
 
@@ -52,4 +54,6 @@ def _require_extras(config: RunConfig) -> None:
     for module, (setting, extra) in needs.items():
         if find_spec(module) is None:
             gpu = " and a CUDA GPU" if extra in ("qlora", "deepspeed") else ""
-            raise LabError(f"{setting} needs the lab's {extra} extra{gpu}. Install it with: pip install {module}")
+            raise LabError(
+                f"{setting} needs the lab's {extra} extra{gpu}. Install it with: pip install {module}"
+            )

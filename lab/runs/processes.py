@@ -13,7 +13,9 @@ import psutil
 _PACKAGE_HOME = str(Path(__file__).parents[2])
 
 
-def spawn(arguments: Sequence[str], log: Path, env: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
+def spawn(
+    arguments: Sequence[str], log: Path, env: Mapping[str, str] | None = None
+) -> subprocess.Popen[bytes]:
     """Run this Python with no tie to the caller's terminal. A file, unlike a pipe, never fills up."""
     environment = {**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": "1", **(env or {})}
     if not _PACKAGE_HOME.endswith("-packages"):

@@ -45,7 +45,7 @@ def canonical(root: Path, spec: str) -> str:
         load_function(spec)
         file, _, function = rest.rpartition(":")
         return f"python:{Path(file).expanduser().resolve()}:{function}"
-    if not colon and folder_of(root, spec):
+    if not colon and (folder_of(root, spec) or "/" in spec):
         return canonical(root, f"reward:{spec}")
     if colon and kind == "reward":
         model = parse_reward(spec).model

@@ -17,7 +17,11 @@ from lab.models.render import Tokens
 from lab.train.job import Job
 
 IGNORED = -100
-_TRIAL = ("The tide came in and the boats ", "rose with it, one after another.", "were gone by noon, all but one.")
+_TRIAL = (
+    "The tide came in and the boats ",
+    "rose with it, one after another.",
+    "were gone by noon, all but one.",
+)
 
 
 class Reading(NamedTuple):
@@ -35,7 +39,11 @@ class Reading(NamedTuple):
 
 def inner(model: Any) -> Any:
     """The transformers model under an adapter."""
-    return model.get_base_model() if hasattr(model, "peft_config") and hasattr(model, "get_base_model") else model
+    return (
+        model.get_base_model()
+        if hasattr(model, "peft_config") and hasattr(model, "get_base_model")
+        else model
+    )
 
 
 class Adapter:
@@ -52,7 +60,11 @@ class Adapter:
         if not inputs.get("fused_lm_head"):
             return self._stock(*args, **inputs)
         labelled = inputs["labels"][:, 1:] != IGNORED
-        reads = _reads(inputs["input_ids"], inputs["attention_mask"], labelled) if self.fast or with_values else []
+        reads = (
+            _reads(inputs["input_ids"], inputs["attention_mask"], labelled)
+            if self.fast or with_values
+            else []
+        )
         if self.fast and reads:
             reading, states = self._packed(reads, labelled)
         else:
@@ -65,7 +77,9 @@ class Adapter:
     def _packed(self, reads: list[Read], labelled: Tensor) -> tuple[Reading, Tensor]:
         inputs = [Read(read.ids[: read.positions[-1] + 1], read.positions) for read in reads]
         states = packing.packed_states(self._model.base_model, inputs)
-        targets = torch.tensor([read.ids[p + 1] for read in reads for p in read.positions], device=states.device)
+        targets = torch.tensor(
+            [read.ids[p + 1] for read in reads for p in read.positions], device=states.device
+        )
         scores = score_tokens(self._model.get_output_embeddings(), states, targets, self._temperature)
         spread = [score.new_zeros(labelled.shape).masked_scatter(labelled, score) for score in scores]
         return Reading(*spread, label_mask=labelled), states
@@ -87,7 +101,9 @@ def speed_up(trainer: Any, job: Job[Any], temperature: float = 1.0, obstacle: st
     """Give the trainer's model and reference the fast pass, if they can take it."""
     model = trainer.model
     frozen = getattr(trainer, "ref_model", None)
-    adapters = [Adapter(trainer.accelerator.unwrap_model(m), temperature) for m in (model, frozen) if m is not None]
+    adapters = [
+        Adapter(trainer.accelerator.unwrap_model(m), temperature) for m in (model, frozen) if m is not None
+    ]
 
     def trial(rows: list[Tokens], fast: bool) -> Tensor:
         adapters[0].fast = fast
@@ -131,7 +147,9 @@ def read_answers(model: Any, rows: Sequence[Tokens], device: torch.device, **opt
     starts = torch.tensor([len(row.prompt) for row in rows], device=device)[:, None]
     columns = torch.arange(ids.shape[1], device=device)
     labels = ids.masked_fill((columns < starts) | (mask == 0), IGNORED)
-    reading = model(input_ids=ids, attention_mask=mask, labels=labels, fused_lm_head=True, use_cache=False, **options)
+    reading = model(
+        input_ids=ids, attention_mask=mask, labels=labels, fused_lm_head=True, use_cache=False, **options
+    )
     wanted = starts - 1 + columns[: max(len(row.answer) for row in rows)]
     inside = wanted < mask.sum(1, keepdim=True) - 1
     index = wanted.clamp(max=ids.shape[1] - 2)

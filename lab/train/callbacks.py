@@ -43,11 +43,17 @@ class Samples(TrainerCallback):
         longest = getattr(job.config, "max_completion_length", _SAMPLE_TOKENS)
         longest = min(longest, job.max_length(self._trainer.model) - 1)
         with self._trainer.generating() as writer:
-            answers = [a for (a,) in writer.generate(self._prompts, Sampling(max_new_tokens=longest, temperature=0.7))]
+            answers = [
+                a
+                for (a,) in writer.generate(self._prompts, Sampling(max_new_tokens=longest, temperature=0.7))
+            ]
         if job.ranks.leader:
             samples = zip(self._prompts, answers, strict=True)
             job.folder.samples.append(Sample(self._step, prompt, a.text, a.ended) for prompt, a in samples)
-            figures = {**variety.describe(answers), "mean_length": variety.mean_words([a.text for a in answers])}
+            figures = {
+                **variety.describe(answers),
+                "mean_length": variety.mean_words([a.text for a in answers]),
+            }
             self._live._record(state, {f"samples/{name}": value for name, value in figures.items()})
 
 
@@ -92,14 +98,18 @@ class Keeper(TrainerCallback):
         self.stalled = False
 
     def best_step(self, state: Any) -> int | None:
-        figures = {log["step"]: log[self._metric] for log in state.log_history if self._metric in log and log["step"]}
+        figures = {
+            log["step"]: log[self._metric] for log in state.log_history if self._metric in log and log["step"]
+        }
         return max(figures, key=lambda step: self._sign * figures[step], default=None)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         overdue = self._job.config.save_steps is None and time.monotonic() - self._saved > _SAVE_SECONDS
         control.should_save |= strategy.gather(overdue)[0]
 
-    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, float], **kwargs: Any) -> None:
+    def on_evaluate(
+        self, args: Any, state: Any, control: Any, metrics: dict[str, float], **kwargs: Any
+    ) -> None:
         if self._metric not in metrics:
             raise unknown("validation figure", self._metric, metrics, "Check metric_for_best_model.")
         if (best := self.best_step(state)) is None:
@@ -108,7 +118,9 @@ class Keeper(TrainerCallback):
         since = sum(self._metric in log and log["step"] > best for log in state.log_history)
         if since >= (self._job.config.early_stopping_patience or math.inf):
             control.should_training_stop = self.stalled = True
-            self._job.note(f"Stopped early at step {state.global_step}: {self._metric} was best at step {best}.")
+            self._job.note(
+                f"Stopped early at step {state.global_step}: {self._metric} was best at step {best}."
+            )
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._saved = time.monotonic()

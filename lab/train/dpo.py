@@ -58,6 +58,8 @@ def build(job: Job[DPOConfig]) -> DPOTrainer:
     trainer = DPOTrainer(job, train, validation, model=model, args=args, peft_config=job.lora_config(model))
     trainer.cache = cache
     trainer.splits_batches = not _BATCH_LOSSES & set(job.config.loss_type)
-    adapter.speed_up(trainer, job, obstacle="use_weighting needs more of the logits" if args.use_weighting else None)
+    adapter.speed_up(
+        trainer, job, obstacle="use_weighting needs more of the logits" if args.use_weighting else None
+    )
     trainer.answers_prompts()
     return trainer

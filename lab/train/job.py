@@ -169,5 +169,7 @@ class Job(Generic[C]):
         """Larger models take smaller steps. An adapter's best rate varies less than full weights' does."""
         with_lora, with_all = self.config.learning_rates
         scale = math.sqrt(_REFERENCE_SIZE / self.parameters)
-        rate = with_lora * min(max(scale, 0.2), 2) if self.config.lora else with_all * min(max(scale, 0.1), 12)
+        rate = (
+            with_lora * min(max(scale, 0.2), 2) if self.config.lora else with_all * min(max(scale, 0.1), 12)
+        )
         return float(f"{rate:.1e}")

@@ -28,7 +28,9 @@ def build(job: Job[KTOConfig]) -> KTOTrainer:
         for examples in (job.data.train, job.data.validation)
     )
     shortened = sum(tokens.shortened for tokens, _ in train)
-    rows.account(job, "examples", len(train), shortened, len(job.data.train) - len(train), "their answers are empty")
+    rows.account(
+        job, "examples", len(train), shortened, len(job.data.train) - len(train), "their answers are empty"
+    )
     good = sum(label for _, label in train)
     bad = len(train) - good
     if not good or not bad:
@@ -52,7 +54,9 @@ def build(job: Job[KTOConfig]) -> KTOTrainer:
     return trainer
 
 
-def _rendered(examples: Sequence[Example], renderer: Renderer, max_length: int, seed: int) -> list[tuple[Tokens, bool]]:
+def _rendered(
+    examples: Sequence[Example], renderer: Renderer, max_length: int, seed: int
+) -> list[tuple[Tokens, bool]]:
     """Shuffled once here, because TRL's KTO goes through its data in order."""
     shuffled = random.Random(seed).sample(examples, len(examples))
     rendered = ((renderer.render(e.prompt, [e.answer], max_length)[0], e.good) for e in shuffled)

@@ -50,9 +50,13 @@ class LiveCallback(TrainerCallback):
         if not self._managed:
             self._adopt(args, state, model)
         counts = {k: v for k, v in self._folder.recorded_state().summary.items() if k.startswith("rows_")}
-        self._summary = counts | {k: v for point in self._folder.metrics.read() for k, v in point.values.items()}
+        self._summary = counts | {
+            k: v for point in self._folder.metrics.read() for k, v in point.values.items()
+        }
         self._began, self._meter = (time.monotonic(), state.global_step), _Meter(args.device)
-        self._folder.update(training=True, phase="Training", step=state.global_step, total_steps=state.max_steps)
+        self._folder.update(
+            training=True, phase="Training", step=state.global_step, total_steps=state.max_steps
+        )
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         control.should_log = True
@@ -60,7 +64,9 @@ class LiveCallback(TrainerCallback):
         if strategy.gather(state.is_world_process_zero and self._folder.stop_request.exists())[0]:
             control.should_training_stop = control.should_save = self._stopped = True
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any] | None = None, **kwargs: Any) -> None:
+    def on_log(
+        self, args: Any, state: Any, control: Any, logs: dict[str, Any] | None = None, **kwargs: Any
+    ) -> None:
         # Trainer's closing log holds totals for this process, which are no point on a curve.
         if self._meter is None or not logs or "train_runtime" in logs:
             return
@@ -76,7 +82,9 @@ class LiveCallback(TrainerCallback):
             return
         self._write_state(state)
         if self._stop_heartbeat:
-            self._folder.end("stopped" if self._stopped and state.global_step < state.max_steps else "finished")
+            self._folder.end(
+                "stopped" if self._stopped and state.global_step < state.max_steps else "finished"
+            )
             self._stop_heartbeat()
 
     def _record(self, state: Any, values: dict[str, float]) -> None:
@@ -109,7 +117,9 @@ class LiveCallback(TrainerCallback):
                 plain = str | int | float | bool | None
                 config = {key: value for key, value in args.to_dict().items() if isinstance(value, plain)}
                 source = getattr(model, "name_or_path", None) or None
-                self._folder.initialise(RunSpec(self.name, "custom", source, None, config, now), RunState(started=now))
+                self._folder.initialise(
+                    RunSpec(self.name, "custom", source, None, config, now), RunState(started=now)
+                )
             self._folder.update(**running)
         self._stop_heartbeat = liveness.start_heartbeat(self._folder, _still_in_caller())
 

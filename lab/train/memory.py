@@ -27,7 +27,9 @@ def estimate(
     reference = width if not lora and "beta" in type(config).model_fields else 0
     optimizer = 0 if lora else 12
     if config.strategy in ("fsdp", "zero3"):
-        weights, reference = (0 if config.offload == "all" else size / ranks.count for size in (weights, reference))
+        weights, reference = (
+            0 if config.offload == "all" else size / ranks.count for size in (weights, reference)
+        )
     shared_optimizer = 0 if config.offload != "none" else optimizer / (ranks.count if ranks.sharded else 1)
     text = model_config.get_text_config()
     tokens = (config.per_device_train_batch_size or 4) * config.max_length
@@ -42,7 +44,9 @@ def estimate(
 
 def check(firm_gb: float, activations_gb: float, device: torch.device) -> str | None:
     """Refuse a run that cannot fit, and give a warning for one that may not."""
-    free = (torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available) / 1e9
+    free = (
+        torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    ) / 1e9
     figures = f"about {firm_gb + activations_gb:.1f} GB, and {device.type} has {free:.1f} GB free"
     print(f"Memory: this run needs {figures}.")
     if firm_gb > free:

@@ -26,7 +26,9 @@ from lab.types import Conversation, digest
 
 
 class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
-    def __init__(self, job: Job[Any], model: Any, args: Any, schedule: list[Conversation], episode_steps: int) -> None:
+    def __init__(
+        self, job: Job[Any], model: Any, args: Any, schedule: list[Conversation], episode_steps: int
+    ) -> None:
         """`schedule` holds the prompts of the whole run, in order."""
         self.episode_steps = episode_steps
         self.scorers = [job.load_scorer(job.callables.get(spec, spec)) for spec in job.config.reward]
@@ -34,7 +36,9 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         """This rank's part of the latest batch."""
         self._prompt_limit = job.max_length(model) - job.config.max_completion_length
         if self._prompt_limit < 1:
-            raise LabError(f"This model reads {job.max_length(model)} tokens in all. Lower max_completion_length.")
+            raise LabError(
+                f"This model reads {job.max_length(model)} tokens in all. Lower max_completion_length."
+            )
         self._draws = (0, 0)
         # TRL takes a conversation as a sign that the model has a template, so rows hold only a place.
         places = Dataset.from_dict({"prompt": [str(place) for place in range(len(schedule))]})
@@ -53,14 +57,18 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         rows.account(job, "prompts", len(lengths), sum(length > self._prompt_limit for length in lengths))
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
-        self.add_callback(_WholeEpisodes(self.episode_steps))  # Last, so that it sees what the others ask for.
+        self.add_callback(
+            _WholeEpisodes(self.episode_steps)
+        )  # Last, so that it sees what the others ask for.
         return super().train(*args, **kwargs)
 
     def roll_out(self, places: Sequence[int]) -> tuple[list[Ids], list[list[int]], Tensor]:
         """Sample and score an answer to each of these prompts: prompt ids, answer ids and scores."""
         prompts = [str(place) for place in places]
         prompt_ids, answer_ids, *_ = self._generate(prompts)
-        parts = self._calculate_rewards([{"prompt": prompt} for prompt in prompts], prompts, prompts, answer_ids)
+        parts = self._calculate_rewards(
+            [{"prompt": prompt} for prompt in prompts], prompts, prompts, answer_ids
+        )
         mode = "train" if self.model.training else "eval"
         scores = parts @ self.reward_weights.to(parts.device)
         self._metrics[mode]["reward"].append(scores.mean().item())
@@ -87,9 +95,15 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         return self.writer.renderer.prompt_ids(prompt, limit)
 
     def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict[str, Any]]:
-        return [list(self._prompt_ids(self._prompt_at(place), self._prompt_limit)) for place in prompts], None, {}
+        return (
+            [list(self._prompt_ids(self._prompt_at(place), self._prompt_limit)) for place in prompts],
+            None,
+            {},
+        )
 
-    def _generate_single_turn(self, prompt_ids: list[list[int]], *unused: Any) -> tuple[list[list[int]], None, None]:
+    def _generate_single_turn(
+        self, prompt_ids: list[list[int]], *unused: Any
+    ) -> tuple[list[list[int]], None, None]:
         # The draws follow from the step and the rollout's place, so a resumed run samples the same.
         config, step = self.job.config, self.state.global_step
         first = self._draws[1] if self.model.training and self._draws[0] == step else 0
@@ -100,14 +114,20 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
             Request(tuple(ids), digest(config.seed, when, self.job.ranks.rank, place))
             for place, ids in enumerate(prompt_ids, first)
         ]
-        sampling = Sampling(max_new_tokens=config.max_completion_length, temperature=config.temperature, top_p=1)
+        sampling = Sampling(
+            max_new_tokens=config.max_completion_length, temperature=config.temperature, top_p=1
+        )
         with self.generating() as writer:
             return writer.sample(requests, sampling), None, None
 
-    def _calculate_rewards(self, inputs: Any, prompts: list[str], completions: Any, answer_ids: Any) -> Tensor:
+    def _calculate_rewards(
+        self, inputs: Any, prompts: list[str], completions: Any, answer_ids: Any
+    ) -> Tensor:
         assert self.writer
         parts = super()._calculate_rewards(inputs, prompts, completions, answer_ids)
-        scores = (parts @ self.reward_weights.to(parts.device)).chunk(self.job.ranks.count)[self.job.ranks.rank]
+        scores = (parts @ self.reward_weights.to(parts.device)).chunk(self.job.ranks.count)[
+            self.job.ranks.rank
+        ]
         answers = [self.writer.renderer.answer_of(ids) for ids in answer_ids]
         self.rollouts = [
             Rollout(self.state.global_step + 1, self._prompt_at(place), answer.text, answer.ended, score)

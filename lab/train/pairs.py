@@ -49,7 +49,9 @@ class PairsTrainer(LabTrainer):
     splits_batches = True
     """Whether the loss is a plain mean over pairs, so that a batch can be taken a slice at a time."""
 
-    def __init__(self, job: Job[Any], train: list[TokenGroup], validation: list[TokenGroup], **kwargs: Any) -> None:
+    def __init__(
+        self, job: Job[Any], train: list[TokenGroup], validation: list[TokenGroup], **kwargs: Any
+    ) -> None:
         self.groups, self.validation = train, validation
         self._tokens_seen = 0
         super().__init__(
@@ -71,7 +73,9 @@ class PairsTrainer(LabTrainer):
         """
         raise NotImplementedError
 
-    def training_step(self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None) -> Tensor:
+    def training_step(
+        self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None
+    ) -> Tensor:
         groups = [self.groups[index] for index in inputs["groups"]]
         self._tokens_seen += sum(group.size for group in groups)
         *first, last = self._slices(groups, 1 / len(groups))
@@ -95,7 +99,10 @@ class PairsTrainer(LabTrainer):
         loss = torch.zeros((), device=self.args.device)
         for weight, pairs in by_weight.items():
             view = copy(self)
-            view.accelerator, view._metrics = _ThisRank(self.args.device), defaultdict(lambda: defaultdict(list))
+            view.accelerator, view._metrics = (
+                _ThisRank(self.args.device),
+                defaultdict(lambda: defaultdict(list)),
+            )
             mean = self.pair_loss(view, results, torch.tensor(pairs, device=self.args.device).T.flatten())
             loss = loss + mean * weight * len(pairs) * part.share
             (logged,) = view._metrics.values()

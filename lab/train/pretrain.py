@@ -39,12 +39,19 @@ def build(job: Job[PretrainConfig]) -> sft.SFTTrainer:
     model = job.load_language_model() if job.spec.model else _new_model(job)
     job.say("Reading the data")
     renderer, length = job.renderer(model), job.max_length(model)
-    train, validation = (blocks(documents, renderer, length) for documents in (job.data.train, job.data.validation))
+    train, validation = (
+        blocks(documents, renderer, length) for documents in (job.data.train, job.data.validation)
+    )
     rows.account(job, f"blocks of {length} tokens", len(train), 0)
     datasets = [[{"input_ids": block, "labels": block} for block in split] for split in (train, validation)]
     # Blocks share nothing and have no padding, so the fast pass has nothing to save.
     trainer = sft.trainer_for(
-        job, model, *datasets, steps=job.steps_for(len(train), _ENOUGH_STEPS), weight_decay=0.1, adam_beta2=0.95
+        job,
+        model,
+        *datasets,
+        steps=job.steps_for(len(train), _ENOUGH_STEPS),
+        weight_decay=0.1,
+        adam_beta2=0.95,
     )
     assert trainer.writer
     trainer.writer.renderer.chat = False  # Samples continue text, even from a model that can chat.
@@ -87,7 +94,11 @@ def _new_tokenizer(documents: Sequence[str], vocabulary: int) -> Any:
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
-        vocab_size=vocabulary, special_tokens=[_END], initial_alphabet=alphabet, min_frequency=2, show_progress=False
+        vocab_size=vocabulary,
+        special_tokens=[_END],
+        initial_alphabet=alphabet,
+        min_frequency=2,
+        show_progress=False,
     )
     tokenizer.train_from_iterator(documents, trainer)
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=_END, eos_token=_END, pad_token=_END)

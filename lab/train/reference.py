@@ -55,7 +55,9 @@ class ReferenceCache:
         keys = [digest(row.prompt, row.answer) for row in rows]
         missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in self._known}
         if missing:
-            for (key, row), values in zip(missing.items(), compute(list(missing.values())).cpu(), strict=True):
+            for (key, row), values in zip(
+                missing.items(), compute(list(missing.values())).cpu(), strict=True
+            ):
                 self._known[key] = self._new[key] = values[: len(row.answer)].clone()
         return pad_sequence([self._known[key] for key in keys], batch_first=True)
 

@@ -49,13 +49,17 @@ class RewardTrainer(PairsTrainer, trl.RewardTrainer):
         inputs: dict[str, Any] = {"attention_mask": order}
         if self.job.config.loss == "margin":
             inputs["margin"] = self.job.config.margin
-        loss = trl.RewardTrainer.compute_loss(view, lambda **_: SimpleNamespace(logits=results[order]), inputs)
+        loss = trl.RewardTrainer.compute_loss(
+            view, lambda **_: SimpleNamespace(logits=results[order]), inputs
+        )
         if self.own_loss is None:
             return loss
         chosen, rejected = results[order, 0].chunk(2)
         losses = self.own_loss(chosen, rejected)
         if not isinstance(losses, Tensor) or losses.requires_grad != chosen.requires_grad:
-            raise LabError("The reward loss must return a tensor computed from the chosen and rejected scores.")
+            raise LabError(
+                "The reward loss must return a tensor computed from the chosen and rejected scores."
+            )
         return losses.mean() + self.args.center_rewards_coefficient * (chosen + rejected).square().mean()
 
     @torch.no_grad()
@@ -65,7 +69,9 @@ class RewardTrainer(PairsTrainer, trl.RewardTrainer):
         stride = max(1, sum(group.size for group in self.groups) // _CENTRING_TOKENS)
         for part in self.shared_out(self.groups[::stride]):
             with self.accelerator.autocast():
-                scores = self.run_model(self.model, [answer for group in part.groups for answer in group.answers])
+                scores = self.run_model(
+                    self.model, [answer for group in part.groups for answer in group.answers]
+                )
             self.tally.add({"offset": scores.mean().item()}, len(scores) * part.share)
         return {reward.SETTINGS_KEY: {**self.settings, **self.tally.take()}, "pad_token_id": self._safe_pad()}
 
@@ -91,16 +97,22 @@ class _Opaque(Sequence[Tokens]):
 
 def build(job: Job[RewardConfig]) -> RewardTrainer:
     with torch.device("meta"):
-        causal = reward.is_causal(AutoModelForSequenceClassification.from_config(loading.load_config(job.source)))
+        causal = reward.is_causal(
+            AutoModelForSequenceClassification.from_config(loading.load_config(job.source))
+        )
     job.choose(lora=causal or job.config.qlora)
     model = job.load_model(AutoModelForSequenceClassification, num_labels=1, ignore_mismatched_sizes=True)
     if causal and not hasattr(model.config, reward.SETTINGS_KEY):
         torch.nn.init.zeros_(model.score.weight)  # A random head on large hidden states starts far from 0.
     max_length = min(job.config.max_length, reward.length_limit(model, job.tokenizer))
     train, validation = rows.token_groups(job, reward.renderer_for(model, job.tokenizer), max_length)
-    job.choose(per_device_train_batch_size=max(1, round(_ANSWERS_A_BATCH / fmean(len(g.answers) for g in train))))
+    job.choose(
+        per_device_train_batch_size=max(1, round(_ANSWERS_A_BATCH / fmean(len(g.answers) for g in train)))
+    )
     steps = job.steps_for(len(train))
-    args = job.arguments(trl.RewardConfig, steps, validate=bool(validation), eval_on_start=True, warmup_steps=0.1)
+    args = job.arguments(
+        trl.RewardConfig, steps, validate=bool(validation), eval_on_start=True, warmup_steps=0.1
+    )
     lora = job.lora_config(model, "SEQ_CLS")
     trainer = RewardTrainer(job, train, validation, model=model, args=args, peft_config=lora)
     scores = _Scores(adapter.inner(trainer.model))

@@ -33,7 +33,9 @@ def token_groups(
     pairs = [(group.answers[p.chosen], group.answers[p.rejected]) for group in train for p in group.pairs]
     shortened = sum(chosen.shortened or rejected.shortened for chosen, rejected in pairs)
     given = sum(len(group.pairs) for group in job.data.train)
-    account(job, "pairs", len(pairs), shortened, given - len(pairs), "their answers are equal or empty as tokens")
+    account(
+        job, "pairs", len(pairs), shortened, given - len(pairs), "their answers are equal or empty as tokens"
+    )
     return train, validation
 
 
@@ -43,9 +45,13 @@ def account(job: Job[Any], unit: str, used: int, shortened: int, dropped: int = 
         counts = {"rows_used": used, "rows_shortened": shortened, "rows_dropped": dropped}
         job.folder.update(summary={**job.folder.recorded_state().summary, **counts})
     if not used:
-        raise LabError(f"All {dropped} {unit} were dropped because {why}. Raise max_length, or check the data.")
+        raise LabError(
+            f"All {dropped} {unit} were dropped because {why}. Raise max_length, or check the data."
+        )
     reason = f" because {why}" if dropped else ""
-    job.note(f"Training on {used} {unit}: {shortened} shortened to fit max_length, {dropped} dropped{reason}.")
+    job.note(
+        f"Training on {used} {unit}: {shortened} shortened to fit max_length, {dropped} dropped{reason}."
+    )
 
 
 def _token_group(group: Group, renderer: Renderer | PairRenderer, max_length: int) -> TokenGroup | None:

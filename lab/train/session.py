@@ -28,7 +28,8 @@ def build(folder: RunFolder, load_scorer: Callable[[Any], Scorer]) -> LabTrainer
     config = STAGES[spec.stage](**spec.config)
     ranks = Ranks.of(config, folder.recorded_state().devices)
     data, resuming = snapshot.read(folder, config.rows), checkpoints.latest(folder) is not None
-    job = Job(folder, spec, config, data, ranks, callables.unpack(folder), load_scorer, resuming)
+    objects = callables.unpack(callables.packed(folder))
+    job = Job(folder, spec, config, data, ranks, objects, load_scorer, resuming)
     stage = import_module("lab.train.ppo.trainer" if spec.stage == "ppo" else f"lab.train.{spec.stage}")
     try:
         trainer = stage.build(job)
@@ -43,7 +44,9 @@ def train(folder: RunFolder, load_scorer: Callable[[Any], Scorer]) -> Status:
     job = trainer.job
     live, keeper = LiveCallback(folder.name, folder.root), Keeper(job)
     live._managed = True
-    own = [found for found in map(job.callables.get, job.config.callbacks) if isinstance(found, TrainerCallback)]
+    own = [
+        found for found in map(job.callables.get, job.config.callbacks) if isinstance(found, TrainerCallback)
+    ]
     samples = [Samples(trainer, live)] if trainer.writer and job.config.samples else []
     for callback in (live, Guard(job), *samples, keeper, *own):
         trainer.add_callback(callback)

@@ -36,7 +36,9 @@ def build(job: Job[SFTConfig]) -> SFTTrainer:
         for examples in (job.data.train, job.data.validation)
     )
     shortened = sum(own[0][0].shortened for own in train if own)
-    rows.account(job, "examples", sum(map(bool, train)), shortened, train.count([]), "their answers are empty")
+    rows.account(
+        job, "examples", sum(map(bool, train)), shortened, train.count([]), "their answers are empty"
+    )
     datasets = [
         [{"input_ids": tokens.ids, "labels": labels} for own in split for tokens, labels in own]
         for split in (train, validation)
@@ -63,7 +65,9 @@ def trainer_for(
     return trainer
 
 
-def labelled_rows(example: Example, renderer: Renderer, max_length: int) -> Iterator[tuple[Tokens, list[int]]]:
+def labelled_rows(
+    example: Example, renderer: Renderer, max_length: int
+) -> Iterator[tuple[Tokens, list[int]]]:
     """One row that trains every assistant turn.
 
     A turn gets a row of its own where the whole conversation does not begin with it as generation

@@ -71,7 +71,11 @@ def arguments(config: RunConfig, ranks: Ranks) -> dict[str, Any]:
     if on_cpu and ranks.count > 1:
         chosen["ddp_backend"] = "gloo"
     if config.strategy == "fsdp":
-        sharding = {"version": 2, "state_dict_type": "SHARDED_STATE_DICT", "cpu_offload": config.offload == "all"}
+        sharding = {
+            "version": 2,
+            "state_dict_type": "SHARDED_STATE_DICT",
+            "cpu_offload": config.offload == "all",
+        }
         chosen |= {"fsdp": True, "fsdp_config": sharding}
     elif config.strategy in ("zero2", "zero3"):
         chosen["deepspeed"] = _deepspeed(config)

@@ -13,7 +13,9 @@ from lab.train.ppo.experience import Experience
 class ExperienceBuffer:
     """Holds single rollouts, and hands them back as batches on `device`."""
 
-    def __init__(self, device: torch.device | str = "cpu", limit: int | None = None, *, offload: bool = False) -> None:
+    def __init__(
+        self, device: torch.device | str = "cpu", limit: int | None = None, *, offload: bool = False
+    ) -> None:
         self._device = device
         self._storage = "cpu" if offload else device
         self._rollouts: deque[Experience] = deque(maxlen=limit)
@@ -27,7 +29,10 @@ class ExperienceBuffer:
     def append(self, batch: Experience) -> None:
         limit = self._rollouts.maxlen
         if limit and (excess := len(self) + len(batch) - limit) > 0:
-            warnings.warn(f"The experience buffer holds {limit} rollouts, so the oldest {excess} were dropped.", stacklevel=2)
+            warnings.warn(
+                f"The experience buffer holds {limit} rollouts, so the oldest {excess} were dropped.",
+                stacklevel=2,
+            )
         stored = batch.to(self._storage)
         self._rollouts.extend(stored[row] for row in range(len(stored)))
 

@@ -56,7 +56,10 @@ def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
     source = sources.resolve_model(job.folder.root, job.config.critic)
     dtype = policy.dtype if job.config.lora else torch.float32
     classifier = loading.load_weights(AutoModelForSequenceClassification, source, dtype, num_labels=1)
-    if not reward.is_causal(classifier) or loading.load_tokenizer(source).get_vocab() != job.tokenizer.get_vocab():
+    if (
+        not reward.is_causal(classifier)
+        or loading.load_tokenizer(source).get_vocab() != job.tokenizer.get_vocab()
+    ):
         raise LabError(
             f'The critic "{job.config.critic}" must be a causal model with the policy\'s tokenizer. '
             "Leave critic unset to use a value head."
@@ -71,5 +74,9 @@ def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
     disable_dropout_in_model(classifier)
     # Only a reward run's model has had the fast pass tried on it.
     tried = getattr(classifier.config, reward.SETTINGS_KEY, {}).get("fast", False)
-    usable = job.config.fast and not job.ranks.sharded and not packing.obstacle(classifier.config, job.config.max_length)
+    usable = (
+        job.config.fast
+        and not job.ranks.sharded
+        and not packing.obstacle(classifier.config, job.config.max_length)
+    )
     return SeparateCritic(classifier, fast=tried and usable)

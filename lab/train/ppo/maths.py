@@ -18,7 +18,9 @@ def shaped_rewards(scores_B: Tensor, kl_BT: Tensor, mask_BT: Tensor, beta: float
     return rewards_BT.scatter_add(1, mask_BT.sum(1, keepdim=True) - 1, scores_B[:, None])
 
 
-def gae(rewards_BT: Tensor, values_BT: Tensor, mask_BT: Tensor, gamma: float, lam: float) -> tuple[Tensor, Tensor]:
+def gae(
+    rewards_BT: Tensor, values_BT: Tensor, mask_BT: Tensor, gamma: float, lam: float
+) -> tuple[Tensor, Tensor]:
     """Advantages and returns (Schulman et al. 2015). The value after an answer's last token is zero."""
     values_BT = values_BT * mask_BT
     next_values_BT = torch.nn.functional.pad(values_BT[:, 1:], (0, 1))
@@ -34,7 +36,9 @@ def whiten(values_BT: Tensor, mask_BT: Tensor, population: Tensor) -> Tensor:
     return (values_BT - population.mean()) * torch.rsqrt(population.var(correction=0) + 1e-8) * mask_BT
 
 
-def policy_loss(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+def policy_loss(
+    log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, epsilon: float
+) -> tuple[Tensor, Tensor]:
     """The clipped surrogate, and where the clip took effect."""
     ratio = (log_probs - old_log_probs).exp()
     free, clipped = -advantages * ratio, -advantages * ratio.clamp(1 - epsilon, 1 + epsilon)

@@ -44,7 +44,9 @@ class PPOTrainer(OnlineTrainer):
         config = job.config
         self.buffer = ExperienceBuffer(job.ranks.device, config.buffer_limit, offload=config.offload_buffer)
         self.kl_coef = config.beta
-        self.hooks = [hook for hook in map(job.callables.get, config.callbacks) if isinstance(hook, PPOCallback)]
+        self.hooks = [
+            hook for hook in map(job.callables.get, config.callbacks) if isinstance(hook, PPOCallback)
+        ]
         self.ptx_blocks: list[Ids] = []
         self._batches: Iterator[tuple[Experience, list[Tokens]]] = iter([])
         self._minibatch_tokens = 0.0
@@ -104,18 +106,35 @@ class PPOTrainer(OnlineTrainer):
         assert policy.values is not None and policy.entropy is not None
         kl = policy.log_probs - ref_log_probs
         cut_off = torch.tensor([not rollout.ended for rollout in self.rollouts], device=device)
-        rewards = maths.shaped_rewards(scores - cut_off * (config.missing_eos_penalty or 0), kl, mask, self.kl_coef)
+        rewards = maths.shaped_rewards(
+            scores - cut_off * (config.missing_eos_penalty or 0), kl, mask, self.kl_coef
+        )
         advantages, returns = maths.gae(rewards, policy.values, mask, config.gamma, config.lam)
-        own = [kl.sum(1), *(part[mask.bool()] for part in (advantages, policy.values, returns, policy.entropy))]
+        own = [
+            kl.sum(1),
+            *(part[mask.bool()] for part in (advantages, policy.values, returns, policy.entropy)),
+        ]
         everyone = map(torch.cat, zip(*strategy.gather([part.cpu() for part in own]), strict=True))
         all_kl, all_advantages, all_values, all_returns, all_entropy = everyone
         if config.whiten_advantages:
             advantages = maths.whiten(advantages, mask, all_advantages)
         fit = maths.explained_variance(all_values, all_returns)
-        self.tally.add({"kl": all_kl.mean().item(), "entropy": all_entropy.mean().item(), "explained_variance": fit}, 1)
+        self.tally.add(
+            {"kl": all_kl.mean().item(), "entropy": all_entropy.mean().item(), "explained_variance": fit}, 1
+        )
         experience = Experience(
             *packing.padded(prompts, device),
-            *(answer_ids, mask, policy.log_probs, ref_log_probs, policy.values, rewards, advantages, returns, scores),
+            *(
+                answer_ids,
+                mask,
+                policy.log_probs,
+                ref_log_probs,
+                policy.values,
+                rewards,
+                advantages,
+                returns,
+                scores,
+            ),
         )
         self._record(answers, kl, advantages)
         return experience, all_kl.mean().item()
@@ -124,16 +143,27 @@ class PPOTrainer(OnlineTrainer):
         config, (old, text) = self.job.config, inputs
         rows = [
             Tokens(tuple(prompt[: sum(prompt_mask)]), tuple(answer[: sum(answer_mask)]))
-            for prompt, prompt_mask, answer, answer_mask in zip(*(t.tolist() for t in old._tensors()[:4]), strict=True)
+            for prompt, prompt_mask, answer, answer_mask in zip(
+                *(t.tolist() for t in old._tensors()[:4]), strict=True
+            )
         ]
         reading = adapter.read_answers(model, rows + text, self.args.device, with_values=True)
         assert reading.values is not None
         here = slice(len(rows)), slice(max(len(row.answer) for row in rows))
         log_probs, mask = reading.log_probs[here], old.completion_mask[here]
-        policy, clipped = maths.policy_loss(log_probs, old.log_probs[here], old.advantages[here], config.epsilon)
-        value = maths.value_loss(reading.values[here], old.values[here], old.returns[here], config.cliprange_value)
+        policy, clipped = maths.policy_loss(
+            log_probs, old.log_probs[here], old.advantages[here], config.epsilon
+        )
+        value = maths.value_loss(
+            reading.values[here], old.values[here], old.returns[here], config.cliprange_value
+        )
         moved = (log_probs - old.log_probs[here]).detach()
-        parts = {"policy_loss": policy, "value_loss": value, "clip_ratio/region_mean": clipped, "ratio": moved.exp()}
+        parts = {
+            "policy_loss": policy,
+            "value_loss": value,
+            "clip_ratio/region_mean": clipped,
+            "ratio": moved.exp(),
+        }
         # Each token of the minibatch counts the same, however it is cut into batches and ranks.
         shares = {name: (part * mask).sum() / self._minibatch_tokens for name, part in parts.items()}
         loss = shares["policy_loss"] + config.vf_coef * shares["value_loss"]
@@ -151,14 +181,18 @@ class PPOTrainer(OnlineTrainer):
         self._minibatch_tokens, self._step_metrics = sum(counts) / len(counts), {}
         blocks = rng.choices(self.ptx_blocks, k=len(minibatch)) if self.ptx_blocks else []
         text = [Tokens(block[:1], block[1:]) for block in blocks]
-        self._batches = ((minibatch[i : i + size], text[i : i + size]) for i in range(0, len(minibatch), size))
+        self._batches = (
+            (minibatch[i : i + size], text[i : i + size]) for i in range(0, len(minibatch), size)
+        )
 
     def _prepare_inputs(self, unused: Any) -> tuple[Experience, list[Tokens]]:
         return next(self._batches)
 
     def get_train_dataloader(self) -> Any:
         """Batches come from the buffer. Trainer only needs something of the right length to count."""
-        return DataLoader(range(self.args.max_steps * self.args.gradient_accumulation_steps), collate_fn=lambda _: {})  # type: ignore[arg-type]
+        return DataLoader(
+            range(self.args.max_steps * self.args.gradient_accumulation_steps), collate_fn=lambda _: {}
+        )  # type: ignore[arg-type]
 
     def tell(self, event: str, *details: Any) -> None:
         for hook in self.hooks:
@@ -166,14 +200,20 @@ class PPOTrainer(OnlineTrainer):
 
     def save_more(self, checkpoint: Path) -> None:
         # DeepSpeed's own checkpoint already holds every trained weight.
-        trained = {} if self.is_deepspeed_enabled else dict(adapter.inner(self.model).critic.named_parameters())
-        weights = {n: getattr(w, "full_tensor", w.detach)().cpu() for n, w in trained.items() if w.requires_grad}
+        trained = (
+            {} if self.is_deepspeed_enabled else dict(adapter.inner(self.model).critic.named_parameters())
+        )
+        weights = {
+            n: getattr(w, "full_tensor", w.detach)().cpu() for n, w in trained.items() if w.requires_grad
+        }
         if self.job.ranks.leader:
             save_file(weights, checkpoint / "critic.safetensors")
             (checkpoint / "ppo.json").write_text(json.dumps({"kl_coef": self.kl_coef}))
 
     def load_more(self, checkpoint: Path) -> None:
-        adapter.inner(self.model).critic.load_state_dict(load_file(checkpoint / "critic.safetensors"), strict=False)
+        adapter.inner(self.model).critic.load_state_dict(
+            load_file(checkpoint / "critic.safetensors"), strict=False
+        )
         self.kl_coef = json.loads((checkpoint / "ppo.json").read_text())["kl_coef"]
 
     def _record(self, answers: Sequence[list[int]], kl: Tensor, advantages: Tensor) -> None:
@@ -182,9 +222,13 @@ class PPOTrainer(OnlineTrainer):
             return
         ranked = sorted(range(len(answers)), key=lambda row: self.rollouts[row].score)
         for row in {*ranked[:_DETAILED_ROLLOUTS], *ranked[-_DETAILED_ROLLOUTS:]}:
-            own_kl, own_advantages = ([round(x, 4) for x in t[row, : len(answers[row])].tolist()] for t in (kl, advantages))
+            own_kl, own_advantages = (
+                [round(x, 4) for x in t[row, : len(answers[row])].tolist()] for t in (kl, advantages)
+            )
             tokens = [self.job.tokenizer.decode([token]) for token in answers[row]]
-            self.rollouts[row] = replace(self.rollouts[row], tokens=tokens, kl=own_kl, advantages=own_advantages)
+            self.rollouts[row] = replace(
+                self.rollouts[row], tokens=tokens, kl=own_kl, advantages=own_advantages
+            )
         self.job.folder.rollouts.append(self.rollouts)
 
     @contextmanager
@@ -193,7 +237,10 @@ class PPOTrainer(OnlineTrainer):
         if not self.job.config.offload_frozen:
             yield
             return
-        held = chain([None if self.job.ranks.sharded else self.ref_model], (getattr(s, "model", None) for s in self.scorers))
+        held = chain(
+            [None if self.job.ranks.sharded else self.ref_model],
+            (getattr(s, "model", None) for s in self.scorers),
+        )
         models = [model for model in held if isinstance(model, torch.nn.Module)]
         for model in models:
             model.to(self.args.device)
@@ -244,7 +291,11 @@ def build(job: Job[PPOConfig]) -> PPOTrainer:
     episode_steps = config.num_ppo_epochs * config.steps_a_pass
     episodes, steps = online.budget(job, episode_rollouts, episode_steps)
     # GRPO's checks on groups must pass, and any beta above 0 makes it keep a reference. PPO uses neither value.
-    unused = {"num_generations": 2, "generation_batch_size": 2 * config.batch_size * job.ranks.count, "beta": 1.0}
+    unused = {
+        "num_generations": 2,
+        "generation_batch_size": 2 * config.batch_size * job.ranks.count,
+        "beta": 1.0,
+    }
     args = online.arguments(job, steps, **unused)
     trainer = PPOTrainer(job, model, args, online.schedule(job, episodes * episode_rollouts), episode_steps)
     adapter.speed_up(trainer, job, config.temperature)

@@ -1,0 +1,141 @@
+"""A dataset, as Python and notebooks see it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lab.api import display, filling
+from lab.api.scorers import ScorerLike
+from lab.config.parse import validated
+from lab.config.sampling import Sampling
+from lab.data.importing import ImportReport, check_split, import_data
+from lab.progress import showing
+from lab.runs import devices
+from lab.store import datasets, votes
+from lab.store.database import Database
+from lab.types import Conversation, DatasetCounts, DatasetInfo, Progress, Split, Vote, as_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from lab.rating.agreement import Agreement
+
+
+class Dataset:
+    """Prompts with their responses and votes, and plain text."""
+
+    def __init__(self, db: Database, name: str, last_import: ImportReport | None = None) -> None:
+        self._db = db
+        self.name = datasets.get(db, name).name
+        self.last_import = last_import
+        """From `Workspace.import_file`: its `format`, `rows`, `added` and `skipped`."""
+
+    @property
+    def counts(self) -> DatasetCounts:
+        return datasets.counts(self._db, self._info.id)
+
+    def add_prompts(self, prompts: Iterable[str | Conversation], *, split: Split | None = None) -> int:
+        """Add texts or conversations, and count the new ones. A fifth become test prompts unless told."""
+        rows = display.frame(
+            ((prompt,) for prompt in ([prompts] if isinstance(prompts, str) else prompts)), "prompt"
+        )
+        return import_data(self._db, rows, self.name, split=split).added
+
+    def generate(
+        self,
+        model: str | os.PathLike[str] | None = None,
+        n: int = 4,
+        *,
+        split: Split | None = "train",
+        progress: Progress | None = None,
+        **sampling: Any,
+    ) -> int:
+        """Bring each prompt up to `n` responses from the model, and count those added.
+
+        `sampling` takes `max_new_tokens`, `temperature`, `top_p` and `seed`. `split=None` is both splits.
+        """
+        check_split(split)
+        settings, model = validated(Sampling, sampling), devices.default_model() if model is None else model
+        with showing(progress) as progress:
+            return filling.generate(self._db, self._info, model, n, split, settings, progress)
+
+    def judge(self, scorer: ScorerLike, *, progress: Progress | None = None) -> int:
+        """Have a scorer vote on every prompt's responses, and count the new votes."""
+        with showing(progress) as progress:
+            return filling.judge(self._db, self._info, scorer, progress)
+
+    def export(
+        self, path: str | os.PathLike[str], kind: str = "pairs", *, split: Split | None = None
+    ) -> Path:
+        """Write "pairs", "unpaired", "sft" or "votes" in the format that the path's extension names."""
+        from lab.data.export import export_data
+
+        export_data(self._db, self.name, kind, path, split)
+        return Path(path).expanduser()
+
+    def agreement(self) -> "Agreement":
+        """Krippendorff's `alpha`, and in `pairs`, Cohen's kappa between raters."""
+        from lab.rating.agreement import agreement
+
+        return agreement(self._db, self.name)
+
+    def configure(self, *, guidelines: str | None = None, overlap: int | None = None) -> None:
+        """Set what raters are told, and how many of them rate each item."""
+        datasets.configure(self._db, self._info.id, guidelines=guidelines, overlap=overlap)
+
+    def prompts(self) -> "pd.DataFrame":
+        rows = ((p.id, p.split, as_text(p.messages)) for p in datasets.prompts(self._db, self._info.id))
+        return display.frame(rows, "prompt_id split prompt")
+
+    def responses(self) -> "pd.DataFrame":
+        rows = (
+            (
+                thread.prompt.id,
+                thread.prompt.split,
+                as_text(thread.prompt.messages),
+                r.text,
+                r.ended,
+                r.source,
+            )
+            for thread in votes.threads(self._db, self._info.id)
+            for r in thread.responses.values()
+        )
+        return display.frame(rows, "prompt_id split prompt text ended source")
+
+    def votes(self) -> "pd.DataFrame":
+        """One row for each response in each standing vote. `rank` is 1 for the best, and ties share one."""
+        rows = (
+            (
+                *_about(vote),
+                thread.prompt.split,
+                as_text(thread.prompt.messages),
+                thread.responses[r].text,
+                rank,
+            )
+            for thread in votes.threads(self._db, self._info.id)
+            for vote in thread.votes
+            for rank, tier in enumerate(vote.ranking, 1)
+            for r in tier
+        )
+        return display.frame(rows, "vote_id rater kind label note split prompt text rank")
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dataset {self.name}: {', '.join(f'{n} {what.lower()}' for what, n in self._facts().items())}>"
+        )
+
+    def _repr_html_(self) -> str:
+        sentences = [self.last_import.sentence, *self.last_import.notes] if self.last_import else []
+        return display.facts_html(f"Dataset {self.name}", self._facts(), sentences)
+
+    @property
+    def _info(self) -> DatasetInfo:
+        return datasets.get(self._db, self.name)
+
+    def _facts(self) -> dict[str, str]:
+        return {name.replace("_", " ").capitalize(): f"{n:,}" for name, n in vars(self.counts).items() if n}
+
+
+def _about(vote: Vote) -> tuple[object, ...]:
+    return vote.id, vote.rater, vote.kind, vote.label, vote.note

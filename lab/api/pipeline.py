@@ -1,0 +1,122 @@
+"""Stages chained in a YAML file, and grids of settings. Each is checked whole before any of it is queued."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from lab import starter
+from lab.analysis import labels
+from lab.api import submit
+from lab.api.run import Run
+from lab.api.submit import ModelLike, Request
+from lab.config.parse import read_yaml
+from lab.errors import LabError, unknown
+from lab.runs.folder import folder_of
+from lab.store.database import Database
+
+RECIPES = {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
+_SHIPPED = {starter.NAME: starter.install, starter.STORIES: starter.install_stories}
+_RANKED_BY = {
+    "dpo": "eval_rewards/accuracies",
+    "reward": "eval_accuracy",
+    "ppo": "eval_reward",
+    "grpo": "eval_reward",
+}
+_MOST_RUNS = 200
+
+
+def from_file(db: Database, file: str | os.PathLike[str], shared: Mapping[str, Any]) -> list[Run]:
+    """Queue a pipeline file or a shipped recipe. `shared` settings go to every stage, over the file's."""
+    path = Path(file).expanduser()
+    if not path.is_file() and path.name == str(file):
+        if path.stem not in RECIPES:
+            raise unknown("pipeline file or recipe", str(file), RECIPES)
+        path = RECIPES[path.stem]
+    values = read_yaml(path)
+    stages = values.pop("stages", None)
+    if not isinstance(stages, list) or not stages or not all(isinstance(step, dict) for step in stages):
+        raise LabError(f'{path} needs "stages": a list in which each item has a stage and a name.')
+    given = dict(shared)
+    first_model = given.pop("model", values.pop("model", None))
+    steps: list[dict[str, Any]] = []
+    for step in stages:
+        # A stage starts from the last one before it that made a language model.
+        earlier = [other.get("name") for other in steps if other.get("stage") != "reward"]
+        steps.append({"model": earlier[-1] if earlier else first_model, **values, **step, **given})
+    if "model" in shared:
+        steps[0]["model"] = first_model
+    for name, install in _SHIPPED.items():
+        if path in RECIPES.values() and any(step.get("dataset") == name for step in steps):
+            install(db)
+    return chain(db, steps, f"{path.name} stage")
+
+
+def chain(db: Database, steps: Sequence[Mapping[str, Any]], where: str = "") -> list[Run]:
+    """Queue the steps, each after those it needs. Finished ones are kept, and unfinished ones resumed."""
+    requests: list[Request] = []
+    for number, step in enumerate(steps, 1):
+        try:
+            requests.append(_prepared(db, dict(step), {r.spec.name: r.spec.stage for r in requests}))
+        except LabError as error:
+            raise LabError(f"{where} {number}: {error}" if where else str(error)) from None
+    runs = []
+    for request in requests:
+        folder = folder_of(db.root, request.spec.name)
+        run = Run(db, folder or submit.submit(db.root, request))
+        runs.append(run.resume() if folder and run.status != "finished" else run)
+    return runs
+
+
+def sweep(
+    db: Database,
+    stage: str,
+    model: ModelLike | None,
+    dataset: str,
+    name: str | None,
+    grid: Mapping[str, Sequence[Any]],
+    settings: Mapping[str, Any],
+) -> list[Run]:
+    """Queue a run for each combination in the grid, as NAME-1, NAME-2 and so on."""
+    if not grid or not all(isinstance(values, list | tuple) and values for values in grid.values()):
+        raise LabError("A sweep needs a list of values to try, such as learning_rate=1e-4,5e-4")
+    if (size := math.prod(map(len, grid.values()))) > _MOST_RUNS:
+        raise LabError(f"This grid has {size} runs, and the most in one sweep is {_MOST_RUNS}.")
+    shared = {**settings, "stage": stage, "model": model, "dataset": dataset}
+    points = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+    prefix = name or f"{dataset}-{stage}-sweep"
+    return chain(db, [{**shared, **point, "name": f"{prefix}-{n}"} for n, point in enumerate(points, 1)])
+
+
+def ranked(runs: Sequence[Run], metric: str | None = None) -> tuple[str, list[Run]]:
+    """The figure used, and the runs from best to worst. Losses of different betas do not compare."""
+    figure = metric or _RANKED_BY.get(runs[0].stage, "eval_loss")
+    sign = 1 if labels.label(figure).better == "lower" or figure.endswith("loss") else -1
+
+    def key(run: Run) -> tuple[bool, float, float]:
+        value = sign * run.summary.get(figure, math.nan)
+        known = run.status == "finished" and math.isfinite(value)
+        return not known, value if known else 0, run.summary.get("eval_loss", 0) if known else 0
+
+    return figure, sorted(runs, key=key)
+
+
+def _prepared(db: Database, step: dict[str, Any], planned: dict[str, str]) -> Request:
+    for key in ("stage", "name", "dataset"):
+        if not isinstance(step.get(key), str | int):
+            raise LabError(f'"{key}" must be given.')
+    stage, name, dataset = (str(step.pop(key)) for key in ("stage", "name", "dataset"))
+    if name in planned:
+        raise LabError(f'The name "{name}" is used twice.')
+    model = step.pop("model", None)
+    if not isinstance(model, str | os.PathLike | None):
+        raise LabError(f"model={model!r} is not valid. Give a run's name, a folder or a hub id.")
+    request = submit.prepare(db, stage, model, dataset, name, step, planned)
+    if (folder := folder_of(db.root, name)) and not request.is_like(folder):
+        raise LabError(
+            f'There is already a run "{name}" with other settings or data. '
+            f"Choose another name, or: lab delete {name}"
+        )
+    return request

@@ -1,0 +1,191 @@
+"""A run, as Python and notebooks see it."""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from lab.analysis import diagnoses
+from lab.analysis.diagnoses import Diagnosis
+from lab.api import display, submit
+from lab.config.stages import STAGES
+from lab.errors import LabError, RunFailed
+from lab.progress import showing
+from lab.runs import callables, control, liveness, placement
+from lab.runs.folder import RunFolder
+from lab.runs.records import ACTIVE, RunState, Status
+from lab.scoring import specs
+from lab.store.database import Database
+from lab.types import Progress, as_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from lab.analysis.reward_report import RewardReport
+
+_POLL_SECONDS = 0.25
+
+
+class Run:
+    """A handle on a run in a process of its own. Every attribute is read afresh.
+
+    It stands for its name wherever a model is asked for.
+    """
+
+    def __init__(self, db: Database, folder: RunFolder) -> None:
+        self._db, self._folder = db, folder
+        self.name = folder.name
+        self.stage = folder.spec().stage
+
+    @property
+    def status(self) -> Status:
+        return self._state.status
+
+    @property
+    def step(self) -> int:
+        return self._state.step
+
+    @property
+    def pid(self) -> int | None:
+        """The training process, while there is one."""
+        state = self._state
+        return state.trainer.pid if state.trainer and state.status in ACTIVE else None
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """Each metric's last value, and the rows used, shortened and dropped."""
+        return self._state.summary
+
+    @property
+    def error(self) -> str | None:
+        return self._state.error
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Every setting, with those that the lab chose filled in."""
+        return self._folder.settings()
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `lab show --json` prints."""
+        spec, state = self._folder.spec(), self._state
+        return {
+            "name": self.name,
+            "stage": self.stage,
+            "status": state.status,
+            "step": state.step,
+            "total_steps": state.total_steps,
+            "pid": self.pid,
+            "model": spec.model,
+            "dataset": spec.dataset,
+            "summary": state.summary,
+            "notes": [*spec.data.warnings, *state.notes],
+            "error": state.error,
+        }
+
+    def metrics(self) -> "pd.DataFrame":
+        """One row a figure: `step`, `name`, `value`."""
+        points = self._folder.metrics.read()
+        rows = [(point.step, *figure) for point in points for figure in point.values.items()]
+        return display.frame(rows, "step name value")
+
+    def samples(self) -> "pd.DataFrame":
+        """The answers to a few validation prompts as training went on. Step 0 is the starting model."""
+        rows = [(s.step, as_text(s.prompt), s.text, s.ended) for s in self._folder.samples.read()]
+        return display.frame(rows, "step prompt text ended")
+
+    def rollouts(self) -> "pd.DataFrame":
+        """The responses that PPO or GRPO learned from, with their scores."""
+        rows = [(r.step, as_text(r.prompt), r.text, r.ended, r.score) for r in self._folder.rollouts.read()]
+        return display.frame(rows, "step prompt text ended score")
+
+    def diagnoses(self) -> list[Diagnosis]:
+        """What has gone wrong so far, each with a `name`, `title`, `evidence` and `advice`."""
+        return diagnoses.diagnose(self._folder)
+
+    def wait(self, timeout: float | None = None, *, progress: Progress | None = None) -> Self:
+        """Return when the run has finished or stopped, and raise `RunFailed` if it failed.
+
+        Interrupting the wait, or its `TimeoutError`, leaves the run going.
+        """
+        deadline = None if timeout is None else time.monotonic() + timeout
+        with showing(progress) as progress:
+            while (state := self._state).status in ACTIVE:
+                if deadline is not None and time.monotonic() > deadline:
+                    raise TimeoutError(f'"{self.name}" is still {state.status} after {timeout} seconds.')
+                total = state.total_steps if state.phase == "Training" else 0
+                progress(f"{self.name}: {state.phase or 'Queued'}", state.step, total)
+                time.sleep(_POLL_SECONDS)
+        control.wait_for_exit(self._folder)
+        if state.status == "failed":
+            raise RunFailed(f'The run "{self.name}" failed. {state.error}')
+        return self
+
+    def watch(self) -> None:
+        """Like `wait`, with a live chart in a notebook. Interrupting it leaves the run going."""
+        try:
+            display.follow(self._folder)
+            self.wait()
+        except KeyboardInterrupt:
+            print(f'"{self.name}" carries on. Call watch() to see it again, or stop() to end it.')
+
+    def stop(self, *, now: bool = False) -> Self:
+        """Save a checkpoint and end the process. With `now`, go without the checkpoint."""
+        control.stop(self._folder, now=now)
+        control.wait_for_exit(self._folder)
+        return self
+
+    def resume(self) -> Self:
+        """Queue a stopped or failed run again, from its last whole checkpoint."""
+        self._require_own("resumed")
+        config = STAGES[self.stage](**self._folder.spec().config)
+        control.resume(self._folder, placement.place(self._db.root, config))
+        return self
+
+    def clone(self, name: str | None = None, **changes: Any) -> "Run":
+        """Start a new run like this one, on the dataset as it is now. `model` and `dataset` may change too."""
+        self._require_own("cloned")
+        spec = self._folder.spec()
+        model, dataset = changes.pop("model", spec.model), changes.pop("dataset", spec.dataset)
+        settings = STAGES[self.stage](**spec.config).model_dump(exclude_defaults=True) | changes
+        request = submit.prepare(self._db, self.stage, model, dataset, name, settings)
+        inherited = callables.packed(self._folder) if specs.CALLABLE in str(request.spec.config) else b""
+        if inherited and request.callables:
+            inherited = callables.pack(callables.unpack(inherited) | callables.unpack(request.callables))
+        request = replace(request, callables=inherited or request.callables)
+        return Run(self._db, submit.submit(self._db.root, request))
+
+    def delete(self) -> None:
+        """Remove the run and its model. It is refused while the run is active or another needs it."""
+        control.delete(self._folder)
+
+    def evaluate(self, dataset: str | None = None) -> "RewardReport":
+        """A reward run's report on test prompts, by default those of the dataset that it trained on."""
+        from lab.api.evaluation import evaluate
+
+        return evaluate(self._db, self.name, dataset or self._folder.spec().dataset or "")
+
+    def save(self, directory: str | os.PathLike[str], *, adapter: bool = False) -> Path:
+        """Write a folder that plain transformers loads, with a model card."""
+        from lab.api.saving import save
+
+        return save(self._db, self.name, directory, adapter=adapter)
+
+    def __fspath__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name}: {self.stage}, {display.standing(self._state)}>"
+
+    def _repr_html_(self) -> str:
+        return display.run_html(self._folder)
+
+    @property
+    def _state(self) -> RunState:
+        if not self._folder.exists():
+            raise LabError(f'The run "{self.name}" has been deleted.')
+        return liveness.state(self._folder)
+
+    def _require_own(self, verb: str) -> None:
+        if self.stage not in STAGES:
+            raise LabError(f'"{self.name}" was trained by your own script, so only there can it be {verb}.')

@@ -1,0 +1,231 @@
+"""The workspace: where the Python API starts."""
+
+import atexit
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lab.api import display, offers, pipeline, servers, submit
+from lab.api.dataset import Dataset
+from lab.api.run import Run
+from lab.api.scorers import ScorerLike, load_scorer
+from lab.api.submit import ModelLike
+from lab.config.parse import stage_config
+from lab.data import snapshot
+from lab.data.importing import import_data
+from lab.names import workspace_root
+from lab.progress import showing
+from lab.runs import folder
+from lab.runs.records import DataSummary
+from lab.store import datasets
+from lab.store.database import Database
+from lab.types import Answer, Conversation, Progress, Split, user_turn
+
+if TYPE_CHECKING:
+    from lab.analysis.reward_report import RewardReport, Scope
+    from lab.api.comparison import Comparison
+    from lab.data.layouts.columns import ColumnMap
+    from lab.data.readers.sources import Source
+
+
+class Workspace:
+    """One folder of datasets, runs and comparisons: `path`, else LAB_WORKSPACE, else ./workspace."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.path = workspace_root(path)
+        self._db = Database(self.path)
+        self._servers: dict[servers.App, servers.Server] = {}
+
+    def datasets(self) -> list[Dataset]:
+        return [Dataset(self._db, info.name) for info in datasets.every(self._db)]
+
+    def dataset(self, name: str, *, create: bool = False) -> Dataset:
+        """With `create`, an empty one is made if there is none."""
+        if create:
+            datasets.ensure(self._db, name)
+        return Dataset(self._db, name)
+
+    def import_file(
+        self,
+        source: "Source",
+        dataset: str,
+        *,
+        split: Split | None = None,
+        kind: str | None = None,
+        map: "ColumnMap | None" = None,
+        progress: Progress | None = None,
+    ) -> Dataset:
+        """Add a file, a `datasets` folder, a hub dataset or a DataFrame, as `lab import` does."""
+        with showing(progress) as progress:
+            report = import_data(
+                self._db, source, dataset, split=split, kind=kind, columns=map, progress=progress
+            )
+        return Dataset(self._db, dataset, report)
+
+    def runs(self) -> list[Run]:
+        """Newest first."""
+        found = sorted(folder.every(self.path), key=lambda one: -one.spec().created)
+        return [Run(self._db, one) for one in found]
+
+    def run(self, name: str) -> Run:
+        return Run(self._db, folder.find(self.path, name))
+
+    def train(
+        self,
+        stage: str,
+        *,
+        dataset: str,
+        model: ModelLike | None = None,
+        name: str | None = None,
+        **settings: Any,
+    ) -> Run:
+        """Queue a run and return at once. With no `model`, pretraining starts from nothing."""
+        request = submit.prepare(self._db, stage, model, _name(dataset), name, settings)
+        return Run(self._db, submit.submit(self.path, request))
+
+    def pipeline(self, file: str | os.PathLike[str], **settings: Any) -> list[Run]:
+        """Queue the stages of a YAML file or a shipped recipe. `settings` go to every stage."""
+        return pipeline.from_file(self._db, file, settings)
+
+    def sweep(
+        self,
+        stage: str,
+        grid: Mapping[str, Sequence[Any]],
+        *,
+        dataset: str,
+        model: ModelLike | None = None,
+        name: str | None = None,
+        **settings: Any,
+    ) -> list[Run]:
+        """Queue a run for each combination of the grid's values."""
+        return pipeline.sweep(self._db, stage, model, _name(dataset), name, grid, settings)
+
+    def score(self, scorer: ScorerLike, prompt: str | Conversation, responses: Sequence[str]) -> list[float]:
+        """What a scorer gives each of these responses to one prompt."""
+        answers = [Answer(text) for text in ([responses] if isinstance(responses, str) else responses)]
+        turns = user_turn(prompt) if isinstance(prompt, str) else prompt
+        return load_scorer(self.path, scorer).score([turns] * len(answers), answers)
+
+    def evaluate(
+        self,
+        scorer: ScorerLike,
+        dataset: str,
+        *,
+        scope: "Scope | None" = None,
+        progress: Progress | None = None,
+    ) -> "RewardReport":
+        """Measure a reward run or any other scorer against votes that it was not trained on."""
+        from lab.api.evaluation import evaluate
+
+        return evaluate(self._db, _name(scorer), _name(dataset), scope=scope, progress=progress)
+
+    def compare(
+        self,
+        *models: ModelLike,
+        dataset: str,
+        scorer: ScorerLike | None = None,
+        name: str | None = None,
+        progress: Progress | None = None,
+        **sampling: Any,
+    ) -> "Comparison":
+        """Have models answer the test prompts. With no scorer, people judge them in the rating app."""
+        from lab.api.comparison import compare
+
+        return compare(
+            self._db,
+            models,
+            dataset=_name(dataset),
+            scorer=_name(scorer),
+            name=name,
+            progress=progress,
+            **sampling,
+        )
+
+    def comparisons(self) -> list["Comparison"]:
+        from lab.api.comparison import every
+
+        return every(self._db)
+
+    def comparison(self, name: str) -> "Comparison":
+        from lab.api.comparison import find
+
+        return find(self._db, name)
+
+    def backup(self, target: str | os.PathLike[str], *, progress: Progress | None = None) -> Path:
+        """Copy the workspace whole, even while people vote and runs train."""
+        from lab.data.backup import backup
+
+        with showing(progress) as progress:
+            return backup(self._db, target, progress).path
+
+    def rate(self, *, height: int = 720) -> str:
+        """Serve the rating app until this process ends, and give its address. A notebook shows it inline."""
+        return self._serve("rate", height)
+
+    def dashboard(self, *, height: int = 900) -> str:
+        """As `rate`, for the dashboard."""
+        return self._serve("dashboard", height)
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        lists = {"Datasets": self.datasets(), "Runs": self.runs(), "Comparisons": self.comparisons()}
+        facts = {what: ", ".join(one.name for one in found) or "none" for what, found in lists.items()}  # type: ignore[attr-defined]
+        return display.facts_html(f"Workspace {self.path.name}", facts)
+
+    def _serve(self, app: servers.App, height: int) -> str:
+        if app not in self._servers or self._servers[app].process.poll() is not None:
+            self._servers |= servers.start(self.path, "127.0.0.1", {app: None})
+            atexit.register(self._servers[app].stop)
+        self._servers[app].wait_until_up()
+        if display.in_notebook():
+            display.page(self._servers[app].url, height)
+        return self._servers[app].url
+
+    def _plan(self, stage: str, dataset: str, settings: Mapping[str, Any]) -> DataSummary:
+        """What a run would train on."""
+        needed = {"reward": "unchosen"} if stage in ("ppo", "grpo") and not settings.get("reward") else {}
+        return snapshot.take(self._db, dataset, stage_config(stage, {**settings, **needed}))[1]
+
+    def _train_from_votes(
+        self,
+        *,
+        dataset: str,
+        model: str,
+        name: str | None = None,
+        reward_model: str | None = None,
+        stage: str = "ppo",
+        **settings: Any,
+    ) -> list[Run]:
+        """Queue a reward run, and the online run that learns from it."""
+        if name is None:  # A second click finds the first one's runs.
+            wanted = f"{dataset}-{stage}"
+            waiting = (r.name for r in self.runs() if r.status == "queued" and r.name.startswith(wanted))
+            name = next(waiting, None) or submit.free_name(self.path, wanted)
+        reward = f"{name[:73]}-reward"
+        shared = {key: settings[key] for key in ("preset", "devices", "seed") if key in settings}
+        voters = {key: settings.pop(key) for key in ("exclude_raters", "scorer_votes") if key in settings}
+        steps = [
+            {"stage": "reward", "name": reward, "model": reward_model or model, **shared, **voters},
+            {**settings, "stage": stage, "name": name, "model": model, "reward": f"reward:{reward}"},
+        ]
+        return pipeline.chain(self._db, [{**step, "dataset": dataset} for step in steps])
+
+    def _offered_models(self) -> list[str]:
+        return offers.models(self._db)
+
+    def _offered_scorers(self) -> list[str]:
+        return offers.scorers(self._db)
+
+    def _check_offered_model(self, name: str) -> str:
+        return offers.check_model(self._db, name)
+
+    def _check_offered_scorer(self, spec: str) -> str:
+        return offers.check_scorer(self._db, spec)
+
+
+def _name(value: Any) -> Any:
+    """A dataset or a run stands for its name."""
+    return value.name if isinstance(value, Dataset | Run) else value

@@ -1,0 +1,27 @@
+"""The `lab` command."""
+
+import sys
+
+import typer
+
+from lab.cli import data, models, proof, runs, serve, team, training
+from lab.errors import LabError, RunFailed
+
+app = typer.Typer(
+    help="Turn your team's taste into a better language model, and prove it. Start with: lab up",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _module in (serve, data, models, training, runs, proof, team):
+    app.add_typer(_module.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="lab")
+    except LabError as error:
+        print(error, file=sys.stderr)
+        sys.exit(1 if isinstance(error, RunFailed) else 2)

@@ -1,0 +1,137 @@
+"""Commands that use a model or a scorer without training it."""
+
+import sys
+from typing import Annotated, Any, Literal
+
+import typer
+
+from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
+from lab.config.parse import validated
+from lab.config.sampling import Sampling
+from lab.errors import LabError
+from lab.types import Conversation, Message
+
+app = typer.Typer()
+
+Tokens = Annotated[int | None, typer.Option(help="The longest response, in tokens.")]
+Temperature = Annotated[
+    float | None, typer.Option(help="Higher is more varied; 0 takes the likeliest token.")
+]
+TopP = Annotated[float | None, typer.Option(help="Sample from this share of the probability.")]
+Seed = Annotated[int | None, typer.Option(help="The same seed and prompt give the same responses.")]
+_CHAT_TOKENS = 200
+
+
+@app.command()
+def generate(
+    dataset: Annotated[str, typer.Argument(help="The dataset whose prompts are answered.")],
+    model: Annotated[str | None, typer.Option(help="A run, a folder or a hub id.")] = None,
+    n: Annotated[int, typer.Option("-n", help="How many responses each prompt should have from it.")] = 4,
+    split: Annotated[Literal["train", "test", "all"], typer.Option(help="Which prompts.")] = "train",
+    max_new_tokens: Tokens = None,
+    temperature: Temperature = None,
+    top_p: TopP = None,
+    seed: Seed = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Have a model write responses for people or a scorer to vote on."""
+    sampling = _given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
+    data = open_workspace(workspace).dataset(dataset)
+    added = data.generate(model, n, split=None if split == "all" else split, **sampling)
+    nothing = (
+        f"Nothing was added: each prompt has {n} from this model, or it repeats itself. Try a larger -n."
+    )
+    report(as_json, {"responses": added}, f"Added {added:,} responses to {dataset}." if added else nothing)
+
+
+@app.command()
+def judge(
+    dataset: Annotated[str, typer.Argument(help="The dataset whose responses are ranked.")],
+    scorer: Annotated[
+        str, typer.Option(help="A built-in name, reward:MODEL, llm:MODEL or python:FILE.py:F.")
+    ],
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Have a scorer vote in place of people. Its votes are marked as a scorer's."""
+    added = open_workspace(workspace).dataset(dataset).judge(scorer)
+    report(
+        as_json, {"votes": added}, f"Added {added:,} votes to {dataset}." if added else "It has voted on all."
+    )
+
+
+@app.command()
+def score(
+    scorer: Annotated[str, typer.Argument(help="A reward run or model, or any other scorer.")],
+    texts: Annotated[
+        list[str] | None, typer.Argument(help="Responses. Default: one from standard input.")
+    ] = None,
+    prompt: Annotated[str, typer.Option(help="The prompt that they answer.")] = "",
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score any text."""
+    if not texts and sys.stdin.isatty():
+        raise LabError('Give the text to score, such as: lab score sentiment "What a fine day"')
+    texts = texts or [sys.stdin.read().removesuffix("\n")]
+    scores = open_workspace(workspace).score(scorer, prompt, texts)
+    report(as_json, {"scores": scores}, table(["Score", "Response"], zip(scores, texts, strict=True)))
+
+
+@app.command()
+def chat(
+    model: Annotated[str, typer.Argument(help="A run, a folder or a hub id.")],
+    message: Annotated[
+        str | None, typer.Argument(help="Default: a message a line from standard input.")
+    ] = None,
+    max_new_tokens: Tokens = None,
+    temperature: Temperature = None,
+    top_p: TopP = None,
+    seed: Seed = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Talk to a model. One with no chat template continues each line as text."""
+    from lab.runs.sources import resolve_model
+
+    given = _given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
+    sampling = validated(Sampling, {"max_new_tokens": _CHAT_TOKENS, **given})
+    source = resolve_model(open_workspace(workspace).path, model)
+    from lab.models.language import LanguageModel
+
+    writer, turns = LanguageModel.load(source), Conversation()
+    if message is None and sys.stdin.isatty():
+        tell("Type a message and press Enter. Ctrl-D ends the chat.")
+    for line in filter(str.strip, sys.stdin if message is None else [message]):
+        turns.append(Message(role="user", content=line.rstrip("\n")))
+        text = ""
+        for answer in writer.stream(turns if writer.renderer.chat else turns[-1:], sampling):
+            if not as_json:
+                print(answer.text[len(text) :], end="", flush=True)
+            text = answer.text
+        turns.append(Message(role="assistant", content=text))
+        if not as_json:
+            print()
+    report(as_json, {"messages": turns})
+
+
+@app.command()
+def register(
+    kind: Annotated[Literal["model", "scorer"], typer.Argument(help="What it is.")],
+    name: Annotated[str, typer.Argument(help="What the rating app calls it.")],
+    spec: Annotated[str, typer.Argument(help="A model's folder or hub id, or any scorer.")],
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Offer a model or a scorer in the rating app, where nobody can name a path or code."""
+    from lab.api import offers
+
+    stored = offers.register(open_workspace(workspace)._db, kind, name, spec)
+    report(
+        as_json, {"kind": kind, "name": name, "spec": stored}, f'The rating app offers {stored} as "{name}".'
+    )
+
+
+def _given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

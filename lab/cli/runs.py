@@ -1,0 +1,135 @@
+"""Commands on runs that exist: look at them, stop, resume, wait and delete."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Table
+
+from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
+from lab.errors import RunFailed
+
+if TYPE_CHECKING:
+    from lab.api.run import Run
+
+app = typer.Typer()
+
+NameArgument = Annotated[str, typer.Argument(help="The run.")]
+DetachOption = Annotated[bool, typer.Option("--detach", help="Return at once, and leave it training.")]
+
+
+@app.command()
+def runs(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """List the runs, newest first."""
+    every = open_workspace(workspace).runs()
+    empty = "There are no runs yet. Start one with: lab train dpo --dataset D"
+    report(as_json, [run.to_dict() for run in every], listing(every) if every else empty)
+
+
+@app.command()
+def show(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Show a run's status, figures and diagnoses."""
+    print_run(as_json, open_workspace(workspace).run(name))
+
+
+@app.command()
+def metrics(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Print every figure that a run has logged, as CSV or JSON."""
+    frame = open_workspace(workspace).run(name).metrics()
+    report(as_json, frame.to_dict("records"), frame.to_csv(index=False, na_rep="nan").rstrip())
+
+
+@app.command()
+def stop(
+    name: NameArgument,
+    now: Annotated[bool, typer.Option("--now", help="End it at once, with no new checkpoint.")] = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Have a run save a checkpoint and end."""
+    print_run(as_json, open_workspace(workspace).run(name).stop(now=now))
+
+
+@app.command()
+def resume(
+    name: NameArgument,
+    detach: DetachOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Carry a stopped or failed run on from its last whole checkpoint."""
+    see_through(as_json, open_workspace(workspace).run(name).resume(), detach=detach)
+
+
+@app.command()
+def wait(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Follow a run until it ends."""
+    see_through(as_json, open_workspace(workspace).run(name), detach=False)
+
+
+@app.command()
+def delete(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Remove a run and its model, unless another run needs it."""
+    open_workspace(workspace).run(name).delete()
+    report(as_json, {"name": name, "deleted": True}, f"Deleted {name}.")
+
+
+def see_through(as_json: bool, run: "Run", *, detach: bool) -> None:
+    """Print the run: at once if `detach`, and otherwise when it has ended."""
+    if (nodes := run.config.get("num_nodes", 1)) > 1 and run.status == "queued":
+        tell(
+            f"Start it on each of the {nodes} machines, with RANK from 0 and HOST the machine of rank 0:\n"
+            f"  torchrun --nnodes={nodes} --node-rank=RANK --nproc-per-node={run.config['num_processes'] or 'gpu'} "
+            f"--master-addr=HOST --master-port=29500 -m lab.worker {run._folder.path}"
+        )
+    if not detach:
+        follow([run])
+    print_run(as_json, run)
+    if not detach and run.status == "failed":
+        raise RunFailed(f"Its log is {run._folder.log}")
+
+
+def follow(waiting: "list[Run]") -> None:
+    """Wait for the runs, however they end. Ctrl-C ends only the wait."""
+    for run in waiting:
+        try:
+            with suppress(RunFailed):
+                run.wait()
+        except KeyboardInterrupt:
+            tell(
+                f"\nTraining carries on. Follow it with: lab wait {run.name}   End it with: lab stop {run.name}"
+            )
+            raise
+
+
+def print_run(as_json: bool, run: "Run") -> None:
+    found = run.diagnoses()
+    document = {**run.to_dict(), "config": run.config, "diagnoses": [asdict(one) for one in found]}
+    advice = (f"Diagnosis: {one.title}. {one.evidence} {one.advice}" for one in found)
+    report(as_json, document, *_described(run), *advice)
+
+
+def listing(every: "list[Run]") -> Table:
+    from lab.api.display import figures_of, standing
+
+    def lead(run: "Run") -> str:
+        return next((f"{name} {value}" for name, value in figures_of(run.stage, run.summary).items()), "")
+
+    return table(
+        ["Run", "Stage", "Status", ""], ((r.name, r.stage, standing(r._state), lead(r)) for r in every)
+    )
+
+
+def _described(run: "Run") -> Iterator[str]:
+    from lab.api.display import figures_of, standing
+
+    document = run.to_dict()
+    yield f"{run.name} ({run.stage}): {standing(run._state)}"
+    facts = {"Model": document["model"], "Dataset": document["dataset"], **figures_of(run.stage, run.summary)}
+    width = max(map(len, facts))
+    yield from (f"  {name:<{width}}  {value}" for name, value in facts.items() if value)
+    yield from document["notes"]
+    if document["error"]:
+        yield f"Error: {document['error']}"

@@ -1,0 +1,122 @@
+"""lab up and lab demo."""
+
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lab.cli.proof import print_comparison
+from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, tell
+
+if TYPE_CHECKING:
+    from lab.api.comparison import Comparison
+    from lab.api.servers import App, Server
+    from lab.api.workspace import Workspace
+
+app = typer.Typer()
+
+_TITLES = {"rate": "Rating app", "dashboard": "Dashboard"}
+_SAMPLES = 3
+
+
+@app.command()
+def up(
+    host: Annotated[
+        str, typer.Option(help="Any address but loopback needs accounts: see lab user.")
+    ] = "127.0.0.1",
+    rate_port: Annotated[int | None, typer.Option(help="Default: 7860, or the next that is free.")] = None,
+    dashboard_port: Annotated[
+        int | None, typer.Option(help="Default: 8501, or the next that is free.")
+    ] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Start the rating app and the dashboard. An empty workspace gets a starter dataset."""
+    with _serving(
+        open_workspace(workspace), host, {"rate": rate_port, "dashboard": dashboard_port}
+    ) as servers:
+        report(as_json, {name: server.url for name, server in servers.items()}, *_addresses(servers))
+        _stay_up(servers)
+
+
+@app.command()
+def demo(
+    no_serve: Annotated[bool, typer.Option("--no-serve", help="Do not start the apps.")] = False,
+    model: Annotated[
+        str | None, typer.Option(help="The model to improve. Default: SmolLM2-135M-Instruct.")
+    ] = None,
+    scorer: Annotated[str, typer.Option(help="The taste to learn.")] = "sentiment",
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the whole loop with a scorer in place of people, and print the verdict."""
+    from lab.api.demo import loop
+    from lab.runs import devices, sources
+    from lab.scoring import specs
+
+    opened = open_workspace(workspace)
+    model, scorer = (
+        sources.reference(opened.path, model or devices.SMALL_MODEL),
+        specs.canonical(opened.path, scorer),
+    )
+    with _serving(opened, "127.0.0.1", {} if no_serve else dict.fromkeys(("rate", "dashboard"))) as servers:
+        for line in _addresses(servers):
+            tell(line)
+        comparison = loop(opened, model, scorer, tell)
+        if not as_json:
+            print(*_samples(comparison), sep="\n")
+        print_comparison(as_json, comparison)
+        if servers:
+            tell("\n" + "\n".join(_addresses(servers)))
+            _stay_up(servers)
+
+
+@contextmanager
+def _serving(
+    workspace: "Workspace", host: str, ports: "dict[App, int | None]"
+) -> "Iterator[dict[App, Server]]":
+    from lab import starter
+    from lab.api import servers
+    from lab.rating import accounts
+
+    accounts.check_address(workspace._db, host)
+    with ExitStack() as ending:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            ending.callback(signal.signal, number, signal.signal(number, lambda *_: sys.exit(0)))
+        started = servers.start(workspace.path, host, ports)
+        for server in started.values():
+            ending.callback(server.stop)
+        if started and not workspace.datasets():
+            starter.install(workspace._db)
+        for server in started.values():
+            server.wait_until_up()
+        yield started
+
+
+def _addresses(servers: "dict[App, Server]") -> list[str]:
+    return [f"{_TITLES[name] + ':':<12}{server.url}" for name, server in servers.items()]
+
+
+def _stay_up(servers: "dict[App, Server]") -> None:
+    sys.stdout.flush()
+    tell("Ctrl-C closes the apps. Runs carry on without them.")
+    with suppress(KeyboardInterrupt):
+        while True:
+            time.sleep(1)
+            for server in servers.values():
+                server.check()
+
+
+def _samples(comparison: "Comparison") -> Iterator[str]:
+    """The first few test prompts, whoever won them."""
+    after, before = comparison.models
+    answers = comparison.answers().pivot(index="prompt", columns="model", values="text")
+    for prompt, row in answers.head(_SAMPLES).iterrows():
+        yield f"\n{prompt}"
+        yield f"  before: {' '.join(row[before].split())}"
+        yield f"  after:  {' '.join(row[after].split())}"
+    yield ""

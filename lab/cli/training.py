@@ -1,0 +1,144 @@
+"""Commands that start runs: train, clone, sweep and pipeline."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from lab.cli.runs import DetachOption, follow, listing, see_through
+from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
+from lab.config.parse import assignments, read_yaml, value_of
+from lab.config.stages import STAGES
+from lab.errors import LabError, RunFailed
+
+if TYPE_CHECKING:
+    from lab.api.run import Run
+
+app = typer.Typer()
+
+StageArgument = Annotated[str, typer.Argument(help=f"One of {', '.join(STAGES)}.")]
+Settings = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as learning_rate=1e-4.")
+]
+ModelOption = Annotated[
+    str | None, typer.Option(help="A run, a folder or a hub id. Default: one that suits this machine.")
+]
+DatasetOption = Annotated[str | None, typer.Option(help="The dataset to learn from.")]
+NameOption = Annotated[str | None, typer.Option(help="The name of the run, and of the model that it makes.")]
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="Settings in YAML. The command line wins.")
+]
+
+
+@app.command()
+def train(
+    stage: StageArgument,
+    settings: Settings = None,
+    model: ModelOption = None,
+    dataset: DatasetOption = None,
+    name: NameOption = None,
+    config: ConfigOption = None,
+    detach: DetachOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train one stage in a process of its own. With no --model, pretraining starts from nothing."""
+    given = _arguments(stage, config, assignments(settings or []), model=model, dataset=dataset, name=name)
+    run = open_workspace(workspace).train(stage, **given)
+    for warning in run._folder.spec().data.warnings:
+        tell(f"Warning: {warning}")
+    see_through(as_json, run, detach=detach)
+
+
+@app.command()
+def clone(
+    source: Annotated[str, typer.Argument(metavar="RUN", help="The run to copy the settings of.")],
+    settings: Settings = None,
+    name: NameOption = None,
+    detach: DetachOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Start a run like another, with changes."""
+    changes = _as_text({**assignments(settings or []), **({"name": name} if name else {})})
+    see_through(as_json, open_workspace(workspace).run(source).clone(**changes), detach=detach)
+
+
+@app.command()
+def sweep(
+    stage: StageArgument,
+    settings: Annotated[
+        list[str],
+        typer.Argument(metavar="KEY=VALUE[,VALUE]...", help="Such as learning_rate=1e-4,5e-4 beta=0.1,0.3."),
+    ],
+    model: ModelOption = None,
+    dataset: DatasetOption = None,
+    name: Annotated[str | None, typer.Option(help="The runs are called NAME-1, NAME-2 and so on.")] = None,
+    config: ConfigOption = None,
+    by: Annotated[
+        str | None, typer.Option(help="The figure to rank by. Default: one that suits the stage.")
+    ] = None,
+    detach: DetachOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Queue a run for each combination of values, and rank them. Run again, it keeps the finished ones."""
+    from lab.api.pipeline import ranked
+
+    values = assignments(settings)
+    listed = {key: text for key, text in values.items() if isinstance(text, str) and "," in text}
+    grid = {key: [value_of(part) for part in text.split(",")] for key, text in listed.items()}
+    fixed = {key: value for key, value in values.items() if key not in grid}
+    given = _arguments(stage, config, fixed, model=model, dataset=dataset, name=name)
+    runs = open_workspace(workspace).sweep(stage, grid, **given)
+    if not detach:
+        follow(runs)
+    figure, runs = ranked(runs, by)
+    tried = {run.name: {key: run.config.get(key, run._folder.spec().model) for key in grid} for run in runs}
+    rows = ((run.name, *tried[run.name].values(), run.status, run.summary.get(figure)) for run in runs)
+    document = {"metric": figure, "runs": [{**run.to_dict(), "settings": tried[run.name]} for run in runs]}
+    report(as_json, document, table(["Run", *grid, "Status", figure], rows))
+    _raise_first_failure(runs)
+
+
+@app.command()
+def pipeline(
+    file: Annotated[str, typer.Argument(help="A YAML file, or a recipe: from-nothing or rlhf.")],
+    settings: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="For every stage, such as dataset=D.")
+    ] = None,
+    detach: DetachOption = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run stages one after another. Run again, it skips those that finished and resumes the rest."""
+    runs = open_workspace(workspace).pipeline(file, **_as_text(assignments(settings or [])))
+    if not detach:
+        follow(runs)
+    report(as_json, {"runs": [run.to_dict() for run in runs]}, listing(runs))
+    _raise_first_failure(runs)
+
+
+def _arguments(
+    stage: str, config: Path | None, settings: dict[str, Any], **flags: str | None
+) -> dict[str, Any]:
+    given = {**(read_yaml(config) if config else {}), **settings}
+    given |= {flag: value for flag, value in flags.items() if value is not None}
+    if (other := given.pop("stage", stage)) != stage:
+        raise LabError(f"The settings are for the stage {other}, and the command names {stage}.")
+    if given.get("dataset") is None:
+        raise LabError("Say what to train on, with --dataset D.")
+    return _as_text(given)
+
+
+def _as_text(given: dict[str, Any]) -> dict[str, Any]:
+    """A name such as 2026 is read from YAML as a number."""
+    return given | {
+        key: str(given[key]) for key in ("model", "dataset", "name") if given.get(key) is not None
+    }
+
+
+def _raise_first_failure(runs: "list[Run]") -> None:
+    for run in runs:
+        if run.status == "failed":
+            raise RunFailed(f'The run "{run.name}" failed. {run.error}')

@@ -333,3 +333,17 @@ def test_a_winner_is_read_however_it_was_typed(db, typed):
 def test_a_number_that_is_not_a_winner_is_refused(db, typed):
     with pytest.raises(LabError, match="Use a or b"):
         import_data(db, lines({"prompt": "?", "response_a": "No", "response_b": "Yes", "winner": typed}), "d")
+
+
+def test_a_rater_who_is_spelled_two_ways_is_pointed_out(db):
+    rows = [
+        {"prompt": "Tea?", "chosen": "Yes", "rejected": "No", "rater": name} for name in ("ana", "bo", "Ana")
+    ]
+    assert import_data(db, rows[:2], "d").notes == []
+    assert import_data(db, rows, "d").notes == ['"ana" and "Ana" are spelled apart, so they are two raters.']
+
+
+def test_a_row_of_totals_under_a_table_is_reported(db):
+    rows = [{"prompt": "Tea?", "a": "Yes", "b": "No", "winner": 1}, {"prompt": "Total", "a": "", "b": ""}]
+    (skipped,) = import_data(db, rows, "d").skipped
+    assert (skipped.row, skipped.reason.partition(".")[0]) == (2, "Both answers are empty")

@@ -69,7 +69,20 @@ def detect(
         raise BadFile(
             f"is read as {layout.name}, which has no use for --map {idle[0]}. Drop it, or map the rest."
         )
-    return layout
+    return replace(layout, notes=[*layout.notes, *_namesakes(columns, sample)])
+
+
+def _namesakes(columns: Columns, sample: Sequence[Record]) -> list[str]:
+    """One person under two spellings would count twice towards a majority."""
+    first_spelling: dict[str, str] = {}
+    for row in sample:
+        if isinstance(name := columns.cell(row, "rater"), str):
+            first = first_spelling.setdefault(values.keyword(name), name.strip())
+            if first != name.strip():
+                return [
+                    f"{quoted(first)} and {quoted(name.strip())} are spelled apart, so they are two raters."
+                ]
+    return []
 
 
 def _keys(value: Any) -> list[Any]:

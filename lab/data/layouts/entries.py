@@ -46,6 +46,8 @@ def contest(row: Record, columns: Columns) -> list[Entry]:
     An empty answer is kept: it is what a model gave, and what the raters judged.
     """
     prompt, texts = turns.answers(row, columns, ("a", "b"))
+    if not any(map(str.strip, texts)):
+        raise BadRow("Both answers are empty. Fill them in or remove the row.")
     if texts[0] == texts[1]:
         raise BadRow(_SAME)
     sources = [row.get("model_a"), row.get("model_b")]

@@ -99,15 +99,15 @@ def verdict(value: Any) -> Verdict | None:
         value = value[0]
     if isinstance(value, dict):  # Label Studio's
         value = "tie" if value.get("selected") == "none" else value.get("selected")
-    return _VERDICTS.get(column_key(_word(value)))
+    return _VERDICTS.get(column_key(keyword(value)))
 
 
 def truth(value: Any) -> bool | None:
-    return _TRUTHS.get(_word(value))
+    return _TRUTHS.get(keyword(value))
 
 
 def split(value: Any) -> Split | None:
-    return _SPLITS.get(_word(value))
+    return _SPLITS.get(keyword(value))
 
 
 def number(value: Any, what: str) -> float | None:
@@ -135,13 +135,13 @@ def moment(value: Any, what: str) -> float | None:
             ) from None
 
 
-def _word(value: Any) -> str:
-    return _keyword(str(value)[:100])
+def keyword(value: Any) -> str:
+    """The value without the ways that people and spreadsheets vary a word: "Tie.", "１", "1,0", "1E+00"."""
+    return _folded(str(value)[:100])
 
 
 @lru_cache(maxsize=1024)
-def _keyword(typed: str) -> str:
-    """A keyword without the ways that people and spreadsheets vary it: "Tie.", "１", "1,0", "1E+00"."""
+def _folded(typed: str) -> str:
     word = unicodedata.normalize("NFKC", typed).strip().casefold().removesuffix(".")
     return re.sub(r"^\+?(-?\d)(?:[.,]0{1,2})?(?:e\+?0+)?$", r"\1", word)
 
@@ -150,7 +150,7 @@ def _message(turn: Any, what: str) -> Message:
     if not isinstance(turn, dict):
         raise BadRow(f'{what} is not a message. Write it as {{"role": …, "content": …}}.')
     speaker = turn.get("role") or turn.get("from")
-    role = _ROLES.get(_word(speaker))
+    role = _ROLES.get(keyword(speaker))
     if role is None:
         raise BadRow(f"{what} has the role {quoted(speaker)}. Use system, user, assistant or tool.")
     if turn.get("tool_calls"):

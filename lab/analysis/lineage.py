@@ -104,6 +104,16 @@ def ancestry(folder: RunFolder) -> list[RunFolder]:
     return sorted(found.values(), key=lambda run: (run is folder, run.spec().created))
 
 
+def starts(folder: RunFolder) -> list[str]:
+    """The model that the run started from, the one that that started from, and so on."""
+    found: list[str] = []
+    run: RunFolder | None = folder
+    while run and (model := run.spec().model) and model not in found:
+        found.append(model)
+        run = run_behind(folder.root, model)
+    return found
+
+
 def run_behind(root: Path, model: str | None) -> RunFolder | None:
     """The run that made a model, given its name, a folder of the run's, or a copy made by `lab save`."""
     if not model:

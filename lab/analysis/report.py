@@ -1,5 +1,6 @@
 """Comparisons and reward reports as HTML that needs no script, font or network."""
 
+from base64 import b64encode
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -25,6 +26,7 @@ _TEMPLATES.filters.update(
     short_name=short_name,
     teachers=teachers,
     settings=shareable_settings,
+    base64=lambda text: b64encode(text.encode()).decode(),
     percent="{:.0%}".format,
 )
 

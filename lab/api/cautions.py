@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from lab.analysis.lineage import ancestry, reward_run
 from lab.data.snapshot import trained_prompts
 from lab.runs.folder import RunFolder
+from lab.scoring.builtin import ALIASES
 from lab.store.comparisons import Cautions
 from lab.types import Prompt, digest
 
@@ -35,6 +36,7 @@ def cautions(runs: Sequence[RunFolder], prompts: Sequence[Prompt], scorer: str |
 
 
 def _same_scorer(run: RunFolder, one: str, other: str) -> bool:
-    """One reward model can go by its run's name, or by a folder."""
+    """One reward model can go by its run's name, a folder, or a built-in name."""
+    one, other = ALIASES.get(one, one), ALIASES.get(other, other)
     first, second = reward_run(run.root, one), reward_run(run.root, other)
     return one == other or bool(first and second and first.name == second.name)

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from lab.analysis.forgetting import neutral_text
-from lab.analysis.lineage import ancestry, run_behind, short_name
+from lab.analysis.lineage import run_behind, short_name, starts
 from lab.analysis.outcomes import schedule
 from lab.api.cautions import cautions
 from lab.api.judging import gaps
 from lab.api.scorers import load_scorer
+from lab.config.parse import validated
 from lab.config.sampling import Sampling
-from lab.errors import LabError, unknown
+from lab.errors import LabError
 from lab.names import check_name
 from lab.progress import showing
 from lab.runs.sources import resolve_model
@@ -45,7 +45,8 @@ def hold(
         raise LabError(
             "A comparison takes two or more models, such as a run and the model that it started from."
         )
-    sampling, prompts = _sampling(settings), _test_prompts(db, dataset)
+    sampling = validated(Sampling, {key: value for key, value in settings.items() if value is not None})
+    prompts = _test_prompts(db, dataset)
     if name is not None:
         check_name("comparison", name)
     sources = [resolve_model(db.root, model) for model in models]
@@ -79,16 +80,6 @@ def entrant_key(source: str, sampling: Sampling) -> str:
     return digest(_fingerprint(source), sampling.model_dump())
 
 
-def _sampling(settings: Mapping[str, Any]) -> Sampling:
-    for setting in settings.keys() - Sampling.model_fields:
-        raise unknown("sampling setting", setting, Sampling.model_fields)
-    try:
-        return Sampling(**{setting: value for setting, value in settings.items() if value is not None})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise LabError(f"{problem['loc'][0]} is {problem['input']!r}. {problem['msg']}.") from None
-
-
 def _test_prompts(db: Database, dataset: str) -> list[Prompt]:
     prompts = list(datasets.prompts(db, datasets.get(db, dataset).id, "test"))
     if not prompts:
@@ -109,15 +100,18 @@ def _entrants(root: Path, models: Sequence[str], sources: Sequence[str], samplin
             raise LabError(
                 f"{model} is a reward model, which writes no text. To judge with it: --scorer reward:{model}"
             )
-        starts = {_source(root, ancestor.spec().model) for ancestor in ancestry(run)} if run else set()
-        ancestors = [other for other, its_source in zip(keys, sources, strict=True) if its_source in starts]
+        earlier = {_identity(root, start) for start in starts(run)} if run else set()
+        ancestors = [
+            other for other, its in zip(keys, sources, strict=True) if _identity(root, its) in earlier
+        ]
         entrants.append(Entrant(name if names.count(name) == 1 else model, key, ancestors))
     return entrants
 
 
-def _source(root: Path, model: str | None) -> str | None:
+def _identity(root: Path, model: str) -> str:
+    """The same for a run's name, its folder and a saved copy of it."""
     run = run_behind(root, model)
-    return str(run.model) if run and run.name == model else model
+    return run.name if run else model
 
 
 def _fingerprint(source: str) -> object:
@@ -191,8 +185,12 @@ def _judge(
 ) -> list[Outcome]:
     answers = [comparisons.answers(db, entrant.key) for entrant in entrants]
     games = schedule([Round(prompt, [given[prompt.id] for given in answers]) for prompt in prompts])
-    pairs = [(shown.prompt.messages, shown.answers[a], shown.answers[b]) for shown, a, b in games]
-    return [
-        Outcome(shown.prompt.id, first, second, float(np.sign(gap) + 1) / 2)
-        for (shown, first, second), gap in zip(games, gaps(judge, pairs, progress), strict=True)
-    ]
+    # Identical answers tie unasked, so a judge that is not deterministic cannot part them.
+    asked = {
+        (shown.prompt.id, a, b): (shown.prompt.messages, shown.answers[a], shown.answers[b])
+        for shown, a, b in games
+        if shown.differ(a, b)
+    }
+    leads = dict(zip(asked, gaps(judge, list(asked.values()), progress), strict=True))
+    items = ((shown.prompt.id, a, b) for shown, a, b in games)
+    return [Outcome(*item, float(np.sign(leads.get(item, 0)) + 1) / 2) for item in items]

@@ -112,9 +112,8 @@ def _nothing_to_measure(scorer: str, dataset: str, scope: Scope) -> str:
             "or import pairs."
         )
     return (
-        f"{dataset} has no votes on test prompts to measure {scorer} against. Import some with --split test, "
-        "vote in an arena (lab compare, with no scorer), or use --on unseen for every prompt that it was "
-        "not trained on."
+        f"{dataset} has no votes on test prompts to measure {scorer} against. Vote in an arena (lab compare, "
+        "with no scorer), import pairs with --split test, or run lab generate --split test and then lab judge."
     )
 
 

@@ -46,7 +46,9 @@ def save(db: Database, name: str, directory: str | os.PathLike[str], adapter: bo
             usage = card.Usage("score", *export.scorer_input(draft))
         else:
             export.check_writer(model, draft, base)
-            usage = card.Usage("adapter" if base else "write", "chat" if export.has_template(draft) else "text")
+            usage = card.Usage(
+                "adapter" if base else "write", "chat" if export.has_template(draft) else "text"
+            )
         graph = lineage(run)
         (draft / ORIGIN_FILE).write_text(json.dumps(card.origin(graph), indent=1), encoding="utf-8")
         (draft / "README.md").write_text(card.card(graph, usage, list(_verdicts(db, run))), encoding="utf-8")

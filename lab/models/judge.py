@@ -1,6 +1,7 @@
 """A local chat model as a judge. Its choice is read from the next token's probabilities, not sampled."""
 
 import inspect
+import logging
 from collections.abc import Sequence
 
 import torch
@@ -28,17 +29,21 @@ class LocalChooser:
     ) -> list[list[float]]:
         spellings = [self._spellings(option) for option in options]
         limit = loading.context_length(self.model.config)
-        chances = []
+        chances, shortened = [], 0
         for question in questions:
-            ids = self._renderer.prompt_ids(user_turn(question), limit)
+            ids = self._renderer.prompt_ids(user_turn(question))
+            if len(ids) > limit:
+                ids, shortened = self._renderer.prompt_ids(user_turn(question), limit), shortened + 1
             # Alone, so that no verdict depends on what else is in the batch.
-            logits = (
-                self.model(input_ids=torch.tensor([ids], device=self.model.device), **self._lean)
-                .logits[0, -1]
-                .float()
-            )
+            output = self.model(input_ids=torch.tensor([ids], device=self.model.device), **self._lean)
+            logits = output.logits[0, -1].float()
             chances.append(torch.stack([logits[own].logsumexp(0) for own in spellings]).softmax(0).tolist())
             progress("Asking the judge", len(chances), len(questions))
+        if shortened:
+            logging.getLogger(__name__).warning(
+                f"The judge reads {limit} tokens, so {shortened} of {len(questions)} questions lost their "
+                "beginning. Use a judge with a longer context."
+            )
         return chances
 
     def _spellings(self, option: str) -> list[int]:

@@ -55,7 +55,9 @@ def test_length_cannot_be_controlled_when_one_model_is_always_longer():
 
 
 def test_with_equal_lengths_the_controlled_rate_is_the_raw_one():
-    assert length_controlled(outcomes(15, 0, 5), *np.zeros((2, 20)), watched=False).value == pytest.approx(0.75)
+    assert length_controlled(outcomes(15, 0, 5), *np.zeros((2, 20)), watched=False).value == pytest.approx(
+        0.75
+    )
 
 
 def test_a_model_that_wins_every_game_has_a_finite_strength():

@@ -135,7 +135,9 @@ def test_a_model_that_is_only_longer_wins_raw_and_is_undecided_at_equal_length(t
         votes = [Outcome(id, 0, 1, float(value)) for row in won for id, value in enumerate(row)]
         results.append(matchup(["long", "short"], (0, 1), rounds, votes, watched=watched))
     raw = measured(f"{taste}, {watched=}: wins raw", [r.verdict == "better" for r in results])
-    even = measured("undecided at equal length", [r.length_controlled_verdict == "undecided" for r in results])
+    even = measured(
+        "undecided at equal length", [r.length_controlled_verdict == "undecided" for r in results]
+    )
     assert raw >= 0.95 and even >= 0.94
 
 

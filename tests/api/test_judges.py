@@ -1,0 +1,67 @@
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import tiny
+from judge_server import serving
+from lab.api.scorers import load_scorer
+from lab.errors import LabError
+from lab.models.judge import LocalChooser
+from lab.types import Answer, no_progress, user_turn
+
+PROMPT, KIND, RUDE = user_turn("Describe tea"), Answer("It is warm"), Answer("It is cold and dull")
+
+
+@pytest.fixture(scope="module")
+def roomy_model(tmp_path_factory):
+    return tiny.save_model(tmp_path_factory.mktemp("judge"), max_position_embeddings=1024)
+
+
+def test_a_local_judge_reads_its_choice_from_the_next_token(roomy_model):
+    tokenizer = AutoTokenizer.from_pretrained(roomy_model)
+    inputs = tokenizer.apply_chat_template(
+        user_turn("A or B?"), add_generation_prompt=True, return_tensors="pt"
+    )
+    with torch.no_grad():
+        logits = AutoModelForCausalLM.from_pretrained(roomy_model)(**inputs).logits[0, -1]
+    expected = logits[tokenizer.convert_tokens_to_ids(["A", "B"])].softmax(0).tolist()
+    assert LocalChooser(roomy_model).choose(["A or B?"], "AB", no_progress) == [pytest.approx(expected)]
+
+
+def test_a_local_judge_gives_the_same_opinion_whichever_answer_comes_first(tmp_path, roomy_model, caplog):
+    judge = load_scorer(tmp_path, f"llm:{roomy_model}")
+    given, swapped, same = judge.prefer([PROMPT] * 3, [KIND, RUDE, KIND], [RUDE, KIND, KIND])
+    assert given == pytest.approx(1 - swapped) and given != 0.5 and same == 0.5
+    grades = judge.score([PROMPT] * 2, [KIND, RUDE])
+    assert grades[0] != grades[1] and all(1 < grade < 9 for grade in grades)
+    assert not caplog.text
+
+
+def test_a_local_judge_says_when_it_could_not_read_everything(tmp_path, roomy_model, caplog):
+    load_scorer(tmp_path, f"llm:{roomy_model}").score([PROMPT] * 2, [KIND, Answer("?" * 2000)])
+    assert "1 of 2 questions" in caplog.text
+
+
+def test_a_model_with_no_chat_template_cannot_judge(tmp_path, tiny_gpt2):
+    with pytest.raises(LabError, match="no chat template"):
+        load_scorer(tmp_path, f"llm:{tiny_gpt2}")
+
+
+def test_the_criteria_reach_the_judge_as_they_were_typed(tmp_path):
+    with serving() as server:
+        judge = load_scorer(tmp_path, f"{server.spec}&criteria=good C++ {{style}}%26 short&timeout=30")
+        assert judge.score([PROMPT], [KIND]) == [6]
+    assert "good C++ {style}& short" in server.requests[0]["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "names no model"),
+        ("?model=m&timeout=soon", "number of seconds"),
+        ("?model=m&critera=short", 'Did you mean "criteria"'),
+    ],
+)
+def test_a_badly_written_judge_is_refused(tmp_path, options, message):
+    with serving() as server, pytest.raises(LabError, match=message):
+        load_scorer(tmp_path, f"llm:{server.address}{options}")

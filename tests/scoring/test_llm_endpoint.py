@@ -1,0 +1,132 @@
+import socket
+
+import pytest
+
+from judge_server import serving
+from lab.errors import LabError
+from lab.scoring import llm_endpoint
+from lab.scoring.llm import Judge
+from lab.scoring.llm_endpoint import KEY_VARIABLE, Endpoint
+from lab.types import Answer, no_progress, user_turn
+
+PROMPT, KIND, RUDE = user_turn("Describe tea"), Answer("It is warm and lovely"), Answer("It is cold")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(llm_endpoint, "_FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.delenv(KEY_VARIABLE, raising=False)
+    with serving() as running:
+        yield running
+
+
+def judge_at(server):
+    return Judge("judge", Endpoint(server.address, "kind"))
+
+
+def grade(server):
+    return judge_at(server).score([PROMPT], [KIND])[0]
+
+
+def test_each_pair_is_asked_in_both_orders(server):
+    assert judge_at(server).prefer([PROMPT], [KIND], [RUDE]) == [1]
+    questions = [request["messages"][0]["content"] for request in server.requests]
+    assert sorted(q.index(KIND.text) < q.index(RUDE.text) for q in questions) == [False, True]
+    assert {(r["path"], r["model"], r["temperature"]) for r in server.requests} == {
+        ("/v1/chat/completions", "kind", 0)
+    }
+
+
+def test_a_judge_with_a_favourite_side_gives_a_tie(server):
+    server.reply = lambda question: "A"
+    assert judge_at(server).prefer([PROMPT], [KIND], [RUDE]) == [0.5]
+
+
+def test_many_replies_come_back_in_the_order_asked(server):
+    answers = [Answer(f"{n}: " + "warm " * (n % 5)) for n in range(40)]
+    assert judge_at(server).score([PROMPT] * 40, answers) == [5 + n % 5 for n in range(40)]
+
+
+def test_the_same_question_is_paid_for_once(server):
+    assert judge_at(server).prefer([PROMPT] * 2, [KIND, RUDE], [RUDE, KIND]) == [1, 0]
+    assert len(server.requests) == 2
+
+
+def test_a_busy_server_is_asked_again(server):
+    server.mishaps = [(429, "slow down"), (503, "loading")]
+    assert grade(server) == 7
+    assert len(server.requests) == 3
+
+
+def test_a_server_that_never_replies_times_out(server):
+    server.mishaps = ["hang"] * 5
+    with pytest.raises(LabError, match=r"failed 5 times, last with: no reply in 0\.2 s"):
+        Judge("judge", Endpoint(server.address, "kind", 0.2)).score([PROMPT], [KIND])
+
+
+def test_a_server_that_is_not_listening_is_reported(server):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        endpoint = Endpoint(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", "kind")
+        with pytest.raises(LabError, match="Check that it is running"):
+            endpoint.choose(["Which?"], "AB", no_progress)
+
+
+def test_a_wrong_key_is_not_retried_and_never_repeated_in_the_error(server, monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, "made-up-key")
+    server.mishaps = [(401, "made-up-key is wrong")]
+    with pytest.raises(LabError, match=KEY_VARIABLE) as refused:
+        grade(server)
+    assert "made-up-key" not in str(refused.value)
+    assert [request["key"] for request in server.requests] == ["Bearer made-up-key"]
+
+
+def test_the_key_for_openai_is_not_sent_to_another_server(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-key")
+    grade(server)
+    assert server.requests[0]["key"] is None
+
+
+def test_a_password_in_the_address_is_refused(server):
+    with pytest.raises(LabError, match="cannot hold a password"):
+        Endpoint(server.address.replace("://", "://me:word@"), "kind")
+
+
+def test_a_model_that_takes_no_temperature_is_asked_without(server):
+    server.mishaps = [(400, "Unsupported value: temperature")]
+    assert grade(server) == 7
+    assert ["temperature" in request for request in server.requests] == [True, False]
+
+
+def test_a_page_that_is_no_chat_reply_is_reported(server):
+    server.mishaps = [(200, "<html>Welcome</html>")]
+    with pytest.raises(LabError, match="usually ends in /v1"):
+        grade(server)
+
+
+@pytest.mark.parametrize(
+    ("reply", "options", "meant"),
+    [
+        ("B", "AB", "B"),
+        ("**Answer: b**", "AB", "B"),
+        ("B. It beats A on every count.", "AB", "B"),
+        ("A good answer is kind, so B.", "AB", "B"),
+        ("<think>A, or maybe not</think>The better one is B", "AB", "B"),
+        ("A is better", "AB", "A"),
+        ("I give it 7 out of 9", "123456789", "7"),
+        ("7/9", "123456789", "7"),
+    ],
+)
+def test_a_choice_is_read_however_it_is_worded(server, reply, options, meant):
+    server.reply = lambda question: reply
+    (chances,) = Endpoint(server.address, "kind").choose(["Which?"], options, no_progress)
+    assert chances[options.index(meant)] == 1
+
+
+def test_an_unreadable_reply_is_no_opinion_and_many_are_an_error(server, caplog):
+    server.reply = lambda question: "Both A and B have merit" if question == "0" else "B"
+    endpoint = Endpoint(server.address, "kind")
+    assert endpoint.choose(list("0123456789"), "AB", no_progress)[:2] == [[0.5, 0.5], [0, 1]]
+    assert "no choice in 1 of 10 replies" in caplog.text
+    with pytest.raises(LabError, match="no choice in 1 of 2 replies"):
+        endpoint.choose(list("01"), "AB", no_progress)

@@ -27,8 +27,8 @@ class Request:
 
 def sample(
     model: Any, requests: Sequence[Request], sampling: Sampling, stop_ids: Collection[int]
-) -> Iterator[tuple[int, list[int]]]:
-    """Each request's place and its tokens, a batch at a time, with prompts of like length together."""
+) -> Iterator[dict[int, list[int]]]:
+    """Each request's tokens by its place, a batch at a time, with prompts of like length together."""
     most_rows, most_tokens = (256, 131_072) if model.device.type == "cuda" else (128, 16_384)
     waiting = sorted(range(len(requests)), key=lambda i: (len(requests[i].prompt), requests[i].prompt))
     while waiting:
@@ -40,7 +40,7 @@ def sample(
         ]
         del waiting[-len(batch) :]
         *_, outputs = decode(model, [requests[i] for i in batch], sampling, stop_ids)
-        yield from zip(batch, outputs, strict=True)
+        yield dict(zip(batch, outputs, strict=True))
 
 
 @torch.no_grad()

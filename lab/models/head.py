@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from lab.models import kernels
+
 _CHUNK_LOGITS = {"cuda": 2**27, "cpu": 2**23}
 
 
@@ -37,7 +39,8 @@ def _score_chunk(head: nn.Linear, states: Tensor, targets: Tensor, temperature: 
             return scores
         # With a frozen head, d log p / d state is the target's row less the expected row. Taking it
         # now, while the probabilities are at hand, saves computing the logits again in the backward pass.
-        slope = (head.weight[targets] - probabilities.to(head.weight.dtype) @ head.weight) / temperature
+        expected = kernels.linear(probabilities.to(head.weight.dtype), head.weight.T)
+        slope = (head.weight[targets] - expected) / temperature
     linear = (states.float() * slope.float()).sum(-1)
     return scores._replace(log_probs=scores.log_probs + (linear - linear.detach()))
 

@@ -56,8 +56,8 @@ class LanguageModel:
             return list(decoding.decode(self.model, requests, sampling, stop_ids, lockstep=True))[-1]
         done: dict[int, list[int]] = {}
         progress("Generating", 0, len(requests))
-        for place, ids in decoding.sample(self.model, requests, sampling, stop_ids):
-            done[place] = ids
+        for batch in decoding.sample(self.model, requests, sampling, stop_ids):
+            done |= batch
             progress("Generating", len(done), len(requests))
         return [done[place] for place in range(len(requests))]
 

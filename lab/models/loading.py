@@ -12,6 +12,7 @@ import transformers
 from transformers import AutoConfig, AutoTokenizer
 
 from lab.errors import LabError
+from lab.models import kernels
 from lab.runs import causes
 
 _FAILURES = {
@@ -62,6 +63,7 @@ def load_weights(auto_class: Any, source: str, dtype: torch.dtype | str, **optio
             from peft import PeftModel
 
             model = PeftModel.from_pretrained(model, source).merge_and_unload()
+    kernels.use_fastest(model)
     return model.eval()
 
 

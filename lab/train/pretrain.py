@@ -9,6 +9,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast,
 
 from lab.config.stages import PretrainConfig
 from lab.errors import LabError
+from lab.models import kernels
 from lab.models.render import Ids, Renderer
 from lab.train import rows, sft
 from lab.train.job import Job
@@ -84,7 +85,9 @@ def _new_model(job: Job[PretrainConfig]) -> Any:
         eos_token_id=end,
     )
     set_seed(job.config.seed)
-    return LlamaForCausalLM(config)
+    model = LlamaForCausalLM(config)
+    kernels.use_fastest(model)
+    return model
 
 
 def _new_tokenizer(documents: Sequence[str], vocabulary: int) -> Any:

@@ -13,6 +13,7 @@ from lab.types import Answer, user_turn
 PASSWORD = "correct horse"
 TRAIN_FORM = {
     "stage": "dpo",
+    "form": "{}",
     "dataset": "taste",
     "model": "tiny",
     "preset": "balanced",
@@ -21,7 +22,6 @@ TRAIN_FORM = {
     "rewards": [],
     "weights": "",
     "backbone": "",
-    "form": "{}",
 }
 
 

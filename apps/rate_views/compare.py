@@ -1,17 +1,20 @@
 """The Compare tab: chat with two models, get a verdict on them, or score a text."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from urllib.parse import quote
 
 import gradio as gr
 
 from lab import Workspace
+from lab.store import registry
 from lab.types import Answer, Progress, user_turn
 from rate_views.bench import Bench
 from rate_views.calls import dashboard_url
 from rate_views.chat import Chat
 from rate_views.jobs import Job
 from rate_views.widgets import (
+    PAGE,
     dataset_picker,
     explained,
     needed,
@@ -58,30 +61,36 @@ class CompareTab:
                     )
                 score = gr.Button("Score")
                 scored = panel()
-        on(tab.select, self.list_rivals, [*models, judge, scorer], [*models, others, judge, scorer])
+        asked = [gr.Textbox(visible=False), *models, judge, scorer]
+        with_run = f"async (_, ...others) => [{PAGE}.takeRun(), ...others]"
+        on(tab.select, self.list_rivals, asked, [*models, others, judge, scorer], js=with_run)
         job.started_by(begin, self.compare, [*models, others, dataset, judge, *sampling])
         on(score.click, explained(self.score), [scorer, prompt, response], scored, concurrency_id="bench")
 
     def list_rivals(
-        self, first: str | None, second: str | None, judge: str | None, scorer: str | None
+        self, run: str, first: str | None, second: str | None, judge: str | None, scorer: str | None
     ) -> tuple:
-        """Until somebody chooses, the newest run meets the model that it started from."""
+        """`run`, or until somebody chooses, the newest run, meets the model that it started from."""
         models, scorers = self._workspace._offered_models(), self._workspace._offered_scorers()
-        newest = next((run for run in self._workspace.runs() if run.name in models), None)
-        if first == second:
-            start = newest._folder.spec().model if newest else None
-            first = newest.name if newest else models[0]
-            second = next(
-                (name for name in models if self._workspace._check_offered_model(name) == start), models[0]
-            )
+        if f"reward:{run}" in scorers:
+            scorer = f"reward:{run}"
+        runs = {found.name: found for found in self._workspace.runs() if found.name in models}
+        if runs and (run in runs or first == second):
+            first = run if run in runs else next(iter(runs))
+            second = self._as_offered(runs[first]._folder.spec().model)
         rewards = [name for name in scorers if name.startswith("reward:")]
         return (
-            gr.update(choices=models, value=first),
-            gr.update(choices=models, value=second),
+            gr.update(choices=models, value=first or models[0]),
+            gr.update(choices=models, value=second or models[0]),
             gr.update(choices=models),
             gr.update(choices=[PEOPLE, *scorers], value=judge or PEOPLE),
             gr.update(choices=scorers, value=scorer or [*rewards, *scorers][0]),
         )
+
+    def _as_offered(self, model: str | None) -> str | None:
+        """The name that a browser can use for a run's starting model, if there is one."""
+        names = {spec: name for name, spec in registry.entries(self._workspace._db, "model").items()}
+        return model and names.get(model, None if Path(model).is_absolute() else model)
 
     def compare(
         self,

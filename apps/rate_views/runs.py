@@ -30,6 +30,7 @@ class Card:
     stopping: bool
     resumable: bool
     comparable: bool
+    scores: bool
 
 
 class RunsPanel:
@@ -72,4 +73,5 @@ def _card(run: Run) -> Card:
         stopping=active and run._folder.stop_request.exists(),
         resumable=ours and state.status in ("stopped", "failed"),
         comparable=ours and state.status == "finished",
+        scores=spec.stage == "reward",
     )

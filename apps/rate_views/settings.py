@@ -16,6 +16,9 @@ from lab import LabError
 from lab.config.presets import PRESETS
 from lab.config.stages import STAGES, RunConfig
 
+FROM_VOTES = "reward+ppo"
+"""Not a stage but two. Its form is PPO's, with the reward run's choice of voters."""
+VOTERS = ("exclude_raters", "scorer_votes")
 _PLAIN_TEXT = {"exclude_raters", "metric_for_best_model", "ptx_dataset", "stop_on"}
 _NARROWED = {"loss": ["logsigmoid", "margin"]}
 MODEL_NAMES = {"critic"}
@@ -35,6 +38,8 @@ class Field:
 
 def fields(stage: str, preset: str) -> list[Field]:
     """The most used first, then the stage's own, then those of every stage."""
+    if stage == FROM_VOTES:
+        return fields("ppo", preset) + [field for field in fields("reward", preset) if field.name in VOTERS]
     found = []
     for name, info in STAGES[stage].model_fields.items():
         kinds = list(_kinds(info.annotation))

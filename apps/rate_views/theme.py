@@ -51,4 +51,6 @@ def theme() -> gr.themes.Base:
         button_large_text_size="15px",
         button_large_radius="8px",
         input_radius="8px",
+        block_radius="12px",
+        checkbox_border_radius="4px",
     )

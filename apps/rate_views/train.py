@@ -1,31 +1,28 @@
 """The Train tab's form: choose a stage, see what it would learn from, and start it."""
 
-import threading
-from dataclasses import asdict, dataclass
-from itertools import count
+from dataclasses import dataclass
 from typing import Any
 
 import gradio as gr
 
-from lab import LabError, Workspace
+from lab import Dataset, LabError, Workspace
 from lab.config.presets import PRESETS
 from lab.config.stages import STAGES, OnlineConfig
-from lab.runs import devices, queue
-from lab.runs.folder import folder_of
-from lab.types import digest
+from lab.runs import devices
 from rate_views import settings
 from rate_views.runs import RunsPanel
+from rate_views.settings import FROM_VOTES
 from rate_views.widgets import dataset_picker, explained, needed, on, panel, parts, picker
 
-FROM_VOTES = "reward+ppo"
 NO_MODEL = "(none: start from nothing)"
 _LABELS = {"dpo": "DPO", FROM_VOTES: "Reward model, then PPO", "kto": "KTO", "sft": "Fine-tune (SFT)"}
 _LABELS |= {"reward": "Reward model", "ppo": "PPO", "grpo": "GRPO", "pretrain": "Pretrain"}
-# The last input stands for the settings form, which is plain HTML and is read as the event is sent.
-_WITH_FORM = """(...inputs) => {
-    const form = document.querySelector(`form.settings[data-stage="${inputs[0]}"]`);
-    return inputs.with(9, JSON.stringify(Object.fromEntries(form ? new FormData(form) : [])));
+# The settings form is plain HTML, and is read as an event is sent. The second input stands for it.
+_WITH_FORM = """(stage, _, ...others) => {
+    const form = document.querySelector(`form.settings[data-stage="${stage}"]`);
+    return [stage, JSON.stringify(Object.fromEntries(form ? new FormData(form) : [])), ...others];
 }"""
+_WHEN_EDITED = "element.addEventListener('change', () => trigger('input'))"
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,7 @@ class Order:
     """The form's values, in the order of its inputs."""
 
     stage: str
+    form: str
     dataset: str
     model: str
     preset: str
@@ -41,140 +39,131 @@ class Order:
     rewards: list[str]
     weights: str
     backbone: str
-    form: str
 
 
 class TrainTab:
     def __init__(self, workspace: Workspace, tab: gr.Tab) -> None:
         self._workspace = workspace
-        self._starting = threading.Lock()
-        self._named: dict[str, str] = {}
         with gr.Row():
             with gr.Column(scale=7):
-                choices = [(_LABELS.get(name, name), name) for name in {**_LABELS, **STAGES}]
+                stages = [(_LABELS.get(name, name), name) for name in {**_LABELS, **STAGES}]
                 stage = gr.Radio(
-                    choices, value="dpo", label="What to train", info=_about("dpo"), elem_id="stages"
+                    stages, value="dpo", label="What to train", info=_about("dpo"), elem_id="stages"
                 )
                 with gr.Row():
                     dataset = dataset_picker(workspace, tab, scale=2)
                     model = picker("Model to start from", scale=3)
                 with gr.Row(visible=False) as rewarded:
-                    rewards = picker(
-                        "Reward",
-                        "A scorer, or reward:ID for a classifier on the hub.",
-                        multiselect=True,
-                        scale=3,
-                    )
-                    weights = gr.Textbox(
-                        label="Weights", info="With several rewards.", placeholder="1, 0.5", scale=1
-                    )
-                backbone = picker(
-                    "Reward model to start from", "Leave it empty to use the model above.", visible=False
-                )
+                    hint = "A scorer, or reward:ID for a classifier on the hub."
+                    rewards = picker("Reward", hint, multiselect=True, scale=3)
+                    weights = gr.Textbox(label="Weights", info="With several rewards.", placeholder="1, 0.5")
+                hint = "Leave it empty to use the model above."
+                backbone = picker("Reward model to start from", hint, visible=False)
                 with gr.Row():
-                    preset = gr.Dropdown(
-                        list(PRESETS), value="balanced", label="Preset", scale=2, min_width=130
-                    )
-                    offered = [
-                        (f"{device.label} ({device.name})", device.name) for device in devices.available()
-                    ]
-                    chosen = gr.Dropdown(
-                        offered, value=[offered[0][1]], multiselect=True, label="Devices", scale=4
-                    )
-                    name = gr.Textbox(label="Name of the run", placeholder="Automatic", scale=3, max_lines=1)
+                    preset = gr.Dropdown(list(PRESETS), value="balanced", label="Preset", min_width=130)
+                    name = gr.Textbox(label="Name of the run", placeholder="Automatic", max_lines=1)
+                    chosen = _device_picker()
                 about_preset = panel(_about_preset("balanced"))
                 with gr.Accordion("All settings", open=False):
-                    edited = "element.addEventListener('change', () => trigger('input'))"
-                    form = panel(self.show_form("dpo", "balanced"), js_on_load=edited)
+                    form = panel(show_form("dpo", "", "balanced"), js_on_load=_WHEN_EDITED)
                 plan = panel()
                 start = gr.Button("Start training", variant="primary")
                 started = panel()
             with gr.Column(scale=5):
                 runs = RunsPanel(workspace, tab)
         values = gr.Textbox(visible=False)
-        order = [stage, dataset, model, preset, name, chosen, rewards, weights, backbone, values]
-        on(
-            [tab.select, stage.input],
-            self.list_choices,
-            [stage, model],
-            [stage, model, rewarded, rewards, backbone],
-        )
-        on([stage.input, preset.input], self.show_form, [stage, preset], form)
-        on(preset.input, _about_preset, preset, about_preset)
+        order = [stage, values, dataset, model, preset, name, chosen, rewards, weights, backbone]
+        latest = {"trigger_mode": "always_last"}
+        listed = [stage, model, rewarded, rewards, backbone, started]
+        on([tab.select, stage.input], self.list_choices, [stage, model], listed, **latest)
+        on([stage.input, preset.input], show_form, [stage, values, preset], form, js=_WITH_FORM, **latest)
+        on(preset.input, _about_preset, preset, about_preset, **latest)
         changes = [tab.select, stage.input, dataset.change, preset.input, rewards.change, form.input]
-        on(changes, explained(self.plan), order, plan, js=_WITH_FORM, trigger_mode="always_last")
+        on(changes, explained(self.plan), order, plan, js=_WITH_FORM, **latest)
         runs.refresh_after(on(start.click, explained(self.train), order, started, js=_WITH_FORM))
 
     def list_choices(self, stage: str, model: str | None) -> tuple:
         models = self._workspace._offered_models()
-        if stage == "pretrain":
-            models, model = [NO_MODEL, *models], NO_MODEL
-        elif not model or model == NO_MODEL:
-            model = models[0]
+        starts = [NO_MODEL, *models] if stage == "pretrain" else models
+        if not model or model == NO_MODEL or (stage == "pretrain" and model == models[0]):
+            model = starts[0]
         return (
             gr.update(info=_about(stage)),
-            gr.update(choices=models, value=model),
+            gr.update(choices=starts, value=model),
             gr.update(visible=_takes_reward(stage)),
             gr.update(choices=self._workspace._offered_scorers()),
             gr.update(choices=models, visible=stage == FROM_VOTES),
+            "",
         )
-
-    def show_form(self, stage: str, preset: str) -> str:
-        return str(parts.settings(stage, settings.fields(_last_stage(stage), preset)))
 
     def plan(self, *values: Any) -> str:
         order = Order(*values)
         if not order.dataset:
             return parts.notice("warn", "There is no dataset to train on yet.", "data", "Import a file")
-        if _takes_reward(order.stage) and not order.rewards:
+        stage = "reward" if order.stage == FROM_VOTES else order.stage
+        if lack := _lack(self._workspace.dataset(order.dataset), stage):
+            return lack
+        if _takes_reward(stage) and not order.rewards:
             return parts.notice("busy", "Choose a reward to see what this run would use.")
+        given = self._settings(order)
         if order.stage == FROM_VOTES:
-            return parts.plan(self._workspace._plan("reward", order.dataset, {}))
-        return parts.plan(self._workspace._plan(order.stage, order.dataset, self._settings(order)))
+            given = {name: given[name] for name in given.keys() & {"preset", *settings.VOTERS}}
+        return parts.plan(self._workspace._plan(stage, order.dataset, given))
 
     def train(self, *values: Any) -> str:
         order, workspace = Order(*values), self._workspace
         arguments = {"dataset": needed(order.dataset, "Choose a dataset"), **self._settings(order)}
-        if order.model != NO_MODEL:
+        arguments["name"] = (order.name or "").strip() or None
+        if order.model != NO_MODEL or order.stage != "pretrain":
             arguments["model"] = workspace._check_offered_model(needed(order.model, "Choose a model"))
-        with self._starting:
-            name = order.name.strip() or self._name_for(order)
-            if order.stage == FROM_VOTES:
-                backbone = workspace._check_offered_model(order.backbone) if order.backbone else None
-                runs = workspace._train_from_votes(name=name, reward_model=backbone, **arguments)
-            else:
-                runs = [workspace.train(order.stage, name=name, **arguments)]
+        if order.stage == FROM_VOTES:
+            backbone = workspace._check_offered_model(order.backbone) if order.backbone else None
+            runs = workspace._train_from_votes(reward_model=backbone, **arguments)
+        else:
+            runs = [workspace.train(order.stage, **arguments)]
         names = ", then ".join(run.name for run in runs)
         return parts.notice("good", f"Started {names}. You can close the browser; it carries on.")
 
     def _settings(self, order: Order) -> dict[str, Any]:
-        given: dict[str, Any] = settings.given(_last_stage(order.stage), order.preset, order.form)
+        given: dict[str, Any] = settings.given(order.stage, order.preset, order.form)
         for name in given.keys() & settings.MODEL_NAMES:
             given[name] = self._workspace._check_offered_model(given[name])
         if len(order.devices) > 1:
             given.setdefault("strategy", "ddp")
         if _takes_reward(order.stage):
-            specs = [
-                self._workspace._check_offered_scorer(spec)
-                for spec in needed(order.rewards, "Choose a reward")
-            ]
-            weights = order.weights.replace(",", " ").split() or ["1"] * len(specs)
+            specs = list(map(self._workspace._check_offered_scorer, needed(order.rewards, "Choose a reward")))
+            weights = (order.weights or "").replace(",", " ").split() or ["1"] * len(specs)
             if len(weights) != len(specs):
                 raise LabError(f"Give one weight for each of the {len(specs)} rewards, or none.")
             given["reward"] = dict(zip(specs, weights, strict=True))
         return {"preset": order.preset, "devices": order.devices, **given}
 
-    def _name_for(self, order: Order) -> str:
-        """A free name, unless this same order is already under way: a double click is one run."""
-        key, root = digest(asdict(order)), self._workspace.path
-        if self._named.get(key) not in queue.active(root):
-            names = (f"{order.dataset[:50]}-{_last_stage(order.stage)}-{number}" for number in count(1))
-            self._named[key] = next(name for name in names if not folder_of(root, name))
-        return self._named[key]
+
+def show_form(stage: str, form: str, preset: str) -> str:
+    """A change of preset keeps what was typed."""
+    return str(parts.settings(stage, settings.fields(stage, preset), settings.given(stage, preset, form)))
 
 
-def _last_stage(stage: str) -> str:
-    return "ppo" if stage == FROM_VOTES else stage
+def _device_picker() -> gr.CheckboxGroup:
+    offered = [
+        (device.label if device.name == "cpu" else f"{device.label} ({device.name})", device.name)
+        for device in devices.available()
+    ]
+    width = 160 if len(offered) == 1 else 400  # Several take a line of their own.
+    return gr.CheckboxGroup(offered, value=[offered[0][1]], label="Devices", min_width=width)
+
+
+def _lack(dataset: Dataset, stage: str) -> str | None:
+    """What to do first, if the dataset has nothing of the kind that the stage learns from."""
+    rows, counts = STAGES[stage].rows, dataset.counts
+    if rows == "text" and not counts.texts:
+        return parts.notice("warn", f"{dataset.name} has no plain text to learn from.", "data", "Import some")
+    if rows != "text" and not counts.train_prompts:
+        return parts.notice("warn", f"{dataset.name} has no train prompts.", "data", "Import some")
+    if rows in ("text", "prompts") or counts.votes or (rows == "examples" and counts.demonstrations):
+        return None
+    step = ("rate", "Rate its responses") if counts.responses else ("generate", "Generate responses")
+    return parts.notice("warn", f"{dataset.name} has no votes to learn from yet.", *step)
 
 
 def _takes_reward(stage: str) -> bool:

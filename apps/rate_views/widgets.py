@@ -21,7 +21,7 @@ _templates = Environment(
 _templates.filters.update(number="{:,}".format, duration=duration)
 parts: Any = _templates.get_template("parts.html").module
 """The macros of parts.html, as functions that return HTML."""
-_PAGE = "(await import(new URL('desk/page.js', document.baseURI)))"
+PAGE = "(await import(new URL('desk/page.js', document.baseURI)))"
 
 
 def panel(html: str = "", **options: Any) -> gr.HTML:
@@ -43,8 +43,8 @@ def dataset_picker(workspace: Workspace, tab: gr.Tab, info: str | None = None, *
         return gr.update(choices=names, value=wanted if wanted in names else next(iter(names), None))
 
     dataset = picker("Dataset", info, **options)
-    on(tab.select, list_datasets, dataset, dataset, js=f"async (name) => {_PAGE}.recall('dataset', name)")
-    dataset.change(None, dataset, js=f"async (name) => {{ if (name) {_PAGE}.remember('dataset', name) }}")
+    on(tab.select, list_datasets, dataset, dataset, js=f"async (name) => {PAGE}.recall('dataset', name)")
+    dataset.change(None, dataset, js=f"async (name) => {{ if (name) {PAGE}.remember('dataset', name) }}")
     return dataset
 
 

@@ -14,7 +14,7 @@ export function mount(element) {
     ),
   );
   document.addEventListener("click", ({ target }) => {
-    if (target.dataset?.tab) openTab(target.dataset.tab);
+    if (target.dataset?.tab) openTab(target.dataset.tab, target.dataset.run);
     if (target.target === "dashboard") target.href = onThisHost(target.href);
   });
   openTab(link.get("tab"));

@@ -59,7 +59,17 @@ if (link.has("dataset")) remember("dataset", link.get("dataset"));
 export const account = await call("who");
 export const rater = { name: account.name || recall("name", "me") };
 
-export function openTab(name) {
+let carried = "";
+
+/** The run whose button opened the tab. It is given once, so a later visit keeps the user's own choices. */
+export function takeRun() {
+  const run = carried;
+  carried = "";
+  return run;
+}
+
+export function openTab(name, run = "") {
+  carried = run;
   document.getElementById(`tab-${name}-button`)?.click();
 }
 

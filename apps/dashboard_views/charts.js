@@ -22,9 +22,10 @@ function element(parent, name, className) {
   return parent.appendChild(Object.assign(document.createElement(name), { className }));
 }
 
-function addCard(grid) {
+function addCard(grid, title) {
   const card = element(grid, "div", "card chart");
   card.label = element(element(card, "h3", ""), "span", "explained");
+  card.dataset.title = card.label.textContent = title;
   card.label.tabIndex = 0;
   card.plot = element(card, "div", "plot");
   return card;
@@ -42,10 +43,9 @@ function reportZoom(grid, change) {
     grid.report("zoom", [change["xaxis.range[0]"], change["xaxis.range[1]"]]);
 }
 
-async function drawCard(grid, card, { title, help, figure }) {
+async function drawCard(grid, card, { help, figure }) {
   const { revision, height, zoom } = grid.data;
   const style = getComputedStyle(card);
-  card.dataset.title = card.label.textContent = title;
   card.label.dataset.help = help;
   card.plot.style.height = `${height}px`;
   const width = card.plot.clientWidth;
@@ -53,7 +53,7 @@ async function drawCard(grid, card, { title, help, figure }) {
   if (card.drawn === drawn || !width) return;
 
   const { data, layout } = JSON.parse(figure);
-  Object.assign(layout, { width, height, uirevision: revision + title });
+  Object.assign(layout, { width, height, uirevision: `view ${revision}` });
   layout.font.family = style.fontFamily;
   layout.legend.font = { color: style.color };
   layout.hoverlabel = { bgcolor: style.backgroundColor, font: { color: style.color }, namelength: -1 };
@@ -76,8 +76,12 @@ async function draw(grid) {
   if (!grid.isConnected || grid.querySelector(".plot:active") || document.querySelector(".dragcover")) return;
   const { cards, columns } = grid.data;
   grid.style.setProperty("--columns", columns);
-  while (grid.children.length > cards.length) removeCard(grid.lastChild);
-  while (grid.children.length < cards.length) addCard(grid);
+  // A chart is known by its title, so it keeps its zoom and hidden lines when another is put before it.
+  for (const [place, { title }] of cards.entries()) {
+    const card = [...grid.children].slice(place).find((old) => old.dataset.title === title) ?? addCard(grid, title);
+    if (card !== grid.children[place]) grid.insertBefore(card, grid.children[place]);
+  }
+  [...grid.children].slice(cards.length).forEach(removeCard);
   for (const [place, card] of cards.entries()) await drawCard(grid, grid.children[place], card);
 }
 

@@ -1,6 +1,7 @@
 """Which of these runs does best, and what did it do differently?"""
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from dashboard_views import charts, curves, followed, session, settings, status
 from dashboard_views.followed import Followed
@@ -25,13 +26,8 @@ def page() -> None:
         )
     )
     if colours:
-        if "runs" not in st.session_state and "runs" not in st.query_params:
-            st.session_state.runs = _alike(list(reversed(colours)))
         left, right = st.columns(2)
-        names = left.multiselect(
-            "Runs", list(reversed(colours)), key="runs", bind="query-params", placeholder="Choose runs"
-        )
-        runs = [followed.follow(find(root, name)) for name in names]
+        runs = [followed.follow(find(root, name)) for name in _choose_runs(left, list(reversed(colours)))]
     with redraw:
         session.redraw_on_change(lambda: ([run.signs() for run in runs], followed.colours()))
     if not runs:
@@ -64,6 +60,19 @@ def page() -> None:
             charts.show([card], key="frontier", revision=str([source.name for source in sources]), height=300)
     if len(runs) > 1:
         show(section("Settings that differ"), settings.differences([run.folder for run in runs], colours))
+
+
+def _choose_runs(place: DeltaGenerator, newest_first: list[str]) -> list[str]:
+    """The address always names them, even the default ones, or a link would show other runs tomorrow."""
+
+    def go() -> None:
+        st.query_params["runs"] = st.session_state["chosen-runs"] or ""
+
+    if "runs" not in st.query_params:
+        st.query_params["runs"] = _alike(newest_first)
+    asked = dict.fromkeys(st.query_params.get_all("runs"))
+    st.session_state["chosen-runs"] = [name for name in asked if name in newest_first]
+    return place.multiselect("Runs", newest_first, key="chosen-runs", on_change=go, placeholder="Choose runs")
 
 
 def _alike(newest_first: list[str]) -> list[str]:

@@ -1,1 +1,224 @@
-"""Every page of the dashboard in a real browser, with data and without, and who may see it."""
+"""Every page of the dashboard in a real browser, with data and without."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+
+import lab
+from lab.api.evaluation import evaluate
+from lab.data.importing import import_data
+from lab.runs.folder import folder_of
+from lab.runs.records import DataSummary, Rollout, Sample
+from lab.types import user_turn
+from recorded_runs import log, log_losses, make_comparison, make_run
+
+AWKWARD = "<think>List<int></think> costs $5 or $6\n    **indented** <img src=x>"
+
+
+@pytest.fixture(scope="module")
+def lab_ws(tmp_path_factory):
+    return lab.Workspace(tmp_path_factory.mktemp("workspace"))
+
+
+@pytest.fixture(scope="module")
+def app(lab_ws, shared_serve):
+    return shared_serve.dashboard(lab_ws.path)
+
+
+@pytest.fixture
+def root(lab_ws):
+    """The workspace's folder, with no runs in it."""
+    shutil.rmtree(lab_ws.path / "runs", ignore_errors=True)
+    return lab_ws.path
+
+
+def go_to(page, name):
+    page.get_by_test_id("stHeader").get_by_role("link", name=name, exact=True).click()
+
+
+def tile(page, title):
+    return page.locator(".tile", has=page.get_by_text(title, exact=True)).locator(".figure")
+
+
+def test_an_empty_page_says_what_to_do_and_fills_by_itself(ws, serve, page):
+    app = serve.dashboard(ws.path, env={"LAB_RATE_URL": "http://127.0.0.1:1234"})
+    page.goto(app.url)
+    for name, title, tab in [
+        ("Verdicts", "No verdicts yet", "arena"),
+        ("Overlay", "No runs yet", "train"),
+        ("Reward models", "No reward models yet", "train"),
+        ("Lineage", "No runs yet", "train"),
+        ("Data", "No datasets yet", "data"),
+        ("Runs", "No runs yet", "train"),
+    ]:
+        go_to(page, name)
+        expect(page.locator("h1")).to_have_text(name)
+        expect(page.locator(".empty h2")).to_have_text(title)
+        expect(page.locator(".empty a")).to_have_attribute("href", f"http://127.0.0.1:1234/?tab={tab}")
+    make_run(ws.path, "arrived", status="running").update(step=25, seconds_left=300)
+    expect(page.locator("tbody tr")).to_have_text(re.compile("arrived.*Running.*Step 25 of 100 · 5 min left"))
+
+
+def test_a_link_to_a_missing_run_offers_the_nearest(root, app, page):
+    make_run(root, "friendly")
+    page.goto(f"{app.url}/run?name=frendly")
+    expect(page.locator(".empty")).to_contain_text('Did you mean "friendly"?')
+    page.get_by_role("link", name="See all runs").click()
+    expect(page.locator("h1")).to_have_text("Runs")
+
+
+def test_samples_are_shown_as_typed_beside_the_starting_models(root, app, page):
+    run = make_run(root, "sampled", status="running")
+    texts = {0: "Before", 5: "Midway", 10: AWKWARD}
+    run.samples.append(Sample(step, user_turn("Say it"), text, step < 10) for step, text in texts.items())
+    page.goto(f"{app.url}/run?name=sampled&tab=Samples")
+    answers = page.locator(".answer .text")
+    expect(page.locator(".answer .label")).to_have_text(["Starting model", "Step 10cut off"])
+    assert answers.all_inner_texts() == ["Before", AWKWARD]
+    run.samples.append([Sample(15, user_turn("Say it"), "Newest", True)])
+    expect(answers).to_have_text(["Before", "Newest"])
+    page.get_by_role("slider").press("Home")
+    expect(answers).to_have_text(["Before", "Midway"])
+    run.samples.append([Sample(20, user_turn("Say it"), "Later still", True)])
+    log_losses(run, [20])
+    expect(page.get_by_text("Step 20 of 100")).to_be_visible()
+    expect(answers).to_have_text(["Before", "Midway"])
+
+
+def test_rollouts_are_coloured_by_each_tokens_advantage_or_kl(root, app, page):
+    run = make_run(root, "rolled", "ppo")
+    run.rollouts.append(
+        [
+            Rollout(4, user_turn("Go"), "bad", True, -1.0, ["bad"], [0.1], [-0.5]),
+            Rollout(4, user_turn("Go"), "<b> fine", True, 2.0, ["<b>", " fine"], [-0.2, 0.4], [1.0, -1.0]),
+        ]
+    )
+    page.goto(f"{app.url}/run?name=rolled&tab=Rollouts")
+    best, worst = page.locator(".halves > *").first, page.locator(".halves > *").last
+    expect(best.locator(".token")).to_have_text(["<b>", "fine"])
+    expect(worst).to_contain_text("Score -1")
+    first, second = best.locator(".token").all()
+    expect(first).to_have_css("background-color", "rgba(18, 163, 131, 0.55)")
+    expect(second).to_have_css("background-color", "rgba(229, 72, 77, 0.55)")
+    page.get_by_text("KL", exact=True).click()
+    expect(first).to_have_attribute("title", "KL: -0.2")
+    expect(second).to_have_css("background-color", "rgba(247, 103, 7, 0.55)")
+
+
+def test_a_run_whose_answers_collapse_says_so_above_its_curves(root, app, page):
+    run = make_run(root, "collapsed", "ppo")
+    figures = {"reward": (0, 0.05), "kl": (0, 0.1), "completions/distinct": (1, -0.024)}
+    log(run, {step: {name: a + b * step for name, (a, b) in figures.items()} for step in range(1, 41)})
+    run.rollouts.append(Rollout(40, user_turn(f"Prompt {n}"), "Great!", True, 2.0) for n in range(16))
+    page.goto(app.url)
+    expect(page.locator("tbody tr")).to_contain_text("1 warning")
+    page.get_by_role("link", name="collapsed").click()
+    warning = page.locator(".callout.warn")
+    expect(warning).to_contain_text(re.compile("collapsing into one.*What to change"))
+    go_to(page, "Overlay")
+    expect(
+        page.locator('.chart[data-title="Reward against drift (KL)"] .scatterlayer .trace')
+    ).to_be_visible()
+
+
+def test_settings_log_and_lineage_say_how_a_model_was_made(root, app, page):
+    data = DataSummary("5eed", "pairs", 40, 8, 48, people={"ana": 30, "bo": 18})
+    make_run(root, "base", "sft")
+    made = {"config": {"beta": 0.25, "seed": 7}, "parents": ["base"], "versions": {"trl": "1.20.0"}}
+    run = make_run(root, "tuned", model="base", dataset="support", data=data, **made)
+    run.log.write_text(AWKWARD)
+    page.goto(f"{app.url}/run?name=tuned&tab=Settings")
+    expect(page.locator("tr", has=page.get_by_text("beta", exact=True))).to_contain_text("0.25")
+    expect(page.locator("tr", has_text="Votes").first).to_contain_text("30 by ana, 18 by bo")
+    page.get_by_role("tab", name="Log").click()
+    expect(page.locator(".log")).to_be_visible()
+    assert page.locator(".log").inner_text() == AWKWARD
+    go_to(page, "Lineage")
+    expect(page.locator("tbody tr").last).to_have_text(
+        re.compile("tuned.*base.*support.*5eed.*7.*trl 1.20.0")
+    )
+    for label in ("ana", "30 votes", "support", "some/model", "tuned"):
+        expect(page.locator(".st-key-graph svg text", has_text=label)).to_be_visible()
+    page.get_by_role("link", name="tuned").click()
+    page.locator("header").get_by_role("link", name="base").click()
+    expect(page.locator("h1")).to_have_text("baseFinished")
+
+
+def test_a_run_is_stopped_and_deleted_from_its_page_unless_another_needs_it(root, app, page):
+    make_run(root, "parent", "sft")
+    child = make_run(root, "child", status="running", model="parent", parents=["parent"])
+
+    def delete():
+        page.get_by_role("button", name="Delete").first.click()
+        page.get_by_role("button", name="Delete for good").click()
+
+    page.goto(f"{app.url}/run?name=parent")
+    delete()
+    expect(page.locator(".callout.bad")).to_contain_text("needed by child")
+    page.goto(f"{app.url}/run?name=child")
+    page.get_by_role("button", name="Stop").click()
+    expect(page.get_by_role("button", name="End it now")).to_be_visible()
+    assert child.stop_request.exists()
+    child.end("stopped")
+    expect(page.get_by_role("button", name="Resume")).to_be_visible()
+    delete()
+    expect(page.locator("tbody tr")).to_have_text([re.compile("^parent")])
+    assert folder_of(root, "child") is None
+
+
+def test_the_data_page_shows_agreement_habits_disputes_and_prompts(lab_ws, app, page):
+    # Ana and Bo differ on one pair in ten, and Cy always picks the left.
+    rows = [
+        {"prompt": f"Question {n}", "a": AWKWARD, "b": "No", "ana": 1 + n % 2, "bo": 1 + n % 2, "cy": 1}
+        for n in range(20)
+    ]
+    rows[0]["bo"], rows[1]["bo"] = 2, 1
+    import_data(lab_ws._db, rows, "team", split="train", columns={"winner": ["ana", "bo", "cy"]})
+    page.goto(f"{app.url}/data?dataset=team")
+    expect(tile(page, "Votes")).to_have_text("60")
+    expect(tile(page, "Agreement")).to_have_text("0.19")  # 1 - 22 / (1600 / 59)
+    expect(page.locator("tr", has_text="ana and bo")).to_contain_text(re.compile("0.80.*18 of 20 pairs"))
+    expect(page.locator("tr", has_text="leans left")).to_contain_text("cy")
+    page.get_by_role("tab", name="Disputed").click()
+    disputes = page.locator(".exchange:visible")
+    expect(disputes).to_have_count(11)
+    assert disputes.first.locator(".answer .text").all_inner_texts() == [AWKWARD, "No"]
+    page.get_by_role("tab", name="Prompts").click()
+    page.get_by_placeholder("Words in a prompt").fill("question 17")
+    expect(page.locator(".exchange:visible .prompt")).to_have_text(["Question 17"])
+
+
+def test_a_verdict_leads_to_its_evidence_and_its_report(lab_ws, root, app, page):
+    make_run(root, "winner")
+    make_comparison(lab_ws._db, "three", ["winner", "middle", "last"], scorer="kindness")
+    page.goto(f"{app.url}/run?name=winner")
+    expect(page.locator(".callout.good")).to_contain_text("winner is better than middle")
+    page.get_by_role("link", name="See the evidence").click()
+    expect(tile(page, "Win rate")).to_have_text("90%")
+    leaderboard = page.locator("table", has_text="Strength").locator("tbody td:first-child")
+    expect(leaderboard).to_have_text(["1. winner", "2. middle", "3. last"])
+    page.get_by_text("Lost", exact=True).click()
+    expect(page.locator(".exchange .prompt")).to_have_text(["Prompt 0", "Prompt 10"])
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download report").click()
+    assert "winner is better than middle" in download.value.path().read_text()
+    go_to(page, "Verdicts")
+    expect(page.locator("tbody tr")).to_have_text([re.compile("three.*Better.*90%")])
+
+
+def test_the_reward_page_says_when_a_scorer_knows_no_more_than_length(lab_ws, app, page):
+    def wordiness(prompts, completions, **kwargs):
+        return [len(text) / 10 for text in completions]
+
+    answers = [("A long, kind answer", "Curt")] * 3 + [("Brief", "A rambling answer")]
+    rows = [{"prompt": f"Ask {n}", "chosen": a, "rejected": b} for n, (a, b) in enumerate(answers * 10)]
+    import_data(lab_ws._db, rows, "lengths")
+    evaluate(lab_ws._db, wordiness, "lengths")
+    page.goto(f"{app.url}/rewards")
+    expect(page.locator(".verdict")).to_contain_text("no better than length")
+    expect(tile(page, "Accuracy")).to_have_text("75%")
+    expect(tile(page, "The longer answer wins")).to_have_text("75%")
+    expect(page.locator('.chart[data-title="Calibration"] .point').first).to_be_visible()
+    expect(page.locator(".exchange").first.locator(".answer .text")).to_have_text(list(answers[-1]))

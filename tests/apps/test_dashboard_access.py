@@ -1,0 +1,76 @@
+"""Who may see the dashboard, and whom it talks to."""
+
+import os
+import re
+
+import httpx
+from playwright.sync_api import expect
+
+from lab.data.importing import import_data
+from lab.rating import accounts
+from recorded_runs import log_losses, make_comparison, make_run
+
+PASSWORD = "correct horse"
+# Python runs this in the server before anything else. It refuses what it records, so nothing gets out.
+WATCH = """
+import sys
+
+def watch(event, arguments):
+    places = {"socket.connect": 1, "socket.sendto": 1, "socket.getaddrinfo": 0, "socket.gethostbyname": 0}
+    if event == "socket.bind":
+        print("Watching", flush=True)
+    elif event in places:
+        place = arguments[places[event]]
+        if (place[0] if isinstance(place, tuple) else place) not in ("127.0.0.1", "0.0.0.0", "localhost"):
+            print("Reached for", place, flush=True)
+            raise OSError("Only loopback is allowed.")
+
+sys.addaudithook(watch)
+"""
+
+
+def log_in(page, name):
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_role("button", name="Log in").click()
+
+
+def test_on_a_shared_address_it_needs_a_login_shows_raters_less_and_calls_nobody(ws, serve, page, tmp_path):
+    log_losses(make_run(ws.path, "tuned", status="running"), range(1, 4))
+    make_comparison(ws._db, "open-arena", ["tuned", "base"])
+    import_data(ws._db, [{"prompt": "Hi", "chosen": "Hello", "rejected": "No", "rater": "bo"}], "team")
+    (tmp_path / "sitecustomize.py").write_text(WATCH)
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    app = serve.dashboard(ws.path, env={"STREAMLIT_SERVER_ADDRESS": "0.0.0.0", "PYTHONPATH": path})
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+
+    page.goto(app.url)
+    expect(page.get_by_role("alert")).to_contain_text("lab user add NAME --admin")
+    accounts.add(ws._db, "boss", PASSWORD, "admin")
+    accounts.add(ws._db, "ana", PASSWORD)
+    for route in ("/", "/run?name=tuned", "/_stcore/stream", "/assets/plotly.js", "/media/anything.csv"):
+        assert httpx.get(app.url + route, trust_env=False, timeout=60).status_code == 401
+
+    page.goto(f"{app.url}/run?name=tuned")
+    log_in(page, "ana")
+    expect(page.locator(".chart .scatterlayer").first).to_be_visible()
+    expect(page.get_by_text("Logged in as ana (rater)")).to_be_visible()
+    expect(page.get_by_role("button", name=re.compile("Stop|Clone"))).to_have_count(0)
+    for view, secret in ("verdicts?name=open-arena", "open-arena"), ("data?dataset=team", "Picks the left"):
+        page.goto(f"{app.url}/{view}")
+        expect(page.get_by_text("The rest is for admins")).to_be_visible()
+        expect(page.get_by_text(secret)).to_have_count(0)
+
+    # A change of role, or the end of an account, reaches a page that is already open.
+    accounts.set_role(ws._db, "ana", "admin")
+    expect(page.get_by_text("Picks the left")).to_be_visible()
+    page.get_by_role("link", name="Lineage").click()
+    expect(page.locator(".st-key-graph svg text", has_text="tuned")).to_be_visible()
+    accounts.remove(ws._db, "ana")
+    expect(page.get_by_text("You are logged out")).to_be_visible()
+    expect(page.get_by_text("tuned")).to_have_count(0)
+
+    assert [url for url in asked if not url.startswith((app.url, "data:", "blob:"))] == []
+    printed = app.log.read_text()
+    assert "Watching" in printed and "Reached for" not in printed

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import time
 
 import httpx
 from playwright.sync_api import expect
@@ -57,6 +58,17 @@ def open_tab(page, label):
     return page.locator(f"#tab-{label.lower()}")
 
 
+def button(panel, name):
+    return panel.get_by_role("button", name=name, exact=True)
+
+
+def wait_until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "It did not happen in time."
+        time.sleep(0.02)
+
+
 def choose(panel, label, option):
     """Pick from one of Gradio's lists."""
     panel.get_by_label(label, exact=True).click()
@@ -101,5 +113,9 @@ class Client(httpx.Client):
             messages = (json.loads(line.removeprefix("data:")) for line in stream.iter_lines() if line)
             return str(next(m["output"] for m in messages if m["msg"] == "process_completed"))
 
+    def order(self, name, /, **changes):
+        """Send the Train tab's form to one of its events."""
+        return self.event(name, *{**TRAIN_FORM, **changes}.values())
+
     def train(self, **changes):
-        return self.event("train", *{**TRAIN_FORM, **changes}.values())
+        return self.order("train", **changes)

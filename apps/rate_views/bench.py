@@ -87,12 +87,13 @@ class Bench:
 
     def _watch(self) -> None:
         """Runs also start from the command line and from Python, so the app has to look."""
-        while True:
+        while not self._wanted():
             time.sleep(_WATCH_SECONDS)
-            if self._loaded and self._wanted():
-                self.clear()
-                time.sleep(3 * _WATCH_SECONDS)  # A request that was under way has given way by then.
-                _free_memory()
+        with self._lock:
+            self.clear()
+            self._watching = False
+        time.sleep(3 * _WATCH_SECONDS)  # A request that was under way has given way by then.
+        _free_memory()
 
 
 def _free_memory() -> None:

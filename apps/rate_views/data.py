@@ -38,7 +38,7 @@ class DataTab:
                     mapping = gr.Textbox(label="Columns", info=roles, placeholder="prompt=question", lines=3)
                 begin = gr.Button("Import", variant="primary")
             with gr.Column(scale=2):
-                job = Job(tab, "Stopped. Nothing was imported.")
+                job = self._job = Job(tab, "Stopped. Nothing was imported.")
                 shown = panel()
         panel(parts.heading("How a dataset is rated"))
         with gr.Row():
@@ -55,10 +55,11 @@ class DataTab:
                     save = gr.Button("Save", scale=0)
                     saved = panel()
         on(upload.upload, suggest_name, [upload, name], name)
+        job.cleared_by(upload.upload)
         changes = [tab.select, upload.change, kind.input, mapping.change]
         on(changes, explained(self.preview), [upload, kind, mapping], shown, trigger_mode="always_last")
         imported = job.started_by(begin, self.import_file, [upload, name, kind, split, mapping])
-        imported.then(self.after_import, [name, dataset], dataset, show_progress="hidden")
+        imported.then(self.after_import, name, [dataset, upload, name, mapping], show_progress="hidden")
         on(
             [tab.select, dataset.change],
             self.show_rules,
@@ -90,9 +91,12 @@ class DataTab:
             return parts.imported(report, "train", "Train")
         return parts.imported(report, "generate", "Generate responses")
 
-    def after_import(self, name: str, chosen: str | None) -> Any:
+    def after_import(self, name: str) -> Any:
+        """Make the form ready for another file, or after a failure, leave it to be put right."""
+        if not self._job.succeeded:
+            return gr.skip()
         names = [dataset.name for dataset in self._workspace.datasets()]
-        return gr.update(choices=names, value=name.strip() if name.strip() in names else chosen)
+        return gr.update(choices=names, value=name.strip()), None, "", ""
 
     def show_rules(self, name: str | None) -> tuple[int, str, str]:
         info = next((dataset._info for dataset in self._workspace.datasets() if dataset.name == name), None)

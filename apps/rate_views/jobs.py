@@ -28,6 +28,8 @@ class Job:
         self._done.set()
         self._stopping = False
         self._html = ""
+        self.succeeded = False
+        """Whether the latest piece of work ran to its end."""
         self._phase = ("", 0.0, 0)
         self._outputs = [panel(), gr.Button("Stop", size="md", visible=False)]
         on(self._outputs[1].click, self.stop)
@@ -40,7 +42,7 @@ class Job:
             with self._lock:
                 if self._done.is_set():  # Otherwise this is a second click, which follows the first.
                     self._done.clear()
-                    self._stopping = False
+                    self._stopping = self.succeeded = False
                     self._report("Starting", 0, 0)
                     threading.Thread(
                         target=self._run, args=(lambda p: work(p, *values),), daemon=True
@@ -48,6 +50,17 @@ class Job:
             yield from self.follow()
 
         return on(button.click, start, inputs, self._outputs, api_name=work.__name__, concurrency_limit=None)
+
+    def cleared_by(self, trigger: Any) -> None:
+        """Take the last result off the screen when it no longer applies."""
+
+        def forget() -> str:
+            with self._lock:
+                if self._done.is_set():
+                    self._html = ""
+            return self._html
+
+        on(trigger, forget, None, self._outputs[0])
 
     def follow(self) -> Iterator[tuple]:
         while not self._done.is_set():
@@ -61,6 +74,7 @@ class Job:
     def _run(self, work: Callable[[Progress], str]) -> None:
         try:
             self._html = str(work(self._report))
+            self.succeeded = True
         except _Stopped:
             self._html = str(parts.notice("warn", self._if_stopped))
         except Exception as error:

@@ -8,12 +8,14 @@ from typing import Any
 import gradio as gr
 
 from lab import Run, Workspace
+from lab.analysis import labels
 from lab.runs import control, liveness
 from lab.runs.records import ACTIVE, RunState
 from rate_views.calls import dashboard_url
 from rate_views.widgets import explained, on, panel, parts
 
 _SHOWN = 6
+_FIGURES = 2
 # The page asks only while the list is on screen.
 _SCRIPT = """
 setInterval(() => element.offsetParent && !document.hidden && trigger('tick'), 1500);
@@ -26,6 +28,8 @@ class Card:
     name: str
     about: str
     state: RunState
+    figures: dict[str, tuple[str, str]]
+    """For each leading metric, its title and latest value."""
     active: bool
     stopping: bool
     resumable: bool
@@ -65,10 +69,13 @@ def _card(run: Run) -> Card:
     spec, state = run._folder.spec(), liveness.state(run._folder)
     active, ours = state.status in ACTIVE, spec.stage != "custom"
     start = f" from {PurePath(spec.model).name}" if spec.model else ""
+    logged = {name: value for name, value in state.summary.items() if isinstance(value, int | float)}
+    leading = labels.headline_metrics(spec.stage, logged)[:_FIGURES]
     return Card(
         run.name,
-        about=f"{spec.stage}{start} on {spec.dataset}" if ours else "Your own trainer",
+        about=f"{labels.stage_title(spec.stage)}{start} on {spec.dataset}" if ours else "Your own trainer",
         state=state,
+        figures={name: (labels.label(name).title, labels.show_value(name, logged[name])) for name in leading},
         active=active,
         stopping=active and run._folder.stop_request.exists(),
         resumable=ours and state.status in ("stopped", "failed"),

@@ -72,9 +72,7 @@ class Gate:
             return _page(403, str(error))
         if scope["path"] == "/log-out":
             await run_in_threadpool(accounts.log_out, self._db, token)
-            response = RedirectResponse("./", 303)
-            response.delete_cookie(COOKIE)
-            return response
+            return _redirect(connection, "./", "", 0)
         if scope.get("method") == "POST" and connection.headers.get("content-type") == _FORM:
             return await self._log_in(Request(scope, receive))
         if scope["user"]:
@@ -91,13 +89,20 @@ class Gate:
         except LabError as error:
             return _page(401, str(error), name)
         # Back to the view that was asked for, which may be a shared link.
-        view = request.url
-        response = RedirectResponse(f"./{view.path.rpartition('/')[2]}?{view.query}".rstrip("?"), 303)
-        secure = request.url.scheme == "https"
-        response.set_cookie(
-            COOKIE, token, accounts.LOGIN_SECONDS, httponly=True, samesite="lax", secure=secure
-        )
-        return response
+        view = f"./{request.url.path.rpartition('/')[2]}?{request.url.query}".rstrip("?")
+        return _redirect(request, view, token, accounts.LOGIN_SECONDS)
+
+
+def _redirect(request: HTTPConnection, address: str, token: str, seconds: int) -> Response:
+    """Send the browser on, with `token` as its login."""
+    if request.headers.get("sec-fetch-dest") == "iframe":
+        # In a notebook's frame, a browser keeps only a cookie that is tied to the page around it.
+        # It sends this header only over HTTPS and to loopback, which is where it accepts "Secure".
+        reach = "SameSite=None; Secure; Partitioned"
+    else:
+        reach = "SameSite=Lax; Secure" if request.url.scheme == "https" else "SameSite=Lax"
+    cookie = f"{COOKIE}={token}; Max-Age={seconds}; Path=/; HttpOnly; {reach}"
+    return RedirectResponse(address, 303, {"Set-Cookie": cookie})
 
 
 def _page(status: int, problem: str = "", name: str = "") -> Response:

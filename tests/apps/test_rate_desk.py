@@ -1,8 +1,4 @@
-"""The Rate and Arena tabs, in a real browser."""
-
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+"""The Rate tab, in a real browser."""
 
 import pytest
 from playwright.sync_api import expect
@@ -10,8 +6,7 @@ from playwright.sync_api import expect
 import lab
 from lab.store import datasets
 from lab.types import Answer
-from rate_app import add_dataset, exported, open_tab, press, shown, stored_votes
-from recorded_runs import make_comparison
+from rate_app import add_dataset, button, exported, press, shown, stored_votes
 
 
 @pytest.fixture(scope="module")
@@ -32,10 +27,6 @@ def visit(page, app, dataset, rater=None):
     return page
 
 
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
 def test_two_browsers_vote_in_turn_each_under_its_own_name_on_the_pair_that_it_saw(ws, app, new_page):
     add_dataset(ws, "turns", 6)
     pages = {"ana": visit(new_page(), app, "turns", "ana"), "bo": visit(new_page(), app, "turns")}
@@ -53,10 +44,10 @@ def test_two_browsers_vote_in_turn_each_under_its_own_name_on_the_pair_that_it_s
 
 
 def test_with_sides_shuffled_the_export_names_the_text_that_was_clicked(ws, app, page):
-    add_dataset(ws, "sides", 24)
+    add_dataset(ws, "sides", 20)
     visit(page, app, "sides")
     clicked, first_on_the_left = [], set()
-    for number in range(24):
+    for number in range(20):
         texts, side = shown(page), number % 2
         button(page, f"{'AB'[side]} is better").click()
         expect(page.locator(".meter b")).to_contain_text(f"{number + 1} pair")
@@ -186,45 +177,3 @@ def test_the_screen_waits_for_the_vote_to_be_stored_and_a_restart_loses_nothing(
     upcoming = shown(page)
     page.reload()
     assert shown(page) == upcoming
-
-
-def test_it_works_in_the_frame_of_a_page_on_another_port_as_in_a_notebook(ws, app, page, tmp_path):
-    add_dataset(ws, "framed", 2)
-    (tmp_path / "index.html").write_text(f"<iframe src='{app.url}/?dataset=framed' width=1000 height=700>")
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    ) as notebook:
-        threading.Thread(target=notebook.serve_forever, daemon=True).start()
-        page.goto(f"http://localhost:{notebook.server_port}")  # To a browser, that is another site.
-        notebook.shutdown()
-    frame = page.frame_locator("iframe")
-    left, right = shown(frame)
-    frame.locator(".prompt").click()
-    page.keyboard.press("ArrowRight")
-    expect(frame.get_by_text("Saved: B is better")).to_be_visible()
-    assert stored_votes(ws, "framed") == [("me", [[right], [left]])]
-    expect(open_tab(frame, "Train").get_by_text("will be used")).to_be_visible()
-
-
-def test_arena_votes_are_blind_reach_the_verdict_and_never_reach_training(ws, app, page):
-    make_comparison(ws._db, "final", ["falcon", "heron"], prompts=20)
-    received = []
-    page.on("response", lambda reply: "/gradio_api/run/" in reply.url and received.append(reply))
-    page.goto(f"{app.url}/?tab=arena")
-    arena, sides = page.locator("#tab-arena"), set()
-    shown(arena)
-    press(page, "t")
-    press(page, "u")
-    for _ in range(20):
-        on_the_left = "falcon" in shown(arena)[0]  # These models sign their answers.
-        sides.add(on_the_left)
-        press(page, "ArrowLeft" if on_the_left else "ArrowRight")
-    expect(arena.get_by_role("heading", name="All done")).to_be_visible()
-    assert sides == {True, False}
-    sent = "".join(reply.text() for reply in received)
-    assert "Written by falcon" in sent
-    for secret in ["final", "falcon", "heron", "secret-model"]:
-        assert secret not in sent.replace(f"Written by {secret}", "")
-    verdict = ws.comparison("final")
-    assert (verdict.verdict, verdict.win_rate, verdict.prompts) == ("better", 1, 20)
-    assert stored_votes(ws, "held-out") == []

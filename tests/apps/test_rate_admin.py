@@ -1,0 +1,147 @@
+"""The Data, Train and Compare tabs. A stand-in holds the device, so runs queue and cost nothing."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+import lab
+import tiny
+from lab.api import offers
+from lab.store import datasets
+from rate_app import Client, button, choose, open_tab, shown
+from recorded_runs import make_run
+
+
+@pytest.fixture(scope="module")
+def ws(tmp_path_factory, tiny_model):
+    workspace = lab.Workspace(tmp_path_factory.mktemp("workspace"))
+    offers.register(workspace._db, "model", "tiny", tiny_model)
+    offers.register(workspace._db, "scorer", "kindness", f"python:{tiny.__file__}:kindness")
+    datasets.add_text(workspace._db, tiny.add_votes(workspace)._info.id, " ".join(tiny.PROMPTS))
+    make_run(workspace.path, "holder", status="running", dataset="taste").update(devices=["cpu"])
+    return workspace
+
+
+@pytest.fixture(scope="module")
+def app(ws, shared_serve):
+    return shared_serve.rate(ws.path)
+
+
+@pytest.fixture(autouse=True)
+def empty_queue(ws):
+    yield
+    for run in ws.runs():
+        if run.name != "holder":
+            run.stop(now=True).delete()
+
+
+def test_an_upload_is_previewed_mapped_imported_and_given_its_rules(ws, app, page, tmp_path):
+    page.goto(f"{app.url}/?tab=data")
+    data = page.locator("#tab-data")
+    rows = "".join(f"<b>Ask {number}</b>,Yes,No,a\n" for number in range(3))
+    (tmp_path / "my sheet.csv").write_text(f"question,x,y,ana\n{rows}Nothing,,,a\n")
+    expect(data.get_by_text("Bring your prompts")).to_be_visible()
+    data.locator("input[type=file]").set_input_files(tmp_path / "my sheet.csv")
+    expect(data.get_by_text("Read as prompts")).to_be_visible()
+    data.get_by_role("button", name="How to read it").click()
+    choose(data, "Split", "All train")
+    data.get_by_label("Columns").fill("a=x\nb=why")
+    expect(data.get_by_role("alert")).to_contain_text("why")
+    data.get_by_label("Columns").fill("a=x\nb=y\nwinner=ana")
+    expect(data.locator(".past").first).to_contain_text("<b>Ask 0</b>")
+    expect(data.locator(".past").first).to_contain_text("ana: 1 > 2")
+    expect(data.get_by_text("1 row left out")).to_be_visible()
+    assert "my-sheet" not in [dataset.name for dataset in ws.datasets()]
+
+    button(data, "Import").click()
+    expect(data.get_by_text("3 added, 1 skipped")).to_be_visible()
+    expect(data.locator("tr", has_text="my-sheet").locator("td")).to_have_text(["my-sheet", *"30630"])
+    expect(data.get_by_label("Dataset", exact=True)).to_have_value("my-sheet")
+    data.get_by_label("Overlap").fill("2")
+    data.get_by_label("Guidelines").fill("Be **fair**.")
+    button(data, "Save").click()
+    expect(data.get_by_text("Saved.")).to_be_visible()
+    rate = open_tab(page, "Rate")
+    assert sorted(shown(rate)) == ["No", "Yes"]
+    expect(rate.locator(".guidelines strong")).to_have_text("fair")
+
+
+def test_one_double_click_queues_a_reward_model_and_ppo_which_stop_and_resume(ws, app, page):
+    page.goto(f"{app.url}/?dataset=taste&tab=train")
+    train = page.locator("#tab-train")
+    votes = ws.dataset("taste").counts.train_prompts
+    expect(train.locator(".figure", has_text="votes will be used").locator("b")).to_have_text(str(votes))
+    expect(train.get_by_text(f"Votes to learn from: only {votes}.")).to_be_visible()
+    expect(train.get_by_text("Test prompts: only")).to_be_visible()
+
+    train.get_by_role("radio", name="Reward model, then PPO").check()
+    train.get_by_role("button", name="All settings").click()
+    train.locator("[name=kl_target]").fill("6")
+    choose(train, "Preset", "quick")
+    expect(train.locator("[name=rollouts]")).to_have_attribute("placeholder", "256")
+    train.locator("[name=scorer_votes]").select_option("false")
+    expect(train.get_by_role("alert")).to_contain_text("no decided pairs")
+    train.locator("[name=scorer_votes]").select_option("true")
+    train.get_by_role("button", name="All settings").click()
+    button(train, "Start training").dblclick()
+    card = train.get_by_label("Run taste-ppo", exact=True)
+    expect(card).to_contain_text("Waiting for taste-ppo-reward")
+    ppo, reward, _ = ws.runs()
+    assert (reward.stage, ppo.stage, ppo.config["reward"]) == ("reward", "ppo", {f"reward:{reward.name}": 1})
+    assert (ppo.config["kl_target"], ppo.config["rollouts"], ppo.config["devices"]) == (6, 256, ["cpu"])
+
+    button(card, "Stop").click()
+    expect(card.locator(".pill")).to_have_text("Stopped")
+    button(card, "Resume").click()
+    expect(card.locator(".pill")).to_have_text("Queued")
+
+
+@pytest.mark.parametrize("stage", ["pretrain", "sft", "reward", "dpo", "kto", "ppo", "grpo"])
+def test_every_stage_starts_with_the_settings_given(ws, app, stage):
+    form = json.dumps({"learning_rate": "3e-4", "lora": "false", "seed": ""})
+    with Client(app) as admin:
+        said = admin.train(
+            stage=stage, name="mine", form=form, rewards=["kindness", "shorter"], weights="2, 0.5"
+        )
+    assert "Started mine" in said
+    run = ws.run("mine")
+    assert (run.stage, run.status, run.config["learning_rate"], run.config["lora"]) == (
+        stage,
+        "queued",
+        3e-4,
+        False,
+    )
+    if stage in ("ppo", "grpo"):
+        assert run.config["reward"] == {f"python:{tiny.__file__}:kindness": 2, "shorter": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"form": '{"learning_rate": "fast"}'}, "is not valid"),
+        ({"dataset": "tast"}, "Did you mean"),
+        ({"model": ""}, "Choose a model first."),
+        ({"name": "holder"}, "There is already a run"),
+        ({"stage": "ppo"}, "Choose a reward first."),
+        ({"stage": "ppo", "rewards": ["shorter"], "weights": "1 2"}, "one weight for each"),
+        ({"preset": "gpu-8gb"}, "qlora=true needs"),
+    ],
+)
+def test_a_bad_order_gets_a_message_and_starts_nothing(ws, app, changes, message):
+    with Client(app) as admin:
+        assert message in admin.train(**changes)
+    assert [run.name for run in ws.runs()] == ["holder"]
+
+
+def test_a_dataset_with_nothing_to_learn_from_offers_the_next_step(ws, app):
+    ws.dataset("bare", create=True).add_prompts(["Hello"], split="train")
+    with Client(app) as admin:
+        assert 'data-tab="generate"' in admin.order("plan", dataset="bare")
+        assert 'data-tab="data"' in admin.order("plan", dataset="bare", stage="pretrain")
+
+
+def test_any_text_can_be_scored(app):
+    with Client(app) as admin:
+        assert "<b>2.000</b>" in admin.event("score", "kindness", "Describe tea", "It is warm and lovely")
+        assert "Type a response first." in admin.event("score", "kindness", "Describe tea", " ")

@@ -10,7 +10,7 @@ import tiny
 
 
 def kind_judge(question):
-    """Picks the kinder of two answers, or A if they are as kind. Alone, an answer gets 5 plus its kindness."""
+    """Picks the kinder of two answers, or else A. Alone, an answer gets 5 plus its kindness."""
     scores = tiny.kindness([], re.findall(r"<answer ?[AB]?>\n(.*?)\n</answer", question, flags=re.DOTALL))
     return str(5 + scores[0]) if len(scores) == 1 else "AB"[scores[1] > scores[0]]
 

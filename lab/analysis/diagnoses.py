@@ -88,10 +88,7 @@ NAMES = tuple(_CHECKS)
 
 def diagnose(folder: RunFolder) -> list[Diagnosis]:
     """What is wrong with the run now. A later call reads only what the run has written since."""
-    return diagnose_trace(trace_of(folder))
-
-
-def diagnose_trace(trace: Trace) -> list[Diagnosis]:
+    trace = trace_of(folder)
     return [
         Diagnosis(name, check.title, evidence, check.advice, trace.step)
         for name, check in _CHECKS.items()

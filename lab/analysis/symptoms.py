@@ -5,13 +5,16 @@ a good run, so each asks for a change that is large as well as clear of the nois
 """
 
 import math
+import re
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 
 from lab.analysis.trace import Curve, Trace
 
 _PREFERENCE_STAGES = ("dpo", "kto", "reward")
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ufffd]")
 
 
 def length_hacking(trace: Trace) -> str | None:
@@ -65,14 +68,7 @@ def overfitting(trace: Trace) -> str | None:
         return None
     best_at = int(held_out.values.argmin())
     best, now = float(held_out.values[best_at]), float(held_out.values[-2:].min())
-    accuracy = trace.curve("eval_rewards/accuracies", "eval_accuracy")
-    if trace.stage in _PREFERENCE_STAGES or len(accuracy):
-        # On a few pairs, one confident mistake moves the loss a long way while the model is still good.
-        noise = 1 / math.sqrt(trace.validation_size or 100)
-        still_right = len(accuracy) and accuracy.values[-2:].mean() >= max(0.7, accuracy.values.max() - noise)
-        if still_right or now - best < max(0.1, 3 * noise):
-            return None
-    elif now - best < max(0.1, 0.05 * best):
+    if now - best < _clear_rise(trace, best):
         return None
     return (
         f"Validation loss rose from {best:.2f} at step {held_out.steps[best_at]} to "
@@ -110,10 +106,28 @@ def not_learning(trace: Trace) -> str | None:
 def chosen_falling(trace: Trace) -> str | None:
     chosen = trace.curve("rewards/chosen")
     # The chosen reward falls in most good DPO runs. It only matters when the answers suffer.
-    worse = _repeats_more(trace) or _stopped_ending(trace) or _became_alike(trace) or _went_silent(trace)
-    if worse and len(chosen) >= 4 and chosen.late < -0.5:
+    signs = (_repeats_more, _stopped_ending, _became_alike, _went_silent, _became_garbled)
+    worse = next(filter(None, (sign(trace) for sign in signs)), None)
+    # Over beta, the reward is the change in an answer's log-probability.
+    if worse and len(chosen) >= 4 and chosen.late / trace.beta < -5:
         return f"The reward of chosen answers fell to {chosen.late:.2f}, and {worse}.{_example(trace)}"
     return None
+
+
+def _clear_rise(trace: Trace, best: float) -> float:
+    """How far validation loss must rise above its best to mean something."""
+    held_out = trace.curve("eval_rewards/accuracies", "eval_accuracy")
+    if trace.stage not in _PREFERENCE_STAGES and not len(held_out):
+        return max(0.1, 0.05 * best)
+    # On a few pairs, one confident mistake moves the loss a long way while the model is still good.
+    noise = 1 / math.sqrt(trace.validation_size or 100)
+    if len(held_out):
+        train, now = trace.curve("rewards/accuracies", "accuracy"), held_out.values[-2:].mean()
+        if now >= max(0.7, held_out.values.max() - noise):
+            return math.inf
+        if len(train) and train.late - now > max(0.25, 2 * noise):
+            return 0.1
+    return max(0.1, 3 * noise)
 
 
 def _reward(trace: Trace) -> Curve:
@@ -148,21 +162,43 @@ def _became_alike(trace: Trace) -> str | None:
     before, now = _start_and_now(trace, "distinct")
     if now <= min(0.35, before / 2):
         return f"the share of answers that differ from one another fell from {before:.0%} to {now:.0%}"
+    # Sampling keeps long answers from being exactly equal, well after they have all become one in substance.
+    before, now = _shared_wording(trace.first_answers), _shared_wording(trace.answers)
+    if now >= 0.7 and now - before >= 0.4 and _reward(trace).rose:
+        return f"the share of wording that most answers have in common went from {before:.0%} to {now:.0%}"
     return None
+
+
+def _shared_wording(answers: list[str]) -> float:
+    """The share of the answers' word pairs that more than half of the answers hold."""
+    holders = Counter(pair for text in answers for pair in set(pairwise(text.lower().split())))
+    if len(answers) < 4 or not holders:
+        return math.nan
+    return sum(count for count in holders.values() if count > len(answers) / 2) / holders.total()
 
 
 def _stopped_ending(trace: Trace) -> str | None:
     before, now = _start_and_now(trace, "ended")
-    if now <= 0.2 and before - now >= (0.4 if "completions/ended" in trace.curves else 0.7):
+    if before - now >= (0.5 if "completions/ended" in trace.curves else 0.7):
         return f"the share of answers that end before the token limit fell from {before:.0%} to {now:.0%}"
     return None
 
 
 def _went_silent(trace: Trace) -> str | None:
     before, _ = _start_and_now(trace, "mean_length")
-    empty = sum(not answer.text.strip() for answer in trace.answers)
+    empty = sum(not text.strip() for text in trace.answers)
     if before >= 3 and empty > len(trace.answers) / 2:
         return f"{empty} of the latest {len(trace.answers)} answers are empty"
+    return None
+
+
+def _became_garbled(trace: Trace) -> str | None:
+    before, now = (
+        [text for text in texts if _UNPRINTABLE.search(text)]
+        for texts in (trace.first_answers, trace.answers)
+    )
+    if not before and len(now) > max(1, len(trace.answers) / 2):
+        return f"{len(now)} of the latest {len(trace.answers)} answers hold characters that are not text"
     return None
 
 
@@ -183,8 +219,9 @@ def _length_unit(trace: Trace) -> str:
 
 
 def _example(trace: Trace) -> str:
-    texts = Counter(" ".join(answer.text.split()) for answer in trace.answers if answer.text.strip())
+    """The commonest of the latest answers, made safe for a terminal."""
+    texts = Counter(" ".join(text.split()) for text in trace.answers if text.strip())
     if not texts:
         return ""
-    text = texts.most_common(1)[0][0]
+    text = _UNPRINTABLE.sub("\ufffd", texts.most_common(1)[0][0])
     return f" A recent answer: “{text if len(text) <= 80 else text[:79] + '…'}”"

@@ -2,17 +2,17 @@
 
 import math
 import threading
-from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from lab.runs.folder import RunFolder
-from lab.runs.journal import Cursor
-from lab.runs.records import Point, Rollout, RunSpec, Sample
+from lab.runs.journal import Cursor, Journal
+from lab.runs.records import Point, RunSpec
 
 _MOST_POINTS = 1024
 _MOST_ANSWERS = 256
@@ -61,11 +61,13 @@ class Trace:
 
     stage: str
     curves: dict[str, Curve]
-    answers: list[Sample | Rollout] = field(default_factory=list)
-    """The latest rollouts, or in a stage that has none, the latest round of samples."""
-    step: int = 0
-    total_steps: int = 0
-    validation_size: int = 0
+    first_answers: list[str]
+    answers: list[str]
+    """The latest round of rollouts, or in a stage that has none, of samples."""
+    step: int
+    total_steps: int
+    validation_size: int
+    beta: float
 
     def curve(self, *names: str) -> Curve:
         """The first of the named curves that the run has, or an empty one."""
@@ -104,42 +106,58 @@ class _Thinned:
         return Curve(np.array(self._steps), np.array(self._means))
 
 
+class _Rounds:
+    """The first and the latest round of answers in a journal."""
+
+    def __init__(self, journal: Journal[Any]) -> None:
+        self._journal, self._cursor, self._step = journal, Cursor(), -1
+        self.first: list[str] = []
+        self.latest: list[str] = []
+
+    def catch_up(self) -> None:
+        answers, self._cursor, afresh = self._journal.read_from(self._cursor)
+        if afresh:
+            self.first, self.latest, self._step = [], [], -1
+        for answer in answers:
+            if answer.step != self._step:
+                self.latest, self._step = [], answer.step
+                self.first = self.first or self.latest
+            if len(self.latest) < _MOST_ANSWERS:
+                self.latest.append(answer.text)
+
+
 class _Follower:
     def __init__(self, path: Path) -> None:
         self._folder = RunFolder(path)
         self._lock = threading.Lock()
-        self._metrics_at = self._samples_at = self._rollouts_at = Cursor()
+        self._cursor = Cursor()
         self._metrics: dict[str, _Thinned] = {}
-        self._samples: deque[Sample] = deque(maxlen=_MOST_ANSWERS)
-        self._rollouts: deque[Rollout] = deque(maxlen=_MOST_ANSWERS)
+        self._samples, self._rollouts = _Rounds(self._folder.samples), _Rounds(self._folder.rollouts)
 
     def trace(self, spec: RunSpec) -> Trace:
         with self._lock:
             self._catch_up()
             curves = {name: thinned.curve() for name, thinned in self._metrics.items()}
-            answers: list[Sample | Rollout] = [*(self._rollouts or self._samples)]
+            rounds = self._rollouts if self._rollouts.first else self._samples
+            first, latest = list(rounds.first), list(rounds.latest)
         return Trace(
             spec.stage,
             curves,
-            [answer for answer in answers if answer.step == answers[-1].step],
+            first,
+            latest,
             step=max((int(curve.steps[-1]) for curve in curves.values()), default=0),
             total_steps=self._folder.recorded_state().total_steps,
             validation_size=spec.data.validation,
+            beta=spec.config.get("beta") or 0.1,
         )
 
     def _catch_up(self) -> None:
-        points, self._metrics_at, afresh = self._folder.metrics.read_from(self._metrics_at)
+        points, self._cursor, afresh = self._folder.metrics.read_from(self._cursor)
         if afresh:
             self._metrics.clear()
         self._add(points)
-        samples, self._samples_at, afresh = self._folder.samples.read_from(self._samples_at)
-        if afresh:
-            self._samples.clear()
-        self._samples.extend(samples)
-        rollouts, self._rollouts_at, afresh = self._folder.rollouts.read_from(self._rollouts_at)
-        if afresh:
-            self._rollouts.clear()
-        self._rollouts.extend(rollouts)
+        self._samples.catch_up()
+        self._rollouts.catch_up()
 
     def _add(self, points: Iterable[Point]) -> None:
         for point in points:

@@ -113,7 +113,7 @@ def _nothing_to_measure(scorer: str, dataset: str, scope: Scope) -> str:
         )
     return (
         f"{dataset} has no votes on test prompts to measure {scorer} against. Vote in an arena (lab compare, "
-        "with no scorer), import pairs with --split test, or run lab generate --split test and then lab judge."
+        "with no scorer), import pairs with --split test, or run lab generate --split test, then lab judge."
     )
 
 

@@ -55,7 +55,7 @@ def check_scorer(model: Path, copy: Path) -> None:
 
 
 def scorer_input(model: Path) -> tuple[str, str | None]:
-    """Whether a reward model reads a "pair", a "chat" or plain "text", and the token that closes an answer."""
+    """Whether a reward model reads a "pair", a "chat" or plain "text", and an answer's closing token."""
     with torch.device("meta"):
         classifier = AutoModelForSequenceClassification.from_config(loading.load_config(str(model)))
     tokenizer = loading.load_tokenizer(str(model))

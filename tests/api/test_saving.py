@@ -27,7 +27,8 @@ for folder, example in json.load(sys.stdin):
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         exec(example, names)
     logits = names["model"](**names["inputs"]).logits.flatten().tolist()
-    found.append({"ids": names["inputs"]["input_ids"][0].tolist(), "logits": logits, "printed": printed.getvalue()})
+    ids = names["inputs"]["input_ids"][0].tolist()
+    found.append({"ids": ids, "logits": logits, "printed": printed.getvalue()})
 assert "lab" not in sys.modules
 print(json.dumps(found))
 """

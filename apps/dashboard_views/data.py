@@ -49,10 +49,12 @@ def page() -> None:
         button = session.rating_button("Add data", "data")
         show(heading("Data"), empty("No datasets yet", advice, button, "lab import FILE --dataset NAME"))
         return
+    redraw = st.container()
     title, choice = st.columns([3, 1], vertical_alignment="bottom")
     name = session.choose(choice, "Dataset", list(known), key="dataset")
+    with redraw:
+        session.redraw_on_change(lambda: (datasets.every(db), datasets.counts(db, known[name].id)), seconds=5)
     counts, progress = datasets.counts(db, known[name].id), pool.progress(db, name)
-    session.redraw_on_change(lambda: datasets.counts(db, known[name].id), seconds=10)
     with title:
         show(heading(name, _contents(counts)))
     if not session.is_admin():

@@ -34,7 +34,9 @@ def show_lineage(folder: RunFolder) -> None:
             tag("", status.model_link(spec.name, colours), tag(".note", stage_title(spec.stage))),
             status.model_link(spec.model, colours),
             tag(
-                "", spec.dataset or "–", tag(".note", tag("code", spec.data.hash) if spec.data.hash else None)
+                "",
+                spec.dataset or "–",
+                tag(".note", tag("code.whole", spec.data.hash) if spec.data.hash else None),
             ),
             str(spec.config.get("seed", "–")),
             tag(

@@ -1,13 +1,18 @@
 // Follows a link between the dashboard's pages without loading the whole app again.
 function follow(event) {
-  const link = event.target.closest?.("a.inner");
+  const link = event.target.closest?.("a");
   if (!link || event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  // Streamlit's own link to the current page keeps the query, so it would not lead from a verdict to the list.
+  const toTop = link.matches('[data-testid="stTopNavLink"]') && link.href === location.origin + location.pathname;
+  if (!toTop && !link.matches(".inner")) return;
   event.preventDefault();
+  event.stopPropagation();
   history.pushState({}, "", link.href);
   dispatchEvent(new PopStateEvent("popstate"));
+  document.querySelector('[data-testid="stMain"]')?.scrollTo(0, 0);
 }
 
 export default function () {
-  document.addEventListener("click", follow);
-  return () => document.removeEventListener("click", follow);
+  document.addEventListener("click", follow, true);
+  return () => document.removeEventListener("click", follow, true);
 }

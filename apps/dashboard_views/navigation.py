@@ -5,7 +5,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboard_views import data, gate, lineage, overlay, rewards, run, runs, verdicts
+from dashboard_views import data, gate, lineage, overlay, rewards, run, runs, session, verdicts
 from dashboard_views.markup import callout, empty, link, show, tag
 from lab import LabError
 
@@ -28,6 +28,7 @@ def show_page() -> None:
             st.Page(rewards.page, title="Reward models", url_path="rewards"),
             st.Page(data.page, title="Data", url_path="data"),
             st.Page(lineage.page, title="Lineage", url_path="lineage"),
+            st.Page(session.rating_address(), title="Rating app ↗", url_path="rating"),
         ],
         position="top",
     )

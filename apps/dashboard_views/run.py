@@ -48,7 +48,7 @@ def page() -> None:
     state, colours = liveness.state(folder), followed.colours()
     source = run.source(colours)
 
-    title, buttons = st.columns([5, 3], vertical_alignment="center")
+    title, buttons = st.columns([2, 1], vertical_alignment="center")
     with title:
         name_line = tag("h1", dot(source.colour), source.name, status.status_pill(state))
         show(tag("header", name_line, tag("p.muted", _origin(run, colours))))
@@ -69,7 +69,9 @@ def _origin(run: Followed, colours: dict[str, str]) -> Markup:
     dataset = (
         joined([amount, link(spec.dataset, "data", dataset=spec.dataset)], " ") if spec.dataset else None
     )
-    return joined([joined([labels.stage_title(spec.stage), model], " "), dataset, words.ago(spec.created)])
+    held = f"{spec.data.validation:,} more for validation" if spec.data.validation else None
+    what = joined([labels.stage_title(spec.stage), model], " ")
+    return joined([what, joined([dataset, held], ", and "), words.ago(spec.created)])
 
 
 def _findings(run: Followed, state: RunState) -> Iterator[Markup]:
@@ -108,10 +110,10 @@ def _results(source: Source) -> Iterator[Markup]:
         yield tile(label.title, latest, _change(metric, series[metric]), labels.explain(metric))
 
 
-def _change(metric: str, series: Series) -> Markup | None:
+def _change(metric: str, series: Series) -> Markup:
     first, latest = series.ends()
     if len(series) < 2 or not math.isfinite(latest - first):
-        return None
+        return tag("span", f"at step {series.last_step():,}" if series.last_step() else "before training")
     if labels.show_value(metric, first) == labels.show_value(metric, latest):
         return tag("span", "as at the start")
     better = labels.label(metric).better

@@ -32,6 +32,7 @@ from lab.runs.records import ACTIVE, RunState
 _PAGE_ROWS = 25
 # A list should not wait for very long runs to be read, so they go without a trend and diagnoses.
 _QUICK_BYTES = 5_000_000
+_TREND = explained("In training", "The same figure on training data, from the first step to the latest.")
 
 
 def page() -> None:
@@ -53,7 +54,7 @@ def page() -> None:
         live=True,
     )
     runs = [run for run in runs if all(word in _keywords(*run) for word in wanted.casefold().split())]
-    colours, titles = followed.colours(), ["Run", "Status", "Progress", "Result", "Trend", "Made"]
+    colours, titles = followed.colours(), ["Run", "Status", "Progress", "Result", _TREND, "Made"]
     if runs:
         show_pages(
             runs, _PAGE_ROWS, lambda some: table(titles, (_row(*run, colours) for run in some)), "runs"

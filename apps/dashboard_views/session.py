@@ -41,12 +41,16 @@ def choose(place: DeltaGenerator, noun: str, names: Sequence[str], key: str) -> 
 
 def rating_button(text: str, tab: str) -> Markup:
     """A button that opens a tab of the rating app."""
+    return tag("a.button", text, href=f"{rating_address()}?tab={tab}")
+
+
+def rating_address() -> str:
     address = urlsplit(os.environ.get("LAB_RATE_URL", "http://127.0.0.1:7860"))
     here = urlsplit(st.context.url or "").hostname
     # The server's name for itself means nothing to a browser on another machine.
     if here and not is_loopback(here) and address.hostname in ("127.0.0.1", "0.0.0.0", "::"):
         address = address._replace(netloc=f"{f'[{here}]' if ':' in here else here}:{address.port or 80}")
-    return tag("a.button", text, href=f"{address.geturl().rstrip('/')}/?tab={tab}")
+    return address.geturl().rstrip("/") + "/"
 
 
 def redraw_on_change(look: Callable[[], object], seconds: float = 0.7) -> None:

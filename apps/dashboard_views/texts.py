@@ -118,4 +118,6 @@ def _rollout(rollout: Rollout, shade: str, scale: float) -> Markup:
 
 
 def _token(text: str, colour: str, strength: float, title: str | None = None) -> Markup:
+    # A line break has no width to colour.
+    text = text.replace("\n", "↵")
     return tag("span.token", text, style=f"background: rgba({colour}, {0.55 * strength:.2f})", title=title)

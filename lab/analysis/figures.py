@@ -32,6 +32,7 @@ _LAYOUT = {
     "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
     "showlegend": True,
 }
+_SHARES = {"clipmin": -0.05, "clipmax": 1.05}  # Plotly would draw a flat 100% on an axis up to 200%.
 _FEW_POINTS = 30
 Trace = dict[str, Any]
 
@@ -72,9 +73,13 @@ def curves_figure(chart: Chart, sources: Sequence[Source], view: View) -> go.Fig
     legend = {trace["name"] for trace in traces if trace.get("showlegend", True)} != {"Training"}
     unit = "Step " if view.axis == "steps" else "Minute "
     x = {"tickprefix": unit, "showtickprefix": "first", "showgrid": False, "tickangle": 0}
-    y = {"type": "log" if view.log_scale else "linear", "exponentformat": "e", "hoverformat": ".4~g"}
+    large = any((np.abs(trace["y"]) >= 1000).any() for trace in traces)
+    y: dict[str, Any] = {"type": "log" if view.log_scale else "linear", "hoverformat": ",.4~g"}
+    y["exponentformat"] = "B" if large else "e"
     if lead.share:
         y |= {"tickformat": ".1~%", "hoverformat": ".1~%"}
+    if lead.share and not view.log_scale:
+        y["autorangeoptions"] = _SHARES
     chance = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": lead.chance, "y1": lead.chance}
     return _figure(
         traces,
@@ -97,10 +102,10 @@ def reward_kl_figure(sources: Sequence[Source], view: View) -> go.Figure | None:
         if "reward" not in series or "kl" not in series:
             continue
         reward = series["reward"].curve(View(view.smoothing))
-        drift = series["kl"].at(reward.steps)
+        drift = series["kl"].at(reward.steps, view.smoothing)
         # PPO sums KL over an answer. TRL's trainers give it a token.
         if source.stage != "ppo" and "completions/mean_length" in series:
-            drift = drift * series["completions/mean_length"].at(reward.steps)
+            drift = drift * series["completions/mean_length"].at(reward.steps, view.smoothing)
         traces.append(
             {
                 **_line(source.name, drift, reward.smoothed, source.colour),
@@ -164,16 +169,22 @@ def run_figure(folder: RunFolder) -> go.Figure:
 
 
 def _traces(chart: Chart, sources: Sequence[Source], view: View) -> list[Trace]:
-    traces = []
+    """Among several lines, validation shares its line's place in the legend, which would fill the chart."""
+    traces: list[Trace] = []
+    crowded, key = len(sources) > 1 or len(chart.metrics) > 1, []
     for source in sources:
+        run = source.name if len(sources) > 1 else ""
         for place, metric in enumerate(chart.metrics):
-            for name in (metric, VALIDATION + metric):
-                if series := source.history.series.get(name):
-                    curve = series.curve(view)
-                    title = _trace_title(chart, source.name if len(sources) > 1 else "", name)
-                    drawn = _curve_traces(name, title, curve, GREY if place else source.colour, view)
-                    traces += [{**trace, "legendgroup": title} for trace in drawn]
-    return traces
+            logged = [name for name in (metric, VALIDATION + metric) if name in source.history.series]
+            for name in logged:
+                title, curve = _trace_title(chart, run, name), source.history.series[name].curve(view)
+                drawn = _curve_traces(name, title, curve, GREY if place else source.colour, view)
+                if crowded and name != logged[0]:
+                    title, drawn[0]["showlegend"] = _trace_title(chart, run, metric), False
+                    nowhere = np.full(1, np.nan)
+                    key = [_dotted(_line("Validation", nowhere, nowhere, GREY), GREY)]
+                traces += [{**trace, "legendgroup": title} for trace in drawn]
+    return traces + key
 
 
 def _trace_title(chart: Chart, run: str, metric: str) -> str:
@@ -189,10 +200,8 @@ def _curve_traces(metric: str, title: str, curve: Curve, colour: str, view: View
     smooth = view.smoothing > 0 and label(metric).smooth
     main = _line(title, x, curve.smoothed if smooth else curve.values, colour)
     if metric.startswith(VALIDATION):
-        ring = {"size": 8, "symbol": "diamond", "color": colour, "line": {"width": 1, "color": "white"}}
-        main |= {"line": {"width": 1.5, "dash": "dot", "color": colour}, "marker": ring}
-    if len(x) <= (_FEW_POINTS if not smooth else 1):
-        main["mode"] = "lines+markers"
+        main = _dotted(main, colour)
+    main["mode"] = "lines+markers" if len(x) <= (1 if smooth else _FEW_POINTS) else "lines"
     traces = [main]
     if smooth:
         faint = {"opacity": 0.25, "line": {"width": 1, "color": colour}, "showlegend": False}
@@ -211,6 +220,16 @@ def _curve_traces(metric: str, title: str, curve: Curve, colour: str, view: View
             }
         )
     return traces
+
+
+def _dotted(line: Trace, colour: str) -> Trace:
+    marker = {"size": 7, "symbol": "diamond", "color": colour}
+    return {
+        **line,
+        "mode": "lines+markers",
+        "line": {"width": 1.5, "dash": "dot", "color": colour},
+        "marker": marker,
+    }
 
 
 def _line(name: str, x: Floats, y: Floats, colour: str) -> Trace:

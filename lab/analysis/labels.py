@@ -54,6 +54,7 @@ _LABELS = {
     "margin": Label("Reward gap", "The preferred answer's score minus the other's.", better="higher"),
     "mean_reward": Label("Mean score", "The average score over all answers. It should stay near 0."),
     "reward": Label("Reward", "The average score of the answers that the model samples.", better="higher"),
+    "reward_std": Label("Spread of rewards", "How much scores differ. At 0 there is nothing to learn from."),
     "kl": Label("Drift from the start (KL)", "How far the model has moved from the one that it began as."),
     "kl_coef": Label("Drift penalty", "The weight of the KL penalty.", smooth=False),
     "entropy": Label("Entropy", "How open each choice of token is. Near 0, every answer is the same."),
@@ -70,6 +71,8 @@ _LABELS = {
     "completions/ended": Label("Answers that end", "The share that stop before the token limit.", True),
     "completions/distinct": Label("Distinct answers", "The share of rollouts that differ.", True),
     "completions/repetition": Label("Repetition", "The share of word pairs that an answer repeats.", True),
+    "learning_rate": Label("Learning rate", "The size of each update.", smooth=False),
+    "grad_norm": Label("Gradient size", "The gradient's norm before clipping. Spikes mean instability."),
     "rollouts": Label("Rollouts so far", "How many answers have been sampled in all.", smooth=False),
     "episode": Label("Episode", "One round of sampling answers and learning from them.", smooth=False),
     "epoch": Label("Epoch", "Passes over the training data.", smooth=False),
@@ -80,13 +83,28 @@ _LABELS = {
     "samples/ended": Label("Samples that end", "The share that stop by themselves.", True, smooth=False),
     "samples/distinct": Label("Distinct samples", "The share of samples that differ.", True, smooth=False),
     "samples/repetition": Label("Sample repetition", "The share of repeated word pairs.", True, smooth=False),
-    "learning_rate": Label("Learning rate", "The size of each update.", smooth=False),
-    "grad_norm": Label("Gradient size", "The gradient's norm before clipping. Spikes mean instability."),
     "tokens_per_second": Label("Tokens a second", "How fast it trains."),
+    "step_time": Label("Seconds a step", "How long an optimizer step takes."),
     "system/cpu_percent": Label("CPU use (%)", "How busy the processor is."),
     "system/ram_gb": Label("Memory (GB)", "The RAM that the run holds."),
     "system/gpu_percent": Label("GPU use (%)", "How busy the GPU is."),
     "system/gpu_gb": Label("GPU memory (GB)", "The GPU memory that the run holds."),
+    "ratio": Label("Probability ratio", "A token's probability now, over what it was when sampled."),
+    "min_reward": Label("Lowest score", "The lowest score in a batch."),
+    "max_reward": Label("Highest score", "The highest score in a batch."),
+    "frac_reward_zero_std": Label("Prompts with equal scores", "The share that teach nothing.", True),
+    "logits/chosen": Label("Chosen logits", "The mean raw output on chosen answers."),
+    "logits/rejected": Label("Rejected logits", "The mean raw output on rejected answers."),
+    "completions/clipped_ratio": Label("Answers cut off", "The share that reach the token limit.", True),
+    "completions/min_length": Label("Shortest answer", "In tokens."),
+    "completions/max_length": Label("Longest answer", "In tokens."),
+    "completions/mean_terminated_length": Label("Length of answers that end", "The average, in tokens."),
+    "completions/min_terminated_length": Label("Shortest answer that ends", "In tokens."),
+    "completions/max_terminated_length": Label("Longest answer that ends", "In tokens."),
+    "clip_ratio/low_mean": Label("Clipped from below", "The share of tokens at the lower limit.", True),
+    "clip_ratio/low_min": Label("Clipped from below, at least", "The lowest share on any device.", True),
+    "clip_ratio/high_mean": Label("Clipped from above", "The share of tokens at the upper limit.", True),
+    "clip_ratio/high_max": Label("Clipped from above, at most", "The highest share on any device.", True),
 }
 _TOGETHER = (
     Chart(
@@ -101,16 +119,22 @@ _TOGETHER = (
     ),
     Chart("Seconds an episode", "Time spent generating, against learning.", ("time/generate", "time/learn")),
 )
-_ONLINE = ("reward", "kl", "entropy", "clip_ratio/region_mean")
-_ANSWERS = ("completions/mean_length", "completions/ended", "completions/distinct")
+_ONLINE = (
+    "reward",
+    "kl",
+    "completions/mean_length",
+    "entropy",
+    "completions/ended",
+    "clip_ratio/region_mean",
+)
 _LEADS = {
     "pretrain": ("loss", "perplexity", "mean_token_accuracy", "learning_rate"),
     "sft": ("loss", "perplexity", "mean_token_accuracy", "learning_rate"),
     "reward": ("accuracy", "loss", "margin", "learning_rate"),
     "dpo": ("rewards/accuracies", "loss", "rewards/margins", "rewards/chosen"),
     "kto": ("rewards/margins", "loss", "rewards/chosen", "kl"),
-    "ppo": (*_ONLINE, "value_loss", "explained_variance", *_ANSWERS, "time/generate"),
-    "grpo": (*_ONLINE, *_ANSWERS, "time/generate"),
+    "ppo": (*_ONLINE, "value_loss", "explained_variance", "time/generate"),
+    "grpo": (*_ONLINE, "reward_std", "completions/distinct", "time/generate"),
 }
 _STAGES = {"pretrain": "Pretraining", "reward": "Reward model", "custom": "Own trainer"}
 _REWARD_PART = re.compile(r"rewards/(.+)/mean")
@@ -198,4 +222,4 @@ def show_value(metric: str, value: float) -> str:
 
 
 def _is_system(metric: str) -> bool:
-    return metric.startswith("system/") or metric == "tokens_per_second"
+    return metric.startswith("system/") or metric in ("tokens_per_second", "step_time")

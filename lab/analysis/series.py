@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from lab.data.rows import guard_formula
 from lab.runs.journal import Cursor, Journal
 from lab.runs.records import Point
 
@@ -87,11 +88,15 @@ class Series:
         """The first value and the latest."""
         return float(self._values.array[0]), float(self._values.array[-1])
 
-    def at(self, steps: Floats) -> Floats:
+    def last_step(self) -> int:
+        return int(self._steps.array[-1])
+
+    def at(self, steps: Floats, smoothing: float = 0.0) -> Floats:
         """The value in force at each step, which is NaN before the first."""
         with self._lock:
             places = np.searchsorted(self._steps.array, steps, side="right") - 1
-            return np.where(places >= 0, _finite(self._values.array[places]), np.nan)
+            values = self._smooth(smoothing) if smoothing else self._values.array
+            return np.where(places >= 0, _finite(values[places]), np.nan)
 
     def curve(self, view: View) -> Curve:
         with self._lock:
@@ -174,8 +179,7 @@ class History:
 def as_csv(histories: Mapping[str, History]) -> str:
     """Every point of each named run, a row each."""
     tables = [
-        # A spreadsheet would run a name that starts like a formula.
-        series.table().assign(run=run, name=f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name)
+        series.table().assign(run=run, name=guard_formula(name))
         for run, history in histories.items()
         for name, series in history.series.items()
     ]

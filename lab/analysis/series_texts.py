@@ -8,7 +8,7 @@ from lab.runs.journal import Cursor, Journal
 from lab.runs.records import Rollout, Sample
 
 T = TypeVar("T", Sample, Rollout)
-EXTREMES = 3
+_EXTREMES = 3
 
 
 class Texts(Generic[T]):
@@ -35,11 +35,11 @@ class Texts(Generic[T]):
 
 
 def best_and_worst(rollouts: list[Rollout]) -> tuple[list[Rollout], list[Rollout]]:
-    """The best from the top and the worst from the bottom. Among equals, token detail comes first."""
-    ranked = sorted(rollouts, key=lambda rollout: (-rollout.score, not rollout.tokens))
-    top = min(EXTREMES, (len(ranked) + 1) // 2)
-    rest = sorted(ranked[top:], key=lambda rollout: (rollout.score, not rollout.tokens))
-    return ranked[:top], rest[:EXTREMES]
+    """The best from the top and the worst from the bottom. PPO marks its own by keeping their tokens."""
+    detailed = [rollout for rollout in rollouts if rollout.tokens]
+    ranked = sorted(detailed or rollouts, key=lambda rollout: -rollout.score)
+    top = min(_EXTREMES, (len(ranked) + 1) // 2)
+    return ranked[:top], ranked[top:][::-1][:_EXTREMES]
 
 
 def extremes(rollouts: list[Rollout]) -> list[Rollout]:

@@ -86,3 +86,20 @@ def test_reward_against_kl_puts_ppo_and_grpo_on_one_scale(tmp_path):
         ("grpo", [4], [0.7]),
     ]
     assert reward_kl_figure([source_of(runs[2])], View()) is None
+
+
+def test_reward_and_kl_are_smoothed_alike(tmp_path):
+    folder = make_run(tmp_path, "ppo", "ppo")
+    log(folder, {step: {"reward": step, "kl": 2 * step} for step in range(1, 9)})
+    (line,) = reward_kl_figure([source_of(folder)], View(smoothing=0.9)).data
+    assert line.y[-1] < 6
+    assert list(line.x) == pytest.approx(list(2 * line.y))
+
+
+def test_an_overlays_legend_names_each_run_once_and_hides_its_validation_with_it(tmp_path):
+    runs = [make_run(tmp_path, name) for name in ("one", "two")]
+    for folder in runs:
+        log(folder, {1: {"loss": 1, "eval_loss": 2}})
+    figure = curves_figure(labels.chart_of("loss"), [source_of(folder) for folder in runs], View())
+    assert [line.name for line in figure.data if line.showlegend is not False] == ["one", "two", "Validation"]
+    assert [line.name for line in figure.select_traces({"legendgroup": "one"})] == ["one", "one, validation"]

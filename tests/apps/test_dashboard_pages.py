@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import lab
 from lab.api.evaluation import evaluate
+from lab.config.parse import stage_config
 from lab.data.importing import import_data
 from lab.runs.folder import folder_of
 from lab.runs.records import DataSummary, Rollout, Sample
@@ -91,6 +92,7 @@ def test_rollouts_are_coloured_by_each_tokens_advantage_or_kl(root, app, page):
     run = make_run(root, "rolled", "ppo")
     run.rollouts.append(
         [
+            Rollout(4, user_turn("Go"), "middling", True, 0.0),
             Rollout(4, user_turn("Go"), "bad", True, -1.0, ["bad"], [0.1], [-0.5]),
             Rollout(4, user_turn("Go"), "<b> fine", True, 2.0, ["<b>", " fine"], [-0.2, 0.4], [1.0, -1.0]),
         ]
@@ -166,6 +168,27 @@ def test_a_run_is_stopped_and_deleted_from_its_page_unless_another_needs_it(root
     delete()
     expect(page.locator("tbody tr")).to_have_text([re.compile("^parent")])
     assert folder_of(root, "child") is None
+
+
+def test_a_clone_starts_with_the_changed_setting_and_cannot_name_code(voted, tiny_model, serve, page):
+    config = stage_config("dpo", {"seed": 7}).model_dump()
+    make_run(voted.path, "first", model=tiny_model, dataset="taste", config=config)
+    page.goto(f"{serve.dashboard(voted.path).url}/run?name=first")
+    page.get_by_role("button", name="Clone").click()
+    keys = page.get_by_role("combobox", name="Settings to change")
+    keys.fill("callbacks")
+    expect(page.get_by_text("No results")).to_be_visible()
+    keys.fill("beta")
+    page.get_by_role("option", name="beta", exact=True).click()
+    page.get_by_label("Name of the new run").click()
+    beta, start = page.get_by_role("textbox", name="beta"), page.get_by_role("button", name="Start the clone")
+    beta.fill("-1")
+    start.click()
+    expect(page.locator(".callout.bad")).to_contain_text("beta")
+    beta.fill("0.5")
+    start.click()
+    expect(page.locator("h1")).to_contain_text("first-2")
+    assert (voted.run("first-2").config["beta"], voted.run("first-2").config["seed"]) == (0.5, 7)
 
 
 def test_the_data_page_shows_agreement_habits_disputes_and_prompts(lab_ws, app, page):

@@ -4,13 +4,16 @@ import sys
 # Before any library reads them. Runs started by tests inherit them too.
 os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
 os.environ.pop("LAB_WORKSPACE", None)
-if not os.environ.get("LAB_TEST_GPU"):
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pytest
 
 import lab
 import tiny
+
+
+def pytest_configure(config):
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session")
@@ -71,3 +74,29 @@ def cli(capsys, monkeypatch):
         return (ended.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def train(voted, tiny_model, in_process):
+    """Train on the voted dataset in this process, and give the run, however it ended."""
+
+    def start(stage, **settings):
+        return voted.train(stage, **{"model": tiny_model, "dataset": "taste", "samples": 0, **settings})
+
+    return start
+
+
+@pytest.fixture
+def build(voted, tiny_model):
+    """A stage's trainer as a run would build it, before its first step."""
+    from lab.api.scorers import load_scorer
+    from lab.runs import control
+    from lab.train import session
+
+    def make(stage, **settings):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(control, "launch", lambda folder, devices: folder.update(status="stopped"))
+            run = voted.train(stage, **{"model": tiny_model, "dataset": "taste", **settings})
+        return session.build(run._folder, lambda scorer: load_scorer(voted.path, scorer))
+
+    return make

@@ -2,9 +2,11 @@
 
 import itertools
 import random
+import time
 
 TEMPLATE = (
-    "{{ bos_token }}{% for m in messages %}{{ m['role'] + '\n' + m['content'] + eos_token + '\n' }}{% endfor %}"
+    "{{ bos_token }}{% for m in messages %}"
+    "{{ m['role'] + '\n' + m['content'] + eos_token + '\n' }}{% endfor %}"
     "{{ 'assistant\n' if add_generation_prompt else '' }}"
 )
 GOOD = ["warm", "kind", "bright", "lovely"]
@@ -111,3 +113,39 @@ def add_votes(ws, name="taste", responses=2):
                 datasets.add_response(ws._db, prompt.id, answer, "import")
     ws.dataset(name).judge(kindness)
     return ws.dataset(name)
+
+
+def add_text(ws, name="taste", sentences=300):
+    from lab.store import datasets
+
+    rng = random.Random(0)
+    with ws._db.transaction():
+        dataset = datasets.ensure(ws._db, name)
+        for _ in range(sentences):
+            text = f"{rng.choice(PROMPTS)}. {sentence(rng, GOOD + BAD)}."
+            datasets.add_text(ws._db, dataset.id, text)
+
+
+def add_rows(ws, name, rows, **options):
+    import pandas as pd
+
+    return ws.import_file(pd.DataFrame(rows), name, **{"split": "train", **options})
+
+
+def series(run, metric):
+    return [point.values[metric] for point in run._folder.metrics.read() if metric in point.values]
+
+
+def weights(run):
+    from safetensors.torch import load_file
+
+    return load_file(run._folder.model / "model.safetensors")
+
+
+def until(condition, seconds=240):
+    """Only a failure waits this long."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "It never came about."
+        time.sleep(0.05)
+    return value

@@ -46,6 +46,14 @@ class LabTrainer(Trainer):
         """The model as something that answers prompts, in the stages where it is one."""
         super().__init__(*args, processing_class=job.tokenizer, **kwargs)
 
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        # TRL counts tokens on the trainer, which no checkpoint holds.
+        points = self.job.folder.metrics.read()
+        self._total_train_tokens = max(
+            (int(point.values.get("num_tokens", 0)) for point in points), default=0
+        )
+        return super().train(*args, **kwargs)
+
     def answers_prompts(self) -> None:
         self.writer = LanguageModel(self.model, self.job.renderer(self.model), sharded=self.job.ranks.sharded)
 

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from lab.models import packing
 from lab.models.render import Tokens
+from lab.train import strategy
 from lab.train.base import LabTrainer
 from lab.train.job import Job
 from lab.train.rows import TokenGroup
@@ -53,7 +54,6 @@ class PairsTrainer(LabTrainer):
         self, job: Job[Any], train: list[TokenGroup], validation: list[TokenGroup], **kwargs: Any
     ) -> None:
         self.groups, self.validation = train, validation
-        self._tokens_seen = 0
         super().__init__(
             job,
             train_dataset=Dataset.from_dict({"group": range(len(train))}),
@@ -77,7 +77,7 @@ class PairsTrainer(LabTrainer):
         self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None
     ) -> Tensor:
         groups = [self.groups[index] for index in inputs["groups"]]
-        self._tokens_seen += sum(group.size for group in groups)
+        self._total_train_tokens += sum(strategy.gather(sum(group.size for group in groups)))
         *first, last = self._slices(groups, 1 / len(groups))
         loss = torch.zeros((), device=self.args.device)
         # Each slice's graph is freed before the next is built, which is what bounds the memory.
@@ -114,7 +114,7 @@ class PairsTrainer(LabTrainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if self.model.training:
-            logs["num_tokens"] = self._tokens_seen * self.job.ranks.count
+            logs["num_tokens"] = self._total_train_tokens
         super().log(logs, start_time)
 
     @torch.no_grad()

@@ -55,6 +55,7 @@ def train(folder: RunFolder, load_scorer: Callable[[Any], Scorer]) -> Status:
     strategy.gather(None)
     if job.ranks.leader:
         checkpoints.rewind(folder)
+    strategy.gather(None)
     trainer.train(resume_from_checkpoint=start and str(checkpoints.path_of(folder, start.step)))
 
     state = trainer.state

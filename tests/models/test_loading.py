@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import httpx
+import pytest
+import torch
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+from safetensors.torch import load_file
+
+import tiny
+from lab import LabError
+from lab.models import loading
+from lab.models.language import LanguageModel
+
+
+def test_with_no_network_an_unknown_model_says_so():
+    with pytest.raises(LabError, match="is not on this machine and could not be downloaded"):
+        LanguageModel.load("nobody/nothing")
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"), [(GatedRepoError, "is gated"), (RepositoryNotFoundError, "not found")]
+)
+def test_a_refusal_by_the_hub_says_what_to_do(monkeypatch, error, advice):
+    def refuse(*args, **kwargs):
+        raise OSError from error(
+            "no", response=httpx.Response(401, request=httpx.Request("GET", "http://localhost"))
+        )
+
+    monkeypatch.setattr(loading.AutoConfig, "from_pretrained", refuse)
+    with pytest.raises(LabError, match=f"{advice}.*hf auth login"):
+        loading.load_config("some/model")
+
+
+def test_pickled_weights_are_never_loaded(tmp_path):
+    weights = Path(tiny.save_model(tmp_path)) / "model.safetensors"
+    torch.save(load_file(weights), tmp_path / "pytorch_model.bin")
+    weights.unlink()
+    with pytest.raises(LabError, match="no readable safetensors"):
+        LanguageModel.load(str(tmp_path))
+
+
+def test_an_encoder_is_not_taken_for_a_writer(tiny_encoder):
+    with pytest.raises(LabError, match="cannot write text"):
+        LanguageModel.load(tiny_encoder)
+
+
+def test_a_narrow_checkpoint_runs_in_float32_on_a_cpu(tmp_path):
+    assert LanguageModel.load(tiny.save_model(tmp_path, dtype="bfloat16")).model.dtype == torch.float32

@@ -1,0 +1,118 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from torch.testing import assert_close
+from transformers import TrainerCallback
+
+import tiny
+from lab import LabError, RunFailed, worker
+from lab.runs import checkpoints, processes
+from tiny import series, until
+
+ONLINE = {"reward": tiny.kindness, "rollout_batch_size": 4, "max_completion_length": 6}
+
+
+class Witness(TrainerCallback):
+    def on_train_end(self, args, state, control, model, **kwargs):
+        weights = {name: weight.detach() for name, weight in model.named_parameters() if weight.requires_grad}
+        seen = torch.distributed.get_world_size(), torch.distributed.get_backend(), weights
+        torch.save(seen, Path(args.output_dir).parent / f"rank-{args.process_index}.pt")
+
+
+def test_two_nodes_train_each_stage_in_step_and_dpo_matches_one_process(voted, tiny_model, tmp_path):
+    shared = {"model": tiny_model, "dataset": "taste", "max_steps": 4, "learning_rate": 3e-3}
+    spread = {**shared, "strategy": "ddp", "num_nodes": 2, "per_device_train_batch_size": 2}
+    stages = {"sft": {}, "reward": {}, "dpo": {}, "kto": {}, "ppo": ONLINE, "grpo": ONLINE}
+    runs = {
+        stage: voted.train(stage, callbacks=[Witness()], **spread, **more) for stage, more in stages.items()
+    }
+    assert {run.status for run in runs.values()} == {"queued"}
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    script = [
+        str(Path(tiny.__file__).with_name("work_in_turn.py")),
+        *(str(r._folder.path) for r in runs.values()),
+    ]
+    log, env = tmp_path / "log", {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    nodes = [processes.spawn([*torchrun, f"--node-rank={rank}", *script], log, env) for rank in (0, 1)]
+    try:
+        assert [node.wait() for node in nodes] == [0, 0], log.read_text()[-6000:]
+    finally:
+        for node in nodes:
+            if node.poll() is None:
+                processes.end(node.pid)
+
+    for run in runs.values():
+        first, second = (torch.load(run._folder.path / f"rank-{rank}.pt") for rank in (0, 1))
+        assert run.status == "finished" and first[:2] == second[:2] == (2, "gloo")
+        assert_close(first[2], second[2], atol=0, rtol=0)
+        assert any(weight.abs().max() > 0 for name, weight in first[2].items() if "lora_B" in name)
+        assert len(series(run, "loss")) == 4
+
+    alone = voted.train("dpo", per_device_train_batch_size=4, **shared).wait()
+    for name in ("loss", "rewards/margins", "eval_loss"):
+        assert series(runs["dpo"], name) == pytest.approx(series(alone, name), abs=1e-4)
+    assert_close(tiny.weights(runs["dpo"]), tiny.weights(alone), atol=1e-4, rtol=0)
+
+
+def test_ranks_agree_on_a_stop_and_a_dead_rank_fails_the_run(voted, tiny_model):
+    settings = {"strategy": "ddp", "num_processes": 2, "max_steps": 100_000, "samples": 0}
+    run = voted.train("dpo", model=tiny_model, dataset="taste", **settings)
+
+    def ranks():
+        return psutil.Process(run.pid).parent().children()
+
+    until(lambda: run.step > 1 or run.error)
+    started = ranks()
+    assert len(started) == 2 and run.stop().status == "stopped"
+    stopped_at = run.step
+    assert checkpoints.latest(run._folder).step == stopped_at and not psutil.wait_procs(started, 30)[1]
+
+    run.resume()
+    until(lambda: run.step > stopped_at or run.error)
+    started = ranks()
+    os.kill(next(rank.pid for rank in started if rank.pid != run.pid), signal.SIGKILL)
+    with pytest.raises(RunFailed):
+        run.wait(240)
+    assert not psutil.wait_procs(started, 30)[1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"strategy": "fsdp"}, "needs CUDA GPUs"),
+        ({"strategy": "zero3"}, "CUDA GPU"),
+        ({"qlora": True}, "CUDA GPU"),
+        ({"devices": "cuda:7"}, "This machine has"),
+        ({"num_processes": 2}, "need a strategy"),
+        ({"offload": "all"}, "needs strategy=fsdp or zero3"),
+    ],
+)
+def test_what_the_hardware_cannot_give_is_refused(train, voted, settings, message):
+    with pytest.raises(LabError, match=message):
+        train("dpo", **{"devices": "cpu", **settings})
+    assert not voted.runs()
+
+
+def test_a_run_for_two_machines_does_not_train_on_one(voted, tiny_model):
+    run = voted.train("dpo", model=tiny_model, dataset="taste", strategy="ddp", num_nodes=2)
+    assert not worker.work(run._folder) and "started as 1 process" in run.error
+
+
+def test_the_worker_refuses_a_folder_that_is_no_run(tmp_path):
+    ended = subprocess.run([sys.executable, "-m", "lab.worker", tmp_path], capture_output=True, text=True)
+    assert ended.returncode == 1 and "is not a run's folder" in ended.stderr

@@ -1,0 +1,132 @@
+"""Run with: pytest -m gpu"""
+
+import math
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import TrainerCallback
+
+import tiny
+from lab.config.sampling import Sampling
+from lab.models.language import LanguageModel
+from lab.runs import checkpoints
+from lab.types import user_turn
+from tiny import series
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
+STAGES = ["pretrain", "sft", "reward", "dpo", "kto", "ppo", "grpo"]
+
+
+def needs(module):
+    return pytest.mark.skipif(find_spec(module) is None, reason=f"needs {module}")
+
+
+def vowels(completions):
+    return [sum(map(text.count, "aeiou")) / (len(text) + 1) for text in completions]
+
+
+class Witness(TrainerCallback):
+    """Notes what the model really is, and with `stop_at`, asks once for a stop."""
+
+    def __init__(self, stop_at=None):
+        self.stop_at = stop_at
+
+    def on_step_begin(self, args, state, control, model, **kwargs):
+        folder = Path(args.output_dir).parent
+        kinds = {type(w).__name__ for w in model.parameters()} | {w.device.type for w in model.parameters()}
+        (folder / "seen").write_text(
+            " ".join([*kinds, args.mixed_precision, args.distributed_state.distributed_type.value])
+        )
+        if state.global_step == self.stop_at:
+            (folder / "stop").touch()
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny.save_model(
+        tmp_path_factory.mktemp("wide"), hidden_size=128, intermediate_size=256, initializer_range=0.05
+    )
+
+
+@pytest.fixture
+def start(voted, model):
+    tiny.add_text(voted)
+
+    def train(stage, stop_at=None, **settings):
+        own = {
+            "max_steps": 24,
+            "learning_rate": 3e-3,
+            "max_length": 48,
+            "callbacks": [Witness(stop_at)],
+            "samples": 1,
+        }
+        if stage in ("ppo", "grpo"):
+            own |= {"reward": vowels, "max_completion_length": 4, "max_steps": 60, "beta": 0.001}
+        return voted.train(stage, model=model, dataset="taste", **{**own, **settings}).wait()
+
+    return train
+
+
+def assert_learned(ws, run, *seen):
+    assert run.status == "finished" and set(seen) <= set((run._folder.path / "seen").read_text().split())
+    if run.stage in ("ppo", "grpo"):
+        assert series(run, "eval_reward")[-1] > series(run, "eval_reward")[0]
+    else:
+        assert series(run, "eval_loss")[-1] < series(run, "eval_loss")[0]
+    if run.stage == "dpo":
+        assert series(run, "loss")[0] == pytest.approx(math.log(2), abs=0.02)
+    if run.stage == "reward":
+        kind, rude = ws.score(run, "Describe tea", ["It is kind and warm", "It is rude and cold"])
+        assert kind > rude
+    else:
+        writer = LanguageModel.load(str(run._folder.model))
+        assert writer.model.device.type == "cuda" and writer.generate(
+            [user_turn("tea")], Sampling(max_new_tokens=4)
+        )
+
+
+@pytest.mark.parametrize("lora", [True, False])
+@pytest.mark.parametrize("stage", STAGES)
+def test_each_stage_learns_in_bf16(ws, start, stage, lora):
+    run = start(stage, lora=lora, activation_checkpointing=not lora)
+    assert_learned(ws, run, "cuda", "bf16")
+    assert max(series(run, "system/gpu_gb")) > 0
+    assert not any("fast forward pass is off" in note for note in run.to_dict()["notes"])
+
+
+@needs("bitsandbytes")
+@pytest.mark.parametrize("stage", STAGES)
+def test_each_stage_learns_with_qlora(ws, start, stage):
+    assert_learned(
+        ws, start(stage, lora=True, qlora=True, activation_checkpointing=True), "cuda", "Params4bit"
+    )
+
+
+def test_ppo_learns_with_its_buffer_and_frozen_models_offloaded(ws, start):
+    reward = start("reward")
+    assert_learned(
+        ws, start("ppo", lora=False, reward=reward, critic=reward, offload_frozen=True, offload_buffer=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("stage", "strategy", "offload", "seen"),
+    [
+        ("dpo", "ddp", "none", "MULTI_GPU"),
+        *((stage, "fsdp", "none", "DTensor") for stage in ("sft", "reward", "dpo", "ppo")),
+        ("dpo", "fsdp", "all", "DTensor"),
+        *(
+            pytest.param(stage, strategy, offload, "DEEPSPEED", marks=needs("deepspeed"))
+            for stage in ("sft", "reward", "dpo", "ppo")
+            for strategy, offload in (("zero2", "optimizer"), ("zero3", "all"))
+        ),
+    ],
+)
+def test_each_strategy_learns_stops_and_resumes(ws, start, stage, strategy, offload, seen):
+    run = start(stage, stop_at=3, strategy=strategy, offload=offload, lora=stage in ("sft", "ppo"))
+    assert run.status == "stopped" and checkpoints.latest(run._folder).step == 4
+    assert_learned(ws, run.resume().wait(), seen)
+    steps = run.metrics().query("name == 'loss'")["step"].tolist()
+    assert steps == list(range(1, run.step + 1))

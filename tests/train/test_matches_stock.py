@@ -1,0 +1,128 @@
+"""The lab's trainers against TRL's own, on the same tokens. These fail if TRL's private parts move."""
+
+import pytest
+import torch
+import trl
+from datasets import Dataset
+from peft import LoraConfig
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
+
+import tiny
+from lab.config.stages import DPOLoss
+
+PLAIN = {"use_cpu": True, "bf16": False, "activation_checkpointing": False, "report_to": []}
+
+
+def trained(model):
+    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+
+
+def move_both(ours, stock):
+    """Away from the start, where a policy equals its reference and a reward head is zero."""
+    torch.manual_seed(0)
+    assert trained(ours.model).keys() == trained(stock.model).keys()
+    for name, weight in trained(ours.model).items():
+        weight.data += 0.02 * torch.randn_like(weight)
+        trained(stock.model)[name].data.copy_(weight)
+
+
+def assert_same_step(ours, stock, rows):
+    move_both(ours, stock)
+    losses = []
+    for trainer, batch in ((ours, {"groups": [0, 1, 2]}), (stock, stock.data_collator(rows))):
+        trainer.current_gradient_accumulation_steps = 1
+        trainer.create_optimizer()
+        losses.append(trainer.training_step(trainer.model, batch))
+    assert_close(*losses, atol=1e-4, rtol=1e-4)
+    slopes = [{name: weight.grad for name, weight in trained(t.model).items()} for t in (ours, stock)]
+    assert max(slope.abs().max() for slope in slopes[1].values()) > 1e-3
+    assert_close(*slopes, atol=1e-4, rtol=1e-4)
+
+
+def first_pairs(trainer):
+    return [(g.answers[p.chosen], g.answers[p.rejected]) for g in trainer.groups[:3] for p in g.pairs]
+
+
+def stock_options(ours, task):
+    lora = LoraConfig(task_type=task, r=8, lora_alpha=16, target_modules="all-linear")
+    return {
+        "train_dataset": Dataset.from_list([{"prompt": "a", "chosen": "b", "rejected": "c"}]),
+        "processing_class": ours.processing_class,
+        "peft_config": lora if ours.job.config.lora else None,
+    }
+
+
+def check_dpo(build, tmp_path, source, **settings):
+    ours = build("dpo", model=source, **settings)
+    args = trl.DPOConfig(str(tmp_path / "out"), loss_type=ours.job.config.loss_type, **PLAIN)
+    stock = trl.DPOTrainer(
+        AutoModelForCausalLM.from_pretrained(source), args=args, **stock_options(ours, "CAUSAL_LM")
+    )
+    rows = [
+        {"prompt_ids": list(c.prompt), "chosen_ids": list(c.answer), "rejected_ids": list(r.answer)}
+        for c, r in first_pairs(ours)
+    ]
+    assert_same_step(ours, stock, rows)
+    return ours
+
+
+def fell_back(trainer):
+    return [note for note in trainer.job.folder.recorded_state().notes if "fast forward pass is off" in note]
+
+
+@pytest.fixture
+def ranked(ws):
+    """Three pairs a prompt, so that every pair weighs the same, as in stock TRL."""
+    answers = ["It is warm and kind and bright", "It is warm", "It is rude and dull"]
+    rows = [{"instruction": prompt, "input": "", "output": answers} for prompt in tiny.PROMPTS[::7]]
+    return tiny.add_rows(ws, "ranked", rows).name
+
+
+@pytest.mark.parametrize("lora", [True, False])
+@pytest.mark.parametrize("kind", ["llama", "qwen2", "gpt2"])
+def test_dpo_loss_and_gradients_match_stock(build, ranked, tmp_path, kind, lora):
+    ours = check_dpo(build, tmp_path, tiny.save_model(tmp_path / "m", kind), dataset=ranked, lora=lora)
+    assert not fell_back(ours) and len(first_pairs(ours)) == 9
+
+
+@pytest.mark.parametrize("loss", sorted(set(DPOLoss.__args__) - {"sigmoid"}))
+def test_every_dpo_loss_matches_stock(build, tiny_model, tmp_path, loss):
+    smoothing = {"label_smoothing": 0.1} if loss == "exo_pair" else {}
+    with pytest.MonkeyPatch.context() as patch:
+        for key, value in smoothing.items():
+            patch.setitem(PLAIN, key, value)
+        check_dpo(build, tmp_path, tiny_model, loss_type=loss, **smoothing)
+
+
+def test_a_batch_taken_in_slices_matches_stock(build, ranked, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("lab.models.packing.pass_tokens", lambda device: 16)
+    ours = check_dpo(build, tmp_path, tiny_model, dataset=ranked)
+    assert len(ours._slices(ours.groups[:3], 1)) == 3
+
+
+def test_a_sliding_window_falls_back_and_still_matches(build, tmp_path):
+    ours = check_dpo(build, tmp_path, tiny.save_model(tmp_path / "m", "mistral", sliding_window=6))
+    assert "sliding window" in fell_back(ours)[0]
+
+
+def test_the_trial_catches_a_model_whose_head_differs(build, tmp_path):
+    ours = check_dpo(build, tmp_path, tiny.save_model(tmp_path / "m", "granite", logits_scaling=0.25))
+    assert "results differ" in fell_back(ours)[0]
+
+
+def test_the_plain_path_matches_stock(build, tiny_model, tmp_path):
+    assert not check_dpo(build, tmp_path, tiny_model, fast=False).cache
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen2", "gpt2"])
+def test_reward_loss_and_gradients_match_stock(build, ranked, tmp_path, kind):
+    source = tiny.save_model(tmp_path / "m", kind)
+    ours = build("reward", model=source, dataset=ranked, lora=False)
+    model = AutoModelForSequenceClassification.from_pretrained(source, num_labels=1)
+    args = trl.RewardConfig(str(tmp_path / "out"), center_rewards_coefficient=0.01, **PLAIN)
+    ours.processing_class.pad_token = "~"  # With the end token as its pad, stock reads the wrong token.
+    stock = trl.RewardTrainer(model, args=args, **stock_options(ours, "SEQ_CLS"))
+    rows = [{"chosen_ids": list(c.ids), "rejected_ids": list(r.ids)} for c, r in first_pairs(ours)]
+    assert_same_step(ours, stock, rows)
+    assert not fell_back(ours)

@@ -89,12 +89,17 @@ def press(page, key):
 
 
 class Client(httpx.Client):
-    """What the page's scripts send, without the page."""
+    """What the page's scripts send, without the page. With a name, it logs in on entering."""
 
     def __init__(self, app, name=None):
         super().__init__(base_url=app.url, timeout=120, trust_env=False)
-        if name:
-            assert self.post("/", data={"name": name, "password": PASSWORD}).status_code == 303
+        self._name = name
+
+    def __enter__(self):
+        super().__enter__()
+        if self._name:
+            assert self.post("/", data={"name": self._name, "password": PASSWORD}).status_code == 303
+        return self
 
     def call(self, route, **fields):
         reply = self.post(f"/gradio_api/run/{route}", json={"data": [fields]})

@@ -18,6 +18,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+from streamlit import config
 from streamlit.testing.v1 import AppTest
 
 from lab.runs.folder import RunFolder
@@ -58,6 +59,7 @@ def drawn(page: AppTest) -> tuple[np.ndarray, np.ndarray]:
 
 def main(large: int = LARGE) -> int:
     sys.path.insert(0, str(Path(__file__).parents[1] / "apps"))
+    config.set_option("server.address", "127.0.0.1")  # Any other address would need a login.
     with tempfile.TemporaryDirectory() as workspace:
         os.environ["LAB_WORKSPACE"] = workspace
         runs = {points: make_run(Path(workspace), points) for points in (SMALL, large)}

@@ -102,6 +102,12 @@ def _notes(setup: Setup, headline: Matchup, rounds: Sequence[Round], order: Sequ
             f"{headline.first} and {headline.second} gave the same answer to {same} of {len(rounds)} "
             "prompts. Those count as ties."
         )
+    ended = [shown.answers[place].ended for shown in rounds for place in order[:2]]
+    if sum(ended) < len(ended) / 2:
+        notes.append(
+            f"Most answers were cut off at {setup.sampling.max_new_tokens} tokens, so the verdict is on how "
+            "they begin. To judge whole answers, raise `--max-new-tokens`."
+        )
     unjudged = len(rounds) - headline.prompts
     if headline.votes_needed and headline.votes_needed > unjudged:
         notes.append(

@@ -73,7 +73,7 @@ def verdicts(
     rows = [
         (c.name, c.scorer or "people", c.prompts, _share(c.win_rate, c.low, c.high), c.verdict) for c in every
     ]
-    listing = table(["Comparison", "Judge", "Prompts", "Win rate (95% interval)", "Verdict"], rows)
+    listing = table(["Comparison", "Judge", "Prompts", "Win rate", "Verdict"], rows)
     empty = "There are no comparisons yet. Start one with: lab compare A B --dataset D"
     report(as_json, [comparison.to_dict() for comparison in every], listing if every else empty)
 
@@ -171,7 +171,7 @@ def _comparison(document: dict[str, Any]) -> Iterator[str | Table]:
         )
     yield ""
     yield table(
-        ["Model", "Perplexity", "Distinct", "Repeats", "Characters", "Ended"],
+        ["Model", "Perplexity", "Distinct", "Repeats", "Length", "Ended"],
         (
             (
                 row["model"],

@@ -26,13 +26,14 @@ class _Output(NamedTuple):
 
 
 def copy_model(model: Path, target: Path) -> None:
-    shutil.copytree(model, target, dirs_exist_ok=True)
+    # Without their modes: safetensors writes files that only their owner can read.
+    shutil.copytree(model, target, copy_function=shutil.copyfile, dirs_exist_ok=True)
 
 
 def copy_adapter(model: Path, adapter: Path, base: str, target: Path) -> None:
     """With the model's tokenizer, since a run may have given it a chat template."""
-    shutil.copy(adapter / "adapter_model.safetensors", target)
-    shutil.copy(model / "generation_config.json", target)
+    for file in (adapter / "adapter_model.safetensors", model / "generation_config.json"):
+        shutil.copyfile(file, target / file.name)
     config = json.loads((adapter / "adapter_config.json").read_text(encoding="utf-8"))
     # The workspace may have moved since the run recorded where its base was.
     config["base_model_name_or_path"] = base

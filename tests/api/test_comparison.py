@@ -80,7 +80,8 @@ def test_a_model_ties_with_its_own_copy_because_both_get_the_same_draws(voted, t
     assert set(comparison.answers()["outcome"]) == {0.5}
     assert comparison.answers()["text"].nunique() == comparison.prompts
     assert comparison.verdict == "undecided"
-    assert "gave the same answer" in comparison.to_dict()["notes"][0]
+    same, cut_off = comparison.to_dict()["notes"]
+    assert "gave the same answer" in same and "cut off at 6 tokens" in cut_off
 
 
 def test_a_model_that_is_only_longer_is_said_to_be(voted, scripted):

@@ -123,6 +123,7 @@ def test_nothing_is_overwritten_and_only_lora_has_an_adapter(voted, tiny_model, 
     with pytest.raises(LabError, match="has no adapter"):
         run.save(empty, adapter=True)
     assert {"model.safetensors", "README.md"} <= {path.name for path in run.save(empty).iterdir()}
+    assert len({path.stat().st_mode for path in empty.iterdir()}) == 1
     with pytest.raises(LabError, match="not an empty folder"):
         run.save(empty)
     with pytest.raises(LabError, match="among the workspace's runs"):

@@ -1,7 +1,6 @@
 """Do DPO's defaults learn a taste from a hundred votes? Each vote is on one pair, as a person's would be."""
 
 from harness import conclude, experiment, minutes
-
 from lab import starter
 from lab.runs.devices import SMALL_MODEL
 
@@ -25,8 +24,9 @@ with experiment(__doc__, model=SMALL_MODEL, tastes="plain,you,shorter", votes=10
         result = given.ws.compare(run, given.model, dataset=data, scorer=taste, max_new_tokens=TOKENS)
         decided = run._folder.spec().data
         print(
-            f"{taste}: {result.win_rate:.2f} ({result.low:.2f} to {result.high:.2f}) on {result.prompts} prompts, "
-            f"from {decided.train + decided.validation} decided votes, in {minutes(run):.1f} minutes",
+            f"{taste}: {result.win_rate:.2f} ({result.low:.2f} to {result.high:.2f}) "
+            f"on {result.prompts} prompts, from {decided.train + decided.validation} decided votes, "
+            f"in {minutes(run):.1f} minutes",
             flush=True,
         )
         verdicts[f"{taste} is learned"] = result.verdict == "better"

@@ -6,7 +6,6 @@ Settings are the defaults, but for the task's length of 16 tokens. It is measure
 from statistics import fmean
 
 from harness import conclude, experiment, minutes, sample_with_kl
-
 from lab.analysis import variety
 from lab.api.scorers import load_scorer
 from lab.scoring.builtin import SENTIMENT_MODEL

@@ -5,7 +5,6 @@ from collections import Counter
 from itertools import pairwise
 
 from harness import conclude, experiment, minutes
-
 from lab.data import snapshot
 from lab.models import loading
 from lab.models.render import Renderer

@@ -1,6 +1,7 @@
 """A reward model on people's votes: for each fold of whole topics, train on the others and test on it."""
 
 import pandas as pd
+
 from harness import conclude, experiment, json_lines, minutes
 
 ABOUT_DATA = "JSON Lines with prompt, chosen, rejected and fold."

@@ -1,9 +1,10 @@
-"""SFT and then DPO of a base model. DPO must start at ln 2, which shows that its reference is the SFT model."""
+"""SFT and then DPO of a base model. DPO starts at ln 2 if its reference is the SFT model."""
 
 import json
 import math
 
 import pandas as pd
+
 from harness import conclude, experiment, minutes, series
 
 ABOUT_DATA = "A JSON list with instruction, input, output, chosen and rejected."

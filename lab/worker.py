@@ -15,6 +15,8 @@ from lab.runs.folder import RunFolder
 
 def work(folder: RunFolder) -> bool:
     """Train, and record how it ended. False if it failed."""
+    # TRL loads the reference model itself, and on a GPU that would fetch compiled kernels from the hub.
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")
     leader = os.environ.get("RANK", "0") == "0"
     stop_heartbeat = liveness.start_heartbeat(folder) if leader else None
     try:

@@ -65,7 +65,7 @@ def generate(
 
 
 def judge(db: Database, dataset: DatasetInfo, scorer: ScorerLike, progress: Progress) -> int:
-    """Have the scorer rank each prompt's responses. Where it now ranks otherwise, its old vote is retracted."""
+    """Have the scorer rank each prompt's responses. An old vote that now differs is retracted."""
     threads = [thread for thread in votes.threads(db, dataset.id) if len(thread.responses) > 1]
     if not threads:
         raise LabError(

@@ -143,7 +143,7 @@ class Run:
         return self
 
     def clone(self, name: str | None = None, **changes: Any) -> "Run":
-        """Start a new run like this one, on the dataset as it is now. `model` and `dataset` may change too."""
+        """Start a new run like this one, on the dataset as it is now. `model` and `dataset` may change."""
         self._require_own("cloned")
         spec = self._folder.spec()
         model, dataset = changes.pop("model", spec.model), changes.pop("dataset", spec.dataset)

@@ -1,4 +1,4 @@
-"""From a request to train to a run in the queue. All that can be checked is checked before anything is written."""
+"""From a request to train to a run in the queue. It is checked before anything is written."""
 
 import os
 import shutil

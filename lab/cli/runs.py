@@ -79,9 +79,10 @@ def delete(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonO
 def see_through(as_json: bool, run: "Run", *, detach: bool) -> None:
     """Print the run: at once if `detach`, and otherwise when it has ended."""
     if (nodes := run.config.get("num_nodes", 1)) > 1 and run.status == "queued":
+        processes = run.config["num_processes"] or "gpu"
         tell(
             f"Start it on each of the {nodes} machines, with RANK from 0 and HOST the machine of rank 0:\n"
-            f"  torchrun --nnodes={nodes} --node-rank=RANK --nproc-per-node={run.config['num_processes'] or 'gpu'} "
+            f"  torchrun --nnodes={nodes} --node-rank=RANK --nproc-per-node={processes} "
             f"--master-addr=HOST --master-port=29500 -m lab.worker {run._folder.path}"
         )
     if not detach:
@@ -98,9 +99,7 @@ def follow(waiting: "list[Run]") -> None:
             with suppress(RunFailed):
                 run.wait()
         except KeyboardInterrupt:
-            tell(
-                f"\nTraining carries on. Follow it with: lab wait {run.name}   End it with: lab stop {run.name}"
-            )
+            tell(f"\nTraining carries on. Follow it: lab wait {run.name}   End it: lab stop {run.name}")
             raise
 
 

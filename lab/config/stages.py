@@ -157,7 +157,7 @@ class RewardConfig(PairsConfig):
     learning_rates = (5e-4, 4e-5)
     loss: str = Field(
         "logsigmoid",
-        description="logsigmoid, margin, or python:FILE.py:FUNCTION from chosen and rejected scores to losses.",
+        description="logsigmoid, margin, or python:FILE.py:FUNCTION of the chosen and rejected scores.",
     )
     margin: float = Field(1.0, ge=0, description="With loss=margin, the gap that a winner should lead by.")
     center_rewards_coefficient: float = Field(0.01, ge=0, description="How hard scores are pulled towards 0.")

@@ -79,7 +79,7 @@ def _as_the_lab_writes(source: str) -> list[_Output]:
 
 @torch.no_grad()
 def _as_anyone_writes(source: str, base: str | None) -> list[_Output]:
-    model = AutoModelForCausalLM.from_pretrained(base or source, dtype=torch.float32, use_safetensors=True)
+    model = AutoModelForCausalLM.from_pretrained(base or source, dtype=torch.float32, **loading.WEIGHTS_ONLY)
     if base:
         from peft import PeftModel
 
@@ -106,7 +106,9 @@ def _as_the_lab_scores(source: str) -> list[_Output]:
 def _as_anyone_scores(source: str) -> list[_Output]:
     """As the model card tells its reader to."""
     form, end = scorer_input(Path(source))
-    model = AutoModelForSequenceClassification.from_pretrained(source, dtype=torch.float32).eval()
+    model = AutoModelForSequenceClassification.from_pretrained(
+        source, dtype=torch.float32, **loading.WEIGHTS_ONLY
+    )
     tokenizer = AutoTokenizer.from_pretrained(source)
     outputs = []
     for prompt, answer in _PROBES:

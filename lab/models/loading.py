@@ -15,15 +15,17 @@ from lab.errors import LabError
 from lab.models import kernels
 from lab.runs import causes
 
+# On a GPU, transformers would otherwise download compiled kernels from the hub, even for a local model.
+WEIGHTS_ONLY = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False}
 _FAILURES = {
     r"GatedRepo|gated repo": "is gated. Accept its terms on huggingface.co, then log in with: hf auth login",
     r"RepositoryNotFound|not a valid model identifier": (
         "was not found. Check the spelling; for a private model, log in with: hf auth login"
     ),
-    r"trust_remote_code|custom code": "needs code of its own, which the lab never runs. Choose another model.",
+    r"trust_remote_code|custom code": "needs code of its own, which the lab never runs. Choose another.",
     r"safetensors": "has no readable safetensors weights, the only kind that the lab loads.",
     r"LocalEntryNotFound|OfflineMode|ConnectError|couldn't connect": (
-        "is not on this machine and could not be downloaded. Check its name and the network, or give a folder."
+        "is not on this machine and could not be downloaded. Check its name and the network."
     ),
 }
 
@@ -56,9 +58,7 @@ def load_weights(auto_class: Any, source: str, dtype: torch.dtype | str, **optio
     """A plain transformers model. A folder that holds an adapter is merged into its base."""
     base = _base_of(source)
     with _explained(source), _quiet():
-        model = auto_class.from_pretrained(
-            base or source, dtype=dtype, use_safetensors=True, trust_remote_code=False, **options
-        )
+        model = auto_class.from_pretrained(base or source, dtype=dtype, **WEIGHTS_ONLY, **options)
         if base:
             from peft import PeftModel
 

@@ -68,9 +68,10 @@ class Guard(TrainerCallback):
         # Under fp16, an infinite gradient is how the loss scale is found.
         for name in ("loss", "eval_loss") if args.fp16 else ("loss", "eval_loss", "grad_norm"):
             if not math.isfinite(logs.get(name) or 0):
+                what = "NaN" if math.isnan(logs[name]) else "infinite"
                 raise LabError(
-                    f"{name} became {'NaN' if math.isnan(logs[name]) else 'infinite'} at step {state.global_step}, "
-                    "so no model was saved. Try a lower learning_rate, and check any loss or reward of your own."
+                    f"{name} became {what} at step {state.global_step}, so no model was saved. "
+                    "Try a lower learning_rate, and check any loss or reward of your own."
                 )
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

@@ -27,9 +27,9 @@ _TAKEN = {
     "use devices, strategy and offload": "use_cpu fsdp fsdp_config deepspeed parallelism_config local_rank",
     "use activation_checkpointing": "gradient_checkpointing",
     "the lab turns text into tokens, the same way in every stage": (
-        "remove_unused_columns truncation_mode packing eval_packing packing_strategy padding_free dataset_kwargs "
-        "dataset_text_field completion_only_loss assistant_only_loss chat_template_path chat_template_kwargs "
-        "eos_token pad_token"
+        "remove_unused_columns truncation_mode packing eval_packing packing_strategy padding_free "
+        "dataset_kwargs dataset_text_field completion_only_loss assistant_only_loss chat_template_path "
+        "chat_template_kwargs eos_token pad_token"
     ),
     "the lab keeps reference log-probabilities itself": "precompute_ref_log_probs precompute_ref_batch_size",
     "use rollouts, rollout_batch_size and the weights in reward": (

@@ -90,7 +90,7 @@ def verify(trainer: Any, config: RunConfig, ranks: Ranks) -> None:
     if got not in wanted or trainer.accelerator.num_processes != ranks.count:
         raise LabError(
             f"strategy={config.strategy} on {ranks.count} process(es) was asked for, but accelerate set up "
-            f"{got} on {trainer.accelerator.num_processes}. Check for ACCELERATE_* variables in the environment."
+            f"{got} on {trainer.accelerator.num_processes}. Check for ACCELERATE_* variables."
         )
 
 

@@ -89,7 +89,7 @@ def assert_learned(ws, run, *seen):
 
 @pytest.mark.parametrize("lora", [True, False])
 @pytest.mark.parametrize("stage", STAGES)
-def test_each_stage_learns_in_bf16(ws, start, stage, lora):
+def test_each_stage_learns_in_bf16(ws, in_process, start, stage, lora):
     run = start(stage, lora=lora, activation_checkpointing=not lora)
     assert_learned(ws, run, "cuda", "bf16")
     assert max(series(run, "system/gpu_gb")) > 0
@@ -98,7 +98,7 @@ def test_each_stage_learns_in_bf16(ws, start, stage, lora):
 
 @needs("bitsandbytes")
 @pytest.mark.parametrize("stage", STAGES)
-def test_each_stage_learns_with_qlora(ws, start, stage):
+def test_each_stage_learns_with_qlora(ws, in_process, start, stage):
     assert_learned(
         ws, start(stage, lora=True, qlora=True, activation_checkpointing=True), "cuda", "Params4bit"
     )

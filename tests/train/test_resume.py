@@ -44,7 +44,7 @@ class Mishap(TrainerCallback):
         if self.due("killed", state):
             os.kill(os.getpid(), signal.SIGKILL)
         if self.due("killed_while_saving", state):
-            torch.save = lambda _, path: (open(path, "w").close(), os.kill(os.getpid(), signal.SIGKILL))  # noqa: PTH123, SIM115
+            torch.save = lambda _, path: (open(path, "w").close(), os.kill(os.getpid(), signal.SIGKILL))  # noqa: PTH123
         if self.due("disk_full", state):
             resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
         if self.due("stopped", state):

@@ -290,7 +290,7 @@ def build(job: Job[PPOConfig]) -> PPOTrainer:
     episode_rollouts = config.rollout_batches * config.rollout_batch_size * job.ranks.count
     episode_steps = config.num_ppo_epochs * config.steps_a_pass
     episodes, steps = online.budget(job, episode_rollouts, episode_steps)
-    # GRPO's checks on groups must pass, and any beta above 0 makes it keep a reference. PPO uses neither value.
+    # GRPO's checks on groups must pass, and any beta above 0 makes it keep a reference. PPO uses neither.
     unused = {
         "num_generations": 2,
         "generation_batch_size": 2 * config.batch_size * job.ranks.count,

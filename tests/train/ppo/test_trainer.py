@@ -52,8 +52,16 @@ def test_accumulation_gives_the_same_update(train):
 
 @pytest.mark.parametrize("stage", ["ppo", "grpo"])
 def test_a_tiny_model_learns_a_toy_reward(train, tiny_gpt2, stage):
-    run = train(stage, model=tiny_gpt2, reward=vowels, lora=False, learning_rate=1e-2, beta=0.001, rollouts=640,
-                max_completion_length=4)  # fmt: skip
+    run = train(
+        stage,
+        model=tiny_gpt2,
+        reward=vowels,
+        lora=False,
+        learning_rate=1e-2,
+        beta=0.001,
+        rollouts=640,
+        max_completion_length=4,
+    )
     before, *_, after = series(run, "eval_reward")
     assert after > before + 0.15
 
@@ -164,6 +172,7 @@ def test_a_separate_critic_starts_as_the_reward_model(train, build, ws, tiny_enc
 def test_every_episode_reports_its_health_and_adapts_beta(train):
     run = train("ppo", rollouts=24, kl_target=50, **SMALL)
     assert series(run, "kl_coef") == pytest.approx([0.05, 0.045, 0.0405])
-    once = "reward kl entropy explained_variance completions/mean_length completions/ended time/generate time/learn"
+    once = "reward kl entropy explained_variance time/generate time/learn"
+    once += " completions/mean_length completions/ended"
     assert {name: len(series(run, name)) for name in once.split()} == dict.fromkeys(once.split(), 3)
     assert len(series(run, "value_loss")) == len(series(run, "clip_ratio/region_mean")) == 6

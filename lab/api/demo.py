@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from lab.api.workspace import Workspace
 
 NAME = "demo"
-_TRAIN_PROMPTS = 72
+_TRAIN_PROMPTS = 128
 _RESPONSES = 4
 _TOKENS = 24
 

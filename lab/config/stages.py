@@ -170,7 +170,7 @@ class RewardConfig(PairsConfig):
 class DPOConfig(PairsConfig):
     """Learn to prefer the answers that won."""
 
-    learning_rates = (5e-4, 1e-5)
+    learning_rates = (1e-3, 1e-5)
     beta: float = Field(0.1, gt=0, description="Higher keeps the model closer to where it started.")
     loss_type: Annotated[list[DPOLoss], BeforeValidator(_listed)] = Field(
         ["sigmoid"], min_length=1, description="One or more of TRL's DPO losses."
@@ -199,7 +199,7 @@ class OnlineConfig(RunConfig):
     rollout_batch_size: int = Field(32, ge=1, description="Responses sampled at once on each device.")
     max_completion_length: int = Field(32, ge=1, description="The longest response, in tokens.")
     temperature: float = Field(1.0, gt=0, description="Rollouts are sampled and scored at this temperature.")
-    beta: float = Field(0.05, ge=0, description="The weight of the KL penalty.")
+    beta: float = Field(0.025, ge=0, description="The weight of the KL penalty.")
     per_device_train_batch_size: int | None = Field(
         None, ge=1, description="Rollouts in a batch on each device. By default up to 16."
     )
@@ -237,7 +237,7 @@ class OnlineConfig(RunConfig):
 class PPOConfig(OnlineConfig):
     """Raise a reward with PPO."""
 
-    learning_rates = (1e-3, 2e-5)
+    learning_rates = (1.2e-3, 2e-5)
     rollout_batches: int = Field(
         1, ge=1, description="Rollout batches buffered before each round of learning."
     )

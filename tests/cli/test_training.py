@@ -27,7 +27,9 @@ def test_the_command_line_wins_over_the_config_file(lab_json, tiny_model, tmp_pa
 def test_a_failed_run_exits_1_where_it_is_awaited_and_0_where_it_is_looked_at(lab_json, tiny_model, tmp_path):
     (tmp_path / "r.py").write_text("def broken(completions): return 1 / 0")
     reward = f"reward=python:{tmp_path}/r.py:broken"
-    failed = lab_json("train", "ppo", "--model", tiny_model, "--dataset", "taste", "--name", "p", reward, code=1)
+    failed = lab_json(
+        "train", "ppo", "--model", tiny_model, "--dataset", "taste", "--name", "p", reward, code=1
+    )
     assert failed["status"] == "failed" and "ZeroDivisionError" in failed["error"]
     for command, code in {"wait": 1, "resume": 1, "show": 0, "stop": 0}.items():
         assert lab_json(command, "p", code=code)["status"] == "failed"
@@ -47,7 +49,10 @@ def test_a_pipeline_is_checked_whole_and_skips_what_is_done(lab_json, voted, tin
     assert "stage 2: beta=-1" in lab_json("pipeline", file, f"model={tiny_model}", code=2)
     assert voted.runs() == []
     file.write_text(text % 0.2)
-    assert [run["model"] for run in lab_json("pipeline", file, f"model={tiny_model}")["runs"]] == [tiny_model, "a"]
+    assert [run["model"] for run in lab_json("pipeline", file, f"model={tiny_model}")["runs"]] == [
+        tiny_model,
+        "a",
+    ]
     ended = voted.run("a")._state.ended
     voted.run("b").delete()
     lab_json("pipeline", file, f"model={tiny_model}")
@@ -55,8 +60,12 @@ def test_a_pipeline_is_checked_whole_and_skips_what_is_done(lab_json, voted, tin
 
 
 def test_the_rlhf_recipe_goes_from_votes_to_ppo(lab_json, tiny_model):
-    runs = lab_json("pipeline", "rlhf", "dataset=taste", f"model={tiny_model}", "max_steps=4", "samples=0")["runs"]
-    assert [(run["stage"], run["status"]) for run in runs] == [(s, "finished") for s in ("sft", "reward", "ppo")]
+    runs = lab_json("pipeline", "rlhf", "dataset=taste", f"model={tiny_model}", "max_steps=4", "samples=0")[
+        "runs"
+    ]
+    assert [(run["stage"], run["status"]) for run in runs] == [
+        (s, "finished") for s in ("sft", "reward", "ppo")
+    ]
     assert len(lab_json("score", "rlhf-reward", "It is warm", "It is cold")["scores"]) == 2
 
 
@@ -72,7 +81,9 @@ def test_the_demo_works_out_its_verdict_from_what_it_trains(lab_json, voted, tin
 
 def test_generate_judge_and_chat(lab_json, voted, tiny_model):
     voted.dataset("new", create=True).add_prompts(tiny.PROMPTS[:2], split="train")
-    assert lab_json("generate", "new", "--model", tiny_model, "-n", 3, "--max-new-tokens", 5) == {"responses": 6}
+    assert lab_json("generate", "new", "--model", tiny_model, "-n", 3, "--max-new-tokens", 5) == {
+        "responses": 6
+    }
     assert lab_json("judge", "new", "--scorer", "shorter") == {"votes": 2}
     said = lab_json("chat", tiny_model, "Hello", "--max-new-tokens", 5)["messages"]
     assert [turn["role"] for turn in said] == ["user", "assistant"]

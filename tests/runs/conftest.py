@@ -30,7 +30,9 @@ def launch(ws, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(hook))
 
     def start(name, script, device="cpu", **spec):
-        folder = make_run(ws.path, name, status="stopped", config={"num_nodes": 1, "strategy": "single"}, **spec)
+        folder = make_run(
+            ws.path, name, status="stopped", config={"num_nodes": 1, "strategy": "single"}, **spec
+        )
         (folder.path / "script.py").write_text(PRELUDE + textwrap.dedent(script) + "\nos._exit(0)")
         control.launch(folder, [device])
         return ws.run(name)

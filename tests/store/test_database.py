@@ -48,7 +48,8 @@ def next_version(tmp_path, monkeypatch):
 def test_four_writers_and_two_readers_lose_no_row_and_see_no_error(tmp_path):
     scripts = [WRITER] * 4 + [READER] * 2
     started = [
-        subprocess.Popen([sys.executable, "-c", script, tmp_path / "new", str(n)]) for n, script in enumerate(scripts)
+        subprocess.Popen([sys.executable, "-c", script, tmp_path / "new", str(n)])
+        for n, script in enumerate(scripts)
     ]
     try:
         for process in started:

@@ -1,4 +1,4 @@
-"""One PPO run on TRL 1.12's PPOTrainer, the last that TRL shipped. `peer` starts it in a process of its own."""
+"""One run of TRL 1.12's PPOTrainer, the last that TRL shipped, in a process of its own."""
 
 import json
 import os

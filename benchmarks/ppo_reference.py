@@ -62,8 +62,7 @@ with experiment(__doc__, ABOUT_FOLDER, seeds=3) as given:
     targets = {}
     for kl in (reach / 3, 2 * reach / 3, reach):
         ours, theirs = ([reward_at(*curve, kl) for curve in runs] for runs in curves.values())
-        print(
-            f"KL {kl:.2f}: lab {fmean(ours):.2f} ± {stdev(ours):.2f}, TRL 1.12 {fmean(theirs):.2f} ± {stdev(theirs):.2f}"
-        )
+        shown = [f"{fmean(seeds):.2f} ± {stdev(seeds):.2f}" for seeds in (ours, theirs)]
+        print(f"KL {kl:.2f}: lab {shown[0]}, TRL 1.12 {shown[1]}")
         targets[f"no lower at KL {kl:.2f}"] = fmean(ours) >= fmean(theirs) - max(stdev(ours), stdev(theirs))
     conclude(targets)

@@ -1,4 +1,4 @@
-"""The lab beside its peers. Each side runs in a fresh process, the sides take turns, and medians are compared."""
+"""The lab beside its peers. The sides take turns, each in a fresh process, and medians are compared."""
 
 import argparse
 import json
@@ -187,15 +187,15 @@ def ppo(given: argparse.Namespace) -> Targets:
             "TRL 1.12": partial(peer, given.peer, given.policy, str(scorer._folder.model), prompts, settings),
         },
     )
-    print(
-        f"  with a separate critic, as the peer has: {got['TRL 1.12']['seconds'] / got['lab, separate critic']['seconds']:.2f} times"
-    )
+    alike = got["TRL 1.12"]["seconds"] / got["lab, separate critic"]["seconds"]
+    print(f"  with a separate critic, as the peer has: {alike:.2f} times the speed")
     return faster("PPO", got["lab"], got["TRL 1.12"], 1.5)
 
 
 def generation(given: argparse.Namespace) -> Targets:
     rows = random.Random(0).sample(json_lines(given.path / "self_instruct_prompts.jsonl"), given.prompts)
-    work = given.model, [f"{row['instruction']}\n{row['input']}".strip() for row in rows], 4, 64
+    prompts = [f"{row['instruction']}\n{row['instances'][0]['input']}".strip() for row in rows]
+    work = given.model, prompts, 4, 64
     got = in_turn(
         given.rounds,
         {

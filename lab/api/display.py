@@ -74,7 +74,10 @@ def follow(folder: RunFolder) -> None:
     from lab.analysis.figures import run_figure
 
     def chart() -> dict[str, Any]:
-        return {"application/vnd.plotly.v1+json": run_figure(folder).to_plotly_json()}
+        return {
+            "application/vnd.plotly.v1+json": run_figure(folder).to_plotly_json(),
+            "text/plain": "(The run's curves show here in Jupyter.)",
+        }
 
     words, curves = display(HTML(""), display_id=True), display({}, raw=True, display_id=True)
     drawn = -1

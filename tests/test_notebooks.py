@@ -1,0 +1,60 @@
+"""Each notebook runs whole at a tiny size, and is committed with the outputs of a real run."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).parents[1] / "notebooks"
+NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
+
+
+@pytest.fixture
+def tiny_parameters(tiny_model, tiny_gpt2, tiny_encoder):
+    return {
+        "1": {"MODEL": tiny_model, "PROMPTS": 30, "TOKENS": 6, "TRAINING": {"max_steps": 2}},
+        "2": {"EVERY_STAGE": {"max_steps": 2, "validation_share": 0.01, "samples": 1}},
+        "3": {
+            "MODEL": tiny_gpt2,
+            "ENCODER": tiny_encoder,
+            "TASTE": "shorter",
+            "OPENINGS": 40,
+            "TOKENS": 4,
+            "ROLLOUTS": 32,
+        },
+        "4": {"MODEL": tiny_gpt2, "TRAINING": {"rollouts": 64, "max_completion_length": 4}},
+        "5": {"MODEL": tiny_gpt2, "STEPS": 5},
+    }
+
+
+def outputs(notebook):
+    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+def has_plot(notebook):
+    return any("image/png" in output.get("data", {}) for output in outputs(notebook))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_it_runs_to_its_plot(path, ws, tiny_parameters, monkeypatch):
+    monkeypatch.setenv("LAB_WORKSPACE", str(ws.path))
+    notebook = nbformat.read(path, as_version=4)
+    (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
+    cell.source = "\n".join(f"{name} = {value!r}" for name, value in tiny_parameters[path.name[0]].items())
+    NotebookClient(notebook, resources={"metadata": {"path": FOLDER}}).execute()
+    assert has_plot(notebook)
+    assert {run.status for run in ws.runs()} == {"finished"}
+    if any("watch()" in cell.source for cell in notebook.cells):
+        charts = [
+            output.get("data", {}).get("application/vnd.plotly.v1+json") for output in outputs(notebook)
+        ]
+        assert any(chart and chart["data"] for chart in charts)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_it_is_committed_small_and_with_its_results(path):
+    notebook = nbformat.read(path, as_version=4)
+    counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
+    assert counts == list(range(1, len(counts) + 1))
+    assert has_plot(notebook) and path.stat().st_size < 400_000

@@ -1,9 +1,10 @@
-"""Progress on standard error: a bar in a terminal, and a line now and then anywhere else."""
+"""Progress: a bar in a terminal or a notebook, and anywhere else, a line on standard error now and then."""
 
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from html import escape
 
 from rich import progress as bars
 from rich.console import Console
@@ -20,12 +21,19 @@ def duration(seconds: float) -> str:
     return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"
 
 
+def in_notebook() -> bool:
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
 @contextmanager
 def showing(progress: Progress | None = None) -> Iterator[Progress]:
     """The caller's own `progress`, or else one that prints."""
     console = Console(stderr=True)
     if progress is not None:
         yield progress
+    elif in_notebook():
+        with _cell_bar() as in_cell:
+            yield in_cell
     elif console.is_terminal:
         columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn()
         counts = bars.MofNCompleteColumn(), bars.TimeRemainingColumn()
@@ -36,6 +44,25 @@ def showing(progress: Progress | None = None) -> Iterator[Progress]:
             )
     else:
         yield _Lines()
+
+
+@contextmanager
+def _cell_bar() -> Iterator[Progress]:
+    from IPython.display import display
+
+    handle, shown = display({}, raw=True, display_id=True), ("", 0, 0)
+
+    def draw(what: str, done: int, total: int) -> None:
+        nonlocal shown
+        if (what, done * 200 // (total or 1), total) != shown:
+            shown = (what, done * 200 // (total or 1), total)
+            bar = f'<progress value="{done}" max="{total}"></progress> {done:,} of {total:,}' if total else ""
+            handle.update({"text/html": f"{escape(what)} {bar}"}, raw=True)
+
+    try:
+        yield draw
+    finally:
+        handle.update({}, raw=True)
 
 
 class _Lines:

@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import redirect_stdout
 
 # Before any library reads them. Runs started by tests inherit them too.
 os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
@@ -56,7 +57,8 @@ def in_process(monkeypatch):
     def launch(folder, devices):
         folder.stop_request.unlink(missing_ok=True)
         folder.update(status="queued", devices=devices, error=None, supervisor=None)
-        worker.work(folder)
+        with redirect_stdout(sys.stderr):
+            worker.work(folder)
 
     monkeypatch.setattr(control, "launch", launch)
 

@@ -1,13 +1,12 @@
 """How runs and datasets look in a notebook."""
 
-import sys
 import time
 from collections.abc import Iterable, Mapping
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 from lab.analysis import diagnoses, labels
-from lab.progress import duration
+from lab.progress import duration, in_notebook
 from lab.runs import liveness
 from lab.runs.folder import RunFolder
 from lab.runs.records import ACTIVE, RunState
@@ -59,10 +58,6 @@ def run_html(folder: RunFolder) -> str:
     found = [f"{found.title}. {found.evidence}" for found in diagnoses.diagnose(folder)]
     title = f"{folder.name} ({labels.stage_title(stage)}): {standing(state)}"
     return facts_html(title, figures_of(stage, state.summary), filter(None, [state.error, *found]))
-
-
-def in_notebook() -> bool:
-    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 def follow(folder: RunFolder) -> None:

@@ -15,7 +15,7 @@ from lab.config.parse import stage_config
 from lab.data import snapshot
 from lab.data.importing import import_data
 from lab.names import workspace_root
-from lab.progress import showing
+from lab.progress import in_notebook, showing
 from lab.runs import folder
 from lab.runs.records import DataSummary
 from lab.store import datasets
@@ -180,7 +180,7 @@ class Workspace:
             self._servers |= servers.start(self.path, "127.0.0.1", {app: None})
             atexit.register(self._servers[app].stop)
         self._servers[app].wait_until_up()
-        if display.in_notebook():
+        if in_notebook():
             display.page(self._servers[app].url, height)
         return self._servers[app].url
 

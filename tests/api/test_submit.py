@@ -33,7 +33,7 @@ def test_a_double_click_starts_one_run(voted, tiny_model, never_started):
         ({"name": "../out"}, "name"),
         ({"stop_on": "overfiting"}, "overfitting"),
         ({"devices": "cuda:7"}, "This machine has"),
-        ({"scorer_votes": False}, "vote"),
+        ({"scorer_votes": False}, "no decided pairs"),
         ({"callbacks": [print]}, "not a callback"),
     ],
 )

@@ -171,7 +171,7 @@ def test_a_separate_critic_starts_as_the_reward_model(train, build, ws, tiny_enc
 
 def test_every_episode_reports_its_health_and_adapts_beta(train):
     run = train("ppo", rollouts=24, kl_target=50, **SMALL)
-    assert series(run, "kl_coef") == pytest.approx([0.05, 0.045, 0.0405])
+    assert series(run, "kl_coef") == pytest.approx([run.config["beta"] * 0.9**n for n in range(3)])
     once = "reward kl entropy explained_variance time/generate time/learn"
     once += " completions/mean_length completions/ended"
     assert {name: len(series(run, name)) for name in once.split()} == dict.fromkeys(once.split(), 3)

@@ -1,4 +1,4 @@
-"""Store a small workspace in today's format, for every later release to open: python tests/stored_workspace.py"""
+"""Run this to store a small workspace in today's format, for every later release to open."""
 
 import json
 import shutil

@@ -165,8 +165,8 @@ def _dispute(pair: JudgedPair) -> Markup:
         return ", ".join(str(rater) for rater, chosen in pair.sides.items() if chosen == side)
 
     answers = (
-        answer(f"Preferred by {backers(side) or 'nobody'}", response.text, response.ended)
-        for side, response in zip(("first", "second"), (pair.first, pair.second), strict=True)
+        answer(f"Preferred by {names or 'nobody'}", response.text, response.ended)
+        for names, response in ((backers("first"), pair.first), (backers("second"), pair.second))
     )
     notes = [f"A tie for {backers('tie')}"] if backers("tie") else []
     notes += [f"{rater}: {note}" for rater, note in pair.notes.items()]

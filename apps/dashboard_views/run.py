@@ -115,7 +115,7 @@ def _change(metric: str, series: Series) -> Markup:
     if len(series) < 2 or not math.isfinite(latest - first):
         return tag("span", f"at step {series.last_step():,}" if series.last_step() else "before training")
     if labels.show_value(metric, first) == labels.show_value(metric, latest):
-        return tag("span", "as at the start")
+        return tag("span", "as when first measured")
     better = labels.label(metric).better
     tone = "plain" if better is None else "good" if (latest > first) == (better == "higher") else "bad"
     arrow = tag(f"span.change.{tone}", "▲ up" if latest > first else "▼ down")

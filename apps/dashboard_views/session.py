@@ -58,7 +58,7 @@ def redraw_on_change(look: Callable[[], object], seconds: float = 0.7) -> None:
 
     Only this check runs on a timer. The page is always drawn whole, so no part of it can go stale.
     """
-    seen = []
+    seen: list[object] = []
 
     @st.fragment(run_every=seconds)
     def watch() -> None:

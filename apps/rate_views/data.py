@@ -82,7 +82,11 @@ class DataTab:
         db = self._workspace._db
         with Path(needed(upload, "Upload a file")).open("rb") as file:
             name = needed(name, "Name the dataset").strip()
-            options = {"split": split or None, "kind": kind or None, "columns": _columns(mapping)}
+            options: dict[str, Any] = {
+                "split": split or None,
+                "kind": kind or None,
+                "columns": _columns(mapping),
+            }
             report = importing.import_data(db, file, name, progress=progress, **options)
         counts, team = self._workspace.dataset(name).counts, pool.progress(db, name)
         if team.finished < team.pairs:

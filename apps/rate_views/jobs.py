@@ -31,8 +31,8 @@ class Job:
         self.succeeded = False
         """Whether the latest piece of work ran to its end."""
         self._phase = ("", 0.0, 0)
-        self._outputs = [panel(), gr.Button("Stop", size="md", visible=False)]
-        on(self._outputs[1].click, self.stop)
+        self._outputs = [panel(), stop := gr.Button("Stop", size="md", visible=False)]
+        on(stop.click, self.stop)
         on(tab.select, self.follow, None, self._outputs, concurrency_limit=None)
 
     def started_by(self, button: gr.Button, work: Callable[..., str], inputs: list) -> Any:

@@ -25,9 +25,8 @@ PAGE = "(await import(new URL('desk/page.js', document.baseURI)))"
 
 
 def panel(html: str = "", **options: Any) -> gr.HTML:
-    return gr.HTML(
-        str(html), apply_default_css=False, elem_classes=["lab", "filled"], **{"js_on_load": None, **options}
-    )
+    options.setdefault("js_on_load", None)
+    return gr.HTML(str(html), apply_default_css=False, elem_classes=["lab", "filled"], **options)
 
 
 def picker(label: str, info: str | None = None, **options: Any) -> gr.Dropdown:

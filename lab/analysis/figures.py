@@ -122,7 +122,8 @@ def reward_kl_figure(sources: Sequence[Source], view: View) -> go.Figure | None:
 def calibration_figure(bins: Sequence["Bin"], colour: str) -> go.Figure:
     """How often a scorer is right, against how sure it is."""
     predicted, observed = np.array([(b.predicted, b.observed) for b in bins]).T
-    ideal = {**_line("Perfectly calibrated", *np.array([[0.5, 1], [0.5, 1]]), GREY), "hoverinfo": "skip"}
+    ends = np.array([0.5, 1])
+    ideal = {**_line("Perfectly calibrated", ends, ends, GREY), "hoverinfo": "skip"}
     ideal["line"] = {"width": 1, "dash": "dash", "color": GREY}
     most = max(b.pairs for b in bins)
     measured = {

@@ -183,15 +183,14 @@ def lead_metrics(stage: str, logged: Collection[str]) -> list[str]:
     """The logged metrics that say most about whether a stage is working, the most telling first."""
     names = plain_names(logged)
     # A trainer of the user's own is read as the stage whose leading metric it logs.
-    likeness = (leads for like in ("grpo", "dpo", "kto", "reward") if (leads := _LEADS[like])[0] in names)
+    likeness = (_LEADS[like] for like in ("grpo", "dpo", "kto", "reward") if _LEADS[like][0] in names)
     leads = [name for name in _LEADS.get(stage) or next(likeness, _LEADS["sft"]) if name in names]
     parts = [name for name in names if _REWARD_PART.fullmatch(name)]
     if len(parts) > 1:
         leads[2:2] = parts
     if stage not in _LEADS:
-        leads += [name for name in names if name not in leads and not _is_system(name)][
-            : max(0, 4 - len(leads))
-        ]
+        others = [name for name in names if name not in leads and not _is_system(name)]
+        leads += others[: max(0, 4 - len(leads))]
     return leads
 
 

@@ -29,8 +29,7 @@ class Texts(Generic[T]):
             new: dict[int, list[T]] = {}
             for record in records:
                 new.setdefault(record.step, []).append(record)
-            for step, added in new.items():
-                self._by_step[step] = self._keep([*self._by_step.get(step, []), *added])
+            self._by_step |= {step: self._keep(self._by_step.get(step, []) + new[step]) for step in new}
             return dict(self._by_step)
 
 

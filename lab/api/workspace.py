@@ -205,9 +205,13 @@ class Workspace:
             waiting = (r.name for r in self.runs() if r.status == "queued" and r.name.startswith(wanted))
             name = next(waiting, None) or submit.free_name(self.path, wanted)
         reward = f"{name[:73]}-reward"
-        shared = {key: settings[key] for key in ("preset", "devices", "seed") if key in settings}
-        voters = {key: settings.pop(key) for key in ("exclude_raters", "scorer_votes") if key in settings}
-        steps = [
+        shared: dict[str, Any] = {
+            key: settings[key] for key in ("preset", "devices", "seed") if key in settings
+        }
+        voters: dict[str, Any] = {
+            key: settings.pop(key) for key in ("exclude_raters", "scorer_votes") if key in settings
+        }
+        steps: list[dict[str, Any]] = [
             {"stage": "reward", "name": reward, "model": reward_model or model, **shared, **voters},
             {**settings, "stage": stage, "name": name, "model": model, "reward": f"reward:{reward}"},
         ]

@@ -34,7 +34,8 @@ def report(as_json: bool, document: object, *for_people: str | Table) -> None:
         return
     for part in for_people:
         if isinstance(part, Table):
-            Console(markup=False, highlight=False, emoji=False).print(part)
+            width = None if sys.stdout.isatty() else 200  # In a file or a pipe, a row should stay one line.
+            Console(markup=False, highlight=False, emoji=False, width=width).print(part)
         else:
             print(part)
 

@@ -48,7 +48,7 @@ class Renderer:
         self._special = {token.content: id_ for id_, token in added.items() if token.special}
         self._lead, self.end_id = self._answer_frame()
         others = [stop_ids] if isinstance(stop_ids, int) else stop_ids or []
-        self.stop_ids = {self.end_id, tokenizer.eos_token_id, *others} - {None}
+        self.stop_ids = {stop for stop in (self.end_id, tokenizer.eos_token_id, *others) if stop is not None}
 
     def prompt_ids(self, prompt: Conversation, limit: int | None = None) -> Ids:
         return self._fit_prompt(prompt, limit)[1]

@@ -46,7 +46,9 @@ def check_hardware(config: RunConfig, *, cuda: bool) -> None:
 
 
 def _require_extras(config: RunConfig) -> None:
-    needs = {name: (f"report_to={name}", name) for name in config.report_to if name != "none"}
+    needs: dict[str, tuple[str, str]] = {
+        name: (f"report_to={name}", name) for name in config.report_to if name != "none"
+    }
     if config.qlora:
         needs["bitsandbytes"] = ("qlora=true", "qlora")
     if config.strategy.startswith("zero"):

@@ -5,7 +5,7 @@ import secrets
 import sqlite3
 import time
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from lab.store import votes
 from lab.store.database import Database
@@ -122,6 +122,6 @@ def vote_by(db: Database, dataset_id: int, rater: str, vote_id: int) -> Vote | N
 
 
 def _assignment(row: sqlite3.Row) -> Assignment:
-    values = dict(row, shown=tuple(json.loads(row["shown"])))
+    values: dict[str, Any] = dict(row, shown=tuple(json.loads(row["shown"])))
     del values["id"]
     return Assignment(**values)

@@ -36,6 +36,15 @@ class Reading(NamedTuple):
     label_mask: Tensor | None = None
     aux_loss: Tensor | None = None
 
+    def select(self, pick: Callable[[Tensor], Tensor]) -> "Reading":
+        """With `pick` applied to each part that has a row and a position."""
+        parts = {
+            name: pick(part)
+            for name, part in self._asdict().items()
+            if name != "aux_loss" and part is not None
+        }
+        return Reading(**{**self._asdict(), **parts})
+
 
 def inner(model: Any) -> Any:
     """The transformers model under an adapter."""
@@ -81,8 +90,10 @@ class Adapter:
             [read.ids[p + 1] for read in reads for p in read.positions], device=states.device
         )
         scores = score_tokens(self._model.get_output_embeddings(), states, targets, self._temperature)
-        spread = [score.new_zeros(labelled.shape).masked_scatter(labelled, score) for score in scores]
-        return Reading(*spread, label_mask=labelled), states
+        spread = Reading(*scores).select(
+            lambda part: part.new_zeros(labelled.shape).masked_scatter(labelled, part)
+        )
+        return spread._replace(label_mask=labelled), states
 
     def _plain(self, inputs: dict[str, Any], labelled: Tensor) -> tuple[Reading, Tensor]:
         mask = inputs["attention_mask"]
@@ -92,9 +103,9 @@ class Adapter:
         seen: list[Any] = []
         with self._model.base_model.register_forward_hook(lambda _, __, output: seen.append(output)):
             output = self._stock(**inputs)
-        reading = Reading(*(getattr(output, name, None) for name in Reading._fields[:5]))
+        reading = Reading._make(getattr(output, name, None) for name in Reading._fields)
         states = seen[0].last_hidden_state[:, :-1][labelled]
-        return reading._replace(label_mask=labelled, aux_loss=output.aux_loss), states
+        return reading._replace(label_mask=labelled, values=None), states
 
 
 def speed_up(trainer: Any, job: Job[Any], temperature: float = 1.0, obstacle: str | None = None) -> None:
@@ -153,8 +164,7 @@ def read_answers(model: Any, rows: Sequence[Tokens], device: torch.device, **opt
     wanted = starts - 1 + columns[: max(len(row.answer) for row in rows)]
     inside = wanted < mask.sum(1, keepdim=True) - 1
     index = wanted.clamp(max=ids.shape[1] - 2)
-    per_token = [None if part is None else part.gather(1, index) * inside for part in reading[:-1]]
-    return Reading(*per_token, aux_loss=reading.aux_loss)  # type: ignore[misc]
+    return reading.select(lambda part: part.gather(1, index) * inside)
 
 
 def _reads(ids: Tensor, mask: Tensor, labelled: Tensor) -> list[Read]:

@@ -39,6 +39,8 @@ class Tally:
 class LabTrainer(Trainer):
     """Comes before a TRL trainer among a stage's bases."""
 
+    control: Any
+
     def __init__(self, job: Job[Any], *args: Any, **kwargs: Any) -> None:
         self.job = job
         self.tally = Tally()

@@ -29,7 +29,7 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
 
     def pair_loss(self, view: Any, results: tuple[Reading, Tensor], order: Tensor) -> Tensor:
         reading, frozen = results
-        policy = Reading(*(None if part is None else part[order] for part in reading[:-1]), reading.aux_loss)  # type: ignore[arg-type, call-arg, misc]
+        policy = reading.select(lambda part: part[order])
         assert policy.label_mask is not None
         view.ref_model = lambda **_: policy._replace(log_probs=frozen[order])
         # TRL drops the first column, which in a whole row is never predicted.

@@ -73,7 +73,7 @@ def test_the_demo_works_out_its_verdict_from_what_it_trains(lab_json, voted, tin
     monkeypatch.setattr("lab.api.demo._TRAIN_PROMPTS", 8)
     result = lab_json("demo", "--no-serve", "--model", tiny_model, "--scorer", "shorter")
     answers = voted.comparisons()[0].answers().pivot(index="prompt", columns="model", values="text")
-    after, before = (answers[model].str.len() for model in ("demo", tiny_model))
+    after, before = (answers[model].str.len() for model in result["models"])
     assert result["prompts"] >= 48
     assert result["win_rate"] == pytest.approx((after < before).mean() + (after == before).mean() / 2)
     assert not set(answers.index) & set(voted.dataset("demo").votes()["prompt"])

@@ -1,4 +1,4 @@
-"""A program written against a release keeps working. `surface.txt` holds what it may rely on, a fact a line."""
+"""A program written against a release keeps working. `surface.txt` lists what it may rely on."""
 
 import dataclasses
 import inspect
@@ -75,14 +75,14 @@ def keys(value, path):
 @pytest.fixture
 def json_facts(cli, voted, tiny_model, in_process, tmp_path):
     (tmp_path / "rows.csv").write_text(
-        "prompt,a,b,x,y\nOne?,yes,no,a,a\nTwo?,yes,no,b,a\nThree?,yes,no,b,b\n,,x,,\n"
+        "prompt,response_a,response_b,x,y\nOne?,yes,no,a,a\nTwo?,yes,no,b,a\nThree?,yes,no,b,b\n,,x,,\n"
     )
     (tmp_path / "p.yaml").write_text(
         f"stages: [{{stage: sft, name: s, dataset: taste, model: {tiny_model}}}]"
     )
     short = f"--model {tiny_model} --dataset taste max_steps=1 samples=0"
     lines = [
-        f"import {tmp_path}/rows.csv --dataset d --split train --map a=a --map b=b --map winner=x --map winner=y",
+        f"import {tmp_path}/rows.csv --dataset d --split train --map winner=x --map winner=y",
         "agreement d",
         "export d --as pairs",
         "export d --as votes",

@@ -122,19 +122,19 @@ class PPOTrainer(OnlineTrainer):
         self.tally.add(
             {"kl": all_kl.mean().item(), "entropy": all_entropy.mean().item(), "explained_variance": fit}, 1
         )
+        prompt_ids, prompt_mask = packing.padded(prompts, device)
         experience = Experience(
-            *packing.padded(prompts, device),
-            *(
-                answer_ids,
-                mask,
-                policy.log_probs,
-                ref_log_probs,
-                policy.values,
-                rewards,
-                advantages,
-                returns,
-                scores,
-            ),
+            prompt_ids=prompt_ids,
+            prompt_mask=prompt_mask,
+            completion_ids=answer_ids,
+            completion_mask=mask,
+            log_probs=policy.log_probs,
+            ref_log_probs=ref_log_probs,
+            values=policy.values,
+            rewards=rewards,
+            advantages=advantages,
+            returns=returns,
+            scores=scores,
         )
         self._record(answers, kl, advantages)
         return experience, all_kl.mean().item()
@@ -190,9 +190,8 @@ class PPOTrainer(OnlineTrainer):
 
     def get_train_dataloader(self) -> Any:
         """Batches come from the buffer. Trainer only needs something of the right length to count."""
-        return DataLoader(
-            range(self.args.max_steps * self.args.gradient_accumulation_steps), collate_fn=lambda _: {}
-        )  # type: ignore[arg-type]
+        batches: Any = range(self.args.max_steps * self.args.gradient_accumulation_steps)
+        return DataLoader(batches, collate_fn=lambda _: {})
 
     def tell(self, event: str, *details: Any) -> None:
         for hook in self.hooks:

@@ -1,5 +1,6 @@
 """The `lab` command."""
 
+import io
 import sys
 
 import typer
@@ -20,6 +21,8 @@ for _module in (serve, data, models, training, runs, proof, team):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A model may write what the terminal cannot show.
     try:
         app(prog_name="lab")
     except LabError as error:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -80,3 +81,9 @@ def test_export_pipes_into_import_in_any_locale_and_without_torch(cli, sheet, mo
 
     lab("import", "-", "--dataset", "copy", given=lab("export", "d", "--as", "votes"))
     assert json.loads(cli("export", "copy", "--as", "pairs")[1]) == PAIR
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    command = [sys.executable, "-m", "lab", "score", "shorter", "café", "--workspace", tmp_path]
+    done = subprocess.run(command, env={**os.environ, "PYTHONIOENCODING": "ascii"}, capture_output=True)
+    assert done.returncode == 0 and rb"caf\xe9" in done.stdout

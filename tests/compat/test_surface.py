@@ -64,7 +64,7 @@ def command_facts():
 
 def keys(value, path):
     if isinstance(value, list):
-        return {key for item in value for key in keys(item, f"{path}[]")}
+        return {f"{path}[]", *(key for item in value for key in keys(item, f"{path}[]"))}
     if not isinstance(value, dict) or path.endswith(
         (".config", ".summary", ".settings", ".people", ".scorers")
     ):

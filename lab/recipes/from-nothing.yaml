@@ -12,3 +12,7 @@ stages:
   - stage: dpo
     name: stories-dpo
     lora: false
+    num_train_epochs: 1
+    # With DPO's loss alone, a model this small wins the pairs by losing its grammar.
+    loss_type: [sigmoid, sft]
+    beta: 0.3

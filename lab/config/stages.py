@@ -195,11 +195,11 @@ class OnlineConfig(RunConfig):
     reward: Annotated[dict[str, float], BeforeValidator(_weighted)] = Field(
         min_length=1, description="A scorer, or several with their weights."
     )
-    rollouts: int = Field(1024, ge=1, description="Responses sampled in the whole run.")
+    rollouts: int = Field(1536, ge=1, description="Responses sampled in the whole run.")
     rollout_batch_size: int = Field(32, ge=1, description="Responses sampled at once on each device.")
     max_completion_length: int = Field(32, ge=1, description="The longest response, in tokens.")
     temperature: float = Field(1.0, gt=0, description="Rollouts are sampled and scored at this temperature.")
-    beta: float = Field(0.025, ge=0, description="The weight of the KL penalty.")
+    beta: float = Field(0.015, ge=0, description="The weight of the KL penalty.")
     per_device_train_batch_size: int | None = Field(
         None, ge=1, description="Rollouts in a batch on each device. By default up to 16."
     )

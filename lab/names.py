@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
 
 from lab.errors import LabError
@@ -21,6 +23,13 @@ def check_name(what: str, name: str) -> str:
             "starting with a letter or a digit."
         )
     return name
+
+
+def unused_name(wanted: str, taken: Iterable[str]) -> str:
+    """`wanted`, or else with a number after it. Case is ignored, as some file systems ignore it."""
+    folded = {name.casefold() for name in taken}
+    names = (wanted if n == 1 else f"{wanted[:74]}-{n}" for n in count(1))
+    return next(name for name in names if len(name) <= 80 and name.casefold() not in folded)
 
 
 def workspace_root(path: str | os.PathLike[str] | None = None) -> Path:

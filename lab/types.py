@@ -97,13 +97,18 @@ class Vote:
     def responses(self) -> tuple[int, ...]:
         return tuple(response for tier in self.ranking for response in tier)
 
+    @property
+    def edited(self) -> bool:
+        """Whether the rater wrote the winner. The rest then share a tier without having been compared."""
+        return bool(self.shown) and not set(self.responses) <= set(self.shown)
+
     def preferences(self) -> Iterator[tuple[int, int]]:
         """Every (better, worse) pair that the ranking implies."""
         for above, below in combinations(self.ranking, 2):
             yield from product(above, below)
 
     def ties(self) -> Iterator[tuple[int, int]]:
-        for tier in self.ranking:
+        for tier in () if self.edited else self.ranking:
             yield from combinations(tier, 2)
 
 

@@ -116,14 +116,12 @@ def add_votes(ws, name="taste", responses=2):
 
 
 def add_text(ws, name="taste", sentences=300):
-    from lab.store import datasets
+    from lab.data.importing import add_items
+    from lab.store.intake import Document
 
     rng = random.Random(0)
-    with ws._db.transaction():
-        dataset = datasets.ensure(ws._db, name)
-        for _ in range(sentences):
-            text = f"{rng.choice(PROMPTS)}. {sentence(rng, GOOD + BAD)}."
-            datasets.add_text(ws._db, dataset.id, text)
+    texts = [f"{rng.choice(PROMPTS)}. {sentence(rng, GOOD + BAD)}." for _ in range(sentences)]
+    add_items(ws._db, name, map(Document, texts))
 
 
 def add_rows(ws, name, rows, **options):

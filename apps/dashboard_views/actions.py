@@ -12,7 +12,7 @@ from dashboard_views.gate import workspace
 from dashboard_views.markup import callout, show, tag
 from lab import LabError, Run
 from lab.config.parse import value_of
-from lab.config.stages import STAGES
+from lab.config.stages import NOT_FOR_BROWSERS, STAGES
 from lab.runs import control
 from lab.runs.folder import RunFolder
 from lab.runs.records import ACTIVE, RunSpec, RunState
@@ -66,7 +66,8 @@ def changeable(stage: str) -> list[str]:
             return closed(schema["items"])
         return "enum" in schema or schema.get("type") in ("number", "integer", "boolean", "null")
 
-    return [key for key, schema in STAGES[stage].model_json_schema()["properties"].items() if closed(schema)]
+    schemas = STAGES[stage].model_json_schema()["properties"]
+    return [key for key, schema in schemas.items() if closed(schema) and key not in NOT_FOR_BROWSERS]
 
 
 def _do(name: str, action: Callable[[Run], object]) -> None:

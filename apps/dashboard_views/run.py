@@ -140,6 +140,8 @@ def _show_tabs(run: Followed, state: RunState, source: Source) -> None:
                 settings.show_settings(run.folder, state)
             case "Lineage":
                 lineage.show_lineage(run.folder)
+            case "Log" if not session.is_admin():
+                show(session.admins_only("Logs"))
             case "Log":
                 log = run.folder.log_tail()
                 show(

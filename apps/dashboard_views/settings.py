@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from dashboard_views import status, words
+from dashboard_views import session, status, words
 from dashboard_views.markup import Content, explained, joined, section, show, table, tag
 from lab.analysis.labels import stage_title
-from lab.analysis.lineage import short_name
+from lab.analysis.lineage import is_shareable, short_name
 from lab.config.stages import STAGES
 from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec, RunState
@@ -18,7 +18,7 @@ def show_settings(folder: RunFolder, state: RunState) -> None:
     fields = STAGES[spec.stage].model_fields if spec.stage in STAGES else {}
     changed: list[Sequence[Content]] = []
     usual: list[Sequence[Content]] = []
-    for key, value in folder.settings().items():
+    for key, value in _visible(folder).items():
         field, given = fields.get(key), spec.config.get(key)
         picked = tag("span.note", "(chosen for you)") if key in state.chosen and given != value else None
         meaning = field.description if field else "The trainer's own option."
@@ -31,6 +31,11 @@ def show_settings(folder: RunFolder, state: RunState) -> None:
     show(*parts)
 
 
+def _visible(folder: RunFolder) -> dict[str, object]:
+    admin = session.is_admin()
+    return {key: value for key, value in folder.settings().items() if admin or is_shareable(key)}
+
+
 def differences(folders: Sequence[RunFolder], colours: dict[str, str]) -> Markup:
     """A row for each setting on which runs that have it disagree."""
     specs = [folder.spec() for folder in folders]
@@ -40,7 +45,7 @@ def differences(folders: Sequence[RunFolder], colours: dict[str, str]) -> Markup
             "model": short_name(spec.model or "nothing"),
             "dataset": spec.dataset,
             "data hash": spec.data.hash[:8],
-            **folder.settings(),
+            **_visible(folder),
         }
         for folder, spec in zip(folders, specs, strict=True)
     ]

@@ -11,6 +11,7 @@ from dashboard_views.markup import Content, callout, empty, heading, joined, lin
 from lab.analysis.result import Result, result_of
 from lab.api import comparison
 from lab.errors import unknown
+from lab.runs.folder import find
 from lab.store import arena, comparisons
 from lab.store.comparisons import Setup
 
@@ -31,7 +32,9 @@ def page() -> None:
 
 def about(run: str) -> Iterator[Markup]:
     """The latest verdicts on a run's model."""
-    for setup in [setup for setup in _visible() if setup.entrants[0].name == run][:_ON_RUN_PAGE]:
+    born = find(workspace().path, run).spec().created  # An earlier run of the same name was another model.
+    own = [setup for setup in _visible() if setup.entrants[0].name == run and setup.created > born]
+    for setup in own[:_ON_RUN_PAGE]:
         result = _result(setup)
         doubts = f" It comes with {words.count(len(result.warnings), 'warning')}." if result.warnings else ""
         more = link("See the evidence", "verdicts", name=setup.name)

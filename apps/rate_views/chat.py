@@ -7,6 +7,7 @@ from itertools import zip_longest
 import gradio as gr
 
 from lab import Workspace
+from lab.api import offers
 from lab.types import Answer, Conversation, user_turn
 from rate_views.bench import Bench
 from rate_views.widgets import failure, needed, on, panel, parts, sampling_of
@@ -47,7 +48,7 @@ class Chat:
             needed(message, "Type a message")
             sampling = sampling_of(values)
             sources = [
-                self._workspace._check_offered_model(needed(name, "Choose two models")) for name in names
+                offers.check_model(self._workspace._db, needed(name, "Choose two models")) for name in names
             ]
             yield str(before + parts.working("Loading the models", 0, 0, None)), gr.skip(), gr.skip()
             streams = [

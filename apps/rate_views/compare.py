@@ -7,6 +7,7 @@ from urllib.parse import quote
 import gradio as gr
 
 from lab import Workspace
+from lab.api import offers
 from lab.store import registry
 from lab.types import Answer, Progress, user_turn
 from rate_views.bench import Bench
@@ -71,7 +72,7 @@ class CompareTab:
         self, run: str, first: str | None, second: str | None, judge: str | None, scorer: str | None
     ) -> tuple:
         """`run`, or until somebody chooses, the newest run, meets the model that it started from."""
-        models, scorers = self._workspace._offered_models(), self._workspace._offered_scorers()
+        models, scorers = offers.models(self._workspace._db), offers.scorers(self._workspace._db)
         if f"reward:{run}" in scorers:
             scorer = f"reward:{run}"
         runs = {found.name: found for found in self._workspace.runs() if found.name in models}
@@ -105,11 +106,11 @@ class CompareTab:
         workspace = self._workspace
         names = [needed(name, "Choose two models") for name in (first, second, *(others or []))]
         found = workspace.compare(
-            *map(workspace._check_offered_model, names),
+            *(offers.check_model(workspace._db, name) for name in names),
             dataset=needed(dataset, "Choose a dataset"),
             scorer=None
             if judge == PEOPLE
-            else workspace._check_offered_scorer(needed(judge, "Choose a judge")),
+            else offers.check_scorer(workspace._db, needed(judge, "Choose a judge")),
             progress=self._bench.alone(progress),
             **dict(sampling_of(values)),
         )
@@ -120,7 +121,7 @@ class CompareTab:
         return parts.stack([opened, *(parts.notice("warn", warning) for warning in found.warnings)])
 
     def score(self, scorer: str, prompt: str, response: str) -> Iterator[str]:
-        spec = self._workspace._check_offered_scorer(needed(scorer, "Choose a scorer"))
+        spec = offers.check_scorer(self._workspace._db, needed(scorer, "Choose a scorer"))
         answer = Answer(needed(response, "Type a response"))
         yield parts.working(f"Asking {scorer}", 0, 0, None)
         yield parts.score(self._bench.scorer(spec).score([user_turn(prompt or "")], [answer])[0], scorer)

@@ -1,7 +1,6 @@
 """The Data tab: import a file after seeing how it will be read, and set how a dataset is rated."""
 
 import re
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import gradio as gr
 
 from lab import LabError, Workspace
 from lab.data import importing
-from lab.data.layouts.columns import ROLES
+from lab.data.layouts.columns import ROLES, parsed_map
 from lab.names import is_name
 from lab.rating import pool
 from lab.types import Progress
@@ -74,7 +73,9 @@ class DataTab:
             invitation = parts.empty("Bring your prompts, pairs or text", _FORMATS)
             return parts.stack([invitation, parts.dataset_table(self._workspace.datasets())])
         with Path(upload).open("rb") as file:  # An open file, since a name could be taken for a hub id.
-            return parts.preview(importing.preview(file, kind=kind or None, columns=_columns(mapping)))
+            return parts.preview(
+                importing.preview(file, kind=kind or None, columns=parsed_map((mapping or "").splitlines()))
+            )
 
     def import_file(
         self, progress: Progress, upload: str | None, name: str, kind: str, split: Any, mapping: str
@@ -85,7 +86,7 @@ class DataTab:
             options: dict[str, Any] = {
                 "split": split or None,
                 "kind": kind or None,
-                "columns": _columns(mapping),
+                "columns": parsed_map((mapping or "").splitlines()),
             }
             report = importing.import_data(db, file, name, progress=progress, **options)
         counts, team = self._workspace.dataset(name).counts, pool.progress(db, name)
@@ -117,13 +118,3 @@ class DataTab:
 def suggest_name(upload: str, name: str) -> str:
     stem = re.sub(r"[^\w-]+", "-", Path(upload).name.partition(".")[0]).strip("-")[:60]
     return name or (stem if is_name(stem) else "")
-
-
-def _columns(mapping: str) -> dict[str, list[str]]:
-    columns = defaultdict(list)
-    for line in filter(str.strip, (mapping or "").splitlines()):
-        role, equals, column = line.strip().removeprefix("--map").partition("=")
-        if not equals:
-            raise LabError(f'"{line}" is not a mapping. Write ROLE=COLUMN, such as prompt=question.')
-        columns[role.strip()].append(column.strip())
-    return dict(columns)

@@ -6,6 +6,7 @@ from typing import Any
 import gradio as gr
 
 from lab import Workspace
+from lab.api import offers
 from lab.names import check_name
 from lab.store import datasets
 from lab.types import Answer, Progress, user_turn
@@ -66,14 +67,14 @@ class GenerateTab:
         job.started_by(fill, self.fill, inputs)
 
     def list_models(self, chosen: str | None) -> Any:
-        offered = self._workspace._offered_models()
+        offered = offers.models(self._workspace._db)
         return gr.update(choices=offered, value=chosen or offered[0])
 
     def generate(
         self, text: str, keep: bool, model: str, dataset: str, count: int, *values: float
     ) -> Iterator[str]:
         prompt, sampling = user_turn(needed(text, "Type a prompt")), sampling_of(values)
-        source = self._workspace._check_offered_model(needed(model, "Choose a model"))
+        source = offers.check_model(self._workspace._db, needed(model, "Choose a model"))
         if keep:
             check_name("dataset", needed(dataset, "Name a dataset for the responses"))
         yield parts.working(f"Loading {model}", 0, 0, None)
@@ -90,7 +91,7 @@ class GenerateTab:
         yield parts.stack([*stored, parts.responses(answers, False)])
 
     def fill(self, progress: Progress, model: str, dataset: str, count: int, *values: float) -> str:
-        source = self._workspace._check_offered_model(needed(model, "Choose a model"))
+        source = offers.check_model(self._workspace._db, needed(model, "Choose a model"))
         target = self._workspace.dataset(needed(dataset, "Choose a dataset"))
         added = target.generate(
             source, int(count), progress=self._bench.alone(progress), **dict(sampling_of(values))
@@ -105,7 +106,9 @@ class GenerateTab:
         db = self._workspace._db
         with db.transaction():
             # Somebody types a prompt in order to rate it, and test prompts are not rated.
-            prompt, _ = datasets.add_prompt(db, datasets.ensure(db, dataset).id, user_turn(text), "train")
+            prompt, _ = datasets.add_prompt(
+                db, datasets.ensure(db, dataset).id, user_turn(text.strip()), "train"
+            )
             if prompt.split == "test":
                 return parts.notice(
                     "warn", f"This is one of the test prompts of {dataset}, so nothing was added."

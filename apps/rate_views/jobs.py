@@ -28,6 +28,7 @@ class Job:
         self._done.set()
         self._stopping = False
         self._html = ""
+        self._asked: object = None
         self.succeeded = False
         """Whether the latest piece of work ran to its end."""
         self._phase = ("", 0.0, 0)
@@ -40,7 +41,12 @@ class Job:
 
         def start(*values: object) -> Iterator[tuple]:
             with self._lock:
+                if not self._done.is_set() and self._asked != (work, values):
+                    raise gr.Error(
+                        "Other work is under way on this tab. Try again when it ends.", print_exception=False
+                    )
                 if self._done.is_set():  # Otherwise this is a second click, which follows the first.
+                    self._asked = work, values
                     self._done.clear()
                     self._stopping = self.succeeded = False
                     self._report("Starting", 0, 0)

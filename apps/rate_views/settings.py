@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from lab import LabError
 from lab.config.presets import PRESETS
-from lab.config.stages import STAGES, RunConfig
+from lab.config.stages import NOT_FOR_BROWSERS, STAGES, RunConfig
 
 FROM_VOTES = "reward+ppo"
 """Not a stage but two. Its form is PPO's, with the reward run's choice of voters."""
@@ -23,7 +23,6 @@ _PLAIN_TEXT = {"exclude_raters", "metric_for_best_model", "ptx_dataset", "stop_o
 _NARROWED = {"loss": ["logsigmoid", "margin"]}
 MODEL_NAMES = {"critic"}
 """These are text too, and the caller must check them as it does the model."""
-_NOT_FOR_BROWSERS = {"num_nodes"}  # Such a run has to be started by hand on each machine.
 _FIRST = ("learning_rate", "num_train_epochs", "max_steps")
 
 
@@ -47,7 +46,7 @@ def fields(stage: str, preset: str) -> list[Field]:
         if kinds == [bool]:
             choices = ["true", "false"]
         allowed = choices or set(kinds) <= {int, float} or name in _PLAIN_TEXT | MODEL_NAMES
-        if allowed and name not in _NOT_FOR_BROWSERS:
+        if allowed and name not in NOT_FOR_BROWSERS:
             default = PRESETS[preset].settings.get(name, info.default)
             found.append(Field(name, info.description or "", _shown(default), choices))
     return sorted(found, key=lambda field: (field.name not in _FIRST, field.name in RunConfig.model_fields))

@@ -6,6 +6,7 @@ from typing import Any
 import gradio as gr
 
 from lab import Dataset, LabError, Workspace
+from lab.api import offers, pipeline
 from lab.config.presets import PRESETS
 from lab.config.stages import STAGES, OnlineConfig
 from lab.runs import devices
@@ -83,7 +84,7 @@ class TrainTab:
         runs.refresh_after(on(start.click, explained(self.train), order, started, js=_WITH_FORM))
 
     def list_choices(self, stage: str, model: str | None) -> tuple:
-        models = self._workspace._offered_models()
+        models = offers.models(self._workspace._db)
         starts = [NO_MODEL, *models] if stage == "pretrain" else models
         if not model or model == NO_MODEL or (stage == "pretrain" and model == models[0]):
             model = starts[0]
@@ -91,7 +92,7 @@ class TrainTab:
             gr.update(info=_about(stage)),
             gr.update(choices=starts, value=model),
             gr.update(visible=_takes_reward(stage)),
-            gr.update(choices=self._workspace._offered_scorers()),
+            gr.update(choices=offers.scorers(self._workspace._db)),
             gr.update(choices=models, visible=stage == FROM_VOTES),
             "",
         )
@@ -115,10 +116,10 @@ class TrainTab:
         arguments = {"dataset": needed(order.dataset, "Choose a dataset"), **self._settings(order)}
         arguments["name"] = (order.name or "").strip() or None
         if order.model != NO_MODEL or order.stage != "pretrain":
-            arguments["model"] = workspace._check_offered_model(needed(order.model, "Choose a model"))
+            arguments["model"] = offers.check_model(workspace._db, needed(order.model, "Choose a model"))
         if order.stage == FROM_VOTES:
-            backbone = workspace._check_offered_model(order.backbone) if order.backbone else None
-            runs = workspace._train_from_votes(reward_model=backbone, **arguments)
+            backbone = offers.check_model(workspace._db, order.backbone) if order.backbone else None
+            runs = pipeline.from_votes(workspace._db, reward_model=backbone, **arguments)
         else:
             runs = [workspace.train(order.stage, **arguments)]
         names = ", then ".join(run.name for run in runs)
@@ -127,11 +128,14 @@ class TrainTab:
     def _settings(self, order: Order) -> dict[str, Any]:
         given: dict[str, Any] = settings.given(order.stage, order.preset, order.form)
         for name in given.keys() & settings.MODEL_NAMES:
-            given[name] = self._workspace._check_offered_model(given[name])
+            given[name] = offers.check_model(self._workspace._db, given[name])
         if len(order.devices) > 1:
             given.setdefault("strategy", "ddp")
         if _takes_reward(order.stage):
-            specs = list(map(self._workspace._check_offered_scorer, needed(order.rewards, "Choose a reward")))
+            specs = [
+                offers.check_scorer(self._workspace._db, name)
+                for name in needed(order.rewards, "Choose a reward")
+            ]
             weights = (order.weights or "").replace(",", " ").split() or ["1"] * len(specs)
             if len(weights) != len(specs):
                 raise LabError(f"Give one weight for each of the {len(specs)} rewards, or none.")

@@ -151,12 +151,13 @@ def teachers(spec: RunSpec) -> str:
 
 
 def shareable_settings(spec: RunSpec) -> dict[str, Any]:
-    """A run's settings, less the names of raters and any secret passed through to the trainer."""
-    return {
-        key: value
-        for key, value in spec.config.items()
-        if value is not None and key != "exclude_raters" and not key.endswith("hub_token")
-    }
+    flat = {**spec.config, **spec.config.get("trl", {}), "trl": None}
+    return {key: value for key, value in flat.items() if value is not None and is_shareable(key)}
+
+
+def is_shareable(setting: str) -> bool:
+    """Not the names of raters, nor a secret passed through to the trainer."""
+    return setting != "exclude_raters" and not setting.endswith("hub_token")
 
 
 def _run_node(spec: RunSpec) -> Node:

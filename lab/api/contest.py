@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from lab.api.scorers import load_scorer
 from lab.config.parse import validated
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.names import check_name
+from lab.names import check_name, unused_name
 from lab.progress import showing
 from lab.runs.sources import resolve_model
 from lab.scoring.scorer import Scorer
@@ -145,8 +144,7 @@ def _place(db: Database, key: str, name: str | None, models: Sequence[str]) -> t
     if earlier := next((setup for setup in known.values() if setup.key == key), None):
         return earlier.name, earlier
     stem = "-vs-".join(re.sub(r"[^\w.-]+", "-", Path(model).name) for model in models)[:72].strip("-.")
-    candidates = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-    return next(candidate for candidate in candidates if candidate not in known), None
+    return unused_name(stem, known), None
 
 
 def _answer(

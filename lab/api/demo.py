@@ -21,7 +21,7 @@ _TOKENS = 24
 def loop(workspace: "Workspace", model: str, scorer: str, say: Callable[[str], None]) -> "Comparison":
     """Run again in the same workspace, it keeps the steps that are done."""
     prompts = sorted(starter.prompts(), key=digest)
-    test = [prompt for prompt in prompts if datasets.split_of(digest(user_turn(prompt))) == "test"]
+    test = [prompt for prompt in prompts if datasets.split_of(user_turn(prompt)) == "test"]
     train = [prompt for prompt in prompts if prompt not in test][:_TRAIN_PROMPTS]
     data = workspace.dataset(NAME, create=True)
     data.add_prompts([*train, *test])

@@ -79,7 +79,13 @@ def evaluate(
 
 def reports(db: Database) -> list[RewardReport]:
     """The latest report on each scorer and dataset, newest first. A reward run's scorer is "reward:RUN"."""
-    return [_REPORT.validate_json(report) for report in evaluations.every(db)]
+
+    def current(report: RewardReport) -> bool:
+        """An earlier run of the same name was another model."""
+        run = reward_run(db.root, report.scorer)
+        return run is None or run.spec().created < report.created
+
+    return list(filter(current, map(_REPORT.validate_json, evaluations.every(db))))
 
 
 def _decided(db: Database, dataset_id: int, counts: Callable[[Vote], bool]) -> Iterator[_Decided]:

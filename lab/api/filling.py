@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations, groupby
 
 from lab.api.judging import gaps
@@ -66,7 +67,7 @@ def generate(
 
 def judge(db: Database, dataset: DatasetInfo, scorer: ScorerLike, progress: Progress) -> int:
     """Have the scorer rank each prompt's responses. An old vote that now differs is retracted."""
-    threads = [thread for thread in votes.threads(db, dataset.id) if len(thread.responses) > 1]
+    threads = [t for t in map(_without_edits, votes.threads(db, dataset.id)) if len(t.responses) > 1]
     if not threads:
         raise LabError(
             f'No prompt of "{dataset.name}" has two responses to choose between. '
@@ -94,6 +95,11 @@ def judge(db: Database, dataset: DatasetInfo, scorer: ScorerLike, progress: Prog
                 vote = Vote(thread.prompt.id, rater.name, "scorer", ranking, shown=())
                 added += votes.add(db, vote, digest(rater.name, ranking, [vote.id for vote in earlier]))[1]
     return added
+
+
+def _without_edits(thread: Thread) -> Thread:
+    """An edit is its author's vote, and must go when that vote does."""
+    return replace(thread, responses={id: r for id, r in thread.responses.items() if r.source != "edit"})
 
 
 def _rankings(scorer: Scorer, threads: Sequence[Thread]) -> list[Ranking]:

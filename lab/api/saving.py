@@ -68,8 +68,7 @@ def _verdicts(db: Database, run: RunFolder) -> Iterator[card.Finding]:
             yield card.Finding(setup.dataset, said, [*result.warnings, *setup.cautions.notes])
     for report in reports(db):
         measured = reward_run(db.root, report.scorer)
-        # An earlier run of the same name was another model.
-        if measured and measured.name == run.name and report.created > run.spec().created:
+        if measured and measured.name == run.name:
             yield card.Finding(report.dataset, report.sentence, report.warnings)
 
 

@@ -16,7 +16,7 @@ from lab.config.stages import OnlineConfig, PPOConfig, RewardConfig, RunConfig
 from lab.data import snapshot
 from lab.data.snapshot import Snapshot
 from lab.errors import LabError, unknown
-from lab.names import check_name
+from lab.names import check_name, unused_name
 from lab.runs import callables, control, devices, placement, queue, sources
 from lab.runs.folder import RunFolder, every, find, folder_of
 from lab.runs.records import RunSpec, RunState
@@ -57,10 +57,10 @@ def prepare(
     """`planned` gives the stage of each run that will be queued before this one."""
     models = _Models(db.root, planned or {})
     objects: dict[str, Any] = {}
-    config = _checked(stage, stage_config(stage, _with_stand_ins(settings, objects)), models)
-    placement.place(db.root, config)
+    config = _checked(stage, stage_config(stage, _with_stand_ins(stage, settings, objects)), models)
+    on_cpu = placement.place(db.root, config) == ["cpu"]
     if model is None and stage != "pretrain":
-        model = devices.default_model()
+        model = devices.SMALL_MODEL if on_cpu else devices.default_model()
     start = None if model is None else models.reference(model, writes=stage != "reward")
     data, summary = snapshot.take(db, dataset, config)
     spec = RunSpec(
@@ -98,9 +98,7 @@ def submit(root: Path, request: Request) -> RunFolder:
 
 
 def free_name(root: Path, wanted: str) -> str:
-    taken = {folder.name.casefold() for folder in every(root)}
-    names = (wanted[:74] if n == 1 else f"{wanted[:74]}-{n}" for n in count(1))
-    return next(name for name in names if name.casefold() not in taken)
+    return unused_name(wanted, (folder.name for folder in every(root)))
 
 
 def _write(folder: RunFolder, request: Request) -> None:
@@ -174,7 +172,7 @@ def _checked(stage: str, config: RunConfig, models: _Models) -> RunConfig:
     return config.model_copy(update=changes)
 
 
-def _with_stand_ins(settings: Mapping[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
+def _with_stand_ins(stage: str, settings: Mapping[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
     """The settings with a name in place of each Python object, which is added to `objects`."""
 
     def stand_in(value: Any) -> str:
@@ -199,17 +197,19 @@ def _with_stand_ins(settings: Mapping[str, Any], objects: dict[str, Any]) -> dic
         if callable(given.get(key)) or isinstance(given.get(key), os.PathLike):
             given[key] = stand_in(given[key])
     if given.get("callbacks"):
-        given["callbacks"] = [stand_in(_callback(hook)) for hook in _listed(given["callbacks"])]
+        given["callbacks"] = [stand_in(_callback(stage, hook)) for hook in _listed(given["callbacks"])]
     return given
 
 
-def _callback(hook: Any) -> Any:
+def _callback(stage: str, hook: Any) -> Any:
     bases = {base.__name__ for base in type(hook).__mro__}
     named = isinstance(hook, str) and hook.startswith(specs.CALLABLE)
     if not named and not bases & {"TrainerCallback", "PPOCallback"}:
         raise LabError(
             f"{hook!r} is not a callback. Give an instance of a TrainerCallback or lab.PPOCallback."
         )
+    if "PPOCallback" in bases and stage != "ppo":
+        raise LabError(f"Only PPO calls a PPOCallback. For {stage}, give a TrainerCallback.")
     return hook
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lab.api import display, offers, pipeline, servers, submit
+from lab.api import display, pipeline, servers, submit
 from lab.api.dataset import Dataset
 from lab.api.run import Run
 from lab.api.scorers import ScorerLike, load_scorer
@@ -188,46 +188,6 @@ class Workspace:
         """What a run would train on."""
         needed = {"reward": "unchosen"} if stage in ("ppo", "grpo") and not settings.get("reward") else {}
         return snapshot.take(self._db, dataset, stage_config(stage, {**settings, **needed}))[1]
-
-    def _train_from_votes(
-        self,
-        *,
-        dataset: str,
-        model: str,
-        name: str | None = None,
-        reward_model: str | None = None,
-        stage: str = "ppo",
-        **settings: Any,
-    ) -> list[Run]:
-        """Queue a reward run, and the online run that learns from it."""
-        if name is None:  # A second click finds the first one's runs.
-            wanted = f"{dataset}-{stage}"
-            waiting = (r.name for r in self.runs() if r.status == "queued" and r.name.startswith(wanted))
-            name = next(waiting, None) or submit.free_name(self.path, wanted)
-        reward = f"{name[:73]}-reward"
-        shared: dict[str, Any] = {
-            key: settings[key] for key in ("preset", "devices", "seed") if key in settings
-        }
-        voters: dict[str, Any] = {
-            key: settings.pop(key) for key in ("exclude_raters", "scorer_votes") if key in settings
-        }
-        steps: list[dict[str, Any]] = [
-            {"stage": "reward", "name": reward, "model": reward_model or model, **shared, **voters},
-            {**settings, "stage": stage, "name": name, "model": model, "reward": f"reward:{reward}"},
-        ]
-        return pipeline.chain(self._db, [{**step, "dataset": dataset} for step in steps])
-
-    def _offered_models(self) -> list[str]:
-        return offers.models(self._db)
-
-    def _offered_scorers(self) -> list[str]:
-        return offers.scorers(self._db)
-
-    def _check_offered_model(self, name: str) -> str:
-        return offers.check_model(self._db, name)
-
-    def _check_offered_scorer(self, spec: str) -> str:
-        return offers.check_scorer(self._db, spec)
 
 
 def _name(value: Any) -> Any:

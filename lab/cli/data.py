@@ -60,8 +60,9 @@ def import_(
 ) -> None:
     """Add prompts, preferences, demonstrations or text to a dataset. The layout is detected."""
     from lab.data import importing
+    from lab.data.layouts.columns import parsed_map
 
-    source, columns = sys.stdin.buffer if file == "-" else file, _columns(mapping or [])
+    source, columns = sys.stdin.buffer if file == "-" else file, parsed_map(mapping or [])
     if preview:
         shown = importing.preview(source, kind=kind, columns=columns)
         report(as_json, asdict(shown), *_described(shown))
@@ -130,16 +131,6 @@ def backup(
         f"Copied the database and {made.runs} run{'s' * (made.runs != 1)} ({made.size / 1e6:,.1f} MB).",
         f"Open the copy with: lab up --workspace {made.path}",
     )
-
-
-def _columns(mapping: Sequence[str]) -> dict[str, list[str]]:
-    columns: dict[str, list[str]] = {}
-    for item in mapping:
-        role, _, column = item.partition("=")
-        if not role.strip() or not column.strip():
-            raise LabError(f'--map "{item}" is not ROLE=COLUMN. Write it as in: --map prompt=question')
-        columns.setdefault(role.strip().lower(), []).append(column)
-    return columns
 
 
 def _listed(skipped: "Sequence[Skipped]") -> list[str]:

@@ -45,8 +45,12 @@ def compare(
     """Have models answer the same test prompts, and give a verdict with an interval."""
     if html and (html.expanduser().is_dir() or not html.expanduser().parent.is_dir()):
         raise LabError(f"Cannot write {html}. Give --report a file in a folder that exists.")
-    given = {"max_new_tokens": max_new_tokens, "temperature": temperature, "top_p": top_p, "seed": seed}
-    sampling: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    sampling: dict[str, Any] = {
+        "max_new_tokens": max_new_tokens,
+        "temperature": temperature,
+        "top_p": top_p,
+        "seed": seed,
+    }
     comparison = open_workspace(workspace).compare(
         *models, dataset=dataset, scorer=scorer, name=name, **sampling
     )

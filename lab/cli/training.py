@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_LISTS = ("devices", "exclude_raters", "stop_on", "report_to")
+"""In a sweep, a comma in one of these makes a list, not a grid."""
 StageArgument = Annotated[str, typer.Argument(help=f"One of {', '.join(STAGES)}.")]
 Settings = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as learning_rate=1e-4.")
@@ -86,7 +88,7 @@ def sweep(
     from lab.api.pipeline import ranked
 
     values = assignments(settings)
-    listed = {key: text for key, text in values.items() if isinstance(text, str) and "," in text}
+    listed = {k: v for k, v in values.items() if isinstance(v, str) and "," in v and k not in _LISTS}
     grid = {key: [value_of(part) for part in text.split(",")] for key, text in listed.items()}
     fixed = {key: value for key, value in values.items() if key not in grid}
     given = _arguments(stage, config, fixed, model=model, dataset=dataset, name=name)

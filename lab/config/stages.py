@@ -290,6 +290,7 @@ class GRPOConfig(OnlineConfig):
         return self
 
 
+NOT_FOR_BROWSERS = {"num_nodes"}  # Such a run has to be started by hand on each machine.
 STAGES: dict[str, type[RunConfig]] = {
     "pretrain": PretrainConfig,
     "sft": SFTConfig,

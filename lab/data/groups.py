@@ -11,9 +11,15 @@ PairChoice = Literal["all", "best_worst"]
 
 
 def without_raters(thread: Thread, raters: Collection[str], *, scorers: bool) -> Thread:
-    """The thread less the named raters' votes, and if `scorers`, less every scorer's too."""
+    """The thread less the named raters' votes and edits, and if `scorers`, less every scorer's votes."""
     kept = [v for v in thread.votes if v.rater not in raters and not (scorers and v.kind == "scorer")]
-    return replace(thread, votes=kept)
+    gone = {r for v in thread.votes if v.edited for r in v.ranking[0]}
+    gone -= {r for v in kept if v.edited for r in v.ranking[0]}
+    responses = {
+        id: replace(r, demonstration=False) if id in gone and r.source == "edit" else r
+        for id, r in thread.responses.items()
+    }
+    return replace(thread, votes=kept, responses=responses)
 
 
 def majority(votes: Iterable[Vote]) -> list[tuple[int, int]]:

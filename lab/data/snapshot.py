@@ -107,9 +107,10 @@ def _threads(db: Database, dataset_id: int, config: RunConfig) -> list[Thread]:
     for rater in config.exclude_raters:
         if rater not in raters:
             raise unknown("rater", rater, raters)
+    kept = [groups.without_raters(t, config.exclude_raters, scorers=not config.scorer_votes) for t in threads]
     if isinstance(config, SFTConfig) and config.source == "demonstrations":
-        return [Thread(thread.prompt, thread.responses, []) for thread in threads]
-    return [groups.without_raters(t, config.exclude_raters, scorers=not config.scorer_votes) for t in threads]
+        return [Thread(thread.prompt, thread.responses, []) for thread in kept]
+    return kept
 
 
 def _rows_of(thread: Thread, config: RunConfig) -> list[Any]:

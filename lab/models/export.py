@@ -97,7 +97,7 @@ def _as_anyone_writes(source: str, base: str | None) -> list[_Output]:
 
 
 def _as_the_lab_scores(source: str) -> list[_Output]:
-    scorer = reward.RewardModel(source, source, RewardSpec(source, None, False))
+    scorer = reward.RewardModel(source, source, RewardSpec(source, None, False), exact=True)
     scores = scorer.score([user_turn(prompt) for prompt, _ in _PROBES], [Answer(text) for _, text in _PROBES])
     return [_Output([], torch.tensor(score)) for score in scores]
 

@@ -43,20 +43,20 @@ def has_bf16(device: torch.device) -> bool:
 
 def load_config(source: str) -> Any:
     with _explained(source):
-        return AutoConfig.from_pretrained(_base_of(source) or source, trust_remote_code=False)
+        return AutoConfig.from_pretrained(base_of(source) or source, trust_remote_code=False)
 
 
 def load_tokenizer(source: str) -> Any:
     has_own = (Path(source) / "tokenizer_config.json").is_file()
     with _explained(source):
         return AutoTokenizer.from_pretrained(
-            source if has_own else _base_of(source) or source, trust_remote_code=False
+            source if has_own else base_of(source) or source, trust_remote_code=False
         )
 
 
 def load_weights(auto_class: Any, source: str, dtype: torch.dtype | str, **options: Any) -> Any:
     """A plain transformers model. A folder that holds an adapter is merged into its base."""
-    base = _base_of(source)
+    base = base_of(source)
     with _explained(source), _quiet():
         model = auto_class.from_pretrained(base or source, dtype=dtype, **WEIGHTS_ONLY, **options)
         if base:
@@ -64,6 +64,8 @@ def load_weights(auto_class: Any, source: str, dtype: torch.dtype | str, **optio
 
             model = PeftModel.from_pretrained(model, source).merge_and_unload()
     kernels.use_fastest(model)
+    # cuDNN's attention builds and keeps a plan for each shape, and with no padding, few shapes repeat.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     return model.eval()
 
 
@@ -90,7 +92,8 @@ def free_memory() -> None:
         torch.mps.empty_cache()
 
 
-def _base_of(source: str) -> str | None:
+def base_of(source: str) -> str | None:
+    """The model under a folder that holds only an adapter."""
     folder = Path(source)
     if (folder / "adapter_config.json").is_file() and not (folder / "config.json").is_file():
         from peft import PeftConfig

@@ -19,6 +19,7 @@ from lab.types import Answer, Conversation, Message, Progress, as_text, no_progr
 SETTINGS_KEY = "lab_reward"
 """In the config of a reward run's model: the `max_length` that it trained with, and its `offset`."""
 _BATCH = 32
+_WIDEST_EXACT = 1024
 
 
 def is_causal(classifier: Any) -> bool:
@@ -67,12 +68,14 @@ def encoder_logits(
 class RewardModel:
     """A scorer. With one output it gives that number; with several, one label's probability."""
 
-    def __init__(self, name: str, source: str, spec: RewardSpec) -> None:
-        if not loading.is_classifier(loading.load_config(source)):
+    def __init__(self, name: str, source: str, spec: RewardSpec, *, exact: bool = False) -> None:
+        """Unless `exact`, a GPU holds a large model in bfloat16, so that it fits beside a policy."""
+        if not loading.is_classifier(config := loading.load_config(source)):
             raise LabError(f'"{spec.model}" has no scoring head. Train one on it with: lab train reward')
         self.name = name
         device = loading.best_device()
-        dtype = "auto" if loading.has_bf16(device) else torch.float32
+        large = not exact and getattr(config.get_text_config(), "hidden_size", 0) > _WIDEST_EXACT
+        dtype = (torch.bfloat16 if large else "auto") if loading.has_bf16(device) else torch.float32
         self.model = loading.load_weights(AutoModelForSequenceClassification, source, dtype).to(device)
         self._tokenizer = loading.load_tokenizer(source)
         self._tokenizer.truncation_side = "left"

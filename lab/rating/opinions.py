@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Literal
 
-from lab.types import Prompt, RaterKind, Response, Thread, Vote
+from lab.types import Prompt, RaterKind, Response, Thread, Vote, digest
 
 Side = Literal["first", "second", "tie"]
 
@@ -38,12 +38,12 @@ class JudgedPair:
 def compared(vote: Vote) -> Iterator[tuple[int, int, Side]]:
     """Each pair that the rater was asked about, in the order shown, and which of the two won."""
     tier = {response: place for place, tied in enumerate(vote.ranking) for response in tied}
-    shown = [response for response in dict.fromkeys(vote.shown) if response in tier] or sorted(tier)
-    edited = len(shown) < len(tier)
-    for first, second in combinations(shown, 2):
+    shown = [response for response in dict.fromkeys(vote.shown) if response in tier]
+    # An imported winner is always stored first. In that order, kappa would see a rater who never varies.
+    for first, second in combinations(shown or sorted(tier, key=digest), 2):
         if tier[first] != tier[second]:
             yield first, second, "first" if tier[first] < tier[second] else "second"
-        elif not edited:  # An edit beats the originals and says nothing of how they compare.
+        elif not vote.edited:
             yield first, second, "tie"
 
 

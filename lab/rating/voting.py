@@ -94,7 +94,8 @@ def undo(db: Database, dataset: str, rater: str) -> None:
         if last.vote_id is not None:
             _retract(db, last.prompt_id, last.vote_id)
         assignments.mark(db, last.token, "undone")
-        assignments.add(db, dataset_id, last.prompt_id, rater, last.shown, None)
+        restored = None if last.replaces is None else _restore(db, last.replaces)
+        assignments.add(db, dataset_id, last.prompt_id, rater, last.shown, restored)
 
 
 def restore_skipped(db: Database, dataset: str, rater: str) -> None:
@@ -200,6 +201,19 @@ def _add_edit(db: Database, assignment: Assignment, text: str) -> tuple[int, int
 
 def _edits(db: Database, prompt_id: int) -> set[int | None]:
     return {other.edit_id for other in assignments.of_prompt(db, prompt_id) if other.state == "voted"}
+
+
+def _restore(db: Database, vote_id: int) -> int:
+    """Cast again a vote that was replaced, with its note and edit. A retraction is for good."""
+    vote = votes.get(db, vote_id)
+    copy, _ = votes.add(db, vote, key=f"restored {vote_id}")
+    for assignment in assignments.of_prompt(db, vote.prompt_id):
+        if assignment.vote_id == vote_id:
+            assignments.mark_voted(db, assignment.token, copy, assignment.edit_id)
+            if assignment.edit_id is not None:
+                edit = datasets.responses(db, vote.prompt_id)[assignment.edit_id]
+                datasets.add_response(db, vote.prompt_id, edit.answer, edit.source, demonstration=True)
+    return copy
 
 
 def _retract(db: Database, prompt_id: int, vote_id: int) -> None:

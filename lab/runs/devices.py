@@ -46,6 +46,7 @@ def _gpus() -> list[Device]:
     cards = _cards()
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         wanted = [word.strip() for word in visible.split(",") if word.strip()]
+        cards = [*cards, *(["", word, "MIG slice", ""] for word in wanted if word.startswith("MIG-"))]
         cards = [card for word in wanted for card in cards if word == card[0] or card[1].startswith(word)]
     return [
         Device(f"cuda:{place}", label, int(mebibytes) * 2**20 / 1e9 if mebibytes.isdigit() else 0, uuid)

@@ -39,8 +39,12 @@ def parse_reward(spec: str) -> RewardSpec:
 def canonical(root: Path, spec: str) -> str:
     """A checked spec that means the same from any working folder."""
     kind, colon, rest = spec.partition(":")
-    if spec in builtin.NAMES or (colon and kind in ("llm", "callable")):
+    if spec in builtin.NAMES or spec.startswith(CALLABLE):
         return spec
+    if colon and kind == "llm":
+        judge = rest.partition("?")[0]
+        local = judge and "://" not in judge
+        return f"llm:{sources.reference(root, judge)}{rest.removeprefix(judge)}" if local else spec
     if colon and kind == "python":
         load_function(spec)
         file, _, function = rest.rpartition(":")

@@ -13,8 +13,9 @@ from lab.types import Answer, Conversation, DatasetCounts, DatasetInfo, Prompt, 
 _TEST_SHARE = 0.2
 
 
-def split_of(key: str) -> Split:
-    """The split that a content hash falls in. Changing this would move prompts between splits."""
+def split_of(messages: Conversation) -> Split:
+    """By a hash that ignores surrounding spaces. Changing it would move prompts between splits."""
+    key = digest([{**turn, "content": turn["content"].strip()} for turn in messages])
     return "test" if int(key[:8], 16) < _TEST_SHARE * 16**8 else "train"
 
 
@@ -70,7 +71,7 @@ def add_prompt(
     with db.transaction():
         added = db.execute(
             "INSERT OR IGNORE INTO prompts (dataset_id, key, messages, split) VALUES (?, ?, ?, ?)",
-            (dataset_id, key, json.dumps(messages, ensure_ascii=False), split or split_of(key)),
+            (dataset_id, key, json.dumps(messages, ensure_ascii=False), split or split_of(messages)),
         ).rowcount
         row = db.execute(
             "SELECT id, split FROM prompts WHERE dataset_id = ? AND key = ?", (dataset_id, key)
@@ -114,16 +115,6 @@ def responses(db: Database, prompt_id: int) -> dict[int, Response]:
         )
         for row in rows
     }
-
-
-def add_text(db: Database, dataset_id: int, text: str, split: Split | None = None) -> bool:
-    """Store one document of plain text, and say whether it is new. It is for training unless told."""
-    with db.transaction():
-        cursor = db.execute(
-            "INSERT OR IGNORE INTO texts (dataset_id, key, text, split) VALUES (?, ?, ?, ?)",
-            (dataset_id, digest(text), text, split or "train"),
-        )
-    return bool(cursor.rowcount)
 
 
 def texts(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[str]:

@@ -78,10 +78,13 @@ class Intake:
         self._spool = spool
         self._batch: list[Any] = []
         self._batch_bytes = 0
+        self._held_out: set[str] = set()
 
     def add(self, row: int, items: Sequence[Entry | Document]) -> None:
         texts = [(digest(item.text), item.text, item.split) for item in items if isinstance(item, Document)]
-        packed = marshal.dumps((row, texts, [_pack(item) for item in items if isinstance(item, Entry)]))
+        entries = [_pack(item) for item in items if isinstance(item, Entry)]
+        self._held_out.update(key for key, wanted, *_ in entries if wanted == "test")
+        packed = marshal.dumps((row, texts, entries))
         self.rows += 1
         self._batch.append(packed)
         self._batch_bytes += len(packed)
@@ -95,7 +98,7 @@ class Intake:
         db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
         try:
             with db.transaction():
-                writer = _Writer(db, datasets.ensure(db, dataset).id)
+                writer = _Writer(db, datasets.ensure(db, dataset).id, self._held_out)
                 for done, (row, texts, entries) in enumerate(self._spooled()):
                     if done % 2000 == 1999:
                         progress("Saving rows", done, self.rows)
@@ -138,7 +141,7 @@ def _pack(entry: Entry) -> tuple[Any, ...]:
             (identity, v.rater, v.kind, ranking, _template(v.shown), v.label, v.note, v.seconds, v.created)
         )
     messages = json.dumps(entry.prompt, ensure_ascii=False)
-    return key, entry.split, datasets.split_of(key), messages, responses, votes
+    return key, entry.split, datasets.split_of(entry.prompt), messages, responses, votes
 
 
 def _template(places: Sequence[int]) -> str:
@@ -148,15 +151,20 @@ def _template(places: Sequence[int]) -> str:
 class _Writer:
     """Each method that writes says whether it stored anything new."""
 
-    def __init__(self, db: Database, dataset_id: int) -> None:
+    def __init__(self, db: Database, dataset_id: int, held_out: set[str]) -> None:
+        """A prompt that any row marks as test is in `held_out`, and stays out of training."""
+        self._held_out = held_out
         self._execute = db.execute
         self._dataset_id = dataset_id
         self._now = time.time()
 
     def other_split(self, entries: Sequence[Any]) -> Split | None:
         for key, wanted, *_ in entries:
-            if wanted and (stored := self._prompt(key)) and stored["split"] != wanted:
-                return stored["split"]
+            if wanted:
+                stored = self._prompt(key)
+                settled = stored["split"] if stored else "test" if key in self._held_out else wanted
+                if settled != wanted:
+                    return settled
         return None
 
     def text(self, packed: Any) -> bool:
@@ -168,7 +176,7 @@ class _Writer:
         key, wanted, hashed, messages, responses, votes = packed
         cursor = self._execute(
             "INSERT OR IGNORE INTO prompts (dataset_id, key, messages, split) VALUES (?, ?, ?, ?)",
-            (self._dataset_id, key, messages, wanted or hashed),
+            (self._dataset_id, key, messages, "test" if key in self._held_out else wanted or hashed),
         )
         new = bool(cursor.rowcount)
         prompt_id = cursor.lastrowid if new else self._prompt(key)["id"]

@@ -38,6 +38,11 @@ def retract(db: Database, vote_id: int) -> None:
         db.execute("INSERT OR IGNORE INTO retractions VALUES (?, ?)", (vote_id, time.time()))
 
 
+def get(db: Database, vote_id: int) -> Vote:
+    """Whether it stands or not."""
+    return from_row(db.execute("SELECT * FROM votes WHERE id = ?", (vote_id,)).fetchone())
+
+
 def of_prompt(db: Database, prompt_id: int) -> list[Vote]:
     rows = db.execute("SELECT * FROM standing_votes WHERE prompt_id = ? ORDER BY id", (prompt_id,))
     return [from_row(row) for row in rows]

@@ -47,6 +47,10 @@ class LabTrainer(Trainer):
         self.writer: LanguageModel | None = None
         """The model as something that answers prompts, in the stages where it is one."""
         super().__init__(*args, processing_class=job.tokenizer, **kwargs)
+        if job.config.qlora:  # TRL narrows the adapter to bfloat16, in which small updates round away.
+            for weight in self.model.parameters():
+                if weight.requires_grad:
+                    weight.data = weight.data.float()
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         # TRL counts tokens on the trainer, which no checkpoint holds.

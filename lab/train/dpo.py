@@ -24,8 +24,11 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
     cache: ReferenceCache | None = None
 
     def run_model(self, model: Any, answers: Sequence[Tokens]) -> tuple[Reading, Tensor]:
+        # The policy goes first: FSDP notes which weights train at its first call, and the reference has none.
+        router = {"output_router_logits": True} if self.aux_loss_enabled else {}
+        policy = adapter.read_answers(model, answers, self.args.device, **router)
         frozen = self.cache.get(answers, self._reference) if self.cache else self._reference(answers)
-        return adapter.read_answers(model, answers, self.args.device), frozen.to(self.args.device)
+        return policy, frozen.to(self.args.device)
 
     def pair_loss(self, view: Any, results: tuple[Reading, Tensor], order: Tensor) -> Tensor:
         reading, frozen = results
@@ -57,7 +60,7 @@ def build(job: Job[DPOConfig]) -> DPOTrainer:
         cache = ReferenceCache(job.folder.root / "cache" / "reference" / key)
     trainer = DPOTrainer(job, train, validation, model=model, args=args, peft_config=job.lora_config(model))
     trainer.cache = cache
-    trainer.splits_batches = not _BATCH_LOSSES & set(job.config.loss_type)
+    trainer.splits_batches = not (_BATCH_LOSSES & set(job.config.loss_type) or trainer.aux_loss_enabled)
     adapter.speed_up(
         trainer, job, obstacle="use_weighting needs more of the logits" if args.use_weighting else None
     )

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -40,6 +40,7 @@ class Job(Generic[C]):
     callables: dict[str, Any]
     load_scorer: Callable[[Any], Scorer]
     resuming: bool
+    scorers: list[Scorer] = field(default_factory=list)
 
     @cached_property
     def source(self) -> str:
@@ -76,10 +77,8 @@ class Job(Generic[C]):
         """The model to train. Frozen weights may be narrow; trained ones stay in float32."""
         self.say("Loading the model")
         self.choose(lora=True, bf16=self.bf16)
-        config, lora = loading.load_config(self.source), bool(self.config.lora)
-        needed = memory.estimate(config, self.parameters, self.config, self.ranks, lora=lora, half=self.bf16)
-        if warning := memory.check(*needed, self.ranks.device):
-            self.note(warning)
+        self.check_memory(loading.load_config(self.source), self.parameters)
+        lora = self.config.lora
         narrow = torch.bfloat16 if self.bf16 and self.ranks.device.type == "cuda" else torch.float32
         if self.config.qlora:
             options["device_map"] = {"": self.ranks.device}
@@ -92,8 +91,18 @@ class Job(Generic[C]):
         set_seed(self.config.seed)  # A new head must start the same on every rank and after a resume.
         return loading.load_weights(auto_class, self.source, narrow if lora else torch.float32, **options)
 
+    def check_memory(self, model_config: Any, parameters: int) -> None:
+        lora = bool(self.config.lora)
+        needed = memory.estimate(model_config, parameters, self.config, self.ranks, lora=lora, half=self.bf16)
+        if warning := memory.check(*needed, self.ranks.device):
+            self.note(warning)
+
     def load_language_model(self) -> Any:
         loading.require_language_model(self.source)
+        if self.config.lora is False and loading.base_of(self.source):
+            raise LabError(
+                f"{self.source} is only an adapter, and lora=false needs a whole model. Give the merged one."
+            )
         return self.load_model(AutoModelForCausalLM)
 
     def renderer(self, model: Any) -> Renderer:
@@ -137,7 +146,7 @@ class Job(Generic[C]):
         self.choose(eval_steps=math.ceil(steps / _VALIDATIONS), bf16=self.bf16)
         os.environ["TENSORBOARD_LOGGING_DIR"] = str(self.folder.path / "tensorboard")
         os.environ.setdefault("WANDB_DIR", str(self.folder.path))
-        known = {field.name for field in fields(trl_config)}
+        known = {option.name for option in fields(trl_config)}
         values = {key: value for key, value in self.config if key in known and value is not None}
         values |= {
             "output_dir": str(self.folder.checkpoints),

@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from itertools import count
 from numbers import Real
 from typing import Any
 
@@ -14,7 +13,7 @@ import psutil
 import torch
 from transformers import TrainerCallback
 
-from lab.names import check_name, workspace_root
+from lab.names import check_name, unused_name, workspace_root
 from lab.runs import devices, liveness, queue
 from lab.runs.folder import RunFolder
 from lab.runs.records import Point, RunSpec, RunState
@@ -111,8 +110,7 @@ class LiveCallback(TrainerCallback):
                 wanted.metrics.append(kept)
                 wanted.stop_request.unlink(missing_ok=True)
             else:
-                names = (self.name if n == 1 else f"{self.name[:74]}-{n}" for n in count(1))
-                self.name = next(name for name in names if not wanted.path.with_name(name).exists())
+                self.name = unused_name(self.name, (path.name for path in wanted.path.parent.iterdir()))
                 self._folder = RunFolder(wanted.path.with_name(self.name))
                 plain = str | int | float | bool | None
                 config = {key: value for key, value in args.to_dict().items() if isinstance(value, plain)}

@@ -24,7 +24,7 @@ def estimate(
     """Gigabytes on each device: for weights and optimizer, which is firm, and for activations."""
     width = 2 if half else 4
     weights = 0.6 if config.qlora else width if lora else 4
-    reference: float = width if not lora and "beta" in type(config).model_fields else 0
+    reference: float = 4 if not lora and "beta" in type(config).model_fields else 0
     optimizer = 0 if lora else 12
     if config.strategy in ("fsdp", "zero3"):
         weights, reference = (

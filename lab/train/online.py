@@ -31,7 +31,7 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
     ) -> None:
         """`schedule` holds the prompts of the whole run, in order."""
         self.episode_steps = episode_steps
-        self.scorers = [job.load_scorer(job.callables.get(spec, spec)) for spec in job.config.reward]
+        self.scorers = job.scorers
         self.rollouts: list[Rollout] = []
         """This rank's part of the latest batch."""
         self._prompt_limit = job.max_length(model) - job.config.max_completion_length
@@ -181,6 +181,8 @@ def schedule(job: Job[Any], count: int) -> list[Conversation]:
 
 
 def arguments(job: Job[Any], steps: int, **stage: Any) -> Any:
+    # Scorers load now: once TRL's config asks for ZeRO-3, transformers shards whatever it loads.
+    job.scorers = [job.load_scorer(job.callables.get(spec, spec)) for spec in job.config.reward]
     shared = {
         "reward_weights": list(job.config.reward.values()),
         "shuffle_dataset": False,

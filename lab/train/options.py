@@ -8,14 +8,6 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from lab.config.stages import RunConfig
 from lab.errors import LabError, unknown
 
-_TRL_CONFIGS = {
-    "pretrain": "SFT",
-    "sft": "SFT",
-    "reward": "Reward",
-    "dpo": "DPO",
-    "kto": "KTO",
-    "grpo": "GRPO",
-}
 _TAKEN = {
     "the run's folder holds its files and checkpoints": (
         "output_dir resume_from_checkpoint save_only_model save_on_each_node load_best_model_at_end "
@@ -48,11 +40,8 @@ def check(stage: str, config: RunConfig) -> dict[str, Any]:
     import trl
 
     # PPO uses none of GRPO's own options, only those of every Trainer.
-    home = (
-        getattr(trl, f"{_TRL_CONFIGS[stage]}Config")
-        if stage in _TRL_CONFIGS
-        else transformers.TrainingArguments
-    )
+    namesake = "SFTConfig" if stage == "pretrain" else type(config).__name__
+    home = transformers.TrainingArguments if stage == "ppo" else getattr(trl, namesake)
     types = {field.name: field.type for field in fields(home) if field.init}
     checked = {}
     for key, value in config.trl.items():

@@ -11,7 +11,7 @@ from lab.config.stages import PretrainConfig
 from lab.errors import LabError
 from lab.models import kernels
 from lab.models.render import Ids, Renderer
-from lab.train import rows, sft
+from lab.train import memory, rows, sft
 from lab.train.job import Job
 
 _END = "<|endoftext|>"
@@ -84,6 +84,7 @@ def _new_model(job: Job[PretrainConfig]) -> Any:
         bos_token_id=end,
         eos_token_id=end,
     )
+    job.check_memory(config, memory.count_parameters(config))
     set_seed(job.config.seed)
     model = LlamaForCausalLM(config)
     kernels.use_fastest(model)

@@ -102,7 +102,7 @@ def build(job: Job[RewardConfig]) -> RewardTrainer:
         )
     job.choose(lora=causal or job.config.qlora)
     model = job.load_model(AutoModelForSequenceClassification, num_labels=1, ignore_mismatched_sizes=True)
-    if causal and not hasattr(model.config, reward.SETTINGS_KEY):
+    if causal and not loading.is_classifier(model.config):
         torch.nn.init.zeros_(model.score.weight)  # A random head on large hidden states starts far from 0.
     max_length = min(job.config.max_length, reward.length_limit(model, job.tokenizer))
     train, validation = rows.token_groups(job, reward.renderer_for(model, job.tokenizer), max_length)
@@ -114,6 +114,8 @@ def build(job: Job[RewardConfig]) -> RewardTrainer:
         trl.RewardConfig, steps, validate=bool(validation), eval_on_start=True, warmup_steps=0.1
     )
     lora = job.lora_config(model, "SEQ_CLS")
+    if lora and hasattr(model, "pooler"):
+        lora.modules_to_save = ["pooler"]  # DeBERTa's is new and random, so it must be saved with the head.
     trainer = RewardTrainer(job, train, validation, model=model, args=args, peft_config=lora)
     scores = _Scores(adapter.inner(trainer.model))
     if causal:

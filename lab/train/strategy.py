@@ -76,6 +76,9 @@ def arguments(config: RunConfig, ranks: Ranks) -> dict[str, Any]:
             "state_dict_type": "SHARDED_STATE_DICT",
             "cpu_offload": config.offload == "all",
         }
+        if config.offload == "all" and ranks.count > 1:
+            # Only with these does accelerate add a back end that can reduce tensors on the CPU.
+            os.environ.update(ACCELERATE_USE_FSDP="true", FSDP_OFFLOAD_PARAMS="true", FSDP_VERSION="2")
         chosen |= {"fsdp": True, "fsdp_config": sharding}
     elif config.strategy in ("zero2", "zero3"):
         chosen["deepspeed"] = _deepspeed(config)

@@ -35,6 +35,7 @@ def test_a_double_click_starts_one_run(voted, tiny_model, never_started):
         ({"devices": "cuda:7"}, "This machine has"),
         ({"scorer_votes": False}, "no decided pairs"),
         ({"callbacks": [print]}, "not a callback"),
+        ({"callbacks": [lab.PPOCallback()]}, "Only PPO"),
     ],
 )
 def test_a_bad_request_is_refused_and_writes_nothing(voted, tiny_model, changes, words):

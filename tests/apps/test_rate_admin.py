@@ -8,7 +8,6 @@ from playwright.sync_api import expect
 import lab
 import tiny
 from lab.api import offers
-from lab.store import datasets
 from rate_app import Client, button, choose, open_tab, shown
 from recorded_runs import make_run
 
@@ -18,7 +17,8 @@ def ws(tmp_path_factory, tiny_model):
     workspace = lab.Workspace(tmp_path_factory.mktemp("workspace"))
     offers.register(workspace._db, "model", "tiny", tiny_model)
     offers.register(workspace._db, "scorer", "kindness", f"python:{tiny.__file__}:kindness")
-    datasets.add_text(workspace._db, tiny.add_votes(workspace)._info.id, " ".join(tiny.PROMPTS))
+    tiny.add_votes(workspace)
+    tiny.add_text(workspace, sentences=40)
     make_run(workspace.path, "holder", status="running", dataset="taste").update(devices=["cpu"])
     return workspace
 

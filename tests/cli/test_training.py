@@ -37,7 +37,7 @@ def test_a_failed_run_exits_1_where_it_is_awaited_and_0_where_it_is_looked_at(la
 
 
 def test_a_sweep_runs_its_grid_and_ranks_it(lab_json, tiny_model):
-    grid = ["learning_rate=1e-9,1e-2", "max_steps=6", "samples=0"]
+    grid = ["learning_rate=1e-9,1e-2", "max_steps=6", "samples=0", "stop_on=collapse,repetition"]
     result = lab_json("sweep", "sft", "--model", tiny_model, "--dataset", "taste", *grid)
     assert [run["settings"]["learning_rate"] for run in result["runs"]] == [1e-2, 1e-9]
 

@@ -7,6 +7,7 @@ from data.samples import lines, preferences, threads, user
 from lab.data.importing import ALREADY_THERE, PreviewRow, import_data, preview
 from lab.errors import LabError
 from lab.store import datasets, votes
+from lab.types import user_turn
 
 
 def pairs(count):
@@ -142,3 +143,32 @@ def test_wrong_arguments_are_refused(db, wrong):
     with pytest.raises(LabError):
         import_data(db, **{"source": pairs(1), "dataset": "d", **wrong})
     assert not datasets.every(db)
+
+
+def test_winners_that_start_far_down_a_sheet_count_and_the_rest_wait_to_be_rated(db):
+    rows = [{"prompt": f"Q{n}", "a": "Yes", "b": "No", "winner": "a" * (n >= 550)} for n in range(600)]
+    report = import_data(db, rows, "d")
+    assert (report.added, counts(db).votes, counts(db).responses) == (600, 50, 1200)
+    assert "Rows with no winner are added to be rated." in report.notes
+
+
+@pytest.mark.parametrize("name", ["test_prefs", "holdout", "held-out", "testing", "Test set"])
+def test_rows_held_out_under_any_usual_name_never_become_train(db, name):
+    import_data(db, [{**row, "split": name} for row in pairs(20)], "d")
+    assert counts(db).test_prompts == 20
+
+
+def test_a_split_column_that_means_something_else_is_pointed_out(db):
+    assert "'latest'" in str(import_data(db, [{**pairs(1)[0], "split": "latest"}], "d").notes).replace(
+        '"', "'"
+    )
+
+
+def test_a_prompt_marked_as_both_in_one_file_is_a_test_prompt(db):
+    report = import_data(db, [{"prompt": "Tea?", "split": split} for split in ("train", "test")], "d")
+    assert (counts(db).test_prompts, [skipped.row for skipped in report.skipped]) == (1, [1])
+
+
+def test_spaces_around_a_prompt_do_not_change_its_split():
+    for n in range(50):
+        assert datasets.split_of(user_turn(f" Q{n}\n")) == datasets.split_of(user_turn(f"Q{n}"))

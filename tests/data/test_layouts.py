@@ -191,7 +191,6 @@ def test_a_transcript_is_not_cut_at_a_speaker_inside_an_answer(db):
         (PAIRS[0][1], {"prompt": [{"role": "chef", "content": "Tea?"}], **PLAIN}, 'the role "chef"'),
         (PAIRS[0][1], {"prompt": [{"role": "user", "content": [{"type": "image"}]}], **PLAIN}, "only text"),
         (PAIRS[-1][1], {**PAIRS[-1][1], "Winner": "3"}, '"Winner" is "3"'),
-        (PAIRS[-1][1], {**PAIRS[-1][1], "Winner": ""}, '"Winner" is empty'),
     ],
 )
 def test_a_row_that_cannot_be_read_exactly_is_reported_by_number(db, good, bad, reason):
@@ -266,7 +265,7 @@ def test_arena_keeps_models_judges_and_both_bad(db):
 def test_two_answers_with_no_verdict_are_added_to_be_rated(db):
     report = import_data(db, upload("a.csv", "prompt,answer1,answer2,winner\nTea?,Yes,No,\n"), "d")
     (thread,) = threads(db)
-    assert (report.format, len(thread.responses), thread.votes) == ("responses", 2, [])
+    assert (report.format, len(thread.responses), thread.votes) == ("winner", 2, [])
 
 
 @pytest.mark.parametrize(

@@ -109,3 +109,13 @@ def test_search_takes_words_literally_in_any_case(db, fill):
     assert [thread.prompt.id for thread in search(db, "d", "%")] == [4]
     assert search(db, "d", "role") == []
     assert len(search(db, "d", "", limit=2)) == 2
+
+
+def test_raters_of_imported_pairs_who_mostly_agree_are_said_to(ws):
+    rows = [
+        {"prompt": f"Q{n}", "chosen": a, "rejected": b, "rater": rater}
+        for n in range(100)
+        for rater, (a, b) in {"one": "xy", "two": "xy" if n >= 5 else "yx"}.items()
+    ]
+    found = ws.import_file(rows, "d").agreement()
+    assert [found.alpha, found.pairs[0].kappa] == pytest.approx([0.9, 0.9], abs=0.02)

@@ -1,6 +1,7 @@
 import pytest
 
-from lab.data.groups import demonstrations_of, group_of
+from lab import Workspace
+from lab.data.groups import demonstrations_of, group_of, without_raters
 from lab.errors import LabError
 from lab.rating import queue, voting
 from lab.rating.voting import Ballot
@@ -150,3 +151,36 @@ def test_only_its_rater_can_see_change_or_withdraw_a_vote(db, fill):
     voting.withdraw(db, "d", "ann", past.id)
     assert thread(db).votes == []
     assert queue.current(db, "d", "bob")
+
+
+def test_undoing_a_change_brings_back_the_vote_with_its_note_and_edit(db, fill):
+    fill(1, 2)
+    vote(db, "one", Ballot([1, 1], note="Mine is kinder", edit="Better"))
+    before = won(db)
+    voting.reopen(db, "d", "one", thread(db).votes[0].id)
+    vote(db, "one", Ballot([2, 1]))
+    voting.undo(db, "d", "one")
+    assert won(db) == before and [v.note for v in thread(db).votes] == ["Mine is kinder"]
+    assert len(demonstrations_of(thread(db))) == 1 and queue.current(db, "d", "one").changing
+    voting.undo(db, "d", "one")
+    assert thread(db).votes == demonstrations_of(thread(db)) == []
+
+
+def test_an_edit_leaves_anothers_vote_standing_and_goes_when_its_author_is_left_out(db, fill):
+    fill(1, 2, overlap=2)
+    vote(db, "one", Ballot([1, 2]))
+    first = won(db)
+    vote(db, "two", Ballot([1, 1], edit="Better"))
+    assert first < won(db)
+    kept = {
+        name: demonstrations_of(without_raters(thread(db), [name], scorers=False)) for name in ("one", "two")
+    }
+    assert (len(kept["one"]), len(kept["two"])) == (1, 0)
+
+
+def test_a_scorer_does_not_rank_an_edit(db, fill):
+    fill(1, 2)
+    vote(db, "one", Ballot([1, 1], edit="A far longer answer"))
+    voting.undo(db, "d", "one")
+    Workspace(db.root).dataset("d").judge("longer")
+    assert [len(v.responses) for v in thread(db).votes] == [2]

@@ -50,6 +50,7 @@ def test_built_in_tastes(ws, name, better, worse):
         (lambda completions: [0, None], "gave None.*'xx'"),
         (lambda completions: 1.0, "one number for each"),
         (lambda text: 1.0, "must be written as"),
+        ("llm:./absent", "no model"),
         ("shortr", "shorter"),
         ("python:absent.py:f", "no Python file"),
         ("reward:a/b?lable=x", "label"),

@@ -106,3 +106,8 @@ def test_kto_learns_from_unpaired_examples(train):
     run = train("kto", max_steps=16, learning_rate=3e-3)
     assert run.summary["eval_rewards/margins"] > series(run, "eval_rewards/margins")[0] > 0
     assert series(run, "eval_loss")[-1] < series(run, "eval_loss")[0] < 0.5
+
+
+def test_all_weights_of_a_bare_adapter_cannot_be_trained(train):
+    adapter = train("sft", max_steps=1)._folder.adapter
+    assert "only an adapter" in train("dpo", model=adapter, lora=False).error

@@ -116,7 +116,7 @@ def test_ppo_learns_with_its_buffer_and_frozen_models_offloaded(ws, start):
     [
         ("dpo", "ddp", "none", "MULTI_GPU"),
         *((stage, "fsdp", "none", "DTensor") for stage in ("sft", "reward", "dpo", "ppo")),
-        ("dpo", "fsdp", "all", "DTensor"),
+        *((stage, "fsdp", "all", "DTensor") for stage in ("reward", "dpo")),
         *(
             pytest.param(stage, strategy, offload, "DEEPSPEED", marks=needs("deepspeed"))
             for stage in ("sft", "reward", "dpo", "ppo")

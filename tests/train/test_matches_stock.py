@@ -106,6 +106,12 @@ def test_a_sliding_window_falls_back_and_still_matches(build, tmp_path):
     assert "sliding window" in fell_back(ours)[0]
 
 
+def test_a_mixture_of_experts_falls_back_and_keeps_its_router_loss(build, tmp_path):
+    ours = build("dpo", model=tiny.save_model(tmp_path / "m", "mixtral", num_local_experts=2), max_steps=1)
+    ours.train()
+    assert "router" in fell_back(ours)[0] and ours.state.log_history[0]["aux_loss"] > 0
+
+
 def test_the_trial_catches_a_model_whose_head_differs(build, tmp_path):
     ours = check_dpo(build, tmp_path, tiny.save_model(tmp_path / "m", "granite", logits_scaling=0.25))
     assert "results differ" in fell_back(ours)[0]

@@ -4,6 +4,8 @@ import sys
 from statistics import fmean
 
 import pytest
+from safetensors.torch import load_file
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 import tiny
 from lab import LabError
@@ -98,3 +100,23 @@ def test_a_classifier_gives_the_probability_of_the_label_asked_for(ws, tmp_path)
 def test_a_model_with_no_head_is_not_a_scorer(ws, tiny_model):
     with pytest.raises(LabError, match="no scoring head"):
         ws.score(f"reward:{tiny_model}", "tea", ["warm"])
+
+
+def test_a_reward_model_from_elsewhere_keeps_its_head(build, tiny_model, tmp_path):
+    theirs = AutoModelForSequenceClassification.from_pretrained(tiny_model, num_labels=1)
+    theirs.save_pretrained(tmp_path / "theirs")
+    tiny.tokenizer().save_pretrained(tmp_path / "theirs")
+    assert build("reward", model=tmp_path / "theirs", lora=False).model.score.weight.equal(
+        theirs.score.weight
+    )
+
+
+def test_an_encoder_with_a_new_pooler_is_published_as_it_was_trained(train, voted, tiny_encoder, tmp_path):
+    words = AutoTokenizer.from_pretrained(tiny_encoder)
+    shape = {"hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 1, "intermediate_size": 64}
+    config = AutoConfig.for_model("deberta-v2", vocab_size=len(words), pooler_hidden_size=32, **shape)
+    for part in (AutoModel.from_config(config), words):
+        part.save_pretrained(tmp_path / "deberta")
+    run = train("reward", model=tmp_path / "deberta", lora=True, max_steps=2)
+    saved = load_file(run._folder.adapter / "adapter_model.safetensors")
+    assert tiny.weights(run)["pooler.dense.weight"].equal(saved["base_model.model.pooler.dense.weight"])

@@ -69,6 +69,17 @@ _OPTIONAL = {
 _TOO_COMMON = {"a", "b", "left", "right"}  # They are also what a winner column holds.
 
 
+def parsed_map(items: Sequence[str]) -> dict[str, list[str]]:
+    """ROLE=COLUMN items, as typed on a command line or pasted from one."""
+    columns: dict[str, list[str]] = {}
+    for item in filter(str.strip, items):
+        role, _, column = item.strip().removeprefix("--map").partition("=")
+        if not role.strip() or not column.strip():
+            raise LabError(f'"{item}" is not ROLE=COLUMN. Write it as in: --map prompt=question')
+        columns.setdefault(role.strip().lower(), []).append(column.strip())
+    return columns
+
+
 def checked_map(columns: ColumnMap | None) -> dict[str, list[str]]:
     if not isinstance(columns, Mapping | None):
         raise LabError('A map gives each role its column or columns, as in {"prompt": "question"}.')

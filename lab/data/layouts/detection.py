@@ -69,7 +69,15 @@ def detect(
         raise BadFile(
             f"is read as {layout.name}, which has no use for --map {idle[0]}. Drop it, or map the rest."
         )
-    return replace(layout, notes=[*layout.notes, *_namesakes(columns, sample)])
+    return replace(layout, notes=[*layout.notes, *_namesakes(columns, sample), *_odd_splits(columns, sample)])
+
+
+def _odd_splits(columns: Columns, sample: Sequence[Record]) -> list[str]:
+    stated = (columns.cell(row, "split") for row in sample)
+    odd = next((value for value in stated if not values.is_blank(value) and not values.split(value)), None)
+    if odd is None or "split" in columns.mapped:
+        return []
+    return [f"{columns.what('split')} holds {quoted(odd)}, which is neither train nor test, so is ignored."]
 
 
 def _namesakes(columns: Columns, sample: Sequence[Record]) -> list[str]:
@@ -176,11 +184,11 @@ def _contest(columns: Columns, sample: Sequence[Record]) -> Layout:
     if not columns.has("prompt") and not _mostly(sample, columns.key("a"), implicit.is_transcript):
         _check_implicit(columns, sample, ("a", "b"))
     notes = []
-    if columns.has("winner") and not any(
-        row.get(k) not in (None, "") for row in sample for k in columns.roles["winner"]
-    ):
-        unrated = {role: keys for role, keys in columns.roles.items() if role != "winner"}
-        columns = columns if columns.key("winner") == "annotations" else replace(columns, roles=unrated)
+    judged = [
+        any(not values.is_blank(row.get(key)) for key in columns.roles.get("winner", ())) for row in sample
+    ]
+    if columns.has("winner") and not all(judged):
+        notes.append("Rows with no winner are added to be rated.")
     if not columns.has("winner"):
         maybe = [*columns.spare(), *columns.roles.get("label", [])]
         if likely := [key for key in maybe if _mostly(sample, key, values.verdict) and not _is_index(key)]:

@@ -61,8 +61,6 @@ def contest(row: Record, columns: Columns) -> list[Entry]:
         return [Entry(prompt, responses, _annotations(row.get("annotations")))]
     keys = columns.roles.get("winner", [])
     votes = tuple(_verdict(row, columns, key) for key in keys if not values.is_blank(row.get(key)))
-    if keys and not votes:
-        raise BadRow(f"{columns.what('winner')} is empty. Fill it in or remove the row.")
     return [Entry(prompt, responses, votes)]
 
 

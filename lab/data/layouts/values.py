@@ -30,9 +30,9 @@ _TRUTHS = {
     **dict.fromkeys(("true", "1", "yes", "good", "desirable", "positive", "chosen"), True),
     **dict.fromkeys(("false", "0", "-1", "no", "bad", "undesirable", "negative", "rejected"), False),
 }
-_SPLITS: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("test", "validation", "valid", "val", "dev", "eval"), "test"),
+_SPLITS: dict[Split, str] = {
+    "test": r"test(ing)?|val(id(ation)?)?|dev|eval(uation)?|h[eo]ld[\W_]?out",
+    "train": r"train(ing)?",
 }
 
 
@@ -107,7 +107,11 @@ def truth(value: Any) -> bool | None:
 
 
 def split(value: Any) -> Split | None:
-    return _SPLITS.get(keyword(value))
+    """The split that a name such as "Test set" or "train_prefs" means."""
+    name = keyword(value)
+    return next(
+        (s for s, words in _SPLITS.items() if re.search(rf"(?<![a-z])({words})(?![a-z])", name)), None
+    )
 
 
 def number(value: Any, what: str) -> float | None:

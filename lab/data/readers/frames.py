@@ -1,15 +1,13 @@
 """Sources that already have typed columns: Parquet, DataFrames and Hugging Face datasets."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
+from lab.data.layouts import values
 from lab.data.rows import MAX_FILE_BYTES, BadFile, Row, Table, column_key, quoted
 from lab.types import Split
-
-_HELD_OUT = re.compile(r"(?:^|[\W_])(?:test|validation|valid|val|dev|eval)(?:$|[\W_])", re.IGNORECASE)
 
 
 def parquet(file: IO[bytes]) -> Table:
@@ -66,7 +64,7 @@ def hub(name: str) -> Table:
 def dataset(loaded: Any) -> Table:
     """A dataset, or every split of one. Its splits are kept if it holds any rows out."""
     parts = loaded if isinstance(loaded, Mapping) else {"train": loaded}
-    held_out = [name for name in parts if _HELD_OUT.search(str(name))]
+    held_out = [name for name in parts if values.split(name) == "test"]
 
     def rows() -> Iterator[Row]:
         numbers = count(1)

@@ -25,12 +25,13 @@ ABOUT_DATA = (
     "A folder with pandalm.json, oasst_rankings_zh.json, review_openings.txt and self_instruct_prompts.jsonl."
 )
 LONGEST = 512
+PRELOADED = ["lab.train.dpo", "lab.train.reward", "lab.train.ppo.trainer", "lab.train.session"]
 Targets = dict[str, bool]
 
 
 def fresh(side: Callable[..., Figures], *arguments: Any, **options: Any) -> Figures:
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["speed_sides"])
+    context.set_forkserver_preload(PRELOADED)
     with context.Pool(1) as pool:
         return pool.apply(sides.measured, (side, *arguments), options)
 
@@ -208,7 +209,7 @@ def generation(given: argparse.Namespace) -> Targets:
 
 if __name__ == "__main__":
     lines = {line.__name__: line for line in (dpo, reward, ppo, generation)}
-    sizes = {"rounds": 3, "pairs": 16, "rankings": 4, "rollouts": 64, "prompts": 8}
+    sizes = {"rounds": 3, "pairs": 8, "rankings": 4, "rollouts": 64, "prompts": 8}
     models = {"model": SMALL_MODEL, "policy": "distilbert/distilgpt2"}
     with experiment(__doc__, ABOUT_DATA, lines=",".join(lines), peer="", **models, **sizes) as given:
         targets: Targets = {}

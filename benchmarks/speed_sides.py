@@ -20,7 +20,7 @@ import trl
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
-from trl import DPOTrainer, GRPOTrainer, RewardTrainer
+from trl import DPOTrainer, RewardTrainer
 
 import lab
 from lab.api.scorers import load_scorer
@@ -33,8 +33,6 @@ from lab.train.online import clock
 from lab.types import user_turn
 
 Figures = dict[str, float]
-PRELOADED = (DPOTrainer, GRPOTrainer, RewardTrainer)
-"""TRL imports these on first use, which must not fall inside a timing."""
 
 
 def measured(side: Callable[..., Figures], *arguments: Any, **options: Any) -> Figures:

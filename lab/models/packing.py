@@ -63,9 +63,15 @@ def packed_states(backbone: Any, reads: Sequence[Read]) -> Tensor:
 
 def padded_states(backbone: Any, reads: Sequence[Read]) -> Tensor:
     """The same by the plain path: one call on rows padded at the right."""
-    ids, mask = padded([read.ids for read in reads], backbone.device)
+    ids, mask = padded([read.ids for read in reads], input_device(backbone))
     states = backbone(input_ids=ids, attention_mask=mask, use_cache=False).last_hidden_state
     return torch.cat([states[row, list(read.positions)] for row, read in enumerate(reads)])
+
+
+def input_device(model: Any) -> torch.device:
+    """Where the model computes. FSDP may keep its weights elsewhere between calls."""
+    mesh = getattr(next(model.parameters()), "device_mesh", None)
+    return model.device if mesh is None else torch.device(mesh.device_type)
 
 
 def padded(rows: Sequence[Sequence[int]], device: torch.device, pad_id: int = 0) -> tuple[Tensor, Tensor]:

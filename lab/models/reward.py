@@ -49,18 +49,17 @@ def encoder_logits(
 ) -> Tensor:
     """With `fast`, rows of like length go together, so that little is padding."""
     waiting = sorted(range(len(rows)), key=lambda place: len(rows[place].ids))
+    device = packing.input_device(classifier)
     logits: dict[int, Tensor] = {}
     while waiting:
-        count = max(1, 2 * packing.pass_tokens(classifier.device) // len(rows[waiting[-1]].ids))
+        count = max(1, 2 * packing.pass_tokens(device) // len(rows[waiting[-1]].ids))
         batch = waiting[-count:] if fast else list(waiting)
         del waiting[-len(batch) :]
-        ids, mask = packing.padded(
-            [rows[i].ids for i in batch], classifier.device, classifier.config.pad_token_id or 0
-        )
+        ids, mask = packing.padded([rows[i].ids for i in batch], device, classifier.config.pad_token_id or 0)
         inputs = {"input_ids": ids, "attention_mask": mask}
         if getattr(classifier.config, "type_vocab_size", 0) > 1:
             segments = [[0] * len(rows[i].prompt) + [1] * len(rows[i].answer) for i in batch]
-            inputs["token_type_ids"] = packing.padded(segments, classifier.device)[0]
+            inputs["token_type_ids"] = packing.padded(segments, device)[0]
         logits.update(zip(batch, forward(**inputs).logits.float(), strict=True))
     return torch.stack([logits[place] for place in range(len(rows))])
 

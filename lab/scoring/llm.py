@@ -47,6 +47,8 @@ class Judge:
     def __init__(self, name: str, model: Chooser, criteria: str = DEFAULT_CRITERIA) -> None:
         self.name = name
         self._model, self._criteria = model, criteria
+        self.model = getattr(model, "model", None)
+        """A local judge's weights, for PPO to move off the accelerator."""
 
     def score(
         self, prompts: Sequence[Conversation], answers: Sequence[Answer], progress: Progress = no_progress

@@ -40,7 +40,8 @@ def show_lineage(folder: RunFolder) -> None:
             ),
             str(spec.config.get("seed", "–")),
             tag(
-                ".note", joined((tag("span.whole", f"{name} {v}") for name, v in spec.versions.items()), ", ")
+                ".note.narrow",
+                joined((tag("span.whole", f"{name} {v}") for name, v in spec.versions.items()), ", "),
             ),
             tag(".whole", link("Settings", "run", name=spec.name, tab="Settings")),
         )

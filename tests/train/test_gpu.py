@@ -64,6 +64,8 @@ def start(voted, model):
         }
         if stage in ("ppo", "grpo"):
             own |= {"reward": vowels, "max_completion_length": 4, "max_steps": 60, "beta": 0.001}
+        if stage == "ppo":
+            own["missing_eos_penalty"] = 0  # Otherwise ending at once pays better than any vowels.
         return voted.train(stage, model=model, dataset="taste", **{**own, **settings}).wait()
 
     return train

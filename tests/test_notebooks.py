@@ -6,6 +6,8 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from recorded_runs import make_run
+
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 
@@ -58,3 +60,19 @@ def test_it_is_committed_small_and_with_its_results(path):
     counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
     assert counts == list(range(1, len(counts) + 1))
     assert has_plot(notebook) and path.stat().st_size < 400_000
+
+
+def test_the_rating_app_opens_inline_and_an_interrupted_watch_leaves_the_run_going(ws, monkeypatch):
+    monkeypatch.setenv("LAB_WORKSPACE", str(ws.path))
+    make_run(ws.path, "going", status="running")
+    source = """
+import os, signal, threading, httpx, lab
+ws = lab.Workspace()
+assert httpx.get(ws.rate(), trust_env=False, timeout=120).status_code == 200
+threading.Timer(3, os.kill, (os.getpid(), signal.SIGINT)).start()
+ws.run("going").watch()
+ws._servers["rate"].stop()
+"""
+    notebook = NotebookClient(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])).execute()
+    assert "<iframe" in str(outputs(notebook)) and "carries on" in str(outputs(notebook))
+    assert ws.run("going").status == "running" and not ws.run("going")._folder.stop_request.exists()

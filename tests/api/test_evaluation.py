@@ -3,6 +3,7 @@ import pytest
 import tiny
 from judge_server import serving
 from lab.api import arena, evaluation
+from lab.api.evaluation import reports
 from lab.errors import LabError
 from lab.store import datasets, votes
 from lab.types import Answer, Vote, user_turn
@@ -109,3 +110,12 @@ def test_a_reward_run_is_measured_on_prompts_that_it_never_saw(voted, tiny_encod
     add_peoples_votes(voted, [(trained_on, "warm", "cold"), ("New", "warm", "cold")], split="test")
     assert "was trained on 1 of these 2 prompts" in voted.evaluate("rm", "people").warnings[0]
     assert voted.evaluate("rm", "people", scope="unseen").prompts == 1
+
+
+def test_a_report_does_not_pass_to_a_later_run_of_the_same_name(train, voted):
+    first = train("reward", name="again", max_steps=1)
+    first.evaluate()
+    assert len(reports(voted._db)) == 1
+    first.delete()
+    train("reward", name="again", max_steps=1)
+    assert reports(voted._db) == []

@@ -36,7 +36,9 @@ def log_in(page, name):
 
 
 def test_on_a_shared_address_it_needs_a_login_shows_raters_less_and_calls_nobody(ws, serve, page, tmp_path):
-    log_losses(make_run(ws.path, "tuned", status="running"), range(1, 4))
+    run = make_run(ws.path, "tuned", status="running", config={"seed": 7, "trl": {"hub_token": "hf_secret"}})
+    log_losses(run, range(1, 4))
+    run.log.write_text("hf_secret")
     make_comparison(ws._db, "open-arena", ["tuned", "base"])
     import_data(ws._db, [{"prompt": "Hi", "chosen": "Hello", "rejected": "No", "rater": "bo"}], "team")
     (tmp_path / "sitecustomize.py").write_text(WATCH)
@@ -57,7 +59,14 @@ def test_on_a_shared_address_it_needs_a_login_shows_raters_less_and_calls_nobody
     expect(page.locator(".chart .scatterlayer").first).to_be_visible()
     expect(page.get_by_text("Logged in as ana (rater)")).to_be_visible()
     expect(page.get_by_role("button", name=re.compile("Stop|Clone"))).to_have_count(0)
-    for view, secret in ("verdicts?name=open-arena", "open-arena"), ("data?dataset=team", "Picks the left"):
+    page.get_by_role("tab", name="Settings").click()
+    expect(page.get_by_text("seed", exact=True)).to_be_visible()
+    expect(page.get_by_text("hf_secret")).to_have_count(0)
+    for view, secret in {
+        "run?name=tuned&tab=Log": "hf_secret",
+        "verdicts?name=open-arena": "open-arena",
+        "data?dataset=team": "Picks the left",
+    }.items():
         page.goto(f"{app.url}/{view}")
         expect(page.get_by_text("The rest is for admins")).to_be_visible()
         expect(page.get_by_text(secret)).to_have_count(0)

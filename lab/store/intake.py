@@ -162,7 +162,7 @@ class _Writer:
         for key, wanted, *_ in entries:
             if wanted:
                 stored = self._prompt(key)
-                settled = stored["split"] if stored else "test" if key in self._held_out else wanted
+                settled: Split = stored["split"] if stored else "test" if key in self._held_out else wanted
                 if settled != wanted:
                     return settled
         return None

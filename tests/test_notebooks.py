@@ -6,6 +6,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+import tiny
 from recorded_runs import make_run
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
@@ -13,9 +14,19 @@ NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 
 
 @pytest.fixture
-def tiny_parameters(tiny_model, tiny_gpt2, tiny_encoder):
+def says_you(tmp_path):
+    """A random model that can chance on the first notebook's taste."""
+    words = tiny.tokenizer()
+    words.add_tokens([f" {word}{mark}" for word in ("you", "your") for mark in " .,!?;:"])
+    source = tiny.save_model(tmp_path / "model", vocab_size=len(words))
+    words.save_pretrained(source)
+    return source
+
+
+@pytest.fixture
+def tiny_parameters(says_you, tiny_gpt2, tiny_encoder):
     return {
-        "1": {"MODEL": tiny_model, "PROMPTS": 30, "TOKENS": 6, "TRAINING": {"max_steps": 2}},
+        "1": {"MODEL": says_you, "PROMPTS": 30, "TOKENS": 6, "TRAINING": {"max_steps": 2}},
         "2": {"EVERY_STAGE": {"max_steps": 2, "validation_share": 0.01, "samples": 1}},
         "3": {
             "MODEL": tiny_gpt2,

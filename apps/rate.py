@@ -11,7 +11,7 @@ if not (Path(__file__).parents[1] / "__init__.py").exists():
     sys.path.append(str(Path(__file__).parents[1]))  # In a checkout, the lab need not be installed.
 
 from lab import LabError, Workspace
-from lab.rating import accounts
+from lab.auth import accounts
 
 
 def main() -> int:

@@ -61,12 +61,12 @@ def sample_with_kl(
     import torch
 
     from lab.config.sampling import Sampling
-    from lab.models.decoding import Request
+    from lab.models.decoding import TokenRequest
     from lab.models.language import LanguageModel
     from lab.types import user_turn
 
     writer, frozen = LanguageModel.load(policy), LanguageModel.load(reference)
-    requests = [Request(writer.renderer.prompt_ids(user_turn(p)), str(n)) for n, p in enumerate(prompts)]
+    requests = [TokenRequest(writer.renderer.prompt_ids(user_turn(p)), str(n)) for n, p in enumerate(prompts)]
     sampled = writer.sample(requests, Sampling(max_new_tokens=tokens, temperature=1, top_p=1))
 
     @torch.no_grad()

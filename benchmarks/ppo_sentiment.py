@@ -7,7 +7,7 @@ from statistics import fmean
 
 from harness import conclude, experiment, minutes, sample_with_kl
 from lab.analysis import variety
-from lab.api.scorers import load_scorer
+from lab.load import load_scorer
 from lab.scoring.builtin import SENTIMENT_MODEL
 from lab.types import user_turn
 

@@ -23,8 +23,8 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 from trl import DPOTrainer, RewardTrainer
 
 import lab
-from lab.api.scorers import load_scorer
 from lab.config.sampling import Sampling
+from lab.load import load_scorer
 from lab.models import kernels, loading
 from lab.models.language import LanguageModel
 from lab.train import session

@@ -8,8 +8,8 @@ import traceback
 from functools import partial
 from pathlib import Path
 
-from lab.api.scorers import load_scorer
-from lab.runs import causes, liveness
+from lab.load import load_scorer
+from lab.runs import failures, liveness
 from lab.runs.folder import RunFolder
 
 
@@ -31,7 +31,7 @@ def work(folder: RunFolder) -> bool:
         status = train(folder, partial(load_scorer, folder.root))
     except Exception as error:
         traceback.print_exc()
-        folder.end("failed", causes.of_error(error))
+        folder.end("failed", failures.of_error(error))
         return False
     finally:
         if stop_heartbeat:

@@ -91,7 +91,7 @@ def train(voted, tiny_model, in_process):
 @pytest.fixture
 def build(voted, tiny_model):
     """A stage's trainer as a run would build it, before its first step."""
-    from lab.api.scorers import load_scorer
+    from lab.load import load_scorer
     from lab.runs import control
     from lab.train import session
 

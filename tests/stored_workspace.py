@@ -7,7 +7,8 @@ from tempfile import TemporaryDirectory
 
 import lab
 import tiny
-from lab.rating import accounts, queue, voting
+from lab.auth import accounts
+from lab.rating import queue, voting
 from lab.store import migrations
 from recorded_runs import make_run
 

@@ -7,7 +7,7 @@ from typing import Any
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import session, words
+from dashboard_views import formatting, session
 from dashboard_views.gate import workspace
 from dashboard_views.markup import callout, show, tag
 from lab import LabError, Run
@@ -112,7 +112,11 @@ def _show_clone(spec: RunSpec) -> None:
     ):
         value = spec.config.get(key)
         text = (
-            "" if value is None else str(value).lower() if isinstance(value, bool) else words.setting(value)
+            ""
+            if value is None
+            else str(value).lower()
+            if isinstance(value, bool)
+            else formatting.setting(value)
         )
         st.text_input(
             key, text, key=f"{prefix}value-{key}", help=fields[key].description, placeholder="automatic"

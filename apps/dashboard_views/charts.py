@@ -16,19 +16,19 @@ _GRID = st.components.v2.component("charts", js=_SCRIPT, isolate_styles=False)
 
 
 @dataclass(frozen=True)
-class Card:
+class ChartCard:
     title: str
     help: str
     figure: str
     """As Plotly's JSON."""
 
     @classmethod
-    def of(cls, title: str, help: str, figure: go.Figure) -> "Card":
+    def of(cls, title: str, help: str, figure: go.Figure) -> "ChartCard":
         return cls(title, help, figure.to_json(validate=False))
 
 
 def show(
-    cards: Sequence[Card], *, key: str, revision: str = "", linked: bool = False, height: int = 220
+    cards: Sequence[ChartCard], *, key: str, revision: str = "", linked: bool = False, height: int = 220
 ) -> None:
     """Zoom and hidden lines last until `revision` changes. `linked` charts share one zoom."""
 

@@ -6,12 +6,12 @@ from typing import Literal
 import streamlit as st
 
 from dashboard_views import charts
-from lab.analysis.figures import Source, curves_figure
-from lab.analysis.labels import Chart
-from lab.analysis.series import MAX_SMOOTHING, View, as_csv
+from lab.analysis.curves.figures import PlottedRun, curves_figure
+from lab.analysis.curves.labels import Chart
+from lab.analysis.curves.series import MAX_SMOOTHING, View, as_csv
 
 
-def controls(sources: Sequence[Source]) -> View:
+def controls(sources: Sequence[PlottedRun]) -> View:
     histories = {source.name: source.history for source in sources}
     with st.container(horizontal=True, vertical_alignment="center", key="controls"):
         st.text("Smoothing", help="A moving average. The faint line behind it is what was logged.")
@@ -40,9 +40,11 @@ def controls(sources: Sequence[Source]) -> View:
     return View(smoothing, log_scale, axis, charts.zoom())
 
 
-def show(drawn: Sequence[Chart], sources: Sequence[Source], view: View, key: str, height: int = 190) -> None:
+def show(
+    drawn: Sequence[Chart], sources: Sequence[PlottedRun], view: View, key: str, height: int = 190
+) -> None:
     cards = [
-        charts.Card.of(
+        charts.ChartCard.of(
             chart.title,
             f"{chart.help}\nMetric: {', '.join(chart.metrics)}",
             curves_figure(chart, sources, view),

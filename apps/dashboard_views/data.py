@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import session, words
+from dashboard_views import formatting, session
 from dashboard_views.gate import workspace
 from dashboard_views.markup import (
     Content,
@@ -26,11 +26,11 @@ from dashboard_views.markup import (
     tile,
     tiles,
 )
-from lab.analysis.lineage import short_name
+from lab.analysis.lineage.graph import short_name
 from lab.rating import pool
 from lab.rating.agreement import Agreement, agreement, disputed
-from lab.rating.habits import Habits, habits
-from lab.rating.opinions import JudgedPair, Side
+from lab.rating.pair_labels import JudgedPair, Side
+from lab.rating.rater_bias import Habits, habits
 from lab.rating.search import search
 from lab.store import datasets
 from lab.types import DatasetCounts, Estimate, Thread
@@ -68,7 +68,7 @@ def page() -> None:
         tiles(
             [
                 *_progress(progress, counts),
-                tile("Agreement", alpha, f"on {words.count(agreed.shared, 'shared pair')}", _ALPHA),
+                tile("Agreement", alpha, f"on {formatting.count(agreed.shared, 'shared pair')}", _ALPHA),
             ]
         ),
     )
@@ -92,12 +92,12 @@ def _statistics(name: str, counts: DatasetCounts) -> tuple[Agreement, list[Habit
 
 def _contents(counts: DatasetCounts) -> Markup:
     parts = {"response": counts.responses, "demonstration": counts.demonstrations, "text": counts.texts}
-    return joined(words.count(number, noun) for noun, number in parts.items() if number)
+    return joined(formatting.count(number, noun) for noun, number in parts.items() if number)
 
 
 def _progress(progress: pool.TeamProgress, counts: DatasetCounts) -> Iterator[Markup]:
     share = progress.done / (progress.pairs * progress.overlap or 1)
-    finished = f"{progress.finished:,} of {words.count(progress.pairs, 'pair')} done"
+    finished = f"{progress.finished:,} of {formatting.count(progress.pairs, 'pair')} done"
     started = f"{progress.started:,} begun" if progress.started else None
     help = f"People's judgements of train prompts, out of {progress.overlap} for each pair (the overlap)."
     yield tile("Rated by people", f"{share:.0%}", bar(share) + joined([finished, started]), help)
@@ -135,7 +135,7 @@ def _raters(raters: list[Habits], agreed: Agreement) -> Iterator[Markup]:
             (
                 " and ".join(pair.raters),
                 "–" if pair.kappa is None else joined([f"{pair.kappa:.2f}", bar(pair.kappa)], ""),
-                f"{pair.agreed:,} of {words.count(pair.shared, 'pair')}",
+                f"{pair.agreed:,} of {formatting.count(pair.shared, 'pair')}",
             )
             for pair in agreed.pairs
         )
@@ -206,5 +206,5 @@ def _thread(thread: Thread) -> Markup:
         )
         for vote in thread.votes
     ]
-    summary = f"{thread.prompt.split.capitalize()} prompt · {words.count(len(votes), 'vote')}"
+    summary = f"{thread.prompt.split.capitalize()} prompt · {formatting.count(len(votes), 'vote')}"
     return exchange(thread.prompt.messages, *answers, notes=[summary, *votes])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import status, words
+from dashboard_views import formatting, status
 from dashboard_views.markup import (
     Tone,
     answer,
@@ -23,8 +23,8 @@ from dashboard_views.markup import (
     tile,
     tiles,
 )
-from lab.analysis.matchup import Matchup, span
-from lab.analysis.result import Exhibit, Result
+from lab.analysis.verdicts.matchup import Matchup, span
+from lab.analysis.verdicts.result import Exhibit, Result
 from lab.types import Estimate
 
 TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "undecided": "plain"}
@@ -58,7 +58,7 @@ def figures(lead: Matchup, colours: dict[str, str], *, by_people: bool) -> Marku
         rate_tile(
             "At equal length", lead.length_controlled, f"{_EQUAL_LENGTH}\nKey: length_controlled_win_rate"
         ),
-        tile("Prompts judged", f"{lead.prompts:,}", words.count(lead.votes, "vote")),
+        tile("Prompts judged", f"{lead.prompts:,}", formatting.count(lead.votes, "vote")),
     ]
     if lead.votes_needed:
         needed = "Votes" if by_people else "Test prompts"

@@ -6,7 +6,7 @@ import streamlit as st
 from starlette.types import ASGIApp
 
 from lab import Workspace
-from lab.rating import gate
+from lab.auth import gate
 from lab.store.users import User
 
 

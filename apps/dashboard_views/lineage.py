@@ -2,19 +2,19 @@
 
 import streamlit as st
 
-from dashboard_views import followed, session, status
+from dashboard_views import run_cache, session, status
 from dashboard_views.gate import workspace
 from dashboard_views.markup import heading, joined, link, show, table, tag
 from dashboard_views.runs import no_runs
-from lab.analysis.figures import GREY
-from lab.analysis.labels import stage_title
-from lab.analysis.lineage import lineage
+from lab.analysis.curves.figures import GREY
+from lab.analysis.curves.labels import stage_title
+from lab.analysis.lineage.graph import lineage
 from lab.runs.folder import RunFolder, find
 
 
 def page() -> None:
-    session.redraw_on_change(followed.colours, seconds=3)
-    names = list(reversed(followed.colours()))
+    session.redraw_on_change(run_cache.colours, seconds=3)
+    names = list(reversed(run_cache.colours()))
     title, choice = st.columns([3, 1], vertical_alignment="bottom")
     with title:
         show(heading("Lineage", "From raters and their votes, through every run, to the model."))
@@ -25,7 +25,7 @@ def page() -> None:
 
 
 def show_lineage(folder: RunFolder) -> None:
-    graph, colours = lineage(folder), followed.colours()
+    graph, colours = lineage(folder), run_cache.colours()
     with st.container(key="graph", horizontal_alignment="center"):
         fills = {f"run:{name}": colour for name, colour in colours.items()}
         st.graphviz_chart(_styled(graph.dot(), [fills.get(node.id, GREY) for node in graph.nodes]))

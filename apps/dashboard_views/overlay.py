@@ -3,13 +3,13 @@
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from dashboard_views import charts, curves, followed, session, settings, status
-from dashboard_views.followed import Followed
+from dashboard_views import charts, curves, run_cache, session, settings, status
 from dashboard_views.gate import workspace
 from dashboard_views.markup import empty, explained, heading, section, show, table, tag
+from dashboard_views.run_cache import Followed
 from dashboard_views.runs import no_runs
-from lab.analysis import labels
-from lab.analysis.figures import Source, reward_kl_figure
+from lab.analysis.curves import labels
+from lab.analysis.curves.figures import PlottedRun, reward_kl_figure
 from lab.runs import liveness
 from lab.runs.folder import find
 
@@ -19,7 +19,7 @@ _DEFAULT_RUNS = 4
 def page() -> None:
     root, runs = workspace().path, []
     redraw = st.container()
-    colours = followed.colours()
+    colours = run_cache.colours()
     show(
         heading(
             "Overlay", "Runs on the same axes. The address of this page keeps the view, so it can be shared."
@@ -27,9 +27,9 @@ def page() -> None:
     )
     if colours:
         left, right = st.columns(2)
-        runs = [followed.follow(find(root, name)) for name in _choose_runs(left, list(reversed(colours)))]
+        runs = [run_cache.follow(find(root, name)) for name in _choose_runs(left, list(reversed(colours)))]
     with redraw:
-        session.redraw_on_change(lambda: ([run.signs() for run in runs], followed.colours()))
+        session.redraw_on_change(lambda: ([run.signs() for run in runs], run_cache.colours()))
     if not runs:
         show(empty("No run is chosen", "Pick one or more above.") if colours else no_runs())
         return
@@ -56,7 +56,7 @@ def page() -> None:
         curves.show([labels.chart_of(metric) for metric in metrics], sources, view, "overlay", height=250)
         if figure := reward_kl_figure(sources, view):
             help = "Higher at the same drift is better: more reward for less change.\nMetrics: reward, kl"
-            card = charts.Card.of("Reward against drift (KL)", help, figure)
+            card = charts.ChartCard.of("Reward against drift (KL)", help, figure)
             charts.show([card], key="frontier", revision=str([source.name for source in sources]), height=300)
     if len(runs) > 1:
         show(section("Settings that differ"), settings.differences([run.folder for run in runs], colours))
@@ -82,7 +82,7 @@ def _alike(newest_first: list[str]) -> list[str]:
 
 
 def _show_results(
-    runs: list[Followed], sources: list[Source], metrics: list[str], colours: dict[str, str]
+    runs: list[Followed], sources: list[PlottedRun], metrics: list[str], colours: dict[str, str]
 ) -> None:
     """Each run's latest figures, with the best of each column in bold."""
     logged = {name for source in sources for name in source.history.series}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import charts, followed, session, words
+from dashboard_views import charts, formatting, run_cache, session
 from dashboard_views.gate import workspace
 from dashboard_views.markup import (
     answer,
@@ -25,14 +25,14 @@ from dashboard_views.markup import (
     tile,
     tiles,
 )
-from lab.analysis.figures import PALETTE, calibration_figure
-from lab.analysis.matchup import span
-from lab.analysis.reward_report import RewardReport
-from lab.api.evaluation import reports
+from lab.analysis.curves.figures import PALETTE, calibration_figure
+from lab.analysis.verdicts.matchup import span
+from lab.analysis.verdicts.reward_report import RewardReport
 from lab.runs import liveness
 from lab.runs.folder import every
 from lab.store import evaluations
 from lab.types import Estimate
+from lab.workflows.evaluate import reports
 
 
 class _Measuring:
@@ -122,21 +122,20 @@ def _show_unmeasured(run: str, dataset: str) -> None:
 
 
 def _subtitle(report: RewardReport) -> Markup:
-    pairs = (
-        f"{words.count(report.pairs, 'pair')} from {words.count(report.prompts, f'{report.scope} prompt')}"
-    )
-    return joined([pairs, f"votes by {report.voters}", f"measured {words.ago(report.created)}"])
+    prompts = formatting.count(report.prompts, f"{report.scope} prompt")
+    pairs = f"{formatting.count(report.pairs, 'pair')} from {prompts}"
+    return joined([pairs, f"votes by {report.voters}", f"measured {formatting.ago(report.created)}"])
 
 
 def _show_report(report: RewardReport) -> None:
-    colour = followed.colours().get(report.scorer.removeprefix("reward:"), PALETTE[0])
+    colour = run_cache.colours().get(report.scorer.removeprefix("reward:"), PALETTE[0])
     show(
         callout("good" if report.beats_length else "warn", None, tag("span.verdict", report.sentence)),
         *(callout("warn", None, warning) for warning in report.warnings),
         tiles(_figures(report, colour)),
     )
     help = "A trustworthy score is right as often as it is sure, so its points lie on the dashed line."
-    card = charts.Card.of("Calibration", help, calibration_figure(report.calibration, colour))
+    card = charts.ChartCard.of("Calibration", help, calibration_figure(report.calibration, colour))
     charts.show([card], key="calibration", revision=f"{report.created}", height=260)
     if not session.is_admin():
         show(session.admins_only("Other people's votes"))

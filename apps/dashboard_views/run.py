@@ -9,24 +9,24 @@ from markupsafe import Markup
 from dashboard_views import (
     actions,
     curves,
-    followed,
+    formatting,
     lineage,
     rewards,
+    run_cache,
     session,
     settings,
     status,
     texts,
     verdicts,
-    words,
 )
-from dashboard_views.followed import Followed
 from dashboard_views.gate import workspace
 from dashboard_views.markup import bar, callout, dot, empty, joined, link, show, tag, tile, tiles, with_code
+from dashboard_views.run_cache import Followed
 from dashboard_views.runs import no_runs
-from lab.analysis import labels
-from lab.analysis.diagnoses import diagnose
-from lab.analysis.figures import Source
-from lab.analysis.series import Series
+from lab.analysis.curves import labels
+from lab.analysis.curves.diagnoses import diagnose
+from lab.analysis.curves.figures import PlottedRun
+from lab.analysis.curves.series import Series
 from lab.runs import folder as folders
 from lab.runs import liveness
 from lab.runs.records import ACTIVE, RunState
@@ -34,18 +34,18 @@ from lab.runs.records import ACTIVE, RunState
 
 def page() -> None:
     root = workspace().path
-    name = st.query_params.get("name") or next(reversed(followed.colours()), None)
+    name = st.query_params.get("name") or next(reversed(run_cache.colours()), None)
     if not (folder := folders.folder_of(root, name or "")):
         # A link can be followed before its run has been made.
-        session.redraw_on_change(followed.colours)
+        session.redraw_on_change(run_cache.colours)
         if name is None:
             show(no_runs())
             return
         folder = folders.find(root, name)
-    run = followed.follow(folder)
+    run = run_cache.follow(folder)
     reading_log = st.session_state.get("tab", st.query_params.get("tab")) == "Log"
     session.redraw_on_change(lambda: (run.signs(), reading_log and folder.log_tail()))
-    state, colours = liveness.state(folder), followed.colours()
+    state, colours = liveness.state(folder), run_cache.colours()
     source = run.source(colours)
 
     title, buttons = st.columns([2, 1], vertical_alignment="center")
@@ -71,7 +71,7 @@ def _origin(run: Followed, colours: dict[str, str]) -> Markup:
     )
     held = f"{spec.data.validation:,} more for validation" if spec.data.validation else None
     what = joined([labels.stage_title(spec.stage), model], " ")
-    return joined([what, joined([dataset, held], ", and "), words.ago(spec.created)])
+    return joined([what, joined([dataset, held], ", and "), formatting.ago(spec.created)])
 
 
 def _findings(run: Followed, state: RunState) -> Iterator[Markup]:
@@ -91,7 +91,7 @@ def _findings(run: Followed, state: RunState) -> Iterator[Markup]:
         yield tag(".note", *(tag("p", note) for note in notes))
 
 
-def _progress(state: RunState, source: Source) -> Markup:
+def _progress(state: RunState, source: PlottedRun) -> Markup:
     doing = state.phase if state.status == "running" and state.seconds_left is not None else None
     return tag(
         ".tile",
@@ -102,7 +102,7 @@ def _progress(state: RunState, source: Source) -> Markup:
     )
 
 
-def _results(source: Source) -> Iterator[Markup]:
+def _results(source: PlottedRun) -> Iterator[Markup]:
     series = source.history.series
     for metric in labels.headline_metrics(source.stage, series)[:4]:
         label = labels.label(metric)
@@ -122,7 +122,7 @@ def _change(metric: str, series: Series) -> Markup:
     return arrow + f" from {labels.show_value(metric, first)}"
 
 
-def _show_tabs(run: Followed, state: RunState, source: Source) -> None:
+def _show_tabs(run: Followed, state: RunState, source: PlottedRun) -> None:
     stage = run.spec.stage
     sections = labels.sections(stage, source.history.series)
     # The tabs depend on the stage alone: a tab that appeared mid-run would move the reader's place.
@@ -155,7 +155,7 @@ def _show_tabs(run: Followed, state: RunState, source: Source) -> None:
                 )
 
 
-def _show_curves(charts: list[labels.Chart], source: Source, state: RunState) -> None:
+def _show_curves(charts: list[labels.Chart], source: PlottedRun, state: RunState) -> None:
     if charts:
         curves.show(charts, [source], curves.controls([source]), key=f"curves-{st.session_state.tab}")
     elif state.status in ACTIVE:

@@ -8,7 +8,7 @@ import numpy as np
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import followed, session, status, words
+from dashboard_views import formatting, run_cache, session, status
 from dashboard_views.gate import workspace
 from dashboard_views.markup import (
     Content,
@@ -22,9 +22,9 @@ from dashboard_views.markup import (
     table,
     tag,
 )
-from lab.analysis import labels
-from lab.analysis.diagnoses import diagnose
-from lab.analysis.series import Series, View
+from lab.analysis.curves import labels
+from lab.analysis.curves.diagnoses import diagnose
+from lab.analysis.curves.series import Series, View
 from lab.runs import liveness
 from lab.runs.folder import RunFolder, every
 from lab.runs.records import ACTIVE, RunState
@@ -54,7 +54,7 @@ def page() -> None:
         live=True,
     )
     runs = [run for run in runs if all(word in _keywords(*run) for word in wanted.casefold().split())]
-    colours, titles = followed.colours(), ["Run", "Status", "Progress", "Result", _TREND, "Made"]
+    colours, titles = run_cache.colours(), ["Run", "Status", "Progress", "Result", _TREND, "Made"]
     if runs:
         show_pages(
             runs, _PAGE_ROWS, lambda some: table(titles, (_row(*run, colours) for run in some)), "runs"
@@ -78,7 +78,7 @@ def _keywords(folder: RunFolder, state: RunState) -> str:
 
 
 def _row(folder: RunFolder, state: RunState, colours: dict[str, str]) -> Sequence[Content]:
-    run = followed.follow(folder)
+    run = run_cache.follow(folder)
     quick = folder.metrics.size() < _QUICK_BYTES
     series = run.source(colours).history.series if quick else {}
     latest = {name: curve.ends()[1] for name, curve in series.items()} or state.summary
@@ -91,7 +91,7 @@ def _row(folder: RunFolder, state: RunState, colours: dict[str, str]) -> Sequenc
         tag(
             "",
             status.status_pill(state),
-            tag(".note.whole", explained(words.count(len(warnings), "warning"), "\n".join(warnings)))
+            tag(".note.whole", explained(formatting.count(len(warnings), "warning"), "\n".join(warnings)))
             if warnings
             else None,
         ),
@@ -102,7 +102,7 @@ def _row(folder: RunFolder, state: RunState, colours: dict[str, str]) -> Sequenc
         ),
         _result(metric, latest[metric]) if metric else None,
         _sparkline(trend, colours[folder.name]) if trend else None,
-        tag(".note.whole", words.ago(run.spec.created)),
+        tag(".note.whole", formatting.ago(run.spec.created)),
     )
 
 

@@ -11,8 +11,8 @@ from streamlit.delta_generator import DeltaGenerator
 
 from dashboard_views.gate import viewer
 from dashboard_views.markup import empty, tag
+from lab.auth.accounts import is_loopback
 from lab.errors import unknown
-from lab.rating.accounts import is_loopback
 
 
 def is_admin() -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from dashboard_views import session, status, words
+from dashboard_views import formatting, session, status
 from dashboard_views.markup import Content, explained, joined, section, show, table, tag
-from lab.analysis.labels import stage_title
-from lab.analysis.lineage import is_shareable, short_name
+from lab.analysis.curves.labels import stage_title
+from lab.analysis.lineage.graph import is_shareable, short_name
 from lab.config.stages import STAGES
 from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec, RunState
@@ -22,7 +22,7 @@ def show_settings(folder: RunFolder, state: RunState) -> None:
         field, given = fields.get(key), spec.config.get(key)
         picked = tag("span.note", "(chosen for you)") if key in state.chosen and given != value else None
         meaning = field.description if field else "The trainer's own option."
-        row = tag("code", key), joined([words.setting(value), picked], " "), tag("span.muted", meaning)
+        row = tag("code", key), joined([formatting.setting(value), picked], " "), tag("span.muted", meaning)
         (usual if field and given == field.get_default(call_default_factory=True) else changed).append(row)
     parts = [table([], _facts(spec, state))]
     for title, rows in ("Set for this run", changed), ("Left at the default", usual):
@@ -53,7 +53,7 @@ def differences(folders: Sequence[RunFolder], colours: dict[str, str]) -> Markup
     for key in dict.fromkeys(key for column in columns for key in column):
         # An option passed through to TRL is a difference even if only one run gives it.
         known = [spec.stage in STAGES and key in STAGES[spec.stage].model_fields for spec in specs]
-        values = [words.setting(column.get(key)) for column in columns]
+        values = [formatting.setting(column.get(key)) for column in columns]
         compared = {value for value, has in zip(values, known, strict=True) if has or not any(known)}
         if len(compared) > 1:
             cells = (value if key in column else "–" for value, column in zip(values, columns, strict=True))

@@ -2,9 +2,9 @@
 
 from markupsafe import Markup
 
-from dashboard_views import words
+from dashboard_views import formatting
 from dashboard_views.markup import Tone, address_of, dot, pill, tag
-from lab.analysis.lineage import short_name
+from lab.analysis.lineage.graph import short_name
 from lab.progress import duration
 from lab.runs.records import RunState, Status
 
@@ -37,7 +37,7 @@ def steps_done(state: RunState) -> str:
         return "Not started"
     if state.total_steps and state.step != state.total_steps:
         return f"Step {state.step:,} of {state.total_steps:,}"
-    return words.count(state.step, "step")
+    return formatting.count(state.step, "step")
 
 
 def timing(state: RunState) -> str:

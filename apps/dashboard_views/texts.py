@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views.followed import Followed
 from dashboard_views.markup import answer, dot, empty, exchange, joined, pill, section, show, tag
-from lab.analysis.series_texts import best_and_worst
+from dashboard_views.run_cache import Followed
+from lab.analysis.curves.series_texts import best_and_worst
 from lab.runs.records import ACTIVE, Rollout, RunState
 from lab.types import digest
 

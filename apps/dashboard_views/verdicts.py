@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import evidence, followed, session, status, words
+from dashboard_views import evidence, formatting, run_cache, session, status
 from dashboard_views.gate import workspace
 from dashboard_views.markup import Content, callout, empty, heading, joined, link, show, table, tag, with_code
-from lab.analysis.result import Result, result_of
+from lab.analysis.verdicts.result import Result, result_of
 from lab.api import comparison
 from lab.errors import unknown
 from lab.runs.folder import find
@@ -36,7 +36,9 @@ def about(run: str) -> Iterator[Markup]:
     own = [setup for setup in _visible() if setup.entrants[0].name == run and setup.created > born]
     for setup in own[:_ON_RUN_PAGE]:
         result = _result(setup)
-        doubts = f" It comes with {words.count(len(result.warnings), 'warning')}." if result.warnings else ""
+        doubts = (
+            f" It comes with {formatting.count(len(result.warnings), 'warning')}." if result.warnings else ""
+        )
         more = link("See the evidence", "verdicts", name=setup.name)
         yield callout(evidence.TONES[result.matchups[0].verdict], None, f"{result.sentence}{doubts} " + more)
 
@@ -66,7 +68,7 @@ def _show_list(setups: list[Setup]) -> None:
     title = heading("Verdicts", "Models answering test prompts that they never trained on, judged blind.")
     hidden = None if session.is_admin() else session.admins_only("Arenas and models' answers")
     if setups:
-        colours = followed.colours()
+        colours = run_cache.colours()
         rows = (_row(_result(setup), colours) for setup in setups)
         show(title, table(["Comparison", "Verdict", "Win rate", "Judge", "Made"], rows), hidden)
     else:
@@ -78,7 +80,7 @@ def _show_list(setups: list[Setup]) -> None:
 def _row(result: Result, colours: dict[str, str]) -> list[Content]:
     setup, lead = result.setup, result.matchups[0]
     models = joined((status.model_link(model, colours) for model in result.models), " against ")
-    warned = tag(".note", words.count(len(result.warnings), "warning")) if result.warnings else None
+    warned = tag(".note", formatting.count(len(result.warnings), "warning")) if result.warnings else None
     return [
         tag("", tag("strong", link(setup.name, "verdicts", name=setup.name)), tag(".note", models)),
         tag("", evidence.verdict_pill(lead.verdict), warned),
@@ -86,14 +88,14 @@ def _row(result: Result, colours: dict[str, str]) -> list[Content]:
         tag(
             "",
             setup.scorer or "People",
-            tag(".note", f"{words.count(lead.prompts, 'prompt')} of {setup.dataset}"),
+            tag(".note", f"{formatting.count(lead.prompts, 'prompt')} of {setup.dataset}"),
         ),
-        tag(".note.whole", words.ago(setup.created)),
+        tag(".note.whole", formatting.ago(setup.created)),
     ]
 
 
 def _show_verdict(result: Result) -> None:
-    setup, lead, colours = result.setup, result.matchups[0], followed.colours()
+    setup, lead, colours = result.setup, result.matchups[0], run_cache.colours()
     models = joined((status.model_link(model, colours) for model in result.models), " against ")
     raters = f"rated by {', '.join(result.raters)}" if result.raters else None
     title, buttons = st.columns([3, 1], vertical_alignment="center")
@@ -101,7 +103,7 @@ def _show_verdict(result: Result) -> None:
         show(
             heading(
                 setup.name,
-                joined([models, f"test prompts of {setup.dataset}", raters, words.ago(setup.created)]),
+                joined([models, f"test prompts of {setup.dataset}", raters, formatting.ago(setup.created)]),
             )
         )
     if session.is_admin():
@@ -115,7 +117,7 @@ def _show_verdict(result: Result) -> None:
         if not setup.scorer and lead.verdict == "undecided"
         else None
     )
-    sampling = f"Every model sampled with {words.setting(setup.sampling.model_dump())}."
+    sampling = f"Every model sampled with {formatting.setting(setup.sampling.model_dump())}."
     show(
         callout(evidence.TONES[lead.verdict], None, tag("span.verdict", result.sentence), vote),
         *(callout("warn", None, warning) for warning in result.warnings),

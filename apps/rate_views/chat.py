@@ -7,9 +7,9 @@ from itertools import zip_longest
 import gradio as gr
 
 from lab import Workspace
-from lab.api import offers
+from lab.api import registry
 from lab.types import Answer, Conversation, user_turn
-from rate_views.bench import Bench
+from rate_views.model_cache import ModelCache
 from rate_views.widgets import failure, needed, on, panel, parts, sampling_of
 
 _EMPTY = str(parts.empty("Ask both at once", "Both models get the same message, sampling settings and seed."))
@@ -22,7 +22,7 @@ class Exchange:
 
 
 class Chat:
-    def __init__(self, workspace: Workspace, bench: Bench, models: list[gr.Dropdown]) -> None:
+    def __init__(self, workspace: Workspace, bench: ModelCache, models: list[gr.Dropdown]) -> None:
         self._workspace, self._bench, self._models = workspace, bench, models
         self._history = gr.State([])
         self._shown = panel(_EMPTY)
@@ -48,7 +48,7 @@ class Chat:
             needed(message, "Type a message")
             sampling = sampling_of(values)
             sources = [
-                offers.check_model(self._workspace._db, needed(name, "Choose two models")) for name in names
+                registry.check_model(self._workspace._db, needed(name, "Choose two models")) for name in names
             ]
             yield str(before + parts.working("Loading the models", 0, 0, None)), gr.skip(), gr.skip()
             streams = [

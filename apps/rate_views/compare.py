@@ -7,13 +7,13 @@ from urllib.parse import quote
 import gradio as gr
 
 from lab import Workspace
-from lab.api import offers
-from lab.store import registry
+from lab.api import registry
+from lab.store import registry as store
 from lab.types import Answer, Progress, user_turn
-from rate_views.bench import Bench
 from rate_views.calls import dashboard_url
 from rate_views.chat import Chat
-from rate_views.jobs import Job
+from rate_views.jobs import TaskPanel
+from rate_views.model_cache import ModelCache
 from rate_views.widgets import (
     PAGE,
     dataset_picker,
@@ -32,7 +32,7 @@ _TONES = {"better": "good", "worse": "bad", "undecided": "warn"}
 
 
 class CompareTab:
-    def __init__(self, workspace: Workspace, bench: Bench, tab: gr.Tab) -> None:
+    def __init__(self, workspace: Workspace, bench: ModelCache, tab: gr.Tab) -> None:
         self._workspace, self._bench = workspace, bench
         with gr.Row():
             models = [picker("Model"), picker("Against")]
@@ -51,7 +51,7 @@ class CompareTab:
                     judge = picker("Judge", scale=3)
                 others = picker("More models", "Three or more also get a leaderboard.", multiselect=True)
                 begin = gr.Button("Compare on test prompts")
-                job = Job(tab, "Stopped. Compare again to carry on.")
+                job = TaskPanel(tab, "Stopped. Compare again to carry on.")
             with gr.Column():
                 panel(parts.heading("Score a text", "See what a reward model, or any scorer, makes of it."))
                 scorer = picker("Scorer")
@@ -72,7 +72,7 @@ class CompareTab:
         self, run: str, first: str | None, second: str | None, judge: str | None, scorer: str | None
     ) -> tuple:
         """`run`, or until somebody chooses, the newest run, meets the model that it started from."""
-        models, scorers = offers.models(self._workspace._db), offers.scorers(self._workspace._db)
+        models, scorers = registry.models(self._workspace._db), registry.scorers(self._workspace._db)
         if f"reward:{run}" in scorers:
             scorer = f"reward:{run}"
         runs = {found.name: found for found in self._workspace.runs() if found.name in models}
@@ -90,7 +90,7 @@ class CompareTab:
 
     def _as_offered(self, model: str | None) -> str | None:
         """The name that a browser can use for a run's starting model, if there is one."""
-        names = {spec: name for name, spec in registry.entries(self._workspace._db, "model").items()}
+        names = {spec: name for name, spec in store.entries(self._workspace._db, "model").items()}
         return model and names.get(model, None if Path(model).is_absolute() else model)
 
     def compare(
@@ -106,11 +106,11 @@ class CompareTab:
         workspace = self._workspace
         names = [needed(name, "Choose two models") for name in (first, second, *(others or []))]
         found = workspace.compare(
-            *(offers.check_model(workspace._db, name) for name in names),
+            *(registry.check_model(workspace._db, name) for name in names),
             dataset=needed(dataset, "Choose a dataset"),
             scorer=None
             if judge == PEOPLE
-            else offers.check_scorer(workspace._db, needed(judge, "Choose a judge")),
+            else registry.check_scorer(workspace._db, needed(judge, "Choose a judge")),
             progress=self._bench.alone(progress),
             **dict(sampling_of(values)),
         )
@@ -121,7 +121,7 @@ class CompareTab:
         return parts.stack([opened, *(parts.notice("warn", warning) for warning in found.warnings)])
 
     def score(self, scorer: str, prompt: str, response: str) -> Iterator[str]:
-        spec = offers.check_scorer(self._workspace._db, needed(scorer, "Choose a scorer"))
+        spec = registry.check_scorer(self._workspace._db, needed(scorer, "Choose a scorer"))
         answer = Answer(needed(response, "Type a response"))
         yield parts.working(f"Asking {scorer}", 0, 0, None)
         yield parts.score(self._bench.scorer(spec).score([user_turn(prompt or "")], [answer])[0], scorer)

@@ -12,7 +12,7 @@ from lab.data.layouts.columns import ROLES, parsed_map
 from lab.names import is_name
 from lab.rating import pool
 from lab.types import Progress
-from rate_views.jobs import Job
+from rate_views.jobs import TaskPanel
 from rate_views.widgets import dataset_picker, explained, needed, on, panel, parts
 
 _KINDS = [("Detect", ""), ("Prompts only", "prompts"), ("Plain text", "text")]
@@ -37,7 +37,7 @@ class DataTab:
                     mapping = gr.Textbox(label="Columns", info=roles, placeholder="prompt=question", lines=3)
                 begin = gr.Button("Import", variant="primary")
             with gr.Column(scale=2):
-                job = self._job = Job(tab, "Stopped. Nothing was imported.")
+                job = self._job = TaskPanel(tab, "Stopped. Nothing was imported.")
                 shown = panel()
         panel(parts.heading("How a dataset is rated"))
         with gr.Row():

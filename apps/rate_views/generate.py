@@ -6,12 +6,12 @@ from typing import Any
 import gradio as gr
 
 from lab import Workspace
-from lab.api import offers
+from lab.api import registry
 from lab.names import check_name
 from lab.store import datasets
 from lab.types import Answer, Progress, user_turn
-from rate_views.bench import Bench
-from rate_views.jobs import Job
+from rate_views.jobs import TaskPanel
+from rate_views.model_cache import ModelCache
 from rate_views.widgets import (
     dataset_picker,
     explained,
@@ -28,7 +28,7 @@ MOST_RESPONSES = 8
 
 
 class GenerateTab:
-    def __init__(self, workspace: Workspace, bench: Bench, tab: gr.Tab) -> None:
+    def __init__(self, workspace: Workspace, bench: ModelCache, tab: gr.Tab) -> None:
         self._workspace, self._bench = workspace, bench
         with gr.Row():
             with gr.Column(scale=1, min_width=340):
@@ -44,7 +44,7 @@ class GenerateTab:
                     )
                 )
                 fill = gr.Button("Fill the dataset")
-                job = Job(tab, "Stopped. Fill the dataset again to carry on.")
+                job = TaskPanel(tab, "Stopped. Fill the dataset again to carry on.")
             with gr.Column(scale=2):
                 prompt = gr.Textbox(label="Prompt", lines=3, placeholder="Ask what your users would ask.")
                 with gr.Row(equal_height=True):
@@ -67,14 +67,14 @@ class GenerateTab:
         job.started_by(fill, self.fill, inputs)
 
     def list_models(self, chosen: str | None) -> Any:
-        offered = offers.models(self._workspace._db)
+        offered = registry.models(self._workspace._db)
         return gr.update(choices=offered, value=chosen or offered[0])
 
     def generate(
         self, text: str, keep: bool, model: str, dataset: str, count: int, *values: float
     ) -> Iterator[str]:
         prompt, sampling = user_turn(needed(text, "Type a prompt")), sampling_of(values)
-        source = offers.check_model(self._workspace._db, needed(model, "Choose a model"))
+        source = registry.check_model(self._workspace._db, needed(model, "Choose a model"))
         if keep:
             check_name("dataset", needed(dataset, "Name a dataset for the responses"))
         yield parts.working(f"Loading {model}", 0, 0, None)
@@ -91,7 +91,7 @@ class GenerateTab:
         yield parts.stack([*stored, parts.responses(answers, False)])
 
     def fill(self, progress: Progress, model: str, dataset: str, count: int, *values: float) -> str:
-        source = offers.check_model(self._workspace._db, needed(model, "Choose a model"))
+        source = registry.check_model(self._workspace._db, needed(model, "Choose a model"))
         target = self._workspace.dataset(needed(dataset, "Choose a dataset"))
         added = target.generate(
             source, int(count), progress=self._bench.alone(progress), **dict(sampling_of(values))

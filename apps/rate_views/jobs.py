@@ -18,7 +18,7 @@ class _Stopped(LabError):
     pass
 
 
-class Job:
+class TaskPanel:
     """A panel with a Stop button, for one piece of work at a time."""
 
     def __init__(self, tab: gr.Tab, if_stopped: str) -> None:

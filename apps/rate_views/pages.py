@@ -4,10 +4,10 @@ import gradio as gr
 
 from lab import Workspace
 from rate_views import calls
-from rate_views.bench import Bench
 from rate_views.compare import CompareTab
 from rate_views.data import DataTab
 from rate_views.generate import GenerateTab
+from rate_views.model_cache import ModelCache
 from rate_views.train import TrainTab
 
 
@@ -24,7 +24,7 @@ def for_raters(workspace: Workspace) -> gr.Blocks:
 
 
 def for_admins(workspace: Workspace) -> gr.Blocks:
-    bench = Bench(workspace.path)
+    bench = ModelCache(workspace.path)
     with _page() as page:
         _script("header.js")
         with gr.Tabs(selected="rate", overflow_behavior="wrap", elem_id="tabs"):

@@ -8,7 +8,7 @@ from typing import Any
 import gradio as gr
 
 from lab import Run, Workspace
-from lab.analysis import labels
+from lab.analysis.curves import labels
 from lab.runs import control, liveness
 from lab.runs.records import ACTIVE, RunState
 from rate_views.calls import dashboard_url
@@ -24,7 +24,7 @@ element.onclick = ({ target }) => target.dataset.act && trigger('submit', { ...t
 
 
 @dataclass(frozen=True)
-class Card:
+class RunCard:
     name: str
     about: str
     state: RunState
@@ -65,13 +65,13 @@ class RunsPanel:
         return ""
 
 
-def _card(run: Run) -> Card:
+def _card(run: Run) -> RunCard:
     spec, state = run._folder.spec(), liveness.state(run._folder)
     active, ours = state.status in ACTIVE, spec.stage != "custom"
     start = f" from {PurePath(spec.model).name}" if spec.model else ""
     logged = {name: value for name, value in state.summary.items() if isinstance(value, int | float)}
     leading = labels.headline_metrics(spec.stage, logged)[:_FIGURES]
-    return Card(
+    return RunCard(
         run.name,
         about=f"{labels.stage_title(spec.stage)}{start} on {spec.dataset}" if ours else "Your own trainer",
         state=state,

@@ -11,7 +11,7 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
 from lab import Workspace
-from lab.rating.gate import Gate
+from lab.auth.gate import Gate
 from lab.store.users import Role
 from rate_views import pages
 from rate_views.access import ByRole

@@ -6,7 +6,7 @@ from typing import Any
 import gradio as gr
 
 from lab import Dataset, LabError, Workspace
-from lab.api import offers, pipeline
+from lab.api import pipeline, registry
 from lab.config.presets import PRESETS
 from lab.config.stages import STAGES, OnlineConfig
 from lab.runs import devices
@@ -84,7 +84,7 @@ class TrainTab:
         runs.refresh_after(on(start.click, explained(self.train), order, started, js=_WITH_FORM))
 
     def list_choices(self, stage: str, model: str | None) -> tuple:
-        models = offers.models(self._workspace._db)
+        models = registry.models(self._workspace._db)
         starts = [NO_MODEL, *models] if stage == "pretrain" else models
         if not model or model == NO_MODEL or (stage == "pretrain" and model == models[0]):
             model = starts[0]
@@ -92,7 +92,7 @@ class TrainTab:
             gr.update(info=_about(stage)),
             gr.update(choices=starts, value=model),
             gr.update(visible=_takes_reward(stage)),
-            gr.update(choices=offers.scorers(self._workspace._db)),
+            gr.update(choices=registry.scorers(self._workspace._db)),
             gr.update(choices=models, visible=stage == FROM_VOTES),
             "",
         )
@@ -116,9 +116,9 @@ class TrainTab:
         arguments = {"dataset": needed(order.dataset, "Choose a dataset"), **self._settings(order)}
         arguments["name"] = (order.name or "").strip() or None
         if order.model != NO_MODEL or order.stage != "pretrain":
-            arguments["model"] = offers.check_model(workspace._db, needed(order.model, "Choose a model"))
+            arguments["model"] = registry.check_model(workspace._db, needed(order.model, "Choose a model"))
         if order.stage == FROM_VOTES:
-            backbone = offers.check_model(workspace._db, order.backbone) if order.backbone else None
+            backbone = registry.check_model(workspace._db, order.backbone) if order.backbone else None
             runs = pipeline.from_votes(workspace._db, reward_model=backbone, **arguments)
         else:
             runs = [workspace.train(order.stage, **arguments)]
@@ -128,12 +128,12 @@ class TrainTab:
     def _settings(self, order: Order) -> dict[str, Any]:
         given: dict[str, Any] = settings.given(order.stage, order.preset, order.form)
         for name in given.keys() & settings.MODEL_NAMES:
-            given[name] = offers.check_model(self._workspace._db, given[name])
+            given[name] = registry.check_model(self._workspace._db, given[name])
         if len(order.devices) > 1:
             given.setdefault("strategy", "ddp")
         if _takes_reward(order.stage):
             specs = [
-                offers.check_scorer(self._workspace._db, name)
+                registry.check_scorer(self._workspace._db, name)
                 for name in needed(order.rewards, "Choose a reward")
             ]
             weights = (order.weights or "").replace(",", " ").split() or ["1"] * len(specs)

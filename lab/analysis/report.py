@@ -6,9 +6,9 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
-from lab.analysis.lineage import Lineage, lineage, shareable_settings, short_name, teachers
-from lab.analysis.matchup import span
-from lab.analysis.result import Result
+from lab.analysis.lineage.graph import Lineage, lineage, shareable_settings, short_name, teachers
+from lab.analysis.verdicts.matchup import span
+from lab.analysis.verdicts.result import Result
 from lab.runs.folder import folder_of
 from lab.types import as_text
 

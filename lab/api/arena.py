@@ -6,12 +6,12 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import get_args
 
-from lab.analysis.outcomes import schedule
+from lab.analysis.verdicts.outcomes import schedule
 from lab.errors import LabError
 from lab.store import arena as store
 from lab.store import comparisons, datasets
 from lab.store.arena import Choice, Ticket
-from lab.store.comparisons import Round, Setup
+from lab.store.comparisons import PromptAnswers, Setup
 from lab.store.database import Database
 from lab.types import Answer, Conversation
 
@@ -108,7 +108,7 @@ def _find(db: Database, arena_id: int) -> Setup:
     raise LabError("There is no such arena. Choose one from the list.")
 
 
-def _items(rounds: list[Round]) -> dict[tuple[int, int, int], Round]:
+def _items(rounds: list[PromptAnswers]) -> dict[tuple[int, int, int], PromptAnswers]:
     """Every prompt and pair of models whose answers differ, in the order that they are served."""
     return {
         (shown.prompt.id, first, second): shown

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lab.analysis.matchup import Matchup
-from lab.analysis.result import Result, result_of
+from lab.analysis.verdicts.matchup import Matchup
+from lab.analysis.verdicts.result import Result, result_of
 from lab.api import arena
 from lab.errors import LabError, unknown
 from lab.store import comparisons
@@ -152,9 +152,9 @@ def compare(
     **sampling: Any,
 ) -> Comparison:
     """Have the models answer the test prompts, and the scorer judge them, or else open an arena."""
-    from lab.api import contest
+    from lab.workflows.compare import hold
 
-    setup, order = contest.hold(db, [os.fspath(m) for m in models], dataset, scorer, name, sampling, progress)
+    setup, order = hold(db, [os.fspath(m) for m in models], dataset, scorer, name, sampling, progress)
     comparison = Comparison(db, setup, order)
     # Read now, since another function of the same name, such as a lambda, would replace these outcomes.
     comparison._result = result_of(db, setup, order)

@@ -5,16 +5,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lab.api import display, filling
-from lab.api.scorers import ScorerLike
+from lab.api import display
 from lab.config.parse import validated
 from lab.config.sampling import Sampling
 from lab.data.importing import ImportReport, check_split, import_data
+from lab.load import ScorerLike
 from lab.progress import showing
 from lab.runs import devices
 from lab.store import datasets, votes
 from lab.store.database import Database
 from lab.types import Conversation, DatasetCounts, DatasetInfo, Progress, Split, Vote, as_text
+from lab.workflows import generate
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,12 +59,12 @@ class Dataset:
         check_split(split)
         settings, model = validated(Sampling, sampling), devices.default_model() if model is None else model
         with showing(progress) as progress:
-            return filling.generate(self._db, self._info, model, n, split, settings, progress)
+            return generate.generate(self._db, self._info, model, n, split, settings, progress)
 
     def judge(self, scorer: ScorerLike, *, progress: Progress | None = None) -> int:
         """Have a scorer vote on every prompt's responses, and count the new votes."""
         with showing(progress) as progress:
-            return filling.judge(self._db, self._info, scorer, progress)
+            return generate.judge(self._db, self._info, scorer, progress)
 
     def export(
         self, path: str | os.PathLike[str], kind: str = "pairs", *, split: Split | None = None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from lab.analysis import diagnoses, labels
+from lab.analysis.curves import diagnoses, labels
 from lab.progress import duration, in_notebook
 from lab.runs import liveness
 from lab.runs.folder import RunFolder
@@ -66,7 +66,7 @@ def follow(folder: RunFolder) -> None:
         return
     from IPython.display import HTML, display
 
-    from lab.analysis.figures import run_figure
+    from lab.analysis.curves.figures import run_figure
 
     def chart() -> dict[str, Any]:
         return {

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from lab import starter
-from lab.analysis import labels
-from lab.api import submit
+from lab.analysis.curves import labels
 from lab.api.run import Run
-from lab.api.submit import ModelLike, Request
 from lab.config.parse import read_yaml
 from lab.errors import LabError, unknown
 from lab.runs import queue
 from lab.runs.folder import folder_of
 from lab.store.database import Database
+from lab.workflows import submit
+from lab.workflows.submit import ModelLike, RunRequest
 
 RECIPES = {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
 _SHIPPED = {starter.NAME: starter.install, starter.STORIES: starter.install_stories}
@@ -57,7 +57,7 @@ def from_file(db: Database, file: str | os.PathLike[str], shared: Mapping[str, A
 
 def chain(db: Database, steps: Sequence[Mapping[str, Any]], where: str = "") -> list[Run]:
     """Queue the steps, each after those it needs. Finished ones are kept, and unfinished ones resumed."""
-    requests: list[Request] = []
+    requests: list[RunRequest] = []
     for number, step in enumerate(steps, 1):
         try:
             requests.append(_prepared(db, dict(step), {r.spec.name: r.spec.stage for r in requests}))
@@ -128,7 +128,7 @@ def ranked(runs: Sequence[Run], metric: str | None = None) -> tuple[str, list[Ru
     return figure, sorted(runs, key=key)
 
 
-def _prepared(db: Database, step: dict[str, Any], planned: dict[str, str]) -> Request:
+def _prepared(db: Database, step: dict[str, Any], planned: dict[str, str]) -> RunRequest:
     for key in ("stage", "name", "dataset"):
         if not isinstance(step.get(key), str | int):
             raise LabError(f'"{key}" must be given.')

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from lab.analysis import diagnoses
-from lab.analysis.diagnoses import Diagnosis
-from lab.api import display, submit
+from lab.analysis.curves import diagnoses
+from lab.analysis.curves.diagnoses import Diagnosis
+from lab.api import display
 from lab.config.stages import STAGES
 from lab.errors import LabError, RunFailed
 from lab.progress import showing
@@ -18,11 +18,12 @@ from lab.runs.records import ACTIVE, RunState, Status
 from lab.scoring import specs
 from lab.store.database import Database
 from lab.types import Progress, as_text
+from lab.workflows import submit
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from lab.analysis.reward_report import RewardReport
+    from lab.analysis.verdicts.reward_report import RewardReport
 
 _POLL_SECONDS = 0.25
 
@@ -161,13 +162,13 @@ class Run:
 
     def evaluate(self, dataset: str | None = None) -> "RewardReport":
         """A reward run's report on test prompts, by default those of the dataset that it trained on."""
-        from lab.api.evaluation import evaluate
+        from lab.workflows.evaluate import evaluate
 
         return evaluate(self._db, self.name, dataset or self._folder.spec().dataset or "")
 
     def save(self, directory: str | os.PathLike[str], *, adapter: bool = False) -> Path:
         """Write a folder that plain transformers loads, with a model card."""
-        from lab.api.saving import save
+        from lab.workflows.save import save
 
         return save(self._db, self.name, directory, adapter=adapter)
 

@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lab.api import display, pipeline, servers, submit
+from lab.api import display, pipeline, servers
 from lab.api.dataset import Dataset
 from lab.api.run import Run
-from lab.api.scorers import ScorerLike, load_scorer
-from lab.api.submit import ModelLike
 from lab.config.parse import stage_config
 from lab.data import snapshot
 from lab.data.importing import import_data
+from lab.load import ScorerLike, load_scorer
 from lab.names import workspace_root
 from lab.progress import in_notebook, showing
 from lab.runs import folder
@@ -21,9 +20,11 @@ from lab.runs.records import DataSummary
 from lab.store import datasets
 from lab.store.database import Database
 from lab.types import Answer, Conversation, Progress, Split, user_turn
+from lab.workflows import submit
+from lab.workflows.submit import ModelLike
 
 if TYPE_CHECKING:
-    from lab.analysis.reward_report import RewardReport, Scope
+    from lab.analysis.verdicts.reward_report import RewardReport, Scope
     from lab.api.comparison import Comparison
     from lab.data.layouts.columns import ColumnMap
     from lab.data.readers.sources import Source
@@ -116,7 +117,7 @@ class Workspace:
         progress: Progress | None = None,
     ) -> "RewardReport":
         """Measure a reward run or any other scorer against votes that it was not trained on."""
-        from lab.api.evaluation import evaluate
+        from lab.workflows.evaluate import evaluate
 
         return evaluate(self._db, _name(scorer), _name(dataset), scope=scope, progress=progress)
 

@@ -13,7 +13,7 @@ from lab.types import Conversation, Message
 
 app = typer.Typer()
 
-Tokens = Annotated[int | None, typer.Option(help="The longest response, in tokens.")]
+MaxNewTokens = Annotated[int | None, typer.Option(help="The longest response, in tokens.")]
 Temperature = Annotated[
     float | None, typer.Option(help="Higher is more varied; 0 takes the likeliest token.")
 ]
@@ -28,7 +28,7 @@ def generate(
     model: Annotated[str | None, typer.Option(help="A run, a folder or a hub id.")] = None,
     n: Annotated[int, typer.Option("-n", help="How many responses each prompt should have from it.")] = 4,
     split: Annotated[Literal["train", "test", "all"], typer.Option(help="Which prompts.")] = "train",
-    max_new_tokens: Tokens = None,
+    max_new_tokens: MaxNewTokens = None,
     temperature: Temperature = None,
     top_p: TopP = None,
     seed: Seed = None,
@@ -85,7 +85,7 @@ def chat(
     message: Annotated[
         str | None, typer.Argument(help="Default: a message a line from standard input.")
     ] = None,
-    max_new_tokens: Tokens = None,
+    max_new_tokens: MaxNewTokens = None,
     temperature: Temperature = None,
     top_p: TopP = None,
     seed: Seed = None,
@@ -125,9 +125,9 @@ def register(
     as_json: JsonOption = False,
 ) -> None:
     """Offer a model or a scorer in the rating app, where nobody can name a path or code."""
-    from lab.api import offers
+    from lab.api import registry
 
-    stored = offers.register(open_workspace(workspace)._db, kind, name, spec)
+    stored = registry.register(open_workspace(workspace)._db, kind, name, spec)
     report(
         as_json, {"kind": kind, "name": name, "spec": stored}, f'The rating app offers {stored} as "{name}".'
     )

@@ -12,7 +12,7 @@ from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, 
 from lab.errors import LabError
 
 if TYPE_CHECKING:
-    from lab.analysis.reward_report import RewardReport
+    from lab.analysis.verdicts.reward_report import RewardReport
     from lab.api.comparison import Comparison
 
 app = typer.Typer()
@@ -108,7 +108,7 @@ def lineage(
     as_json: JsonOption = False,
 ) -> None:
     """Show the votes, data and runs that went into a model."""
-    from lab.analysis.lineage import lineage, short_name, teachers
+    from lab.analysis.lineage.graph import lineage, short_name, teachers
     from lab.names import workspace_root
     from lab.runs.folder import find
 

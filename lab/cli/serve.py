@@ -81,7 +81,7 @@ def _serving(
 ) -> "Iterator[dict[App, Server]]":
     from lab import starter
     from lab.api import servers
-    from lab.rating import accounts
+    from lab.auth import accounts
 
     accounts.check_address(workspace._db, host)
     with ExitStack() as ending:

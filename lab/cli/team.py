@@ -31,7 +31,7 @@ def add_user(
     as_json: JsonOption = False,
 ) -> None:
     """Make an account. The password is asked for, or read from standard input."""
-    from lab.rating import accounts
+    from lab.auth import accounts
     from lab.store import users
 
     db = open_workspace(workspace)._db
@@ -55,7 +55,7 @@ def list_users(workspace: WorkspaceOption = None, as_json: JsonOption = False) -
 @user_app.command("password")
 def set_password(name: Name, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Set a new password, which logs the user out everywhere."""
-    from lab.rating import accounts
+    from lab.auth import accounts
 
     db = open_workspace(workspace)._db
     user = accounts.set_password(db, accounts.find(db, name).name, _password())
@@ -70,7 +70,7 @@ def set_role(
     as_json: JsonOption = False,
 ) -> None:
     """Make a user a rater or an admin."""
-    from lab.rating import accounts
+    from lab.auth import accounts
 
     user = accounts.set_role(open_workspace(workspace)._db, name, role)
     _report_user(as_json, user, f"{user.name} is now {_article(user)}.")
@@ -79,7 +79,7 @@ def set_role(
 @user_app.command("remove")
 def remove_user(name: Name, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Close an account. Its votes stay."""
-    from lab.rating import accounts
+    from lab.auth import accounts
 
     user = accounts.remove(open_workspace(workspace)._db, name)
     _report_user(as_json, user, f"Removed {user.name}. Their votes stay.")

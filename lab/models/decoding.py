@@ -20,13 +20,13 @@ from lab.models.render import Ids
 
 
 @dataclass(frozen=True)
-class Request:
+class TokenRequest:
     prompt: Ids
     seed: str
 
 
 def sample(
-    model: Any, requests: Sequence[Request], sampling: Sampling, stop_ids: Collection[int]
+    model: Any, requests: Sequence[TokenRequest], sampling: Sampling, stop_ids: Collection[int]
 ) -> Iterator[dict[int, list[int]]]:
     """Each request's tokens by its place, a batch at a time, with prompts of like length together."""
     most_rows, most_tokens = (256, 131_072) if model.device.type == "cuda" else (128, 16_384)
@@ -46,7 +46,7 @@ def sample(
 @torch.no_grad()
 def decode(
     model: Any,
-    requests: Sequence[Request],
+    requests: Sequence[TokenRequest],
     sampling: Sampling,
     stop_ids: Collection[int],
     *,

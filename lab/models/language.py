@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.models import decoding, loading
-from lab.models.decoding import Request
+from lab.models.decoding import TokenRequest
 from lab.models.render import Renderer
 from lab.types import Answer, Conversation, Progress, digest, no_progress
 
@@ -48,7 +48,7 @@ class LanguageModel:
             yield self.renderer.answer_of(outputs[0])
 
     def sample(
-        self, requests: Sequence[Request], sampling: Sampling, progress: Progress = no_progress
+        self, requests: Sequence[TokenRequest], sampling: Sampling, progress: Progress = no_progress
     ) -> list[list[int]]:
         """Each request's tokens, with the closing token if the answer ended."""
         stop_ids = self.renderer.stop_ids
@@ -61,9 +61,9 @@ class LanguageModel:
             progress("Generating", len(done), len(requests))
         return [done[place] for place in range(len(requests))]
 
-    def _requests(self, prompt: Conversation, sampling: Sampling, n: int) -> list[Request]:
+    def _requests(self, prompt: Conversation, sampling: Sampling, n: int) -> list[TokenRequest]:
         context = loading.context_length(self.model.config)
         if sampling.max_new_tokens >= context:
             raise LabError(f"This model reads at most {context} tokens in all. Ask for fewer new tokens.")
         ids = self.renderer.prompt_ids(prompt, context - sampling.max_new_tokens)
-        return [Request(ids, digest(sampling.seed, prompt, index)) for index in range(n)]
+        return [TokenRequest(ids, digest(sampling.seed, prompt, index)) for index in range(n)]

@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoTokenizer
 
 from lab.errors import LabError
 from lab.models import kernels
-from lab.runs import causes
+from lab.runs import failures
 
 # On a GPU, transformers would otherwise download compiled kernels from the hub, even for a local model.
 WEIGHTS_ONLY = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False}
@@ -107,9 +107,9 @@ def _explained(source: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        text = " ".join(f"{type(link).__name__} {link}" for link in causes.chain(error))
+        text = " ".join(f"{type(link).__name__} {link}" for link in failures.chain(error))
         found = (advice for pattern, advice in _FAILURES.items() if re.search(pattern, text))
-        advice = next(found, f"cannot be loaded. {causes.of_error(error).removesuffix(causes.SEE_LOG)}")
+        advice = next(found, f"cannot be loaded. {failures.of_error(error).removesuffix(failures.SEE_LOG)}")
         raise LabError(f'The model "{source}" {advice}') from error
 
 

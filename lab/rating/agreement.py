@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from lab.rating.opinions import JudgedPair, Rater, Side, judged_pairs
+from lab.rating.pair_labels import JudgedPair, Rater, Side, judged_pairs
 from lab.store import datasets, votes
 from lab.store.database import Database
 

@@ -7,7 +7,7 @@ from subprocess import Popen, TimeoutExpired
 
 import psutil
 
-from lab.runs import causes, devices, liveness, processes, queue
+from lab.runs import devices, failures, liveness, processes, queue
 from lab.runs.folder import RunFolder
 from lab.runs.records import ACTIVE
 
@@ -25,7 +25,7 @@ def supervise(folder: RunFolder) -> None:
     if folder.stop_request.exists():
         folder.end("stopped")
     else:
-        folder.end("failed", causes.of_exit(trainer.returncode))
+        folder.end("failed", failures.of_exit(trainer.returncode))
 
 
 def _take_turn(folder: RunFolder) -> bool:

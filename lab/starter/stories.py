@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from lab.starter import grammar
-from lab.store.intake import Ballot, Candidate, Document, Entry
+from lab.store.intake import Candidate, Document, Entry, NewVote
 from lab.types import user_turn
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ def items(seed: int = 0) -> Iterator[Entry | Document]:
             yield Entry(prompt, (Candidate(text, source=_SOURCE, demonstration=True),))
         else:
             both = tuple(Candidate(one.told(happy=happy), source=_SOURCE) for happy in (True, False))
-            yield Entry(prompt, both, (Ballot(((0,), (1,)), RATER, "scorer"),))
+            yield Entry(prompt, both, (NewVote(((0,), (1,)), RATER, "scorer"),))
 
 
 def _pick(rng: random.Random, options: Sequence[T]) -> T:

@@ -57,7 +57,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Round:
+class PromptAnswers:
     """A prompt, and each entrant's answer to it."""
 
     prompt: Prompt
@@ -114,7 +114,7 @@ def every(db: Database) -> list[Setup]:
     return [_setup(row) for row in rows]
 
 
-def rounds(db: Database, setup: Setup) -> list[Round]:
+def rounds(db: Database, setup: Setup) -> list[PromptAnswers]:
     """In the order that the arena serves them."""
     rows = db.execute(
         "SELECT p.* FROM comparison_prompts JOIN prompts p ON p.id = prompt_id "
@@ -123,7 +123,7 @@ def rounds(db: Database, setup: Setup) -> list[Round]:
     )
     prompts = [Prompt(row["id"], json.loads(row["messages"]), row["split"]) for row in rows]
     by_entrant = [answers(db, entrant.key) for entrant in setup.entrants]
-    return [Round(prompt, [given[prompt.id] for given in by_entrant]) for prompt in prompts]
+    return [PromptAnswers(prompt, [given[prompt.id] for given in by_entrant]) for prompt in prompts]
 
 
 def answers(db: Database, entrant: str) -> dict[int, Answer]:

@@ -30,7 +30,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Ballot:
+class NewVote:
     """A vote that is not stored yet. Its numbers are places in the entry's responses."""
 
     ranking: Ranking
@@ -49,7 +49,7 @@ class Entry:
 
     prompt: Conversation
     responses: tuple[Candidate, ...] = ()
-    votes: tuple[Ballot, ...] = ()
+    votes: tuple[NewVote, ...] = ()
     split: Split | None = None
 
 
@@ -62,7 +62,7 @@ class Document:
 
 
 @dataclass
-class Outcome:
+class IntakeResult:
     """What became of the rows, by their numbers."""
 
     added: int = 0
@@ -91,9 +91,9 @@ class Intake:
         if self._batch_bytes > _BATCH_BYTES:
             self._flush()
 
-    def commit(self, db: Database, dataset: str, progress: Progress = no_progress) -> Outcome:
+    def commit(self, db: Database, dataset: str, progress: Progress = no_progress) -> IntakeResult:
         """Store every row in the dataset, making it if need be."""
-        outcome = Outcome()
+        outcome = IntakeResult()
         cache = db.execute("PRAGMA cache_size").fetchone()[0]
         db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
         try:

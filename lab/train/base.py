@@ -14,7 +14,7 @@ from lab.train import strategy
 from lab.train.job import Job
 
 
-class Tally:
+class MetricMeans:
     """Weighted means of metrics, over batches and over ranks."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class LabTrainer(Trainer):
 
     def __init__(self, job: Job[Any], *args: Any, **kwargs: Any) -> None:
         self.job = job
-        self.tally = Tally()
+        self.tally = MetricMeans()
         self.writer: LanguageModel | None = None
         """The model as something that answers prompts, in the stages where it is one."""
         super().__init__(*args, processing_class=job.tokenizer, **kwargs)

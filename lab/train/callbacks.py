@@ -6,7 +6,8 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from lab.analysis import diagnoses, variety
+from lab.analysis import variety
+from lab.analysis.curves import diagnoses
 from lab.config.sampling import Sampling
 from lab.errors import LabError, unknown
 from lab.runs import checkpoints
@@ -57,7 +58,7 @@ class Samples(TrainerCallback):
             self._live._record(state, {f"samples/{name}": value for name, value in figures.items()})
 
 
-class Guard(TrainerCallback):
+class NanGuardCallback(TrainerCallback):
     """Fails a run whose numbers are no longer numbers, and stops one on a diagnosis that it was told to."""
 
     def __init__(self, job: Job[Any]) -> None:
@@ -86,7 +87,7 @@ class Guard(TrainerCallback):
                 job.folder.stop_request.touch()
 
 
-class Keeper(TrainerCallback):
+class CheckpointCallback(TrainerCallback):
     """Keeps the best checkpoint and the latest few, and stops early when validation stalls."""
 
     def __init__(self, job: Job[Any]) -> None:

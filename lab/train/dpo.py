@@ -10,8 +10,8 @@ from torch.nn.functional import pad
 
 from lab.config.stages import DPOConfig
 from lab.models.render import Tokens
-from lab.train import adapter, reference, rows
-from lab.train.adapter import Reading
+from lab.train import fast_forward, reference, tokenize
+from lab.train.fast_forward import TokenOutputs
 from lab.train.job import Job
 from lab.train.pairs import PairsTrainer
 from lab.train.reference import ReferenceCache
@@ -23,14 +23,14 @@ _BATCH_LOSSES = {"aot", "aot_unpaired", "sft"}
 class DPOTrainer(PairsTrainer, trl.DPOTrainer):
     cache: ReferenceCache | None = None
 
-    def run_model(self, model: Any, answers: Sequence[Tokens]) -> tuple[Reading, Tensor]:
+    def run_model(self, model: Any, answers: Sequence[Tokens]) -> tuple[TokenOutputs, Tensor]:
         # The policy goes first: FSDP notes which weights train at its first call, and the reference has none.
         router = {"output_router_logits": True} if self.aux_loss_enabled else {}
-        policy = adapter.read_answers(model, answers, self.args.device, **router)
+        policy = fast_forward.read_answers(model, answers, self.args.device, **router)
         frozen = self.cache.get(answers, self._reference) if self.cache else self._reference(answers)
         return policy, frozen.to(self.args.device)
 
-    def pair_loss(self, view: Any, results: tuple[Reading, Tensor], order: Tensor) -> Tensor:
+    def pair_loss(self, view: Any, results: tuple[TokenOutputs, Tensor], order: Tensor) -> Tensor:
         reading, frozen = results
         policy = reading.select(lambda part: part[order])
         assert policy.label_mask is not None
@@ -46,12 +46,12 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
 
     def _reference(self, answers: Sequence[Tokens]) -> Tensor:
         with reference.frozen_model(self) as model, self.accelerator.autocast():
-            return adapter.read_answers(model, answers, self.args.device).log_probs
+            return fast_forward.read_answers(model, answers, self.args.device).log_probs
 
 
 def build(job: Job[DPOConfig]) -> DPOTrainer:
     model = job.load_language_model()
-    train, validation = rows.token_groups(job, job.renderer(model), job.max_length(model))
+    train, validation = tokenize.token_groups(job, job.renderer(model), job.max_length(model))
     args = job.arguments(trl.DPOConfig, job.steps_for(len(train)), validate=bool(validation))
     cache = None
     # A sharded reference must be called by all ranks alike, and a synchronised one keeps changing.
@@ -61,7 +61,7 @@ def build(job: Job[DPOConfig]) -> DPOTrainer:
     trainer = DPOTrainer(job, train, validation, model=model, args=args, peft_config=job.lora_config(model))
     trainer.cache = cache
     trainer.splits_batches = not (_BATCH_LOSSES & set(job.config.loss_type) or trainer.aux_loss_enabled)
-    adapter.speed_up(
+    fast_forward.speed_up(
         trainer, job, obstacle="use_weighting needs more of the logits" if args.use_weighting else None
     )
     trainer.answers_prompts()

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lab.config.stages import GRPOConfig
-from lab.train import adapter, online
+from lab.train import fast_forward, online
 from lab.train.job import Job
 from lab.train.online import OnlineTrainer
 
@@ -40,7 +40,7 @@ def build(job: Job[GRPOConfig]) -> GRPOTrainer:
     schedule = online.schedule(job, episodes * episode_rollouts // config.num_generations)
     trainer = GRPOTrainer(job, model, args, schedule, episode_steps)
     needs_stock_head = args.entropy_coef or args.use_adaptive_entropy or args.cast_lm_head_to_fp32
-    adapter.speed_up(
+    fast_forward.speed_up(
         trainer, job, config.temperature, "an option needs TRL's own head" if needs_stock_head else None
     )
     return trainer

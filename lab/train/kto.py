@@ -9,7 +9,7 @@ from datasets import Dataset
 
 from lab.config.stages import KTOConfig
 from lab.models.render import Renderer, Tokens
-from lab.train import adapter, rows
+from lab.train import fast_forward, tokenize
 from lab.train.base import LabTrainer
 from lab.train.job import Job
 from lab.types import Example
@@ -28,7 +28,7 @@ def build(job: Job[KTOConfig]) -> KTOTrainer:
         for examples in (job.data.train, job.data.validation)
     )
     shortened = sum(tokens.shortened for tokens, _ in train)
-    rows.account(
+    tokenize.account(
         job, "examples", len(train), shortened, len(job.data.train) - len(train), "their answers are empty"
     )
     good = sum(label for _, label in train)
@@ -49,7 +49,7 @@ def build(job: Job[KTOConfig]) -> KTOTrainer:
         eval_dataset=_dataset(validation) if validation else None,
         peft_config=job.lora_config(model),
     )
-    adapter.speed_up(trainer, job)
+    fast_forward.speed_up(trainer, job)
     trainer.answers_prompts()
     return trainer
 

@@ -9,7 +9,7 @@ from transformers import AutoModel
 from lab.config.stages import RunConfig
 from lab.errors import LabError
 from lab.models import packing
-from lab.runs.causes import LESS_MEMORY
+from lab.runs.failures import LESS_MEMORY
 from lab.train.strategy import Ranks
 
 

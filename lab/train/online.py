@@ -15,11 +15,11 @@ from transformers import TrainerCallback
 from lab.analysis import variety
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.models.decoding import Request
+from lab.models.decoding import TokenRequest
 from lab.models.render import Ids
 from lab.runs.records import Rollout
 from lab.scoring.scorer import Scorer
-from lab.train import rows, strategy
+from lab.train import strategy, tokenize
 from lab.train.base import LabTrainer
 from lab.train.job import Job
 from lab.types import Conversation, digest
@@ -54,7 +54,7 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         )
         self.answers_prompts()
         lengths = [len(self._prompt_ids(prompt, None)) for prompt in job.data.train]
-        rows.account(job, "prompts", len(lengths), sum(length > self._prompt_limit for length in lengths))
+        tokenize.account(job, "prompts", len(lengths), sum(length > self._prompt_limit for length in lengths))
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self.add_callback(
@@ -111,7 +111,7 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
             self._draws = (step, first + len(prompt_ids))
         when = step if self.model.training else "validation"
         requests = [
-            Request(tuple(ids), digest(config.seed, when, self.job.ranks.rank, place))
+            TokenRequest(tuple(ids), digest(config.seed, when, self.job.ranks.rank, place))
             for place, ids in enumerate(prompt_ids, first)
         ]
         sampling = Sampling(

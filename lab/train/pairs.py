@@ -21,7 +21,7 @@ from lab.models.render import Tokens
 from lab.train import strategy
 from lab.train.base import LabTrainer
 from lab.train.job import Job
-from lab.train.rows import TokenGroup
+from lab.train.tokenize import TokenGroup
 
 _NOT_MEANS = {"num_tokens", "min_reward", "max_reward"}
 

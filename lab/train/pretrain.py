@@ -11,7 +11,7 @@ from lab.config.stages import PretrainConfig
 from lab.errors import LabError
 from lab.models import kernels
 from lab.models.render import Ids, Renderer
-from lab.train import memory, rows, sft
+from lab.train import memory, sft, tokenize
 from lab.train.job import Job
 
 _END = "<|endoftext|>"
@@ -43,7 +43,7 @@ def build(job: Job[PretrainConfig]) -> sft.SFTTrainer:
     train, validation = (
         blocks(documents, renderer, length) for documents in (job.data.train, job.data.validation)
     )
-    rows.account(job, f"blocks of {length} tokens", len(train), 0)
+    tokenize.account(job, f"blocks of {length} tokens", len(train), 0)
     datasets = [[{"input_ids": block, "labels": block} for block in split] for split in (train, validation)]
     # Blocks share nothing and have no padding, so the fast pass has nothing to save.
     trainer = sft.trainer_for(

@@ -15,7 +15,7 @@ from lab.errors import LabError
 from lab.models import loading, reward
 from lab.models.render import Tokens
 from lab.scoring import specs
-from lab.train import adapter, rows
+from lab.train import fast_forward, tokenize
 from lab.train.job import Job
 from lab.train.pairs import PairsTrainer
 
@@ -78,7 +78,7 @@ class RewardTrainer(PairsTrainer, trl.RewardTrainer):
     def _safe_pad(self) -> int | None:
         """Plain transformers scores the last token that is not the pad, so the pad must not end answers."""
         tokenizer = self.job.tokenizer
-        renderer = reward.renderer_for(adapter.inner(self.model), tokenizer)
+        renderer = reward.renderer_for(fast_forward.inner(self.model), tokenizer)
         return None if tokenizer.pad_token_id == getattr(renderer, "end_id", None) else tokenizer.pad_token_id
 
 
@@ -105,7 +105,7 @@ def build(job: Job[RewardConfig]) -> RewardTrainer:
     if causal and not loading.is_classifier(model.config):
         torch.nn.init.zeros_(model.score.weight)  # A random head on large hidden states starts far from 0.
     max_length = min(job.config.max_length, reward.length_limit(model, job.tokenizer))
-    train, validation = rows.token_groups(job, reward.renderer_for(model, job.tokenizer), max_length)
+    train, validation = tokenize.token_groups(job, reward.renderer_for(model, job.tokenizer), max_length)
     job.choose(
         per_device_train_batch_size=max(1, round(_ANSWERS_A_BATCH / fmean(len(g.answers) for g in train)))
     )
@@ -117,14 +117,14 @@ def build(job: Job[RewardConfig]) -> RewardTrainer:
     if lora and hasattr(model, "pooler"):
         lora.modules_to_save = ["pooler"]  # DeBERTa's is new and random, so it must be saved with the head.
     trainer = RewardTrainer(job, train, validation, model=model, args=args, peft_config=lora)
-    scores = _Scores(adapter.inner(trainer.model))
+    scores = _Scores(fast_forward.inner(trainer.model))
     if causal:
 
         def trial(answers: list[Tokens], fast: bool) -> Tensor:
-            states = reward.last_states(adapter.inner(trainer.model), answers, fast=fast).float()
+            states = reward.last_states(fast_forward.inner(trainer.model), answers, fast=fast).float()
             return states / states.square().mean().sqrt()
 
-        scores.fast = adapter.takes_fast_pass(trainer, job, trial)
+        scores.fast = fast_forward.takes_fast_pass(trainer, job, trial)
     else:
         scores.fast = job.config.fast and not job.ranks.sharded
     trainer.settings = {"max_length": max_length, "fast": scores.fast}

@@ -15,7 +15,7 @@ from lab.runs.records import Status
 from lab.scoring.scorer import Scorer
 from lab.train import strategy
 from lab.train.base import LabTrainer
-from lab.train.callbacks import Guard, Keeper, Samples
+from lab.train.callbacks import CheckpointCallback, NanGuardCallback, Samples
 from lab.train.job import Job
 from lab.train.live import LiveCallback
 from lab.train.publish import publish
@@ -42,13 +42,13 @@ def build(folder: RunFolder, load_scorer: Callable[[Any], Scorer]) -> LabTrainer
 def train(folder: RunFolder, load_scorer: Callable[[Any], Scorer]) -> Status:
     trainer = build(folder, load_scorer)
     job = trainer.job
-    live, keeper = LiveCallback(folder.name, folder.root), Keeper(job)
+    live, keeper = LiveCallback(folder.name, folder.root), CheckpointCallback(job)
     live._managed = True
     own = [
         found for found in map(job.callables.get, job.config.callbacks) if isinstance(found, TrainerCallback)
     ]
     samples = [Samples(trainer, live)] if trainer.writer and job.config.samples else []
-    for callback in (live, Guard(job), *samples, keeper, *own):
+    for callback in (live, NanGuardCallback(job), *samples, keeper, *own):
         trainer.add_callback(callback)
 
     start = checkpoints.latest(folder)

@@ -9,9 +9,9 @@ from datasets import Dataset
 
 from lab.config.stages import SFTConfig
 from lab.models.render import Renderer, Tokens, give_template
-from lab.train import adapter, rows
-from lab.train.adapter import IGNORED
+from lab.train import fast_forward, tokenize
 from lab.train.base import LabTrainer
+from lab.train.fast_forward import IGNORED
 from lab.train.job import Job
 from lab.types import Answer, Example
 
@@ -36,7 +36,7 @@ def build(job: Job[SFTConfig]) -> SFTTrainer:
         for examples in (job.data.train, job.data.validation)
     )
     shortened = sum(own[0][0].shortened for own in train if own)
-    rows.account(
+    tokenize.account(
         job, "examples", sum(map(bool, train)), shortened, train.count([]), "their answers are empty"
     )
     datasets = [
@@ -44,7 +44,7 @@ def build(job: Job[SFTConfig]) -> SFTTrainer:
         for split in (train, validation)
     ]
     trainer = trainer_for(job, model, *datasets, steps=job.steps_for(len(datasets[0])))
-    adapter.speed_up(trainer, job)
+    fast_forward.speed_up(trainer, job)
     return trainer
 
 

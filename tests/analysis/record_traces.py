@@ -17,7 +17,7 @@ from unittest.mock import patch
 import lab
 import tiny
 from lab import worker
-from lab.analysis.diagnoses import diagnose
+from lab.analysis.curves.diagnoses import diagnose
 from lab.config.sampling import Sampling
 from lab.runs import control
 from lab.runs.folder import RunFolder

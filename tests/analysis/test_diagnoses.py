@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tiny
-from lab.analysis.diagnoses import NAMES, diagnose
+from lab.analysis.curves.diagnoses import NAMES, diagnose
 from lab.errors import LabError
 from lab.runs.records import DataSummary, Point, Sample
 from lab.types import user_turn

@@ -4,14 +4,21 @@ import shutil
 
 import pytest
 
-from lab.analysis import labels
-from lab.analysis.figures import PALETTE, Source, curves_figure, reward_kl_figure, run_colours, run_figure
-from lab.analysis.series import History, View
+from lab.analysis.curves import labels
+from lab.analysis.curves.figures import (
+    PALETTE,
+    PlottedRun,
+    curves_figure,
+    reward_kl_figure,
+    run_colours,
+    run_figure,
+)
+from lab.analysis.curves.series import History, View
 from recorded_runs import log, log_losses, make_run
 
 
 def source_of(folder, colour="#123456"):
-    return Source(folder.name, folder.spec().stage, colour, History(folder.metrics).refresh())
+    return PlottedRun(folder.name, folder.spec().stage, colour, History(folder.metrics).refresh())
 
 
 def test_every_logged_metric_is_in_exactly_one_chart():

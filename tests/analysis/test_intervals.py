@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from lab.analysis import intervals
-from lab.analysis.leaderboard import strengths
-from lab.analysis.length import length_controlled
+from lab.analysis.verdicts import intervals
+from lab.analysis.verdicts.leaderboard import strengths
+from lab.analysis.verdicts.length import length_controlled
 from lab.store.comparisons import Outcome
 
 BOTH = pytest.mark.parametrize("interval", [intervals.fixed, intervals.sequential])

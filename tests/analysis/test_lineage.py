@@ -1,7 +1,7 @@
 import json
 
-from lab.analysis import card
-from lab.analysis.lineage import lineage
+from lab.analysis.lineage import card
+from lab.analysis.lineage.graph import lineage
 from lab.runs.records import DataSummary
 from recorded_runs import make_run
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lab.analysis.series import BUCKETS, History, Series, View, as_csv
-from lab.analysis.series_texts import Texts, best_and_worst, extremes
+from lab.analysis.curves.series import BUCKETS, History, Series, View, as_csv
+from lab.analysis.curves.series_texts import Texts, best_and_worst, extremes
 from lab.runs.records import Rollout
 from lab.types import user_turn
 from recorded_runs import log, log_losses, make_run

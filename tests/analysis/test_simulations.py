@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from lab.analysis import intervals
-from lab.analysis.leaderboard import PRIOR, strengths
-from lab.analysis.length import length_controlled
-from lab.analysis.matchup import matchup
-from lab.store.comparisons import Outcome, Round
+from lab.analysis.verdicts import intervals
+from lab.analysis.verdicts.leaderboard import PRIOR, strengths
+from lab.analysis.verdicts.length import length_controlled
+from lab.analysis.verdicts.matchup import matchup
+from lab.store.comparisons import Outcome, PromptAnswers
 from lab.types import Answer, Prompt, user_turn
 
 RATERS = 3
@@ -128,7 +128,7 @@ def test_a_model_that_is_only_longer_wins_raw_and_is_undecided_at_equal_length(t
     for _ in range(100):
         first, second = wordier(rng, 120)
         rounds = [
-            Round(Prompt(id, user_turn(""), "test"), [Answer("x" * int(a)), Answer("x" * int(b))])
+            PromptAnswers(Prompt(id, user_turn(""), "test"), [Answer("x" * int(a)), Answer("x" * int(b))])
             for id, (a, b) in enumerate(zip(first, second, strict=True))
         ]
         won = rng.random((RATERS, 120)) < TASTES_FOR_LENGTH[taste](first, second)

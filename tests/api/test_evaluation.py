@@ -2,11 +2,12 @@ import pytest
 
 import tiny
 from judge_server import serving
-from lab.api import arena, evaluation
-from lab.api.evaluation import reports
+from lab.api import arena
 from lab.errors import LabError
 from lab.store import datasets, votes
 from lab.types import Answer, Vote, user_turn
+from lab.workflows import evaluate
+from lab.workflows.evaluate import reports
 from recorded_runs import make_comparison
 
 
@@ -34,7 +35,7 @@ def test_a_scorer_is_measured_against_peoples_votes_beside_length(people):
     assert (report.low, report.high) == pytest.approx((0.763, 0.972), abs=1e-3)
     assert report.sentence.endswith('That is better than length: "the longer answer wins" gets 50%.')
     assert [pair.gap for pair in report.worst] == [-5, -4, -3, -2]
-    assert evaluation.reports(people._db) == [report]
+    assert evaluate.reports(people._db) == [report]
 
 
 def test_a_notebook_shows_the_worst_pairs_as_text(people):

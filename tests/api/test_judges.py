@@ -4,8 +4,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tiny
 from judge_server import serving
-from lab.api.scorers import load_scorer
 from lab.errors import LabError
+from lab.load import load_scorer
 from lab.models.judge import LocalChooser
 from lab.types import Answer, no_progress, user_turn
 

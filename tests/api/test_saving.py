@@ -10,8 +10,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import tiny
-from lab.api.scorers import load_scorer
 from lab.errors import LabError
+from lab.load import load_scorer
 from lab.models import export
 from lab.models.language import LanguageModel
 from lab.types import Answer, user_turn

@@ -6,8 +6,8 @@ import re
 import httpx
 from playwright.sync_api import expect
 
+from lab.auth import accounts
 from lab.data.importing import import_data
-from lab.rating import accounts
 from recorded_runs import log_losses, make_comparison, make_run
 
 PASSWORD = "correct horse"

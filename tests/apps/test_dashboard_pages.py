@@ -7,12 +7,12 @@ import pytest
 from playwright.sync_api import expect
 
 import lab
-from lab.api.evaluation import evaluate
 from lab.config.parse import stage_config
 from lab.data.importing import import_data
 from lab.runs.folder import folder_of
 from lab.runs.records import DataSummary, Rollout, Sample
 from lab.types import user_turn
+from lab.workflows.evaluate import evaluate
 from recorded_runs import log, log_losses, make_comparison, make_run
 
 AWKWARD = "<think>List<int></think> costs $5 or $6\n    **indented** <img src=x>"

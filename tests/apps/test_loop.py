@@ -13,8 +13,8 @@ from playwright.sync_api import expect
 
 import lab
 import tiny
-from lab.api import offers
-from lab.rating.accounts import is_loopback
+from lab.api import registry
+from lab.auth.accounts import is_loopback
 from rate_app import button, choose, open_tab, press, shown, stored_votes, wait_until
 
 # Python runs this at the start of every process that inherits the path. It refuses what it would report.
@@ -79,7 +79,7 @@ def ws(tmp_path_factory):
     workspace = lab.Workspace(tmp_path_factory.mktemp("workspace"))
     for name, kind in {"falcon": "llama", "heron": "gpt2"}.items():
         model = tiny.save_model(tmp_path_factory.mktemp("models") / name, kind)
-        offers.register(workspace._db, "model", name, model)
+        registry.register(workspace._db, "model", name, model)
     yield workspace
     for run in workspace.runs():
         run.stop(now=True)

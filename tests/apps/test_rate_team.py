@@ -16,8 +16,8 @@ from playwright.sync_api import expect
 
 import lab
 import tiny
-from lab.api import offers
-from lab.rating import accounts
+from lab.api import registry
+from lab.auth import accounts
 from rate_app import PASSWORD, TRAIN_FORM, Client, add_dataset, button, shown, stored_votes, wait_until
 
 RATERS = [f"rater{number}" for number in range(20)]
@@ -30,7 +30,7 @@ def ws(tmp_path_factory, tiny_model):
         patch.setattr(accounts, "_hasher", PasswordHasher(time_cost=1, memory_cost=64))  # Quick to check.
         for name in ["boss", *RATERS]:
             accounts.add(workspace._db, name, PASSWORD, "admin" if name == "boss" else "rater")
-    offers.register(workspace._db, "model", "tiny", tiny_model)
+    registry.register(workspace._db, "model", "tiny", tiny_model)
     tiny.add_votes(workspace)
     yield workspace
     for run in workspace.runs():

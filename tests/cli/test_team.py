@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from lab.auth import accounts
 from lab.errors import LabError
-from lab.rating import accounts
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import lab
-from lab.rating import accounts
+from lab.auth import accounts
 from lab.store import migrations
 from stored_workspace import FOLDER, PASSWORD, contents
 

@@ -26,7 +26,7 @@ def writer(tiny_model):
 )
 def test_greedy_answers_in_a_batch_are_those_of_transformers_alone(tmp_path, kind, changes):
     writer = LanguageModel.load(tiny.save_model(tmp_path, kind, **changes))
-    requests = [decoding.Request(writer.renderer.prompt_ids(prompt), "") for prompt in PROMPTS]
+    requests = [decoding.TokenRequest(writer.renderer.prompt_ids(prompt), "") for prompt in PROMPTS]
     ours = writer.sample(requests, Sampling(max_new_tokens=10, temperature=0))
     for request, ids in zip(requests, ours, strict=True):
         prompt = torch.tensor([request.prompt])
@@ -44,7 +44,7 @@ def test_an_answer_does_not_depend_on_its_batch(writer):
 
 def test_a_prompt_is_read_once_and_finished_rows_leave_the_batch(writer):
     shapes = []
-    requests = [decoding.Request((5, 6, 7, 8), str(seed)) for seed in range(16)]
+    requests = [decoding.TokenRequest((5, 6, 7, 8), str(seed)) for seed in range(16)]
     embedding = writer.model.get_input_embeddings()
     with embedding.register_forward_hook(lambda _, inputs, __: shapes.append(tuple(inputs[0].shape))):
         *_, outputs = decoding.decode(writer.model, requests, Sampling(max_new_tokens=8), range(100))

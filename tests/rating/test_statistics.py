@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from lab.rating.agreement import agreement, cohen_kappa, disputed
-from lab.rating.habits import habits
+from lab.rating.rater_bias import habits
 from lab.rating.search import search
 from lab.store import datasets, votes
 from lab.types import Answer, Vote, user_turn

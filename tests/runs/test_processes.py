@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from lab import LabError, RunFailed
-from lab.runs import causes, liveness
+from lab.runs import failures, liveness
 from recorded_runs import make_run
 from tiny import until
 
@@ -143,7 +143,7 @@ def test_a_run_is_deleted_only_when_idle_and_not_needed(launch, ws):
     ],
 )
 def test_an_error_becomes_a_cause_even_when_it_is_wrapped(error, words):
-    assert words in causes.of_error(error)
+    assert words in failures.of_error(error)
     wrapper = ValueError("wrapped")
     wrapper.__cause__ = error
-    assert (words if "KeyError" not in words else "wrapped") in causes.of_error(wrapper)
+    assert (words if "KeyError" not in words else "wrapped") in failures.of_error(wrapper)

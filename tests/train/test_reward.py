@@ -9,8 +9,8 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 
 import tiny
 from lab import LabError
-from lab.api.scorers import load_scorer
 from lab.data import snapshot
+from lab.load import load_scorer
 from lab.types import Answer, user_turn
 from tiny import series
 

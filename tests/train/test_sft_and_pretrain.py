@@ -9,7 +9,7 @@ from lab.config.sampling import Sampling
 from lab.models.language import LanguageModel
 from lab.models.render import Renderer
 from lab.train import pretrain, sft
-from lab.train.adapter import IGNORED
+from lab.train.fast_forward import IGNORED
 from lab.types import Answer, Example, user_turn
 from tiny import series
 

@@ -23,7 +23,7 @@ _METADATA = re.compile(
 class Layout:
     name: str
     columns: Columns
-    reading: entries.Reading
+    reading: entries.RowReader
     roles: Sequence[str]
     """The roles that `reading` uses."""
     notes: list[str] = field(default_factory=list)

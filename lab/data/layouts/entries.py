@@ -7,10 +7,10 @@ from typing import Any
 from lab.data.layouts import turns, values
 from lab.data.layouts.columns import Columns, Record
 from lab.data.rows import MAX_RESPONSES, BadRow, column_key, quoted
-from lab.store.intake import Ballot, Candidate, Document, Entry
+from lab.store.intake import Candidate, Document, Entry, NewVote
 from lab.types import Label, Ranking, RaterKind
 
-Reading = Callable[[Record, Columns], Sequence[Entry | Document]]
+RowReader = Callable[[Record, Columns], Sequence[Entry | Document]]
 
 _UNNAMED = "import"
 _MODEL_JUDGE = re.compile(r"gpt|claude|gemini|llama|mistral|qwen", re.IGNORECASE)
@@ -138,7 +138,7 @@ def _ballot(
     label: Label | None = None,
     shown: tuple[int, ...] = (),
     rater: str | None = None,
-) -> Ballot:
+) -> NewVote:
     kind: RaterKind = "person"
     if rater is None and not values.is_blank(named := columns.cell(row, "rater")):
         rater = values.text(named[0] if isinstance(named, list) else named, columns.what("rater")).strip()
@@ -147,10 +147,10 @@ def _ballot(
     note = columns.cell(row, "note")
     note = values.text(note, columns.what("note")) if isinstance(note, str) else ""
     created = values.moment(row.get("tstamp"), '"tstamp"')
-    return Ballot(ranking, rater or _UNNAMED, kind, shown, label, note, created=created)
+    return NewVote(ranking, rater or _UNNAMED, kind, shown, label, note, created=created)
 
 
-def _verdict(row: Record, columns: Columns, key: str) -> Ballot:
+def _verdict(row: Record, columns: Columns, key: str) -> NewVote:
     value = row[key]
     by_name = {columns.key("a"): values.FIRST, columns.key("b"): values.SECOND}
     verdict = by_name.get(column_key(str(value)[:200])) or values.verdict(value)
@@ -164,7 +164,7 @@ def _verdict(row: Record, columns: Columns, key: str) -> Ballot:
     return _ballot(row, columns, *verdict, shown=(0, 1), rater=rater)
 
 
-def _annotations(annotations: Any) -> tuple[Ballot, ...]:
+def _annotations(annotations: Any) -> tuple[NewVote, ...]:
     """Label Studio's pairwise results. A task that has none yet is left to be rated."""
     ballots = []
     for annotation in _objects(annotations):
@@ -180,7 +180,7 @@ def _annotations(annotations: Any) -> tuple[Ballot, ...]:
         who = who.get("email") or who.get("id") if isinstance(who, dict) else who
         rater = _UNNAMED if values.is_blank(who) else values.text(who, '"completed_by"')
         ballots += [
-            Ballot(
+            NewVote(
                 ranking,
                 f"annotator-{rater}" if rater.isdigit() else rater,
                 shown=(0, 1),

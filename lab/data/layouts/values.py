@@ -16,11 +16,11 @@ _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("tool", "observation", "function"), "tool"),
 }
-Verdict = tuple[Ranking, Label | None]
-FIRST: Verdict = (((0,), (1,)), None)
-SECOND: Verdict = (((1,), (0,)), None)
-TIE: Verdict = (((0, 1),), None)
-_VERDICTS: dict[str, Verdict] = {
+Preference = tuple[Ranking, Label | None]
+FIRST: Preference = (((0,), (1,)), None)
+SECOND: Preference = (((1,), (0,)), None)
+TIE: Preference = (((0, 1),), None)
+_VERDICTS: dict[str, Preference] = {
     **dict.fromkeys(("a", "1", "left", "first", "model_a", "response_a", "response_1"), FIRST),
     **dict.fromkeys(("b", "2", "right", "second", "model_b", "response_b", "response_2"), SECOND),
     **dict.fromkeys(("0", "tie", "draw", "equal", "same", "both"), TIE),
@@ -94,7 +94,7 @@ def history(value: Any, what: str) -> Conversation:
     ]
 
 
-def verdict(value: Any) -> Verdict | None:
+def verdict(value: Any) -> Preference | None:
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     if isinstance(value, dict):  # Label Studio's

@@ -6,7 +6,7 @@ from typing import Any
 from lab.data.layouts import values
 from lab.data.layouts.columns import Columns, Record
 from lab.data.rows import MAX_RESPONSES, BadRow, quoted, unguard_formula
-from lab.store.intake import Ballot, Candidate, Entry
+from lab.store.intake import Candidate, Entry, NewVote
 from lab.types import Thread, Vote, user_turn
 
 COLUMNS = (
@@ -77,7 +77,7 @@ def _response(value: Any) -> Candidate:
     )
 
 
-def _ballot(row: Record, responses: int) -> Ballot:
+def _ballot(row: Record, responses: int) -> NewVote:
     tiers = row.get("ranking")
     if not isinstance(tiers, list) or not tiers or not all(isinstance(tier, list) and tier for tier in tiers):
         raise BadRow('"ranking" must list tiers of places, best first, as in [[1], [0, 2]]. Correct it.')
@@ -87,7 +87,7 @@ def _ballot(row: Record, responses: int) -> Ballot:
         raise BadRow(f'"label" is {quoted(label)}. Use good or bad, or leave it empty.')
     if kind not in ("person", "scorer"):
         raise BadRow(f'"kind" is {quoted(kind)}. Use person or scorer.')
-    return Ballot(
+    return NewVote(
         ranking=tuple(tuple(next(ranked) for _ in tier) for tier in tiers),
         rater=values.text(row.get("rater") or "import", '"rater"'),
         kind="scorer" if kind == "scorer" else "person",

@@ -23,7 +23,7 @@ from lab.config.stages import PPOConfig
 from lab.models import loading, packing
 from lab.models.render import Ids, Tokens
 from lab.runs import checkpoints
-from lab.train import adapter, online, pretrain, reference, strategy
+from lab.train import fast_forward, online, pretrain, reference, strategy
 from lab.train.job import Job
 from lab.train.online import OnlineTrainer
 from lab.train.ppo import critic, maths
@@ -100,9 +100,9 @@ class PPOTrainer(OnlineTrainer):
         rows = [Tokens(tuple(prompt), tuple(answer)) for prompt, answer in zip(prompts, answers, strict=True)]
         answer_ids, mask = packing.padded(answers, device)
         with self.accelerator.autocast():
-            policy = adapter.read_answers(self.model, rows, device, with_values=True)
+            policy = fast_forward.read_answers(self.model, rows, device, with_values=True)
             with reference.frozen_model(self) as frozen:
-                ref_log_probs = adapter.read_answers(frozen, rows, device).log_probs
+                ref_log_probs = fast_forward.read_answers(frozen, rows, device).log_probs
         assert policy.values is not None and policy.entropy is not None
         kl = policy.log_probs - ref_log_probs
         cut_off = torch.tensor([not rollout.ended for rollout in self.rollouts], device=device)
@@ -147,7 +147,7 @@ class PPOTrainer(OnlineTrainer):
                 *(t.tolist() for t in old._tensors()[:4]), strict=True
             )
         ]
-        reading = adapter.read_answers(model, rows + text, self.args.device, with_values=True)
+        reading = fast_forward.read_answers(model, rows + text, self.args.device, with_values=True)
         assert reading.values is not None
         here = slice(len(rows)), slice(max(len(row.answer) for row in rows))
         log_probs, mask = reading.log_probs[here], old.completion_mask[here]
@@ -200,7 +200,9 @@ class PPOTrainer(OnlineTrainer):
     def save_more(self, checkpoint: Path) -> None:
         # DeepSpeed's own checkpoint already holds every trained weight.
         trained = (
-            {} if self.is_deepspeed_enabled else dict(adapter.inner(self.model).critic.named_parameters())
+            {}
+            if self.is_deepspeed_enabled
+            else dict(fast_forward.inner(self.model).critic.named_parameters())
         )
         weights = {
             n: getattr(w, "full_tensor", w.detach)().cpu() for n, w in trained.items() if w.requires_grad
@@ -210,7 +212,7 @@ class PPOTrainer(OnlineTrainer):
             (checkpoint / "ppo.json").write_text(json.dumps({"kl_coef": self.kl_coef}))
 
     def load_more(self, checkpoint: Path) -> None:
-        adapter.inner(self.model).critic.load_state_dict(
+        fast_forward.inner(self.model).critic.load_state_dict(
             load_file(checkpoint / "critic.safetensors"), strict=False
         )
         self.kl_coef = json.loads((checkpoint / "ppo.json").read_text())["kl_coef"]
@@ -297,8 +299,8 @@ def build(job: Job[PPOConfig]) -> PPOTrainer:
     }
     args = online.arguments(job, steps, **unused)
     trainer = PPOTrainer(job, model, args, online.schedule(job, episodes * episode_rollouts), episode_steps)
-    adapter.speed_up(trainer, job, config.temperature)
-    adapter.inner(trainer.model).critic = critic.build(job, model).to(model.device)
+    fast_forward.speed_up(trainer, job, config.temperature)
+    fast_forward.inner(trainer.model).critic = critic.build(job, model).to(model.device)
     blocks = pretrain.blocks(job.data.ptx, renderer, min(_PTX_BLOCK, job.max_length(model)))
     trainer.ptx_blocks = blocks[:-1] or blocks  # The last is shorter, and would weigh more a token.
     if start := checkpoints.latest(job.folder):

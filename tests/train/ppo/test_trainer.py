@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, GenerationConfig
 
 import lab
 import tiny
-from lab.api.scorers import load_scorer
+from lab.load import load_scorer
 from lab.types import Answer
 from tiny import series
 

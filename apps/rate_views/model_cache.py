@@ -1,0 +1,103 @@
+"""The models that the app keeps loaded between requests, and gives up when a run wants their device."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lab import LabError
+from lab.runs import devices, queue
+from lab.runs.sources import resolve_model
+from lab.types import Progress
+
+if TYPE_CHECKING:
+    from lab.models.language import LanguageModel
+    from lab.scoring.scorer import Scorer
+
+_KEPT = 2  # The two sides of a chat.
+_WATCH_SECONDS = 1
+
+
+class ModelCache:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._device = devices.available()[0].name
+        self._loaded: dict[tuple[str, float], Any] = {}
+        self._lock = threading.RLock()
+        self._watching = False
+        self._checked = 0.0
+
+    def model(self, name: str) -> "LanguageModel":
+        source = resolve_model(self._root, name)
+        from lab.models.language import LanguageModel
+
+        return self._get(source, partial(LanguageModel.load, source))
+
+    def scorer(self, spec: str) -> "Scorer":
+        from lab.load import load_scorer
+
+        return self._get(f"scorer {spec}", partial(load_scorer, self._root, spec))
+
+    def give_way(self) -> None:
+        """Call this while working. A CPU can be shared with a run, but an accelerator's memory cannot."""
+        if self._device != "cpu" and time.monotonic() - self._checked > _WATCH_SECONDS:
+            if self._wanted():
+                raise LabError(
+                    f"A run is using {self._device}. Try again when it ends, or stop it in the Train tab."
+                )
+            self._checked = time.monotonic()
+
+    def alone(self, progress: Progress) -> Progress:
+        """Make room for work that loads models of its own, and have it give way as it reports progress."""
+        self.give_way()
+        self.clear()
+
+        def report(what: str, done: int, total: int) -> None:
+            self.give_way()
+            progress(what, done, total)
+
+        return report
+
+    def clear(self) -> None:
+        with self._lock:
+            if self._loaded:
+                self._loaded.clear()
+                _free_memory()
+
+    def _get(self, name: str, load: Callable[[], Any]) -> Any:
+        self.give_way()
+        # A run can be deleted and trained again under its old name, which changes the folder of runs.
+        runs = self._root / "runs"
+        key = name, runs.stat().st_mtime if runs.exists() else 0
+        with self._lock:
+            if key not in self._loaded and len(self._loaded) == _KEPT:
+                del self._loaded[next(iter(self._loaded))]
+                _free_memory()
+            self._loaded[key] = self._loaded.pop(key, None) or load()
+            if not self._watching:
+                self._watching = True
+                threading.Thread(target=self._watch, daemon=True).start()
+            return self._loaded[key]
+
+    def _wanted(self) -> bool:
+        return self._device in queue.busy_devices(self._root)
+
+    def _watch(self) -> None:
+        """Runs also start from the command line and from Python, so the app has to look."""
+        while not self._wanted():
+            time.sleep(_WATCH_SECONDS)
+        with self._lock:
+            self.clear()
+            self._watching = False
+        time.sleep(3 * _WATCH_SECONDS)  # A request that was under way has given way by then.
+        _free_memory()
+
+
+def _free_memory() -> None:
+    if "torch" in sys.modules:  # A scorer that is a plain function never imports it.
+        from lab.models.loading import free_memory
+
+        free_memory()

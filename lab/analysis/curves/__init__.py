@@ -1,0 +1,1 @@
+"""A run's metrics: their labels, curves, figures and diagnoses."""

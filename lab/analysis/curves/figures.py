@@ -1,0 +1,246 @@
+"""Plotly figures of runs, shared by the dashboard and notebooks. They read well on light and dark."""
+
+import html
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from lab.analysis.curves.labels import VALIDATION, Chart, label, sections
+from lab.analysis.curves.series import Curve, Floats, History, View
+from lab.runs.folder import RunFolder, every
+
+if TYPE_CHECKING:
+    from lab.analysis.verdicts.reward_report import Bin
+
+PALETTE = ("#4c6ef5", "#f76707", "#12a383", "#d6409f", "#1aa3c9", "#c99700", "#9b5cf6", "#65a30d", "#a1704f")
+GREY = "#8b919e"
+RED = "#e5484d"
+_GRID = "rgba(139, 145, 158, 0.18)"
+_AXIS = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
+_LAYOUT = {
+    "template": {},
+    "paper_bgcolor": "rgba(0, 0, 0, 0)",
+    "plot_bgcolor": "rgba(0, 0, 0, 0)",
+    "font": {"size": 12, "color": GREY},
+    "margin": {"l": 44, "r": 8, "t": 8, "b": 24},
+    "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+    "showlegend": True,
+}
+_SHARES = {"clipmin": -0.05, "clipmax": 1.05}  # Plotly would draw a flat 100% on an axis up to 200%.
+_FEW_POINTS = 30
+PlotlyTrace = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class PlottedRun:
+    """A run to draw."""
+
+    name: str
+    stage: str
+    colour: str
+    history: History
+
+
+def run_colours(root: Path) -> dict[str, str]:
+    """Each run's colour: the one its name suggests, or the next that no older run has taken."""
+    colours: dict[str, str] = {}
+    free: list[int] = []
+    for folder in sorted(every(root), key=lambda folder: folder.spec().created):
+        free = free or list(range(len(PALETTE)))
+        wanted = zlib.crc32(folder.name.encode()) % len(PALETTE)
+        place = next((place for place in free if place >= wanted), free[0])
+        free.remove(place)
+        colours[folder.name] = PALETTE[place]
+    return colours
+
+
+def _figure(traces: Sequence[PlotlyTrace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> go.Figure:
+    """A figure in the lab's style."""
+    layout = {**_LAYOUT, "xaxis": {**_AXIS, **x}, "yaxis": {**_AXIS, **y}, **layout}
+    return go.Figure(list(traces), layout)
+
+
+def curves_figure(chart: Chart, sources: Sequence[PlottedRun], view: View) -> go.Figure:
+    """One chart for one run or several. Steps whose value was NaN or infinite are marked with a cross."""
+    lead = label(chart.metrics[0])
+    traces = _traces(chart, sources, view)
+    legend = {trace["name"] for trace in traces if trace.get("showlegend", True)} != {"Training"}
+    unit = "Step " if view.axis == "steps" else "Minute "
+    x = {"tickprefix": unit, "showtickprefix": "first", "showgrid": False, "tickangle": 0}
+    large = any((np.abs(trace["y"]) >= 1000).any() for trace in traces)
+    y: dict[str, Any] = {"type": "log" if view.log_scale else "linear", "hoverformat": ",.4~g"}
+    y["exponentformat"] = "B" if large else "e"
+    if lead.share:
+        y |= {"tickformat": ".1~%", "hoverformat": ".1~%"}
+    if lead.share and not view.log_scale:
+        y["autorangeoptions"] = _SHARES
+    chance = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": lead.chance, "y1": lead.chance}
+    return _figure(
+        traces,
+        {**x, "range": view.zoom, "hoverformat": ",.6~g", "spikethickness": 1, "spikecolor": GREY},
+        y,
+        yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
+        shapes=[]
+        if lead.chance is None
+        else [{**chance, "line": {"color": GREY, "width": 1, "dash": "dash"}}],
+        hovermode="x unified",
+        showlegend=legend,
+    )
+
+
+def reward_kl_figure(sources: Sequence[PlottedRun], view: View) -> go.Figure | None:
+    """The reward that each run bought with its drift. None if no run logs both."""
+    traces = []
+    for source in sources:
+        series = source.history.series
+        if "reward" not in series or "kl" not in series:
+            continue
+        reward = series["reward"].curve(View(view.smoothing))
+        drift = series["kl"].at(reward.steps, view.smoothing)
+        # PPO sums KL over an answer. TRL's trainers give it a token.
+        if source.stage != "ppo" and "completions/mean_length" in series:
+            drift = drift * series["completions/mean_length"].at(reward.steps, view.smoothing)
+        traces.append(
+            {
+                **_line(source.name, drift, reward.smoothed, source.colour),
+                "mode": "lines+markers",
+                "line": {"width": 1},
+                "customdata": reward.steps.tolist(),
+                "hovertemplate": "Step %{customdata}: reward %{y:.3g} at KL %{x:.3g}",
+            }
+        )
+    x = {"title": {"text": "Drift from the start (KL an answer)", "standoff": 4}}
+    return _figure(traces, x, {"title": {"text": "Reward"}}) if traces else None
+
+
+def calibration_figure(bins: Sequence["Bin"], colour: str) -> go.Figure:
+    """How often a scorer is right, against how sure it is."""
+    predicted, observed = np.array([(b.predicted, b.observed) for b in bins]).T
+    ends = np.array([0.5, 1])
+    ideal = {**_line("Perfectly calibrated", ends, ends, GREY), "hoverinfo": "skip"}
+    ideal["line"] = {"width": 1, "dash": "dash", "color": GREY}
+    most = max(b.pairs for b in bins)
+    measured = {
+        **_line("Measured; a larger dot holds more pairs", predicted, observed, colour),
+        "mode": "lines+markers",
+        "marker": {"size": [7 + 15 * (b.pairs / most) ** 0.5 for b in bins], "color": colour, "opacity": 1},
+        "customdata": [b.pairs for b in bins],
+        "hovertemplate": "%{x:.0%} sure and %{y:.0%} right, on %{customdata} pairs<extra></extra>",
+    }
+    x, y = (
+        {"title": {"text": text}, "tickformat": ".0%"} for text in ("How sure it is", "How often it is right")
+    )
+    return _figure([measured, ideal], x, y)
+
+
+def run_figure(folder: RunFolder) -> go.Figure:
+    """The main curves of one run, as they stand."""
+    stage = folder.spec().stage
+    history = History(folder.metrics).refresh()
+    source = PlottedRun(folder.name, stage, run_colours(folder.root).get(folder.name, PALETTE[0]), history)
+    charts = sections(stage, history.series)["Main"][:6]
+    if not charts:
+        waiting = {"text": "No steps yet", "showarrow": False, "font": {"size": 16}}
+        return _figure([], {"visible": False}, {"visible": False}, annotations=[waiting], height=120)
+    columns = min(len(charts), 2 if len(charts) == 4 else 3)
+    rows = -(-len(charts) // columns)
+    figure = make_subplots(rows, columns, subplot_titles=[html.escape(chart.title) for chart in charts])
+    named: set[str] = set()
+    for place, chart in enumerate(charts):
+        cell = {"row": place // columns + 1, "col": place % columns + 1}
+        for trace in _traces(chart, [source], View(smoothing=0.6)):
+            if trace.pop("yaxis", None):  # A subplot has no second axis to hold the crosses.
+                trace["y"] = [0] * len(trace["x"])
+            if trace.get("showlegend", True):
+                trace["showlegend"] = trace["name"] not in named
+                named.add(trace["name"])
+            figure.add_trace(go.Scatter(trace), **cell)
+        figure.update_yaxes(_AXIS, tickformat=".0%" if label(chart.metrics[0]).share else None, **cell)
+    figure.update_xaxes(_AXIS, showgrid=False)
+    figure.update_xaxes(title_text="Step", row=rows)
+    figure.update_annotations(font_size=14)
+    figure.update_layout(_LAYOUT, height=260 * rows + 80, margin_t=70, legend_y=1 + 0.14 / rows)
+    return figure.update_layout(template=go.layout.Template(), overwrite=True)
+
+
+def _traces(chart: Chart, sources: Sequence[PlottedRun], view: View) -> list[PlotlyTrace]:
+    """Among several lines, validation shares its line's place in the legend, which would fill the chart."""
+    traces: list[PlotlyTrace] = []
+    crowded, key = len(sources) > 1 or len(chart.metrics) > 1, []
+    for source in sources:
+        run = source.name if len(sources) > 1 else ""
+        for place, metric in enumerate(chart.metrics):
+            logged = [name for name in (metric, VALIDATION + metric) if name in source.history.series]
+            for name in logged:
+                title, curve = _trace_title(chart, run, name), source.history.series[name].curve(view)
+                drawn = _curve_traces(name, title, curve, GREY if place else source.colour, view)
+                if crowded and name != logged[0]:
+                    title, drawn[0]["showlegend"] = _trace_title(chart, run, metric), False
+                    nowhere = np.full(1, np.nan)
+                    key = [_dotted(_line("Validation", nowhere, nowhere, GREY), GREY)]
+                traces += [{**trace, "legendgroup": title} for trace in drawn]
+    return traces + key
+
+
+def _trace_title(chart: Chart, run: str, metric: str) -> str:
+    plain = metric.removeprefix(VALIDATION)
+    which = plain.rpartition("/")[2].capitalize() if len(chart.metrics) > 1 else run
+    if plain == metric:
+        return which or "Training"
+    return f"{which}, validation" if which else "Validation"
+
+
+def _curve_traces(metric: str, title: str, curve: Curve, colour: str, view: View) -> list[PlotlyTrace]:
+    x = curve.steps if view.axis == "steps" else curve.minutes
+    smooth = view.smoothing > 0 and label(metric).smooth
+    main = _line(title, x, curve.smoothed if smooth else curve.values, colour)
+    if metric.startswith(VALIDATION):
+        main = _dotted(main, colour)
+    main["mode"] = "lines+markers" if len(x) <= (1 if smooth else _FEW_POINTS) else "lines"
+    traces = [main]
+    if smooth:
+        faint = {"opacity": 0.25, "line": {"width": 1, "color": colour}, "showlegend": False}
+        traces.insert(0, {**_line(f"{title}, unsmoothed", x, curve.values, colour), **faint})
+    if len(broken := x[np.isnan(curve.values)]):
+        crosses = _line("NaN or infinite", broken, np.full(len(broken), 0.04), RED)
+        marker = {"symbol": "x", "size": 8, "color": RED}
+        traces.append(
+            {
+                **crosses,
+                "uid": f"{main['uid']}-broken",
+                "mode": "markers",
+                "marker": marker,
+                "yaxis": "y2",
+                "hovertemplate": "NaN or infinite<extra></extra>",
+            }
+        )
+    return traces
+
+
+def _dotted(line: PlotlyTrace, colour: str) -> PlotlyTrace:
+    marker = {"size": 7, "symbol": "diamond", "color": colour}
+    return {
+        **line,
+        "mode": "lines+markers",
+        "line": {"width": 1.5, "dash": "dot", "color": colour},
+        "marker": marker,
+    }
+
+
+def _line(name: str, x: Floats, y: Floats, colour: str) -> PlotlyTrace:
+    return {
+        "type": "scatter",
+        "name": html.escape(name, quote=False),  # Plotly reads a name as HTML.
+        "uid": f"line{zlib.crc32(name.encode())}",  # A hidden line stays hidden when others join it.
+        "x": x,
+        "y": y,
+        "mode": "lines",
+        "line": {"width": 2, "color": colour},
+        "marker": {"size": 5, "color": colour},
+    }

@@ -1,0 +1,185 @@
+"""Where a model came from: a graph from raters and their votes, through runs, to the model."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from lab.runs.folder import RunFolder, folder_of
+from lab.runs.records import RunSpec
+
+ORIGIN_FILE = "lineage.json"
+"""In a saved model's folder. It names the run that made the model."""
+NodeKind = Literal["person", "scorer", "data", "model", "run"]
+_SHAPES: dict[NodeKind, str] = {
+    "person": "ellipse",
+    "scorer": "hexagon",
+    "data": "cylinder",
+    "model": "box",
+    "run": "box",
+}
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    kind: NodeKind
+    """A "model" came from outside the workspace. A "run" stands for the model that it made, too."""
+    label: str
+    caption: str = ""
+    facts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: str
+    target: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Lineage:
+    nodes: list[Node]
+    edges: list[Edge]
+    runs: list[RunSpec]
+    """Oldest first, ending with the run that was asked about. Each config is as it ran."""
+
+    def dot(self) -> str:
+        """The graph in Graphviz's language."""
+        number = {node.id: place for place, node in enumerate(self.nodes)}
+        nodes = [
+            f"{number[node.id]} [shape={_SHAPES[node.kind]}, label={_quoted(node.label, node.caption)}]"
+            for node in self.nodes
+        ]
+        edges = [f"{number[e.source]} -> {number[e.target]} [label={_quoted(e.label)}]" for e in self.edges]
+        return "digraph {\n" + "\n".join(["rankdir=LR", *nodes, *edges]) + "\n}"
+
+
+def lineage(folder: RunFolder) -> Lineage:
+    runs = [replace(ancestor.spec(), config=ancestor.settings()) for ancestor in ancestry(folder)]
+    nodes: dict[str, Node] = {}
+    edges: list[Edge] = []
+
+    def link(source: Node, target: Node, label: str) -> None:
+        nodes.setdefault(source.id, source)
+        if (edge := Edge(source.id, target.id, label)) not in edges:
+            edges.append(edge)
+
+    for spec in runs:
+        run = _run_node(spec)
+        if spec.dataset:
+            data = _data_node(spec)
+            for rater, votes in spec.data.people.items():
+                link(Node(f"person:{rater}", "person", rater), data, f"{votes} votes")
+            for rater, votes in spec.data.scorers.items():
+                link(Node(f"scorer:{rater}", "scorer", rater, "scorer"), data, f"{votes} votes")
+            link(data, run, "data")
+        start = run_behind(folder.root, spec.model)
+        if start:
+            link(_run_node(start.spec()), run, "start")
+        elif spec.model:
+            link(Node(f"model:{spec.model}", "model", short_name(spec.model)), run, "start")
+        for reward in spec.rewards:
+            trained = reward_run(folder.root, reward)
+            scorer = Node(f"scorer:{reward}", "scorer", reward, "scorer")
+            link(_run_node(trained.spec()) if trained else scorer, run, "reward")
+        for parent in spec.parents:
+            linked = any((edge.source, edge.target) == (f"run:{parent}", run.id) for edge in edges)
+            if f"run:{parent}" in nodes and not linked:
+                link(nodes[f"run:{parent}"], run, "critic")
+        nodes[run.id] = run
+    return Lineage(list(nodes.values()), edges, runs)
+
+
+def ancestry(folder: RunFolder) -> list[RunFolder]:
+    """The run and every run that went into it, oldest first."""
+    found, waiting = {}, [folder]
+    while waiting:
+        run = waiting.pop()
+        if run.name not in found:
+            found[run.name] = run
+            spec = run.spec()
+            waiting += filter(None, (run_behind(folder.root, name) for name in [spec.model, *spec.parents]))
+    return sorted(found.values(), key=lambda run: (run is folder, run.spec().created))
+
+
+def starts(folder: RunFolder) -> list[str]:
+    """The model that the run started from, the one that that started from, and so on."""
+    found: list[str] = []
+    run: RunFolder | None = folder
+    while run and (model := run.spec().model) and model not in found:
+        found.append(model)
+        run = run_behind(folder.root, model)
+    return found
+
+
+def run_behind(root: Path, model: str | None) -> RunFolder | None:
+    """The run that made a model, given its name, a folder of the run's, or a copy made by `lab save`."""
+    if not model:
+        return None
+    if named := folder_of(root, model):
+        return named
+    path = Path(model).resolve()
+    if path.is_relative_to(root / "runs") and path != root / "runs":
+        return folder_of(root, path.relative_to(root / "runs").parts[0])
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        origin = json.loads((path / ORIGIN_FILE).read_text(encoding="utf-8"))["runs"][-1]
+        if (run := folder_of(root, origin["name"])) and run.spec().created == origin["created"]:
+            return run
+    return None
+
+
+def reward_run(root: Path, scorer: str) -> RunFolder | None:
+    """The run behind a scorer, if it is a reward model trained here."""
+    kind, _, model = scorer.partition(":")
+    return run_behind(root, model.partition("?")[0]) if kind == "reward" else None
+
+
+def short_name(model: str) -> str:
+    """A folder by its own name, since where it lies says nothing to a reader on another machine."""
+    return Path(model).name if Path(model).is_absolute() else model
+
+
+def teachers(spec: RunSpec) -> str:
+    """Whose taste a run learned, without naming people, for what is shared outside the team."""
+    people = spec.data.people
+    parts = [f"{sum(people.values())} votes by {len(people)} {'person' if len(people) == 1 else 'people'}"]
+    parts = parts if people else []
+    parts += [f"{votes} votes by the scorer {scorer}" for scorer, votes in spec.data.scorers.items()]
+    return "; ".join([*parts, *(f"the reward {reward}" for reward in spec.rewards)])
+
+
+def shareable_settings(spec: RunSpec) -> dict[str, Any]:
+    flat = {**spec.config, **spec.config.get("trl", {}), "trl": None}
+    return {key: value for key, value in flat.items() if value is not None and is_shareable(key)}
+
+
+def is_shareable(setting: str) -> bool:
+    """Not the names of raters, nor a secret passed through to the trainer."""
+    return setting != "exclude_raters" and not setting.endswith("hub_token")
+
+
+def _run_node(spec: RunSpec) -> Node:
+    facts = {
+        "Stage": spec.stage,
+        "Seed": str(spec.config.get("seed", "")),
+        "Data hash": spec.data.hash,
+        "Libraries": ", ".join(f"{name} {version}" for name, version in spec.versions.items()),
+    }
+    return Node(f"run:{spec.name}", "run", spec.name, spec.stage, {k: v for k, v in facts.items() if v})
+
+
+def _data_node(spec: RunSpec) -> Node:
+    data = spec.data
+    facts = {
+        "Hash": data.hash,
+        "Train": f"{data.train} {data.unit}",
+        "Validation": f"{data.validation} {data.unit}",
+    }
+    return Node(f"data:{spec.dataset}:{data.hash}", "data", str(spec.dataset), facts["Train"], facts)
+
+
+def _quoted(*lines: str) -> str:
+    escaped = (line.replace("\\", "\\\\").replace('"', '\\"') for line in lines if line)
+    return '"' + "\\n".join(escaped) + '"'

@@ -1,0 +1,1 @@
+"""Win rates with their intervals, and all else that a comparison or a reward report shows."""

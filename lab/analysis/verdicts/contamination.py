@@ -1,0 +1,42 @@
+"""What the models' ancestry says against a verdict."""
+
+from collections.abc import Sequence
+
+from lab.analysis.lineage.graph import ancestry, reward_run
+from lab.data.snapshot import trained_prompts
+from lab.runs.folder import RunFolder
+from lab.scoring.builtin import ALIASES
+from lab.store.comparisons import Cautions
+from lab.types import Prompt, digest
+
+
+def cautions(runs: Sequence[RunFolder], prompts: Sequence[Prompt], scorer: str | None) -> Cautions:
+    keys = {digest(prompt.messages) for prompt in prompts}
+    warnings, notes = [], []
+    for run in runs:
+        for ancestor in ancestry(run):
+            spec = ancestor.spec()
+            who = run.name if ancestor.name == run.name else f"{ancestor.name}, which went into {run.name},"
+            if seen := len(keys & trained_prompts(ancestor)):
+                warnings.append(
+                    f"{who} was trained on {seen} of these {len(keys)} test prompts (in the dataset "
+                    f"{spec.dataset}), so they are not unseen. Compare on other prompts."
+                )
+            if scorer and any(_same_scorer(run, scorer, reward) for reward in spec.rewards):
+                warnings.append(
+                    f"The judge, {scorer}, is the reward that {who} was trained on, so a model that only "
+                    "exploits its flaws would win too. Confirm with people or another scorer."
+                )
+            elif scorer in spec.data.scorers:
+                notes.append(
+                    f"The judge, {scorer}, also cast votes that {who} was trained on. A win shows that the "
+                    "model learned this scorer's taste, not that people prefer it."
+                )
+    return Cautions(list(dict.fromkeys(warnings)), list(dict.fromkeys(notes)))
+
+
+def _same_scorer(run: RunFolder, one: str, other: str) -> bool:
+    """One reward model can go by its run's name, a folder, or a built-in name."""
+    one, other = ALIASES.get(one, one), ALIASES.get(other, other)
+    first, second = reward_run(run.root, one), reward_run(run.root, other)
+    return one == other or bool(first and second and first.name == second.name)

@@ -1,0 +1,42 @@
+"""Bradley-Terry strengths for three or more models."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit
+
+from lab.analysis.verdicts.intervals import standard_errors
+from lab.store.comparisons import Outcome
+from lab.types import Estimate
+
+# A weak pull towards zero, which gives a model that has won every game a finite strength.
+PRIOR = 0.01
+
+
+def strengths(games: Sequence[Outcome], models: int, *, watched: bool) -> list[Estimate]:
+    """Each model's log-odds of beating an average one, from one game a prompt and pair of models."""
+    sides = np.zeros((len(games), models))
+    for row, game in zip(sides, games, strict=True):
+        row[game.first], row[game.second] = 1, -1
+    won = np.array([game.value for game in games])
+
+    def loss(strength: np.ndarray) -> tuple[float, np.ndarray]:
+        lead = sides @ strength
+        fit = won @ log_expit(lead) + (1 - won) @ log_expit(-lead)
+        return PRIOR * strength @ strength - fit, 2 * PRIOR * strength - sides.T @ (won - expit(lead))
+
+    strength = minimize(loss, np.zeros(models), jac=True, method="BFGS", options={"gtol": 1e-8}).x
+    chance = expit(sides @ strength)
+    information = (sides.T * chance * (1 - chance)) @ sides + 2 * PRIOR * np.eye(models)
+    centred = np.linalg.inv(information) @ (np.eye(models) - 1 / models)
+
+    # Games on one prompt share answers, so their errors are added up before they are squared.
+    prompts, prompt_of = np.unique([game.prompt_id for game in games], return_inverse=True)
+    errors = np.zeros((len(prompts), models))
+    np.add.at(errors, prompt_of, sides * (won - chance)[:, None])
+    by_prompt = ((errors @ centred) ** 2).sum(axis=0) * len(prompts) / max(len(prompts) - 1, 1)
+    # That estimate is zero for a model that always wins, and the model's own variance is not.
+    variance = np.maximum(by_prompt, centred.diagonal())
+    reach = standard_errors(len(prompts), watched=watched) * np.sqrt(variance)
+    return [Estimate(float(s), float(s - r), float(s + r)) for s, r in zip(strength, reach, strict=True)]

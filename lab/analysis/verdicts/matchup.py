@@ -1,0 +1,114 @@
+"""How one model fared against another, in figures and in one sentence."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lab.analysis.verdicts import intervals
+from lab.analysis.verdicts.intervals import Verdict
+from lab.analysis.verdicts.length import length_controlled
+from lab.analysis.verdicts.outcomes import mean_by_prompt, share_of
+from lab.store.comparisons import Outcome, PromptAnswers
+from lab.types import Estimate
+
+
+@dataclass(frozen=True)
+class Matchup:
+    """Every figure is the first model's."""
+
+    first: str
+    second: str
+    win_rate: Estimate
+    """A tie counts half. With no votes it is a half, between 0 and 1."""
+    length_controlled: Estimate | None
+    """None when the data cannot tell length from quality."""
+    prompts: int
+    votes: int
+    votes_needed: int | None
+    """About how many more, on new prompts, would decide it. 0 if decided; None if no likely number."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return intervals.verdict_of(self.win_rate)
+
+    @property
+    def length_controlled_verdict(self) -> Verdict:
+        return intervals.verdict_of(self.length_controlled)
+
+
+def matchup(
+    names: Sequence[str],
+    pair: tuple[int, int],
+    rounds: Sequence[PromptAnswers],
+    votes: Sequence[Outcome],
+    ties: Sequence[Outcome] = (),
+    *,
+    watched: bool,
+) -> Matchup:
+    """`ties` are outcomes that nobody voted on. `watched` says that the count can be read as it grows."""
+    votes = [vote for vote in votes if {vote.first, vote.second} == set(pair)]
+    games = mean_by_prompt([*votes, *(tie for tie in ties if {tie.first, tie.second} == set(pair))])
+    values = np.array([share_of(pair[0], game) for game in games])
+    answers = {shown.prompt.id: shown.answers for shown in rounds}
+    first, second = (np.array([len(answers[g.prompt_id][model].text) for g in games]) for model in pair)
+    interval = intervals.sequential if watched else intervals.fixed
+    needed = intervals.prompts_needed(values, interval)
+    return Matchup(
+        names[pair[0]],
+        names[pair[1]],
+        interval(values),
+        length_controlled(values, first, second, watched=watched),
+        prompts=len(games),
+        votes=len(votes),
+        votes_needed=needed and _rounded_up(needed),
+    )
+
+
+def sentence(result: Matchup, scorer: str | None) -> str:
+    if not result.prompts:
+        return f"Nobody has voted on {result.first} against {result.second} yet."
+    judge = f"Judged by {scorer}" if scorer else "Judged blind by people"
+    figures = (
+        f"{result.win_rate.value:.0%} of {result.prompts} test prompt{'s' * (result.prompts != 1)} "
+        f"(95% interval {span(result.win_rate)})"
+    )
+    if result.verdict == "undecided":
+        return (
+            f"{judge}, {result.first} against {result.second} is undecided: it wins {figures}"
+            f"{_at_equal_length(result)}; {_to_decide(result, 'test prompt' if scorer else 'vote')}."
+        )
+    return (
+        f"{judge}, {result.first} is {result.verdict} than {result.second}: it wins {figures}"
+        f"{_at_equal_length(result)}."
+    )
+
+
+def span(estimate: Estimate) -> str:
+    return f"{estimate.low:.0%} to {estimate.high:.0%}"
+
+
+def _at_equal_length(result: Matchup) -> str:
+    controlled, verdict = result.length_controlled, result.length_controlled_verdict
+    if controlled is None:
+        return (
+            "" if result.verdict == "undecided" else ", but these answers cannot tell that apart from length"
+        )
+    figure = f"{controlled.value:.0%} at equal length ({span(controlled)})"
+    if verdict == result.verdict:
+        return f", and {figure}"
+    return f", but {figure}, which is {'undecided' if verdict == 'undecided' else 'clearly ' + verdict}"
+
+
+def _to_decide(result: Matchup, unit: str) -> str:
+    if result.votes_needed is None:
+        return f"so far they are too close for any likely number of {unit}s to part them"
+    plural = "s" * (result.votes_needed != 1)
+    return f"about {result.votes_needed} more {unit}{plural} would decide it at this rate"
+
+
+def _rounded_up(count: int) -> int:
+    """To two significant figures, as it is only a forecast."""
+    unit = 10 ** max(0, len(str(count)) - 2)
+    return math.ceil(count / unit) * unit

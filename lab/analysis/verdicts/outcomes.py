@@ -1,0 +1,61 @@
+"""From a comparison's votes to one outcome for each prompt and pair of models."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+from statistics import fmean
+
+from lab.store.arena import Ticket
+from lab.store.comparisons import Outcome, PromptAnswers
+
+_LEFT_SHARE = {"left": 1.0, "right": 0.0, "tie": 0.5, "both_bad": 0.5}
+
+
+def schedule(rounds: Sequence[PromptAnswers]) -> list[tuple[PromptAnswers, int, int]]:
+    """Every prompt with every pair of models, in the order that the arena serves them."""
+    pairs = list(combinations(range(len(rounds[0].answers)), 2))
+    # Each pass takes one pair from every prompt, so that a rater does not meet an answer twice running.
+    return [
+        (shown, *pairs[(place + turn) % len(pairs)])
+        for turn in range(len(pairs))
+        for place, shown in enumerate(rounds)
+    ]
+
+
+def votes_of(tickets: Iterable[Ticket]) -> list[Outcome]:
+    return [
+        Outcome(ticket.prompt_id, ticket.left, ticket.right, _LEFT_SHARE[ticket.choice])
+        for ticket in tickets
+        if ticket.choice and ticket.choice != "skip"
+    ]
+
+
+def identical_ties(rounds: Sequence[PromptAnswers], tickets: Iterable[Ticket]) -> list[Outcome]:
+    """A tie for each pair of identical answers that the arena has got past. Nobody is shown them.
+
+    Counting them all from the start would drag an early win rate towards a half.
+    """
+    answered = {ticket.item for ticket in tickets if ticket.choice}
+    ties: list[Outcome] = []
+    passed, waiting = 0, False
+    for shown, first, second in schedule(rounds):
+        if not shown.differ(first, second):
+            ties.append(Outcome(shown.prompt.id, first, second, 0.5))
+        elif (shown.prompt.id, first, second) in answered:
+            passed, waiting = len(ties), False
+        else:
+            waiting = True
+    return ties[:passed] if waiting else ties
+
+
+def mean_by_prompt(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """One outcome for each prompt and pair, with the earlier model first."""
+    values = defaultdict(list)
+    for outcome in outcomes:
+        first, second = sorted((outcome.first, outcome.second))
+        values[outcome.prompt_id, first, second].append(share_of(first, outcome))
+    return [Outcome(*item, fmean(shares)) for item, shares in values.items()]
+
+
+def share_of(model: int, outcome: Outcome) -> float:
+    return outcome.value if outcome.first == model else 1 - outcome.value

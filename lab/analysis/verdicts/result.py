@@ -1,0 +1,121 @@
+"""Everything that a comparison shows, worked out from what is stored. It needs no model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from lab.analysis.verdicts import forgetting
+from lab.analysis.verdicts.forgetting import Health
+from lab.analysis.verdicts.leaderboard import strengths
+from lab.analysis.verdicts.matchup import Matchup, matchup, sentence
+from lab.analysis.verdicts.outcomes import identical_ties, mean_by_prompt, share_of, votes_of
+from lab.store import arena, comparisons
+from lab.store.comparisons import Outcome, PromptAnswers, Setup
+from lab.store.database import Database
+from lab.types import Answer, Conversation, Estimate
+
+
+@dataclass(frozen=True)
+class Standing:
+    model: str
+    strength: Estimate
+    """Bradley-Terry: the log-odds of beating an average model of this comparison."""
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A test prompt, with the answers in the order of `Result.models`."""
+
+    prompt: Conversation
+    answers: list[Answer]
+    outcome: float | None
+    """The first model's share of the win against the second. None until it is judged."""
+
+
+@dataclass(frozen=True)
+class Result:
+    setup: Setup
+    models: list[str]
+    sentence: str
+    matchups: list[Matchup]
+    """Every pair of models. The verdict is the first's: the first model against the second."""
+    leaderboard: list[Standing]
+    """Best first. Empty with two models, or until every model has been judged."""
+    health: list[Health]
+    """The check on forgetting, in the order of `models`."""
+    exhibits: list[Exhibit]
+    raters: list[str]
+    warnings: list[str]
+    notes: list[str]
+
+
+def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) -> Result:
+    """`order` lists the entrants as they should be reported, if not as they were stored."""
+    names = [entrant.name for entrant in setup.entrants]
+    order = order or range(len(names))
+    rounds, watched = comparisons.rounds(db, setup), setup.scorer is None
+    tickets = arena.tickets(db, setup.id)
+    votes = votes_of(tickets) if watched else comparisons.scorer_outcomes(db, setup.id)
+    ties = identical_ties(rounds, tickets) if watched else []
+    games = mean_by_prompt([*votes, *ties])
+    matchups = [matchup(names, pair, rounds, votes, ties, watched=watched) for pair in combinations(order, 2)]
+    health = [
+        forgetting.health(
+            entrant.name, [r.answers[place] for r in rounds], comparisons.fluency(db, entrant.key)
+        )
+        for place, entrant in enumerate(setup.entrants)
+    ]
+    return Result(
+        setup,
+        [names[place] for place in order],
+        sentence(matchups[0], setup.scorer),
+        matchups,
+        _leaderboard(names, games, watched),
+        [health[place] for place in order],
+        _exhibits(rounds, games, order),
+        sorted({ticket.rater for ticket in tickets if ticket.choice not in (None, "skip")}),
+        [*setup.cautions.warnings, *forgetting.warnings(setup.entrants, health)],
+        [*setup.cautions.notes, *_notes(setup, matchups[0], rounds, order)],
+    )
+
+
+def _leaderboard(names: Sequence[str], games: Sequence[Outcome], watched: bool) -> list[Standing]:
+    judged = {model for game in games for model in (game.first, game.second)}
+    if len(names) < 3 or len(judged) < len(names):
+        return []
+    standings = map(Standing, names, strengths(games, len(names), watched=watched))
+    return sorted(standings, key=lambda standing: -standing.strength.value)
+
+
+def _exhibits(
+    rounds: Sequence[PromptAnswers], games: Sequence[Outcome], order: Sequence[int]
+) -> list[Exhibit]:
+    shares = {g.prompt_id: share_of(order[0], g) for g in games if {g.first, g.second} == set(order[:2])}
+    return [
+        Exhibit(shown.prompt.messages, [shown.answers[place] for place in order], shares.get(shown.prompt.id))
+        for shown in rounds
+    ]
+
+
+def _notes(
+    setup: Setup, headline: Matchup, rounds: Sequence[PromptAnswers], order: Sequence[int]
+) -> list[str]:
+    notes = []
+    if same := sum(not shown.differ(order[0], order[1]) for shown in rounds):
+        notes.append(
+            f"{headline.first} and {headline.second} gave the same answer to {same} of {len(rounds)} "
+            "prompts. Those count as ties."
+        )
+    ended = [shown.answers[place].ended for shown in rounds for place in order[:2]]
+    if sum(ended) < len(ended) / 2:
+        notes.append(
+            f"Most answers were cut off at {setup.sampling.max_new_tokens} tokens, so the verdict is on how "
+            "they begin. To judge whole answers, raise `--max-new-tokens`."
+        )
+    unjudged = len(rounds) - headline.prompts
+    if headline.votes_needed and headline.votes_needed > unjudged:
+        notes.append(
+            f"{setup.dataset} has {unjudged or 'no'} unjudged test prompts here. Add some with "
+            f"`lab import FILE --dataset {setup.dataset} --split test`, then compare again."
+        )
+    return notes

@@ -1,0 +1,133 @@
+"""Measuring a reward model, or any other scorer, against votes that it was not trained on."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, get_args
+
+from pydantic import TypeAdapter
+
+from lab.analysis.lineage.graph import ancestry, reward_run
+from lab.analysis.verdicts.reward_report import Judged, RewardReport, Scope, reward_report
+from lab.data.groups import majority
+from lab.errors import LabError, unknown
+from lab.progress import showing
+from lab.runs.folder import folder_of
+from lab.store import arena, comparisons, datasets, evaluations, votes
+from lab.store.database import Database
+from lab.types import Answer, Progress, Prompt, Ranking, Vote, digest
+
+_REPORT = TypeAdapter(RewardReport)
+_FEW_PROMPTS = 30
+_Decided = tuple[Prompt, Answer, Answer]
+"""A prompt, the chosen answer and the rejected one."""
+
+
+def evaluate(
+    db: Database,
+    scorer: str | Callable[..., Any],
+    dataset: str,
+    *,
+    scope: Scope | None = None,
+    progress: Progress | None = None,
+) -> RewardReport:
+    """Report on a reward run or a scorer. By default a run is measured on test prompts, a scorer on all."""
+    from lab.data.snapshot import trained_prompts
+    from lab.load import load_scorer, scorer_name
+    from lab.scoring.pairwise import gaps
+
+    info = datasets.get(db, dataset)
+    if scope not in (None, *get_args(Scope)):
+        raise unknown("choice of prompts", str(scope), get_args(Scope))
+    if isinstance(scorer, str) and (named := folder_of(db.root, scorer)):
+        if (stage := named.spec().stage) != "reward":
+            raise LabError(
+                f"{scorer} is a {stage} run, not a reward model. To see whether it got better: "
+                f"lab compare {scorer} OTHER --dataset {dataset}"
+            )
+        scorer = f"reward:{scorer}"
+    name = scorer_name(db.root, scorer)
+    run = reward_run(db.root, name)
+    scope = scope or ("test" if run else "unseen")
+    trained = {key for ancestor in ancestry(run) for key in trained_prompts(ancestor)} if run else set()
+
+    def in_scope(decided: _Decided) -> bool:
+        return decided[0].split == "test" if scope == "test" else digest(decided[0].messages) not in trained
+
+    by_people = [*_decided(db, info.id, lambda vote: vote.kind == "person"), *_from_arenas(db, dataset)]
+    pairs = people = list(filter(in_scope, by_people))
+    if not people:
+        pairs = list(filter(in_scope, _decided(db, info.id, lambda vote: vote.rater != name)))
+    if not pairs:
+        raise LabError(_nothing_to_measure(name, dataset, scope))
+
+    with showing(progress) as progress:
+        texts = [(prompt.messages, chosen, rejected) for prompt, chosen, rejected in pairs]
+        measured = gaps(load_scorer(db.root, scorer), texts, progress)
+    report = reward_report(
+        [Judged(p.id, p.messages, a, b, gap) for (p, a, b), gap in zip(pairs, measured, strict=True)],
+        scorer=name,
+        dataset=dataset,
+        scope=scope,
+        voters="people" if people else "scorers",
+    )
+    seen = len({digest(prompt.messages) for prompt, _, _ in pairs} & trained)
+    report = replace(report, warnings=list(_warnings(report, seen)))
+    evaluations.save(db, name, info.id, _REPORT.dump_json(report).decode())
+    return report
+
+
+def reports(db: Database) -> list[RewardReport]:
+    """The latest report on each scorer and dataset, newest first. A reward run's scorer is "reward:RUN"."""
+
+    def current(report: RewardReport) -> bool:
+        """An earlier run of the same name was another model."""
+        run = reward_run(db.root, report.scorer)
+        return run is None or run.spec().created < report.created
+
+    return list(filter(current, map(_REPORT.validate_json, evaluations.every(db))))
+
+
+def _decided(db: Database, dataset_id: int, counts: Callable[[Vote], bool]) -> Iterator[_Decided]:
+    for thread in votes.threads(db, dataset_id):
+        for better, worse in majority(filter(counts, thread.votes)):
+            yield thread.prompt, thread.responses[better].answer, thread.responses[worse].answer
+
+
+def _from_arenas(db: Database, dataset: str) -> Iterator[_Decided]:
+    """The rating queue never shows test prompts, so the arena is often the only source of votes on them."""
+    for setup in comparisons.every(db):
+        if setup.dataset != dataset or setup.scorer:
+            continue
+        cast = defaultdict(list)
+        for ticket in arena.tickets(db, setup.id):
+            left, right = ticket.left, ticket.right
+            rankings: dict[str | None, Ranking] = {"left": ((left,), (right,)), "right": ((right,), (left,))}
+            if ticket.choice not in (None, "skip"):
+                ranking = rankings.get(ticket.choice, ((left, right),))
+                cast[ticket.prompt_id].append(Vote(ticket.prompt_id, ticket.rater, "person", ranking, ()))
+        for shown in comparisons.rounds(db, setup):
+            for better, worse in majority(cast[shown.prompt.id]):
+                yield shown.prompt, shown.answers[better], shown.answers[worse]
+
+
+def _nothing_to_measure(scorer: str, dataset: str, scope: Scope) -> str:
+    if scope == "unseen":
+        return (
+            f"{dataset} has no votes that {scorer} neither cast nor was trained on. Rate some new prompts, "
+            "or import pairs."
+        )
+    return (
+        f"{dataset} has no votes on test prompts to measure {scorer} against. Vote in an arena (lab compare, "
+        "with no scorer), import pairs with --split test, or run lab generate --split test, then lab judge."
+    )
+
+
+def _warnings(report: RewardReport, seen: int) -> Iterator[str]:
+    if seen:
+        yield (
+            f"{report.scorer} was trained on {seen} of these {report.prompts} prompts, which flatters it. "
+            "Leave them out with --on unseen."
+        )
+    if report.prompts < _FEW_PROMPTS:
+        yield f"The votes cover only {report.prompts} prompts, so the interval is wide."

@@ -1,0 +1,93 @@
+"""Saving a run's model for use elsewhere, with a card that says where it came from and how it fared."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lab.analysis.lineage import card
+from lab.analysis.lineage.graph import ORIGIN_FILE, lineage, reward_run
+from lab.analysis.verdicts.matchup import sentence
+from lab.analysis.verdicts.result import result_of
+from lab.errors import LabError
+from lab.runs.folder import RunFolder, find
+from lab.runs.sources import resolve_model
+from lab.store import comparisons
+from lab.store.database import Database
+from lab.workflows.compare import entrant_key
+from lab.workflows.evaluate import reports
+
+
+def save(db: Database, name: str, directory: str | os.PathLike[str], adapter: bool = False) -> Path:
+    """The folder appears only when it is whole, and has given the run's own outputs."""
+    run, target = find(db.root, name), Path(directory).expanduser().resolve()
+    spec, model = run.spec(), Path(resolve_model(db.root, name))
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise LabError(f"{target} is not an empty folder. Choose a new one, so that nothing is overwritten.")
+    if target.is_relative_to(db.root / "runs"):
+        raise LabError(f"{target} is among the workspace's runs. Choose a folder elsewhere.")
+    if adapter and spec.stage == "reward":
+        raise LabError("A reward model needs its own config beside its weights. Save it without --adapter.")
+    if adapter and not run.adapter.is_dir():
+        raise LabError(f"{name} trained all weights, so it has no adapter. Save it without --adapter.")
+    base = resolve_model(db.root, spec.model or "") if adapter else None
+    from lab.models import export
+
+    with _drafting(target) as draft:
+        if base:
+            export.copy_adapter(model, run.adapter, base, draft)
+        else:
+            export.copy_model(model, draft)
+        if spec.stage == "reward":
+            export.check_scorer(model, draft)
+            usage = card.Usage("score", *export.scorer_input(draft))
+        else:
+            export.check_writer(model, draft, base)
+            usage = card.Usage(
+                "adapter" if base else "write", "chat" if export.has_template(draft) else "text"
+            )
+        graph = lineage(run)
+        (draft / ORIGIN_FILE).write_text(json.dumps(card.origin(graph), indent=1), encoding="utf-8")
+        (draft / "README.md").write_text(card.card(graph, usage, list(_verdicts(db, run))), encoding="utf-8")
+    return target
+
+
+def _verdicts(db: Database, run: RunFolder) -> Iterator[card.Finding]:
+    """Every one that there is, so that the card cannot show only the wins."""
+    for setup in comparisons.every(db):
+        keys, own = [entrant.key for entrant in setup.entrants], entrant_key(str(run.model), setup.sampling)
+        if own not in keys:
+            continue
+        place = keys.index(own)
+        result = result_of(db, setup, [place, *(other for other in range(len(keys)) if other != place)])
+        if judged := [matchup for matchup in result.matchups[: len(keys) - 1] if matchup.prompts]:
+            said = " ".join(sentence(matchup, setup.scorer) for matchup in judged)
+            yield card.Finding(setup.dataset, said, [*result.warnings, *setup.cautions.notes])
+    for report in reports(db):
+        measured = reward_run(db.root, report.scorer)
+        if measured and measured.name == run.name:
+            yield card.Finding(report.dataset, report.sentence, report.warnings)
+
+
+@contextmanager
+def _drafting(target: Path) -> Iterator[Path]:
+    scratch = None
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # An empty folder that exists may be the working folder or a mount, so it is filled, not replaced.
+        scratch = Path(tempfile.mkdtemp(prefix=".saving-", dir=target if target.is_dir() else target.parent))
+        (draft := scratch / target.name).mkdir()
+        yield draft
+        if target.is_dir():
+            for path in draft.iterdir():
+                path.rename(target / path.name)
+        else:
+            draft.rename(target)
+    except OSError as error:
+        raise LabError(f"Cannot save to {target}: {error}. Check the folder and its free space.") from error
+    finally:
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)

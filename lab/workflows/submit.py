@@ -1,0 +1,224 @@
+"""From a request to train to a run in the queue. It is checked before anything is written."""
+
+import os
+import shutil
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from lab.analysis.curves import diagnoses
+from lab.config.parse import stage_config
+from lab.config.stages import OnlineConfig, PPOConfig, RewardConfig, RunConfig
+from lab.data import snapshot
+from lab.data.snapshot import Snapshot
+from lab.errors import LabError, unknown
+from lab.names import check_name, unused_name
+from lab.runs import callables, control, devices, placement, queue, sources
+from lab.runs.folder import RunFolder, every, find, folder_of
+from lab.runs.records import RunSpec, RunState
+from lab.scoring import specs
+from lab.scoring.scorer import FunctionScorer
+from lab.store.database import Database
+
+ModelLike = str | os.PathLike[str]
+_LIBRARIES = ("rlhf-lab", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """A checked run that is not yet on disk. Its name is empty if the lab is to choose one."""
+
+    spec: RunSpec
+    config: RunConfig
+    data: Snapshot
+    callables: bytes
+
+    def is_like(self, folder: RunFolder) -> bool:
+        """Whether the run in `folder` was asked for with the same model, data and settings."""
+        mine, other = self.spec, folder.spec()
+        if (mine.stage, mine.model, mine.data.hash) != (other.stage, other.model, other.data.hash):
+            return False
+        return type(self.config)(**other.config) == self.config
+
+
+def prepare(
+    db: Database,
+    stage: str,
+    model: ModelLike | None,
+    dataset: str,
+    name: str | None,
+    settings: Mapping[str, Any],
+    planned: Mapping[str, str] | None = None,
+) -> RunRequest:
+    """`planned` gives the stage of each run that will be queued before this one."""
+    models = _Models(db.root, planned or {})
+    objects: dict[str, Any] = {}
+    config = _checked(stage, stage_config(stage, _with_stand_ins(stage, settings, objects)), models)
+    on_cpu = placement.place(db.root, config) == ["cpu"]
+    if model is None and stage != "pretrain":
+        model = devices.SMALL_MODEL if on_cpu else devices.default_model()
+    start = None if model is None else models.reference(model, writes=stage != "reward")
+    data, summary = snapshot.take(db, dataset, config)
+    spec = RunSpec(
+        name="" if name is None else check_name("run", name),
+        stage=stage,
+        model=start,
+        dataset=dataset,
+        config=config.model_dump(mode="json"),
+        created=0.0,
+        data=summary,
+        parents=sorted(models.parents),
+        rewards=[specs.name_of(scorer) for scorer in getattr(config, "reward", [])],
+        versions={library: _version(library) for library in _LIBRARIES},
+    )
+    return RunRequest(spec, config, data, callables.pack(objects))
+
+
+def submit(root: Path, request: RunRequest) -> RunFolder:
+    """Queue the run. If the same one is already active, as after a double click, that is the run."""
+    name = request.spec.name
+    with queue.lock(root):
+        for twin in (find(root, active) for active in queue.active(root) if name in ("", active)):
+            if request.is_like(twin) and request.callables == callables.packed(twin):
+                return twin
+        if folder_of(root, name):
+            raise LabError(f'There is already a run "{name}". Choose another name, or: lab delete {name}')
+        for parent in request.spec.parents:
+            find(root, parent)
+        placed = placement.place(root, request.config)
+        name = name or free_name(root, f"{request.spec.dataset}-{request.spec.stage}")
+        folder = RunFolder(root / "runs" / name)
+        _write(folder, request)
+        control.launch(folder, placed)
+    return folder
+
+
+def free_name(root: Path, wanted: str) -> str:
+    return unused_name(wanted, (folder.name for folder in every(root)))
+
+
+def _write(folder: RunFolder, request: RunRequest) -> None:
+    if folder.path.exists() and {path.name for path in folder.path.iterdir()} - {"data", "callables.pkl"}:
+        raise LabError(f"{folder.path} holds files that are not a run's. Move them, or choose another name.")
+    shutil.rmtree(folder.path, ignore_errors=True)  # Left by a start that was cut short.
+    try:
+        snapshot.write(request.data, folder)
+        if request.callables:
+            folder.callables.write_bytes(request.callables)
+        folder.initialise(replace(request.spec, name=folder.name, created=time.time()), RunState())
+    except OSError as error:
+        shutil.rmtree(folder.path, ignore_errors=True)
+        raise LabError(f"Cannot write {folder.path}: {error.strerror}. The run was not started.") from error
+
+
+class _Models:
+    """Checks the models that a request names, and notes which of them are runs."""
+
+    def __init__(self, root: Path, planned: Mapping[str, str]) -> None:
+        self._root, self._planned = root, planned
+        self.parents: set[str] = set()
+
+    def reference(self, model: ModelLike, *, writes: bool = False) -> str:
+        name = os.fspath(model)
+        folder = folder_of(self._root, name)
+        stage = self._planned.get(name) or (folder and folder.spec().stage)
+        if not stage:
+            return sources.reference(self._root, name)
+        if writes and stage == "reward":
+            raise LabError(f'"{name}" is a reward model, and writes no text. Give it as reward=reward:{name}')
+        if name not in self._planned and name not in queue.active(self._root):
+            sources.resolve_model(self._root, name)
+        self.parents.add(name)
+        return name
+
+    def scorer(self, spec: str) -> str:
+        model = spec.removeprefix("reward:").partition("?")[0]
+        if self._planned.get(model) == "reward":
+            spec = f"reward:{spec.removeprefix('reward:')}"
+        else:
+            spec = specs.canonical(self._root, spec)
+        if spec.startswith("reward:"):
+            self.reference(specs.parse_reward(spec).model)
+        elif spec.startswith("llm:") and folder_of(self._root, judge := spec[4:].partition("?")[0]):
+            self.reference(judge, writes=True)
+        return spec
+
+
+def _checked(stage: str, config: RunConfig, models: _Models) -> RunConfig:
+    """The config, with every name in a form that means the same from any working folder."""
+    for name in set(config.stop_on) - {"any", *diagnoses.NAMES}:
+        raise unknown("diagnosis", name, ["any", *diagnoses.NAMES])
+    changes: dict[str, Any] = {}
+    if isinstance(config, OnlineConfig):
+        changes["reward"] = {models.scorer(spec): weight for spec, weight in config.reward.items()}
+        if len({specs.name_of(spec) for spec in changes["reward"]}) < len(config.reward):
+            raise LabError(
+                "Two parts of the reward have the same name, so could not be told apart on a chart."
+            )
+    if isinstance(config, PPOConfig) and config.critic:
+        changes["critic"] = models.reference(config.critic)
+    if isinstance(config, RewardConfig) and config.loss not in ("logsigmoid", "margin"):
+        if not config.loss.startswith(("python:", specs.CALLABLE)):
+            raise unknown("reward loss", config.loss, ["logsigmoid", "margin", "python:FILE.py:FUNCTION"])
+        changes["loss"] = models.scorer(config.loss)
+    if config.trl:
+        from lab.train import options  # It imports TRL, which takes seconds.
+
+        changes["trl"] = options.check(stage, config)
+    return config.model_copy(update=changes)
+
+
+def _with_stand_ins(stage: str, settings: Mapping[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
+    """The settings with a name in place of each Python object, which is added to `objects`."""
+
+    def stand_in(value: Any) -> str:
+        if isinstance(value, str | os.PathLike):
+            return os.fspath(value)
+        name = specs.CALLABLE + specs.name_of_callable(value)
+        key = next(key for n in count(1) if (key := name if n == 1 else f"{name}-{n}") not in objects)
+        objects[key] = value
+        return key
+
+    def scorer(value: Any) -> Any:
+        if callable(value):
+            FunctionScorer(specs.name_of_callable(value), value)  # Refuses a wrong signature now, not later.
+        return stand_in(value) if callable(value) or isinstance(value, os.PathLike) else value
+
+    given = dict(settings)
+    if isinstance(reward := given.get("reward"), Mapping):
+        given["reward"] = {scorer(part): weight for part, weight in reward.items()}
+    elif reward is not None:
+        given["reward"] = [scorer(part) for part in _listed(reward)]
+    for key in ("loss", "critic"):
+        if callable(given.get(key)) or isinstance(given.get(key), os.PathLike):
+            given[key] = stand_in(given[key])
+    if given.get("callbacks"):
+        given["callbacks"] = [stand_in(_callback(stage, hook)) for hook in _listed(given["callbacks"])]
+    return given
+
+
+def _callback(stage: str, hook: Any) -> Any:
+    bases = {base.__name__ for base in type(hook).__mro__}
+    named = isinstance(hook, str) and hook.startswith(specs.CALLABLE)
+    if not named and not bases & {"TrainerCallback", "PPOCallback"}:
+        raise LabError(
+            f"{hook!r} is not a callback. Give an instance of a TrainerCallback or lab.PPOCallback."
+        )
+    if "PPOCallback" in bases and stage != "ppo":
+        raise LabError(f"Only PPO calls a PPOCallback. For {stage}, give a TrainerCallback.")
+    return hook
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _version(library: str) -> str:
+    try:
+        return version(library)
+    except ImportError:
+        return "not installed"

@@ -1,32 +1,52 @@
-"""Run this to store a small workspace in today's format, for every later release to open."""
+"""Store a small workspace in today's format, for every later release to open.
 
+    python tests/stored_workspace.py [SUFFIX]
+
+A suffix, such as -ppo, names a further workspace of a schema version that has one already.
+"""
+
+import io
 import json
+import pickle
 import shutil
+import sys
+from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import lab
 import tiny
-from lab.auth import accounts
-from lab.rating import queue, voting
+from lab.cli import app
 from lab.store import migrations
 from recorded_runs import make_run
 
 FOLDER = Path(__file__).parent / "compat" / "workspaces"
 PASSWORD = "a stored password"
+IMPORTED = [
+    {"prompt": "Café or thé?", "chosen": "It is warm", "rejected": "It is cold"},
+    {"prompt": "Rain or snow?", "chosen": "It is kind", "rejected": "It is rude"},
+]
+VERDICT = ("models", "scorer", "win_rate", "low", "high", "prompts", "votes", "verdict", "sampling")
 
 
 def contents(ws):
-    """All that a user can get out of the workspace."""
+    """All that a user can get out of the workspace, through the public API alone."""
 
     def rows(frame):
         return json.loads(frame.to_json(orient="records"))
+
+    def settings(data):
+        with redirect_stdout(io.StringIO()) as out:
+            app(["configure", data.name, "--workspace", str(ws.path), "--json"], standalone_mode=False)
+        return {key: json.loads(out.getvalue())[key] for key in ("guidelines", "overlap")}
 
     return {
         "datasets": {
             data.name: {
                 "counts": vars(data.counts),
-                "guidelines": data._info.guidelines,
+                **settings(data),
                 **{part.__name__: rows(part()) for part in (data.prompts, data.responses, data.votes)},
             }
             for data in ws.datasets()
@@ -39,55 +59,118 @@ def contents(ws):
             for run in ws.runs()
         },
         "comparisons": {
-            found.name: {"win_rate": found.win_rate, "answers": rows(found.answers())}
+            found.name: {**{key: found.to_dict()[key] for key in VERDICT}, "answers": rows(found.answers())}
             for found in ws.comparisons()
         },
     }
 
 
 def fill(ws):
-    tiny.save_model(make_run(ws.path, "base", "pretrain", model=None).model)
+    tiny.save_model(make_run(ws.path, "base", "pretrain", model=None).model, hidden_size=16)
     data = tiny.add_votes(ws)
     tiny.add_text(ws, sentences=3)
+    tiny.add_rows(ws, "imported", IMPORTED)
     data.configure(guidelines="Prefer the kind answer.", overlap=2)
-    accounts.add(ws._db, "rater-1", PASSWORD)
-    voting.cast(
-        ws._db,
-        queue.current(ws._db, "taste", "rater-1").token,
-        "rater-1",
-        voting.Ballot([1, 2], note="Ünïcode"),
-    )
+    rate(ws)
+
     short = {"model": "base", "dataset": "taste", "samples": 1}
-    ws.train("reward", name="scorer", max_steps=2, **short).wait()
-    ws.train(
-        "ppo",
-        name="tuned",
-        reward="scorer",
-        rollouts=4,
-        rollout_batch_size=4,
-        max_completion_length=4,
-        **short,
-    ).wait()
+    ws.train("reward", name="scorer", max_steps=2, **short)
+    ppo = {"reward": "scorer", "rollout_batch_size": 4, "max_completion_length": 4, **short}
+    ws.train("ppo", name="tuned", rollouts=8, learning_rate=0.05, **ppo)
+    ws.train("ppo", name="stopped", rollouts=12, kl_target=1, callbacks=[callback()], **ppo)
+    for run in ("scorer", "tuned"):
+        shutil.rmtree(ws.path / "runs" / run / "checkpoints")
+
     ws.compare("tuned", "base", dataset="taste", scorer="shorter", max_new_tokens=4)
     ws.compare("tuned", "base", dataset="taste", name="arena", max_new_tokens=4)
+    vote_in_the_arena(ws)
     ws.evaluate("scorer", "taste")
 
 
-def forget_this_machine(root):
-    for name in ("checkpoints", "adapter"):
-        for folder in root.glob(f"runs/*/{name}"):
-            shutil.rmtree(folder)
-    for run in lab.Workspace(root).runs():
-        run._folder.log.unlink(missing_ok=True)
-        run._folder.update(trainer=None, supervisor=None)
+def rate(ws):
+    """Two raters vote, edit, write notes, skip and undo, and one is left with an open item."""
+    from lab.auth import accounts
+    from lab.rating import queue, voting
+
+    def token(rater):
+        return queue.current(ws._db, "taste", rater).token
+
+    accounts.add(ws._db, "rater-1", PASSWORD)
+    for rater, ballot in [
+        ("rater-1", voting.Ballot([1, 2], note="Ünïcode")),
+        ("rater-1", voting.Ballot([1, 1], edit="It is très kind", note="Neither was kind.")),
+        ("rater-1", voting.Ballot([1, 1], bad=True)),
+        ("rater-2", voting.Ballot([1, 1])),
+        ("rater-2", voting.Ballot([1, 1], edit="An edit that is taken back")),
+    ]:
+        voting.cast(ws._db, token(rater), rater, ballot)
+    voting.undo(ws._db, "taste", "rater-2")
+    voting.skip(ws._db, token("rater-1"), "rater-1")
+
+
+def vote_in_the_arena(ws):
+    from lab.api import arena
+
+    (found,) = arena.arenas(ws._db)
+    for rater, choices in {
+        "rater-1": ["left", "skip", "right", "tie", "both_bad", "left", "undo", "right"],
+        "rater-2": ["left", "left", "right", "undo"],
+    }.items():
+        for choice in choices:
+            if choice == "undo":
+                arena.undo(ws._db, found.id, rater)
+            else:
+                arena.vote(ws._db, arena.next_pair(ws._db, found.id, rater).token, rater, choice)
+
+
+def callback():
+    """Pickled by value, as a user's is. It has no bytecode, which only one Python version could load."""
+
+    class Printer(lab.PPOCallback):
+        on_episode_end = staticmethod(partial(print, "The stored callback saw episode"))
+        classes_that_must_not_move = (lab.Experience, lab.LiveCallback)
+
+    return Printer()
+
+
+def train_here(folder, devices):
+    """Replaces the launcher, so that the run "stopped" stops after exactly one episode."""
+    from lab import worker
+
+    folder.update(status="queued", devices=devices)
+    if folder.name == "stopped":
+        folder.stop_request.touch()
+    assert worker.work(folder)
+
+
+def resumed_losses(root):
+    with TemporaryDirectory() as scratch:
+        run = lab.Workspace(shutil.copytree(root, Path(scratch) / "copy")).run("stopped").resume().wait()
+        return run.metrics().query("name == 'loss'")["value"].tolist()
+
+
+def forget_this_machine(root, made_in):
+    for pattern in ("log.txt", "training_args.bin"):
+        for file in root.rglob(pattern):
+            file.unlink()
+    for file in root.rglob("callables.pkl"):
+        _sys_path, payload = pickle.loads(file.read_bytes())
+        file.write_bytes(pickle.dumps(([], payload)))
+    for file in filter(Path.is_file, root.rglob("*")):
+        if file.suffix in (".json", ".md"):
+            file.write_bytes(file.read_bytes().replace(bytes(made_in), b"/elsewhere"))
+        for path in (made_in, Path(sys.prefix), Path(lab.__file__).parent, FOLDER.parents[1]):
+            assert bytes(path) not in file.read_bytes(), f"{file} names {path}."
 
 
 if __name__ == "__main__":
-    target = FOLDER / f"v{migrations.latest_version()}"
+    target = FOLDER / f"v{migrations.latest_version()}{''.join(sys.argv[1:])}"
     if target.with_suffix(".zip").exists():
         raise SystemExit(f"{target.name} is stored already, and a released one is never written again.")
     with TemporaryDirectory() as scratch:
-        fill(ws := lab.Workspace(Path(scratch) / "made"))
-        forget_this_machine(root := ws.backup(Path(scratch) / "copy"))
+        with patch("lab.runs.control.launch", train_here):
+            fill(ws := lab.Workspace(Path(scratch) / "made"))
+        forget_this_machine(root := ws.backup(Path(scratch) / "copy"), ws.path)
+        (root / "resumed_losses.json").write_text(json.dumps(resumed_losses(root)))
         (root / "expected.json").write_text(json.dumps(contents(lab.Workspace(root))))
         shutil.make_archive(str(target), "zip", root)

@@ -1,14 +1,30 @@
 """A workspace stored by a release opens, whole, in every later one."""
 
 import json
+import re
 import shutil
 
 import pytest
 
 import lab
+import tiny
 from lab.auth import accounts
 from lab.store import migrations
-from stored_workspace import FOLDER, PASSWORD, contents
+from stored_workspace import FOLDER, IMPORTED, PASSWORD, contents
+
+STORED = sorted(path.stem for path in FOLDER.glob("*.zip"))
+# The first one to be stored has no checkpoint, adapter, import or arena vote.
+with_everything = pytest.mark.parametrize("stored", [name for name in STORED if name != "v1"], indirect=True)
+
+
+@pytest.fixture
+def stored(request, tmp_path, in_process):
+    shutil.unpack_archive(FOLDER / f"{request.param}.zip", tmp_path / "stored")
+    return lab.Workspace(tmp_path / "stored")
+
+
+def recorded(ws, name):
+    return json.loads((ws.path / f"{name}.json").read_text())
 
 
 def assert_kept(then, now):
@@ -23,10 +39,53 @@ def assert_kept(then, now):
         assert now == (pytest.approx(then) if isinstance(then, float) else then)
 
 
-@pytest.mark.parametrize("version", range(1, migrations.latest_version() + 1))
-def test_a_stored_workspace_opens_whole_and_can_be_built_on(version, tmp_path, in_process):
-    shutil.unpack_archive(FOLDER / f"v{version}.zip", tmp_path)
-    ws = lab.Workspace(tmp_path)
-    assert_kept(json.loads((tmp_path / "expected.json").read_text()), contents(ws))
-    assert accounts.authenticate(ws._db, "rater-1", PASSWORD).role == "rater"
-    assert ws.run("tuned").clone(model="tuned").status == "finished"
+def test_every_schema_version_has_a_stored_workspace():
+    versions = {f"v{version}" for version in range(1, migrations.latest_version() + 1)}
+    assert versions <= set(STORED), "Run: python tests/stored_workspace.py"
+
+
+@pytest.mark.parametrize("stored", STORED, indirect=True)
+def test_a_stored_workspace_opens_whole_and_can_be_built_on(stored):
+    assert_kept(recorded(stored, "expected"), contents(stored))
+    assert accounts.authenticate(stored._db, "rater-1", PASSWORD).role == "rater"
+    assert stored.run("tuned").clone(model="tuned").status == "finished"
+
+
+@with_everything
+def test_a_stopped_ppo_run_resumes_with_its_callback_to_the_same_losses(stored, capfd):
+    run = stored.run("stopped")
+    assert (run.status, run.step) == ("stopped", 2)
+    assert run.resume().wait().status == "finished"
+    losses = run.metrics().query("name == 'loss'")["value"].tolist()
+    assert losses == pytest.approx(recorded(stored, "resumed_losses"), abs=1e-4)
+    assert re.findall(r"The stored callback saw episode (\d)", "".join(capfd.readouterr())) == ["1", "2"]
+
+
+@with_everything
+@pytest.mark.parametrize("flags", [[], ["--adapter"]], ids=["merged", "adapter"])
+def test_stored_verdicts_are_on_the_model_card(stored, cli, tmp_path, flags):
+    code, _, err = cli("save", "tuned", tmp_path / "saved", *flags, "--workspace", stored.path)
+    assert code == 0, err
+    card = (tmp_path / "saved" / "README.md").read_text()
+    verdicts = recorded(stored, "expected")["comparisons"]
+    assert {verdict["scorer"] for verdict in verdicts.values()} == {"shorter", None}
+    for name, verdict in verdicts.items():
+        assert stored.comparison(name).sentence in card
+        assert f"{verdict['win_rate']:.0%} of {verdict['prompts']} test prompts" in card
+
+
+@with_everything
+def test_a_stored_reward_report_is_on_the_model_card(stored, tmp_path):
+    card = (stored.run("scorer").save(tmp_path / "saved") / "README.md").read_text()
+    assert stored.evaluate("scorer", "taste").sentence in card
+
+
+@with_everything
+def test_stored_work_that_is_asked_for_again_is_found_and_not_repeated(stored):
+    again = {"dataset": "taste", "max_new_tokens": 4}
+    assert stored.compare("tuned", "base", scorer="shorter", **again).name == "tuned-vs-base"
+    assert stored.compare("base", "tuned", **again).name == "arena"
+    assert stored.dataset("taste").judge(tiny.kindness) == 0
+    assert stored.dataset("taste").add_prompts(tiny.PROMPTS) == 0
+    assert tiny.add_rows(stored, "imported", IMPORTED).last_import.added == 0
+    assert_kept(recorded(stored, "expected"), contents(stored))

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations, product
-from typing import Literal
+from typing import Any, Literal
 
 from typing_extensions import TypedDict  # pydantic cannot read the one in Python 3.11.
 
@@ -70,6 +70,8 @@ class Response:
     source: str
     """The model that wrote it, "import", or "edit"."""
     demonstration: bool
+    sampling: dict[str, Any] | None = None
+    """The settings that it was generated with, where they are known."""
 
     @property
     def answer(self) -> Answer:
@@ -128,6 +130,8 @@ class DatasetInfo:
     guidelines: str
     overlap: int
     """How many people should rate each item."""
+    system: str
+    """The system prompt, or nothing."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 
+from lab.config.sampling import Sampling
 from lab.errors import LabError, unknown
 from lab.names import check_name
 from lab.store.database import Database
@@ -27,7 +28,7 @@ def ensure(db: Database, name: str) -> DatasetInfo:
 
 
 def every(db: Database) -> list[DatasetInfo]:
-    rows = db.execute("SELECT id, name, guidelines, overlap FROM datasets ORDER BY name")
+    rows = db.execute("SELECT id, name, guidelines, overlap, system FROM datasets ORDER BY name")
     return [DatasetInfo(*row) for row in rows]
 
 
@@ -38,14 +39,21 @@ def get(db: Database, name: str) -> DatasetInfo:
     return known[name]
 
 
-def configure(db: Database, dataset_id: int, *, guidelines: str | None, overlap: int | None) -> None:
+def configure(
+    db: Database,
+    dataset_id: int,
+    *,
+    guidelines: str | None = None,
+    overlap: int | None = None,
+    system: str | None = None,
+) -> None:
     if overlap is not None and overlap < 1:
         raise LabError(f"The overlap is {overlap}. Each item needs at least 1 rater.")
     with db.transaction():
         db.execute(
-            "UPDATE datasets SET guidelines = coalesce(?, guidelines), overlap = coalesce(?, overlap) "
-            "WHERE id = ?",
-            (guidelines, overlap, dataset_id),
+            "UPDATE datasets SET guidelines = coalesce(?, guidelines), overlap = coalesce(?, overlap), "
+            "system = coalesce(?, system) WHERE id = ?",
+            (guidelines, overlap, system, dataset_id),
         )
 
 
@@ -92,16 +100,31 @@ def prompts(db: Database, dataset_id: int, split: Split | None = None) -> Iterat
 
 
 def add_response(
-    db: Database, prompt_id: int, answer: Answer, source: str, *, demonstration: bool = False
+    db: Database,
+    prompt_id: int,
+    answer: Answer,
+    source: str,
+    *,
+    demonstration: bool = False,
+    sampling: Sampling | None = None,
 ) -> tuple[int, bool]:
     """The response's id, and whether anything changed. A prompt holds each text once."""
     key = digest(answer.text)
     with db.transaction():
         changed = db.execute(
-            "INSERT INTO responses (prompt_id, key, text, ended, source, demonstration) "
-            "VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (prompt_id, key) "
+            "INSERT INTO responses (prompt_id, key, text, ended, source, demonstration, sampling, created) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (prompt_id, key) "
             "DO UPDATE SET demonstration = 1 WHERE excluded.demonstration AND NOT demonstration",
-            (prompt_id, key, answer.text, answer.ended, source, demonstration),
+            (
+                prompt_id,
+                key,
+                answer.text,
+                answer.ended,
+                source,
+                demonstration,
+                sampling and sampling.model_dump_json(),
+                time.time(),
+            ),
         ).rowcount
         row = db.execute("SELECT id FROM responses WHERE prompt_id = ? AND key = ?", (prompt_id, key))
         return row.fetchone()["id"], bool(changed)
@@ -111,7 +134,13 @@ def responses(db: Database, prompt_id: int) -> dict[int, Response]:
     rows = db.execute("SELECT * FROM responses WHERE prompt_id = ? ORDER BY id", (prompt_id,))
     return {
         row["id"]: Response(
-            row["id"], prompt_id, row["text"], bool(row["ended"]), row["source"], bool(row["demonstration"])
+            row["id"],
+            prompt_id,
+            row["text"],
+            bool(row["ended"]),
+            row["source"],
+            bool(row["demonstration"]),
+            row["sampling"] and json.loads(row["sampling"]),
         )
         for row in rows
     }

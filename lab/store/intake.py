@@ -195,9 +195,9 @@ class _Writer:
 
     def _response(self, prompt_id: int | None, packed: Any) -> tuple[int | None, bool]:
         cursor = self._execute(
-            "INSERT OR IGNORE INTO responses (prompt_id, key, text, ended, source, demonstration) "
-            "VALUES (?, ?, ?, ?, ?, ?)",
-            (prompt_id, *packed),
+            "INSERT OR IGNORE INTO responses (prompt_id, key, text, ended, source, demonstration, created) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (prompt_id, *packed, self._now),
         )
         if cursor.rowcount:
             return cursor.lastrowid, True

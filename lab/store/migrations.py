@@ -1,5 +1,10 @@
-"""Schema versions. The scripts in `schema/vN/` take a database from version N-1 to N."""
+"""Schema versions. The steps in `schema/vN/`, in order of name, take a workspace from version N-1 to N.
 
+A step is SQL, or Python with a function `migrate(connection, root)`. Only the database is rolled back
+when a step fails, so one that touches run folders must only add files, and be safe to run again.
+"""
+
+import runpy
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,9 +36,12 @@ def stored_version(connection: sqlite3.Connection, path: Path) -> int:
 def migrate(connection: sqlite3.Connection, path: Path) -> None:
     """Apply every missing version, inside the caller's transaction."""
     for version in range(stored_version(connection, path) + 1, latest_version() + 1):
-        for script in sorted((SCHEMA / f"v{version}").glob("*.sql")):
-            for statement in _statements(script.read_text(encoding="utf-8")):
-                connection.execute(statement)
+        for step in sorted((SCHEMA / f"v{version}").iterdir()):
+            if step.suffix == ".py":
+                runpy.run_path(str(step))["migrate"](connection, path.parent)
+            elif step.suffix == ".sql":
+                for statement in _statements(step.read_text(encoding="utf-8")):
+                    connection.execute(statement)
         connection.execute(f"PRAGMA user_version = {version}")
 
 

@@ -11,7 +11,7 @@ Kind = Literal["model", "scorer"]
 def add(db: Database, kind: Kind, name: str, spec: str) -> None:
     check_name(kind, name)
     with db.transaction():
-        db.execute("INSERT OR REPLACE INTO registry VALUES (?, ?, ?)", (kind, name, spec))
+        db.execute("INSERT OR REPLACE INTO registry (kind, name, spec) VALUES (?, ?, ?)", (kind, name, spec))
 
 
 def entries(db: Database, kind: Kind) -> dict[str, str]:

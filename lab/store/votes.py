@@ -35,7 +35,9 @@ def add(db: Database, vote: Vote, key: str) -> tuple[int, bool]:
 
 def retract(db: Database, vote_id: int) -> None:
     with db.transaction():
-        db.execute("INSERT OR IGNORE INTO retractions VALUES (?, ?)", (vote_id, time.time()))
+        db.execute(
+            "INSERT OR IGNORE INTO retractions (vote_id, created) VALUES (?, ?)", (vote_id, time.time())
+        )
 
 
 def get(db: Database, vote_id: int) -> Vote:

@@ -59,7 +59,10 @@ def generate(
         with db.transaction():
             for prompt, answers in zip(part, written, strict=True):
                 for answer in answers:
-                    if missing[prompt.id] and datasets.add_response(db, prompt.id, answer, name)[1]:
+                    if (
+                        missing[prompt.id]
+                        and datasets.add_response(db, prompt.id, answer, name, sampling=sampling)[1]
+                    ):
                         missing[prompt.id] -= 1
                         added += 1
     return added

@@ -36,10 +36,10 @@ def version(ws):
 def next_version(tmp_path, monkeypatch):
     """Make the lab one schema version newer, by the given script."""
 
-    def add(script):
+    def add(script, name="change.sql"):
         schema = shutil.copytree(migrations.SCHEMA, tmp_path / "schema")
         (folder := schema / f"v{migrations.latest_version() + 1}").mkdir()
-        (folder / "change.sql").write_text(script)
+        (folder / name).write_text(script)
         monkeypatch.setattr(migrations, "SCHEMA", schema)
 
     return add
@@ -91,6 +91,15 @@ def test_an_older_workspace_is_migrated_with_its_votes(voted, next_version):
     next_version("CREATE TABLE extra (id);\n")
     opened = lab.Workspace(voted.path)
     assert version(opened) == old + 1 and opened.dataset("taste").votes().equals(votes)
+
+
+def test_a_python_step_reaches_the_database_and_the_folder(voted, next_version):
+    next_version(
+        "def migrate(connection, root):\n"
+        "    (root / 'note').write_text(connection.execute('SELECT name FROM datasets').fetchone()[0])\n",
+        "change.py",
+    )
+    assert (lab.Workspace(voted.path).path / "note").read_text() == "taste"
 
 
 def test_a_migration_that_fails_changes_nothing(ws, next_version):

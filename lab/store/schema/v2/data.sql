@@ -1,0 +1,94 @@
+ALTER TABLE datasets ADD COLUMN system TEXT NOT NULL DEFAULT '';
+ALTER TABLE datasets ADD COLUMN probes TEXT NOT NULL DEFAULT '[]';         -- JSON: the team's own probes
+ALTER TABLE datasets ADD COLUMN waived TEXT NOT NULL DEFAULT '[]';         -- JSON: names of checks for harm
+ALTER TABLE datasets ADD COLUMN shown_columns TEXT NOT NULL DEFAULT '[]';  -- JSON: what raters see of `columns`
+
+ALTER TABLE registry ADD COLUMN system TEXT NOT NULL DEFAULT '';
+
+ALTER TABLE comparisons ADD COLUMN system TEXT NOT NULL DEFAULT '';
+ALTER TABLE comparisons ADD COLUMN checks TEXT;  -- JSON; NULL: not checked for harm
+
+ALTER TABLE prompts ADD COLUMN columns TEXT NOT NULL DEFAULT '{}';  -- JSON: the source row's extra columns
+
+-- Each is NULL where it is not known.
+ALTER TABLE responses ADD COLUMN batch TEXT;     -- shared by the responses that one job wrote
+ALTER TABLE responses ADD COLUMN sampling TEXT;  -- JSON
+ALTER TABLE responses ADD COLUMN created REAL;
+
+-- AUTOINCREMENT, so that an id that a user has noted never comes to mean another import.
+CREATE TABLE imports (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    dataset_id INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
+    source     TEXT NOT NULL,  -- the file's name
+    report     TEXT NOT NULL,  -- JSON
+    created    REAL NOT NULL
+);
+
+-- The import that added the row, if one did.
+ALTER TABLE prompts ADD COLUMN import_id INTEGER REFERENCES imports ON DELETE SET NULL;
+ALTER TABLE responses ADD COLUMN import_id INTEGER REFERENCES imports ON DELETE SET NULL;
+ALTER TABLE texts ADD COLUMN import_id INTEGER REFERENCES imports ON DELETE SET NULL;
+ALTER TABLE votes ADD COLUMN import_id INTEGER REFERENCES imports;
+ALTER TABLE retractions ADD COLUMN import_id INTEGER REFERENCES imports ON DELETE SET NULL;
+CREATE INDEX prompts_by_import ON prompts (import_id) WHERE import_id IS NOT NULL;
+CREATE INDEX responses_by_import ON responses (import_id) WHERE import_id IS NOT NULL;
+CREATE INDEX texts_by_import ON texts (import_id) WHERE import_id IS NOT NULL;
+CREATE INDEX votes_by_import ON votes (import_id) WHERE import_id IS NOT NULL;
+CREATE INDEX retractions_by_import ON retractions (import_id) WHERE import_id IS NOT NULL;
+
+-- What an import overwrote in rows that were already there.
+CREATE TABLE import_changes (
+    import_id INTEGER NOT NULL REFERENCES imports ON DELETE CASCADE,
+    field     TEXT NOT NULL,  -- such as 'responses.demonstration' or 'prompts.columns'
+    row_id    INTEGER NOT NULL,
+    previous  TEXT NOT NULL,  -- JSON
+    PRIMARY KEY (import_id, field, row_id)
+) WITHOUT ROWID;
+
+-- A cache of what judges have said, so that nothing is paid for twice.
+CREATE TABLE judgements (
+    scorer    TEXT NOT NULL,  -- a hash of its identity and rubric, without transport options
+    key       TEXT NOT NULL,  -- a hash of the prompt and the answers, in the order asked
+    prompt_id INTEGER REFERENCES prompts ON DELETE CASCADE,  -- NULL: not a stored prompt
+    value     REAL,           -- NULL: it gave no opinion
+    reason    TEXT NOT NULL,
+    created   REAL NOT NULL,
+    PRIMARY KEY (scorer, key)
+);
+CREATE INDEX judgements_by_prompt ON judgements (prompt_id);
+
+CREATE TABLE rounds (
+    id         INTEGER PRIMARY KEY,
+    dataset_id INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
+    number     INTEGER NOT NULL,
+    state      TEXT NOT NULL,  -- the step that it has reached
+    model      TEXT NOT NULL,  -- the one that writes its candidates
+    budget     INTEGER NOT NULL,  -- in votes
+    settings   TEXT NOT NULL,  -- JSON
+    run        TEXT,
+    report     TEXT,           -- JSON: gain and harm on validation prompts
+    created    REAL NOT NULL,
+    finished   REAL,
+    UNIQUE (dataset_id, number)
+);
+
+-- The pairs that a round has selected for votes.
+CREATE TABLE round_pairs (
+    round_id  INTEGER NOT NULL REFERENCES rounds ON DELETE CASCADE,
+    prompt_id INTEGER NOT NULL REFERENCES prompts ON DELETE CASCADE,
+    first     INTEGER NOT NULL,  -- response ids, the lower first
+    second    INTEGER NOT NULL,
+    priority  INTEGER NOT NULL,  -- the lowest is offered first
+    selector  TEXT NOT NULL,     -- only pairs picked at random estimate agreement and bias fairly
+    PRIMARY KEY (prompt_id, first, second, round_id)
+) WITHOUT ROWID;
+CREATE INDEX round_pairs_by_round ON round_pairs (round_id);
+
+-- Votes can be deleted only while this has a row. A confirmed deletion adds one, and removes it
+-- before it commits, so no other connection ever sees it.
+CREATE TABLE erasing (confirmed INTEGER NOT NULL);
+
+DROP TRIGGER votes_are_never_deleted;
+CREATE TRIGGER votes_are_deleted_only_when_confirmed BEFORE DELETE ON votes
+WHEN NOT EXISTS (SELECT 1 FROM erasing)
+BEGIN SELECT RAISE(ABORT, 'votes are append-only'); END;

@@ -10,35 +10,27 @@ from markupsafe import Markup
 from dashboard_views import formatting, session
 from dashboard_views.gate import workspace
 from dashboard_views.markup import callout, show, tag
+from dashboard_views.session import monitor
 from lab import LabError, Run
+from lab.api.services.monitor import RunInfo, RunSpec, RunState
 from lab.config.parse import value_of
 from lab.config.stages import NOT_FOR_BROWSERS, STAGES
-from lab.runs import control
-from lab.runs.folder import RunFolder
-from lab.runs.records import ACTIVE, RunSpec, RunState
 
 
-def show_buttons(folder: RunFolder, spec: RunSpec, state: RunState) -> None:
+def show_buttons(run: RunInfo) -> None:
     if not session.is_admin():
         return
-    name, own = spec.name, spec.stage in STAGES
+    name, own = run.name, run.spec.stage in STAGES
     with st.container(horizontal=True, horizontal_alignment="right", gap="xsmall"):
-        if state.status in ACTIVE:
-            _show_stop(folder, own)
-        elif own and state.status != "finished":
-            resume = name, Run.resume
-            st.button(
-                "Resume",
-                f"resume-{name}",
-                on_click=_do,
-                args=resume,
-                type="primary",
-                icon=":material/play_arrow:",
-            )
+        if run.active:
+            _show_stop(name, asked=run.stopping, own=own)
+        elif own and run.state.status != "finished":
+            resume, icon = (name, Run.resume), ":material/play_arrow:"
+            st.button("Resume", f"resume-{name}", on_click=_do, args=resume, type="primary", icon=icon)
         if own:
             with st.popover("Clone", icon=":material/content_copy:", key=f"clone-{name}"):
-                _show_clone(spec)
-        if state.status not in ACTIVE:
+                _show_clone(run.spec)
+        if not run.active:
             with st.popover("Delete", icon=":material/delete:", key=f"delete-{name}"):
                 show(tag("p", "Delete ", tag("b", name), " with its model and checkpoints? Votes are kept."))
                 st.button(
@@ -83,15 +75,13 @@ def _do(name: str, action: Callable[[Run], object]) -> None:
         st.session_state.refused = name, status, str(error)
 
 
-def _show_stop(folder: RunFolder, own: bool) -> None:
-    asked = folder.stop_request.exists()
+def _show_stop(name: str, *, asked: bool, own: bool) -> None:
     st.button(
         "End it now" if asked and own else "Stopping" if asked else "Stop",
-        f"stop-{folder.name}-{asked}",
+        f"stop-{name}-{asked}",
         help="It is saving. Ending it now loses the steps since the last checkpoint." if asked else None,
-        # Run.stop would hold the page until the run had saved.
         on_click=_do,
-        args=(folder.name, lambda run: control.stop(run._folder, now=asked)),
+        args=(name, lambda run: monitor().request_stop(name, now=asked)),
         disabled=asked and not own,
         icon=":material/stop:",
     )

@@ -6,15 +6,20 @@ from typing import Literal
 import streamlit as st
 
 from dashboard_views import charts
-from lab.analysis.curves.figures import PlottedRun, curves_figure
+from dashboard_views.session import monitor
+from lab.analysis.curves.figures import PALETTE, PlottedRun, curves_figure
 from lab.analysis.curves.labels import Chart
 from lab.analysis.curves.series import MAX_SMOOTHING, View, as_csv
+from lab.api.services.monitor import RunInfo
 
 
-def controls(sources: Sequence[PlottedRun]) -> View:
-    histories = {source.name: source.history for source in sources}
+def plotted(run: RunInfo, colours: dict[str, str]) -> PlottedRun:
+    return PlottedRun(run.name, run.spec.stage, colours.get(run.name, PALETTE[0]), monitor().series(run.name))
+
+
+def controls(runs: Sequence[PlottedRun]) -> View:
     with st.container(horizontal=True, vertical_alignment="center", key="controls"):
-        st.text("Smoothing", help="A moving average. The faint line behind it is what was logged.")
+        st.text("Smoothing", help="An exponential moving average. The faint line is what was logged.")
         smoothing = st.slider(
             "Smoothing", 0.0, MAX_SMOOTHING, 0.6, 0.01,
             key="smoothing", bind="query-params", label_visibility="collapsed", width=170,
@@ -30,8 +35,8 @@ def controls(sources: Sequence[PlottedRun]) -> View:
             st.button("Reset zoom", key="reset", icon=":material/zoom_out:", on_click=charts.set_zoom)
         st.download_button(
             "Download CSV",
-            lambda: as_csv(histories),
-            f"{sources[0].name if len(sources) == 1 else 'runs'}.csv",
+            lambda: as_csv({run.name: run.series for run in runs}),
+            f"{runs[0].name if len(runs) == 1 else 'runs'}.csv",
             "text/csv",
             key="csv",
             on_click="ignore",
@@ -40,16 +45,14 @@ def controls(sources: Sequence[PlottedRun]) -> View:
     return View(smoothing, log_scale, axis, charts.zoom())
 
 
-def show(
-    drawn: Sequence[Chart], sources: Sequence[PlottedRun], view: View, key: str, height: int = 190
-) -> None:
+def show(drawn: Sequence[Chart], runs: Sequence[PlottedRun], view: View, key: str, height: int = 190) -> None:
     cards = [
         charts.ChartCard.of(
             chart.title,
             f"{chart.help}\nMetric: {', '.join(chart.metrics)}",
-            curves_figure(chart, sources, view),
+            curves_figure(chart, runs, view),
         )
         for chart in drawn
     ]
-    revision = f"{[source.name for source in sources]} {view.axis} {view.log_scale}"
+    revision = f"{[run.name for run in runs]} {view.axis} {view.log_scale}"
     charts.show(cards, key=key, revision=revision, linked=True, height=height)

@@ -27,12 +27,7 @@ from dashboard_views.markup import (
     tiles,
 )
 from lab.analysis.lineage.graph import short_name
-from lab.rating import pool
-from lab.rating.agreement import Agreement, agreement, disputed
-from lab.rating.pair_labels import JudgedPair, Side
-from lab.rating.rater_bias import Habits, habits
-from lab.rating.search import search
-from lab.store import datasets
+from lab.api.services.data_quality import Agreement, DataQuality, Habits, JudgedPair, Side, TeamProgress
 from lab.types import DatasetCounts, Estimate, Thread
 
 _SHOWN = 20
@@ -41,20 +36,20 @@ _KAPPA = "Cohen's kappa: agreement beyond chance. 1 is full agreement and 0 is c
 
 
 def page() -> None:
-    db = workspace()._db
-    known = {info.name: info for info in datasets.every(db)}
-    if not known:
-        session.redraw_on_change(lambda: datasets.every(db))
+    quality = DataQuality(workspace())
+    if not (names := [info.name for info in quality.datasets()]):
+        session.redraw_on_change(quality.datasets)
         advice = "Bring a file of prompts or votes, in almost any layout, or type prompts one at a time."
         button = session.rating_button("Add data", "data")
         show(heading("Data"), empty("No datasets yet", advice, button, "lab import FILE --dataset NAME"))
         return
     redraw = st.container()
     title, choice = st.columns([3, 1], vertical_alignment="bottom")
-    name = session.choose(choice, "Dataset", list(known), key="dataset")
+    name = session.choose(choice, "Dataset", names, key="dataset")
+    dataset = workspace().dataset(name)
     with redraw:
-        session.redraw_on_change(lambda: (datasets.every(db), datasets.counts(db, known[name].id)), seconds=5)
-    counts, progress = datasets.counts(db, known[name].id), pool.progress(db, name)
+        session.redraw_on_change(lambda: (quality.datasets(), dataset.counts), seconds=5)
+    counts, progress = dataset.counts, quality.progress(name)
     with title:
         show(heading(name, _contents(counts)))
     if not session.is_admin():
@@ -63,15 +58,9 @@ def page() -> None:
 
     agreed, raters, differing = _statistics(name, counts)
     alpha = "–" if agreed.alpha is None else f"{agreed.alpha:.2f}"
-    show(
-        callout("plain", None, agreed.sentence) if raters else None,
-        tiles(
-            [
-                *_progress(progress, counts),
-                tile("Agreement", alpha, f"on {formatting.count(agreed.shared, 'shared pair')}", _ALPHA),
-            ]
-        ),
-    )
+    agreement = tile("Agreement", alpha, f"on {formatting.count(agreed.shared, 'shared pair')}", _ALPHA)
+    summary = callout("plain", None, agreed.sentence) if raters else None
+    show(summary, tiles([*_progress(progress, counts), agreement]))
     tabs = st.tabs(["Raters", "Disputed", "Prompts"], key="tab", on_change="rerun", bind="query-params")
     with tabs[0]:
         show(*_raters(raters, agreed) if raters else [_no_votes(counts)])
@@ -86,8 +75,7 @@ def page() -> None:
 @st.cache_resource(max_entries=8, ttl=60, show_spinner="Reading the votes")
 def _statistics(name: str, counts: DatasetCounts) -> tuple[Agreement, list[Habits], list[JudgedPair]]:
     """`counts` is only part of the cache's key."""
-    db = workspace()._db
-    return agreement(db, name), habits(db, name), disputed(db, name, _SHOWN)
+    return DataQuality(workspace()).statistics(name, _SHOWN)
 
 
 def _contents(counts: DatasetCounts) -> Markup:
@@ -95,7 +83,7 @@ def _contents(counts: DatasetCounts) -> Markup:
     return joined(formatting.count(number, noun) for noun, number in parts.items() if number)
 
 
-def _progress(progress: pool.TeamProgress, counts: DatasetCounts) -> Iterator[Markup]:
+def _progress(progress: TeamProgress, counts: DatasetCounts) -> Iterator[Markup]:
     share = progress.done / (progress.pairs * progress.overlap or 1)
     finished = f"{progress.finished:,} of {formatting.count(progress.pairs, 'pair')} done"
     started = f"{progress.started:,} begun" if progress.started else None
@@ -108,11 +96,8 @@ def _progress(progress: pool.TeamProgress, counts: DatasetCounts) -> Iterator[Ma
 
 def _no_votes(counts: DatasetCounts) -> Markup:
     if counts.responses:
-        return empty(
-            "No votes yet",
-            "The answers are ready to be rated.",
-            session.rating_button("Start rating", "rate"),
-        )
+        button = session.rating_button("Start rating", "rate")
+        return empty("No votes yet", "The answers are ready to be rated.", button)
     advice = "A prompt needs at least two answers before it can be rated."
     return empty("No answers yet", advice, session.rating_button("Generate answers", "generate"))
 
@@ -122,13 +107,13 @@ def _raters(raters: list[Habits], agreed: Agreement) -> Iterator[Markup]:
         "Rater",
         "Votes",
         explained(
-            "Picks the left", "Sides are shuffled, so 50% means no side bias. The bar is a 95% interval."
+            "Picks the left", "Sides are shuffled, so 50% means no position bias. The bar is a 95% interval."
         ),
         explained("Picks the longer", "50% means no length bias. The bar is a 95% interval."),
         "Ties",
         explained("Pace", "The median time from seeing a pair to voting."),
     ]
-    yield table(titles, map(_habits, raters))
+    yield table(titles, map(_rater_row, raters))
     if agreed.pairs:
         yield section("Who agrees with whom", "A scorer that agrees with your team can stand in for it.")
         rows = (
@@ -142,18 +127,18 @@ def _raters(raters: list[Habits], agreed: Agreement) -> Iterator[Markup]:
         yield table(["Raters", explained("Agreement", _KAPPA), "Same vote"], rows)
 
 
-def _habits(rater: Habits) -> list[Content]:
+def _rater_row(rater: Habits) -> list[Content]:
     return [
         joined([tag("strong", rater.rater), pill("scorer") if rater.kind == "scorer" else None], " "),
         f"{rater.votes:,}",
-        _leaning(rater.left, "leans left", "leans right"),
-        _leaning(rater.longer, "favours long", "favours short"),
+        _bias(rater.left, "leans left", "leans right"),
+        _bias(rater.longer, "favours long", "favours short"),
         "–" if rater.ties is None else f"{rater.ties:.0%}",
-        "–" if rater.seconds is None else f"{rater.seconds:.1f} s a vote",
+        "–" if rater.seconds is None else f"{rater.seconds:.1f} s per vote",
     ]
 
 
-def _leaning(share: Estimate | None, above: str, below: str) -> str:
+def _bias(share: Estimate | None, above: str, below: str) -> str:
     if share is None:
         return "–"
     bias = above if share.low > 0.5 else below if share.high < 0.5 else None
@@ -178,7 +163,7 @@ def _show_search(dataset: str) -> None:
         "Search", placeholder="Words in a prompt", label_visibility="collapsed", icon=":material/search:",
         key="search", bind="query-params", live=True,
     )  # fmt: skip
-    found = search(workspace()._db, dataset, text, _SHOWN + 1)
+    found = DataQuality(workspace()).search(dataset, text, _SHOWN + 1)
     more = (
         tag("p.note", f"These are the first {_SHOWN}. Add words to narrow the search.")
         if len(found) > _SHOWN
@@ -190,7 +175,7 @@ def _show_search(dataset: str) -> None:
 
 
 def _thread(thread: Thread) -> Markup:
-    number = {response: str(place) for place, response in enumerate(thread.responses, 1)}
+    number = {response: str(index) for index, response in enumerate(thread.responses, 1)}
     answers = (
         answer(f"{number[response.id]}. From {short_name(response.source)}", response.text, response.ended)
         for response in thread.responses.values()

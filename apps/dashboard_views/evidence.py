@@ -15,6 +15,7 @@ from dashboard_views.markup import (
     interval,
     joined,
     pill,
+    rate_tile,
     section,
     show,
     show_pages,
@@ -30,7 +31,7 @@ from lab.types import Estimate
 TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "undecided": "plain"}
 _PAGE_PROMPTS = 10
 _WIN_RATE = "The share of prompts won, a tie counting half. The band is a 95% interval; the tick is 50%."
-_EQUAL_LENGTH = "The win rate expected if both models' answers were equally long."
+_EQUAL_LENGTH = "The length-controlled win rate: as if both models' answers were equally long."
 
 
 def verdict_pill(verdict: str) -> Markup:
@@ -45,19 +46,14 @@ def rate(estimate: Estimate | None, colour: str | None) -> Markup:
 
 
 def figures(lead: Matchup, colours: dict[str, str], *, by_people: bool) -> Markup | None:
-    def rate_tile(title: str, estimate: Estimate | None, help: str) -> Markup:
-        if estimate is None:
-            return tile(title, "–", "These answers cannot tell length from quality.", help)
-        note = interval(estimate, colours.get(lead.first)) + f"95% interval: {span(estimate)}"
-        return tile(title, f"{estimate.value:.0%}", note, help)
-
     if not lead.prompts:
         return None
+    colour, help = colours.get(lead.first), f"{_EQUAL_LENGTH}\nKey: length_controlled_win_rate"
     parts = [
-        rate_tile("Win rate", lead.win_rate, f"{_WIN_RATE}\nKey: win_rate"),
-        rate_tile(
-            "At equal length", lead.length_controlled, f"{_EQUAL_LENGTH}\nKey: length_controlled_win_rate"
-        ),
+        rate_tile("Win rate", lead.win_rate, colour, f"{_WIN_RATE}\nKey: win_rate"),
+        rate_tile("At equal length", lead.length_controlled, colour, help)
+        if lead.length_controlled
+        else tile("At equal length", "–", "These answers cannot tell length from quality.", help),
         tile("Prompts judged", f"{lead.prompts:,}", formatting.count(lead.votes, "vote")),
     ]
     if lead.votes_needed:
@@ -73,21 +69,19 @@ def leaderboard(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
         strength = explained("Strength", "Bradley-Terry: the log-odds of beating an average model of these.")
         standings = (
             (
-                joined([f"{place}.", status.model_link(standing.model, colours)], " "),
+                joined([f"{rank}.", status.model_link(standing.model, colours)], " "),
                 tag("strong", f"{standing.strength.value:+.2f}")
                 + tag("span.note", f" ({standing.strength.low:+.2f} to {standing.strength.high:+.2f})"),
                 interval(standing.strength, colours.get(standing.model), (-reach, reach)),
             )
-            for place, standing in enumerate(result.leaderboard, 1)
+            for rank, standing in enumerate(result.leaderboard, 1)
         )
         yield table(["Model", strength, "95% interval"], standings)
     if len(result.matchups) > 1:
         yield section("Every pair")
         pairs = (
             (
-                joined(
-                    (status.model_link(model, colours) for model in (pair.first, pair.second)), " against "
-                ),
+                status.versus([pair.first, pair.second], colours),
                 verdict_pill(pair.verdict),
                 rate(pair.win_rate, colours.get(pair.first)),
                 rate(pair.length_controlled, colours.get(pair.first)),
@@ -104,7 +98,7 @@ def forgetting(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
     titles = [
         "Model",
         explained("Perplexity", "On neutral text; lower is better. It compares models with one tokenizer."),
-        explained("Bits a byte", "On neutral text; lower is better. It compares any models."),
+        explained("Bits per byte", "On neutral text; lower is better. It compares any models."),
         explained("Distinct answers", "The share of its answers to the test prompts that differ."),
         explained("Repetition", "The share of word pairs that an answer has already used."),
         explained("Answers that end", "The share that stop before the token limit."),

@@ -2,30 +2,28 @@
 
 import streamlit as st
 
-from dashboard_views import run_cache, session, status
-from dashboard_views.gate import workspace
+from dashboard_views import session, status
 from dashboard_views.markup import heading, joined, link, show, table, tag
 from dashboard_views.runs import no_runs
+from dashboard_views.session import monitor
 from lab.analysis.curves.figures import GREY
 from lab.analysis.curves.labels import stage_title
-from lab.analysis.lineage.graph import lineage
-from lab.runs.folder import RunFolder, find
 
 
 def page() -> None:
-    session.redraw_on_change(run_cache.colours, seconds=3)
-    names = list(reversed(run_cache.colours()))
+    session.redraw_on_change(monitor().colours, seconds=3)
+    names = list(reversed(monitor().colours()))
     title, choice = st.columns([3, 1], vertical_alignment="bottom")
     with title:
         show(heading("Lineage", "From raters and their votes, through every run, to the model."))
     if names:
-        show_lineage(find(workspace().path, session.choose(choice, "Run", names, key="name")))
+        show_lineage(session.choose(choice, "Run", names, key="name"))
     else:
         show(no_runs())
 
 
-def show_lineage(folder: RunFolder) -> None:
-    graph, colours = lineage(folder), run_cache.colours()
+def show_lineage(run: str) -> None:
+    graph, colours = monitor().lineage(run), monitor().colours()
     with st.container(key="graph", horizontal_alignment="center"):
         fills = {f"run:{name}": colour for name, colour in colours.items()}
         st.graphviz_chart(_styled(graph.dot(), [fills.get(node.id, GREY) for node in graph.nodes]))
@@ -58,5 +56,5 @@ def _styled(dot: str, colours: list[str]) -> str:
         'node [fontname=Helvetica, fontsize=12, style="rounded,filled", margin="0.2,0.1"]',
         f'edge [fontname=Helvetica, fontsize=10, arrowsize=0.7, color="{GREY}"]',
     ]
-    fills = [f'{place} [color="{colour}", fillcolor="{colour}26"]' for place, colour in enumerate(colours)]
+    fills = [f'{index} [color="{colour}", fillcolor="{colour}26"]' for index, colour in enumerate(colours)]
     return "\n".join([opening, *defaults, body, *fills, "}"])

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 import streamlit as st
 from markupsafe import Markup, escape
 
+from lab.analysis.verdicts.matchup import span
 from lab.types import Conversation, Estimate
 
 Tone = Literal["good", "bad", "warn", "busy", "plain"]
@@ -34,9 +35,9 @@ def show(*parts: Content) -> None:
 
 def show_pages(items: Sequence[T], size: int, draw: Callable[[Sequence[T]], Content], key: str) -> None:
     """A long list, `size` items at a time."""
-    place, pages = st.container(), -(-len(items) // size)
+    container, pages = st.container(), -(-len(items) // size)
     first = (st.pagination(pages, key=f"{key}-{pages}") - 1) * size if pages > 1 else 0
-    with place:
+    with container:
         show(draw(items[first : first + size]))
 
 
@@ -107,6 +108,10 @@ def callout(tone: Tone, title: Content, *lines: Content) -> Markup:
 def tile(title: str, value: str, note: Content = None, help: str = "") -> Markup:
     name = explained(title, help) if help else title
     return tag(".tile", tag(".muted", name), tag(".figure", value), tag(".note", note) if note else None)
+
+
+def rate_tile(title: str, rate: Estimate, colour: str | None, help: str) -> Markup:
+    return tile(title, f"{rate.value:.0%}", interval(rate, colour) + f"95% interval: {span(rate)}", help)
 
 
 def tiles(parts: Iterable[Markup]) -> Markup:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import charts, formatting, run_cache, session
+from dashboard_views import charts, formatting, session
 from dashboard_views.gate import workspace
 from dashboard_views.markup import (
     answer,
@@ -16,26 +16,23 @@ from dashboard_views.markup import (
     empty,
     exchange,
     heading,
-    interval,
     joined,
     link,
+    rate_tile,
     section,
     show,
     tag,
     tile,
     tiles,
 )
+from dashboard_views.session import monitor
 from lab.analysis.curves.figures import PALETTE, calibration_figure
-from lab.analysis.verdicts.matchup import span
 from lab.analysis.verdicts.reward_report import RewardReport
-from lab.runs import liveness
-from lab.runs.folder import every
-from lab.store import evaluations
+from lab.api.services.results import Results
 from lab.types import Estimate
-from lab.workflows.evaluate import reports
 
 
-class _Measuring:
+class _Evaluation:
     """`lab evaluate` in a process of its own, since the dashboard never loads a model."""
 
     def __init__(self, run: str, dataset: str) -> None:
@@ -50,25 +47,23 @@ class _Measuring:
         self.ended = True
 
 
-_measuring: dict[str, _Measuring] = {}
+_evaluations: dict[str, _Evaluation] = {}
 
 
 def page() -> None:
-    db = workspace()._db
+    reports = Results(workspace()).reward_reports
 
-    def look() -> object:
-        return evaluations.every(db), _finished(), [(job.line, job.ended) for job in _measuring.values()]
+    def fingerprint() -> object:
+        return reports(), _finished(), [(job.line, job.ended) for job in _evaluations.values()]
 
-    session.redraw_on_change(look, seconds=2)
-    known = {_title(report.scorer, report.dataset): report for report in reports(db)}
+    session.redraw_on_change(fingerprint, seconds=2)
+    known = {_title(report.scorer, report.dataset): report for report in reports()}
     waiting = {_title(f"reward:{run}", dataset): (run, dataset) for run, dataset in _finished()}
     if not known and not waiting:
         advice = "Train a reward model on your votes. Its report says whether it knows more than length does."
         button = session.rating_button("Train a reward model", "train")
-        show(
-            heading("Reward models"),
-            empty("No reward models yet", advice, button, "lab evaluate SCORER --dataset NAME"),
-        )
+        command = "lab evaluate SCORER --dataset NAME"
+        show(heading("Reward models"), empty("No reward models yet", advice, button, command))
         return
     title, choice = st.columns([2, 1], vertical_alignment="bottom")
     chosen = session.choose(choice, "Report", list({**known, **waiting}), key="report")
@@ -87,7 +82,8 @@ def _title(scorer: str, dataset: str) -> str:
 
 def about(run: str) -> Iterator[Markup]:
     """What is known of a finished reward run, for its page."""
-    report = next((report for report in reports(workspace()._db) if report.scorer == f"reward:{run}"), None)
+    reports = Results(workspace()).reward_reports()
+    report = next((report for report in reports if report.scorer == f"reward:{run}"), None)
     if report:
         more = link("See the report", "rewards", report=_title(run, report.dataset))
         yield callout("good" if report.beats_length else "warn", None, f"{report.sentence} " + more)
@@ -98,16 +94,12 @@ def about(run: str) -> Iterator[Markup]:
 
 def _finished() -> list[tuple[str, str]]:
     """The finished reward runs, with their datasets."""
-    specs = ((folder, folder.spec()) for folder in every(workspace().path))
-    return [
-        (spec.name, spec.dataset)
-        for folder, spec in specs
-        if spec.stage == "reward" and spec.dataset and liveness.state(folder).status == "finished"
-    ]
+    finished = (run.spec for run in monitor().runs() if run.state.status == "finished")
+    return sorted((spec.name, spec.dataset) for spec in finished if spec.stage == "reward" and spec.dataset)
 
 
 def _show_unmeasured(run: str, dataset: str) -> None:
-    job = _measuring.get(run)
+    job = _evaluations.get(run)
     if job and not job.ended:
         show(empty("Measuring", job.line))
         return
@@ -117,7 +109,7 @@ def _show_unmeasured(run: str, dataset: str) -> None:
     if session.is_admin() and st.container(horizontal_alignment="center").button(
         "Measure it now", type="primary"
     ):
-        _measuring[run] = _Measuring(run, dataset)
+        _evaluations[run] = _Evaluation(run, dataset)
         st.rerun()
 
 
@@ -128,13 +120,13 @@ def _subtitle(report: RewardReport) -> Markup:
 
 
 def _show_report(report: RewardReport) -> None:
-    colour = run_cache.colours().get(report.scorer.removeprefix("reward:"), PALETTE[0])
+    colour = monitor().colours().get(report.scorer.removeprefix("reward:"), PALETTE[0])
     show(
         callout("good" if report.beats_length else "warn", None, tag("span.verdict", report.sentence)),
         *(callout("warn", None, warning) for warning in report.warnings),
         tiles(_figures(report, colour)),
     )
-    help = "A trustworthy score is right as often as it is sure, so its points lie on the dashed line."
+    help = "A calibrated scorer's accuracy equals its confidence, so its points lie on the dashed line."
     card = charts.ChartCard.of("Calibration", help, calibration_figure(report.calibration, colour))
     charts.show([card], key="calibration", revision=f"{report.created}", height=260)
     if not session.is_admin():
@@ -158,14 +150,11 @@ def _show_report(report: RewardReport) -> None:
 
 def _figures(report: RewardReport, colour: str) -> Iterator[Markup]:
     accuracy = Estimate(report.accuracy, report.low, report.high)
-    note = interval(accuracy, colour) + f"95% interval: {span(accuracy)}"
-    yield tile(
-        "Accuracy", f"{accuracy.value:.0%}", note, "How often the winner scores higher.\nKey: accuracy"
-    )
+    yield rate_tile("Accuracy", accuracy, colour, "How often the winner scores higher.\nKey: accuracy")
     help = "The accuracy of always picking the longer answer.\nKey: length_baseline"
     yield tile("The longer answer wins", f"{report.length_baseline:.0%}", "what length alone gets", help)
     correlation = "–" if report.length_correlation is None else f"{report.length_correlation:+.2f}"
     help = "Spearman's correlation of a pair's gap in score with its gap in length.\nKey: length_correlation"
     yield tile("Score follows length", correlation, "0 is none, ±1 is length alone", help)
-    help = "The mean gap between how sure it is and how often it is right.\nKey: calibration_error"
+    help = "ECE: the mean gap between its confidence and its accuracy.\nKey: calibration_error"
     yield tile("Calibration error", f"{report.calibration_error:.0%}", "lower is better", help)

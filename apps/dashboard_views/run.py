@@ -12,7 +12,6 @@ from dashboard_views import (
     formatting,
     lineage,
     rewards,
-    run_cache,
     session,
     settings,
     status,
@@ -21,49 +20,38 @@ from dashboard_views import (
 )
 from dashboard_views.gate import workspace
 from dashboard_views.markup import bar, callout, dot, empty, joined, link, show, tag, tile, tiles, with_code
-from dashboard_views.run_cache import Followed
 from dashboard_views.runs import no_runs
+from dashboard_views.session import monitor
 from lab.analysis.curves import labels
-from lab.analysis.curves.diagnoses import diagnose
 from lab.analysis.curves.figures import PlottedRun
 from lab.analysis.curves.series import Series
-from lab.runs import folder as folders
-from lab.runs import liveness
-from lab.runs.records import ACTIVE, RunState
+from lab.api.services.monitor import RunInfo, RunSpec, RunState
 
 
 def page() -> None:
-    root = workspace().path
-    name = st.query_params.get("name") or next(reversed(run_cache.colours()), None)
-    if not (folder := folders.folder_of(root, name or "")):
-        # A link can be followed before its run has been made.
-        session.redraw_on_change(run_cache.colours)
-        if name is None:
-            show(no_runs())
-            return
-        folder = folders.find(root, name)
-    run = run_cache.follow(folder)
+    name = st.query_params.get("name") or next(reversed(monitor().colours()), None)
+    if name is None:
+        session.redraw_on_change(monitor().colours)
+        show(no_runs())
+        return
     reading_log = st.session_state.get("tab", st.query_params.get("tab")) == "Log"
-    session.redraw_on_change(lambda: (run.signs(), reading_log and folder.log_tail()))
-    state, colours = liveness.state(folder), run_cache.colours()
-    source = run.source(colours)
+    # This comes first, because a link can be followed before its run has been made.
+    session.redraw_on_change(lambda: monitor().fingerprint(name, log=reading_log))
+    run, colours = monitor().run(name), monitor().colours()
+    plotted = curves.plotted(run, colours)
 
     title, buttons = st.columns([2, 1], vertical_alignment="center")
     with title:
-        name_line = tag("h1", dot(source.colour), source.name, status.status_pill(state))
-        show(tag("header", name_line, tag("p.muted", _origin(run, colours))))
+        name_line = tag("h1", dot(plotted.colour), plotted.name, status.status_pill(run.state))
+        show(tag("header", name_line, tag("p.muted", _origin(run.spec, colours))))
     with buttons:
-        actions.show_buttons(folder, run.spec, state)
-    show(
-        *actions.problem(folder.name, state),
-        *_findings(run, state),
-        tiles([_progress(state, source), *_results(source)]),
-    )
-    _show_tabs(run, state, source)
+        actions.show_buttons(run)
+    figures = tiles([_progress(run.state, plotted.colour), *_results(plotted)])
+    show(*actions.problem(name, run.state), *_findings(run.spec, run.state), figures)
+    _show_tabs(run, plotted)
 
 
-def _origin(run: Followed, colours: dict[str, str]) -> Markup:
-    spec = run.spec
+def _origin(spec: RunSpec, colours: dict[str, str]) -> Markup:
     model = joined(["from", status.model_link(spec.model, colours)], " ") if spec.model else None
     amount = f"{spec.data.train:,} {spec.data.unit} of" if spec.data.unit else None
     dataset = (
@@ -74,37 +62,33 @@ def _origin(run: Followed, colours: dict[str, str]) -> Markup:
     return joined([what, joined([dataset, held], ", and "), formatting.ago(spec.created)])
 
 
-def _findings(run: Followed, state: RunState) -> Iterator[Markup]:
+def _findings(spec: RunSpec, state: RunState) -> Iterator[Markup]:
     """What a reader must know before the curves, the gravest first."""
     if state.status == "failed":
         where = f" at step {state.step:,}" if state.step else ""
         yield callout("bad", f"The run failed{where}", state.error or "Its log may say why.")
-    for diagnosis in diagnose(run.folder):
-        yield callout(
-            "warn",
-            diagnosis.title,
-            diagnosis.evidence,
-            tag("b", "What to change: ") + with_code(diagnosis.advice),
-        )
-    yield from (rewards if run.spec.stage == "reward" else verdicts).about(run.spec.name)
-    if notes := list(dict.fromkeys([*run.spec.data.warnings, *state.notes])):
+    for diagnosis in workspace().run(spec.name).diagnoses():
+        advice = tag("b", "What to change: ") + with_code(diagnosis.advice)
+        yield callout("warn", diagnosis.title, diagnosis.evidence, advice)
+    yield from (rewards if spec.stage == "reward" else verdicts).about(spec.name)
+    if notes := list(dict.fromkeys([*spec.data.warnings, *state.notes])):
         yield tag(".note", *(tag("p", note) for note in notes))
 
 
-def _progress(state: RunState, source: PlottedRun) -> Markup:
+def _progress(state: RunState, colour: str) -> Markup:
     doing = state.phase if state.status == "running" and state.seconds_left is not None else None
     return tag(
         ".tile",
         tag(".muted", doing or "Progress"),
         tag(".figure.small", status.timing(state) or f"{status.share_done(state):.0%}"),
-        bar(status.share_done(state), source.colour),
+        bar(status.share_done(state), colour),
         tag(".note", status.steps_done(state)),
     )
 
 
-def _results(source: PlottedRun) -> Iterator[Markup]:
-    series = source.history.series
-    for metric in labels.headline_metrics(source.stage, series)[:4]:
+def _results(plotted: PlottedRun) -> Iterator[Markup]:
+    series = plotted.series
+    for metric in labels.headline_metrics(plotted.stage, series)[:4]:
         label = labels.label(metric)
         latest = labels.show_value(metric, series[metric].ends()[1])
         yield tile(label.title, latest, _change(metric, series[metric]), labels.explain(metric))
@@ -122,9 +106,9 @@ def _change(metric: str, series: Series) -> Markup:
     return arrow + f" from {labels.show_value(metric, first)}"
 
 
-def _show_tabs(run: Followed, state: RunState, source: PlottedRun) -> None:
+def _show_tabs(run: RunInfo, plotted: PlottedRun) -> None:
     stage = run.spec.stage
-    sections = labels.sections(stage, source.history.series)
+    sections = labels.sections(stage, plotted.series)
     # The tabs depend on the stage alone: a tab that appeared mid-run would move the reader's place.
     extra = {"ppo": ["Rollouts", "Samples"], "grpo": ["Rollouts", "Samples"], "reward": [], "custom": []}
     names = ["Curves", *extra.get(stage, ["Samples"]), "More curves", "System", "Settings", "Lineage", "Log"]
@@ -133,38 +117,23 @@ def _show_tabs(run: Followed, state: RunState, source: PlottedRun) -> None:
     with tab:
         match name:
             case "Samples":
-                texts.show_samples(run, state, source.colour)
+                texts.show_samples(run, plotted.colour)
             case "Rollouts":
                 texts.show_rollouts(run)
             case "Settings":
-                settings.show_settings(run.folder, state)
+                settings.show_settings(run)
             case "Lineage":
-                lineage.show_lineage(run.folder)
+                lineage.show_lineage(run.name)
             case "Log" if not session.is_admin():
                 show(session.admins_only("Logs"))
+            case "Log" if log := monitor().log_tail(run.name):
+                show(tag(".card.log", tag("", log)))
             case "Log":
-                log = run.folder.log_tail()
-                show(
-                    tag(".card.log", tag("", log))
-                    if log
-                    else empty("The log is empty", "Nothing has been printed.")
-                )
+                show(empty("The log is empty", "Nothing has been printed."))
+            case _ if charts := sections[{"Curves": "Main", "More curves": "More"}.get(name, name)]:
+                curves.show(charts, [plotted], curves.controls([plotted]), key=f"curves-{name}")
+            case _ if run.active:
+                show(empty("Waiting for the first metrics", "They appear by themselves, with no reload."))
             case _:
-                _show_curves(
-                    sections[{"Curves": "Main", "More curves": "More"}.get(name, name)], source, state
-                )
-
-
-def _show_curves(charts: list[labels.Chart], source: PlottedRun, state: RunState) -> None:
-    if charts:
-        curves.show(charts, [source], curves.controls([source]), key=f"curves-{st.session_state.tab}")
-    elif state.status in ACTIVE:
-        show(empty("Waiting for the first figures", "They appear here by themselves, with no reload."))
-    else:
-        show(
-            empty(
-                "No figures",
-                "The run logged none of these.",
-                link("Read its log", "run", button=True, name=source.name, tab="Log"),
-            )
-        )
+                button = link("Read its log", "run", button=True, name=run.name, tab="Log")
+                show(empty("No metrics", "The run logged none of these.", button))

@@ -8,7 +8,7 @@ import numpy as np
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import formatting, run_cache, session, status
+from dashboard_views import formatting, session, status
 from dashboard_views.gate import workspace
 from dashboard_views.markup import (
     Content,
@@ -22,26 +22,24 @@ from dashboard_views.markup import (
     table,
     tag,
 )
+from dashboard_views.session import monitor
 from lab.analysis.curves import labels
-from lab.analysis.curves.diagnoses import diagnose
 from lab.analysis.curves.series import Series, View
-from lab.runs import liveness
-from lab.runs.folder import RunFolder, every
-from lab.runs.records import ACTIVE, RunState
+from lab.api.services.monitor import RunInfo
 
 _PAGE_ROWS = 25
 # A list should not wait for very long runs to be read, so they go without a trend and diagnoses.
 _QUICK_BYTES = 5_000_000
-_TREND = explained("In training", "The same figure on training data, from the first step to the latest.")
+_TREND = explained("In training", "The same metric on training data, from the first step to the latest.")
 
 
 def page() -> None:
-    session.redraw_on_change(lambda: [(folder.name, state) for folder, state in _states()])
-    runs = sorted(_states(), key=lambda run: (run[1].status not in ACTIVE, -run[0].spec().created))
+    session.redraw_on_change(lambda: [(run.name, run.state) for run in monitor().runs()])
+    runs = sorted(monitor().runs(), key=lambda run: not run.active)
     if not runs:
         show(heading("Runs"), no_runs())
         return
-    counts = Counter(state.status for _, state in runs)
+    counts = Counter(run.state.status for run in runs)
     title, search = st.columns([3, 1], vertical_alignment="bottom")
     with title:
         show(heading("Runs", joined(f"{number} {name}" for name, number in counts.items())))
@@ -53,12 +51,10 @@ def page() -> None:
         bind="query-params",
         live=True,
     )
-    runs = [run for run in runs if all(word in _keywords(*run) for word in wanted.casefold().split())]
-    colours, titles = run_cache.colours(), ["Run", "Status", "Progress", "Result", _TREND, "Made"]
+    runs = [run for run in runs if all(word in _keywords(run) for word in wanted.casefold().split())]
+    colours, titles = monitor().colours(), ["Run", "Status", "Progress", "Result", _TREND, "Made"]
     if runs:
-        show_pages(
-            runs, _PAGE_ROWS, lambda some: table(titles, (_row(*run, colours) for run in some)), "runs"
-        )
+        show_pages(runs, _PAGE_ROWS, lambda some: table(titles, (_row(run, colours) for run in some)), "runs")
     else:
         show(empty("No run matches", "Clear the filter to see them all."))
 
@@ -68,40 +64,27 @@ def no_runs() -> Markup:
     return empty("No runs yet", advice, session.rating_button("Start a run", "train"), "lab demo")
 
 
-def _states() -> list[tuple[RunFolder, RunState]]:
-    return [(folder, liveness.state(folder)) for folder in every(workspace().path)]
+def _keywords(run: RunInfo) -> str:
+    spec = run.spec
+    return f"{spec.name} {spec.stage} {spec.dataset or ''} {spec.model or ''} {run.state.status}".casefold()
 
 
-def _keywords(folder: RunFolder, state: RunState) -> str:
-    spec = folder.spec()
-    return f"{spec.name} {spec.stage} {spec.dataset or ''} {spec.model or ''} {state.status}".casefold()
-
-
-def _row(folder: RunFolder, state: RunState, colours: dict[str, str]) -> Sequence[Content]:
-    run = run_cache.follow(folder)
-    quick = folder.metrics.size() < _QUICK_BYTES
-    series = run.source(colours).history.series if quick else {}
+def _row(run: RunInfo, colours: dict[str, str]) -> Sequence[Content]:
+    state, quick = run.state, run.metrics_bytes < _QUICK_BYTES
+    series = monitor().series(run.name) if quick else {}
     latest = {name: curve.ends()[1] for name, curve in series.items()} or state.summary
     metric = next(iter(labels.headline_metrics(run.spec.stage, latest)), None)
     trend = series.get(metric.removeprefix(labels.VALIDATION), series.get(metric)) if metric else None
-    warnings = [diagnosis.title for diagnosis in diagnose(run.folder)] if quick else []
+    warnings = [diagnosis.title for diagnosis in workspace().run(run.name).diagnoses()] if quick else []
+    warned = explained(formatting.count(len(warnings), "warning"), "\n".join(warnings))
+    progress = joined([status.steps_done(state), status.timing(state)])
     about = joined([labels.stage_title(run.spec.stage), run.spec.dataset], " on ")
     return (
-        tag("", status.model_link(folder.name, colours), tag(".note", about)),
-        tag(
-            "",
-            status.status_pill(state),
-            tag(".note.whole", explained(formatting.count(len(warnings), "warning"), "\n".join(warnings)))
-            if warnings
-            else None,
-        ),
-        tag(
-            "",
-            bar(status.share_done(state), colours[folder.name]),
-            tag(".note", joined([status.steps_done(state), status.timing(state)])),
-        ),
+        tag("", status.model_link(run.name, colours), tag(".note", about)),
+        tag("", status.status_pill(state), tag(".note.whole", warned) if warnings else None),
+        tag("", bar(status.share_done(state), colours[run.name]), tag(".note", progress)),
         _result(metric, latest[metric]) if metric else None,
-        _sparkline(trend, colours[folder.name]) if trend else None,
+        _sparkline(trend, colours[run.name]) if trend else None,
         tag(".note.whole", formatting.ago(run.spec.created)),
     )
 

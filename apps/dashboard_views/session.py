@@ -9,10 +9,15 @@ import streamlit as st
 from markupsafe import Markup
 from streamlit.delta_generator import DeltaGenerator
 
-from dashboard_views.gate import viewer
+from dashboard_views.gate import viewer, workspace
 from dashboard_views.markup import empty, tag
+from lab.api.services.monitor import Monitor
 from lab.auth.accounts import is_loopback
 from lab.errors import unknown
+
+
+def monitor() -> Monitor:
+    return Monitor(workspace())
 
 
 def is_admin() -> bool:
@@ -25,7 +30,7 @@ def admins_only(what: str) -> Markup:
     return empty("The rest is for admins", advice, rating_button("Go to rating", "rate"))
 
 
-def choose(place: DeltaGenerator, noun: str, names: Sequence[str], key: str) -> str:
+def choose(column: DeltaGenerator, noun: str, names: Sequence[str], key: str) -> str:
     """One of `names`, the first unless the page's address says. The address always names it, for sharing."""
 
     def go() -> None:
@@ -35,7 +40,7 @@ def choose(place: DeltaGenerator, noun: str, names: Sequence[str], key: str) -> 
     if name not in names:
         raise unknown(noun.lower(), name, names)
     st.query_params[key] = st.session_state[f"chosen-{key}"] = name
-    place.selectbox(noun, names, key=f"chosen-{key}", on_change=go, label_visibility="collapsed")
+    column.selectbox(noun, names, key=f"chosen-{key}", on_change=go, label_visibility="collapsed")
     return name
 
 
@@ -53,8 +58,8 @@ def rating_address() -> str:
     return address.geturl().rstrip("/") + "/"
 
 
-def redraw_on_change(look: Callable[[], object], seconds: float = 0.7) -> None:
-    """Draw the page again when `look` returns something new. Call it before reading what it watches.
+def redraw_on_change(fingerprint: Callable[[], object], seconds: float = 0.7) -> None:
+    """Draw the page again when `fingerprint` returns something new. Call it before reading what it watches.
 
     Only this check runs on a timer. The page is always drawn whole, so no part of it can go stale.
     """
@@ -62,7 +67,7 @@ def redraw_on_change(look: Callable[[], object], seconds: float = 0.7) -> None:
 
     @st.fragment(run_every=seconds)
     def watch() -> None:
-        now = look(), viewer(), time.time() // 60  # The minute keeps "5 min ago" true.
+        now = fingerprint(), viewer(), time.time() // 60  # The minute keeps "5 min ago" true.
         if not seen:
             seen.append(now)
         elif repr(now) != repr(seen[0]):  # A NaN is not equal to itself.

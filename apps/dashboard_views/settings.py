@@ -5,49 +5,48 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from dashboard_views import formatting, session, status
+from dashboard_views.gate import workspace
 from dashboard_views.markup import Content, explained, joined, section, show, table, tag
 from lab.analysis.curves.labels import stage_title
 from lab.analysis.lineage.graph import is_shareable, short_name
+from lab.api.services.monitor import RunInfo, RunSpec, RunState
 from lab.config.stages import STAGES
-from lab.runs.folder import RunFolder
-from lab.runs.records import RunSpec, RunState
 
 
-def show_settings(folder: RunFolder, state: RunState) -> None:
-    spec = folder.spec()
+def show_settings(run: RunInfo) -> None:
+    spec, state = run.spec, run.state
     fields = STAGES[spec.stage].model_fields if spec.stage in STAGES else {}
     changed: list[Sequence[Content]] = []
-    usual: list[Sequence[Content]] = []
-    for key, value in _visible(folder).items():
+    defaults: list[Sequence[Content]] = []
+    for key, value in _visible(spec.name).items():
         field, given = fields.get(key), spec.config.get(key)
         picked = tag("span.note", "(chosen for you)") if key in state.chosen and given != value else None
         meaning = field.description if field else "The trainer's own option."
         row = tag("code", key), joined([formatting.setting(value), picked], " "), tag("span.muted", meaning)
-        (usual if field and given == field.get_default(call_default_factory=True) else changed).append(row)
+        (defaults if field and given == field.get_default(call_default_factory=True) else changed).append(row)
     parts = [table([], _facts(spec, state))]
-    for title, rows in ("Set for this run", changed), ("Left at the default", usual):
+    for title, rows in ("Set for this run", changed), ("Left at the default", defaults):
         if rows:
             parts += [section(title), tag(".even", table(["Setting", "Value", "Meaning"], rows))]
     show(*parts)
 
 
-def _visible(folder: RunFolder) -> dict[str, object]:
-    admin = session.is_admin()
-    return {key: value for key, value in folder.settings().items() if admin or is_shareable(key)}
+def _visible(run: str) -> dict[str, object]:
+    admin, config = session.is_admin(), workspace().run(run).config
+    return {key: value for key, value in config.items() if admin or is_shareable(key)}
 
 
-def differences(folders: Sequence[RunFolder], colours: dict[str, str]) -> Markup:
+def differences(specs: Sequence[RunSpec], colours: dict[str, str]) -> Markup:
     """A row for each setting on which runs that have it disagree."""
-    specs = [folder.spec() for folder in folders]
     columns = [
         {
             "stage": stage_title(spec.stage),
             "model": short_name(spec.model or "nothing"),
             "dataset": spec.dataset,
             "data hash": spec.data.hash[:8],
-            **_visible(folder),
+            **_visible(spec.name),
         }
-        for folder, spec in zip(folders, specs, strict=True)
+        for spec in specs
     ]
     rows = []
     for key in dict.fromkeys(key for column in columns for key in column):

@@ -1,14 +1,16 @@
 """A run's name, status and progress, as they look wherever they appear."""
 
+from collections.abc import Iterable
+
 from markupsafe import Markup
 
 from dashboard_views import formatting
-from dashboard_views.markup import Tone, address_of, dot, pill, tag
+from dashboard_views.markup import Tone, address_of, dot, joined, pill, tag
 from lab.analysis.lineage.graph import short_name
+from lab.api.services.monitor import RunState
 from lab.progress import duration
-from lab.runs.records import RunState, Status
 
-_TONES: dict[Status, Tone] = {
+_TONES: dict[str, Tone] = {
     "queued": "plain",
     "running": "busy",
     "finished": "good",
@@ -26,6 +28,10 @@ def model_link(model: str | None, colours: dict[str, str]) -> str:
     if model is None or model not in colours:
         return short_name(model or "nothing")
     return tag("a.inner.name", dot(colours[model]), model, href=address_of("run", name=model))
+
+
+def versus(models: Iterable[str], colours: dict[str, str]) -> Markup:
+    return joined((model_link(model, colours) for model in models), " against ")
 
 
 def share_done(state: RunState) -> float:

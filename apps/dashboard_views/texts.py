@@ -7,9 +7,9 @@ import streamlit as st
 from markupsafe import Markup
 
 from dashboard_views.markup import answer, dot, empty, exchange, joined, pill, section, show, tag
-from dashboard_views.run_cache import Followed
-from lab.analysis.curves.series_texts import best_and_worst
-from lab.runs.records import ACTIVE, Rollout, RunState
+from dashboard_views.session import monitor
+from lab.analysis.curves.follower import best_and_worst
+from lab.api.services.monitor import Rollout, RunInfo
 from lab.types import digest
 
 _LATEST = "Latest"
@@ -19,10 +19,10 @@ _SHADES = {
 }
 
 
-def show_samples(run: Followed, state: RunState, colour: str) -> None:
-    by_step = run.samples.by_step()
+def show_samples(run: RunInfo, colour: str) -> None:
+    by_step = monitor().samples(run.name)
     if not by_step:
-        waiting = state.status in ACTIVE and run.spec.config.get("samples") != 0
+        waiting = run.active and run.spec.config.get("samples") != 0
         advice = "The same validation prompts are answered at intervals, starting before the first step."
         show(
             empty("No samples yet", advice)
@@ -45,20 +45,17 @@ def show_samples(run: Followed, state: RunState, colour: str) -> None:
     show(*cards)
 
 
-def show_rollouts(run: Followed) -> None:
-    by_step = run.rollouts.by_step()
+def show_rollouts(run: RunInfo) -> None:
+    by_step = monitor().rollouts(run.name)
     if not by_step:
-        show(
-            empty(
-                "No rollouts yet", "The best and worst answers of each episode appear here with their scores."
-            )
-        )
+        advice = "The best and worst answers of each episode appear here with their scores."
+        show(empty("No rollouts yet", advice))
         return
     slider, choice = st.columns([3, 1], vertical_alignment="center", gap="large")
     with slider:
         step = _choose_step(sorted(by_step))
     best, worst = best_and_worst(by_step[step])
-    shade, key = "Advantage", None
+    shade, legend = "Advantage", None
     if any(rollout.tokens for rollout in by_step[step]):
         shade = choice.segmented_control(
             "Colour each token by",
@@ -69,14 +66,8 @@ def show_rollouts(run: Followed) -> None:
             bind="query-params",
         )
         above, below, more, less = _SHADES[shade]
-        key = tag(
-            "p.note",
-            "Tokens: ",
-            _token(more, above, 0.6),
-            " ",
-            _token(less, below, 0.6),
-            ". Point at one for its value.",
-        )
+        swatches = _token(more, above, 0.6), " ", _token(less, below, 0.6)
+        legend = tag("p.note", "Tokens: ", *swatches, ". Point at one for its value.")
     values = (value for rollout in by_step[step] for value in _values(rollout, shade))
     scale = max((abs(value) for value in values if math.isfinite(value)), default=0) or 1
     halves = (
@@ -87,7 +78,7 @@ def show_rollouts(run: Followed) -> None:
         )
         for title, half in (("Best", best), ("Worst", worst))
     )
-    show(key, tag(".halves", *halves))
+    show(legend, tag(".halves", *halves))
 
 
 def _choose_step(steps: Sequence[int]) -> int:

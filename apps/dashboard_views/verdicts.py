@@ -5,22 +5,21 @@ from collections.abc import Iterator
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import evidence, formatting, run_cache, session, status
+from dashboard_views import evidence, formatting, session, status
 from dashboard_views.gate import workspace
 from dashboard_views.markup import Content, callout, empty, heading, joined, link, show, table, tag, with_code
-from lab.analysis.verdicts.result import Result, result_of
-from lab.api import comparison
+from dashboard_views.session import monitor
+from lab.analysis.verdicts.result import Result
+from lab.api.services.results import Results, Setup
 from lab.errors import unknown
-from lab.runs.folder import find
-from lab.store import arena, comparisons
-from lab.store.comparisons import Setup
 
 _ON_RUN_PAGE = 2
 
 
 def page() -> None:
     name = st.query_params.get("name")
-    session.redraw_on_change(lambda: [_signs(s) for s in _visible() if name in (None, s.name)], seconds=1.5)
+    fingerprint = Results(workspace()).fingerprint
+    session.redraw_on_change(lambda: [fingerprint(s) for s in _visible() if name in (None, s.name)], 1.5)
     setups = {setup.name: setup for setup in _visible()}
     if name in setups:
         _show_verdict(_result(setups[name]))
@@ -32,7 +31,7 @@ def page() -> None:
 
 def about(run: str) -> Iterator[Markup]:
     """The latest verdicts on a run's model."""
-    born = find(workspace().path, run).spec().created  # An earlier run of the same name was another model.
+    born = monitor().run(run).spec.created  # An earlier run of the same name was another model.
     own = [setup for setup in _visible() if setup.entrants[0].name == run and setup.created > born]
     for setup in own[:_ON_RUN_PAGE]:
         result = _result(setup)
@@ -45,30 +44,23 @@ def about(run: str) -> Iterator[Markup]:
 
 def _visible() -> list[Setup]:
     """A rater who could watch an arena's count would learn whose answer they had just picked."""
-    admin = session.is_admin()
-    return [setup for setup in comparisons.every(workspace()._db) if admin or setup.scorer]
-
-
-def _signs(setup: Setup) -> int:
-    db = workspace()._db
-    votes = comparisons.scorer_outcomes(db, setup.id) if setup.scorer else arena.tickets(db, setup.id)
-    return hash((repr(setup), *votes))
+    return Results(workspace()).comparisons(arenas=session.is_admin())
 
 
 def _result(setup: Setup) -> Result:
-    return _worked_out(setup, _signs(setup))
+    return _cached_result(setup, Results(workspace()).fingerprint(setup))
 
 
 @st.cache_resource(max_entries=64, ttl=60, show_spinner=False)
-def _worked_out(_setup: Setup, signs: int) -> Result:
-    return result_of(workspace()._db, _setup)
+def _cached_result(_setup: Setup, fingerprint: int) -> Result:
+    return Results(workspace()).result(_setup)
 
 
 def _show_list(setups: list[Setup]) -> None:
     title = heading("Verdicts", "Models answering test prompts that they never trained on, judged blind.")
     hidden = None if session.is_admin() else session.admins_only("Arenas and models' answers")
     if setups:
-        colours = run_cache.colours()
+        colours = monitor().colours()
         rows = (_row(_result(setup), colours) for setup in setups)
         show(title, table(["Comparison", "Verdict", "Win rate", "Judge", "Made"], rows), hidden)
     else:
@@ -79,38 +71,30 @@ def _show_list(setups: list[Setup]) -> None:
 
 def _row(result: Result, colours: dict[str, str]) -> list[Content]:
     setup, lead = result.setup, result.matchups[0]
-    models = joined((status.model_link(model, colours) for model in result.models), " against ")
+    models = status.versus(result.models, colours)
+    judged = f"{formatting.count(lead.prompts, 'prompt')} of {setup.dataset}"
     warned = tag(".note", formatting.count(len(result.warnings), "warning")) if result.warnings else None
     return [
         tag("", tag("strong", link(setup.name, "verdicts", name=setup.name)), tag(".note", models)),
         tag("", evidence.verdict_pill(lead.verdict), warned),
         evidence.rate(lead.win_rate, colours.get(lead.first)) if lead.prompts else "No votes yet",
-        tag(
-            "",
-            setup.scorer or "People",
-            tag(".note", f"{formatting.count(lead.prompts, 'prompt')} of {setup.dataset}"),
-        ),
+        tag("", setup.scorer or "People", tag(".note", judged)),
         tag(".note.whole", formatting.ago(setup.created)),
     ]
 
 
 def _show_verdict(result: Result) -> None:
-    setup, lead, colours = result.setup, result.matchups[0], run_cache.colours()
-    models = joined((status.model_link(model, colours) for model in result.models), " against ")
+    setup, lead, colours = result.setup, result.matchups[0], monitor().colours()
+    models = status.versus(result.models, colours)
     raters = f"rated by {', '.join(result.raters)}" if result.raters else None
+    subtitle = joined([models, f"test prompts of {setup.dataset}", raters, formatting.ago(setup.created)])
     title, buttons = st.columns([3, 1], vertical_alignment="center")
     with title:
-        show(
-            heading(
-                setup.name,
-                joined([models, f"test prompts of {setup.dataset}", raters, formatting.ago(setup.created)]),
-            )
-        )
+        show(heading(setup.name, subtitle))
     if session.is_admin():
-        report = comparison.find(workspace()._db, setup.name)._html
         buttons.container(horizontal_alignment="right").download_button(
-            "Download report", report, f"{setup.name}.html", "text/html",
-            key="report", on_click="ignore", icon=":material/download:",
+            "Download report", lambda: Results(workspace()).report_html(result), f"{setup.name}.html",
+            "text/html", key="report", on_click="ignore", icon=":material/download:",
         )  # fmt: skip
     vote = (
         session.rating_button("Vote in the arena", "arena")

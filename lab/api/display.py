@@ -23,7 +23,7 @@ def frame(rows: Iterable[tuple[Any, ...]], columns: str) -> "pd.DataFrame":
     return pd.DataFrame(list(rows), columns=columns.split())
 
 
-def standing(state: RunState) -> str:
+def status_line(state: RunState) -> str:
     """Such as "running, step 12 of 40, 3 min left"."""
     parts: list[str] = [state.status]
     if state.phase not in ("", "Training"):
@@ -35,8 +35,8 @@ def standing(state: RunState) -> str:
     return ", ".join(parts)
 
 
-def figures_of(stage: str, summary: Mapping[str, float]) -> dict[str, str]:
-    """A run's headline figures under their plain names."""
+def headline_values(stage: str, summary: Mapping[str, float]) -> dict[str, str]:
+    """A run's headline metrics under their titles."""
     shown = labels.headline_metrics(stage, summary)
     return {labels.label(metric).title: labels.show_value(metric, summary[metric]) for metric in shown}
 
@@ -56,8 +56,8 @@ def facts_html(title: str, facts: Mapping[str, object], sentences: Iterable[str]
 def run_html(folder: RunFolder) -> str:
     stage, state = folder.spec().stage, liveness.state(folder)
     found = [f"{found.title}. {found.evidence}" for found in diagnoses.diagnose(folder)]
-    title = f"{folder.name} ({labels.stage_title(stage)}): {standing(state)}"
-    return facts_html(title, figures_of(stage, state.summary), filter(None, [state.error, *found]))
+    title = f"{folder.name} ({labels.stage_title(stage)}): {status_line(state)}"
+    return facts_html(title, headline_values(stage, state.summary), filter(None, [state.error, *found]))
 
 
 def follow(folder: RunFolder) -> None:

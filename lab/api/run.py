@@ -176,7 +176,7 @@ class Run:
         return self.name
 
     def __repr__(self) -> str:
-        return f"<Run {self.name}: {self.stage}, {display.standing(self._state)}>"
+        return f"<Run {self.name}: {self.stage}, {display.status_line(self._state)}>"
 
     def _repr_html_(self) -> str:
         return display.run_html(self._folder)

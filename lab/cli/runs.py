@@ -30,13 +30,13 @@ def runs(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None
 
 @app.command()
 def show(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
-    """Show a run's status, figures and diagnoses."""
+    """Show a run's status, metrics and diagnoses."""
     print_run(as_json, open_workspace(workspace).run(name))
 
 
 @app.command()
 def metrics(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
-    """Print every figure that a run has logged, as CSV or JSON."""
+    """Print every metric that a run has logged, as CSV or JSON."""
     frame = open_workspace(workspace).run(name).metrics()
     report(as_json, frame.to_dict("records"), frame.to_csv(index=False, na_rep="nan").rstrip())
 
@@ -60,13 +60,13 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Carry a stopped or failed run on from its last whole checkpoint."""
-    see_through(as_json, open_workspace(workspace).run(name).resume(), detach=detach)
+    wait_and_print(as_json, open_workspace(workspace).run(name).resume(), detach=detach)
 
 
 @app.command()
 def wait(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Follow a run until it ends."""
-    see_through(as_json, open_workspace(workspace).run(name), detach=False)
+    wait_and_print(as_json, open_workspace(workspace).run(name), detach=False)
 
 
 @app.command()
@@ -76,20 +76,23 @@ def delete(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonO
     report(as_json, {"name": name, "deleted": True}, f"Deleted {name}.")
 
 
-def see_through(as_json: bool, run: "Run", *, detach: bool) -> None:
+def wait_and_print(as_json: bool, run: "Run", *, detach: bool) -> None:
     """Print the run: at once if `detach`, and otherwise when it has ended."""
+    from lab.api.services.monitor import info_of
+
+    log = info_of(run).log
     if (nodes := run.config.get("num_nodes", 1)) > 1 and run.status == "queued":
         processes = run.config["num_processes"] or "gpu"
         tell(
             f"Start it on each of the {nodes} machines, with RANK from 0 and HOST the machine of rank 0:\n"
             f"  torchrun --nnodes={nodes} --node-rank=RANK --nproc-per-node={processes} "
-            f"--master-addr=HOST --master-port=29500 -m lab.worker {run._folder.path}"
+            f"--master-addr=HOST --master-port=29500 -m lab.worker {log.parent}"
         )
     if not detach:
         follow([run])
     print_run(as_json, run)
     if not detach and run.status == "failed":
-        raise RunFailed(f"Its log is {run._folder.log}")
+        raise RunFailed(f"Its log is {log}")
 
 
 def follow(waiting: "list[Run]") -> None:
@@ -111,24 +114,27 @@ def print_run(as_json: bool, run: "Run") -> None:
 
 
 def listing(every: "list[Run]") -> Table:
-    from lab.api.display import figures_of, standing
+    def row(run: "Run") -> tuple[str, ...]:
+        status, metrics = _progress(run)
+        return run.name, run.stage, status, next(map(" ".join, metrics.items()), "")
 
-    def lead(run: "Run") -> str:
-        return next((f"{name} {value}" for name, value in figures_of(run.stage, run.summary).items()), "")
-
-    return table(
-        ["Run", "Stage", "Status", ""], ((r.name, r.stage, standing(r._state), lead(r)) for r in every)
-    )
+    return table(["Run", "Stage", "Status", ""], map(row, every))
 
 
 def _described(run: "Run") -> Iterator[str]:
-    from lab.api.display import figures_of, standing
-
-    document = run.to_dict()
-    yield f"{run.name} ({run.stage}): {standing(run._state)}"
-    facts = {"Model": document["model"], "Dataset": document["dataset"], **figures_of(run.stage, run.summary)}
+    document, (status, metrics) = run.to_dict(), _progress(run)
+    yield f"{run.name} ({run.stage}): {status}"
+    facts = {"Model": document["model"], "Dataset": document["dataset"], **metrics}
     width = max(map(len, facts))
     yield from (f"  {name:<{width}}  {value}" for name, value in facts.items() if value)
     yield from document["notes"]
     if document["error"]:
         yield f"Error: {document['error']}"
+
+
+def _progress(run: "Run") -> tuple[str, dict[str, str]]:
+    from lab.api.display import headline_values, status_line
+    from lab.api.services.monitor import info_of
+
+    state = info_of(run).state
+    return status_line(state), headline_values(run.stage, state.summary)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from lab.cli.runs import DetachOption, follow, listing, see_through
+from lab.cli.runs import DetachOption, follow, listing, wait_and_print
 from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
 from lab.config.parse import assignments, read_yaml, value_of
 from lab.config.stages import STAGES
@@ -44,12 +44,14 @@ def train(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Train one stage in a process of its own. With no --model, pretraining starts from nothing."""
+    """Train one stage in a process of its own. With no --model, pretraining starts from scratch."""
+    from lab.api.services.monitor import info_of
+
     given = _arguments(stage, config, assignments(settings or []), model=model, dataset=dataset, name=name)
     run = open_workspace(workspace).train(stage, **given)
-    for warning in run._folder.spec().data.warnings:
+    for warning in info_of(run).spec.data.warnings:
         tell(f"Warning: {warning}")
-    see_through(as_json, run, detach=detach)
+    wait_and_print(as_json, run, detach=detach)
 
 
 @app.command()
@@ -63,7 +65,7 @@ def clone(
 ) -> None:
     """Start a run like another, with changes."""
     changes = _as_text({**assignments(settings or []), **({"name": name} if name else {})})
-    see_through(as_json, open_workspace(workspace).run(source).clone(**changes), detach=detach)
+    wait_and_print(as_json, open_workspace(workspace).run(source).clone(**changes), detach=detach)
 
 
 @app.command()
@@ -78,7 +80,7 @@ def sweep(
     name: Annotated[str | None, typer.Option(help="The runs are called NAME-1, NAME-2 and so on.")] = None,
     config: ConfigOption = None,
     by: Annotated[
-        str | None, typer.Option(help="The figure to rank by. Default: one that suits the stage.")
+        str | None, typer.Option(help="The metric to rank by. Default: one that suits the stage.")
     ] = None,
     detach: DetachOption = False,
     workspace: WorkspaceOption = None,
@@ -95,11 +97,11 @@ def sweep(
     runs = open_workspace(workspace).sweep(stage, grid, **given)
     if not detach:
         follow(runs)
-    figure, runs = ranked(runs, by)
-    tried = {run.name: {key: run.config.get(key, run._folder.spec().model) for key in grid} for run in runs}
-    rows = ((run.name, *tried[run.name].values(), run.status, run.summary.get(figure)) for run in runs)
-    document = {"metric": figure, "runs": [{**run.to_dict(), "settings": tried[run.name]} for run in runs]}
-    report(as_json, document, table(["Run", *grid, "Status", figure], rows))
+    metric, runs = ranked(runs, by)
+    tried = {run.name: {key: run.config.get(key, run.to_dict()["model"]) for key in grid} for run in runs}
+    rows = ((run.name, *tried[run.name].values(), run.status, run.summary.get(metric)) for run in runs)
+    document = {"metric": metric, "runs": [{**run.to_dict(), "settings": tried[run.name]} for run in runs]}
+    report(as_json, document, table(["Run", *grid, "Status", metric], rows))
     _raise_first_failure(runs)
 
 

@@ -47,8 +47,8 @@ def rewind(folder: RunFolder) -> None:
     """Forget all that came after the checkpoint to resume from, so that no step is charted twice."""
     start = latest(folder)
     keep_only(folder, {found.step for found in whole(folder) if start and found.step <= start.step})
-    for place, journal in enumerate(folder.journals):
-        journal.cut_to(start.journals[place] if start else 0)
+    for index, journal in enumerate(folder.journals):
+        journal.cut_to(start.journals[index] if start else 0)
 
 
 def prune(folder: RunFolder, recent: int, best: int | None) -> None:

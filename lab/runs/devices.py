@@ -10,7 +10,7 @@ from importlib.metadata import version
 import psutil
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# Both are Apache-2.0, ungated, and answer without a reasoning preamble. The larger is 8 GB in bfloat16.
+# Both are Apache-2.0, ungated, and answer without a reasoning preamble. The larger is 8 GB in bf16.
 _GPU_MODELS = [(20, "Qwen/Qwen3-4B-Instruct-2507"), (7, "Qwen/Qwen2.5-1.5B-Instruct")]
 
 
@@ -38,7 +38,7 @@ def default_model() -> str:
 
 def gpu_use(uuid: str) -> float | None:
     """How busy a GPU is, in percent."""
-    rows = _ask_driver("utilization.gpu", f"--id={uuid}")
+    rows = _nvidia_smi("utilization.gpu", f"--id={uuid}")
     return float(rows[0][0]) if rows and rows[0][0].isdigit() else None
 
 
@@ -49,17 +49,17 @@ def _gpus() -> list[Device]:
         cards = [*cards, *(["", word, "MIG slice", ""] for word in wanted if word.startswith("MIG-"))]
         cards = [card for word in wanted for card in cards if word == card[0] or card[1].startswith(word)]
     return [
-        Device(f"cuda:{place}", label, int(mebibytes) * 2**20 / 1e9 if mebibytes.isdigit() else 0, uuid)
-        for place, (_, uuid, label, mebibytes) in enumerate(cards)
+        Device(f"cuda:{index}", label, int(mebibytes) * 2**20 / 1e9 if mebibytes.isdigit() else 0, uuid)
+        for index, (_, uuid, label, mebibytes) in enumerate(cards)
     ]
 
 
 @cache
 def _cards() -> list[list[str]]:
-    return [] if version("torch").endswith("+cpu") else _ask_driver("index,uuid,name,memory.total")
+    return [] if version("torch").endswith("+cpu") else _nvidia_smi("index,uuid,name,memory.total")
 
 
-def _ask_driver(fields: str, *options: str) -> list[list[str]]:
+def _nvidia_smi(fields: str, *options: str) -> list[list[str]]:
     command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits", *options]
     try:
         output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=20).stdout

@@ -2,23 +2,22 @@
 
 import json
 import os
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from lab.runs.records import Point, Rollout, Sample
 
+
+class Accumulator(Protocol):
+    def extend(self, records: list[Any], /) -> None: ...
+
+
 R = TypeVar("R", Point, Sample, Rollout)
-_TAIL_BYTES = 64
-
-
-@dataclass(frozen=True)
-class Cursor:
-    """How far a reader has got. The bytes just before it show whether the file was rewritten since."""
-
-    offset: int = 0
-    tail: bytes = b""
+A = TypeVar("A", bound=Accumulator)
+_CHECKED_BYTES = 64
 
 
 class Journal(Generic[R]):
@@ -33,27 +32,20 @@ class Journal(Generic[R]):
             file.write(lines)
 
     def read(self) -> list[R]:
-        return self.read_from(Cursor())[0]
+        return self.parse(self.lines_from(0))
 
-    def read_from(self, cursor: Cursor) -> tuple[list[R], Cursor, bool]:
-        """The records after `cursor`, the cursor after them, and whether they start from the beginning.
-
-        A resumed run drops the steps after its checkpoint, so a reader may be sent back to the start.
-        """
+    def lines_from(self, offset: int) -> bytes:
+        """The bytes from `offset` on, without a last line that is still being written."""
         try:
-            file = self.path.open("rb")
+            with self.path.open("rb") as file:
+                file.seek(offset)
+                data = file.read()
         except FileNotFoundError:
-            return [], Cursor(), True
-        with file:
-            file.seek(cursor.offset - len(cursor.tail))
-            if file.read(len(cursor.tail)) != cursor.tail:
-                cursor = Cursor()
-                file.seek(0)
-            data = file.read()
-        whole = data[: data.rfind(b"\n") + 1]
-        after = Cursor(cursor.offset + len(whole), (cursor.tail + whole[-_TAIL_BYTES:])[-_TAIL_BYTES:])
-        records = [record for line in whole.splitlines() if (record := self._parse(line))]
-        return records, after, cursor.offset == 0
+            return b""
+        return data[: data.rfind(b"\n") + 1]
+
+    def parse(self, lines: bytes) -> list[R]:
+        return [record for line in lines.splitlines() if (record := self._parse_line(line))]
 
     def size(self) -> int:
         return self.path.stat().st_size if self.path.exists() else 0
@@ -63,9 +55,30 @@ class Journal(Generic[R]):
         if self.size() > size:
             os.truncate(self.path, size)
 
-    def _parse(self, line: bytes) -> R | None:
+    def _parse_line(self, line: bytes) -> R | None:
         try:
             values: dict[str, Any] = json.loads(line)
             return self._record(**{name: values[name] for name in values.keys() & self._fields})
         except (ValueError, TypeError, AttributeError):
             return None  # A line torn by a crash or a full disk.
+
+
+class Tail(Generic[A]):
+    """Follows a journal like `tail -f`: each read feeds only the new records to an accumulator."""
+
+    def __init__(self, journal: Journal[Any], empty: Callable[[], A]) -> None:
+        self._journal, self._empty = journal, empty
+        self._accumulator, self._offset, self._last_bytes = empty(), 0, b""
+        self._lock = threading.Lock()
+
+    def read(self) -> A:
+        with self._lock:
+            lines = self._journal.lines_from(self._offset - len(self._last_bytes))
+            if not lines.startswith(self._last_bytes):
+                # A resumed run has dropped the steps after its checkpoint, so start over.
+                self._accumulator, self._offset, self._last_bytes = self._empty(), 0, b""
+                lines = self._journal.lines_from(0)
+            new = lines[len(self._last_bytes) :]
+            self._offset, self._last_bytes = self._offset + len(new), lines[-_CHECKED_BYTES:]
+            self._accumulator.extend(self._journal.parse(new))
+            return self._accumulator

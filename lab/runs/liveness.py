@@ -12,9 +12,9 @@ import psutil
 from lab.runs.folder import RunFolder
 from lab.runs.records import ACTIVE, Process, RunState
 
-_BEAT_SECONDS = 2
+_HEARTBEAT_SECONDS = 2
 # Generous, because a network disk caches file times and clocks differ between hosts.
-_SILENT_SECONDS = 90
+_TIMEOUT_SECONDS = 90
 
 
 def identify(pid: int | None = None) -> Process:
@@ -56,7 +56,7 @@ def start_heartbeat(folder: RunFolder, training: Callable[[], bool] = lambda: Tr
     done = threading.Event()
 
     def beat() -> None:
-        while not done.wait(_BEAT_SECONDS):
+        while not done.wait(_HEARTBEAT_SECONDS):
             with suppress(OSError):
                 if not training() and not done.is_set():
                     folder.end("failed", "The trainer was interrupted or raised an error. See where it ran.")
@@ -75,7 +75,7 @@ def _abandoned(folder: RunFolder, recorded: RunState) -> bool:
     if all(process.host == socket.gethostname() for process in processes):
         return not any(map(find_process, processes))
     heard = folder.heartbeat.stat().st_mtime if folder.heartbeat.exists() else 0
-    return time.time() - heard > _SILENT_SECONDS
+    return time.time() - heard > _TIMEOUT_SECONDS
 
 
 def _start_time(process: psutil.Process) -> float:

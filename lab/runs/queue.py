@@ -1,4 +1,4 @@
-"""The queue: one run a device, in order. It needs no server, since each run waits for its own turn."""
+"""The queue: one run per device, in order. It needs no server, since each run waits for its own turn."""
 
 from pathlib import Path
 

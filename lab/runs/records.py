@@ -110,6 +110,6 @@ class Rollout:
     ended: bool
     score: float
     tokens: list[str] = field(default_factory=list)
-    """With `kl` and `advantages`, one entry a token. Kept for PPO's best and worst of each episode."""
+    """With `kl` and `advantages`, one entry per token. Kept for PPO's best and worst of each episode."""
     kl: list[float] = field(default_factory=list)
     advantages: list[float] = field(default_factory=list)

@@ -13,12 +13,13 @@ from lab.analysis.curves.figures import (
     run_colours,
     run_figure,
 )
-from lab.analysis.curves.series import History, View
+from lab.analysis.curves.follower import follow
+from lab.analysis.curves.series import View
 from recorded_runs import log, log_losses, make_run
 
 
-def source_of(folder, colour="#123456"):
-    return PlottedRun(folder.name, folder.spec().stage, colour, History(folder.metrics).refresh())
+def plotted(folder, colour="#123456"):
+    return PlottedRun(folder.name, folder.spec().stage, colour, follow(folder).metrics.read().series)
 
 
 def test_every_logged_metric_is_in_exactly_one_chart():
@@ -29,6 +30,11 @@ def test_every_logged_metric_is_in_exactly_one_chart():
         "More": [("mine",)],
         "System": [("system/ram_gb",)],
     }
+
+
+def test_no_two_metrics_share_a_title_so_that_a_picker_tells_them_apart():
+    titles = [metric.title for metric in labels._LABELS.values()]
+    assert len(set(titles)) == len(titles)
 
 
 def test_each_part_of_a_summed_reward_has_a_main_chart():
@@ -55,7 +61,7 @@ def test_values_read_plainly(metric, value, shown):
 def test_nan_steps_are_marked_and_the_json_is_strict(tmp_path):
     folder = make_run(tmp_path, "run")
     log(folder, {1: {"loss": 1}, 2: {"loss": math.nan}, 3: {"loss": math.inf}, 4: {"loss": 0.5}})
-    for figure in run_figure(folder), curves_figure(labels.chart_of("loss"), [source_of(folder)], View()):
+    for figure in run_figure(folder), curves_figure(labels.chart_of("loss"), [plotted(folder)], View()):
         (crosses,) = figure.select_traces({"name": "NaN or infinite"})
         assert list(crosses.x) == [2, 3]
         json.loads(figure.to_json(), parse_constant=pytest.fail)
@@ -87,18 +93,18 @@ def test_reward_against_kl_puts_ppo_and_grpo_on_one_scale(tmp_path):
     runs = [make_run(tmp_path, stage, stage) for stage in ("ppo", "grpo", "dpo")]
     for folder, kl in zip(runs[:2], (4, 0.25), strict=True):
         log(folder, {1: {"reward": 0.7, "kl": kl, "completions/mean_length": 16}})
-    figure = reward_kl_figure([source_of(folder) for folder in runs], View())
+    figure = reward_kl_figure([plotted(folder) for folder in runs], View())
     assert [(t.name, list(t.x), list(t.y)) for t in figure.data] == [
         ("ppo", [4], [0.7]),
         ("grpo", [4], [0.7]),
     ]
-    assert reward_kl_figure([source_of(runs[2])], View()) is None
+    assert reward_kl_figure([plotted(runs[2])], View()) is None
 
 
 def test_reward_and_kl_are_smoothed_alike(tmp_path):
     folder = make_run(tmp_path, "ppo", "ppo")
     log(folder, {step: {"reward": step, "kl": 2 * step} for step in range(1, 9)})
-    (line,) = reward_kl_figure([source_of(folder)], View(smoothing=0.9)).data
+    (line,) = reward_kl_figure([plotted(folder)], View(smoothing=0.9)).data
     assert line.y[-1] < 6
     assert list(line.x) == pytest.approx(list(2 * line.y))
 
@@ -107,6 +113,6 @@ def test_an_overlays_legend_names_each_run_once_and_hides_its_validation_with_it
     runs = [make_run(tmp_path, name) for name in ("one", "two")]
     for folder in runs:
         log(folder, {1: {"loss": 1, "eval_loss": 2}})
-    figure = curves_figure(labels.chart_of("loss"), [source_of(folder) for folder in runs], View())
+    figure = curves_figure(labels.chart_of("loss"), [plotted(folder) for folder in runs], View())
     assert [line.name for line in figure.data if line.showlegend is not False] == ["one", "two", "Validation"]
     assert [line.name for line in figure.select_traces({"legendgroup": "one"})] == ["one", "one, validation"]

@@ -60,7 +60,7 @@ def shows(low, high):
 def test_curves_grow_without_a_reload_and_keep_zoom_and_selection(root, app, page):
     run = make_run(root, "growing", status="running")
     page.goto(f"{app.url}/run?name=growing")
-    expect(page.get_by_text("Waiting for the first figures")).to_be_visible()
+    expect(page.get_by_text("Waiting for the first metrics")).to_be_visible()
     page.evaluate("window.sameDocument = true")
     log_losses(run, range(1, 21))
     log(run, {20: {"eval_loss": 0.2}})

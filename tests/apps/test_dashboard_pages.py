@@ -121,7 +121,7 @@ def test_a_run_whose_answers_collapse_says_so_above_its_curves(root, app, page):
     expect(warning).to_contain_text(re.compile("collapsing into one.*What to change"))
     go_to(page, "Overlay")
     expect(
-        page.locator('.chart[data-title="Reward against drift (KL)"] .scatterlayer .trace')
+        page.locator('.chart[data-title="Reward against KL"] .scatterlayer .trace')
     ).to_be_visible()
 
 

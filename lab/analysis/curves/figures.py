@@ -11,8 +11,9 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from lab.analysis.curves.follower import follow
 from lab.analysis.curves.labels import VALIDATION, Chart, label, sections
-from lab.analysis.curves.series import Curve, Floats, History, View
+from lab.analysis.curves.series import Curve, Floats, Series, View
 from lab.runs.folder import RunFolder, every
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class PlottedRun:
     name: str
     stage: str
     colour: str
-    history: History
+    series: dict[str, Series]
 
 
 def run_colours(root: Path) -> dict[str, str]:
@@ -54,9 +55,9 @@ def run_colours(root: Path) -> dict[str, str]:
     for folder in sorted(every(root), key=lambda folder: folder.spec().created):
         free = free or list(range(len(PALETTE)))
         wanted = zlib.crc32(folder.name.encode()) % len(PALETTE)
-        place = next((place for place in free if place >= wanted), free[0])
-        free.remove(place)
-        colours[folder.name] = PALETTE[place]
+        index = next((index for index in free if index >= wanted), free[0])
+        free.remove(index)
+        colours[folder.name] = PALETTE[index]
     return colours
 
 
@@ -66,10 +67,10 @@ def _figure(traces: Sequence[PlotlyTrace], x: dict[str, Any], y: dict[str, Any],
     return go.Figure(list(traces), layout)
 
 
-def curves_figure(chart: Chart, sources: Sequence[PlottedRun], view: View) -> go.Figure:
+def curves_figure(chart: Chart, runs: Sequence[PlottedRun], view: View) -> go.Figure:
     """One chart for one run or several. Steps whose value was NaN or infinite are marked with a cross."""
     lead = label(chart.metrics[0])
-    traces = _traces(chart, sources, view)
+    traces = _traces(chart, runs, view)
     legend = {trace["name"] for trace in traces if trace.get("showlegend", True)} != {"Training"}
     unit = "Step " if view.axis == "steps" else "Minute "
     x = {"tickprefix": unit, "showtickprefix": "first", "showgrid": False, "tickangle": 0}
@@ -94,33 +95,33 @@ def curves_figure(chart: Chart, sources: Sequence[PlottedRun], view: View) -> go
     )
 
 
-def reward_kl_figure(sources: Sequence[PlottedRun], view: View) -> go.Figure | None:
-    """The reward that each run bought with its drift. None if no run logs both."""
+def reward_kl_figure(runs: Sequence[PlottedRun], view: View) -> go.Figure | None:
+    """The reward that each run bought with its KL. None if no run logs both."""
     traces = []
-    for source in sources:
-        series = source.history.series
+    for run in runs:
+        series = run.series
         if "reward" not in series or "kl" not in series:
             continue
         reward = series["reward"].curve(View(view.smoothing))
-        drift = series["kl"].at(reward.steps, view.smoothing)
-        # PPO sums KL over an answer. TRL's trainers give it a token.
-        if source.stage != "ppo" and "completions/mean_length" in series:
-            drift = drift * series["completions/mean_length"].at(reward.steps, view.smoothing)
+        kl = series["kl"].at(reward.steps, view.smoothing)
+        # PPO sums KL over an answer. TRL's trainers log it per token.
+        if run.stage != "ppo" and "completions/mean_length" in series:
+            kl *= series["completions/mean_length"].at(reward.steps, view.smoothing)
         traces.append(
             {
-                **_line(source.name, drift, reward.smoothed, source.colour),
+                **_line(run.name, kl, reward.smoothed, run.colour),
                 "mode": "lines+markers",
                 "line": {"width": 1},
                 "customdata": reward.steps.tolist(),
                 "hovertemplate": "Step %{customdata}: reward %{y:.3g} at KL %{x:.3g}",
             }
         )
-    x = {"title": {"text": "Drift from the start (KL an answer)", "standoff": 4}}
+    x = {"title": {"text": "KL from the starting model, per answer", "standoff": 4}}
     return _figure(traces, x, {"title": {"text": "Reward"}}) if traces else None
 
 
 def calibration_figure(bins: Sequence["Bin"], colour: str) -> go.Figure:
-    """How often a scorer is right, against how sure it is."""
+    """A reliability diagram: a scorer's accuracy against its confidence."""
     predicted, observed = np.array([(b.predicted, b.observed) for b in bins]).T
     ends = np.array([0.5, 1])
     ideal = {**_line("Perfectly calibrated", ends, ends, GREY), "hoverinfo": "skip"}
@@ -131,20 +132,18 @@ def calibration_figure(bins: Sequence["Bin"], colour: str) -> go.Figure:
         "mode": "lines+markers",
         "marker": {"size": [7 + 15 * (b.pairs / most) ** 0.5 for b in bins], "color": colour, "opacity": 1},
         "customdata": [b.pairs for b in bins],
-        "hovertemplate": "%{x:.0%} sure and %{y:.0%} right, on %{customdata} pairs<extra></extra>",
+        "hovertemplate": "Confidence %{x:.0%}, accuracy %{y:.0%}, on %{customdata} pairs<extra></extra>",
     }
-    x, y = (
-        {"title": {"text": text}, "tickformat": ".0%"} for text in ("How sure it is", "How often it is right")
-    )
+    x, y = ({"title": {"text": text}, "tickformat": ".0%"} for text in ("Confidence", "Accuracy"))
     return _figure([measured, ideal], x, y)
 
 
 def run_figure(folder: RunFolder) -> go.Figure:
     """The main curves of one run, as they stand."""
     stage = folder.spec().stage
-    history = History(folder.metrics).refresh()
-    source = PlottedRun(folder.name, stage, run_colours(folder.root).get(folder.name, PALETTE[0]), history)
-    charts = sections(stage, history.series)["Main"][:6]
+    series = follow(folder).metrics.read().series
+    run = PlottedRun(folder.name, stage, run_colours(folder.root).get(folder.name, PALETTE[0]), series)
+    charts = sections(stage, series)["Main"][:6]
     if not charts:
         waiting = {"text": "No steps yet", "showarrow": False, "font": {"size": 16}}
         return _figure([], {"visible": False}, {"visible": False}, annotations=[waiting], height=120)
@@ -152,9 +151,9 @@ def run_figure(folder: RunFolder) -> go.Figure:
     rows = -(-len(charts) // columns)
     figure = make_subplots(rows, columns, subplot_titles=[html.escape(chart.title) for chart in charts])
     named: set[str] = set()
-    for place, chart in enumerate(charts):
-        cell = {"row": place // columns + 1, "col": place % columns + 1}
-        for trace in _traces(chart, [source], View(smoothing=0.6)):
+    for index, chart in enumerate(charts):
+        cell = {"row": index // columns + 1, "col": index % columns + 1}
+        for trace in _traces(chart, [run], View(smoothing=0.6)):
             if trace.pop("yaxis", None):  # A subplot has no second axis to hold the crosses.
                 trace["y"] = [0] * len(trace["x"])
             if trace.get("showlegend", True):
@@ -169,19 +168,19 @@ def run_figure(folder: RunFolder) -> go.Figure:
     return figure.update_layout(template=go.layout.Template(), overwrite=True)
 
 
-def _traces(chart: Chart, sources: Sequence[PlottedRun], view: View) -> list[PlotlyTrace]:
-    """Among several lines, validation shares its line's place in the legend, which would fill the chart."""
+def _traces(chart: Chart, runs: Sequence[PlottedRun], view: View) -> list[PlotlyTrace]:
+    """Among several lines, validation shares its line's entry in the legend, which would fill the chart."""
     traces: list[PlotlyTrace] = []
-    crowded, key = len(sources) > 1 or len(chart.metrics) > 1, []
-    for source in sources:
-        run = source.name if len(sources) > 1 else ""
-        for place, metric in enumerate(chart.metrics):
-            logged = [name for name in (metric, VALIDATION + metric) if name in source.history.series]
+    crowded, key = len(runs) > 1 or len(chart.metrics) > 1, []
+    for run in runs:
+        prefix = run.name if len(runs) > 1 else ""
+        for index, metric in enumerate(chart.metrics):
+            logged = [name for name in (metric, VALIDATION + metric) if name in run.series]
             for name in logged:
-                title, curve = _trace_title(chart, run, name), source.history.series[name].curve(view)
-                drawn = _curve_traces(name, title, curve, GREY if place else source.colour, view)
+                title, curve = _trace_title(chart, prefix, name), run.series[name].curve(view)
+                drawn = _curve_traces(name, title, curve, GREY if index else run.colour, view)
                 if crowded and name != logged[0]:
-                    title, drawn[0]["showlegend"] = _trace_title(chart, run, metric), False
+                    title, drawn[0]["showlegend"] = _trace_title(chart, prefix, metric), False
                     nowhere = np.full(1, np.nan)
                     key = [_dotted(_line("Validation", nowhere, nowhere, GREY), GREY)]
                 traces += [{**trace, "legendgroup": title} for trace in drawn]

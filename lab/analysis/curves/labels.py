@@ -1,4 +1,4 @@
-"""What each metric is called in plain words, and which ones each stage's page leads with."""
+"""What each metric is called on screen, and which ones each stage's page leads with."""
 
 import math
 import re
@@ -14,7 +14,7 @@ class Metric:
     title: str
     help: str
     share: bool = False
-    """Whether it is a part of one, shown as a percentage."""
+    """Whether it is a fraction, shown as a percentage."""
     better: Literal["higher", "lower", None] = None
     smooth: bool = True
     """False for a schedule or a count, which has no noise to smooth."""
@@ -24,7 +24,7 @@ class Metric:
 
 @dataclass(frozen=True)
 class Chart:
-    """One metric, or two that are read against each other, each with its validation figure."""
+    """One metric, or two that are read against each other, each with its validation metric."""
 
     title: str
     help: str
@@ -51,16 +51,14 @@ _LABELS = {
         "Rejected log-probability", "How likely the model finds a whole rejected answer."
     ),
     "accuracy": Metric("Accuracy", _RANKED, True, "higher", chance=0.5),
-    "margin": Metric("Reward gap", "The preferred answer's score minus the other's.", better="higher"),
+    "margin": Metric("Score margin", "The preferred answer's score minus the other's.", better="higher"),
     "mean_reward": Metric("Mean score", "The average score over all answers. It should stay near 0."),
     "reward": Metric("Reward", "The average score of the answers that the model samples.", better="higher"),
-    "reward_std": Metric("Spread of rewards", "How much scores differ. At 0 there is nothing to learn from."),
-    "kl": Metric("Drift from the start (KL)", "How far the model has moved from the one that it began as."),
-    "kl_coef": Metric("Drift penalty", "The weight of the KL penalty.", smooth=False),
+    "reward_std": Metric("Reward std", "The standard deviation. At 0 there is nothing to learn from."),
+    "kl": Metric("KL divergence", "How far the model has moved from the reference, its starting model."),
+    "kl_coef": Metric("KL coefficient", "The weight of the KL penalty.", smooth=False),
     "entropy": Metric("Entropy", "How open each choice of token is. Near 0, every answer is the same."),
-    "clip_ratio/region_mean": Metric(
-        "Clipped tokens", "The share of tokens whose update hit the limit.", True
-    ),
+    "clip_ratio/region_mean": Metric("Clip fraction", "The share of tokens whose ratio was clipped.", True),
     "value_loss": Metric("Value loss", "The critic's error in predicting the return.", better="lower"),
     "policy_loss": Metric("Policy loss", "The clipped PPO objective. It hovers near 0 and is not a score."),
     "ptx_loss": Metric("Pretraining loss", "The loss on the plain text that is mixed in.", better="lower"),
@@ -71,10 +69,10 @@ _LABELS = {
     "completions/ended": Metric("Answers that end", "The share that stop before the token limit.", True),
     "completions/distinct": Metric("Distinct answers", "The share of rollouts that differ.", True),
     "completions/repetition": Metric("Repetition", "The share of word pairs that an answer repeats.", True),
-    "learning_rate": Metric("Learning rate", "The size of each update.", smooth=False),
-    "grad_norm": Metric("Gradient size", "The gradient's norm before clipping. Spikes mean instability."),
+    "learning_rate": Metric("Learning rate", "The optimizer's step size, as scheduled.", smooth=False),
+    "grad_norm": Metric("Gradient norm", "Before clipping. Spikes mean instability."),
     "rollouts": Metric("Rollouts so far", "How many answers have been sampled in all.", smooth=False),
-    "episode": Metric("Episode", "One round of sampling answers and learning from them.", smooth=False),
+    "episode": Metric("Episode", "One batch of rollouts, and the updates on it.", smooth=False),
     "epoch": Metric("Epoch", "Passes over the training data.", smooth=False),
     "num_tokens": Metric("Tokens so far", "How many tokens have been trained on in all.", smooth=False),
     "time/generate": Metric("Seconds generating", "Time an episode spent on sampling and scoring."),
@@ -87,8 +85,8 @@ _LABELS = {
     "samples/repetition": Metric(
         "Sample repetition", "The share of repeated word pairs.", True, smooth=False
     ),
-    "tokens_per_second": Metric("Tokens a second", "How fast it trains."),
-    "step_time": Metric("Seconds a step", "How long an optimizer step takes."),
+    "tokens_per_second": Metric("Tokens per second", "Training throughput."),
+    "step_time": Metric("Seconds per step", "How long an optimizer step takes."),
     "system/cpu_percent": Metric("CPU use (%)", "How busy the processor is."),
     "system/ram_gb": Metric("Memory (GB)", "The RAM that the run holds."),
     "system/gpu_percent": Metric("GPU use (%)", "How busy the GPU is."),
@@ -97,8 +95,8 @@ _LABELS = {
     "min_reward": Metric("Lowest score", "The lowest score in a batch."),
     "max_reward": Metric("Highest score", "The highest score in a batch."),
     "frac_reward_zero_std": Metric("Prompts with equal scores", "The share that teach nothing.", True),
-    "logits/chosen": Metric("Chosen logits", "The mean raw output on chosen answers."),
-    "logits/rejected": Metric("Rejected logits", "The mean raw output on rejected answers."),
+    "logits/chosen": Metric("Chosen logits", "The mean logit on chosen answers."),
+    "logits/rejected": Metric("Rejected logits", "The mean logit on rejected answers."),
     "completions/clipped_ratio": Metric("Answers cut off", "The share that reach the token limit.", True),
     "completions/min_length": Metric("Shortest answer", "In tokens."),
     "completions/max_length": Metric("Longest answer", "In tokens."),
@@ -121,7 +119,7 @@ _TOGETHER = (
         "How likely the model finds a whole answer of each kind.",
         ("logps/chosen", "logps/rejected"),
     ),
-    Chart("Seconds an episode", "Time spent generating, against learning.", ("time/generate", "time/learn")),
+    Chart("Seconds per episode", "Time spent generating, against learning.", ("time/generate", "time/learn")),
 )
 _ONLINE = (
     "reward",
@@ -178,7 +176,7 @@ def chart_of(metric: str) -> Chart:
 
 
 def plain_names(logged: Collection[str]) -> list[str]:
-    """The metrics, a validation figure counting as its training twin; those with labels come first."""
+    """The metrics, a validation metric counting as its training twin; those with labels come first."""
     names = {name.removeprefix(VALIDATION) for name in logged}
     return [name for name in _LABELS if name in names] + sorted(names - _LABELS.keys())
 
@@ -211,9 +209,12 @@ def sections(stage: str, logged: Collection[str]) -> dict[str, list[Chart]]:
 
 
 def headline_metrics(stage: str, logged: Collection[str]) -> list[str]:
-    """The leading metrics, as measured on validation data where they have been."""
-    leads = lead_metrics(stage, logged)
-    return [VALIDATION + name if VALIDATION + name in logged else name for name in leads]
+    return on_validation(lead_metrics(stage, logged), logged)
+
+
+def on_validation(metrics: list[str], logged: Collection[str]) -> list[str]:
+    """The metrics as measured on validation data, where they have been."""
+    return [VALIDATION + name if VALIDATION + name in logged else name for name in metrics]
 
 
 def show_value(metric: str, value: float) -> str:

@@ -1,28 +1,27 @@
-"""A run's metrics as curves, kept up to date at a cost that follows what is new, not the run's length."""
+"""One metric as a curve, kept up to date at a cost that follows what is new, not the run's length."""
 
+import csv
+import io
 import math
 import threading
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from lab.data.rows import guard_formula
-from lab.runs.journal import Cursor, Journal
-from lab.runs.records import Point
 
 Floats = NDArray[np.float64]
-Places = NDArray[np.intp]
+Indices = NDArray[np.intp]
 
 BUCKETS = 400
 """A thinned curve keeps up to three points from each: more than a chart has pixels across."""
 MAX_SMOOTHING = 0.99
 # At the most smoothing, anything older than this many points weighs less than 1e-17.
 _MEMORY_POINTS = 4000
+_BINS = 1024
 
 
 @dataclass(frozen=True)
@@ -51,15 +50,15 @@ class _Column:
     """An array that grows at its end without being copied each time."""
 
     def __init__(self) -> None:
-        self._room = np.empty(16)
-        self.array = self._room[:0]
+        self._buffer = np.empty(16)
+        self.array = self._buffer[:0]
 
     def extend(self, values: Floats) -> None:
         start, end = len(self.array), len(self.array) + len(values)
-        if end > len(self._room):
-            self._room = np.concatenate([self.array, np.empty(end)])
-        self._room[start:end] = values
-        self.array = self._room[:end]
+        if end > len(self._buffer):
+            self._buffer = np.concatenate([self.array, np.empty(end)])
+        self._buffer[start:end] = values
+        self.array = self._buffer[:end]
 
 
 class Series:
@@ -67,8 +66,9 @@ class Series:
 
     def __init__(self) -> None:
         self._steps, self._minutes, self._values = _Column(), _Column(), _Column()
-        self._kept: Places = np.empty(0, np.intp)
+        self._kept: Indices = np.empty(0, np.intp)
         self._smoothed: dict[float, _Column] = {}
+        self._bins = np.empty((3, 0))  # Each bin's last step, sum and count.
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
@@ -81,8 +81,9 @@ class Series:
             self._minutes.extend(minutes)
             self._values.extend(values)
             # Buckets only ever merge in pairs, so the extremes of the old extremes are still the extremes.
-            places = np.concatenate([self._kept, np.arange(start, len(self))])
-            self._kept = thin(places, self._values.array[places])
+            indices = np.concatenate([self._kept, np.arange(start, len(self))])
+            self._kept = thin(indices, self._values.array[indices])
+            self._add_to_bins(np.stack([steps, values, np.ones(len(values))])[:, np.isfinite(values)])
 
     def ends(self) -> tuple[float, float]:
         """The first value and the latest."""
@@ -94,25 +95,36 @@ class Series:
     def at(self, steps: Floats, smoothing: float = 0.0) -> Floats:
         """The value in force at each step, which is NaN before the first."""
         with self._lock:
-            places = np.searchsorted(self._steps.array, steps, side="right") - 1
+            indices = np.searchsorted(self._steps.array, steps, side="right") - 1
             values = self._smooth(smoothing) if smoothing else self._values.array
-            return np.where(places >= 0, _finite(values[places]), np.nan)
+            return np.where(indices >= 0, _finite(values[indices]), np.nan)
 
     def curve(self, view: View) -> Curve:
         with self._lock:
-            places = self._kept if view.zoom is None else self._within(view.axis, *view.zoom)
-            values = _finite(self._values.array[places])
-            smoothed = self._smooth(view.smoothing)[places] if view.smoothing else values
+            indices = self._kept if view.zoom is None else self._within(view.axis, *view.zoom)
+            values = _finite(self._values.array[indices])
+            smoothed = self._smooth(view.smoothing)[indices] if view.smoothing else values
             smoothed = np.where(np.isnan(values), np.nan, smoothed)
-            return Curve(self._steps.array[places], self._minutes.array[places], values, smoothed)
+            return Curve(self._steps.array[indices], self._minutes.array[indices], values, smoothed)
 
-    def table(self) -> pd.DataFrame:
-        """Every point, unthinned."""
+    def binned(self) -> tuple[Indices, Floats]:
+        """The finite values with their steps. In a long run, each is the mean of several neighbours."""
+        steps, sums, counts = self._bins
+        return steps.astype(np.intp), sums / counts
+
+    def points(self) -> Iterator[tuple[float, float, float]]:
+        """Every step, minute and value, unthinned."""
         with self._lock:
-            columns = {"step": self._steps.array.astype(int), "minutes": self._minutes.array.round(4)}
-            return pd.DataFrame({**columns, "value": self._values.array})
+            return zip(self._steps.array, self._minutes.array, self._values.array, strict=True)
 
-    def _within(self, axis: str, low: float, high: float) -> Places:
+    def _add_to_bins(self, new: Floats) -> None:
+        if new.size:
+            steps, sums, counts = np.hstack([self._bins, new])
+            starts = np.flatnonzero(np.diff(_buckets(counts.cumsum().astype(np.intp) - 1, _BINS), prepend=-1))
+            totals = np.add.reduceat([sums, counts], starts, axis=1)
+            self._bins = np.vstack([np.maximum.reduceat(steps, starts), totals])
+
+    def _within(self, axis: str, low: float, high: float) -> Indices:
         along = (self._steps if axis == "steps" else self._minutes).array
         # One point beyond each edge lets the line run off the chart instead of stopping short.
         start = max(int(np.searchsorted(along, low)) - 1, 0)
@@ -121,6 +133,8 @@ class Series:
 
     def _smooth(self, weight: float) -> Floats:
         """A debiased exponential moving average of all the points, not only of those that thinning keeps."""
+        import pandas as pd  # Deferred, since every command imports this module.
+
         column = self._smoothed.pop(weight, None) or _Column()
         self._smoothed = dict([*self._smoothed.items(), (weight, column)][-3:])
         done = len(column.array)
@@ -131,61 +145,38 @@ class Series:
         return column.array
 
 
-def thin(places: Places, values: Floats) -> Places:
-    """Of rising `places`, both ends and each bucket's lowest, highest and first non-finite value."""
-    if len(places) == 0 or places[-1] < 2 * BUCKETS:
-        return places
-    buckets = places >> math.ceil(math.log2((places[-1] + 1) / BUCKETS))
+def thin(indices: Indices, values: Floats) -> Indices:
+    """Of rising `indices`, both ends and each bucket's lowest, highest and first non-finite value."""
+    if len(indices) == 0 or indices[-1] < 2 * BUCKETS:
+        return indices
+    buckets = _buckets(indices, BUCKETS)
     starts = np.flatnonzero(np.diff(buckets, prepend=-1))
-    sizes = np.diff(starts, append=len(places))
+    sizes = np.diff(starts, append=len(indices))
     values = _finite(values)
     marks = [values == np.repeat(extreme.reduceat(values, starts), sizes) for extreme in (np.fmin, np.fmax)]
-    kept = [np.array([0, len(places) - 1])]
+    kept = [np.array([0, len(indices) - 1])]
     for mark in (*marks, np.isnan(values)):
         marked = np.flatnonzero(mark)
         kept.append(marked[np.diff(buckets[marked], prepend=-1) > 0])
-    return places[np.unique(np.concatenate(kept))]
+    return indices[np.unique(np.concatenate(kept))]
 
 
-class History:
-    """All of a run's series, by metric name. Any number of threads may share one."""
-
-    def __init__(self, journal: Journal[Point]) -> None:
-        self.series: dict[str, Series] = {}
-        self._journal = journal
-        self._cursor = Cursor()
-        self._began: float | None = None
-        self._lock = threading.Lock()
-
-    def refresh(self) -> "History":
-        """Take in what has been logged since the last call."""
-        with self._lock:
-            points, self._cursor, afresh = self._journal.read_from(self._cursor)
-            series = {} if afresh else dict(self.series)
-            if afresh:
-                self._began = None
-            rows: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
-            for point in points:
-                self._began = point.time if self._began is None else self._began
-                for name, value in point.values.items():
-                    if isinstance(value, int | float):
-                        rows[name].append((point.step, (point.time - self._began) / 60, value))
-            for name, new in rows.items():
-                series.setdefault(name, Series()).extend(*np.array(new, dtype=float).T)
-            self.series = series
-        return self
+def as_csv(runs: Mapping[str, Mapping[str, Series]]) -> str:
+    """Every point of each named run, one per row."""
+    rows = (
+        (run, guard_formula(name), int(step), round(minute, 4), "NaN" if math.isnan(value) else value)
+        for run, metrics in runs.items()
+        for name, series in metrics.items()
+        for step, minute, value in series.points()
+    )
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return "run,name,step,minutes,value\n" + text.getvalue()
 
 
-def as_csv(histories: Mapping[str, History]) -> str:
-    """Every point of each named run, a row each."""
-    tables = [
-        series.table().assign(run=run, name=guard_formula(name))
-        for run, history in histories.items()
-        for name, series in history.series.items()
-    ]
-    columns = ["run", "name", "step", "minutes", "value"]
-    table = pd.concat(tables) if tables else pd.DataFrame(columns=columns)
-    return table.to_csv(columns=columns, index=False, na_rep="NaN")
+def _buckets(indices: Indices, most: int) -> Indices:
+    """Each index's bucket. Their width is the smallest power of two that makes at most `most` of them."""
+    return indices >> (int(indices[-1]) // most).bit_length()
 
 
 def _finite(values: Floats) -> Floats:

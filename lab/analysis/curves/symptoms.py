@@ -40,20 +40,20 @@ def collapse(trace: Trace) -> str | None:
 
 
 def runaway_kl(trace: Trace) -> str | None:
-    kl, length = _kl_of_an_answer(trace), _answer_tokens(trace)
+    kl, length = _kl_per_answer(trace), _answer_tokens(trace)
     if len(kl) < 4:
         return None
     # The median, because one unlikely token makes a spike in an estimate of KL.
     now, limit = float(np.median(kl[-3:])), 25 + 0.1 * length
     if now > limit:
-        return f"KL from the starting model is {now:.0f} an answer. A healthy run stays under {limit:.0f}."
+        return f"KL from the starting model is {now:.0f} per answer. A healthy run stays under {limit:.0f}."
     return None
 
 
 def negative_kl(trace: Trace) -> str | None:
-    recent = _kl_of_an_answer(trace)[-5:]
+    recent = _kl_per_answer(trace)[-5:]
     if len(recent) == 5 and recent.max() < 0 and recent.mean() < -0.5:
-        return f"KL was below zero in each of the last 5 rounds, at {recent.mean():.2f} an answer on average."
+        return f"KL was below zero in each of the last 5 batches, averaging {recent.mean():.2f} per answer."
     return None
 
 
@@ -140,12 +140,12 @@ def _reward_rose(trace: Trace) -> str:
     return f"{name} rose from {reward.early:.3g} to {reward.late:.3g}"
 
 
-def _start_and_now(trace: Trace, figure: str) -> tuple[float, float]:
-    """A figure of the model's answers. Until there is enough to go on it is NaN, which passes no test."""
-    if len(rollouts := trace.curve(f"completions/{figure}")) >= 6:
+def _start_and_now(trace: Trace, metric: str) -> tuple[float, float]:
+    """A metric of the model's answers. Until there is enough to go on it is NaN, which passes no test."""
+    if len(rollouts := trace.curve(f"completions/{metric}")) >= 6:
         return float(rollouts.values[:2].mean()), float(np.median(rollouts.values[-3:]))
-    if len(samples := trace.curve(f"samples/{figure}")) >= 3 and not len(rollouts):
-        # There are only a few samples, so of the last two rounds, the one nearer the start counts.
+    if len(samples := trace.curve(f"samples/{metric}")) >= 3 and not len(rollouts):
+        # There are only a few samples, so of the last two batches, the one nearer the start counts.
         first = float(samples.values[0])
         return first, float(min(samples.values[-2:], key=lambda value: abs(value - first)))
     return math.nan, math.nan
@@ -202,10 +202,10 @@ def _became_garbled(trace: Trace) -> str | None:
     return None
 
 
-def _kl_of_an_answer(trace: Trace) -> np.ndarray:
+def _kl_per_answer(trace: Trace) -> np.ndarray:
     if not len(trace.curve("reward")):
         return np.empty(0)  # KTO logs a `kl` too, which is another quantity.
-    # PPO logs the sum over an answer. GRPO, the lab's or TRL's, logs the mean of a token.
+    # PPO logs the sum over an answer. GRPO, the lab's or TRL's, logs the mean per token.
     return trace.curve("kl").values * (1 if trace.stage == "ppo" else _answer_tokens(trace))
 
 

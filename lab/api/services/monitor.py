@@ -1,0 +1,89 @@
+"""Runs as the apps and commands show them: their state, curves, texts and lineage."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab.analysis.curves.follower import follow
+from lab.analysis.curves.series import Series
+from lab.analysis.lineage.graph import Lineage, lineage
+from lab.api.run import Run
+from lab.api.workspace import Workspace
+from lab.runs import control, liveness
+from lab.runs.folder import RunFolder, every, find, folder_of
+from lab.runs.records import ACTIVE, Rollout, RunSpec, RunState, Sample
+
+__all__ = ["Monitor", "Rollout", "RunInfo", "RunSpec", "RunState", "info_of"]
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """A run at one moment."""
+
+    name: str
+    spec: RunSpec
+    state: RunState
+    active: bool
+    stopping: bool
+    metrics_bytes: int
+    log: Path
+
+
+class Monitor:
+    def __init__(self, workspace: Workspace) -> None:
+        self._root = workspace.path
+
+    def runs(self) -> list[RunInfo]:
+        """Newest first."""
+        found = []
+        for folder in every(self._root):
+            with suppress(FileNotFoundError):  # Deleted since it was listed.
+                found.append(_info(folder))
+        return sorted(found, key=lambda run: -run.spec.created)
+
+    def run(self, name: str) -> RunInfo:
+        return _info(find(self._root, name))
+
+    def fingerprint(self, name: str, *, log: bool = False) -> object:
+        """Cheap to take, and different whenever the run's page would be. None while there is no such run."""
+        with suppress(FileNotFoundError):
+            if folder := folder_of(self._root, name):
+                return _info(folder), folder.samples.size(), folder.rollouts.size(), log and folder.log_tail()
+        return None
+
+    def colours(self) -> dict[str, str]:
+        """Each run's colour, oldest first."""
+        from lab.analysis.curves.figures import run_colours  # Deferred, so that no command loads plotly.
+
+        return run_colours(self._root)
+
+    def series(self, name: str) -> dict[str, Series]:
+        return follow(find(self._root, name)).metrics.read().series
+
+    def samples(self, name: str) -> dict[int, list[Sample]]:
+        return dict(follow(find(self._root, name)).samples.read().by_step)
+
+    def rollouts(self, name: str) -> dict[int, list[Rollout]]:
+        """Each step's best and worst."""
+        return dict(follow(find(self._root, name)).rollouts.read().by_step)
+
+    def log_tail(self, name: str) -> str:
+        return find(self._root, name).log_tail()
+
+    def lineage(self, name: str) -> Lineage:
+        return lineage(find(self._root, name))
+
+    def request_stop(self, name: str, *, now: bool = False) -> None:
+        """Unlike `Run.stop`, this returns before the run has saved."""
+        control.stop(find(self._root, name), now=now)
+
+
+def info_of(run: Run) -> RunInfo:
+    return _info(find(run._folder.root, run.name))
+
+
+def _info(folder: RunFolder) -> RunInfo:
+    state = liveness.state(folder)
+    active = state.status in ACTIVE
+    stopping = active and folder.stop_request.exists()
+    return RunInfo(folder.name, folder.spec(), state, active, stopping, folder.metrics.size(), folder.log)

@@ -11,7 +11,7 @@ if not (Path(__file__).parents[1] / "__init__.py").exists():
     sys.path.append(str(Path(__file__).parents[1]))  # In a checkout, the lab need not be installed.
 
 from lab import LabError, Workspace
-from lab.auth import accounts
+from lab.api.services.accounts import accounts_of
 
 
 def main() -> int:
@@ -22,7 +22,7 @@ def main() -> int:
     options = parser.parse_args()
     try:
         workspace = Workspace(options.workspace)
-        accounts.check_address(workspace._db, options.host)
+        accounts_of(workspace).check_address(options.host)
         serve(workspace, options.host, options.port)
     except LabError as error:
         print(error, file=sys.stderr)

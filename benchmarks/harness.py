@@ -61,7 +61,7 @@ def sample_with_kl(
     import torch
 
     from lab.config.sampling import Sampling
-    from lab.models.decoding import TokenRequest
+    from lab.inference.engine import TokenRequest
     from lab.models.language import LanguageModel
     from lab.types import user_turn
 

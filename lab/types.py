@@ -178,3 +178,11 @@ class Estimate:
     value: float
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class Fluency:
+    """How well a model predicts neutral text. Only `bits_per_byte` compares across tokenizers."""
+
+    perplexity: float
+    bits_per_byte: float

@@ -90,12 +90,13 @@ def fill(ws):
 def rate(ws):
     """Two raters vote, edit, write notes, skip and undo, and one is left with an open item."""
     from lab.auth import accounts
+from lab.auth.accounts import Accounts
     from lab.rating import queue, voting
 
     def token(rater):
         return queue.current(ws._db, "taste", rater).token
 
-    accounts.add(ws._db, "rater-1", PASSWORD)
+    Accounts(ws._db).add("rater-1", PASSWORD)
     for rater, ballot in [
         ("rater-1", voting.Ballot([1, 2], note="Ünïcode")),
         ("rater-1", voting.Ballot([1, 1], edit="It is très kind", note="Neither was kind.")),

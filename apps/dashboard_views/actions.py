@@ -1,8 +1,6 @@
 """What an admin can do to a run: stop, resume, clone and delete."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any
 
 import streamlit as st
 from markupsafe import Markup
@@ -13,8 +11,9 @@ from dashboard_views.markup import callout, show, tag
 from dashboard_views.session import monitor
 from lab import LabError, Run
 from lab.api.services.monitor import RunInfo, RunSpec, RunState
+from lab.api.services.registry import Registry, settable
 from lab.config.parse import value_of
-from lab.config.stages import NOT_FOR_BROWSERS, STAGES
+from lab.config.stages import STAGES
 
 
 def show_buttons(run: RunInfo) -> None:
@@ -47,21 +46,6 @@ def problem(name: str, state: RunState) -> Iterator[Markup]:
         st.session_state.pop("refused", None)
 
 
-@cache
-def changeable(stage: str) -> list[str]:
-    """Numbers, switches and fixed choices. Free text could name code or a path, which a browser may not."""
-
-    def closed(schema: dict[str, Any]) -> bool:
-        if "anyOf" in schema:
-            return all(map(closed, schema["anyOf"]))
-        if "items" in schema:
-            return closed(schema["items"])
-        return "enum" in schema or schema.get("type") in ("number", "integer", "boolean", "null")
-
-    schemas = STAGES[stage].model_json_schema()["properties"]
-    return [key for key, schema in schemas.items() if closed(schema) and key not in NOT_FOR_BROWSERS]
-
-
 def _do(name: str, action: Callable[[Run], object]) -> None:
     st.session_state.pop("refused", None)
     if not session.is_admin():
@@ -92,13 +76,14 @@ def _show_clone(spec: RunSpec) -> None:
 
     def clone(run: Run) -> None:
         given = st.session_state
-        chosen = [key for key in changeable(spec.stage) if key in given[prefix + "keys"]]
+        chosen = [key for key in settable(spec.stage) if key in given[prefix + "keys"]]
         changes = {key: value_of(given.get(f"{prefix}value-{key}", "")) for key in chosen}
+        changes = Registry(workspace()).settings(spec.stage, changes)
         st.query_params.from_dict({"name": run.clone(given[prefix + "name"].strip(), **changes).name})
 
     st.text_input("Name of the new run", f"{spec.name}-2", key=prefix + "name", width=380)
     for key in st.multiselect(
-        "Settings to change", changeable(spec.stage), key=prefix + "keys", width=380, placeholder="None"
+        "Settings to change", list(settable(spec.stage)), key=prefix + "keys", width=380, placeholder="None"
     ):
         value = spec.config.get(key)
         text = (

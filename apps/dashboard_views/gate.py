@@ -6,8 +6,7 @@ import streamlit as st
 from starlette.types import ASGIApp
 
 from lab import Workspace
-from lab.auth import gate
-from lab.store.users import User
+from lab.api.services.accounts import COOKIE, Gate, User, accounts_of
 
 
 @cache
@@ -17,13 +16,13 @@ def workspace() -> Workspace:
 
 def guarded(app: ASGIApp) -> ASGIApp:
     """Every route behind the login: pages, their socket and downloads alike."""
-    return gate.Gate(app, workspace()._db, _address())
+    return Gate(app, accounts_of(workspace()), _address())
 
 
 def viewer() -> User | None:
     """Asked afresh each time, so that a logout or a change of role reaches pages that are already open."""
-    asked_for, token = st.context.headers.get("host", "localhost"), st.context.cookies.get(gate.COOKIE, "")
-    return gate.identify(workspace()._db, _address(), asked_for, token)
+    asked_for, token = st.context.headers.get("host", "localhost"), st.context.cookies.get(COOKIE, "")
+    return accounts_of(workspace()).identify(_address(), asked_for, token)
 
 
 def _address() -> str:

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from lab.store.users import Role
+from lab.api.services.accounts import Role
 
 _PAGE = re.compile(
     r"/(|config|theme\.css|manifest\.json|favicon\.ico|(assets|static|svelte|desk)/.+"

@@ -7,9 +7,9 @@ from itertools import zip_longest
 import gradio as gr
 
 from lab import Workspace
-from lab.api import registry
+from lab.api.services.model_cache import ModelCache
+from lab.api.services.registry import Registry
 from lab.types import Answer, Conversation, user_turn
-from rate_views.model_cache import ModelCache
 from rate_views.widgets import failure, needed, on, panel, parts, sampling_of
 
 _EMPTY = str(parts.empty("Ask both at once", "Both models get the same message, sampling settings and seed."))
@@ -22,8 +22,8 @@ class Exchange:
 
 
 class Chat:
-    def __init__(self, workspace: Workspace, bench: ModelCache, models: list[gr.Dropdown]) -> None:
-        self._workspace, self._bench, self._models = workspace, bench, models
+    def __init__(self, workspace: Workspace, cache: ModelCache, models: list[gr.Dropdown]) -> None:
+        self._registry, self._cache, self._models = Registry(workspace), cache, models
         self._history = gr.State([])
         self._shown = panel(_EMPTY)
         with gr.Row(equal_height=True):
@@ -37,7 +37,7 @@ class Chat:
     def connect(self, sampling: list[gr.Number]) -> None:
         inputs = [self._message, self._history, *self._models, *sampling]
         outputs = [self._shown, self._history, self._message]
-        on([self._send.click, self._message.submit], self.chat, inputs, outputs, concurrency_id="bench")
+        on([self._send.click, self._message.submit], self.chat, inputs, outputs, concurrency_id="models")
 
     def chat(
         self, message: str, history: list[Exchange], first: str, second: str, *values: float
@@ -47,17 +47,15 @@ class Chat:
         try:
             needed(message, "Type a message")
             sampling = sampling_of(values)
-            sources = [
-                registry.check_model(self._workspace._db, needed(name, "Choose two models")) for name in names
-            ]
+            sources = [self._registry.model(needed(name, "Choose two models")) for name in names]
             yield str(before + parts.working("Loading the models", 0, 0, None)), gr.skip(), gr.skip()
             streams = [
-                self._bench.model(source).stream(_conversation(history, side, message), sampling)
+                self._cache.engine(source).stream(_conversation(history, side, message), sampling)
                 for side, source in enumerate(sources)
             ]
             answers: tuple[Answer, ...] = (Answer(""), Answer(""))
             for latest in zip_longest(*streams):
-                self._bench.give_way()
+                self._cache.give_way()
                 answers = tuple(new or old for new, old in zip(latest, answers, strict=True))
                 yield (
                     str(parts.chat(names, [*history, Exchange(message, answers)], True)),

@@ -1,19 +1,17 @@
 """The Compare tab: chat with two models, get a verdict on them, or score a text."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from urllib.parse import quote
 
 import gradio as gr
 
 from lab import Workspace
-from lab.api import registry
-from lab.store import registry as store
+from lab.api.services.model_cache import ModelCache
+from lab.api.services.registry import Registry
 from lab.types import Answer, Progress, user_turn
 from rate_views.calls import dashboard_url
 from rate_views.chat import Chat
 from rate_views.jobs import TaskPanel
-from rate_views.model_cache import ModelCache
 from rate_views.widgets import (
     PAGE,
     dataset_picker,
@@ -32,11 +30,11 @@ _TONES = {"better": "good", "worse": "bad", "undecided": "warn"}
 
 
 class CompareTab:
-    def __init__(self, workspace: Workspace, bench: ModelCache, tab: gr.Tab) -> None:
-        self._workspace, self._bench = workspace, bench
+    def __init__(self, workspace: Workspace, cache: ModelCache, tab: gr.Tab) -> None:
+        self._workspace, self._registry, self._cache = workspace, Registry(workspace), cache
         with gr.Row():
             models = [picker("Model"), picker("Against")]
-        chat = Chat(workspace, bench, models)
+        chat = Chat(workspace, cache, models)
         sampling = sampling_inputs()
         chat.connect(sampling)
         with gr.Row():
@@ -64,21 +62,21 @@ class CompareTab:
                 scored = panel()
         asked = [gr.Textbox(visible=False), *models, judge, scorer]
         with_run = f"async (_, ...others) => [{PAGE}.takeRun(), ...others]"
-        on(tab.select, self.list_rivals, asked, [*models, others, judge, scorer], js=with_run)
+        on(tab.select, self.list_models, asked, [*models, others, judge, scorer], js=with_run)
         job.started_by(begin, self.compare, [*models, others, dataset, judge, *sampling])
-        on(score.click, explained(self.score), [scorer, prompt, response], scored, concurrency_id="bench")
+        on(score.click, explained(self.score), [scorer, prompt, response], scored, concurrency_id="models")
 
-    def list_rivals(
+    def list_models(
         self, run: str, first: str | None, second: str | None, judge: str | None, scorer: str | None
     ) -> tuple:
         """`run`, or until somebody chooses, the newest run, meets the model that it started from."""
-        models, scorers = registry.models(self._workspace._db), registry.scorers(self._workspace._db)
+        models, scorers = self._registry.models(), self._registry.scorers()
         if f"reward:{run}" in scorers:
             scorer = f"reward:{run}"
-        runs = {found.name: found for found in self._workspace.runs() if found.name in models}
+        runs = [found.name for found in self._workspace.runs() if found.name in models]
         if runs and (run in runs or first == second):
-            first = run if run in runs else next(iter(runs))
-            second = self._as_offered(runs[first]._folder.spec().model)
+            first = run if run in runs else runs[0]
+            second = self._registry.start_of(first)
         rewards = [name for name in scorers if name.startswith("reward:")]
         return (
             gr.update(choices=models, value=first or models[0]),
@@ -87,11 +85,6 @@ class CompareTab:
             gr.update(choices=[PEOPLE, *scorers], value=judge or PEOPLE),
             gr.update(choices=scorers, value=scorer or [*rewards, *scorers][0]),
         )
-
-    def _as_offered(self, model: str | None) -> str | None:
-        """The name that a browser can use for a run's starting model, if there is one."""
-        names = {spec: name for name, spec in store.entries(self._workspace._db, "model").items()}
-        return model and names.get(model, None if Path(model).is_absolute() else model)
 
     def compare(
         self,
@@ -103,15 +96,12 @@ class CompareTab:
         judge: str,
         *values: float,
     ) -> str:
-        workspace = self._workspace
         names = [needed(name, "Choose two models") for name in (first, second, *(others or []))]
-        found = workspace.compare(
-            *(registry.check_model(workspace._db, name) for name in names),
+        found = self._workspace.compare(
+            *(self._registry.model(name) for name in names),
             dataset=needed(dataset, "Choose a dataset"),
-            scorer=None
-            if judge == PEOPLE
-            else registry.check_scorer(workspace._db, needed(judge, "Choose a judge")),
-            progress=self._bench.alone(progress),
+            scorer=None if judge == PEOPLE else self._registry.scorer(needed(judge, "Choose a judge")),
+            progress=self._cache.alone(progress),
             **dict(sampling_of(values)),
         )
         link = f"{dashboard_url()}/verdicts?name={quote(found.name)}"
@@ -121,7 +111,7 @@ class CompareTab:
         return parts.stack([opened, *(parts.notice("warn", warning) for warning in found.warnings)])
 
     def score(self, scorer: str, prompt: str, response: str) -> Iterator[str]:
-        spec = registry.check_scorer(self._workspace._db, needed(scorer, "Choose a scorer"))
+        spec = self._registry.scorer(needed(scorer, "Choose a scorer"))
         answer = Answer(needed(response, "Type a response"))
         yield parts.working(f"Asking {scorer}", 0, 0, None)
-        yield parts.score(self._bench.scorer(spec).score([user_turn(prompt or "")], [answer])[0], scorer)
+        yield parts.score(self._cache.scorer(spec).score([user_turn(prompt or "")], [answer])[0], scorer)

@@ -6,12 +6,12 @@ from typing import Any
 import gradio as gr
 
 from lab import Workspace
-from lab.api import registry
+from lab.api.services.model_cache import ModelCache
+from lab.api.services.playground import Playground
+from lab.api.services.registry import Registry
 from lab.names import check_name
-from lab.store import datasets
 from lab.types import Answer, Progress, user_turn
 from rate_views.jobs import TaskPanel
-from rate_views.model_cache import ModelCache
 from rate_views.widgets import (
     dataset_picker,
     explained,
@@ -28,15 +28,15 @@ MOST_RESPONSES = 8
 
 
 class GenerateTab:
-    def __init__(self, workspace: Workspace, bench: ModelCache, tab: gr.Tab) -> None:
-        self._workspace, self._bench = workspace, bench
+    def __init__(self, workspace: Workspace, cache: ModelCache, tab: gr.Tab) -> None:
+        self._workspace, self._registry, self._cache = workspace, Registry(workspace), cache
         with gr.Row():
             with gr.Column(scale=1, min_width=340):
                 model = picker("Model", "Choose one, or type a Hugging Face id.")
                 dataset = dataset_picker(
                     workspace, tab, "Where responses go to be rated. Type a name for a new one."
                 )
-                count = gr.Slider(1, MOST_RESPONSES, 4, step=1, label="Responses a prompt", buttons=[])
+                count = gr.Slider(1, MOST_RESPONSES, 4, step=1, label="Responses per prompt", buttons=[])
                 sampling = sampling_inputs()
                 panel(
                     parts.heading(
@@ -62,39 +62,39 @@ class GenerateTab:
             explained(self.generate),
             [prompt, keep, *inputs],
             shown,
-            concurrency_id="bench",
+            concurrency_id="models",
         )
         job.started_by(fill, self.fill, inputs)
 
     def list_models(self, chosen: str | None) -> Any:
-        offered = registry.models(self._workspace._db)
+        offered = self._registry.models()
         return gr.update(choices=offered, value=chosen or offered[0])
 
     def generate(
         self, text: str, keep: bool, model: str, dataset: str, count: int, *values: float
     ) -> Iterator[str]:
         prompt, sampling = user_turn(needed(text, "Type a prompt")), sampling_of(values)
-        source = registry.check_model(self._workspace._db, needed(model, "Choose a model"))
+        source = self._registry.model(needed(model, "Choose a model"))
         if keep:
             check_name("dataset", needed(dataset, "Name a dataset for the responses"))
         yield parts.working(f"Loading {model}", 0, 0, None)
-        writer = self._bench.model(source)
+        engine = self._cache.engine(source)
         answers: list[Answer] = []
         for index in range(int(count)):
             answers.append(Answer(""))
-            for answers[-1] in writer.stream(
+            for answers[-1] in engine.stream(
                 prompt, sampling.model_copy(update={"seed": sampling.seed + index})
             ):
-                self._bench.give_way()
+                self._cache.give_way()
                 yield parts.responses(answers, True)
         stored = [self._store(dataset, text, answers, source)] if keep else []
         yield parts.stack([*stored, parts.responses(answers, False)])
 
     def fill(self, progress: Progress, model: str, dataset: str, count: int, *values: float) -> str:
-        source = registry.check_model(self._workspace._db, needed(model, "Choose a model"))
+        source = self._registry.model(needed(model, "Choose a model"))
         target = self._workspace.dataset(needed(dataset, "Choose a dataset"))
         added = target.generate(
-            source, int(count), progress=self._bench.alone(progress), **dict(sampling_of(values))
+            source, int(count), progress=self._cache.alone(progress), **dict(sampling_of(values))
         )
         if not added:
             return parts.notice(
@@ -103,17 +103,11 @@ class GenerateTab:
         return parts.notice("good", f"Added {added:,} responses to {dataset}.", "rate", "Rate them")
 
     def _store(self, dataset: str, text: str, answers: list[Answer], source: str) -> str:
-        db = self._workspace._db
-        with db.transaction():
-            # Somebody types a prompt in order to rate it, and test prompts are not rated.
-            prompt, _ = datasets.add_prompt(
-                db, datasets.ensure(db, dataset).id, user_turn(text.strip()), "train"
+        added = Playground(self._workspace).keep(dataset, text, answers, source)
+        if added is None:
+            return parts.notice(
+                "warn", f"This is one of the test prompts of {dataset}, so nothing was added."
             )
-            if prompt.split == "test":
-                return parts.notice(
-                    "warn", f"This is one of the test prompts of {dataset}, so nothing was added."
-                )
-            added = sum(datasets.add_response(db, prompt.id, answer, source)[1] for answer in answers)
         if not added:
             return parts.notice(
                 "warn", "The dataset already has these. Change the seed under Sampling for others."

@@ -3,11 +3,11 @@
 import gradio as gr
 
 from lab import Workspace
+from lab.api.services.model_cache import ModelCache
 from rate_views import calls
 from rate_views.compare import CompareTab
 from rate_views.data import DataTab
 from rate_views.generate import GenerateTab
-from rate_views.model_cache import ModelCache
 from rate_views.train import TrainTab
 
 
@@ -24,20 +24,20 @@ def for_raters(workspace: Workspace) -> gr.Blocks:
 
 
 def for_admins(workspace: Workspace) -> gr.Blocks:
-    bench = ModelCache(workspace.path)
+    cache = ModelCache(workspace)
     with _page() as page:
         _script("header.js")
         with gr.Tabs(selected="rate", overflow_behavior="wrap", elem_id="tabs"):
             with _tab("Data") as tab:
                 DataTab(workspace, tab)
             with _tab("Generate") as tab:
-                GenerateTab(workspace, bench, tab)
+                GenerateTab(workspace, cache, tab)
             with _tab("Rate"):
                 _script("desk.js", "rate")
             with _tab("Train") as tab:
                 TrainTab(workspace, tab)
             with _tab("Compare") as tab:
-                CompareTab(workspace, bench, tab)
+                CompareTab(workspace, cache, tab)
             with _tab("Arena"):
                 _script("desk.js", "judge")
         calls.register(workspace._db)

@@ -11,8 +11,7 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
 from lab import Workspace
-from lab.auth.gate import Gate
-from lab.store.users import Role
+from lab.api.services.accounts import Gate, Role, accounts_of
 from rate_views import pages
 from rate_views.access import ByRole
 from rate_views.theme import STATIC, theme
@@ -32,7 +31,7 @@ def build(workspace: Workspace, host: str, uploads: Path) -> Starlette:
             yield
 
     by_role = ByRole(apps, {str(call.api_name) for call in for_raters.fns.values()}, uploads)
-    return Starlette(routes=[Mount("/", Gate(by_role, workspace._db, host))], lifespan=lifespan)
+    return Starlette(routes=[Mount("/", Gate(by_role, accounts_of(workspace), host))], lifespan=lifespan)
 
 
 def _app(page: gr.Blocks) -> FastAPI:

@@ -6,10 +6,10 @@ from typing import Any
 import gradio as gr
 
 from lab import Dataset, LabError, Workspace
-from lab.api import pipeline, registry
+from lab.api.services.registry import Registry
+from lab.api.services.training import Training
 from lab.config.presets import PRESETS
 from lab.config.stages import STAGES, OnlineConfig
-from lab.runs import devices
 from rate_views import settings
 from rate_views.runs import RunsPanel
 from rate_views.settings import FROM_VOTES
@@ -27,7 +27,7 @@ _WHEN_EDITED = "element.addEventListener('change', () => trigger('input'))"
 
 
 @dataclass(frozen=True)
-class Order:
+class TrainForm:
     """The form's values, in the order of its inputs."""
 
     stage: str
@@ -44,7 +44,7 @@ class Order:
 
 class TrainTab:
     def __init__(self, workspace: Workspace, tab: gr.Tab) -> None:
-        self._workspace = workspace
+        self._workspace, self._registry, self._training = workspace, Registry(workspace), Training(workspace)
         with gr.Row():
             with gr.Column(scale=7):
                 stages = [(_LABELS.get(name, name), name) for name in {**_LABELS, **STAGES}]
@@ -63,7 +63,7 @@ class TrainTab:
                 with gr.Row():
                     preset = gr.Dropdown(list(PRESETS), value="balanced", label="Preset", min_width=130)
                     name = gr.Textbox(label="Name of the run", placeholder="Automatic", max_lines=1)
-                    chosen = _device_picker()
+                    chosen = _device_picker(self._training)
                 about_preset = panel(_about_preset("balanced"))
                 with gr.Accordion("All settings", open=False):
                     form = panel(show_form("dpo", "", "balanced"), js_on_load=_WHEN_EDITED)
@@ -84,7 +84,7 @@ class TrainTab:
         runs.refresh_after(on(start.click, explained(self.train), order, started, js=_WITH_FORM))
 
     def list_choices(self, stage: str, model: str | None) -> tuple:
-        models = registry.models(self._workspace._db)
+        models = self._registry.models()
         starts = [NO_MODEL, *models] if stage == "pretrain" else models
         if not model or model == NO_MODEL or (stage == "pretrain" and model == models[0]):
             model = starts[0]
@@ -92,13 +92,13 @@ class TrainTab:
             gr.update(info=_about(stage)),
             gr.update(choices=starts, value=model),
             gr.update(visible=_takes_reward(stage)),
-            gr.update(choices=registry.scorers(self._workspace._db)),
+            gr.update(choices=self._registry.scorers()),
             gr.update(choices=models, visible=stage == FROM_VOTES),
             "",
         )
 
     def plan(self, *values: Any) -> str:
-        order = Order(*values)
+        order = TrainForm(*values)
         if not order.dataset:
             return parts.notice("warn", "There is no dataset to train on yet.", "data", "Import a file")
         stage = "reward" if order.stage == FROM_VOTES else order.stage
@@ -109,33 +109,28 @@ class TrainTab:
         given = self._settings(order)
         if order.stage == FROM_VOTES:
             given = {name: given[name] for name in given.keys() & {"preset", *settings.VOTERS}}
-        return parts.plan(self._workspace._plan(stage, order.dataset, given))
+        return parts.plan(self._training.plan(stage, order.dataset, given))
 
     def train(self, *values: Any) -> str:
-        order, workspace = Order(*values), self._workspace
+        order = TrainForm(*values)
         arguments = {"dataset": needed(order.dataset, "Choose a dataset"), **self._settings(order)}
         arguments["name"] = (order.name or "").strip() or None
         if order.model != NO_MODEL or order.stage != "pretrain":
-            arguments["model"] = registry.check_model(workspace._db, needed(order.model, "Choose a model"))
+            arguments["model"] = self._registry.model(needed(order.model, "Choose a model"))
         if order.stage == FROM_VOTES:
-            backbone = registry.check_model(workspace._db, order.backbone) if order.backbone else None
-            runs = pipeline.from_votes(workspace._db, reward_model=backbone, **arguments)
+            backbone = self._registry.model(order.backbone) if order.backbone else None
+            runs = self._training.from_votes(reward_model=backbone, **arguments)
         else:
-            runs = [workspace.train(order.stage, **arguments)]
+            runs = [self._workspace.train(order.stage, **arguments)]
         names = ", then ".join(run.name for run in runs)
         return parts.notice("good", f"Started {names}. You can close the browser; it carries on.")
 
-    def _settings(self, order: Order) -> dict[str, Any]:
-        given: dict[str, Any] = settings.given(order.stage, order.preset, order.form)
-        for name in given.keys() & settings.MODEL_NAMES:
-            given[name] = registry.check_model(self._workspace._db, given[name])
+    def _settings(self, order: TrainForm) -> dict[str, Any]:
+        given = settings.checked(self._registry, order.stage, order.form)
         if len(order.devices) > 1:
             given.setdefault("strategy", "ddp")
         if _takes_reward(order.stage):
-            specs = [
-                registry.check_scorer(self._workspace._db, name)
-                for name in needed(order.rewards, "Choose a reward")
-            ]
+            specs = [self._registry.scorer(name) for name in needed(order.rewards, "Choose a reward")]
             weights = (order.weights or "").replace(",", " ").split() or ["1"] * len(specs)
             if len(weights) != len(specs):
                 raise LabError(f"Give one weight for each of the {len(specs)} rewards, or none.")
@@ -145,13 +140,13 @@ class TrainTab:
 
 def show_form(stage: str, form: str, preset: str) -> str:
     """A change of preset keeps what was typed."""
-    return str(parts.settings(stage, settings.fields(stage, preset), settings.given(stage, preset, form)))
+    return str(parts.settings(stage, settings.fields(stage, preset), settings.filled_in(form)))
 
 
-def _device_picker() -> gr.CheckboxGroup:
+def _device_picker(training: Training) -> gr.CheckboxGroup:
     offered = [
         (device.label if device.name == "cpu" else f"{device.label} ({device.name})", device.name)
-        for device in devices.available()
+        for device in training.devices()
     ]
     width = 160 if len(offered) == 1 else 400  # Several take a line of their own.
     return gr.CheckboxGroup(offered, value=[offered[0][1]], label="Devices", min_width=width)

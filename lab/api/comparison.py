@@ -1,7 +1,7 @@
 """A comparison of models on test prompts, and its verdict."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +11,12 @@ from lab.analysis.verdicts.matchup import Matchup
 from lab.analysis.verdicts.result import Result, result_of
 from lab.api import arena
 from lab.errors import LabError, unknown
+from lab.load import ScorerLike
 from lab.store import comparisons
 from lab.store.comparisons import Setup
 from lab.store.database import Database
 from lab.types import Progress, as_text
+from lab.workflows import compare as workflow
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +32,7 @@ class Comparison:
         self._db, self._setup = db, setup
         self._order = list(order or range(len(setup.entrants)))
         self.name = setup.name
-        self.models = [setup.entrants[place].name for place in self._order]
+        self.models = [setup.entrants[index].name for index in self._order]
         self.dataset = setup.dataset
         self.scorer = setup.scorer
         """None when people judge, in the arena."""
@@ -146,15 +148,15 @@ def compare(
     models: Sequence[str | os.PathLike[str]],
     *,
     dataset: str,
-    scorer: str | Callable[..., Any] | None = None,
+    scorer: ScorerLike | None = None,
     name: str | None = None,
     progress: Progress | None = None,
     **sampling: Any,
 ) -> Comparison:
     """Have the models answer the test prompts, and the scorer judge them, or else open an arena."""
-    from lab.workflows.compare import hold
-
-    setup, order = hold(db, [os.fspath(m) for m in models], dataset, scorer, name, sampling, progress)
+    setup, order = workflow.compare(
+        db, list(map(os.fspath, models)), dataset, scorer, name, sampling, progress
+    )
     comparison = Comparison(db, setup, order)
     # Read now, since another function of the same name, such as a lambda, would replace these outcomes.
     comparison._result = result_of(db, setup, order)

@@ -15,7 +15,7 @@ from lab.runs import devices
 from lab.store import datasets, votes
 from lab.store.database import Database
 from lab.types import Conversation, DatasetCounts, DatasetInfo, Progress, Split, Vote, as_text
-from lab.workflows import generate
+from lab.workflows import generate, judge
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +64,7 @@ class Dataset:
     def judge(self, scorer: ScorerLike, *, progress: Progress | None = None) -> int:
         """Have a scorer vote on every prompt's responses, and count the new votes."""
         with showing(progress) as progress:
-            return generate.judge(self._db, self._info, scorer, progress)
+            return judge.judge(self._db, self._info, scorer, progress)
 
     def export(
         self, path: str | os.PathLike[str], kind: str = "pairs", *, split: Split | None = None
@@ -81,9 +81,10 @@ class Dataset:
 
         return agreement(self._db, self.name)
 
-    def configure(self, *, guidelines: str | None = None, overlap: int | None = None) -> None:
-        """Set what raters are told, and how many of them rate each item."""
+    def configure(self, *, guidelines: str | None = None, overlap: int | None = None) -> DatasetInfo:
+        """Set what raters are told, and how many of them rate each item. It returns the settings."""
         datasets.configure(self._db, self._info.id, guidelines=guidelines, overlap=overlap)
+        return self._info
 
     def prompts(self) -> "pd.DataFrame":
         rows = ((p.id, p.split, as_text(p.messages)) for p in datasets.prompts(self._db, self._info.id))

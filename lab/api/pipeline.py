@@ -12,7 +12,6 @@ from lab.analysis.curves import labels
 from lab.api.run import Run
 from lab.config.parse import read_yaml
 from lab.errors import LabError, unknown
-from lab.runs import queue
 from lab.runs.folder import folder_of
 from lab.store.database import Database
 from lab.workflows import submit
@@ -69,30 +68,6 @@ def chain(db: Database, steps: Sequence[Mapping[str, Any]], where: str = "") -> 
         run = Run(db, folder or submit.submit(db.root, request))
         runs.append(run.resume() if folder and run.status != "finished" else run)
     return runs
-
-
-def from_votes(
-    db: Database,
-    *,
-    dataset: str,
-    model: str,
-    name: str | None = None,
-    reward_model: str | None = None,
-    **settings: Any,
-) -> list[Run]:
-    """Queue a reward run, and the PPO run that learns from it."""
-    if name is None:  # A second click finds the first one's runs.
-        wanted, active = f"{dataset}-ppo", queue.active(db.root)
-        waiting = (run for run in active if run.startswith(wanted) and f"{run[:73]}-reward" in active)
-        name = next(waiting, None) or submit.free_name(db.root, wanted)
-    reward = f"{name[:73]}-reward"
-    first: dict[str, Any] = {key: settings[key] for key in ("preset", "devices", "seed") if key in settings}
-    first |= {key: settings.pop(key) for key in ("exclude_raters", "scorer_votes") if key in settings}
-    steps = [
-        {**first, "stage": "reward", "name": reward, "model": reward_model or model},
-        {**settings, "stage": "ppo", "name": name, "model": model, "reward": f"reward:{reward}"},
-    ]
-    return chain(db, [{**step, "dataset": dataset} for step in steps])
 
 
 def sweep(

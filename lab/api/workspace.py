@@ -9,14 +9,11 @@ from typing import TYPE_CHECKING, Any
 from lab.api import display, pipeline, servers
 from lab.api.dataset import Dataset
 from lab.api.run import Run
-from lab.config.parse import stage_config
-from lab.data import snapshot
 from lab.data.importing import import_data
 from lab.load import ScorerLike, load_scorer
 from lab.names import workspace_root
 from lab.progress import in_notebook, showing
 from lab.runs import folder
-from lab.runs.records import DataSummary
 from lab.store import datasets
 from lab.store.database import Database
 from lab.types import Answer, Conversation, Progress, Split, user_turn
@@ -184,11 +181,6 @@ class Workspace:
         if in_notebook():
             display.page(self._servers[app].url, height)
         return self._servers[app].url
-
-    def _plan(self, stage: str, dataset: str, settings: Mapping[str, Any]) -> DataSummary:
-        """What a run would train on."""
-        needed = {"reward": "unchosen"} if stage in ("ppo", "grpo") and not settings.get("reward") else {}
-        return snapshot.take(self._db, dataset, stage_config(stage, {**settings, **needed}))[1]
 
 
 def _name(value: Any) -> Any:

@@ -5,6 +5,7 @@ import secrets
 import threading
 import time
 from functools import cache
+from urllib.parse import urlsplit
 
 from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
@@ -17,6 +18,8 @@ from lab.store.database import Database
 from lab.store.users import Role, User
 from lab.types import digest
 
+ANYONE = User("", "admin")
+"""Whoever is at the keyboard, on loopback, while there are no accounts."""
 LOGIN_SECONDS = 30 * 24 * 3600
 _SHORTEST_PASSWORD = 8
 _FREE_FAILURES = 5
@@ -36,87 +39,89 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def login_required(db: Database, host: str) -> bool:
-    """Whether an app that listens on `host` must ask who is there."""
-    return not is_loopback(host) or bool(users.every(db))
+class Accounts:
+    def __init__(self, db: Database) -> None:
+        self._db = db
 
+    def users(self) -> list[User]:
+        return users.every(self._db)
 
-def check_address(db: Database, host: str) -> None:
-    """Refuse to serve other machines while nobody could log in."""
-    if not is_loopback(host) and not users.every(db):
-        raise LabError(
-            f"Other machines can reach {host or 'that address'}, so the apps need accounts. "
-            "Make the first with: lab user add NAME --admin"
-        )
+    def check_address(self, host: str) -> None:
+        """Refuse to serve other machines while nobody could log in."""
+        if not is_loopback(host) and not self.users():
+            raise LabError(
+                f"Other machines can reach {host or 'that address'}, so the apps need accounts. "
+                "Make the first with: lab user add NAME --admin"
+            )
 
+    def find(self, name: str) -> User:
+        if user := users.get(self._db, name):
+            return user
+        raise unknown("user", name, (user.name for user in self.users()), "List them with: lab user list")
 
-def find(db: Database, name: str) -> User:
-    if user := users.get(db, name):
+    def add(self, name: str, password: str, role: Role = "rater") -> User:
+        user = User(check_name("user", name), role)
+        if not users.add(self._db, user, _hashed(password)):
+            raise LabError(
+                f'There is already a user "{name}". Set a new password with: lab user password {name}'
+            )
         return user
-    raise unknown("user", name, (user.name for user in users.every(db)), "List them with: lab user list")
 
+    def set_password(self, name: str, password: str) -> User:
+        """Also logs the user out everywhere, and ends any wait after failed logins."""
+        user = self.find(name)
+        users.set_password(self._db, user.name, _hashed(password))
+        users.clear_failures(self._db, user.name)
+        return user
 
-def add(db: Database, name: str, password: str, role: Role = "rater") -> User:
-    user = User(check_name("user", name), role)
-    if not users.add(db, user, _hashed(password)):
-        raise LabError(f'There is already a user "{name}". Set a new password with: lab user password {name}')
-    return user
+    def set_role(self, name: str, role: Role) -> User:
+        users.set_role(self._db, self.find(name).name, role)
+        return self.find(name)
 
+    def remove(self, name: str) -> User:
+        """The user's votes stay."""
+        user = self.find(name)
+        users.remove(self._db, user.name)
+        return user
 
-def set_password(db: Database, name: str, password: str) -> User:
-    """Also logs the user out everywhere, and ends any wait after failed logins."""
-    user = find(db, name)
-    users.set_password(db, user.name, _hashed(password))
-    users.clear_failures(db, user.name)
-    return user
+    def authenticate(self, name: str, password: str) -> User:
+        """The user, or a `LabError` to show at the login form. Repeated failures must wait ever longer."""
+        if not is_name(name):
+            raise LabError(_WRONG)
+        # An attempt counts as failed until it succeeds, so that guesses sent at once are all counted.
+        with self._db.transaction():
+            failures, latest = users.failures(self._db, name)
+            if failures >= _FREE_FAILURES:
+                wait = min(_FIRST_WAIT_SECONDS * 2 ** (failures - _FREE_FAILURES), _LONGEST_WAIT_SECONDS)
+                if (left := latest + wait - time.time()) > 0:
+                    raise LabError(f"Too many failed logins. Try again in {duration(max(left, 1))}.")
+            users.add_failure(self._db, name, forget_before=time.time() - _FORGET_FAILURES_SECONDS)
+        try:
+            with _hashing:
+                _hasher.verify(users.password_hash(self._db, name) or _decoy(), password)
+        except VerificationError:
+            raise LabError(_WRONG) from None
+        users.clear_failures(self._db, name)
+        return self.find(name)
 
+    def log_in(self, name: str, password: str) -> str:
+        """A token for the browser to keep. It outlives a restart of the app."""
+        user, token = self.authenticate(name, password), secrets.token_urlsafe(32)
+        users.add_login(self._db, digest(token), user.name, time.time() + LOGIN_SECONDS)
+        return token
 
-def set_role(db: Database, name: str, role: Role) -> User:
-    users.set_role(db, find(db, name).name, role)
-    return find(db, name)
+    def identify(self, listening_on: str, asked_for: str, token: str) -> User | None:
+        """Who holds `token`, having sent the Host header `asked_for`. None if they must log in."""
+        # DNS rebinding: a page elsewhere can point its own name at loopback, so that name counts as well.
+        addresses = listening_on, urlsplit(f"//{asked_for}").hostname or ""
+        if all(map(is_loopback, addresses)) and not self.users():
+            return ANYONE
+        for address in addresses:
+            self.check_address(address)
+        return users.logged_in(self._db, digest(token))
 
-
-def remove(db: Database, name: str) -> User:
-    """The user's votes stay."""
-    user = find(db, name)
-    users.remove(db, user.name)
-    return user
-
-
-def authenticate(db: Database, name: str, password: str) -> User:
-    """The user, or a `LabError` to show at the login form. Repeated failures must wait ever longer."""
-    if not is_name(name):
-        raise LabError(_WRONG)
-    # An attempt counts as failed until it succeeds, so that guesses sent at once are all counted.
-    with db.transaction():
-        failures, latest = users.failures(db, name)
-        if failures >= _FREE_FAILURES:
-            wait = min(_FIRST_WAIT_SECONDS * 2 ** (failures - _FREE_FAILURES), _LONGEST_WAIT_SECONDS)
-            if (left := latest + wait - time.time()) > 0:
-                raise LabError(f"Too many failed logins. Try again in {duration(max(left, 1))}.")
-        users.add_failure(db, name, forget_before=time.time() - _FORGET_FAILURES_SECONDS)
-    try:
-        with _hashing:
-            _hasher.verify(users.password_hash(db, name) or _decoy(), password)
-    except VerificationError:
-        raise LabError(_WRONG) from None
-    users.clear_failures(db, name)
-    return find(db, name)
-
-
-def log_in(db: Database, name: str, password: str) -> str:
-    """A token for the browser to keep. It outlives a restart of the app."""
-    user, token = authenticate(db, name, password), secrets.token_urlsafe(32)
-    users.add_login(db, digest(token), user.name, time.time() + LOGIN_SECONDS)
-    return token
-
-
-def logged_in(db: Database, token: str) -> User | None:
-    return users.logged_in(db, digest(token))
-
-
-def log_out(db: Database, token: str) -> None:
-    users.remove_login(db, digest(token))
+    def log_out(self, token: str) -> None:
+        users.remove_login(self._db, digest(token))
 
 
 def _hashed(password: str) -> str:

@@ -12,15 +12,11 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from lab.auth import accounts
+from lab.auth.accounts import LOGIN_SECONDS, Accounts
 from lab.errors import LabError
-from lab.store.database import Database
-from lab.store.users import User
 
 COOKIE = "lab_login"
 """Cookies ignore the port, so one login serves both apps."""
-ANYONE = User("", "admin")
-"""Whoever is at the keyboard, on loopback, while there are no accounts."""
 
 _FORM = "application/x-www-form-urlencoded"  # Neither app has a plain form of its own.
 _PAGE = Path(__file__).parent / "login.html"
@@ -28,22 +24,11 @@ _PAGE = Path(__file__).parent / "login.html"
 _POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; form-action 'self'"
 
 
-def identify(db: Database, listening_on: str, asked_for: str, token: str) -> User | None:
-    """Who holds `token`, having sent the Host header `asked_for`. None if they must log in."""
-    # A page elsewhere can point its own name at loopback, so the name asked for counts as well.
-    addresses = listening_on, urlsplit(f"//{asked_for}").hostname or ""
-    for address in addresses:
-        accounts.check_address(db, address)
-    if any(accounts.login_required(db, address) for address in addresses):
-        return accounts.logged_in(db, token)
-    return ANYONE
-
-
 class Gate:
     """ASGI middleware. A request that gets through has its `User` in `scope["user"]`."""
 
-    def __init__(self, app: ASGIApp, db: Database, host: str) -> None:
-        self._app, self._db, self._host = app, db, host
+    def __init__(self, app: ASGIApp, accounts: Accounts, host: str) -> None:
+        self._app, self._accounts, self._host = app, accounts, host
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_policy(message: Message) -> None:
@@ -67,11 +52,11 @@ class Gate:
                 raise LabError(
                     "This request came from another site. Behind a proxy, pass the Host header on."
                 )
-            scope["user"] = await run_in_threadpool(identify, self._db, self._host, host, token)
+            scope["user"] = await run_in_threadpool(self._accounts.identify, self._host, host, token)
         except (LabError, ValueError) as error:
             return _page(403, str(error))
         if scope["path"] == "/log-out":
-            await run_in_threadpool(accounts.log_out, self._db, token)
+            await run_in_threadpool(self._accounts.log_out, token)
             return _redirect(connection, "./", "", 0)
         if scope.get("method") == "POST" and connection.headers.get("content-type") == _FORM:
             return await self._log_in(Request(scope, receive))
@@ -85,12 +70,12 @@ class Gate:
         fields = await request.form(max_files=0, max_fields=2)
         name, password = str(fields.get("name", "")).strip(), str(fields.get("password", ""))
         try:
-            token = await run_in_threadpool(accounts.log_in, self._db, name, password)
+            token = await run_in_threadpool(self._accounts.log_in, name, password)
         except LabError as error:
             return _page(401, str(error), name)
         # Back to the view that was asked for, which may be a shared link.
         view = f"./{request.url.path.rpartition('/')[2]}?{request.url.query}".rstrip("?")
-        return _redirect(request, view, token, accounts.LOGIN_SECONDS)
+        return _redirect(request, view, token, LOGIN_SECONDS)
 
 
 def _redirect(request: HTTPConnection, address: str, token: str, seconds: int) -> Response:

@@ -1,11 +1,23 @@
 """Commands that use a model or a scorer without training it."""
 
 import sys
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
+from lab.cli.shared import (
+    JsonOption,
+    MaxNewTokens,
+    Seed,
+    Temperature,
+    TopP,
+    WorkspaceOption,
+    given,
+    open_workspace,
+    report,
+    table,
+    tell,
+)
 from lab.config.parse import validated
 from lab.config.sampling import Sampling
 from lab.errors import LabError
@@ -13,12 +25,6 @@ from lab.types import Conversation, Message
 
 app = typer.Typer()
 
-MaxNewTokens = Annotated[int | None, typer.Option(help="The longest response, in tokens.")]
-Temperature = Annotated[
-    float | None, typer.Option(help="Higher is more varied; 0 takes the likeliest token.")
-]
-TopP = Annotated[float | None, typer.Option(help="Sample from this share of the probability.")]
-Seed = Annotated[int | None, typer.Option(help="The same seed and prompt give the same responses.")]
 _CHAT_TOKENS = 200
 
 
@@ -36,7 +42,7 @@ def generate(
     as_json: JsonOption = False,
 ) -> None:
     """Have a model write responses for people or a scorer to vote on."""
-    sampling = _given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
+    sampling = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
     data = open_workspace(workspace).dataset(dataset)
     added = data.generate(model, n, split=None if split == "all" else split, **sampling)
     nothing = (
@@ -83,7 +89,7 @@ def score(
 def chat(
     model: Annotated[str, typer.Argument(help="A run, a folder or a hub id.")],
     message: Annotated[
-        str | None, typer.Argument(help="Default: a message a line from standard input.")
+        str | None, typer.Argument(help="Default: one message per line from standard input.")
     ] = None,
     max_new_tokens: MaxNewTokens = None,
     temperature: Temperature = None,
@@ -93,20 +99,17 @@ def chat(
     as_json: JsonOption = False,
 ) -> None:
     """Talk to a model. One with no chat template continues each line as text."""
-    from lab.runs.sources import resolve_model
+    from lab.api.services.playground import Playground
 
-    given = _given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
-    sampling = validated(Sampling, {"max_new_tokens": _CHAT_TOKENS, **given})
-    source = resolve_model(open_workspace(workspace).path, model)
-    from lab.models.language import LanguageModel
-
-    writer, turns = LanguageModel.load(source), Conversation()
+    chosen = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
+    sampling = validated(Sampling, {"max_new_tokens": _CHAT_TOKENS, **chosen})
+    engine, turns = Playground(open_workspace(workspace)).engine(model), Conversation()
     if message is None and sys.stdin.isatty():
         tell("Type a message and press Enter. Ctrl-D ends the chat.")
     for line in filter(str.strip, sys.stdin if message is None else [message]):
         turns.append(Message(role="user", content=line.rstrip("\n")))
         text = ""
-        for answer in writer.stream(turns if writer.renderer.chat else turns[-1:], sampling):
+        for answer in engine.stream(turns if engine.chat else turns[-1:], sampling):
             if not as_json:
                 print(answer.text[len(text) :], end="", flush=True)
             text = answer.text
@@ -125,13 +128,9 @@ def register(
     as_json: JsonOption = False,
 ) -> None:
     """Offer a model or a scorer in the rating app, where nobody can name a path or code."""
-    from lab.api import registry
+    from lab.api.services.registry import Registry
 
-    stored = registry.register(open_workspace(workspace)._db, kind, name, spec)
+    stored = Registry(open_workspace(workspace)).register(kind, name, spec)
     report(
         as_json, {"kind": kind, "name": name, "spec": stored}, f'The rating app offers {stored} as "{name}".'
     )
-
-
-def _given(**options: object) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}

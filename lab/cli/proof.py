@@ -8,8 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from rich.table import Table
 
-from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
+from lab.cli.shared import (
+    JsonOption,
+    MaxNewTokens,
+    Seed,
+    Temperature,
+    TopP,
+    WorkspaceOption,
+    given,
+    open_workspace,
+    report,
+    table,
+    tell,
+)
 from lab.errors import LabError
+from lab.types import as_text
 
 if TYPE_CHECKING:
     from lab.analysis.verdicts.reward_report import RewardReport
@@ -34,10 +47,10 @@ def compare(
         str | None, typer.Option(help="The judge. With none, people vote in the rating app's arena.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="What to call the comparison. Default: A-vs-B.")] = None,
-    max_new_tokens: Annotated[int | None, typer.Option(help="The longest answer, in tokens.")] = None,
-    temperature: Annotated[float | None, typer.Option(help="Higher is more varied.")] = None,
-    top_p: Annotated[float | None, typer.Option(help="Sample from this share of the probability.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Every model gets the same draws for a prompt.")] = None,
+    max_new_tokens: MaxNewTokens = None,
+    temperature: Temperature = None,
+    top_p: TopP = None,
+    seed: Seed = None,
     html: ReportOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
@@ -45,12 +58,7 @@ def compare(
     """Have models answer the same test prompts, and give a verdict with an interval."""
     if html and (html.expanduser().is_dir() or not html.expanduser().parent.is_dir()):
         raise LabError(f"Cannot write {html}. Give --report a file in a folder that exists.")
-    sampling: dict[str, Any] = {
-        "max_new_tokens": max_new_tokens,
-        "temperature": temperature,
-        "top_p": top_p,
-        "seed": seed,
-    }
+    sampling = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
     comparison = open_workspace(workspace).compare(
         *models, dataset=dataset, scorer=scorer, name=name, **sampling
     )
@@ -191,8 +199,6 @@ def _comparison(document: dict[str, Any]) -> Iterator[str | Table]:
 
 
 def _evaluation(measured: "RewardReport") -> Iterator[str | Table]:
-    from lab.types import as_text
-
     yield measured.sentence
     yield from (f"Warning: {warning}" for warning in measured.warnings)
     if measured.length_correlation is not None:

@@ -54,19 +54,14 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Run the whole loop with a scorer in place of people, and print the verdict."""
-    from lab.api.demo import loop
-    from lab.runs import devices, sources
-    from lab.scoring import specs
+    from lab.api.services.demo import Demo
 
     opened = open_workspace(workspace)
-    model, scorer = (
-        sources.reference(opened.path, model or devices.SMALL_MODEL),
-        specs.canonical(opened.path, scorer),
-    )
+    loop = Demo(opened, model, scorer)
     with _serving(opened, "127.0.0.1", {} if no_serve else dict.fromkeys(("rate", "dashboard"))) as servers:
         for line in _addresses(servers):
             tell(line)
-        comparison = loop(opened, model, scorer, tell)
+        comparison = loop.run(tell)
         if not as_json:
             print(*_samples(comparison), sep="\n")
         print_comparison(as_json, comparison)
@@ -79,11 +74,11 @@ def demo(
 def _serving(
     workspace: "Workspace", host: str, ports: "dict[App, int | None]"
 ) -> "Iterator[dict[App, Server]]":
-    from lab import starter
     from lab.api import servers
-    from lab.auth import accounts
+    from lab.api.services.accounts import accounts_of
+    from lab.api.services.demo import install_starter
 
-    accounts.check_address(workspace._db, host)
+    accounts_of(workspace).check_address(host)
     with ExitStack() as ending:
         for number in (signal.SIGTERM, signal.SIGHUP):
             ending.callback(signal.signal, number, signal.signal(number, lambda *_: sys.exit(0)))
@@ -91,7 +86,7 @@ def _serving(
         for server in started.values():
             ending.callback(server.stop)
         if started and not workspace.datasets():
-            starter.install(workspace._db)
+            install_starter(workspace)
         for server in started.values():
             server.wait_until_up()
         yield started

@@ -19,12 +19,22 @@ WorkspaceOption = Annotated[
     typer.Option("--workspace", help="The workspace folder. Default: LAB_WORKSPACE, else ./workspace."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+MaxNewTokens = Annotated[int | None, typer.Option(help="The longest response, in tokens.")]
+Temperature = Annotated[
+    float | None, typer.Option(help="Higher is more varied; 0 takes the likeliest token.")
+]
+TopP = Annotated[float | None, typer.Option(help="Sample from this share of the probability.")]
+Seed = Annotated[int | None, typer.Option(help="The same seed and prompt give the same responses.")]
 
 
 def open_workspace(path: Path | None) -> "Workspace":
     from lab.api.workspace import Workspace  # Deferred, so that --help is instant.
 
     return Workspace(path)
+
+
+def given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def report(as_json: bool, document: object, *for_people: str | Table) -> None:

@@ -11,7 +11,7 @@ from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, 
 from lab.errors import LabError
 
 if TYPE_CHECKING:
-    from lab.store.users import User
+    from lab.api.services.accounts import Accounts, User
 
 app = typer.Typer()
 user_app = typer.Typer(
@@ -31,22 +31,17 @@ def add_user(
     as_json: JsonOption = False,
 ) -> None:
     """Make an account. The password is asked for, or read from standard input."""
-    from lab.auth import accounts
-    from lab.store import users
-
-    db = open_workspace(workspace)._db
-    user = accounts.add(db, name, _password(), "admin" if admin else "rater")
-    _report_user(as_json, user, f"Added {user.name} as {_article(user)}.")
-    if all(other.role != "admin" for other in users.every(db)):
+    accounts = _accounts(workspace)
+    user = accounts.add(name, _password(), "admin" if admin else "rater")
+    report(as_json, asdict(user), f"Added {user.name} as {_article(user)}.")
+    if all(other.role != "admin" for other in accounts.users()):
         tell("Nobody can train from the browser yet. Make an admin with: lab user role NAME admin")
 
 
 @user_app.command("list")
 def list_users(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Show the accounts."""
-    from lab.store import users
-
-    everyone = users.every(open_workspace(workspace)._db)
+    everyone = _accounts(workspace).users()
     shown = table(["Name", "Role"], [(user.name, user.role) for user in everyone])
     none = "There are no accounts. Make one with: lab user add NAME"
     report(as_json, [asdict(user) for user in everyone], shown if everyone else none)
@@ -55,11 +50,9 @@ def list_users(workspace: WorkspaceOption = None, as_json: JsonOption = False) -
 @user_app.command("password")
 def set_password(name: Name, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Set a new password, which logs the user out everywhere."""
-    from lab.auth import accounts
-
-    db = open_workspace(workspace)._db
-    user = accounts.set_password(db, accounts.find(db, name).name, _password())
-    _report_user(as_json, user, f"Changed the password of {user.name}.")
+    accounts = _accounts(workspace)
+    user = accounts.set_password(accounts.find(name).name, _password())
+    report(as_json, asdict(user), f"Changed the password of {user.name}.")
 
 
 @user_app.command("role")
@@ -70,19 +63,15 @@ def set_role(
     as_json: JsonOption = False,
 ) -> None:
     """Make a user a rater or an admin."""
-    from lab.auth import accounts
-
-    user = accounts.set_role(open_workspace(workspace)._db, name, role)
-    _report_user(as_json, user, f"{user.name} is now {_article(user)}.")
+    user = _accounts(workspace).set_role(name, role)
+    report(as_json, asdict(user), f"{user.name} is now {_article(user)}.")
 
 
 @user_app.command("remove")
 def remove_user(name: Name, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Close an account. Its votes stay."""
-    from lab.auth import accounts
-
-    user = accounts.remove(open_workspace(workspace)._db, name)
-    _report_user(as_json, user, f"Removed {user.name}. Their votes stay.")
+    user = _accounts(workspace).remove(name)
+    report(as_json, asdict(user), f"Removed {user.name}. Their votes stay.")
 
 
 @app.command()
@@ -97,8 +86,6 @@ def configure(
     as_json: JsonOption = False,
 ) -> None:
     """Set or show a dataset's guidelines and overlap."""
-    from lab.store import datasets
-
     if guidelines_file is not None:
         if guidelines is not None:
             raise LabError("Give --guidelines or --guidelines-file, not both.")
@@ -106,9 +93,7 @@ def configure(
             guidelines = guidelines_file.read_text(encoding="utf-8-sig")
         except (OSError, UnicodeError) as error:
             raise LabError(f"Cannot read {guidelines_file} as UTF-8 text: {error}.") from error
-    db = open_workspace(workspace)._db
-    datasets.configure(db, datasets.get(db, dataset).id, guidelines=guidelines, overlap=overlap)
-    info = datasets.get(db, dataset)
+    info = open_workspace(workspace).dataset(dataset).configure(guidelines=guidelines, overlap=overlap)
     report(
         as_json,
         {"name": info.name, "overlap": info.overlap, "guidelines": info.guidelines},
@@ -120,9 +105,7 @@ def configure(
 @app.command()
 def agreement(dataset: DatasetName, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Show how far a dataset's raters agree: Krippendorff's alpha, and Cohen's kappa for each two."""
-    from lab.rating.agreement import agreement
-
-    found = agreement(open_workspace(workspace)._db, dataset)
+    found = open_workspace(workspace).dataset(dataset).agreement()
     rows = [
         (
             " and ".join(pair.raters),
@@ -136,6 +119,12 @@ def agreement(dataset: DatasetName, workspace: WorkspaceOption = None, as_json: 
     report(as_json, asdict(found), found.sentence, *kappas)
 
 
+def _accounts(workspace: Path | None) -> "Accounts":
+    from lab.api.services.accounts import accounts_of
+
+    return accounts_of(open_workspace(workspace))
+
+
 def _password() -> str:
     # Never an option: a command line is kept in the shell's history and shown to other users.
     if sys.stdin.isatty():
@@ -145,7 +134,3 @@ def _password() -> str:
 
 def _article(user: "User") -> str:
     return "an admin" if user.role == "admin" else "a rater"
-
-
-def _report_user(as_json: bool, user: "User", sentence: str) -> None:
-    report(as_json, asdict(user), sentence)

@@ -8,7 +8,6 @@ import inspect
 import os
 import random
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,13 +15,8 @@ from torch import Tensor
 from transformers.cache_utils import DynamicLayer
 
 from lab.config.sampling import Sampling
+from lab.inference.engine import TokenRequest
 from lab.models.render import Ids
-
-
-@dataclass(frozen=True)
-class TokenRequest:
-    prompt: Ids
-    seed: str
 
 
 def sample(

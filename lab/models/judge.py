@@ -13,13 +13,8 @@ from lab.types import Progress, user_turn
 
 
 class LocalChooser:
-    def __init__(self, source: str) -> None:
-        writer = LanguageModel.load(source)
-        if not writer.renderer.chat:
-            raise LabError(
-                f'"{source}" has no chat template, so it cannot be asked to judge. Use a chat model.'
-            )
-        self.model, self._renderer = writer.model, writer.renderer
+    def __init__(self, engine: LanguageModel) -> None:
+        self.model, self._renderer = engine.model, engine.renderer
         accepted = inspect.signature(self.model.forward).parameters
         self._lean = {k: v for k, v in {"logits_to_keep": 1, "use_cache": False}.items() if k in accepted}
 
@@ -29,7 +24,7 @@ class LocalChooser:
     ) -> list[list[float]]:
         spellings = [self._spellings(option) for option in options]
         limit = loading.context_length(self.model.config)
-        chances, shortened = [], 0
+        probabilities, shortened = [], 0
         for question in questions:
             ids = self._renderer.prompt_ids(user_turn(question))
             if len(ids) > limit:
@@ -37,14 +32,16 @@ class LocalChooser:
             # Alone, so that no verdict depends on what else is in the batch.
             output = self.model(input_ids=torch.tensor([ids], device=self.model.device), **self._lean)
             logits = output.logits[0, -1].float()
-            chances.append(torch.stack([logits[own].logsumexp(0) for own in spellings]).softmax(0).tolist())
-            progress("Asking the judge", len(chances), len(questions))
+            probabilities.append(
+                torch.stack([logits[own].logsumexp(0) for own in spellings]).softmax(0).tolist()
+            )
+            progress("Asking the judge", len(probabilities), len(questions))
         if shortened:
             logging.getLogger(__name__).warning(
                 f"The judge reads {limit} tokens, so {shortened} of {len(questions)} questions lost their "
                 "beginning. Use a judge with a longer context."
             )
-        return chances
+        return probabilities
 
     def _spellings(self, option: str) -> list[int]:
         """The tokens that spell the option, with a space before it or without."""

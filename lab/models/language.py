@@ -1,4 +1,4 @@
-"""A causal language model that answers prompts."""
+"""The torch engine: a causal language model as both a `ChatEngine` and a `TokenEngine`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -8,16 +8,17 @@ from transformers import AutoModelForCausalLM
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.models import decoding, loading
-from lab.models.decoding import TokenRequest
+from lab.inference.engine import TokenRequest
+from lab.models import decoding, loading, perplexity
 from lab.models.render import Renderer
-from lab.types import Answer, Conversation, Progress, digest, no_progress
+from lab.types import Answer, Conversation, Fluency, Progress, digest, no_progress
 
 
 class LanguageModel:
     def __init__(self, model: Any, renderer: Renderer, *, sharded: bool = False) -> None:
         self.model = model
         self.renderer = renderer
+        self.chat = renderer.chat
         self._sharded = sharded
 
     @classmethod
@@ -36,13 +37,11 @@ class LanguageModel:
         n: int = 1,
         progress: Progress = no_progress,
     ) -> list[list[Answer]]:
-        """`n` answers a prompt. The randomness depends on the seed and the prompt, and on no model."""
         requests = [request for prompt in prompts for request in self._requests(prompt, sampling, n)]
         answers = [self.renderer.answer_of(ids) for ids in self.sample(requests, sampling, progress)]
         return [answers[start : start + n] for start in range(0, len(answers), n)]
 
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
-        """The answer so far, after each token."""
         requests = self._requests(prompt, sampling, 1)
         for outputs in decoding.decode(self.model, requests, sampling, self.renderer.stop_ids):
             yield self.renderer.answer_of(outputs[0])
@@ -50,7 +49,6 @@ class LanguageModel:
     def sample(
         self, requests: Sequence[TokenRequest], sampling: Sampling, progress: Progress = no_progress
     ) -> list[list[int]]:
-        """Each request's tokens, with the closing token if the answer ended."""
         stop_ids = self.renderer.stop_ids
         if self._sharded:
             return list(decoding.decode(self.model, requests, sampling, stop_ids, lockstep=True))[-1]
@@ -59,7 +57,10 @@ class LanguageModel:
         for batch in decoding.sample(self.model, requests, sampling, stop_ids):
             done |= batch
             progress("Generating", len(done), len(requests))
-        return [done[place] for place in range(len(requests))]
+        return [done[index] for index in range(len(requests))]
+
+    def fluency(self, texts: Sequence[str]) -> Fluency:
+        return perplexity.fluency(self.model, self.renderer.tokenizer, texts)
 
     def _requests(self, prompt: Conversation, sampling: Sampling, n: int) -> list[TokenRequest]:
         context = loading.context_length(self.model.config)

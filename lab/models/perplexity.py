@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from lab.models import loading
-from lab.models.language import LanguageModel
-from lab.store.comparisons import Fluency
+from lab.types import Fluency
 
 
 @torch.no_grad()
-def fluency(writer: LanguageModel, texts: Sequence[str]) -> Fluency:
+def fluency(model: Any, tokenizer: Any, texts: Sequence[str]) -> Fluency:
     """Each text is read alone, with no chat template. One too long for the model is read in pieces."""
-    model, tokenizer = writer.model, writer.renderer.tokenizer
     # With a start token in front, the first token is predicted too, so every byte is paid for.
     start = next(id_ for id_ in (tokenizer.bos_token_id, tokenizer.eos_token_id, 0) if id_ is not None)
     room = loading.context_length(model.config) - 1

@@ -1,4 +1,4 @@
-"""A chat model as a judge."""
+"""LLM-as-a-judge (Zheng et al. 2023, arXiv 2306.05685)."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -58,8 +58,8 @@ class Judge:
             _GRADE.format(prompt=as_text(prompt), answer=answer.text, criteria=self._criteria)
             for prompt, answer in zip(prompts, answers, strict=True)
         ]
-        chances = self._ask(questions, _GRADES, progress)
-        return [sum(grade * chance for grade, chance in enumerate(row, 1)) for row in chances]
+        probabilities = self._ask(questions, _GRADES, progress)
+        return [sum(grade * p for grade, p in enumerate(row, 1)) for row in probabilities]
 
     def prefer(
         self,
@@ -68,7 +68,7 @@ class Judge:
         seconds: Sequence[Answer],
         progress: Progress = no_progress,
     ) -> list[float]:
-        """The probability that the first is better. Asked in both orders, a favourite side cancels."""
+        """The probability that the first is better. Asking in both orders cancels position bias."""
         questions = [
             _PREFER.format(prompt=as_text(prompt), first=a.text, second=b.text, criteria=self._criteria)
             for prompt, first, second in zip(prompts, firsts, seconds, strict=True)

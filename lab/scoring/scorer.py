@@ -1,4 +1,4 @@
-"""What every scorer offers, and the one that wraps a Python function."""
+"""The pointwise protocol that every scorer offers, and the scorer that wraps a Python function."""
 
 import asyncio
 import inspect
@@ -19,7 +19,7 @@ class Scorer(Protocol):
     def score(
         self, prompts: Sequence[Conversation], answers: Sequence[Answer], progress: Progress = no_progress
     ) -> list[float]:
-        """One finite number an answer; higher is better."""
+        """One finite number per answer; higher is better."""
         ...
 
 

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 
 from lab.config.sampling import Sampling
 from lab.store.database import Database
-from lab.types import Answer, Prompt
+from lab.types import Answer, Fluency, Prompt
 
 
 @dataclass(frozen=True)
@@ -65,14 +65,6 @@ class PromptAnswers:
 
     def differ(self, first: int, second: int) -> bool:
         return self.answers[first].text != self.answers[second].text
-
-
-@dataclass(frozen=True)
-class Fluency:
-    """How well a model predicts neutral text. Only `bits_per_byte` compares across tokenizers."""
-
-    perplexity: float
-    bits_per_byte: float
 
 
 def save(db: Database, setup: Setup, prompt_ids: Sequence[int]) -> None:

@@ -15,7 +15,7 @@ from transformers import TrainerCallback
 from lab.analysis import variety
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.models.decoding import TokenRequest
+from lab.inference.engine import TokenRequest
 from lab.models.render import Ids
 from lab.runs.records import Rollout
 from lab.scoring.scorer import Scorer

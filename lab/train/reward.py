@@ -12,9 +12,9 @@ from transformers import AutoModelForSequenceClassification
 
 from lab.config.stages import RewardConfig
 from lab.errors import LabError
+from lab.load import load_function
 from lab.models import loading, reward
 from lab.models.render import Tokens
-from lab.scoring import specs
 from lab.train import fast_forward, tokenize
 from lab.train.job import Job
 from lab.train.pairs import PairsTrainer
@@ -129,5 +129,5 @@ def build(job: Job[RewardConfig]) -> RewardTrainer:
         scores.fast = job.config.fast and not job.ranks.sharded
     trainer.settings = {"max_length": max_length, "fast": scores.fast}
     if job.config.loss not in ("logsigmoid", "margin"):
-        trainer.own_loss = job.callables.get(job.config.loss) or specs.load_function(job.config.loss)
+        trainer.own_loss = job.callables.get(job.config.loss) or load_function(job.config.loss)
     return trainer

@@ -1,8 +1,7 @@
-"""Holding a comparison: the models answer the test prompts, and a scorer, if there is one, judges."""
+"""A comparison: the models answer the test prompts, and a scorer, if there is one, judges."""
 
-import hashlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,31 +14,33 @@ from lab.analysis.verdicts.outcomes import schedule
 from lab.config.parse import validated
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.load import load_scorer
+from lab.inference.engine import TokenEngine
+from lab.load import ScorerLike, free_memory, load_engine, load_scorer
 from lab.names import check_name, unused_name
 from lab.progress import showing
 from lab.runs.sources import resolve_model
-from lab.scoring.pairwise import gaps
+from lab.scoring.pairwise import margins
 from lab.scoring.scorer import Scorer
 from lab.store import comparisons, datasets
 from lab.store.comparisons import Entrant, Outcome, PromptAnswers, Setup
 from lab.store.database import Database
 from lab.types import Progress, Prompt, digest
+from lab.workflows.identity import entrant_key
 
 # Answers are stored this many at a time, so an interrupted comparison carries on where it stopped.
-_PROMPTS_A_SAVE = 128
+_PROMPTS_PER_SAVE = 128
 
 
-def hold(
+def compare(
     db: Database,
     models: Sequence[str],
     dataset: str,
-    scorer: str | Callable[..., Any] | None,
+    scorer: ScorerLike | None,
     name: str | None,
     settings: Mapping[str, Any],
     progress: Progress | None,
 ) -> tuple[Setup, list[int]]:
-    """The stored comparison, and where each of `models` is among its entrants."""
+    """The stored comparison, and the index of each of `models` among its entrants."""
     if len(models) < 2:
         raise LabError(
             "A comparison takes two or more models, such as a run and the model that it started from."
@@ -56,7 +57,7 @@ def hold(
     # People's votes cannot be cast again, so an arena is the same arena whichever model is named first.
     keys = [entrant.key for entrant in entrants]
     key = digest(dataset, judge_name, keys if judge else sorted(keys))
-    name, earlier = _place(db, key, name, [entrant.name for entrant in entrants])
+    name, earlier = _claim_name(db, key, name, [entrant.name for entrant in entrants])
     runs = [run for source in sources if (run := run_behind(db.root, source))]
     stored = earlier.entrants if earlier else entrants
     setup = Setup(name, key, dataset, judge_name, sampling, stored, cautions(runs, prompts, judge_name))
@@ -66,17 +67,13 @@ def hold(
             _answer(db, entrant, source, prompts, sampling, progress)
         outcomes = _judge(db, judge, stored, prompts, progress) if judge else []
     with db.transaction():
-        _place(db, key, name, [])  # Somebody else may have taken the name in the meantime.
+        _claim_name(db, key, name, [])  # Somebody else may have taken the name in the meantime.
         comparisons.save(db, setup, [prompt.id for prompt in prompts])
         comparisons.set_scorer_outcomes(db, name, outcomes)
-    places: list[int] = []
+    order: list[int] = []
     for wanted in keys:
-        places.append(next(i for i, e in enumerate(stored) if e.key == wanted and i not in places))
-    return next(saved for saved in comparisons.every(db) if saved.name == name), places
-
-
-def entrant_key(source: str, sampling: Sampling) -> str:
-    return digest(_fingerprint(source), sampling.model_dump())
+        order.append(next(i for i, e in enumerate(stored) if e.key == wanted and i not in order))
+    return next(saved for saved in comparisons.every(db) if saved.name == name), order
 
 
 def _test_prompts(db: Database, dataset: str) -> list[Prompt]:
@@ -113,26 +110,7 @@ def _identity(root: Path, model: str) -> str:
     return run.name if run else model
 
 
-def _fingerprint(source: str) -> object:
-    """What tells this model from a later one of the same name, and survives a copy of the workspace."""
-    folder = Path(source)
-    if not folder.is_dir():
-        return source
-    return [_sketch(path) for path in sorted(folder.iterdir()) if path.is_file()]
-
-
-def _sketch(path: Path) -> tuple[str, int, str]:
-    """A hash of a file: whole if it is small, and of pieces spread evenly through it if not."""
-    size, piece = path.stat().st_size, 4096
-    hashed = hashlib.sha256()
-    with path.open("rb") as file:
-        for offset in range(0, size, max(piece, size // 4096)):
-            file.seek(offset)
-            hashed.update(file.read(piece))
-    return path.name, size, hashed.hexdigest()
-
-
-def _place(db: Database, key: str, name: str | None, models: Sequence[str]) -> tuple[str, Setup | None]:
+def _claim_name(db: Database, key: str, name: str | None, models: Sequence[str]) -> tuple[str, Setup | None]:
     """The comparison's name, and the earlier asking of the same thing if there was one."""
     known = {setup.name: setup for setup in comparisons.every(db)}
     if name is not None:
@@ -159,22 +137,19 @@ def _answer(
     missing = [prompt for prompt in prompts if prompt.id not in answered]
     if not missing:
         return
-    from lab.models.language import LanguageModel
-    from lab.models.loading import free_memory
-    from lab.models.perplexity import fluency
-
     progress(f"Loading {entrant.name}", 0, 0)
-    model = LanguageModel.load(source)
-    comparisons.set_fluency(db, entrant.key, fluency(model, neutral_text()))
-    for start in range(0, len(missing), _PROMPTS_A_SAVE):
-        batch = missing[start : start + _PROMPTS_A_SAVE]
+    engine = load_engine(db.root, source)
+    if isinstance(engine, TokenEngine):
+        comparisons.set_fluency(db, entrant.key, engine.fluency(neutral_text()))
+    for start in range(0, len(missing), _PROMPTS_PER_SAVE):
+        batch = missing[start : start + _PROMPTS_PER_SAVE]
 
         def overall(what: str, done: int, total: int, start: int = start) -> None:
             progress(f"{entrant.name} is answering", start + done, len(missing))
 
-        answers = model.generate([prompt.messages for prompt in batch], sampling, progress=overall)
+        answers = engine.generate([prompt.messages for prompt in batch], sampling, progress=overall)
         comparisons.add_answers(db, entrant.key, ((p.id, a[0]) for p, a in zip(batch, answers, strict=True)))
-    del model
+    del engine
     free_memory()
 
 
@@ -189,6 +164,6 @@ def _judge(
         for shown, a, b in games
         if shown.differ(a, b)
     }
-    leads = dict(zip(asked, gaps(judge, list(asked.values()), progress), strict=True))
+    leads = dict(zip(asked, margins(judge, list(asked.values()), progress), strict=True))
     items = ((shown.prompt.id, a, b) for shown, a, b in games)
     return [Outcome(*item, float(np.sign(leads.get(item, 0)) + 1) / 2) for item in items]

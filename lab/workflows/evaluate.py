@@ -3,16 +3,20 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, get_args
+from typing import get_args
 
 from pydantic import TypeAdapter
 
 from lab.analysis.lineage.graph import ancestry, reward_run
 from lab.analysis.verdicts.reward_report import Judged, RewardReport, Scope, reward_report
 from lab.data.groups import majority
+from lab.data.snapshot import trained_prompts
 from lab.errors import LabError, unknown
+from lab.load import ScorerLike, load_scorer
 from lab.progress import showing
 from lab.runs.folder import folder_of
+from lab.scoring import specs
+from lab.scoring.pairwise import margins
 from lab.store import arena, comparisons, datasets, evaluations, votes
 from lab.store.database import Database
 from lab.types import Answer, Progress, Prompt, Ranking, Vote, digest
@@ -25,17 +29,13 @@ _Decided = tuple[Prompt, Answer, Answer]
 
 def evaluate(
     db: Database,
-    scorer: str | Callable[..., Any],
+    scorer: ScorerLike,
     dataset: str,
     *,
     scope: Scope | None = None,
     progress: Progress | None = None,
 ) -> RewardReport:
     """Report on a reward run or a scorer. By default a run is measured on test prompts, a scorer on all."""
-    from lab.data.snapshot import trained_prompts
-    from lab.load import load_scorer, scorer_name
-    from lab.scoring.pairwise import gaps
-
     info = datasets.get(db, dataset)
     if scope not in (None, *get_args(Scope)):
         raise unknown("choice of prompts", str(scope), get_args(Scope))
@@ -46,7 +46,7 @@ def evaluate(
                 f"lab compare {scorer} OTHER --dataset {dataset}"
             )
         scorer = f"reward:{scorer}"
-    name = scorer_name(db.root, scorer)
+    name = specs.name_of_callable(scorer) if callable(scorer) else specs.resolve(db.root, scorer).name
     run = reward_run(db.root, name)
     scope = scope or ("test" if run else "unseen")
     trained = {key for ancestor in ancestry(run) for key in trained_prompts(ancestor)} if run else set()
@@ -63,7 +63,7 @@ def evaluate(
 
     with showing(progress) as progress:
         texts = [(prompt.messages, chosen, rejected) for prompt, chosen, rejected in pairs]
-        measured = gaps(load_scorer(db.root, scorer), texts, progress)
+        measured = margins(load_scorer(db.root, scorer), texts, progress)
     report = reward_report(
         [Judged(p.id, p.messages, a, b, gap) for (p, a, b), gap in zip(pairs, measured, strict=True)],
         scorer=name,

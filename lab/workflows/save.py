@@ -17,8 +17,8 @@ from lab.runs.folder import RunFolder, find
 from lab.runs.sources import resolve_model
 from lab.store import comparisons
 from lab.store.database import Database
-from lab.workflows.compare import entrant_key
 from lab.workflows.evaluate import reports
+from lab.workflows.identity import entrant_key
 
 
 def save(db: Database, name: str, directory: str | os.PathLike[str], adapter: bool = False) -> Path:
@@ -61,8 +61,8 @@ def _verdicts(db: Database, run: RunFolder) -> Iterator[card.Finding]:
         keys, own = [entrant.key for entrant in setup.entrants], entrant_key(str(run.model), setup.sampling)
         if own not in keys:
             continue
-        place = keys.index(own)
-        result = result_of(db, setup, [place, *(other for other in range(len(keys)) if other != place)])
+        index = keys.index(own)
+        result = result_of(db, setup, [index, *(other for other in range(len(keys)) if other != index)])
         if judged := [matchup for matchup in result.matchups[: len(keys) - 1] if matchup.prompts]:
             said = " ".join(sentence(matchup, setup.scorer) for matchup in judged)
             yield card.Finding(setup.dataset, said, [*result.warnings, *setup.cautions.notes])

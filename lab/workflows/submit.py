@@ -22,6 +22,7 @@ from lab.runs.folder import RunFolder, every, find, folder_of
 from lab.runs.records import RunSpec, RunState
 from lab.scoring import specs
 from lab.scoring.scorer import FunctionScorer
+from lab.scoring.specs import JudgeSpec, RewardSpec
 from lab.store.database import Database
 
 ModelLike = str | os.PathLike[str]
@@ -57,7 +58,7 @@ def prepare(
     """`planned` gives the stage of each run that will be queued before this one."""
     models = _Models(db.root, planned or {})
     objects: dict[str, Any] = {}
-    config = _checked(stage, stage_config(stage, _with_stand_ins(stage, settings, objects)), models)
+    config = _checked(stage, stage_config(stage, _with_placeholders(stage, settings, objects)), models)
     on_cpu = placement.place(db.root, config) == ["cpu"]
     if model is None and stage != "pretrain":
         model = devices.SMALL_MODEL if on_cpu else devices.default_model()
@@ -72,7 +73,7 @@ def prepare(
         created=0.0,
         data=summary,
         parents=sorted(models.parents),
-        rewards=[specs.name_of(scorer) for scorer in getattr(config, "reward", [])],
+        rewards=[specs.parse(scorer).name for scorer in getattr(config, "reward", [])],
         versions={library: _version(library) for library in _LIBRARIES},
     )
     return RunRequest(spec, config, data, callables.pack(objects))
@@ -135,17 +136,15 @@ class _Models:
         self.parents.add(name)
         return name
 
-    def scorer(self, spec: str) -> str:
-        model = spec.removeprefix("reward:").partition("?")[0]
-        if self._planned.get(model) == "reward":
-            spec = f"reward:{spec.removeprefix('reward:')}"
-        else:
-            spec = specs.canonical(self._root, spec)
-        if spec.startswith("reward:"):
-            self.reference(specs.parse_reward(spec).model)
-        elif spec.startswith("llm:") and folder_of(self._root, judge := spec[4:].partition("?")[0]):
-            self.reference(judge, writes=True)
-        return spec
+    def scorer(self, text: str) -> str:
+        spec = specs.parse(text)
+        if not (isinstance(spec, RewardSpec) and self._planned.get(spec.model) == "reward"):
+            spec = specs.resolve(self._root, text)
+        if isinstance(spec, RewardSpec):
+            self.reference(spec.model)
+        elif isinstance(spec, JudgeSpec) and not spec.address:
+            self.reference(spec.model, writes=True)
+        return str(spec)
 
 
 def _checked(stage: str, config: RunConfig, models: _Models) -> RunConfig:
@@ -155,7 +154,7 @@ def _checked(stage: str, config: RunConfig, models: _Models) -> RunConfig:
     changes: dict[str, Any] = {}
     if isinstance(config, OnlineConfig):
         changes["reward"] = {models.scorer(spec): weight for spec, weight in config.reward.items()}
-        if len({specs.name_of(spec) for spec in changes["reward"]}) < len(config.reward):
+        if len({specs.parse(spec).name for spec in changes["reward"]}) < len(config.reward):
             raise LabError(
                 "Two parts of the reward have the same name, so could not be told apart on a chart."
             )
@@ -172,10 +171,10 @@ def _checked(stage: str, config: RunConfig, models: _Models) -> RunConfig:
     return config.model_copy(update=changes)
 
 
-def _with_stand_ins(stage: str, settings: Mapping[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
+def _with_placeholders(stage: str, settings: Mapping[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
     """The settings with a name in place of each Python object, which is added to `objects`."""
 
-    def stand_in(value: Any) -> str:
+    def placeholder(value: Any) -> str:
         if isinstance(value, str | os.PathLike):
             return os.fspath(value)
         name = specs.CALLABLE + specs.name_of_callable(value)
@@ -186,7 +185,7 @@ def _with_stand_ins(stage: str, settings: Mapping[str, Any], objects: dict[str, 
     def scorer(value: Any) -> Any:
         if callable(value):
             FunctionScorer(specs.name_of_callable(value), value)  # Refuses a wrong signature now, not later.
-        return stand_in(value) if callable(value) or isinstance(value, os.PathLike) else value
+        return placeholder(value) if callable(value) or isinstance(value, os.PathLike) else value
 
     given = dict(settings)
     if isinstance(reward := given.get("reward"), Mapping):
@@ -195,9 +194,9 @@ def _with_stand_ins(stage: str, settings: Mapping[str, Any], objects: dict[str, 
         given["reward"] = [scorer(part) for part in _listed(reward)]
     for key in ("loss", "critic"):
         if callable(given.get(key)) or isinstance(given.get(key), os.PathLike):
-            given[key] = stand_in(given[key])
+            given[key] = placeholder(given[key])
     if given.get("callbacks"):
-        given["callbacks"] = [stand_in(_callback(stage, hook)) for hook in _listed(given["callbacks"])]
+        given["callbacks"] = [placeholder(_callback(stage, hook)) for hook in _listed(given["callbacks"])]
     return given
 
 

@@ -2,7 +2,7 @@ import pytest
 
 import tiny
 from lab import LabError
-from lab.api import registry
+from lab.api.services.registry import Registry
 
 
 def test_generating_tops_up_the_train_prompts_alone(ws, tiny_model):
@@ -35,12 +35,12 @@ def test_judging_with_nothing_to_choose_between_says_how_to_get_some(ws):
 def test_a_browser_names_a_folder_or_code_only_once_it_is_registered(ws, tiny_model):
     code = f"python:{tiny.__file__}:kindness"
     for check, name in [
-        (registry.check_model, tiny_model),
-        (registry.check_scorer, code),
-        (registry.check_scorer, f"reward:{tiny_model}"),
+        (Registry(ws).model, tiny_model),
+        (Registry(ws).scorer, code),
+        (Registry(ws).scorer, f"reward:{tiny_model}"),
     ]:
         with pytest.raises(LabError, match="lab register"):
-            check(ws._db, name)
-    registry.register(ws._db, "model", "ours", tiny_model)
-    registry.register(ws._db, "scorer", "kind", code)
-    assert (registry.check_model(ws._db, "ours"), registry.check_scorer(ws._db, "kind")) == (tiny_model, code)
+            check(name)
+    Registry(ws).register("model", "ours", tiny_model)
+    Registry(ws).register("scorer", "kind", code)
+    assert (Registry(ws).model("ours"), Registry(ws).scorer("kind")) == (tiny_model, code)

@@ -6,7 +6,7 @@ import re
 import httpx
 from playwright.sync_api import expect
 
-from lab.auth import accounts
+from lab.auth.accounts import Accounts
 from lab.data.importing import import_data
 from recorded_runs import log_losses, make_comparison, make_run
 
@@ -49,8 +49,8 @@ def test_on_a_shared_address_it_needs_a_login_shows_raters_less_and_calls_nobody
 
     page.goto(app.url)
     expect(page.get_by_role("alert")).to_contain_text("lab user add NAME --admin")
-    accounts.add(ws._db, "boss", PASSWORD, "admin")
-    accounts.add(ws._db, "ana", PASSWORD)
+    Accounts(ws._db).add("boss", PASSWORD, "admin")
+    Accounts(ws._db).add("ana", PASSWORD)
     for route in ("/", "/run?name=tuned", "/_stcore/stream", "/assets/plotly.js", "/media/anything.csv"):
         assert httpx.get(app.url + route, trust_env=False, timeout=60).status_code == 401
 
@@ -72,11 +72,11 @@ def test_on_a_shared_address_it_needs_a_login_shows_raters_less_and_calls_nobody
         expect(page.get_by_text(secret)).to_have_count(0)
 
     # A change of role, or the end of an account, reaches a page that is already open.
-    accounts.set_role(ws._db, "ana", "admin")
+    Accounts(ws._db).set_role("ana", "admin")
     expect(page.get_by_text("Picks the left")).to_be_visible()
     page.get_by_role("link", name="Lineage").click()
     expect(page.locator(".st-key-graph svg text", has_text="tuned")).to_be_visible()
-    accounts.remove(ws._db, "ana")
+    Accounts(ws._db).remove("ana")
     expect(page.get_by_text("You are logged out")).to_be_visible()
     expect(page.get_by_text("tuned")).to_have_count(0)
 

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 import lab
 import tiny
-from lab.api import registry
+from lab.api.services.registry import Registry
 from lab.auth.accounts import is_loopback
 from rate_app import button, choose, open_tab, press, shown, stored_votes, wait_until
 
@@ -79,7 +79,7 @@ def ws(tmp_path_factory):
     workspace = lab.Workspace(tmp_path_factory.mktemp("workspace"))
     for name, kind in {"falcon": "llama", "heron": "gpt2"}.items():
         model = tiny.save_model(tmp_path_factory.mktemp("models") / name, kind)
-        registry.register(workspace._db, "model", name, model)
+        Registry(workspace).register("model", name, model)
     yield workspace
     for run in workspace.runs():
         run.stop(now=True)
@@ -124,7 +124,7 @@ def test_generate_vote_by_key_train_and_see_the_curve_grow_all_without_leaving_l
     expect(generate.get_by_label("Model", exact=True)).to_have_value("falcon")
     expect(generate.get_by_label("Dataset", exact=True)).to_have_value("loop")
     limit_length(generate, 8)
-    generate.get_by_role("spinbutton", name="Responses a prompt").fill("2")
+    generate.get_by_role("spinbutton", name="Responses per prompt").fill("2")
     generate.get_by_label("Prompt", exact=True).fill(tiny.PROMPTS[0])
     button(generate, "Generate").click()
     expect(generate.get_by_text("Added 2 of 2 to loop.")).to_be_visible(timeout=300_000)

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import lab
 import tiny
-from lab.api import registry
+from lab.api.services.registry import Registry
 from rate_app import Client, button, choose, open_tab, shown
 from recorded_runs import make_run
 
@@ -15,8 +15,8 @@ from recorded_runs import make_run
 @pytest.fixture(scope="module")
 def ws(tmp_path_factory, tiny_model):
     workspace = lab.Workspace(tmp_path_factory.mktemp("workspace"))
-    registry.register(workspace._db, "model", "tiny", tiny_model)
-    registry.register(workspace._db, "scorer", "kindness", f"python:{tiny.__file__}:kindness")
+    Registry(workspace).register("model", "tiny", tiny_model)
+    Registry(workspace).register("scorer", "kindness", f"python:{tiny.__file__}:kindness")
     tiny.add_votes(workspace)
     tiny.add_text(workspace, sentences=40)
     make_run(workspace.path, "holder", status="running", dataset="taste").update(devices=["cpu"])

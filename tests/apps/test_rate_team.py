@@ -16,8 +16,9 @@ from playwright.sync_api import expect
 
 import lab
 import tiny
-from lab.api import registry
+from lab.api.services.registry import Registry
 from lab.auth import accounts
+from lab.auth.accounts import Accounts
 from rate_app import PASSWORD, TRAIN_FORM, Client, add_dataset, button, shown, stored_votes, wait_until
 
 RATERS = [f"rater{number}" for number in range(20)]
@@ -29,8 +30,8 @@ def ws(tmp_path_factory, tiny_model):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(accounts, "_hasher", PasswordHasher(time_cost=1, memory_cost=64))  # Quick to check.
         for name in ["boss", *RATERS]:
-            accounts.add(workspace._db, name, PASSWORD, "admin" if name == "boss" else "rater")
-    registry.register(workspace._db, "model", "tiny", tiny_model)
+            Accounts(workspace._db).add(name, PASSWORD, "admin" if name == "boss" else "rater")
+    Registry(workspace).register("model", "tiny", tiny_model)
     tiny.add_votes(workspace)
     yield workspace
     for run in workspace.runs():

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from lab.auth import accounts
+from lab.auth.accounts import Accounts
 from lab.errors import LabError
 
 
@@ -24,13 +24,13 @@ def test_an_account_is_added_changed_and_removed(run, ws):
         "Added bo as an admin.\n",
         "",
     )
-    assert accounts.authenticate(ws._db, "bo", " spaces count ").role == "admin"
+    assert Accounts(ws._db).authenticate("bo", " spaces count ").role == "admin"
 
     assert run("user", "role", "ana", "admin")[0] == 0
     assert run("user", "password", "ana", typed="second password\n")[0] == 0
-    assert accounts.authenticate(ws._db, "ana", "second password").role == "admin"
+    assert Accounts(ws._db).authenticate("ana", "second password").role == "admin"
     with pytest.raises(LabError, match="wrong"):
-        accounts.authenticate(ws._db, "ana", "first password")
+        Accounts(ws._db).authenticate("ana", "first password")
 
     assert run("user", "remove", "bo")[0] == 0
     assert json.loads(run("user", "list", "--json")[1]) == [{"name": "ana", "role": "admin"}]
@@ -50,7 +50,7 @@ def test_an_account_is_added_changed_and_removed(run, ws):
     ],
 )
 def test_bad_input_gets_a_message_and_changes_nothing(run, ws, words, typed, message):
-    accounts.add(ws._db, "ana", "first password")
+    Accounts(ws._db).add("ana", "first password")
     code, out, err = run(*words, typed=typed)
     assert (code, out) == (2, "")
     assert message in err

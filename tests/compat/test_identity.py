@@ -14,7 +14,7 @@ import pytest
 import lab
 import tiny
 from lab.config.sampling import Sampling
-from lab.workflows.compare import entrant_key
+from lab.workflows.identity import entrant_key
 from stored_workspace import FOLDER, IMPORTED
 
 DIALOGUE = [

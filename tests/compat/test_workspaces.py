@@ -8,7 +8,7 @@ import pytest
 
 import lab
 import tiny
-from lab.auth import accounts
+from lab.auth.accounts import Accounts
 from lab.store import migrations
 from stored_workspace import FOLDER, IMPORTED, PASSWORD, contents
 
@@ -47,7 +47,7 @@ def test_every_schema_version_has_a_stored_workspace():
 @pytest.mark.parametrize("stored", STORED, indirect=True)
 def test_a_stored_workspace_opens_whole_and_can_be_built_on(stored):
     assert_kept(recorded(stored, "expected"), contents(stored))
-    assert accounts.authenticate(stored._db, "rater-1", PASSWORD).role == "rater"
+    assert Accounts(stored._db).authenticate("rater-1", PASSWORD).role == "rater"
     assert stored.run("tuned").clone(model="tuned").status == "finished"
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from lab.runs.folder import RunFolder, folder_of
 from lab.runs.records import RunSpec
+from lab.scoring import specs
 
 ORIGIN_FILE = "lineage.json"
 """In a saved model's folder. It names the run that made the model."""
@@ -47,7 +48,7 @@ class Lineage:
 
     def dot(self) -> str:
         """The graph in Graphviz's language."""
-        number = {node.id: place for place, node in enumerate(self.nodes)}
+        number = {node.id: index for index, node in enumerate(self.nodes)}
         nodes = [
             f"{number[node.id]} [shape={_SHAPES[node.kind]}, label={_quoted(node.label, node.caption)}]"
             for node in self.nodes
@@ -132,8 +133,8 @@ def run_behind(root: Path, model: str | None) -> RunFolder | None:
 
 def reward_run(root: Path, scorer: str) -> RunFolder | None:
     """The run behind a scorer, if it is a reward model trained here."""
-    kind, _, model = scorer.partition(":")
-    return run_behind(root, model.partition("?")[0]) if kind == "reward" else None
+    spec = specs.as_reward(scorer)
+    return run_behind(root, spec.model) if spec else None
 
 
 def short_name(model: str) -> str:

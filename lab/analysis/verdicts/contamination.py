@@ -1,4 +1,4 @@
-"""What the models' ancestry says against a verdict."""
+"""Contamination: test prompts or a judge that a model, or an ancestor of it, was trained on."""
 
 from collections.abc import Sequence
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import fmean
 
 from lab.analysis.variety import distinct_share, repetition
-from lab.store.comparisons import Entrant, Fluency
-from lab.types import Answer
+from lab.store.comparisons import Entrant
+from lab.types import Answer, Fluency
 
 _PERPLEXITY_RISE = 1.25
 _VARIETY_LOSS = 0.25

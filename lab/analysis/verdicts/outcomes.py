@@ -16,9 +16,9 @@ def schedule(rounds: Sequence[PromptAnswers]) -> list[tuple[PromptAnswers, int, 
     pairs = list(combinations(range(len(rounds[0].answers)), 2))
     # Each pass takes one pair from every prompt, so that a rater does not meet an answer twice running.
     return [
-        (shown, *pairs[(place + turn) % len(pairs)])
+        (shown, *pairs[(index + turn) % len(pairs)])
         for turn in range(len(pairs))
-        for place, shown in enumerate(rounds)
+        for index, shown in enumerate(rounds)
     ]
 
 

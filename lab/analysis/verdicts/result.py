@@ -61,17 +61,17 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
     matchups = [matchup(names, pair, rounds, votes, ties, watched=watched) for pair in combinations(order, 2)]
     health = [
         forgetting.health(
-            entrant.name, [r.answers[place] for r in rounds], comparisons.fluency(db, entrant.key)
+            entrant.name, [r.answers[index] for r in rounds], comparisons.fluency(db, entrant.key)
         )
-        for place, entrant in enumerate(setup.entrants)
+        for index, entrant in enumerate(setup.entrants)
     ]
     return Result(
         setup,
-        [names[place] for place in order],
+        [names[index] for index in order],
         sentence(matchups[0], setup.scorer),
         matchups,
         _leaderboard(names, games, watched),
-        [health[place] for place in order],
+        [health[index] for index in order],
         _exhibits(rounds, games, order),
         sorted({ticket.rater for ticket in tickets if ticket.choice not in (None, "skip")}),
         [*setup.cautions.warnings, *forgetting.warnings(setup.entrants, health)],
@@ -92,7 +92,7 @@ def _exhibits(
 ) -> list[Exhibit]:
     shares = {g.prompt_id: share_of(order[0], g) for g in games if {g.first, g.second} == set(order[:2])}
     return [
-        Exhibit(shown.prompt.messages, [shown.answers[place] for place in order], shares.get(shown.prompt.id))
+        Exhibit(shown.prompt.messages, [shown.answers[index] for index in order], shares.get(shown.prompt.id))
         for shown in rounds
     ]
 
@@ -106,7 +106,7 @@ def _notes(
             f"{headline.first} and {headline.second} gave the same answer to {same} of {len(rounds)} "
             "prompts. Those count as ties."
         )
-    ended = [shown.answers[place].ended for shown in rounds for place in order[:2]]
+    ended = [shown.answers[index].ended for shown in rounds for index in order[:2]]
     if sum(ended) < len(ended) / 2:
         notes.append(
             f"Most answers were cut off at {setup.sampling.max_new_tokens} tokens, so the verdict is on how "

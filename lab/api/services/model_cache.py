@@ -1,44 +1,36 @@
 """The models that the app keeps loaded between requests, and gives up when a run wants their device."""
 
-import sys
 import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lab import LabError
+from lab.api.workspace import Workspace
+from lab.errors import LabError
+from lab.inference.engine import ChatEngine
+from lab.load import free_memory, load_engine, load_scorer
 from lab.runs import devices, queue
-from lab.runs.sources import resolve_model
+from lab.scoring.scorer import Scorer
 from lab.types import Progress
-
-if TYPE_CHECKING:
-    from lab.models.language import LanguageModel
-    from lab.scoring.scorer import Scorer
 
 _KEPT = 2  # The two sides of a chat.
 _WATCH_SECONDS = 1
 
 
 class ModelCache:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, workspace: Workspace) -> None:
+        self._root = workspace.path
         self._device = devices.available()[0].name
         self._loaded: dict[tuple[str, float], Any] = {}
         self._lock = threading.RLock()
         self._watching = False
         self._checked = 0.0
 
-    def model(self, name: str) -> "LanguageModel":
-        source = resolve_model(self._root, name)
-        from lab.models.language import LanguageModel
+    def engine(self, model: str) -> ChatEngine:
+        return self._get(f"engine {model}", partial(load_engine, self._root, model))
 
-        return self._get(source, partial(LanguageModel.load, source))
-
-    def scorer(self, spec: str) -> "Scorer":
-        from lab.load import load_scorer
-
+    def scorer(self, spec: str) -> Scorer:
         return self._get(f"scorer {spec}", partial(load_scorer, self._root, spec))
 
     def give_way(self) -> None:
@@ -65,7 +57,7 @@ class ModelCache:
         with self._lock:
             if self._loaded:
                 self._loaded.clear()
-                _free_memory()
+                free_memory()
 
     def _get(self, name: str, load: Callable[[], Any]) -> Any:
         self.give_way()
@@ -75,7 +67,7 @@ class ModelCache:
         with self._lock:
             if key not in self._loaded and len(self._loaded) == _KEPT:
                 del self._loaded[next(iter(self._loaded))]
-                _free_memory()
+                free_memory()
             self._loaded[key] = self._loaded.pop(key, None) or load()
             if not self._watching:
                 self._watching = True
@@ -93,11 +85,4 @@ class ModelCache:
             self.clear()
             self._watching = False
         time.sleep(3 * _WATCH_SECONDS)  # A request that was under way has given way by then.
-        _free_memory()
-
-
-def _free_memory() -> None:
-    if "torch" in sys.modules:  # A scorer that is a plain function never imports it.
-        from lab.models.loading import free_memory
-
         free_memory()

@@ -1,0 +1,51 @@
+"""What the Train tab needs beyond `Workspace.train`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lab.api import pipeline
+from lab.api.run import Run
+from lab.api.workspace import Workspace
+from lab.config.parse import stage_config
+from lab.data import snapshot
+from lab.runs import devices, queue
+from lab.runs.records import DataSummary
+from lab.workflows import submit
+
+
+class Training:
+    def __init__(self, workspace: Workspace) -> None:
+        self._db = workspace._db
+
+    def devices(self) -> list[devices.Device]:
+        return devices.available()
+
+    def plan(self, stage: str, dataset: str, settings: Mapping[str, Any]) -> DataSummary:
+        """What a run would train on."""
+        needed = {"reward": "unchosen"} if stage in ("ppo", "grpo") and not settings.get("reward") else {}
+        return snapshot.take(self._db, dataset, stage_config(stage, {**settings, **needed}))[1]
+
+    def from_votes(
+        self,
+        *,
+        dataset: str,
+        model: str,
+        name: str | None = None,
+        reward_model: str | None = None,
+        **settings: Any,
+    ) -> list[Run]:
+        """Queue a reward run, and the PPO run that learns from it."""
+        if name is None:  # A second click finds the first one's runs.
+            wanted, active = f"{dataset}-ppo", queue.active(self._db.root)
+            waiting = (run for run in active if run.startswith(wanted) and f"{run[:73]}-reward" in active)
+            name = next(waiting, None) or submit.free_name(self._db.root, wanted)
+        reward = f"{name[:73]}-reward"
+        first: dict[str, Any] = {
+            key: settings[key] for key in ("preset", "devices", "seed") if key in settings
+        }
+        first |= {key: settings.pop(key) for key in ("exclude_raters", "scorer_votes") if key in settings}
+        steps = [
+            {**first, "stage": "reward", "name": reward, "model": reward_model or model},
+            {**settings, "stage": "ppo", "name": name, "model": model, "reward": f"reward:{reward}"},
+        ]
+        return pipeline.chain(self._db, [{**step, "dataset": dataset} for step in steps])

@@ -1,0 +1,1 @@
+"""What answers prompts: the two engine protocols, and the OpenAI-compatible client. No torch."""

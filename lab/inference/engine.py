@@ -1,0 +1,47 @@
+"""The two ways to ask a model for text: in messages, and in token ids."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from lab.config.sampling import Sampling
+from lab.types import Answer, Conversation, Fluency, Progress, no_progress
+
+
+class ChatEngine(Protocol):
+    """Messages in, answers out. It needs no access to weights or a tokenizer."""
+
+    @property
+    def chat(self) -> bool:
+        """False for a base model, which continues its prompt as plain text."""
+
+    def generate(
+        self,
+        prompts: Sequence[Conversation],
+        sampling: Sampling,
+        n: int = 1,
+        progress: Progress = no_progress,
+    ) -> list[list[Answer]]:
+        """`n` answers per prompt. The random draws depend on the seed and the prompt, not on the model."""
+
+    def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
+        """The answer so far, after each token."""
+
+
+@dataclass(frozen=True)
+class TokenRequest:
+    prompt: tuple[int, ...]
+    seed: str
+
+
+@runtime_checkable
+class TokenEngine(Protocol):
+    """Token ids in, token ids out, as rollouts need. Only an engine that holds weights is one."""
+
+    def sample(
+        self, requests: Sequence[TokenRequest], sampling: Sampling, progress: Progress = no_progress
+    ) -> list[list[int]]:
+        """Each request's tokens, with the stop token if the answer ended."""
+
+    def fluency(self, texts: Sequence[str]) -> Fluency:
+        """Perplexity on plain text."""

@@ -89,8 +89,7 @@ def fill(ws):
 
 def rate(ws):
     """Two raters vote, edit, write notes, skip and undo, and one is left with an open item."""
-    from lab.auth import accounts
-from lab.auth.accounts import Accounts
+    from lab.auth.accounts import Accounts
     from lab.rating import queue, voting
 
     def token(rater):

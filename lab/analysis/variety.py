@@ -16,7 +16,7 @@ def distinct_share(texts: Sequence[str]) -> float:
 
 
 def repetition(texts: Sequence[str]) -> float:
-    """The share of an answer's word pairs that it has already used, averaged over answers."""
+    """The share of an answer's word bigrams that it has already used, averaged over answers."""
     pairs = [list(pairwise(_WORD.findall(text.lower()))) for text in texts]
     return fmean(1 - len(set(own)) / len(own) if own else 0.0 for own in pairs) if texts else 0.0
 

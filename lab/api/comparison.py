@@ -155,7 +155,7 @@ def compare(
 ) -> Comparison:
     """Have the models answer the test prompts, and the scorer judge them, or else open an arena."""
     setup, order = workflow.compare(
-        db, list(map(os.fspath, models)), dataset, scorer, name, sampling, progress
+        db, [os.fspath(model) for model in models], dataset, scorer, name, sampling, progress
     )
     comparison = Comparison(db, setup, order)
     # Read now, since another function of the same name, such as a lambda, would replace these outcomes.

@@ -5,7 +5,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import tiny
 from judge_server import serving
 from lab.errors import LabError
-from lab.load import load_scorer
+from lab.load import load_engine, load_scorer
 from lab.models.judge import LocalChooser
 from lab.types import Answer, no_progress, user_turn
 
@@ -17,7 +17,7 @@ def roomy_model(tmp_path_factory):
     return tiny.save_model(tmp_path_factory.mktemp("judge"), max_position_embeddings=1024)
 
 
-def test_a_local_judge_reads_its_choice_from_the_next_token(roomy_model):
+def test_a_local_judge_reads_its_choice_from_the_next_token(tmp_path, roomy_model):
     tokenizer = AutoTokenizer.from_pretrained(roomy_model)
     inputs = tokenizer.apply_chat_template(
         user_turn("A or B?"), add_generation_prompt=True, return_tensors="pt"
@@ -25,7 +25,9 @@ def test_a_local_judge_reads_its_choice_from_the_next_token(roomy_model):
     with torch.no_grad():
         logits = AutoModelForCausalLM.from_pretrained(roomy_model)(**inputs).logits[0, -1]
     expected = logits[tokenizer.convert_tokens_to_ids(["A", "B"])].softmax(0).tolist()
-    assert LocalChooser(roomy_model).choose(["A or B?"], "AB", no_progress) == [pytest.approx(expected)]
+    assert LocalChooser(load_engine(tmp_path, roomy_model)).choose(["A or B?"], "AB", no_progress) == [
+        pytest.approx(expected)
+    ]
 
 
 def test_a_local_judge_gives_the_same_opinion_whichever_answer_comes_first(tmp_path, roomy_model, caplog):

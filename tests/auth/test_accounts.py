@@ -10,6 +10,11 @@ from lab.store import users
 PASSWORD = "correct horse"
 
 
+@pytest.fixture
+def db(ws):
+    return ws._db
+
+
 def test_neither_a_password_nor_a_token_is_stored_as_given(db):
     Accounts(db).add("ann", PASSWORD, "admin")
     token = Accounts(db).log_in("Ann", PASSWORD)

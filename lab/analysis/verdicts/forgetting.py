@@ -1,4 +1,4 @@
-"""What training cost a model: its grip on neutral text, and the variety of its answers."""
+"""What training cost a model: perplexity on neutral text, and the diversity of its answers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Health:
     distinct: float
     """The share of its answers to the test prompts that differ from one another."""
     repetition: float
-    """The share of word pairs in an answer that the answer has already used."""
+    """The share of bigrams in an answer that the answer has already used."""
     mean_length: float
     """In characters."""
     ended: float

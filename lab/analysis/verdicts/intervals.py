@@ -17,7 +17,7 @@ from lab.types import Estimate
 Verdict = Literal["better", "worse", "undecided"]
 ALPHA = 0.05
 UNKNOWN = Estimate(0.5, 0.0, 1.0)
-# The shares of their money that the gamblers of `evidence_against` stake on each prompt.
+# The fractions of its wealth that each strategy in `evidence_against` bets per prompt.
 _STAKES = np.linspace(0.025, 0.975, 20)
 _MOST_PROMPTS = 10_000
 
@@ -29,7 +29,7 @@ def verdict_of(estimate: Estimate | None) -> Verdict:
 
 
 def fixed(values: np.ndarray, copies: float = 1, weights: np.ndarray | None = None) -> Estimate:
-    """For a number of prompts set beforehand: Clopper and Pearson's interval at the effective size.
+    """For a fixed number of prompts: the Clopper-Pearson (1934) interval at the effective sample size.
 
     With `copies`, the interval that so many times the data would give.
     """
@@ -40,7 +40,7 @@ def fixed(values: np.ndarray, copies: float = 1, weights: np.ndarray | None = No
     spread = float(np.average((values - mean) ** 2, weights=weights**2))
     size = copies * weights.sum() ** 2 / (weights**2).sum()
     # Ties and averaged votes vary less than wins and losses do, which is worth more prompts. One
-    # imagined win and one loss keep a short run of ties from looking certain.
+    # pseudo-win and one pseudo-loss keep a short run of ties from looking certain.
     smoothed = (mean * size + 1) / (size + 2)
     variance = ((spread + mean**2) * size + 1) / (size + 2) - smoothed**2
     size *= smoothed * (1 - smoothed) / variance
@@ -51,7 +51,7 @@ def fixed(values: np.ndarray, copies: float = 1, weights: np.ndarray | None = No
 
 
 def sequential(values: np.ndarray, copies: float = 1) -> Estimate:
-    """For a count that is watched as it grows: every share that the evidence does not yet rule out."""
+    """An anytime-valid confidence sequence, by betting (Waudby-Smith and Ramdas, arXiv 2010.09686)."""
     if not len(values):
         return UNKNOWN
     mean = float(values.mean())
@@ -67,7 +67,7 @@ def sequential(values: np.ndarray, copies: float = 1) -> Estimate:
 def evidence_against(values: np.ndarray, copies: float = 1) -> Callable[[float], float]:
     """A function of a supposed true share that is above zero where the values rule it out.
 
-    Gamblers bet that each prompt will come out above that share, or below it, at odds that are fair if
+    Strategies bet that each prompt will come out above that share, or below it, at odds that are fair if
     it is true. By Ville's inequality their mean wealth then has at most an ALPHA chance of ever reaching
     1 / ALPHA. Stakes are constant, so the order of prompts does not matter and an undo leaves no mark.
     """
@@ -86,7 +86,7 @@ def standard_errors(prompts: int, *, watched: bool) -> float:
     """How many standard errors make half of an interval, for an estimate that is about normal."""
     if not watched:
         return 1.96
-    # Robbins's normal mixture boundary, set to be tightest near 80 prompts.
+    # Robbins's (1970) normal mixture boundary, set to be tightest near 80 prompts.
     spread = 1 + prompts / 10
     return math.sqrt(spread / (spread - 1) * math.log(spread / ALPHA**2))
 

@@ -1,4 +1,4 @@
-"""Bradley-Terry strengths for three or more models."""
+"""Bradley-Terry (1952) strengths for three or more models."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,12 @@ from lab.analysis.verdicts.intervals import standard_errors
 from lab.store.comparisons import Outcome
 from lab.types import Estimate
 
-# A weak pull towards zero, which gives a model that has won every game a finite strength.
+# A weak L2 prior, which gives a model that has won every game a finite strength.
 PRIOR = 0.01
 
 
 def strengths(games: Sequence[Outcome], models: int, *, watched: bool) -> list[Estimate]:
-    """Each model's log-odds of beating an average one, from one game a prompt and pair of models."""
+    """Each model's log-odds of beating an average one, from one game per prompt and pair of models."""
     sides = np.zeros((len(games), models))
     for row, game in zip(sides, games, strict=True):
         row[game.first], row[game.second] = 1, -1
@@ -31,7 +31,7 @@ def strengths(games: Sequence[Outcome], models: int, *, watched: bool) -> list[E
     information = (sides.T * chance * (1 - chance)) @ sides + 2 * PRIOR * np.eye(models)
     centred = np.linalg.inv(information) @ (np.eye(models) - 1 / models)
 
-    # Games on one prompt share answers, so their errors are added up before they are squared.
+    # Games on one prompt share answers, so the sandwich variance is clustered by prompt.
     prompts, prompt_of = np.unique([game.prompt_id for game in games], return_inverse=True)
     errors = np.zeros((len(prompts), models))
     np.add.at(errors, prompt_of, sides * (won - chance)[:, None])

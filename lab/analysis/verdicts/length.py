@@ -1,4 +1,4 @@
-"""The win rate that is left when the difference in length is taken out."""
+"""The length-controlled win rate, after AlpacaEval's (Dubois et al. 2024, arXiv 2404.04475)."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ def length_controlled(
     """The win rate at equal lengths. None if the data cannot tell, as when one model is always longer.
 
     Each prompt's outcome is fitted as a constant plus terms that change sign when the answers swap
-    places. A taste for length goes into those terms, and the constant is what remains. The fit is linear,
+    places. Length bias goes into those terms, and the constant is what remains. The fit is linear,
     because a logistic one has no solution when length decides every vote.
     """
     if not len(values):
@@ -25,7 +25,7 @@ def length_controlled(
         return None
     value = float(weights @ values)
     # The spread about a draw is never less than the residual one, and unlike it, does not vanish when a
-    # few prompts happen to fit perfectly. One imagined win and one loss do the same for a run of ties.
+    # few prompts happen to fit perfectly. A pseudo-win and a pseudo-loss do the same for a run of ties.
     spread = (values - 0.5) ** 2
     variance = max(weights**2 @ spread, (weights**2).sum() * (spread.sum() + 0.5) / (len(values) + 2))
     reach = standard_errors(len(values), watched=watched) * np.sqrt(variance)

@@ -116,11 +116,10 @@ def lineage(
     as_json: JsonOption = False,
 ) -> None:
     """Show the votes, data and runs that went into a model."""
-    from lab.analysis.lineage.graph import lineage, short_name, teachers
-    from lab.names import workspace_root
-    from lab.runs.folder import find
+    from lab.analysis.lineage.graph import short_name, teachers
+    from lab.api.services.monitor import Monitor
 
-    graph = lineage(find(workspace_root(workspace), name))
+    graph = Monitor(open_workspace(workspace)).lineage(name)
     lines = []
     for run in graph.runs:
         data = run.data

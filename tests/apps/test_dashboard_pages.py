@@ -120,9 +120,7 @@ def test_a_run_whose_answers_collapse_says_so_above_its_curves(root, app, page):
     warning = page.locator(".callout.warn")
     expect(warning).to_contain_text(re.compile("collapsing into one.*What to change"))
     go_to(page, "Overlay")
-    expect(
-        page.locator('.chart[data-title="Reward against KL"] .scatterlayer .trace')
-    ).to_be_visible()
+    expect(page.locator('.chart[data-title="Reward against KL"] .scatterlayer .trace')).to_be_visible()
 
 
 def test_settings_log_and_lineage_say_how_a_model_was_made(root, app, page):

@@ -1,61 +1,98 @@
-"""A vote with 100,000 stored should take at most 1.5 times as long as with 1,000.
+"""A vote in a large queue should cost at most 1.5 times the CPU time of one in a small queue.
 
 A vote is all that the server does for one key press: store it durably, assign the next pair, and
-count progress. The stored votes are the timed rater's own, at an overlap of 2, which is the hard
-case: every one of those pairs is still open, and none may be offered to them again.
+count progress. The cases:
+
+- One rater at an overlap of 2, whose own votes are all still open and may not be offered to them again.
+- 50 raters at an overlap of 3, each with a pair on screen. Half of the stored pairs are finished, and
+  the rest have one or two votes, by raters drawn at random.
+- The same 50 in an arena of two models, where every prompt but the last 50 has a vote.
 """
 
+import random
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from lab.rating import pool, queue, voting
-from lab.store import datasets, votes
+from lab import Workspace
+from lab.api.services.rating import RaterRequest, Rating
+from lab.config.sampling import Sampling
+from lab.store import comparisons, datasets, votes
+from lab.store.comparisons import Cautions, Entrant, Setup
 from lab.store.database import Database
 from lab.types import Answer, Vote, user_turn
 
-SIZES = (1_000, 100_000)
 TIMED = 200
 TARGET = 1.5
+TEAM = [f"rater-{number}" for number in range(50)]
 
 
-def workspace_with(stored: int, root: Path) -> Database:
-    db = Database(root)
-    info = datasets.ensure(db, "d")
-    datasets.configure(db, info.id, guidelines=None, overlap=2)
-    with db.transaction():
-        for number in range(stored + TIMED + 1):
-            prompt, _ = datasets.add_prompt(db, info.id, user_turn(f"Prompt {number}"), "train")
-            one, two = (datasets.add_response(db, prompt.id, Answer(side * 200), "model")[0] for side in "ab")
-            if number < stored:
-                votes.add(db, Vote(prompt.id, "rater", "person", ((one,), (two,)), (one, two)), "stored")
-    return db
+def fill_dataset(db: Database, stored: int, raters: list[str], overlap: int) -> None:
+    datasets.configure(db, datasets.ensure(db, "d").id, overlap=overlap)
+    chance, number, fresh = random.Random(0), 0, TIMED + 2 * len(raters)
+    while fresh:
+        prompt, _ = datasets.add_prompt(db, 1, user_turn(f"Prompt {(number := number + 1)}"), "train")
+        one, two = (datasets.add_response(db, prompt.id, Answer(side * 200), "model")[0] for side in "ab")
+        fresh -= not stored
+        for rater in chance.sample(raters, min(chance.choice([1, 2, 3, 3]), len(raters), stored)):
+            votes.add(db, Vote(prompt.id, rater, "person", ((one,), (two,)), (one, two)), rater)
+            stored -= 1
 
 
-def main() -> int:
+def fill_arena(db: Database, prompts: int) -> None:
+    dataset, chance = datasets.ensure(db, "d"), random.Random(0)
+    ids = [
+        datasets.add_prompt(db, dataset.id, user_turn(f"Prompt {n}"), "test")[0].id for n in range(prompts)
+    ]
+    for model in "ab":
+        comparisons.add_answers(db, model, ((prompt_id, Answer(model * 200)) for prompt_id in ids))
+    entrants = [Entrant(model, model, []) for model in "ab"]
+    comparisons.save(db, Setup("arena", "key", "d", None, Sampling(), entrants, Cautions([], [])), ids)
+    for prompt_id in ids[: -len(TEAM)]:
+        votes.add(db, Vote(prompt_id, chance.choice(TEAM), "person", ((0,), (1,)), (0, 1)), "stored", arena=1)
+
+
+def measure(
+    case: str, fill: Callable[[Database, int], None], sizes: tuple[int, int], raters: list[str]
+) -> bool:
+    arena = fill is fill_arena
     with tempfile.TemporaryDirectory() as folder:
-        workspaces = {size: workspace_with(size, Path(folder) / str(size)) for size in SIZES}
-        items = {}
-        for size, db in workspaces.items():
-            start = time.perf_counter()
-            items[size] = queue.current(db, "d", "rater")
-            print(f"{size:>7,} stored: the queue was indexed, once, in {time.perf_counter() - start:.1f} s")
-        seconds: dict[int, list[float]] = {size: [] for size in SIZES}
-        for _ in range(TIMED):
-            for size, db in workspaces.items():  # In turn, so that both meet the same noise.
-                start = time.perf_counter()
-                voting.cast(db, items[size].token, "rater", voting.Ballot([1, 2]))
-                items[size] = queue.current(db, "d", "rater")
-                pool.progress_of(db, "d", "rater")
-                seconds[size].append(time.perf_counter() - start)
-    for size in SIZES:
-        print(f"{size:>7,} stored: {1000 * median(seconds[size]):.2f} ms a vote (median of {TIMED})")
-    ratio = median(seconds[SIZES[1]]) / median(seconds[SIZES[0]])
-    print(f"ratio {ratio:.2f} (target: at most {TARGET})")
-    return 0 if ratio <= TARGET else 1
+        services, desks = {}, {}
+        for size in sizes:
+            db = Database(Path(folder) / str(size))
+            with db.transaction():
+                fill(db, size)
+            services[size], start = Rating(Workspace(db.root)), time.process_time()
+            for rater in raters:
+                desks[size, rater] = services[size].desk(rater, RaterRequest(), arena=arena)
+            indexing = time.process_time() - start
+        seconds: dict[int, list[float]] = {size: [] for size in sizes}
+        for turn in range(TIMED):
+            rater = raters[turn % len(raters)]
+            for size in sizes:  # In turn, so that both meet the same noise.
+                desk, start = desks[size, rater], time.process_time()
+                asked = RaterRequest(
+                    action="vote", source=str(desk.chosen.ref), token=desk.item.token, ranks=[1, 2]
+                )
+                desks[size, rater] = services[size].desk(rater, asked, arena=arena)
+                seconds[size].append(time.process_time() - start)
+    small, large = (1000 * median(seconds[size]) for size in sizes)
+    print(
+        f"{case}, {sizes[0]:,} and {sizes[1]:,}: {small:.2f} and {large:.2f} ms per vote, ratio "
+        f"{large / small:.2f} (target: at most {TARGET}). Indexing the larger took {indexing:.1f} s, once."
+    )
+    return large / small <= TARGET
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    alone = TEAM[:1]
+    met = [
+        measure("One rater's votes", partial(fill_dataset, raters=alone, overlap=2), (1_000, 100_000), alone),
+        measure("50 raters' votes", partial(fill_dataset, raters=TEAM, overlap=3), (500, 50_000), TEAM),
+        measure("An arena's prompts", fill_arena, (100, 10_000), TEAM),
+    ]
+    sys.exit(not all(met))

@@ -13,7 +13,7 @@ Split = Literal["train", "test"]
 RaterKind = Literal["person", "scorer"]
 Label = Literal["good", "bad"]
 Ranking = tuple[tuple[int, ...], ...]
-"""Response ids in tiers, best first. Responses in one tier are tied."""
+"""Response ids in tiers, best first, and tied within a tier. In an arena, indices of entrants."""
 Progress = Callable[[str, int, int], None]
 """Told what is being done, how many units are done, and how many there are."""
 
@@ -146,7 +146,7 @@ class DatasetCounts:
 
 @dataclass(frozen=True)
 class Pair:
-    """Two places in a group's answers."""
+    """Two indices into a group's answers."""
 
     chosen: int
     rejected: int

@@ -109,18 +109,23 @@ def rate(ws):
 
 
 def vote_in_the_arena(ws):
-    from lab.api import arena
+    from lab.rating import queue, voting
+    from lab.store import queues
 
-    (found,) = arena.arenas(ws._db)
+    arena = queues.every(ws._db)[0].ref
+    ranks = {"left": [1, 2], "right": [2, 1], "tie": [1, 1], "both_bad": [1, 1]}
     for rater, choices in {
         "rater-1": ["left", "skip", "right", "tie", "both_bad", "left", "undo", "right"],
         "rater-2": ["left", "left", "right", "undo"],
     }.items():
         for choice in choices:
+            token = queue.current(ws._db, arena, rater).token
             if choice == "undo":
-                arena.undo(ws._db, found.id, rater)
+                voting.undo(ws._db, arena, rater)
+            elif choice == "skip":
+                voting.skip(ws._db, token, rater)
             else:
-                arena.vote(ws._db, arena.next_pair(ws._db, found.id, rater).token, rater, choice)
+                voting.cast(ws._db, token, rater, voting.Ballot(ranks[choice], bad=choice == "both_bad"))
 
 
 def callback():

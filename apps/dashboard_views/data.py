@@ -27,7 +27,7 @@ from dashboard_views.markup import (
     tiles,
 )
 from lab.analysis.lineage.graph import short_name
-from lab.api.services.data_quality import Agreement, DataQuality, Habits, JudgedPair, Side, TeamProgress
+from lab.api.services.data_quality import Agreement, DataQuality, JudgedPair, RaterBias, Side, TeamProgress
 from lab.types import DatasetCounts, Estimate, Thread
 
 _SHOWN = 20
@@ -73,7 +73,7 @@ def page() -> None:
 
 
 @st.cache_resource(max_entries=8, ttl=60, show_spinner="Reading the votes")
-def _statistics(name: str, counts: DatasetCounts) -> tuple[Agreement, list[Habits], list[JudgedPair]]:
+def _statistics(name: str, counts: DatasetCounts) -> tuple[Agreement, list[RaterBias], list[JudgedPair]]:
     """`counts` is only part of the cache's key."""
     return DataQuality(workspace()).statistics(name, _SHOWN)
 
@@ -102,7 +102,7 @@ def _no_votes(counts: DatasetCounts) -> Markup:
     return empty("No answers yet", advice, session.rating_button("Generate answers", "generate"))
 
 
-def _raters(raters: list[Habits], agreed: Agreement) -> Iterator[Markup]:
+def _raters(raters: list[RaterBias], agreed: Agreement) -> Iterator[Markup]:
     titles = [
         "Rater",
         "Votes",
@@ -127,7 +127,7 @@ def _raters(raters: list[Habits], agreed: Agreement) -> Iterator[Markup]:
         yield table(["Raters", explained("Agreement", _KAPPA), "Same vote"], rows)
 
 
-def _rater_row(rater: Habits) -> list[Content]:
+def _rater_row(rater: RaterBias) -> list[Content]:
     return [
         joined([tag("strong", rater.rater), pill("scorer") if rater.kind == "scorer" else None], " "),
         f"{rater.votes:,}",

@@ -19,7 +19,7 @@ def for_raters(workspace: Workspace) -> gr.Blocks:
                 _script("desk.js", "rate")
             with _tab("Arena"):
                 _script("desk.js", "judge")
-        calls.register(workspace._db)
+        calls.register(workspace)
     return page
 
 
@@ -40,7 +40,7 @@ def for_admins(workspace: Workspace) -> gr.Blocks:
                 CompareTab(workspace, cache, tab)
             with _tab("Arena"):
                 _script("desk.js", "judge")
-        calls.register(workspace._db)
+        calls.register(workspace)
     return page
 
 

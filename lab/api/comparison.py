@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from lab.analysis.verdicts.matchup import Matchup
 from lab.analysis.verdicts.result import Result, result_of
-from lab.api import arena
 from lab.errors import LabError, unknown
 from lab.load import ScorerLike
-from lab.store import comparisons
+from lab.store import comparisons, queues
 from lab.store.comparisons import Setup
 from lab.store.database import Database
 from lab.types import Progress, as_text
@@ -76,7 +75,7 @@ class Comparison:
             "models": self.models,
             "dataset": self.dataset,
             "scorer": self.scorer,
-            "arena": None if self.scorer else arena.label(self._setup),
+            "arena": None if self.scorer else queues.get(self._db, self._setup.id).label,
             **_figures(self._headline),
             "sentence": result.sentence,
             "warnings": result.warnings,

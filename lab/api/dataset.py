@@ -1,7 +1,7 @@
 """A dataset, as Python and notebooks see it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,9 @@ from lab.config.parse import validated
 from lab.config.sampling import Sampling
 from lab.data.importing import ImportReport, check_split, import_data
 from lab.load import ScorerLike
+from lab.names import check_name
 from lab.progress import showing
+from lab.rating import voting
 from lab.runs import devices
 from lab.store import datasets, votes
 from lab.store.database import Database
@@ -65,6 +67,23 @@ class Dataset:
         """Have a scorer vote on every prompt's responses, and count the new votes."""
         with showing(progress) as progress:
             return judge.judge(self._db, self._info, scorer, progress)
+
+    def vote(
+        self,
+        prompt_id: int,
+        *ranking: str | Sequence[str],
+        rater: str = "me",
+        bad: bool = False,
+        note: str = "",
+    ) -> int:
+        """Rank a train prompt's responses by their texts, best first, and return the vote's id.
+
+        A list of texts is a tie, and `bad` calls them all bad. Voting on them again changes the vote.
+        """
+        tiers = [[tier] if isinstance(tier, str) else tier for tier in ranking]
+        ballot = voting.Ballot([rank for rank, tier in enumerate(tiers) for _ in tier], bad, note)
+        texts = [text for tier in tiers for text in tier]
+        return voting.cast_on(self._db, self.name, int(prompt_id), check_name("rater", rater), texts, ballot)
 
     def export(
         self, path: str | os.PathLike[str], kind: str = "pairs", *, split: Split | None = None

@@ -40,7 +40,7 @@ class Agreement:
             return (
                 f"Every vote on the {self.shared:,} shared pairs is the same, so chance cannot be ruled out."
             )
-        # Krippendorff's own thresholds for relying on data, and for tentative conclusions.
+        # For reliable and for tentative conclusions, from Krippendorff (2004), "Content Analysis".
         level = "well" if self.alpha >= 0.8 else "fairly well" if self.alpha >= 0.667 else "poorly"
         advice = " Read the disputed pairs and sharpen the guidelines." if level == "poorly" else ""
         return f"People agree {level}: alpha is {self.alpha:.2f} on {self.shared:,} shared pairs.{advice}"
@@ -74,7 +74,10 @@ def disputed(db: Database, dataset: str, limit: int = 20) -> list[JudgedPair]:
 
 
 def cohen_kappa(answers: Sequence[tuple[Hashable, Hashable]]) -> float | None:
-    """Agreement beyond what two raters' own habits would give by chance."""
+    """Agreement beyond chance, given each rater's marginals.
+
+    Cohen (1960), "A Coefficient of Agreement for Nominal Scales".
+    """
     ones, others = Counter(one for one, _ in answers), Counter(other for _, other in answers)
     by_chance = sum(count * others[answer] for answer, count in ones.items())
     observed = len(answers) * sum(one == other for one, other in answers)
@@ -83,7 +86,10 @@ def cohen_kappa(answers: Sequence[tuple[Hashable, Hashable]]) -> float | None:
 
 
 def krippendorff_alpha(units: Iterable[Collection[Hashable]]) -> float | None:
-    """Alpha for nominal data. A unit holds the answers of whichever raters judged it."""
+    """Alpha for nominal data: Krippendorff (2011), "Computing Krippendorff's Alpha-Reliability".
+
+    A unit holds the labels of whichever raters judged it.
+    """
     totals: Counter[Hashable] = Counter()
     observed = 0.0
     for unit in units:

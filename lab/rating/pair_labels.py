@@ -37,7 +37,7 @@ class JudgedPair:
 
 def compared(vote: Vote) -> Iterator[tuple[int, int, Side]]:
     """Each pair that the rater was asked about, in the order shown, and which of the two won."""
-    tier = {response: place for place, tied in enumerate(vote.ranking) for response in tied}
+    tier = {response: rank for rank, tied in enumerate(vote.ranking) for response in tied}
     shown = [response for response in dict.fromkeys(vote.shown) if response in tier]
     # An imported winner is always stored first. In that order, kappa would see a rater who never varies.
     for first, second in combinations(shown or sorted(tier, key=digest), 2):

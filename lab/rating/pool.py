@@ -1,17 +1,18 @@
 """The pairs that people can be asked about, and how far the team has got with them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
-from lab.store import assignments, datasets, pairs, votes
+from lab.store import assignments, comparisons, datasets, pairs, queues, votes
 from lab.store.database import Database
-from lab.store.pairs import Judges, QueuedPair
-from lab.types import Response
+from lab.store.pairs import QueuedPair, Seen
+from lab.store.queues import Queue, QueueRef
 
 MOST_RANKED = 8
-_PROMPTS_A_TRANSACTION = 500  # After a large import, others can vote between batches.
+_PROMPTS_PER_TRANSACTION = 500  # After a large import, others can vote between batches.
+_SeenByPair = defaultdict[tuple[int, int], dict[str, Seen]]
 
 
 @dataclass(frozen=True)
@@ -37,85 +38,88 @@ class RaterProgress:
 
 
 def progress(db: Database, dataset: str) -> TeamProgress:
-    info = datasets.get(db, dataset)
-    refresh(db, info.id)
-    piles = [(len(judges.voted), size) for judges, size in pairs.piles(db, info.id).items()]
+    queue = refreshed(db, dataset)
+    lanes = pairs.lanes(db, queue.id)
     return TeamProgress(
-        pairs=sum(size for _, size in piles),
-        finished=sum(size for people, size in piles if people >= info.overlap),
-        started=sum(size for people, size in piles if 0 < people < info.overlap),
-        overlap=info.overlap,
-        done=sum(size * min(people, info.overlap) for people, size in piles),
+        pairs=sum(lane.size for lane in lanes),
+        finished=sum(lane.size for lane in lanes if lane.voters >= queue.overlap),
+        started=sum(lane.size for lane in lanes if 0 < lane.voters < queue.overlap),
+        overlap=queue.overlap,
+        done=sum(lane.size * min(lane.voters, queue.overlap) for lane in lanes),
     )
 
 
-def progress_of(db: Database, dataset: str, rater: str) -> RaterProgress:
-    info = datasets.get(db, dataset)
-    refresh(db, info.id)
-    piles = pairs.piles(db, info.id).items()
+def progress_of(db: Database, ref: QueueRef, rater: str) -> RaterProgress:
+    queue = refreshed(db, ref)
+    lanes = pairs.lanes(db, queue.id, rater)
     return RaterProgress(
-        judged=sum(size for judges, size in piles if rater in judges.voted),
-        left=sum(size for judges, size in piles if wants(judges, rater, info.overlap)),
-        skipped=sum(
-            size for judges, size in piles if rater in judges.skipped and len(judges.voted) < info.overlap
-        ),
+        judged=sum(lane.voted for lane in lanes),
+        left=sum(lane.unseen for lane in lanes if lane.voters < queue.overlap),
+        skipped=sum(lane.skipped for lane in lanes if lane.voters < queue.overlap),
     )
 
 
-def wants(judges: Judges, rater: str, overlap: int) -> bool:
-    return len(judges.voted) < overlap and rater not in judges.voted and rater not in judges.skipped
+def pairs_among(answers: Iterable[int]) -> Iterator[tuple[int, int]]:
+    return combinations(sorted(set(answers)), 2)
 
 
-def pairs_among(responses: Iterable[int]) -> Iterator[tuple[int, int]]:
-    return combinations(sorted(set(responses)), 2)
-
-
-def refresh(db: Database, dataset_id: int) -> None:
-    """Bring the index up to date with every response, vote and skip, wherever it came from."""
-    while pairs.stale_prompts(db, dataset_id, 1):
+def refreshed(db: Database, ref: QueueRef) -> Queue:
+    """The queue, with its index brought up to date with every answer, vote and skip."""
+    queue = queues.get(db, ref)
+    while pairs.stale_prompts(db, queue.id, 1):
         with db.transaction():
-            for prompt_id in pairs.stale_prompts(db, dataset_id, _PROMPTS_A_TRANSACTION):
-                pairs.replace(db, dataset_id, prompt_id, _derive(db, prompt_id))
+            for prompt_id in pairs.stale_prompts(db, queue.id, _PROMPTS_PER_TRANSACTION):
+                seen = _seen(db, queue, prompt_id)
+                if queue.arena:
+                    pairs.replace(db, queue.id, prompt_id, _entrant_pairs(db, queue.arena, prompt_id, seen))
+                else:
+                    pairs.replace(db, queue.id, prompt_id, _response_pairs(db, prompt_id, seen))
+    return queue
 
 
-def _derive(db: Database, prompt_id: int) -> list[QueuedPair]:
-    place = {
-        response: index for index, response in enumerate(_ratable(datasets.responses(db, prompt_id).values()))
-    }
-    voted: dict[tuple[int, int], set[str]] = defaultdict(set)
-    skipped: dict[tuple[int, int], set[str]] = defaultdict(set)
-    for vote in votes.of_prompt(db, prompt_id):
-        if vote.kind == "person":
-            for pair in pairs_among(place.keys() & vote.responses):
-                voted[pair].add(vote.rater)
+def _seen(db: Database, queue: Queue, prompt_id: int) -> _SeenByPair:
+    seen: _SeenByPair = defaultdict(dict)
     for assignment in assignments.of_prompt(db, prompt_id):
-        if assignment.state == "skipped":
+        if (assignment.queue_id, assignment.state) == (queue.id, "skipped"):
             for pair in pairs_among(assignment.shown):
-                skipped[pair].add(assignment.rater)
+                seen[pair][assignment.rater] = "skipped"
+    for vote in votes.of_prompt(db, prompt_id, queue.arena):
+        if vote.kind == "person":
+            for pair in pairs_among(vote.responses):
+                seen[pair][vote.rater] = "voted"
+    return seen
 
-    def turn(pair: tuple[int, int]) -> tuple[int, int, int]:
+
+def _response_pairs(db: Database, prompt_id: int, seen: _SeenByPair) -> Iterator[QueuedPair]:
+    """Every prompt's first pair is offered before any prompt's second."""
+    responses = datasets.responses(db, prompt_id)
+    distinct: dict[str, int] = {}
+    for response in responses.values():
+        if response.source != "edit":  # An edit is its author's vote.
+            distinct.setdefault(response.text.strip(), response.id)
+    ids = list(distinct.values())
+    index = {response: at for at, response in enumerate(ids)}
+
+    def turn(pair: tuple[int, int]) -> tuple[bool, int, int, int]:
         # Of four responses: 0-1 and 2-3 show each once, then 1-2 links them all, then the rest.
-        first, gap = place[pair[0]], place[pair[1]] - place[pair[0]]
-        return gap, first // gap % 2, first
+        first, gap = index[pair[0]], index[pair[1]] - index[pair[0]]
+        return not all(responses[response].ended for response in pair), gap, first // gap % 2, first
 
     # A response meets only its neighbours, or a prompt with hundreds would swamp the queue.
-    ids = list(place)
-    near = {(one, other) for index, one in enumerate(ids) for other in ids[index + 1 : index + MOST_RANKED]}
-    return [
-        QueuedPair(
-            prompt_id,
-            pair,
-            round_,
-            Judges(tuple(sorted(voted[pair])), tuple(sorted(skipped[pair] - voted[pair]))),
-        )
-        for round_, pair in enumerate(sorted(near | voted.keys(), key=turn))
-    ]
+    near = {(one, other) for at, one in enumerate(ids) for other in ids[at + 1 : at + MOST_RANKED]}
+    voted = {pair for pair, raters in seen.items() if "voted" in raters.values() and index.keys() >= {*pair}}
+    for priority, ((cut_off, *_), pair) in enumerate(sorted((turn(pair), pair) for pair in near | voted)):
+        yield QueuedPair(prompt_id, pair, cut_off, priority, seen[pair])
 
 
-def _ratable(responses: Collection[Response]) -> list[int]:
-    """One id for each text that looks different. An edit is left out: it is its author's vote."""
-    first_of: dict[str, int] = {}
-    for response in responses:
-        if response.source != "edit":
-            first_of.setdefault(response.text.strip(), response.id)
-    return list(first_of.values())
+def _entrant_pairs(db: Database, arena: int, prompt_id: int, seen: _SeenByPair) -> Iterator[QueuedPair]:
+    """Each pass takes one pair from every prompt, so a rater does not meet an answer twice running.
+
+    Cut-off answers keep their turn: an arena that stops early must still have seen a fair sample.
+    """
+    position, answers = comparisons.entry(db, arena, prompt_id)
+    matchups = list(pairs_among(range(len(answers))))
+    for at, (first, second) in enumerate(matchups):
+        if answers[first].text != answers[second].text:
+            priority = ((at - position) % len(matchups) << 32) + position
+            yield QueuedPair(prompt_id, (first, second), False, priority, seen[first, second])

@@ -1,4 +1,4 @@
-"""Who sees which responses next."""
+"""Who sees which answers next, on the Rate tab and in an arena."""
 
 import random
 import time
@@ -7,14 +7,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from lab.rating import pool
-from lab.store import assignments, datasets, pairs, votes
+from lab.store import assignments, comparisons, datasets, pairs, votes
 from lab.store.assignments import Assignment
 from lab.store.database import Database
 from lab.store.pairs import QueuedPair
-from lab.types import Answer, Conversation, DatasetInfo
+from lab.store.queues import Queue, QueueRef
+from lab.types import Answer, Conversation
 
 HOLD_SECONDS = 15 * 60
 """How long an item stays reserved for the rater who has it on screen."""
+_Holds = Counter[tuple[int, tuple[int, int]]]
+"""How many other raters have each prompt's pair on screen."""
+_sides = random.SystemRandom()  # A seed set for training must not make the sides predictable.
 
 
 @dataclass(frozen=True)
@@ -30,94 +34,101 @@ class Item:
 
 
 def current(
-    db: Database, dataset: str, rater: str, *, ranking: bool = False, keep: bool = True
+    db: Database, ref: QueueRef, rater: str, *, ranking: bool = False, keep: bool = True
 ) -> Item | None:
     """The rater's item, or None when none is free. With `keep`, a reload shows the same one again."""
-    info = datasets.get(db, dataset)
-    pool.refresh(db, info.id)  # Outside the transaction first, since there may be much to do.
+    pool.refreshed(db, ref)  # Outside the transaction first, since there may be much to do.
     with db.transaction():
-        pool.refresh(db, info.id)
-        held = assignments.latest(db, info.id, rater, "open")
-        holds = _holds_of_others(db, info, rater)
+        queue = pool.refreshed(db, ref)
+        holds = _holds_of_others(db, queue, rater)
 
         def free(pair: QueuedPair) -> bool:
-            taken = len(pair.judges.voted) + holds[pair.responses]
-            return taken < info.overlap and pool.wants(pair.judges, rater, info.overlap)
+            return (
+                pair.voters + holds[pair.prompt_id, pair.answers] < queue.overlap and rater not in pair.seen
+            )
 
-        if held:
-            stays = keep and _still_theirs(db, held, free)
+        if held := assignments.latest(db, queue.id, rater, "open"):
+            stays = keep and _still_theirs(db, queue, held, free)
             assignments.mark(db, held.token, "open" if stays else "lapsed")
             if stays:
-                return item_of(db, held)
-        # At most one pair for each hold can be in the way, so one more than that is enough to read.
-        candidates = (
-            pair
-            for judges in pairs.piles(db, info.id)
-            if pool.wants(judges, rater, info.overlap)
-            for pair in pairs.top_of_pile(db, info.id, judges, len(holds) + 1)
-        )
-        best = min(filter(free, candidates), key=_turn, default=None)
+                return _item(db, queue, held)
+        best = _next_pair(db, queue, rater, holds, free)
         if best is None:
             return None
-        shown = list(best.responses)
-        if ranking:
-            shown = _widen(shown, filter(free, pairs.of_prompt(db, best.prompt_id)))
-        random.shuffle(shown)
-        return item_of(db, assignments.add(db, info.id, best.prompt_id, rater, tuple(shown), None))
+        shown = list(best.answers)
+        if ranking and not queue.arena:
+            others = pairs.of_prompt(db, queue.id, best.prompt_id)
+            shown = _widen(shown, (pair for pair in others if free(pair) and pair.cut_off <= best.cut_off))
+        _sides.shuffle(shown)
+        return _item(db, queue, assignments.add(db, queue.id, best.prompt_id, rater, tuple(shown), None))
 
 
-def item_of(db: Database, assignment: Assignment) -> Item:
-    responses = datasets.responses(db, assignment.prompt_id)
-    return Item(
-        assignment.token,
-        datasets.prompt(db, assignment.prompt_id).messages,
-        tuple(responses[response].answer for response in assignment.shown),
-        changing=assignment.replaces is not None,
-    )
-
-
-def overtaken(db: Database, assignment: Assignment) -> bool:
+def overtaken(db: Database, queue: Queue, assignment: Assignment) -> bool:
     """Whether the rater has dealt with this some other way, such as in a second window."""
-    own = [
-        vote
-        for vote in votes.of_prompt(db, assignment.prompt_id)
-        if (vote.kind, vote.rater) == ("person", assignment.rater)
-    ]
+    standing = votes.of_prompt(db, assignment.prompt_id, queue.arena)
+    own = [vote for vote in standing if (vote.kind, vote.rater) == ("person", assignment.rater)]
     if assignment.replaces is not None:
         return all(vote.id != assignment.replaces for vote in own)
     return any(len(set(vote.responses) & set(assignment.shown)) > 1 for vote in own)
 
 
-def _turn(pair: QueuedPair) -> tuple[int, int, int]:
-    """A pair that others have judged comes first, so that agreement is known early."""
-    return -len(pair.judges.voted), pair.round, pair.prompt_id
+def _next_pair(
+    db: Database, queue: Queue, rater: str, holds: _Holds, free: Callable[[QueuedPair], bool]
+) -> QueuedPair | None:
+    """In a dataset, whole answers come first, and then the most voted on, so agreement is known early.
+
+    In an arena, the least voted on that nobody has on screen: a new prompt narrows the interval most.
+    """
+    lanes = [lane for lane in pairs.lanes(db, queue.id, rater) if lane.voters < queue.overlap]
+    lanes.sort(key=lambda lane: (lane.cut_off, lane.voters if queue.arena else -lane.voters))
+    on_screen = None
+    for lane in lanes:
+        # At most one pair per hold can be in the way, so one more than that is enough to read.
+        for pair in filter(free, pairs.unseen(db, lane, rater, len(holds) + 1)):
+            if not (queue.arena and holds[pair.prompt_id, pair.answers]):
+                return pair
+            on_screen = on_screen or pair
+    return on_screen
 
 
-def _holds_of_others(db: Database, info: DatasetInfo, rater: str) -> Counter[tuple[int, int]]:
+def _item(db: Database, queue: Queue, assignment: Assignment) -> Item:
+    if queue.arena:
+        answers = dict(enumerate(comparisons.entry(db, queue.arena, assignment.prompt_id)[1]))
+    else:
+        answers = {r.id: r.answer for r in datasets.responses(db, assignment.prompt_id).values()}
+    return Item(
+        assignment.token,
+        datasets.prompt(db, assignment.prompt_id).messages,
+        tuple(answers[shown] for shown in assignment.shown),
+        changing=assignment.replaces is not None,
+    )
+
+
+def _holds_of_others(db: Database, queue: Queue, rater: str) -> _Holds:
     return Counter(
-        pair
-        for held in assignments.open_in(db, info.id)
-        if held.rater != rater and held.replaces is None and not _expired(held)
+        (held.prompt_id, pair)
+        for held in assignments.open_in(db, queue.id)
+        if held.rater != rater and held.replaces is None and not expired(held)
         for pair in pool.pairs_among(held.shown)
     )
 
 
-def _expired(held: Assignment) -> bool:
+def expired(held: Assignment) -> bool:
     return time.time() - held.changed > HOLD_SECONDS
 
 
-def _still_theirs(db: Database, held: Assignment, free: Callable[[QueuedPair], bool]) -> bool:
-    if overtaken(db, held):
+def _still_theirs(db: Database, queue: Queue, held: Assignment, free: Callable[[QueuedPair], bool]) -> bool:
+    if overtaken(db, queue, held):
         return False
-    if held.replaces is not None or not _expired(held):
+    if held.replaces is not None or not expired(held):
         return True
-    available = {pair.responses for pair in pairs.of_prompt(db, held.prompt_id) if free(pair)}
+    available = {pair.answers for pair in pairs.of_prompt(db, queue.id, held.prompt_id) if free(pair)}
     return available.issuperset(pool.pairs_among(held.shown))
 
 
 def _widen(shown: list[int], free_pairs: Iterable[QueuedPair]) -> list[int]:
     """Add each response that the rater may compare with all that are there, up to a ranking's limit."""
-    free = {pair.responses for pair in free_pairs}
+    free = {pair.answers for pair in free_pairs}
     for response in sorted({response for pair in free for response in pair} - set(shown)):
         if len(shown) < pool.MOST_RANKED and free.issuperset(pool.pairs_among([*shown, response])):
             shown = [*shown, response]

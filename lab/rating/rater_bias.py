@@ -1,4 +1,4 @@
-"""Each rater's pace, and their leaning towards a side or towards length."""
+"""Each rater's pace, position bias and length bias."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from lab.types import Estimate, RaterKind, Thread, Vote
 
 
 @dataclass(frozen=True)
-class Habits:
+class RaterBias:
     rater: str
     kind: RaterKind
     votes: int
@@ -29,7 +29,7 @@ class Habits:
 
 
 @dataclass(frozen=True)
-class _Leaning:
+class _VoteShares:
     """One vote's share of pairs that went each way. The pairs of a ranking are not independent."""
 
     left: float | None
@@ -38,16 +38,16 @@ class _Leaning:
     seconds: float | None
 
 
-def habits(db: Database, dataset: str) -> list[Habits]:
+def rater_bias(db: Database, dataset: str) -> list[RaterBias]:
     """People first, by name, then scorers."""
-    leanings: dict[Rater, list[_Leaning]] = defaultdict(list)
+    by_vote: dict[Rater, list[_VoteShares]] = defaultdict(list)
     for thread in votes.threads(db, datasets.get(db, dataset).id):
         for vote in thread.votes:
-            leanings[Rater(vote.kind, vote.rater)].append(_leaning(thread, vote))
-    return [_habits(rater, leanings[rater]) for rater in sorted(leanings)]
+            by_vote[Rater(vote.kind, vote.rater)].append(_shares(thread, vote))
+    return [_summary(rater, by_vote[rater]) for rater in sorted(by_vote)]
 
 
-def _leaning(thread: Thread, vote: Vote) -> _Leaning:
+def _shares(thread: Thread, vote: Vote) -> _VoteShares:
     left, longer, ties = [], [], []
     for first, second, side in compared(vote):
         ties.append(side == "tie")
@@ -56,18 +56,18 @@ def _leaning(thread: Thread, vote: Vote) -> _Leaning:
             left.append(side == "first")
         if side != "tie" and extra:
             longer.append((side == "first") == (extra > 0))
-    return _Leaning(_mean(left), _mean(longer), _mean(ties), vote.seconds)
+    return _VoteShares(_mean(left), _mean(longer), _mean(ties), vote.seconds)
 
 
-def _habits(rater: Rater, leanings: Sequence[_Leaning]) -> Habits:
-    seconds = [leaning.seconds for leaning in leanings if leaning.seconds is not None]
-    return Habits(
+def _summary(rater: Rater, by_vote: Sequence[_VoteShares]) -> RaterBias:
+    seconds = [shares.seconds for shares in by_vote if shares.seconds is not None]
+    return RaterBias(
         rater.name,
         rater.kind,
-        len(leanings),
-        left=_share([leaning.left for leaning in leanings if leaning.left is not None]),
-        longer=_share([leaning.longer for leaning in leanings if leaning.longer is not None]),
-        ties=_mean([leaning.ties for leaning in leanings if leaning.ties is not None]),
+        len(by_vote),
+        left=_share([shares.left for shares in by_vote if shares.left is not None]),
+        longer=_share([shares.longer for shares in by_vote if shares.longer is not None]),
+        ties=_mean([shares.ties for shares in by_vote if shares.ties is not None]),
         seconds=median(seconds) if seconds else None,
     )
 
@@ -77,6 +77,7 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 def _share(by_vote: Sequence[float]) -> Estimate | None:
+    """With the score interval of Wilson (1927), counting each vote as one trial."""
     if not by_vote:
         return None
     interval = binomtest(round(sum(by_vote)), len(by_vote)).proportion_ci(method="wilson")

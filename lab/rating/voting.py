@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from lab.errors import LabError
 from lab.rating import pool, queue
-from lab.store import assignments, datasets, votes
+from lab.store import assignments, datasets, queues, votes
 from lab.store.assignments import Assignment
 from lab.store.database import Database
+from lab.store.queues import Queue, QueueRef
 from lab.types import Answer, Conversation, Label, Ranking, Vote
 
 _LONGEST_NOTE = 10_000
@@ -20,7 +21,7 @@ class Ballot:
     """A rater's answer, in terms of what was on their screen."""
 
     ranks: Sequence[int]
-    """For each response in the order shown, its place. Lower is better, and equal places tie."""
+    """For each response in the order shown, its rank. Lower is better, and equal ranks tie."""
     bad: bool = False
     """All of them are bad."""
     note: str = ""
@@ -41,53 +42,71 @@ class PastVote:
     created: float
 
 
-def cast(db: Database, token: str, rater: str, ballot: Ballot) -> int:
+def cast(db: Database, token: str, rater: str, ballot: Ballot, *, on_screen: bool = True) -> int:
     """Store the vote durably and return its id. Sending the same ballot again stores nothing more."""
     with db.transaction():
-        assignment = _own(db, token, rater)
+        source, assignment = _own(db, token, rater)
         ranking = _ranking(assignment, ballot)
         if len(ballot.note) > _LONGEST_NOTE:
             raise LabError(f"The note is too long. Keep it under {_LONGEST_NOTE:,} characters.")
-        if (repeated := _repeat_of(db, assignment, ranking, ballot)) is not None:
+        if source.arena and ballot.edit is not None:
+            raise LabError("An arena judges the models' own answers, so they cannot be edited.")
+        if (repeated := _repeat_of(db, source, assignment, ranking, ballot)) is not None:
             return repeated
-        _check_undecided(db, assignment)
+        _check_undecided(db, source, assignment)
         if assignment.replaces is not None:
             _retract(db, assignment.prompt_id, assignment.replaces)
         demonstrated = None
         if ballot.edit is not None:
             edit, demonstrated = _add_edit(db, assignment, ballot.edit)
             ranking = ((edit,), *ranking)
-        seconds = time.time() - assignment.changed
-        timed = assignment.state == "open" and seconds <= queue.HOLD_SECONDS  # Else it includes a break.
+        timed = on_screen and assignment.state == "open" and not queue.expired(assignment)
         vote = Vote(
             assignment.prompt_id,
             rater,
             "person",
             ranking,
-            assignment.shown,
+            assignment.shown if on_screen else (),
             label="bad" if ballot.bad else None,
             note=ballot.note,
-            seconds=seconds if timed else None,
+            seconds=time.time() - assignment.changed if timed else None,
         )
-        vote_id, _ = votes.add(db, vote, key=token)
+        vote_id, _ = votes.add(db, vote, token, source.arena)
         assignments.mark_voted(db, token, vote_id, demonstrated)
     return vote_id
+
+
+def cast_on(
+    db: Database, dataset: str, prompt_id: int, rater: str, texts: Sequence[str], ballot: Ballot
+) -> int:
+    """Vote on responses that the caller chose. It replaces the rater's vote on the same ones."""
+    with db.transaction():
+        if not datasets.has_train_prompt(db, dataset, prompt_id):
+            raise LabError(f"{dataset} has no train prompt with the prompt_id {prompt_id}.")
+        ids = {r.text: r.id for r in datasets.responses(db, prompt_id).values() if r.source != "edit"}
+        shown = tuple(dict.fromkeys(ids[text] for text in texts if text in ids))
+        if len(shown) != len(texts) or not 2 <= len(shown) <= pool.MOST_RANKED:
+            raise LabError(f"Give the exact texts of 2 to {pool.MOST_RANKED} of the prompt's responses.")
+        own = (v for v in votes.of_prompt(db, prompt_id) if (v.kind, v.rater) == ("person", rater))
+        earlier = next((vote.id for vote in own if set(_shown(vote)) == set(shown)), None)
+        assignment = assignments.add(db, queues.get(db, dataset).id, prompt_id, rater, shown, earlier)
+        return cast(db, assignment.token, rater, ballot, on_screen=False)
 
 
 def skip(db: Database, token: str, rater: str) -> None:
     """Leave the item to others. Skipping a vote that is being changed keeps that vote."""
     with db.transaction():
-        assignment = _own(db, token, rater)
+        source, assignment = _own(db, token, rater)
         if assignment.state != "skipped":
-            _check_undecided(db, assignment)
+            _check_undecided(db, source, assignment)
             assignments.mark(db, token, "skipped" if assignment.replaces is None else "undone")
 
 
-def undo(db: Database, dataset: str, rater: str) -> None:
+def undo(db: Database, ref: QueueRef, rater: str) -> None:
     """Take back the rater's last vote or skip, and put that item before them again as it was."""
-    dataset_id = datasets.get(db, dataset).id
+    queue_id = queues.get(db, ref).id
     with db.transaction():
-        decisions = (assignments.latest(db, dataset_id, rater, state) for state in ("voted", "skipped"))
+        decisions = (assignments.latest(db, queue_id, rater, state) for state in ("voted", "skipped"))
         last = max(filter(None, decisions), key=lambda assignment: assignment.changed, default=None)
         if last is None:
             raise LabError("There is nothing to undo.")
@@ -95,17 +114,18 @@ def undo(db: Database, dataset: str, rater: str) -> None:
             _retract(db, last.prompt_id, last.vote_id)
         assignments.mark(db, last.token, "undone")
         restored = None if last.replaces is None else _restore(db, last.replaces)
-        assignments.add(db, dataset_id, last.prompt_id, rater, last.shown, restored)
+        assignments.add(db, queue_id, last.prompt_id, rater, last.shown, restored)
 
 
-def restore_skipped(db: Database, dataset: str, rater: str) -> None:
-    assignments.forget_skips(db, datasets.get(db, dataset).id, rater)
+def restore_skipped(db: Database, ref: QueueRef, rater: str) -> None:
+    with db.transaction():
+        assignments.mark_all(db, queues.get(db, ref).id, rater, "skipped", "undone")
 
 
 def history(db: Database, dataset: str, rater: str, *, offset: int = 0, limit: int = 20) -> list[PastVote]:
     """The rater's own standing votes, newest first."""
     past = []
-    for vote in assignments.votes_by(db, datasets.get(db, dataset).id, rater, offset=offset, limit=limit):
+    for vote in votes.of_rater(db, dataset, rater, offset=offset, limit=limit):
         responses = datasets.responses(db, vote.prompt_id)
         past.append(
             PastVote(
@@ -124,29 +144,29 @@ def history(db: Database, dataset: str, rater: str, *, offset: int = 0, limit: i
 
 def reopen(db: Database, dataset: str, rater: str, vote_id: int) -> None:
     """Make a past vote the rater's current item. It stands until a new one is cast."""
-    dataset_id = datasets.get(db, dataset).id
-    vote = _own_vote(db, dataset_id, rater, vote_id)
+    vote = _own_vote(db, dataset, rater, vote_id)
     if not _changeable(vote):
         raise LabError(
             f"Only a vote on 2 to {pool.MOST_RANKED} responses can be changed. Withdraw it instead."
         )
-    assignments.add(db, dataset_id, vote.prompt_id, rater, _shown(vote), vote.id)
+    with db.transaction():
+        assignments.add(db, queues.get(db, dataset).id, vote.prompt_id, rater, _shown(vote), vote.id)
 
 
 def withdraw(db: Database, dataset: str, rater: str, vote_id: int) -> None:
     with db.transaction():
-        _retract(db, _own_vote(db, datasets.get(db, dataset).id, rater, vote_id).prompt_id, vote_id)
+        _retract(db, _own_vote(db, dataset, rater, vote_id).prompt_id, vote_id)
 
 
-def _own(db: Database, token: str, rater: str) -> Assignment:
+def _own(db: Database, token: str, rater: str) -> tuple[Queue, Assignment]:
     assignment = assignments.get(db, token)
     if assignment is None or assignment.rater != rater:
         raise LabError(f"This item was not given to {rater}. Reload the page.")
-    return assignment
+    return next(found for found in queues.every(db) if found.id == assignment.queue_id), assignment
 
 
-def _own_vote(db: Database, dataset_id: int, rater: str, vote_id: int) -> Vote:
-    if vote := assignments.vote_by(db, dataset_id, rater, vote_id):
+def _own_vote(db: Database, dataset: str, rater: str, vote_id: int) -> Vote:
+    if vote := votes.own(db, dataset, rater, vote_id):
         return vote
     raise LabError("That vote is not one of yours, or has been withdrawn. Reload the page.")
 
@@ -159,9 +179,10 @@ def _changeable(vote: Vote) -> bool:
     return 2 <= len(_shown(vote)) <= pool.MOST_RANKED
 
 
-def _check_undecided(db: Database, assignment: Assignment) -> None:
-    if assignment.state not in ("open", "lapsed") or queue.overtaken(db, assignment):
-        raise LabError("You have already dealt with this item in another window. See My votes to change it.")
+def _check_undecided(db: Database, source: Queue, assignment: Assignment) -> None:
+    if assignment.state not in ("open", "lapsed") or queue.overtaken(db, source, assignment):
+        how = "Undo it" if source.arena else "See My votes"
+        raise LabError(f"You have already dealt with this item elsewhere. {how} to change it.")
 
 
 def _ranking(assignment: Assignment, ballot: Ballot) -> Ranking:
@@ -175,9 +196,11 @@ def _ranking(assignment: Assignment, ballot: Ballot) -> Ranking:
     )
 
 
-def _repeat_of(db: Database, assignment: Assignment, ranking: Ranking, ballot: Ballot) -> int | None:
+def _repeat_of(
+    db: Database, source: Queue, assignment: Assignment, ranking: Ranking, ballot: Ballot
+) -> int | None:
     """The standing vote that this same ballot has already made."""
-    for vote in votes.of_prompt(db, assignment.prompt_id):
+    for vote in votes.of_prompt(db, assignment.prompt_id, source.arena):
         if vote.id == assignment.vote_id:
             if ballot.edit is not None:
                 texts = {r.text: r.id for r in datasets.responses(db, assignment.prompt_id).values()}
@@ -211,8 +234,7 @@ def _restore(db: Database, vote_id: int) -> int:
         if assignment.vote_id == vote_id:
             assignments.mark_voted(db, assignment.token, copy, assignment.edit_id)
             if assignment.edit_id is not None:
-                edit = datasets.responses(db, vote.prompt_id)[assignment.edit_id]
-                datasets.add_response(db, vote.prompt_id, edit.answer, edit.source, demonstration=True)
+                datasets.set_demonstration(db, assignment.edit_id, True)
     return copy
 
 
@@ -222,4 +244,4 @@ def _retract(db: Database, prompt_id: int, vote_id: int) -> None:
         if assignment.vote_id == vote_id:
             assignments.mark(db, assignment.token, "undone")
             if assignment.edit_id is not None and assignment.edit_id not in _edits(db, prompt_id):
-                assignments.withdraw_demonstration(db, assignment.edit_id)
+                datasets.set_demonstration(db, assignment.edit_id, False)

@@ -47,7 +47,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A judgement of two models' answers to one prompt. Models are places in the list of entrants."""
+    """A judgement of two models' answers to one prompt. Models are indices into the list of entrants."""
 
     prompt_id: int
     first: int
@@ -86,15 +86,13 @@ def save(db: Database, setup: Setup, prompt_ids: Sequence[int]) -> None:
                 time.time(),
             ),
         ).fetchall()[0]["id"]
-        (start,) = db.execute(
+        (position,) = db.execute(
             "SELECT coalesce(max(position) + 1, 0) FROM comparison_prompts WHERE comparison_id = ?",
             (comparison_id,),
         ).fetchone()
-        for position, prompt_id in enumerate(prompt_ids, start):
-            db.execute(
-                "INSERT OR IGNORE INTO comparison_prompts VALUES (?, ?, ?)",
-                (comparison_id, prompt_id, position),
-            )
+        for prompt_id in prompt_ids:
+            sql = "INSERT OR IGNORE INTO comparison_prompts VALUES (?, ?, ?)"
+            position += db.execute(sql, (comparison_id, prompt_id, position)).rowcount
 
 
 def every(db: Database) -> list[Setup]:
@@ -116,6 +114,18 @@ def rounds(db: Database, setup: Setup) -> list[PromptAnswers]:
     prompts = [Prompt(row["id"], json.loads(row["messages"]), row["split"]) for row in rows]
     by_entrant = [answers(db, entrant.key) for entrant in setup.entrants]
     return [PromptAnswers(prompt, [given[prompt.id] for given in by_entrant]) for prompt in prompts]
+
+
+def entry(db: Database, comparison_id: int, prompt_id: int) -> tuple[int, list[Answer]]:
+    """One prompt's position among the comparison's, and each entrant's answer to it."""
+    rows = db.execute(
+        "SELECT position, text, ended FROM comparisons c CROSS JOIN json_each(entrants) e "
+        "CROSS JOIN comparison_prompts p CROSS JOIN test_answers a USING (prompt_id) "
+        "WHERE c.id = ? AND comparison_id = c.id AND prompt_id = ? "
+        "AND entrant = json_extract(e.value, '$.key') ORDER BY e.key",
+        (comparison_id, prompt_id),
+    ).fetchall()
+    return rows[0]["position"] if rows else 0, [Answer(row["text"], bool(row["ended"])) for row in rows]
 
 
 def answers(db: Database, entrant: str) -> dict[int, Answer]:

@@ -1,4 +1,4 @@
-"""The workspace's SQLite file: a connection a thread, and transactions that are durable when they end."""
+"""The workspace's SQLite file: one connection per thread, and transactions that are durable when they end."""
 
 import sqlite3
 import threading
@@ -32,6 +32,19 @@ class Database:
 
     def execute(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> sqlite3.Cursor:
         return self._connection.execute(sql, parameters)
+
+    def insert_once(self, table: str, parent: str, columns: str, row: Sequence[Any]) -> tuple[int, bool]:
+        """The id of the row (parent, key, *columns), and whether it is new. A parent takes each key once."""
+        cursor = self.execute(
+            f"INSERT INTO {table} ({parent}, key, {columns}) VALUES (?{', ?' * (len(row) - 1)}) "
+            "ON CONFLICT DO NOTHING",
+            row,
+        )
+        if cursor.rowcount and cursor.lastrowid:
+            return cursor.lastrowid, True
+        return self.execute(f"SELECT id FROM {table} WHERE {parent} = ? AND key = ?", row[:2]).fetchone()[
+            0
+        ], False
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -3,7 +3,8 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError, unknown
@@ -75,20 +76,26 @@ def add_prompt(
     db: Database, dataset_id: int, messages: Conversation, split: Split | None = None
 ) -> tuple[Prompt, bool]:
     """The stored prompt, and whether it is new. One that is already there keeps its split."""
-    key = digest(messages)
     with db.transaction():
-        added = db.execute(
-            "INSERT OR IGNORE INTO prompts (dataset_id, key, messages, split) VALUES (?, ?, ?, ?)",
-            (dataset_id, key, json.dumps(messages, ensure_ascii=False), split or split_of(messages)),
-        ).rowcount
-        row = db.execute(
-            "SELECT id, split FROM prompts WHERE dataset_id = ? AND key = ?", (dataset_id, key)
-        ).fetchone()
-    return Prompt(row["id"], messages, row["split"]), bool(added)
+        prompt_id, added = insert_prompt(db, dataset_id, prompt_row(messages, split))
+        return prompt(db, prompt_id), added
+
+
+def prompt_row(messages: Conversation, split: Split | None) -> tuple[str, str, Split]:
+    return digest(messages), json.dumps(messages, ensure_ascii=False), split or split_of(messages)
+
+
+def insert_prompt(db: Database, dataset_id: int, row: Sequence[Any]) -> tuple[int, bool]:
+    return db.insert_once("prompts", "dataset_id", "messages, split", (dataset_id, *row))
 
 
 def prompt(db: Database, prompt_id: int) -> Prompt:
     return _prompt(db.execute("SELECT * FROM prompts WHERE id = ?", (prompt_id,)).fetchone())
+
+
+def has_train_prompt(db: Database, dataset: str, prompt_id: int) -> bool:
+    sql = "SELECT 1 FROM prompts WHERE (id, dataset_id, split) = (?, ?, 'train')"
+    return bool(db.execute(sql, (prompt_id, get(db, dataset).id)).fetchone())
 
 
 def prompts(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[Prompt]:
@@ -109,25 +116,29 @@ def add_response(
     sampling: Sampling | None = None,
 ) -> tuple[int, bool]:
     """The response's id, and whether anything changed. A prompt holds each text once."""
-    key = digest(answer.text)
+    settings = sampling and sampling.model_dump_json()
     with db.transaction():
-        changed = db.execute(
-            "INSERT INTO responses (prompt_id, key, text, ended, source, demonstration, sampling, created) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (prompt_id, key) "
-            "DO UPDATE SET demonstration = 1 WHERE excluded.demonstration AND NOT demonstration",
-            (
-                prompt_id,
-                key,
-                answer.text,
-                answer.ended,
-                source,
-                demonstration,
-                sampling and sampling.model_dump_json(),
-                time.time(),
-            ),
-        ).rowcount
-        row = db.execute("SELECT id FROM responses WHERE prompt_id = ? AND key = ?", (prompt_id, key))
-        return row.fetchone()["id"], bool(changed)
+        return insert_response(
+            db, prompt_id, response_row(answer.text, answer.ended, source, demonstration, settings)
+        )
+
+
+def response_row(
+    text: str, ended: bool, source: str, demonstration: bool, sampling: str | None = None
+) -> tuple[Any, ...]:
+    return digest(text), text, ended, source, sampling, time.time(), demonstration
+
+
+def insert_response(db: Database, prompt_id: int, row: Sequence[Any]) -> tuple[int, bool]:
+    columns = "text, ended, source, sampling, created, demonstration"
+    response_id, added = db.insert_once("responses", "prompt_id", columns, (prompt_id, *row))
+    return response_id, added or (row[-1] and set_demonstration(db, response_id, True))
+
+
+def set_demonstration(db: Database, response_id: int, wanted: bool) -> bool:
+    """Whether that changed it."""
+    sql = "UPDATE responses SET demonstration = ? WHERE id = ? AND demonstration != ?"
+    return bool(db.execute(sql, (wanted, response_id, wanted)).rowcount)
 
 
 def responses(db: Database, prompt_id: int) -> dict[int, Response]:

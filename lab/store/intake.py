@@ -4,14 +4,13 @@ Reading, checking and hashing are most of an import's work, so they happen first
 file. The one transaction that follows only inserts.
 """
 
-import json
 import marshal
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from lab.store import datasets
+from lab.store import datasets, votes
 from lab.store.database import Database
 from lab.types import Conversation, Label, Progress, Ranking, RaterKind, Split, digest, no_progress
 
@@ -31,7 +30,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class NewVote:
-    """A vote that is not stored yet. Its numbers are places in the entry's responses."""
+    """A vote that is not stored yet. Its numbers are indices into the entry's responses."""
 
     ranking: Ranking
     rater: str = "import"
@@ -81,7 +80,7 @@ class Intake:
         self._held_out: set[str] = set()
 
     def add(self, row: int, items: Sequence[Entry | Document]) -> None:
-        texts = [(digest(item.text), item.text, item.split) for item in items if isinstance(item, Document)]
+        texts = [(digest(d.text), d.text, d.split or "train") for d in items if isinstance(d, Document)]
         entries = [_pack(item) for item in items if isinstance(item, Entry)]
         self._held_out.update(key for key, wanted, *_ in entries if wanted == "test")
         packed = marshal.dumps((row, texts, entries))
@@ -126,26 +125,23 @@ class Intake:
 
 def _pack(entry: Entry) -> tuple[Any, ...]:
     """The entry as plain values, with every hash worked out."""
-    key = digest(entry.prompt)
-    keys = [digest(response.text) for response in entry.responses]
-    responses = [
-        (keys[place], r.text, r.ended, r.source, r.demonstration) for place, r in enumerate(entry.responses)
-    ]
-    votes = []
+    responses = [datasets.response_row(r.text, r.ended, r.source, r.demonstration) for r in entry.responses]
+    keys = [key for key, *_ in responses]
+    packed = []
     for v in entry.votes:
-        tiers = [sorted(keys[place] for place in tier) for tier in v.ranking]
-        identity = digest(v.rater, v.kind, tiers, [keys[p] for p in v.shown], v.label, v.note, v.created)
+        tiers = [sorted(keys[index] for index in tier) for tier in v.ranking]
+        key = digest(v.rater, v.kind, tiers, [keys[index] for index in v.shown], v.label, v.note, v.created)
         # Templates, for the responses' ids to be put in.
         ranking = "[" + ", ".join(map(_template, v.ranking)) + "]"
-        votes.append(
-            (identity, v.rater, v.kind, ranking, _template(v.shown), v.label, v.note, v.seconds, v.created)
+        packed.append(
+            (key, v.rater, v.kind, ranking, _template(v.shown), v.label, v.note, v.seconds, v.created)
         )
-    messages = json.dumps(entry.prompt, ensure_ascii=False)
-    return key, entry.split, datasets.split_of(entry.prompt), messages, responses, votes
+    key, messages, split = datasets.prompt_row(entry.prompt, entry.split)
+    return key, entry.split, split, messages, responses, packed
 
 
-def _template(places: Sequence[int]) -> str:
-    return "[" + ", ".join(f"{{{place}}}" for place in places) + "]"
+def _template(indices: Sequence[int]) -> str:
+    return "[" + ", ".join(f"{{{index}}}" for index in indices) + "]"
 
 
 class _Writer:
@@ -153,73 +149,38 @@ class _Writer:
 
     def __init__(self, db: Database, dataset_id: int, held_out: set[str]) -> None:
         """A prompt that any row marks as test is in `held_out`, and stays out of training."""
-        self._held_out = held_out
-        self._execute = db.execute
-        self._dataset_id = dataset_id
+        self._db, self._dataset_id, self._held_out = db, dataset_id, held_out
         self._now = time.time()
 
     def other_split(self, entries: Sequence[Any]) -> Split | None:
         for key, wanted, *_ in entries:
             if wanted:
-                stored = self._prompt(key)
+                sql = "SELECT split FROM prompts WHERE dataset_id = ? AND key = ?"
+                stored = self._db.execute(sql, (self._dataset_id, key)).fetchone()
                 settled: Split = stored["split"] if stored else "test" if key in self._held_out else wanted
                 if settled != wanted:
                     return settled
         return None
 
     def text(self, packed: Any) -> bool:
-        key, text, split = packed
-        sql = "INSERT OR IGNORE INTO texts (dataset_id, key, text, split) VALUES (?, ?, ?, ?)"
-        return bool(self._execute(sql, (self._dataset_id, key, text, split or "train")).rowcount)
+        return self._db.insert_once("texts", "dataset_id", "text, split", (self._dataset_id, *packed))[1]
 
     def entry(self, packed: Any) -> bool:
-        key, wanted, hashed, messages, responses, votes = packed
-        cursor = self._execute(
-            "INSERT OR IGNORE INTO prompts (dataset_id, key, messages, split) VALUES (?, ?, ?, ?)",
-            (self._dataset_id, key, messages, "test" if key in self._held_out else wanted or hashed),
-        )
-        new = bool(cursor.rowcount)
-        prompt_id = cursor.lastrowid if new else self._prompt(key)["id"]
-        ids = []
-        for response in responses:
-            response_id, changed = self._response(prompt_id, response)
-            ids.append(response_id)
-            new |= changed
-        for vote in votes:
-            new |= self._vote(prompt_id, ids, vote)
-        return new
+        key, _, split, messages, responses, new_votes = packed
+        row = key, messages, "test" if key in self._held_out else split
+        prompt_id, new = datasets.insert_prompt(self._db, self._dataset_id, row)
+        stored = [datasets.insert_response(self._db, prompt_id, response) for response in responses]
+        ids = [response_id for response_id, _ in stored]
+        cast = [self._vote(prompt_id, ids, vote) for vote in new_votes]
+        return new or any(cast) or any(changed for _, changed in stored)
 
-    def _prompt(self, key: str) -> Any:
-        sql = "SELECT id, split FROM prompts WHERE dataset_id = ? AND key = ?"
-        return self._execute(sql, (self._dataset_id, key)).fetchone()
-
-    def _response(self, prompt_id: int | None, packed: Any) -> tuple[int | None, bool]:
-        cursor = self._execute(
-            "INSERT OR IGNORE INTO responses (prompt_id, key, text, ended, source, demonstration, created) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (prompt_id, *packed, self._now),
-        )
-        if cursor.rowcount:
-            return cursor.lastrowid, True
-        key, *_, demonstration = packed
-        sql = "SELECT id, demonstration FROM responses WHERE prompt_id = ? AND key = ?"
-        response_id, was = self._execute(sql, (prompt_id, key)).fetchone()
-        if demonstration and not was:
-            self._execute("UPDATE responses SET demonstration = 1 WHERE id = ?", (response_id,))
-        return response_id, demonstration and not was
-
-    def _vote(self, prompt_id: int | None, ids: Sequence[int | None], packed: Any) -> bool:
+    def _vote(self, prompt_id: int, ids: Sequence[int], packed: Any) -> bool:
         key, rater, kind, ranking, shown, label, note, seconds, created = packed
-        vote = (prompt_id, rater, kind, ranking.format(*ids), shown.format(*ids), label, note)
+        vote = (rater, kind, ranking.format(*ids), shown.format(*ids), label, note)
         # A vote exported from this dataset is here under its first writer's key.
-        if created is not None:
-            same = "prompt_id = ? AND +rater = ? AND kind = ? AND ranking = ? AND shown = ? AND label IS ?"
-            sql = f"SELECT 1 FROM votes WHERE {same} AND note = ? AND created = ?"
-            if self._execute(sql, (*vote, created)).fetchone():
-                return False
-        cursor = self._execute(
-            "INSERT INTO votes (prompt_id, rater, kind, ranking, shown, label, note, key, seconds, created) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (prompt_id, key) DO NOTHING",
-            (*vote, key, seconds, self._now if created is None else created),
-        )
-        return bool(cursor.rowcount)
+        same = "(prompt_id, +rater, kind, ranking, shown, label, note, created) IS (?, ?, ?, ?, ?, ?, ?, ?)"
+        if created is None:
+            created = self._now
+        elif self._db.execute(f"SELECT 1 FROM votes WHERE {same}", (prompt_id, *vote, created)).fetchone():
+            return False
+        return votes.insert(self._db, prompt_id, key, (*vote, seconds, created, None))[1]

@@ -1,36 +1,31 @@
-"""Votes, which are only ever added. Undoing one adds a retraction."""
+"""Votes, which are only ever added. Undoing one adds a retraction.
+
+An arena's votes rank indices of entrants, not response ids, and are read only by naming the arena.
+"""
 
 import json
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from lab.store import datasets
 from lab.store.database import Database
 from lab.types import Split, Thread, Vote
 
 
-def add(db: Database, vote: Vote, key: str) -> tuple[int, bool]:
+def add(db: Database, vote: Vote, key: str, arena: int | None = None) -> tuple[int, bool]:
     """The vote's id, and whether it is new. A prompt takes each `key` once, so a retry is harmless."""
+    ranking, shown, created = json.dumps(vote.ranking), json.dumps(vote.shown), vote.created or time.time()
+    row = (vote.rater, vote.kind, ranking, shown, vote.label, vote.note, vote.seconds, created, arena)
     with db.transaction():
-        added = db.execute(
-            "INSERT INTO votes (prompt_id, key, rater, kind, ranking, shown, label, note, seconds, created) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (prompt_id, key) DO NOTHING",
-            (
-                vote.prompt_id,
-                key,
-                vote.rater,
-                vote.kind,
-                json.dumps(vote.ranking),
-                json.dumps(vote.shown),
-                vote.label,
-                vote.note,
-                vote.seconds,
-                vote.created or time.time(),
-            ),
-        ).rowcount
-        row = db.execute("SELECT id FROM votes WHERE prompt_id = ? AND key = ?", (vote.prompt_id, key))
-        return row.fetchone()["id"], bool(added)
+        return insert(db, vote.prompt_id, key, row)
+
+
+def insert(db: Database, prompt_id: int, key: str, row: Sequence[Any]) -> tuple[int, bool]:
+    """`add`, for a caller that is in a transaction and has the columns ready."""
+    columns = "rater, kind, ranking, shown, label, note, seconds, created, comparison_id"
+    return db.insert_once("votes", "prompt_id", columns, (prompt_id, key, *row))
 
 
 def retract(db: Database, vote_id: int) -> None:
@@ -42,12 +37,38 @@ def retract(db: Database, vote_id: int) -> None:
 
 def get(db: Database, vote_id: int) -> Vote:
     """Whether it stands or not."""
-    return from_row(db.execute("SELECT * FROM votes WHERE id = ?", (vote_id,)).fetchone())
+    return _vote(db.execute("SELECT * FROM votes WHERE id = ?", (vote_id,)).fetchone())
 
 
-def of_prompt(db: Database, prompt_id: int) -> list[Vote]:
-    rows = db.execute("SELECT * FROM standing_votes WHERE prompt_id = ? ORDER BY id", (prompt_id,))
-    return [from_row(row) for row in rows]
+def of_prompt(db: Database, prompt_id: int, arena: int | None = None) -> list[Vote]:
+    view = "standing_arena_votes" if arena else "standing_votes"
+    sql = f"SELECT * FROM {view} WHERE prompt_id = ? AND comparison_id IS ? ORDER BY id"
+    return [_vote(row) for row in db.execute(sql, (prompt_id, arena))]
+
+
+def of_arena(db: Database, arena: int) -> list[Vote]:
+    rows = db.execute("SELECT * FROM standing_arena_votes WHERE comparison_id = ? ORDER BY id", (arena,))
+    return [_vote(row) for row in rows]
+
+
+def of_rater(db: Database, dataset: str, rater: str, *, offset: int, limit: int) -> list[Vote]:
+    """A person's standing votes, newest first."""
+    rows = db.execute(
+        "SELECT v.* FROM standing_votes v CROSS JOIN prompts p ON p.id = v.prompt_id "
+        "WHERE rater = ? AND kind = 'person' AND dataset_id = ? ORDER BY v.id DESC LIMIT ? OFFSET ?",
+        (rater, datasets.get(db, dataset).id, limit, offset),
+    )
+    return [_vote(row) for row in rows]
+
+
+def own(db: Database, dataset: str, rater: str, vote_id: int) -> Vote | None:
+    """The vote, if it stands, is this person's, and is in the dataset."""
+    row = db.execute(
+        "SELECT v.* FROM standing_votes v JOIN prompts p ON p.id = v.prompt_id "
+        "WHERE v.id = ? AND rater = ? AND kind = 'person' AND dataset_id = ?",
+        (vote_id, rater, datasets.get(db, dataset).id),
+    ).fetchone()
+    return row and _vote(row)
 
 
 def threads(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[Thread]:
@@ -56,7 +77,7 @@ def threads(db: Database, dataset_id: int, split: Split | None = None) -> Iterat
         yield Thread(prompt, datasets.responses(db, prompt.id), of_prompt(db, prompt.id))
 
 
-def from_row(row: sqlite3.Row) -> Vote:
+def _vote(row: sqlite3.Row) -> Vote:
     return Vote(
         prompt_id=row["prompt_id"],
         rater=row["rater"],

@@ -17,9 +17,9 @@ from lab.progress import showing
 from lab.runs.folder import folder_of
 from lab.scoring import specs
 from lab.scoring.pairwise import margins
-from lab.store import arena, comparisons, datasets, evaluations, votes
+from lab.store import comparisons, datasets, evaluations, votes
 from lab.store.database import Database
-from lab.types import Answer, Progress, Prompt, Ranking, Vote, digest
+from lab.types import Answer, Progress, Prompt, Vote, digest
 
 _REPORT = TypeAdapter(RewardReport)
 _FEW_PROMPTS = 30
@@ -100,12 +100,8 @@ def _from_arenas(db: Database, dataset: str) -> Iterator[_Decided]:
         if setup.dataset != dataset or setup.scorer:
             continue
         cast = defaultdict(list)
-        for ticket in arena.tickets(db, setup.id):
-            left, right = ticket.left, ticket.right
-            rankings: dict[str | None, Ranking] = {"left": ((left,), (right,)), "right": ((right,), (left,))}
-            if ticket.choice not in (None, "skip"):
-                ranking = rankings.get(ticket.choice, ((left, right),))
-                cast[ticket.prompt_id].append(Vote(ticket.prompt_id, ticket.rater, "person", ranking, ()))
+        for vote in votes.of_arena(db, setup.id):
+            cast[vote.prompt_id].append(vote)
         for shown in comparisons.rounds(db, setup):
             for better, worse in majority(cast[shown.prompt.id]):
                 yield shown.prompt, shown.answers[better], shown.answers[worse]

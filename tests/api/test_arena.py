@@ -1,13 +1,19 @@
+import sqlite3
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lab.api import arena
+from lab.analysis.verdicts.outcomes import schedule
+from lab.api.services.rating import RaterRequest, Rating
 from lab.config.stages import DPOConfig
 from lab.data import snapshot
+from lab.data.export import rows_of
 from lab.errors import LabError
-from lab.store import comparisons, datasets
+from lab.rating import pool, queue, voting
+from lab.rating.voting import Ballot
+from lab.store import comparisons, datasets, votes
+from lab.types import Vote, user_turn
 from recorded_runs import make_comparison
 
 
@@ -20,9 +26,8 @@ def db(ws):
 def vote_for(db, model, rater="one", count=1):
     """Picks the side that the model wrote, if it wrote one. Gives the pairs that were shown."""
     shown = []
-    while len(shown) < count and (pair := arena.next_pair(db, arena.arenas(db)[0].id, rater)):
-        side = "left" if model in pair.left.text else "right" if model in pair.right.text else "tie"
-        assert arena.vote(db, pair.token, rater, side)
+    while len(shown) < count and (pair := queue.current(db, 1, rater)):
+        voting.cast(db, pair.token, rater, Ballot([model not in answer.text for answer in pair.answers]))
         shown.append(pair)
     return shown
 
@@ -41,55 +46,88 @@ def test_votes_turn_an_open_comparison_into_a_verdict(ws, db):
 def test_sides_are_shuffled_and_the_vote_goes_to_the_text_that_was_picked(ws, db):
     shown = vote_for(db, "start", count=100)
     assert len(shown) == 30
-    assert {"start" in pair.left.text for pair in shown} == {True, False}
+    assert {"start" in pair.answers[0].text for pair in shown} == {True, False}
     assert ws.comparison("match").win_rate == 0
 
 
-def test_what_a_rater_is_sent_names_no_model_outside_the_answers(db):
-    (listed,) = arena.arenas(db)
-    pair = arena.next_pair(db, listed.id, "one")
-    sent = repr((listed, pair)).replace(pair.left.text, "").replace(pair.right.text, "")
+def test_what_a_rater_is_sent_names_no_model_outside_the_answers(ws, db):
+    desk = Rating(ws).desk("one", RaterRequest(), arena=True)
+    left, right = desk.item.answers
+    sent = repr(desk).replace(left.text, "").replace(right.text, "")
+    assert desk.chosen.label == "Arena 1 (held-out)"
     assert not any(name in sent for name in ("tuned", "start", "match"))
 
 
 def test_the_pair_stays_until_it_is_voted_on_and_takes_one_vote(ws, db):
-    pair = arena.next_pair(db, 1, "one")
-    assert arena.next_pair(db, 1, "one") == pair
-    assert [arena.vote(db, pair.token, "one", side) for side in ("left", "right")] == [True, False]
-    assert ws.comparison("match").to_dict()["votes"] == 1
-    assert arena.next_pair(db, 1, "one").done == 1
+    pair = queue.current(db, 1, "one")
+    assert queue.current(db, 1, "one") == pair
+    assert len({voting.cast(db, pair.token, "one", Ballot([1, 2])) for _ in range(2)}) == 1
+    with pytest.raises(LabError, match="Undo it"):
+        voting.cast(db, pair.token, "one", Ballot([2, 1]))
+    assert ws.comparison("match").to_dict()["votes"] == pool.progress_of(db, 1, "one").judged == 1
 
 
-def test_a_vote_needs_ones_own_pair_and_a_real_choice(db):
-    pair = arena.next_pair(db, 1, "one")
-    with pytest.raises(LabError, match="not shown to you"):
-        arena.vote(db, pair.token, "two", "left")
-    with pytest.raises(LabError, match="is not a vote"):
-        arena.vote(db, pair.token, "one", "middle")
+def test_a_vote_needs_ones_own_pair_and_cannot_edit_it(ws, db):
+    pair = queue.current(db, 1, "one")
+    with pytest.raises(LabError, match="not given to two"):
+        voting.cast(db, pair.token, "two", Ballot([1, 2]))
+    with pytest.raises(LabError, match="cannot be edited"):
+        voting.cast(db, pair.token, "one", Ballot([1, 1], edit="Mine"))
+    assert ws.dataset("held-out").counts.responses == 0
 
 
-def test_a_comparison_with_a_scorer_is_no_arena(db):
+def test_a_comparison_with_a_scorer_is_no_arena(ws, db):
     make_comparison(db, "scored", ["tuned", "start"], scorer="longer")
-    assert [listed.id for listed in arena.arenas(db)] == [1]
+    assert [listed.arena for listed in Rating(ws).desk("one", RaterRequest(), arena=True).choices] == [1]
     with pytest.raises(LabError, match="no such arena"):
-        arena.next_pair(db, 2, "one")
+        queue.current(db, 2, "one")
+
+
+def test_two_arenas_on_the_same_prompts_keep_their_votes_and_skips_apart(ws, db):
+    make_comparison(db, "other", ["third", "fourth"], prompts=30)
+    voting.skip(db, queue.current(db, 1, "one").token, "one")
+    vote_for(db, "tuned", count=100)
+    assert pool.progress_of(db, 2, "one") == pool.RaterProgress(judged=0, left=30, skipped=0)
+    assert ws.comparison("other").prompts == 0
+    with pytest.raises(LabError, match="nothing to undo"):
+        voting.undo(db, 2, "one")
 
 
 def test_undo_takes_back_votes_latest_first_and_shows_the_same_sides(ws, db):
-    assert arena.undo(db, 1, "one") is None
     for was in reversed(vote_for(db, "tuned", count=2)):
-        again = arena.undo(db, 1, "one")
-        assert (again.prompt, again.left, again.right) == (was.prompt, was.left, was.right)
+        voting.undo(db, 1, "one")
+        again = queue.current(db, 1, "one")
+        assert (again.prompt, again.answers) == (was.prompt, was.answers)
     assert ws.comparison("match").prompts == 0
     assert len(vote_for(db, "start", count=100)) == 30
     assert ws.comparison("match").win_rate == 0
 
 
-def test_both_bad_is_a_tie_and_a_skip_is_nothing(ws, db):
-    for choice in ("both_bad", "skip", "tie"):
-        arena.vote(db, arena.next_pair(db, 1, "one").token, "one", choice)
+def test_both_bad_is_a_tie_and_a_skip_is_nothing_until_it_is_restored(ws, db):
+    voting.skip(db, queue.current(db, 1, "one").token, "one")
+    for bad in (True, False):
+        voting.cast(db, queue.current(db, 1, "one").token, "one", Ballot([1, 1], bad=bad))
     comparison = ws.comparison("match")
     assert (comparison.prompts, comparison.win_rate) == (2, 0.5)
+    assert pool.progress_of(db, 1, "one") == pool.RaterProgress(judged=2, left=27, skipped=1)
+    voting.restore_skipped(db, 1, "one")
+    assert queue.current(db, 1, "one").prompt == user_turn("Prompt 0")
+
+
+def test_pairs_come_in_the_order_that_the_verdict_assumes_cut_off_or_not(ws):
+    db = ws._db
+    for prompts in (4, 7):  # Comparing again adds the new test prompts.
+        make_comparison(db, "three", ["first", "second", "third"], prompts=prompts)
+    db.execute("UPDATE test_answers SET ended = prompt_id % 2")
+    planned = schedule(comparisons.rounds(db, comparisons.every(db)[0]))
+    assert [(pair.prompt, set(pair.answers)) for pair in vote_for(db, "third", count=100)] == [
+        (shown.prompt.messages, {shown.answers[a], shown.answers[b]}) for shown, a, b in planned
+    ]
+
+
+def test_the_last_pair_is_offered_even_while_it_is_on_anothers_screen(ws):
+    make_comparison(ws._db, "short", ["tuned", "start"], prompts=1)
+    assert queue.current(ws._db, 1, "one").prompt == queue.current(ws._db, 1, "two").prompt
 
 
 def test_raters_at_once_cover_new_prompts_before_any_is_repeated(ws, db):
@@ -110,7 +148,7 @@ def test_more_raters_on_the_same_prompts_do_not_narrow_the_interval(ws, db):
 def test_three_models_meet_in_every_pair_and_get_a_leaderboard(ws):
     make_comparison(ws._db, "three", ["first", "second", "third"], prompts=8)
     shown = vote_for(ws._db, "third", count=100)
-    met = Counter(frozenset(side.text.split(".")[0] for side in (p.left, p.right)) for p in shown)
+    met = Counter(frozenset(side.text.split(".")[0] for side in p.answers) for p in shown)
     assert sorted(met.values()) == [8, 8, 8]
     assert ws.comparison("three").leaderboard()["model"][0] == "third"
 
@@ -128,13 +166,18 @@ def test_arena_votes_never_reach_training(voted, tiny_model, tiny_gpt2):
     db = voted._db
 
     def for_training():
-        return snapshot.take(db, "taste", DPOConfig()), datasets.counts(db, datasets.get(db, "taste").id)
+        counts = datasets.counts(db, datasets.get(db, "taste").id)
+        return snapshot.take(db, "taste", DPOConfig()), counts, list(rows_of(db, "taste", "votes"))
 
     before = for_training()
     opened = voted.compare(tiny_model, tiny_gpt2, dataset="taste", max_new_tokens=4)
-    while pair := arena.next_pair(db, 1, "one"):
-        arena.vote(db, pair.token, "one", "left")
-    assert for_training() == before
+    while pair := queue.current(db, 1, "one"):
+        voting.cast(db, pair.token, "one", Ballot([1, 2]))
+    assert votes.of_arena(db, 1) and for_training() == before
+    assert voting.history(db, "taste", "one") == []
+    train_prompt = next(datasets.prompts(db, 1, "train"))
+    with pytest.raises(sqlite3.IntegrityError, match="on test prompts"):
+        votes.add(db, Vote(train_prompt.id, "one", "person", ((0,), (1,)), (0, 1)), "key", arena=1)
 
     reopened = voted.compare(tiny_gpt2, tiny_model, dataset="taste", max_new_tokens=4)
     assert reopened.name == opened.name and reopened.prompts == before[1].test_prompts

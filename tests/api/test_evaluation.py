@@ -2,8 +2,8 @@ import pytest
 
 import tiny
 from judge_server import serving
-from lab.api import arena
 from lab.errors import LabError
+from lab.rating import queue, voting
 from lab.store import datasets, votes
 from lab.types import Answer, Vote, user_turn
 from lab.workflows import evaluate
@@ -91,8 +91,8 @@ def test_where_people_have_voted_scorers_votes_are_left_out(voted):
 
 def test_votes_in_the_arena_count_as_votes_on_test_prompts(ws):
     make_comparison(ws._db, "match", ["warm", "cold"], prompts=6)
-    while pair := arena.next_pair(ws._db, 1, "one"):
-        arena.vote(ws._db, pair.token, "one", "left" if "warm" in pair.left.text else "right")
+    while pair := queue.current(ws._db, 1, "one"):
+        voting.cast(ws._db, pair.token, "one", voting.Ballot(["warm" not in a.text for a in pair.answers]))
     report = ws.evaluate(tiny.kindness, "held-out", scope="test")
     assert (report.accuracy, report.pairs) == (1, 6)
 

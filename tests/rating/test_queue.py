@@ -2,15 +2,18 @@ import random
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import combinations
 
 import pytest
 
+from lab.errors import LabError
 from lab.rating import pool, queue, voting
 from lab.rating.voting import Ballot
-from lab.store import datasets, votes
+from lab.store import datasets, pairs, votes
 from lab.store.database import Database
 from lab.types import Answer, Vote, user_turn
+from recorded_runs import make_comparison
 
 
 def texts(item):
@@ -38,9 +41,9 @@ def test_a_lone_rater_sees_every_prompt_and_every_response_before_any_again(db, 
     assert len(seen) == len(set(map(texts, seen))) == 25 * 6
 
 
-def test_sides_are_shuffled(db, fill):
+def test_sides_are_shuffled(db, fill, monkeypatch):
     fill(100, 2)
-    random.seed(0)
+    monkeypatch.setattr(queue, "_sides", random.Random(0))
     assert 35 <= sum(item.answers[0].text.endswith("r0") for item in rate(db, "ann")) <= 65
 
 
@@ -143,18 +146,85 @@ def test_a_skipped_pair_goes_to_others_and_returns_only_on_request(db, fill):
     assert len(rate(db, "ann")) == 1
 
 
-def test_a_vote_takes_no_more_database_steps_when_many_are_stored(db, fill):
-    def steps():
-        counted = []
-        db._connection.set_progress_handler(lambda: counted.append(1), 1)
-        rate(db, "ann", 1)
-        pool.progress_of(db, "d", "ann")
-        db._connection.set_progress_handler(None, 1)
-        return len(counted)
+@pytest.mark.parametrize("ranking", [False, True])
+def test_pairs_of_two_whole_answers_come_before_any_with_a_cut_off_one(db, fill, ranking):
+    fill(4, 0, overlap=2)
+    for prompt_id in range(1, 5):
+        for index in range(4):
+            datasets.add_response(db, prompt_id, Answer(f"{prompt_id} {index}", index >= prompt_id - 1), "m")
+    votes.add(db, Vote(4, "bob", "person", ((13,), (14,)), ()), "a started pair that is cut off")
+    whole = [all(answer.ended for answer in item.answers) for item in rate(db, "ann", ranking=ranking)]
+    assert whole == sorted(whole, reverse=True) and sum(whole) == (3 if ranking else 6 + 3 + 1)
+    assert pool.progress_of(db, "d", "ann") == pool.RaterProgress(judged=24, left=0, skipped=0)
 
-    fill(400, 2, overlap=2)
-    rate(db, "ann", 5)
-    few = steps()
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_index_agrees_with_a_full_scan_whatever_raters_do(db, fill, seed):
+    fill(6, 3, overlap=3)
+    chance = random.Random(seed)
     with db.transaction():
-        rate(db, "ann", 300)
-    assert steps() <= 1.1 * few
+        for _ in range(200):
+            rater, action = chance.choice("abcde"), chance.random()
+            item = queue.current(db, "d", rater, ranking=chance.random() < 0.2)
+            with suppress(LabError):
+                if item and action < 0.55:
+                    voting.cast(db, item.token, rater, Ballot(range(len(item.answers))))
+                elif item and action < 0.7:
+                    voting.skip(db, item.token, rater)
+                elif action < 0.8:
+                    voting.restore_skipped(db, "d", rater)
+                elif past := voting.history(db, "d", rater):
+                    voting.withdraw(db, "d", rater, chance.choice(past).id)
+            queue_id = pool.refreshed(db, "d").id
+            every = [pair for prompt_id in range(1, 7) for pair in pairs.of_prompt(db, queue_id, prompt_id)]
+            every.sort(key=lambda pair: (pair.priority, pair.prompt_id))
+            for lane in pairs.lanes(db, queue_id, rater):
+                unseen = [pair for pair in every if pair.voters == lane.voters and rater not in pair.seen]
+                assert (lane.unseen, list(pairs.unseen(db, lane, rater, 99))) == (len(unseen), unseen)
+
+
+def steps_per_vote(db, ref, rater):
+    """SQLite's own instructions, after a first vote that may have an index to build."""
+    counted = []
+    for handler in (None, lambda: counted.append(1)):
+        db._connection.set_progress_handler(handler, 1)
+        voting.cast(db, queue.current(db, ref, rater).token, rater, Ballot([1, 2]))
+        pool.progress_of(db, ref, rater)
+    db._connection.set_progress_handler(None, 1)
+    return len(counted)
+
+
+@pytest.mark.parametrize(
+    "voters",
+    [
+        lambda n, total: ["r0"],
+        lambda n, total: ["r0" if n < total - 5 else "r1"],
+        lambda n, total: [f"r{r}" for r in random.Random(n).sample(range(20), 2 + n % 2)],
+    ],
+    ids=["one rater far ahead", "one rater's votes ahead of another's", "many raters"],
+)
+def test_a_vote_takes_no_more_database_steps_when_many_are_stored(tmp_path, voters):
+    def steps(total):
+        db = Database(tmp_path / str(total))
+        with db.transaction():
+            datasets.configure(db, datasets.ensure(db, "d").id, overlap=3)
+            for n in range(total + 5):
+                prompt, _ = datasets.add_prompt(db, 1, user_turn(f"p{n}"), "train")
+                tiers = tuple((datasets.add_response(db, prompt.id, Answer(t), "m")[0],) for t in "ab")
+                for rater in voters(n, total) if n < total else ():
+                    votes.add(db, Vote(prompt.id, rater, "person", tiers, ()), rater)
+        return steps_per_vote(db, "d", "r0")
+
+    assert steps(1000) <= 1.2 * steps(50)
+
+
+def test_an_arena_vote_takes_no_more_database_steps_with_many_prompts(tmp_path):
+    def steps(prompts):
+        db = Database(tmp_path / str(prompts))
+        with db.transaction():
+            make_comparison(db, "match", ["tuned", "start"], prompts=prompts)
+            for _ in range(prompts // 2):
+                voting.cast(db, queue.current(db, 1, "ann").token, "ann", Ballot([1, 2]))
+        return steps_per_vote(db, 1, "ann")
+
+    assert steps(500) <= 1.2 * steps(20)

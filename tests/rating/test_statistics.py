@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from lab.rating.agreement import agreement, cohen_kappa, disputed
-from lab.rating.rater_bias import habits
+from lab.rating.rater_bias import rater_bias
 from lab.rating.search import search
 from lab.store import datasets, votes
 from lab.types import Answer, Vote, user_turn
@@ -89,14 +89,14 @@ def test_opposite_votes_are_more_disputed_than_a_tie_against_a_win(db, fill):
     assert {str(rater): side for rater, side in found[0].sides.items()} == {"ann": "first", "bob": "second"}
 
 
-def test_habits_tell_a_side_bias_from_a_length_bias(db, fill):
+def test_position_bias_is_told_from_length_bias(db, fill):
     fill(20, 1)
     for prompt in range(1, 21):
         datasets.add_response(db, prompt, Answer("a much longer response"), "model")
         flipped = prompt % 2
         judge(db, prompt, "lefty", 2 if flipped else 1, flipped=flipped, seconds=prompt)
         judge(db, prompt, "wordy", 2, flipped=flipped)
-    lefty, wordy = habits(db, "d")
+    lefty, wordy = rater_bias(db, "d")
     assert (lefty.left.value, lefty.longer.value, lefty.seconds, lefty.votes) == (1, 0.5, 10.5, 20)
     assert (wordy.left.value, wordy.longer.value, wordy.seconds, wordy.ties) == (0.5, 1, None, 0)
     assert lefty.longer.low < 0.5 < lefty.left.low < 1

@@ -184,3 +184,38 @@ def test_a_scorer_does_not_rank_an_edit(db, fill):
     voting.undo(db, "d", "one")
     Workspace(db.root).dataset("d").judge("longer")
     assert [len(v.responses) for v in thread(db).votes] == [2]
+
+
+def test_python_casts_changes_and_undoes_a_vote_as_the_app_does(db, fill):
+    fill(1, 3)
+    data = Workspace(db.root).dataset("d")
+    prompt_id, (a, b, c) = data.responses()["prompt_id"][0], data.responses()["text"]
+    data.vote(prompt_id, c, [a, b], rater="ann", note="close")
+    assert won(db) == {(c, a), (c, b)} and queue.current(db, "d", "bob") is None
+    (stored,) = thread(db).votes
+    assert (stored.kind, stored.note, stored.shown, stored.seconds) == ("person", "close", (), None)
+    changed = data.vote(prompt_id, [a, b, c], rater="ann", bad=True)
+    assert [(past.id, past.label) for past in voting.history(db, "d", "ann")] == [(changed, "bad")]
+    voting.undo(db, "d", "ann")
+    assert won(db) == {(c, a), (c, b)}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ((9, "p0 r0", "p0 r1"), {}, "no train prompt"),
+        ((2, "p1 r0", "p1 r1"), {}, "no train prompt"),
+        ((1, "p0 r0"), {}, "exact texts"),
+        ((1, "p0 r0", "p0 r0"), {}, "exact texts"),
+        ((1, "p0 r0", "p0 r1", "p1 r0"), {}, "exact texts"),
+        ((1, "p0 r0", "p0 r1"), {"bad": True}, "cannot also have a winner"),
+        ((1, "p0 r0", "p0 r1"), {"rater": "<b>"}, "rater"),
+    ],
+)
+def test_a_bad_vote_from_python_changes_nothing(db, fill, arguments, options, message):
+    fill(1, 2)
+    fill(1, 2, split="test")
+    data, item = Workspace(db.root).dataset("d"), queue.current(db, "d", "me")
+    with pytest.raises(LabError, match=message):
+        data.vote(*arguments, **options)
+    assert data.counts.votes == 0 and queue.current(db, "d", "me") == item

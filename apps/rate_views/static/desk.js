@@ -1,7 +1,7 @@
 // The Rate and Arena tabs. The screen moves on only when the server has stored the vote.
 
 import { LETTERS, answerCard, editorCard, places, promptCard } from "./cards.js";
-import { nothingToJudge, nothingToRate } from "./empty.js";
+import { nothingToRate } from "./empty.js";
 import { button, call, count, h, rater, recall, remember } from "./page.js";
 import { pastVotes } from "./review.js";
 
@@ -137,7 +137,7 @@ class Desk {
     if (this.past) parts = [this.toolbar(), problem, this.history()];
     else if (view?.item) parts = [this.toolbar(), this.guidelines(), ...this.item(), this.controls(problem)];
     else if (view) {
-      const nothing = (this.arena ? nothingToJudge : nothingToRate)(view, (fields) => this.send(fields));
+      const nothing = nothingToRate(view, this.arena, (fields) => this.send(fields));
       parts = view.sources.length ? [this.toolbar(), nothing, this.controls(problem)] : [problem, nothing];
     }
     this.element.replaceChildren(h(".desk", {}, parts));
@@ -158,7 +158,7 @@ class Desk {
         this.send({ action: "switch" });
       });
     const look = (label, markdown) => choice(label, this.markdown === markdown, () => this.set({ markdown: remember("markdown", markdown) }));
-    const meter = progress && h(
+    const meter = h(
       ".meter",
       {},
       h("span", {}, h("b", {}, count(progress.judged, "pair")), ` judged, ${progress.left.toLocaleString("en")} left`),
@@ -168,7 +168,7 @@ class Desk {
       ".toolbar",
       {},
       h("select", { ariaLabel: this.arena ? "Arena" : "Dataset", onchange }, options),
-      meter || h(".meter"),
+      meter,
       !this.past && !this.arena && h(".switch", {}, size("Pairs", false), size("Ranking", true)),
       !this.past && h(".switch", { title: "Key: M" }, look("Exact", false), look("Markdown", true)),
       !this.arena && (this.past ? button("Back to rating", "", () => this.send({})) : button("My votes", "", () => this.review({ offset: 0 }))),

@@ -11,13 +11,21 @@ function empty(title, advice, ...actions) {
   return h("section.card.empty", {}, h("h2", {}, title), h("p.muted", {}, advice), h(".row", {}, actions));
 }
 
-export function nothingToRate({ sources, progress }, send) {
+export function nothingToRate({ sources, progress }, arena, send) {
   const again = button("Check again", "", () => send({}));
+  if (!sources.length && arena) {
+    const advice = "In an arena, people vote blind on models' answers to test prompts. Those votes give a verdict, and never reach training.";
+    return empty("No arena is open", advice, tab("Open an arena", "compare"), again);
+  }
   if (!sources.length) {
     const advice = admin ? "Import a file of prompts or pairs, or type a prompt for a model to answer." : "An admin has to add a dataset first.";
     return empty("Nothing to rate yet", advice, tab("Import a file", "data"), tab("Type a prompt", "generate"), !admin && again);
   }
   const skipped = progress.skipped && button(`Rate the ${count(progress.skipped, "pair")} you skipped`, "", () => send({ action: "restore" }));
+  if (arena) {
+    const verdicts = admin && h("a.button", { href: `${account.dashboard}/verdicts`, target: "dashboard" }, "See the verdict ↗");
+    return empty("All done", "You have seen every pair in this arena.", verdicts, skipped, again);
+  }
   if (progress.left) {
     return empty("The rest are with other raters", "A pair comes back if its rater leaves it for 15 minutes.", again, skipped);
   }
@@ -27,14 +35,4 @@ export function nothingToRate({ sources, progress }, send) {
   }
   const advice = "A pair is offered when a train prompt has two different responses and too few people have judged them.";
   return empty("No pairs need a vote", advice, tab("Generate responses", "generate"), tab("Raise the overlap", "data"), again);
-}
-
-export function nothingToJudge({ sources }, send) {
-  const again = button("Check again", "", () => send({}));
-  if (!sources.length) {
-    const advice = "In an arena, people vote blind on models' answers to test prompts. Those votes give a verdict, and never reach training.";
-    return empty("No arena is open", advice, tab("Open an arena", "compare"), again);
-  }
-  const verdicts = admin && h("a.button", { href: `${account.dashboard}/verdicts`, target: "dashboard" }, "See the verdict ↗");
-  return empty("All done", "You have seen every pair in this arena.", verdicts, again);
 }

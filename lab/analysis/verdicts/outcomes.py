@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from statistics import fmean
 
-from lab.store.arena import Ticket
+from lab.rating.pair_labels import compared
+from lab.store.assignments import Assignment
 from lab.store.comparisons import Outcome, PromptAnswers
+from lab.types import Vote
 
-_LEFT_SHARE = {"left": 1.0, "right": 0.0, "tie": 0.5, "both_bad": 0.5}
+_LEFT_SHARE = {"first": 1.0, "second": 0.0, "tie": 0.5}
 
 
 def schedule(rounds: Sequence[PromptAnswers]) -> list[tuple[PromptAnswers, int, int]]:
@@ -22,20 +24,21 @@ def schedule(rounds: Sequence[PromptAnswers]) -> list[tuple[PromptAnswers, int, 
     ]
 
 
-def votes_of(tickets: Iterable[Ticket]) -> list[Outcome]:
+def votes_of(votes: Iterable[Vote]) -> list[Outcome]:
+    """The outcomes of an arena's votes, with the model on the left first."""
     return [
-        Outcome(ticket.prompt_id, ticket.left, ticket.right, _LEFT_SHARE[ticket.choice])
-        for ticket in tickets
-        if ticket.choice and ticket.choice != "skip"
+        Outcome(vote.prompt_id, left, right, _LEFT_SHARE[side])
+        for vote in votes
+        for left, right, side in compared(vote)
     ]
 
 
-def identical_ties(rounds: Sequence[PromptAnswers], tickets: Iterable[Ticket]) -> list[Outcome]:
+def identical_ties(rounds: Sequence[PromptAnswers], seen: Iterable[Vote | Assignment]) -> list[Outcome]:
     """A tie for each pair of identical answers that the arena has got past. Nobody is shown them.
 
     Counting them all from the start would drag an early win rate towards a half.
     """
-    answered = {ticket.item for ticket in tickets if ticket.choice}
+    answered = {(pair.prompt_id, *sorted(pair.shown)) for pair in seen}
     ties: list[Outcome] = []
     passed, waiting = 0, False
     for shown, first, second in schedule(rounds):

@@ -9,9 +9,10 @@ from lab.analysis.verdicts.forgetting import Health
 from lab.analysis.verdicts.leaderboard import strengths
 from lab.analysis.verdicts.matchup import Matchup, matchup, sentence
 from lab.analysis.verdicts.outcomes import identical_ties, mean_by_prompt, share_of, votes_of
-from lab.store import arena, comparisons
+from lab.store import assignments, comparisons
 from lab.store.comparisons import Outcome, PromptAnswers, Setup
 from lab.store.database import Database
+from lab.store.votes import of_arena
 from lab.types import Answer, Conversation, Estimate
 
 
@@ -54,9 +55,9 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
     names = [entrant.name for entrant in setup.entrants]
     order = order or range(len(names))
     rounds, watched = comparisons.rounds(db, setup), setup.scorer is None
-    tickets = arena.tickets(db, setup.id)
-    votes = votes_of(tickets) if watched else comparisons.scorer_outcomes(db, setup.id)
-    ties = identical_ties(rounds, tickets) if watched else []
+    cast, skipped = of_arena(db, setup.id), assignments.skipped_in_arena(db, setup.id)
+    votes = votes_of(cast) if watched else comparisons.scorer_outcomes(db, setup.id)
+    ties = identical_ties(rounds, [*cast, *skipped]) if watched else []
     games = mean_by_prompt([*votes, *ties])
     matchups = [matchup(names, pair, rounds, votes, ties, watched=watched) for pair in combinations(order, 2)]
     health = [
@@ -73,7 +74,7 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
         _leaderboard(names, games, watched),
         [health[index] for index in order],
         _exhibits(rounds, games, order),
-        sorted({ticket.rater for ticket in tickets if ticket.choice not in (None, "skip")}),
+        sorted({vote.rater for vote in cast}),
         [*setup.cautions.warnings, *forgetting.warnings(setup.entrants, health)],
         [*setup.cautions.notes, *_notes(setup, matchups[0], rounds, order)],
     )

@@ -5,11 +5,11 @@ from lab.rating import pool, search
 from lab.rating.agreement import Agreement, agreement, disputed
 from lab.rating.pair_labels import JudgedPair, Side
 from lab.rating.pool import TeamProgress
-from lab.rating.rater_bias import Habits, habits
+from lab.rating.rater_bias import RaterBias, rater_bias
 from lab.store import datasets
 from lab.types import DatasetInfo, Thread
 
-__all__ = ["Agreement", "DataQuality", "Habits", "JudgedPair", "Side", "TeamProgress"]
+__all__ = ["Agreement", "DataQuality", "JudgedPair", "RaterBias", "Side", "TeamProgress"]
 
 
 class DataQuality:
@@ -22,9 +22,13 @@ class DataQuality:
     def progress(self, dataset: str) -> TeamProgress:
         return pool.progress(self._db, dataset)
 
-    def statistics(self, dataset: str, disputes: int) -> tuple[Agreement, list[Habits], list[JudgedPair]]:
+    def statistics(self, dataset: str, disputes: int) -> tuple[Agreement, list[RaterBias], list[JudgedPair]]:
         """The raters' agreement, each one's bias, and up to `disputes` pairs on which they differ."""
-        return agreement(self._db, dataset), habits(self._db, dataset), disputed(self._db, dataset, disputes)
+        return (
+            agreement(self._db, dataset),
+            rater_bias(self._db, dataset),
+            disputed(self._db, dataset, disputes),
+        )
 
     def search(self, dataset: str, text: str, limit: int) -> list[Thread]:
         return search.search(self._db, dataset, text, limit)

@@ -83,12 +83,3 @@ CREATE TABLE round_pairs (
     PRIMARY KEY (prompt_id, first, second, round_id)
 ) WITHOUT ROWID;
 CREATE INDEX round_pairs_by_round ON round_pairs (round_id);
-
--- Votes can be deleted only while this has a row. A confirmed deletion adds one, and removes it
--- before it commits, so no other connection ever sees it.
-CREATE TABLE erasing (confirmed INTEGER NOT NULL);
-
-DROP TRIGGER votes_are_never_deleted;
-CREATE TRIGGER votes_are_deleted_only_when_confirmed BEFORE DELETE ON votes
-WHEN NOT EXISTS (SELECT 1 FROM erasing)
-BEGIN SELECT RAISE(ABORT, 'votes are append-only'); END;

@@ -1,0 +1,74 @@
+"""The Rate and Arena tabs, as a rater meets them. Nothing here names a model or a comparison."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from lab.api.workspace import Workspace
+from lab.errors import LabError
+from lab.rating import pool, queue, voting
+from lab.store import queues
+
+
+class RaterRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = Field("me", description="The rater. It counts only where there are no accounts.")
+    source: str = Field("", description="The dataset or the arena. Empty for the default.")
+    token: str = ""
+    ranking: bool = False
+    ranks: list[int] = []
+    bad: bool = False
+    note: str = ""
+    edit: str | None = None
+    vote: int = Field(0, ge=0, lt=2**63)
+    offset: int = Field(0, ge=0, lt=2**63)
+    action: Literal["show", "switch", "vote", "skip", "undo", "restore", "change", "withdraw"] = "show"
+
+
+@dataclass(frozen=True)
+class Desk:
+    choices: list[queues.Queue]
+    chosen: queues.Queue
+    progress: pool.RaterProgress
+    item: queue.Item | None
+
+
+class Rating:
+    def __init__(self, workspace: Workspace) -> None:
+        self._db = workspace._db
+
+    def desk(self, rater: str, asked: RaterRequest, *, arena: bool) -> Desk | None:
+        """Do what was asked, then describe the tab. None when it has no dataset or arena to offer."""
+        db = self._db
+        choices = [found for found in queues.every(db) if bool(found.arena) == arena]
+        # A browser may remember a dataset from another workspace.
+        chosen = next((found for found in choices if str(found.ref) == asked.source), None)
+        match asked.action:
+            case "vote":
+                voting.cast(
+                    db, asked.token, rater, voting.Ballot(asked.ranks, asked.bad, asked.note, asked.edit)
+                )
+            case "skip":
+                voting.skip(db, asked.token, rater)
+            case "undo" if chosen:
+                voting.undo(db, chosen.ref, rater)
+            case "restore" if chosen:
+                voting.restore_skipped(db, chosen.ref, rater)
+            case "change" if chosen and not arena:
+                voting.reopen(db, chosen.dataset, rater, asked.vote)
+            case "undo" | "restore" | "change":
+                raise LabError("That dataset or arena is not there. Choose one from the list.")
+        if not choices:
+            return None
+        with_work = (found for found in choices if arena or pool.progress_of(db, found.ref, rater).left)
+        chosen = chosen or next(with_work, choices[0])
+        item = queue.current(db, chosen.ref, rater, ranking=asked.ranking, keep=asked.action != "switch")
+        return Desk(choices, chosen, pool.progress_of(db, chosen.ref, rater), item)
+
+    def past_votes(self, rater: str, asked: RaterRequest, limit: int) -> list[voting.PastVote]:
+        """Withdraw a vote if asked, then list the rater's own in the dataset, newest first."""
+        if asked.action == "withdraw":
+            voting.withdraw(self._db, asked.source, rater, asked.vote)
+        return voting.history(self._db, asked.source, rater, offset=asked.offset, limit=limit)

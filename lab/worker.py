@@ -15,17 +15,15 @@ from lab.runs.folder import RunFolder
 
 def work(folder: RunFolder) -> bool:
     """Train, and record how it ended. False if it failed."""
-    # TRL loads the reference model itself, and on a GPU that would fetch compiled kernels from the hub.
+    # TRL 1.20 loads the reference model itself, without the `use_kernels=False` of `loading.WEIGHTS_ONLY`.
     os.environ.setdefault("USE_HUB_KERNELS", "NO")
-    leader = os.environ.get("RANK", "0") == "0"
-    stop_heartbeat = liveness.start_heartbeat(folder) if leader else None
+    is_main = os.environ.get("RANK", "0") == "0"
+    stop_heartbeat = liveness.start_heartbeat(folder) if is_main else None
     try:
-        if leader:
+        if is_main:
             started = folder.recorded_state().started or time.time()
-            me = liveness.identify()
-            folder.update(
-                status="running", phase="Loading libraries", trainer=me, started=started, error=None
-            )
+            process = {"trainer": liveness.identify(), "started": started}
+            folder.update(status="running", phase="Loading libraries", error=None, **process)
         from lab.train.session import train
 
         status = train(folder, partial(load_scorer, folder.root))
@@ -36,7 +34,7 @@ def work(folder: RunFolder) -> bool:
     finally:
         if stop_heartbeat:
             stop_heartbeat()
-    if leader:
+    if is_main:
         folder.end(status)
     return True
 
@@ -48,7 +46,7 @@ def main() -> None:
     if folder.recorded_state().status == "finished":
         return
     if "RANK" not in os.environ:
-        # Under torchrun this signal means that another rank has died, and there is no saving then.
+        # Under torchrun this signal means that another rank has died, so no checkpoint can be saved.
         signal.signal(signal.SIGTERM, lambda *_: folder.stop_request.touch())
     elif folder.recorded_state().supervisor is None and os.environ["RANK"] == "0":
         folder.stop_request.unlink(missing_ok=True)

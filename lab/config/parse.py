@@ -1,4 +1,4 @@
-"""From what people type to validated settings."""
+"""Parses and validates settings from the command line, YAML and Python."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML as people mean it: 5e-4 is a number, and no, on, 12:30 and 2026-01-01 are text."""
+    """Close to YAML 1.2, where PyYAML is 1.1: 5e-4 is a number, and no, on, 12:30 and 2026-01-01 are text."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
@@ -92,5 +92,5 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if values is None:
         return {}
     if not isinstance(values, dict):
-        raise LabError(f'{path} should hold settings, one "key: value" a line.')
+        raise LabError(f'{path} should hold settings, one "key: value" per line.')
     return {str(key): value for key, value in values.items()}

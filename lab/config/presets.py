@@ -13,15 +13,15 @@ class Preset:
 PRESETS = {
     "balanced": Preset("The defaults, which learn from 50 to 200 votes.", {}),
     "quick": Preset(
-        "A first look: one pass, one pair a prompt, long texts shortened.",
+        "A first look: one epoch, one pair per prompt, long texts truncated.",
         {"num_train_epochs": 1, "pairs": "best_worst", "max_length": 256, "rollouts": 256},
     ),
     "thorough": Preset(
-        "A larger adapter and more passes, for a thousand votes or more.",
+        "A higher LoRA rank and more epochs, for a thousand votes or more.",
         {"num_train_epochs": 3, "lora_r": 32, "rollouts": 4096},
     ),
     "gpu-8gb": Preset(
-        "4-bit weights and small batches, for a GPU with about 8 GB.",
+        "QLoRA and small batches, for a GPU with about 8 GB.",
         {
             "lora": True,
             "qlora": True,
@@ -38,7 +38,7 @@ PRESETS = {
         {"lora_r": 16, "activation_checkpointing": True, "max_length": 2048, "max_completion_length": 128},
     ),
     "gpu-80gb": Preset(
-        "Larger batches and longer texts, for a GPU with about 80 GB.",
+        "Larger batches and longer sequences, for a GPU with about 80 GB.",
         {
             "lora_r": 32,
             "activation_checkpointing": True,

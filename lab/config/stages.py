@@ -1,4 +1,4 @@
-"""One config a stage. A setting that TRL also has keeps TRL's name. None means "choose for me"."""
+"""One config per stage. A setting that TRL also has keeps TRL's name. None means "choose for me"."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -30,26 +30,22 @@ class RunConfig(BaseModel):
     rows: ClassVar[Rows]
     """The kind of record that the stage trains on."""
     learning_rates: ClassVar[tuple[float, float]]
-    """For a model of 135M parameters: with LoRA, and with all weights."""
+    """For a model of 135M parameters: with LoRA, and with full fine-tuning."""
 
     learning_rate: float | None = Field(None, gt=0, description="By default set from the model's size.")
     max_steps: int | None = Field(None, ge=1, description="Train for exactly this many optimizer steps.")
     per_device_train_batch_size: int | None = Field(
-        4, ge=1, description="Rows in a batch on each device. A prompt with all of its pairs is one row."
+        4, ge=1, description="Rows per batch on each device. A prompt with all of its pairs is one row."
     )
-    gradient_accumulation_steps: int = Field(1, ge=1, description="Batches in one optimizer step.")
+    gradient_accumulation_steps: int = Field(1, ge=1, description="Batches per optimizer step.")
     max_length: int = Field(1024, ge=8, description="The most tokens in a prompt and its answer.")
-    seed: int = Field(0, ge=0, lt=2**32, description="Fixes the order of the data and all sampling.")
-    lora: bool | None = Field(True, description="Train a small adapter instead of all weights.")
-    lora_r: int = Field(8, ge=1, description="The adapter's rank.")
-    lora_alpha: float | None = Field(
-        None, gt=0, description="The adapter's scale. By default twice the rank."
-    )
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the data order and all sampling.")
+    lora: bool | None = Field(True, description="Train a LoRA adapter instead of all weights.")
+    lora_r: int = Field(8, ge=1, description="LoRA's rank.")
+    lora_alpha: float | None = Field(None, gt=0, description="LoRA's alpha. By default twice the rank.")
 
-    validation_share: float = Field(
-        0.1, ge=0, lt=1, description="The share of train data kept for validation."
-    )
-    eval_steps: int | None = Field(None, ge=1, description="Steps between validations. By default 4 a run.")
+    validation_share: float = Field(0.1, ge=0, lt=1, description="The fraction held out for validation.")
+    eval_steps: int | None = Field(None, ge=1, description="Steps between validations. By default 4 in all.")
     samples: int = Field(4, ge=0, description="Validation prompts answered at each validation; 0 for none.")
     save_steps: int | None = Field(
         None,
@@ -57,9 +53,7 @@ class RunConfig(BaseModel):
         description="Steps between checkpoints. By default at each validation, or every 10 minutes.",
     )
     save_total_limit: int = Field(2, ge=1, description="Recent checkpoints kept, besides the best.")
-    metric_for_best_model: str = Field(
-        "eval_loss", description="The validation figure that decides the best."
-    )
+    metric_for_best_model: str = Field("eval_loss", description="The metric that picks the best checkpoint.")
     early_stopping_patience: int | None = Field(
         None, ge=1, description="Stop after this many validations with no gain, and keep the best model."
     )
@@ -70,19 +64,19 @@ class RunConfig(BaseModel):
 
     devices: Names = Field([], description="Such as cpu, cuda:1 or cuda:0,cuda:1. By default the best one.")
     strategy: Literal["single", "ddp", "fsdp", "zero2", "zero3"] = Field(
-        "single", description="How the work is spread over devices."
+        "single", description="Distributed training: DDP, FSDP2, or DeepSpeed ZeRO stage 2 or 3."
     )
-    num_processes: int | None = Field(None, ge=1, description="Processes a machine. By default one a device.")
-    num_nodes: int = Field(1, ge=1, description="Machines. With more than one, you start the run on each.")
+    num_processes: int | None = Field(None, ge=1, description="Per node. By default one per device.")
+    num_nodes: int = Field(1, ge=1, description="Nodes (machines). With several, you start the run on each.")
     offload: Literal["none", "optimizer", "all"] = Field(
-        "none", description="With FSDP or ZeRO, what to keep in CPU memory. all adds the parameters."
+        "none", description="With FSDP or ZeRO, what to offload to CPU memory. all adds the parameters."
     )
-    bf16: bool | None = Field(None, description="Compute in bfloat16. By default on where a GPU has it.")
-    activation_checkpointing: bool = Field(False, description="Save memory by computing layers twice.")
+    bf16: bool | None = Field(None, description="bf16 mixed precision. By default on where a GPU has it.")
+    activation_checkpointing: bool = Field(False, description="Recompute activations to save memory.")
     qlora: bool = Field(
-        False, description="Hold the frozen weights in 4 bits. Needs a GPU and the qlora extra."
+        False, description="QLoRA: quantise the frozen weights to 4-bit NF4. Needs a GPU and the qlora extra."
     )
-    fast: bool = Field(True, description="Encode shared prompts once, with no padding.")
+    fast: bool = Field(True, description="Pack rows with no padding, and encode shared prefixes once.")
 
     callbacks: list[str] = Field([], description="From Python: Trainer callbacks, or for PPO, PPOCallbacks.")
     trl: dict[str, Any] = Field({}, description="Other TRL options. They can also be given directly.")
@@ -105,10 +99,10 @@ class RunConfig(BaseModel):
 
 
 class OfflineConfig(RunConfig):
-    """Settings of the stages that go through fixed data."""
+    """Settings of the stages that train on a fixed dataset."""
 
     num_train_epochs: float | None = Field(
-        None, gt=0, description="Passes over the data. By default 1, or up to 4 where there is little."
+        None, gt=0, description="Epochs. By default 1, or up to 4 for a small dataset."
     )
 
 
@@ -124,27 +118,27 @@ class PairsConfig(VotesConfig):
 
     rows = "groups"
     pairs: Literal["all", "best_worst"] = Field(
-        "all", description="Every pair of a prompt, or its widest one."
+        "all", description="Every pair of a prompt, or only its best against its worst."
     )
 
 
 class PretrainConfig(OfflineConfig):
-    """Learn a language from plain text, from nothing or on top of a model."""
+    """Next-token prediction on plain text, from scratch or on top of a model."""
 
     rows = "text"
     learning_rates = (5e-4, 1e-4)
     size: Literal["tiny", "small", "medium", "large"] = Field(
         "tiny", description="With no model: about 1M, 6M, 35M or 110M parameters."
     )
-    vocab_size: int | None = Field(None, ge=300, description="With no model: tokens in the new tokenizer.")
-    lora: bool | None = Field(False, description="Train a small adapter instead of all weights.")
-    max_length: int = Field(128, ge=8, description="Tokens in each packed block.")
-    per_device_train_batch_size: int | None = Field(16, ge=1, description="Blocks in a batch on each device.")
-    validation_share: float = Field(0.05, ge=0, lt=1, description="The share of text kept for validation.")
+    vocab_size: int | None = Field(None, ge=300, description="With no model: the new vocabulary's size.")
+    lora: bool | None = Field(False, description="Train a LoRA adapter instead of all weights.")
+    max_length: int = Field(128, ge=8, description="Tokens per packed block.")
+    per_device_train_batch_size: int | None = Field(16, ge=1, description="Blocks per batch on each device.")
+    validation_share: float = Field(0.05, ge=0, lt=1, description="The fraction held out for validation.")
 
 
 class SFTConfig(VotesConfig):
-    """Learn to answer like the demonstrations, or like the winners of votes."""
+    """Supervised fine-tuning on the demonstrations, or on the winners of votes."""
 
     rows = "examples"
     learning_rates = (5e-4, 5e-5)
@@ -152,40 +146,39 @@ class SFTConfig(VotesConfig):
 
 
 class RewardConfig(PairsConfig):
-    """Learn to score answers as the raters would."""
+    """Train a reward model to score answers as the raters would."""
 
     learning_rates = (5e-4, 4e-5)
     loss: str = Field(
         "logsigmoid",
-        description="logsigmoid, margin, or python:FILE.py:FUNCTION of the chosen and rejected scores.",
+        description="logsigmoid (Bradley-Terry), margin, or python:FILE.py:FUNCTION of the chosen and "
+        "rejected scores.",
     )
     margin: float = Field(1.0, ge=0, description="With loss=margin, the gap that a winner should lead by.")
-    center_rewards_coefficient: float = Field(0.01, ge=0, description="How hard scores are pulled towards 0.")
+    center_rewards_coefficient: float = Field(0.01, ge=0, description="The weight that centres scores on 0.")
     lora: bool | None = Field(None, description="By default on for a causal model and off for an encoder.")
     per_device_train_batch_size: int | None = Field(
-        None, ge=1, description="Prompts in a batch on each device. By default enough for 16 answers."
+        None, ge=1, description="Prompts per batch on each device. By default enough for 16 answers."
     )
 
 
 class DPOConfig(PairsConfig):
-    """Learn to prefer the answers that won."""
+    """Direct preference optimisation: learn to prefer the answers that won."""
 
     learning_rates = (1e-3, 1e-5)
-    beta: float = Field(0.1, gt=0, description="Higher keeps the model closer to where it started.")
+    beta: float = Field(0.1, gt=0, description="KL strength: higher stays closer to the reference model.")
     loss_type: Annotated[list[DPOLoss], BeforeValidator(_listed)] = Field(
         ["sigmoid"], min_length=1, description="One or more of TRL's DPO losses."
     )
 
 
 class KTOConfig(VotesConfig):
-    """Learn from good and bad examples that need not come in pairs."""
+    """Kahneman-Tversky optimisation: learn from unpaired good and bad examples."""
 
     rows = "unpaired"
     learning_rates = (5e-4, 1e-5)
-    beta: float = Field(0.1, gt=0, description="Higher keeps the model closer to where it started.")
-    per_device_train_batch_size: int | None = Field(
-        8, ge=2, description="Examples in a batch on each device."
-    )
+    beta: float = Field(0.1, gt=0, description="KL strength: higher stays closer to the reference model.")
+    per_device_train_batch_size: int | None = Field(8, ge=2, description="Rows per batch on each device.")
 
 
 class OnlineConfig(RunConfig):
@@ -199,12 +192,12 @@ class OnlineConfig(RunConfig):
     rollout_batch_size: int = Field(32, ge=1, description="Responses sampled at once on each device.")
     max_completion_length: int = Field(32, ge=1, description="The longest response, in tokens.")
     temperature: float = Field(1.0, gt=0, description="Rollouts are sampled and scored at this temperature.")
-    beta: float = Field(0.015, ge=0, description="The weight of the KL penalty.")
+    beta: float = Field(0.015, ge=0, description="The coefficient of the KL penalty.")
     per_device_train_batch_size: int | None = Field(
-        None, ge=1, description="Rollouts in a batch on each device. By default up to 16."
+        None, ge=1, description="Rollouts per batch on each device. By default up to 16."
     )
     metric_for_best_model: str = Field(
-        "eval_reward", description="The validation figure that decides the best."
+        "eval_reward", description="The metric that picks the best checkpoint."
     )
 
     @property
@@ -219,7 +212,7 @@ class OnlineConfig(RunConfig):
         return self.per_device_train_batch_size or max(size for size in range(1, 17) if share % size == 0)
 
     @property
-    def steps_a_pass(self) -> int:
+    def steps_per_epoch(self) -> int:
         return self.buffered // (self.batch_size * self.gradient_accumulation_steps)
 
     @model_validator(mode="after")
@@ -238,38 +231,35 @@ class PPOConfig(OnlineConfig):
     """Raise a reward with PPO."""
 
     learning_rates = (1.2e-3, 2e-5)
-    rollout_batches: int = Field(
-        1, ge=1, description="Rollout batches buffered before each round of learning."
-    )
-    num_ppo_epochs: int = Field(2, ge=1, description="Passes over the buffer in each episode.")
+    rollout_batches: int = Field(1, ge=1, description="Rollout batches buffered per episode.")
+    num_ppo_epochs: int = Field(2, ge=1, description="Epochs over the rollout buffer per episode.")
     buffer_limit: int | None = Field(
         None, ge=1, description="The most rollouts buffered; the oldest go first."
     )
     offload_buffer: bool = Field(False, description="Keep the buffer in CPU memory.")
     offload_frozen: bool = Field(
-        False, description="Move reference and reward models to the CPU while learning."
+        False, description="Offload the reference and reward models to the CPU during optimisation."
     )
     critic: str | None = Field(
-        None, description="A model with the same tokenizer, such as the reward run. By default a value head."
+        None,
+        description="A value model with the same tokenizer, such as the reward run. Else a value head.",
     )
     kl_target: float | None = Field(
-        None, gt=0, description="Adapt beta so that a response's KL stays near this."
+        None, gt=0, description="Adaptive KL control: adjust beta to keep the KL per response near this."
     )
-    gamma: float = Field(1.0, ge=0, le=1, description="The discount a token.")
+    gamma: float = Field(1.0, ge=0, le=1, description="The discount factor per token.")
     lam: float = Field(0.95, ge=0, le=1, description="GAE's lambda.")
-    epsilon: float = Field(0.2, gt=0, description="How far the probability ratio moves before it is clipped.")
-    cliprange_value: float = Field(0.2, gt=0, description="How far a value moves before it is clipped.")
-    vf_coef: float = Field(0.1, ge=0, description="The weight of the value loss.")
-    whiten_advantages: bool = Field(
-        True, description="Scale each batch's advantages to mean 0 and variance 1."
-    )
+    epsilon: float = Field(0.2, gt=0, description="The clip range of the probability ratio.")
+    cliprange_value: float = Field(0.2, gt=0, description="The clip range of the value function.")
+    vf_coef: float = Field(0.1, ge=0, description="The coefficient of the value loss.")
+    whiten_advantages: bool = Field(True, description="Normalise advantages to mean 0 and variance 1.")
     missing_eos_penalty: float | None = Field(
         None,
         ge=0,
-        description="Taken from an answer that never ends. By default 1, or 0 with no chat template.",
+        description="Subtracted from the score if there is no EOS. By default 1, or 0 with no chat template.",
     )
-    ptx_coef: float = Field(0.0, ge=0, description="The weight of a language-model loss on plain text.")
-    ptx_dataset: str | None = Field(None, description="Where that text is. By default the run's dataset.")
+    ptx_coef: float = Field(0.0, ge=0, description="The coefficient of the pretraining loss (PPO-ptx).")
+    ptx_dataset: str | None = Field(None, description="The dataset of that text. By default the run's.")
 
     @property
     def buffered(self) -> int:
@@ -281,7 +271,7 @@ class GRPOConfig(OnlineConfig):
     """Raise a reward with GRPO, which compares answers to one prompt and needs no critic."""
 
     learning_rates = (1e-3, 2e-5)
-    num_generations: int = Field(4, ge=2, description="Responses to each prompt.")
+    num_generations: int = Field(4, ge=2, description="The group size: responses per prompt.")
 
     @model_validator(mode="after")
     def _whole_groups(self) -> Self:

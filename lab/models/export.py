@@ -1,4 +1,4 @@
-"""Copying a run's model out of the workspace, and checking the copy with nothing of the lab's."""
+"""Copying a run's model out of the workspace, and checking the copy with plain transformers."""
 
 import json
 import shutil
@@ -16,8 +16,9 @@ from lab.scoring.specs import RewardSpec
 from lab.types import Answer, user_turn
 
 _PROBES = (("Describe rain.", "It is wet."), ("Café 7?", "Oui"))
-# Merging an adapter changes the order of sums, and so their rounding.
+# Merging an adapter changes the order of floating-point sums.
 _TOLERANCE = 1e-3
+_FP32 = {"dtype": torch.float32, **loading.WEIGHTS_ONLY}
 
 
 class _Output(NamedTuple):
@@ -26,7 +27,7 @@ class _Output(NamedTuple):
 
 
 def copy_model(model: Path, target: Path) -> None:
-    # Without their modes: safetensors writes files that only their owner can read.
+    # Without their modes: safetensors writes its files as 0600 (safetensors/safetensors#782).
     shutil.copytree(model, target, copy_function=shutil.copyfile, dirs_exist_ok=True)
 
 
@@ -42,25 +43,23 @@ def copy_adapter(model: Path, adapter: Path, base: str, target: Path) -> None:
 
 
 def check_writer(model: Path, copy: Path, base: str | None = None) -> None:
-    """Fail unless the copy reads the same tokens and gives the same logits. An adapter has a `base`."""
-    expected = _as_the_lab_writes(str(model))
+    """Fail unless the copy gives the same token ids and logits. An adapter has a `base`."""
+    expected = _lab_logits(str(model))
     loading.free_memory()
-    _require_same(expected, _as_anyone_writes(str(copy), base))
+    _require_same(expected, _transformers_logits(str(copy), base))
 
 
 def check_scorer(model: Path, copy: Path) -> None:
     """Fail unless the copy of a reward model gives the same scores."""
-    expected = _as_the_lab_scores(str(model))
+    expected = _lab_scores(str(model))
     loading.free_memory()
-    _require_same(expected, _as_anyone_scores(str(copy)))
+    _require_same(expected, _transformers_scores(str(copy)))
 
 
 def scorer_input(model: Path) -> tuple[str, str | None]:
-    """Whether a reward model reads a "pair", a "chat" or plain "text", and an answer's closing token."""
-    with torch.device("meta"):
-        classifier = AutoModelForSequenceClassification.from_config(loading.load_config(str(model)))
+    """Whether a reward model reads a "pair", a "chat" or plain "text", and its EOS token."""
     tokenizer = loading.load_tokenizer(str(model))
-    renderer = reward.renderer_for(classifier, tokenizer)
+    renderer = reward.renderer_for(reward.meta_classifier(str(model)), tokenizer)
     if not isinstance(renderer, Renderer):
         return "pair", None
     return "chat" if renderer.chat else "text", tokenizer.convert_ids_to_tokens(renderer.end_id)
@@ -71,15 +70,15 @@ def has_template(model: Path) -> bool:
 
 
 @torch.no_grad()
-def _as_the_lab_writes(source: str) -> list[_Output]:
+def _lab_logits(source: str) -> list[_Output]:
     model = loading.load_weights(AutoModelForCausalLM, source, torch.float32)
     renderer = Renderer(loading.load_tokenizer(source))
     return [_logits(model, list(renderer.prompt_ids(user_turn(prompt)))) for prompt, _ in _PROBES]
 
 
 @torch.no_grad()
-def _as_anyone_writes(source: str, base: str | None) -> list[_Output]:
-    model = AutoModelForCausalLM.from_pretrained(base or source, dtype=torch.float32, **loading.WEIGHTS_ONLY)
+def _transformers_logits(source: str, base: str | None) -> list[_Output]:
+    model = AutoModelForCausalLM.from_pretrained(base or source, **_FP32)
     if base:
         from peft import PeftModel
 
@@ -96,19 +95,17 @@ def _as_anyone_writes(source: str, base: str | None) -> list[_Output]:
     return [_logits(model.eval(), ids(prompt)) for prompt, _ in _PROBES]
 
 
-def _as_the_lab_scores(source: str) -> list[_Output]:
-    scorer = reward.RewardModel(source, source, RewardSpec(source, None, False), exact=True)
+def _lab_scores(source: str) -> list[_Output]:
+    scorer = reward.RewardModel(source, source, RewardSpec(source, None, False), full_precision=True)
     scores = scorer.score([user_turn(prompt) for prompt, _ in _PROBES], [Answer(text) for _, text in _PROBES])
     return [_Output([], torch.tensor(score)) for score in scores]
 
 
 @torch.no_grad()
-def _as_anyone_scores(source: str) -> list[_Output]:
+def _transformers_scores(source: str) -> list[_Output]:
     """As the model card tells its reader to."""
     form, end = scorer_input(Path(source))
-    model = AutoModelForSequenceClassification.from_pretrained(
-        source, dtype=torch.float32, **loading.WEIGHTS_ONLY
-    )
+    model = AutoModelForSequenceClassification.from_pretrained(source, **_FP32)
     tokenizer = AutoTokenizer.from_pretrained(source)
     outputs = []
     for prompt, answer in _PROBES:

@@ -15,7 +15,7 @@ from lab.errors import LabError
 from lab.models import kernels
 from lab.runs import failures
 
-# On a GPU, transformers would otherwise download compiled kernels from the hub, even for a local model.
+# transformers 5.27's from_pretrained defaults to use_kernels=True, which on a GPU downloads hub kernels.
 WEIGHTS_ONLY = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False}
 _FAILURES = {
     r"GatedRepo|gated repo": "is gated. Accept its terms on huggingface.co, then log in with: hf auth login",
@@ -37,7 +37,7 @@ def best_device() -> torch.device:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether bfloat16 is the fast choice. On most CPUs it is several times slower than float32."""
+    """Whether the device has native bf16. On most CPUs it is several times slower than fp32."""
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
@@ -49,9 +49,8 @@ def load_config(source: str) -> Any:
 def load_tokenizer(source: str) -> Any:
     has_own = (Path(source) / "tokenizer_config.json").is_file()
     with _explained(source):
-        return AutoTokenizer.from_pretrained(
-            source if has_own else base_of(source) or source, trust_remote_code=False
-        )
+        own_or_base = source if has_own else base_of(source) or source
+        return AutoTokenizer.from_pretrained(own_or_base, trust_remote_code=False)
 
 
 def load_weights(auto_class: Any, source: str, dtype: torch.dtype | str, **options: Any) -> Any:
@@ -64,7 +63,7 @@ def load_weights(auto_class: Any, source: str, dtype: torch.dtype | str, **optio
 
             model = PeftModel.from_pretrained(model, source).merge_and_unload()
     kernels.use_fastest(model)
-    # cuDNN's attention builds and keeps a plan for each shape, and with no padding, few shapes repeat.
+    # cuDNN SDPA recompiles for each sequence length (pytorch/pytorch#155958), and packed rows vary.
     torch.backends.cuda.enable_cudnn_sdp(False)
     return model.eval()
 
@@ -93,7 +92,7 @@ def free_memory() -> None:
 
 
 def base_of(source: str) -> str | None:
-    """The model under a folder that holds only an adapter."""
+    """The base model of a folder that holds only a LoRA adapter."""
     folder = Path(source)
     if (folder / "adapter_config.json").is_file() and not (folder / "config.json").is_file():
         from peft import PeftConfig
@@ -115,7 +114,7 @@ def _explained(source: str) -> Iterator[None]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """A new reward head is expected, and transformers would report it at length."""
+    """A new reward head is expected, and from_pretrained would warn at length of its missing keys."""
     level = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

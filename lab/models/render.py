@@ -1,4 +1,4 @@
-"""The one place where a conversation becomes tokens, for every stage and for generation."""
+"""The one place where a conversation is templated and tokenized, for every stage and for generation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,8 +34,8 @@ class Tokens:
 
 def give_template(tokenizer: Any) -> None:
     """Give a base model's tokenizer the lab's chat template."""
-    adds_start = tokenizer.bos_token_id is not None and tokenizer.encode("a")[0] == tokenizer.bos_token_id
-    tokenizer.chat_template = ("{{ bos_token }}" if adds_start else "") + _PLAIN_TEMPLATE
+    adds_bos = tokenizer.bos_token_id is not None and tokenizer.encode("a")[0] == tokenizer.bos_token_id
+    tokenizer.chat_template = ("{{ bos_token }}" if adds_bos else "") + _PLAIN_TEMPLATE
 
 
 class Renderer:
@@ -46,7 +46,7 @@ class Renderer:
         self.chat = bool(tokenizer.chat_template)
         added = tokenizer.added_tokens_decoder
         self._special = {token.content: id_ for id_, token in added.items() if token.special}
-        self._lead, self.end_id = self._answer_frame()
+        self._answer_prefix, self.end_id = self._answer_frame()
         others = [stop_ids] if isinstance(stop_ids, int) else stop_ids or []
         self.stop_ids = {stop for stop in (self.end_id, tokenizer.eos_token_id, *others) if stop is not None}
 
@@ -54,32 +54,32 @@ class Renderer:
         return self._fit_prompt(prompt, limit)[1]
 
     def render(self, prompt: Conversation, answers: Sequence[Answer], max_length: int) -> list[Tokens]:
-        """Answers after one shared prompt. The prompt gives way first, down to half of `max_length`."""
+        """Answers after one shared prompt. The prompt is truncated first, down to half of `max_length`."""
         text, whole = self._fit_prompt(prompt, None)
         bodies = [self._answer_ids(text, whole, answer) for answer in answers]
-        room = max_length - min(len(whole), max_length // 2)
-        limit = max_length - min(room, max(map(len, bodies)))
+        budget = max_length - min(len(whole), max_length // 2)
+        limit = max_length - min(budget, max(map(len, bodies)))
         ids = whole if len(whole) <= limit else self.prompt_ids(prompt, limit)
-        return [Tokens(ids, body[:room], ids != whole or len(body) > room) for body in bodies]
+        return [Tokens(ids, body[:budget], ids != whole or len(body) > budget) for body in bodies]
 
     def answer_of(self, ids: Sequence[int]) -> Answer:
-        """The answer that sampled tokens spell."""
+        """Decode sampled tokens."""
         ended = bool(ids) and ids[-1] in self.stop_ids
-        # Decoded alone, a continuation would lose its leading space with some tokenizers.
+        # Decoded alone, a continuation would lose its leading space with SentencePiece tokenizers.
         anchor = [] if self.chat else list(self._encode("a"))
         text = self._decode([*anchor, *(ids[:-1] if ended else ids)])[len(self._decode(anchor)) :]
         return Answer(text if ended else text.rstrip("\ufffd"), ended)
 
     def text_ids(self, document: str) -> Ids:
-        """A document of plain text, closed by the end token."""
+        """A document of plain text, closed by EOS."""
         ids = tuple(self.tokenizer.encode(document, split_special_tokens=True, verbose=False))
         return ids if ids[-1:] == (self.tokenizer.eos_token_id,) else (*ids, self.tokenizer.eos_token_id)
 
     def _answer_ids(self, prompt_text: str, prompt_ids: Ids, answer: Answer) -> Ids:
-        text = self._lead + answer.text
+        text = self._answer_prefix + answer.text
         joined = self._prompt_tokens(prompt_text + text)
-        # The ids that plain transformers gives, unless tokens merge over the border or the text spells
-        # a control token, which must stay text.
+        # The ids that plain transformers gives, unless tokens merge across the boundary or the text
+        # spells a special token, which must stay text.
         if joined[: len(prompt_ids)] == prompt_ids and not any(token in text for token in self._special):
             ids = joined[len(prompt_ids) :]
         else:
@@ -113,23 +113,22 @@ class Renderer:
         return self._apply_template(prompt, add_generation_prompt=True)
 
     def _prompt_tokens(self, text: str) -> Ids:
-        # A template writes its own start token. Without one the tokenizer adds it, and may add an end.
+        # A chat template writes its own BOS. Without one the tokenizer adds it, and may add an EOS.
         if self.chat:
             return self._encode(text)
         ids = tuple(self.tokenizer.encode(text, verbose=False))
         return ids[:-1] if len(ids) > 1 and ids[-1] == self.tokenizer.eos_token_id else ids
 
     def _answer_frame(self) -> tuple[str, int | None]:
-        """The white space that the template puts before an answer, and the token that closes it."""
+        """The whitespace that the template puts before an answer, and its end-of-turn token."""
         if not self.chat:
             return "", self.tokenizer.eos_token_id
         prompt, mark = user_turn("Hello"), "PLACEHOLDER"
-        before, _, after = self._apply_template([*prompt, Message(role="assistant", content=mark)]).partition(
-            mark
-        )
-        lead = before.removeprefix(self._prompt_text(prompt))
-        closers = (id_ for id_ in self._encode(after) if id_ in self._special.values())
-        return lead if lead.isspace() else "", next(closers, self.tokenizer.eos_token_id)
+        text = self._apply_template([*prompt, Message(role="assistant", content=mark)])
+        before, _, after = text.partition(mark)
+        prefix = before.removeprefix(self._prompt_text(prompt))
+        specials = (id_ for id_ in self._encode(after) if id_ in self._special.values())
+        return prefix if prefix.isspace() else "", next(specials, self.tokenizer.eos_token_id)
 
     def _apply_template(self, turns: Conversation, **options: bool) -> str:
         try:
@@ -151,7 +150,7 @@ class PairRenderer:
         self.tokenizer = tokenizer
 
     def render(self, prompt: Conversation, answers: Sequence[Answer], max_length: int) -> list[Tokens]:
-        """Each answer is fitted alone, so that its score never depends on the others."""
+        """Each answer is truncated alone, so that its score never depends on the others."""
         return [self._render_one(as_text(prompt), answer.text, max_length) for answer in answers]
 
     def _render_one(self, prompt: str, answer: str, max_length: int) -> Tokens:
@@ -162,10 +161,7 @@ class PairRenderer:
         excess = max(0, len(ids) - max_length)
         from_prompt = min(excess, max(0, len(first) - max_length // 2))
         cut = {*first[:from_prompt], *second[len(second) - (excess - from_prompt) :]}
-        border = second[0] if second else len(ids) - 1
-        kept = [(i < border, id_) for i, id_ in enumerate(ids) if i not in cut]
-        return Tokens(
-            tuple(id_ for early, id_ in kept if early),
-            tuple(id_ for early, id_ in kept if not early),
-            bool(cut),
-        )
+        boundary = second[0] if second else len(ids) - 1
+        prompt_ids = tuple(ids[i] for i in range(boundary) if i not in cut)
+        answer_ids = tuple(ids[i] for i in range(boundary, len(ids)) if i not in cut)
+        return Tokens(prompt_ids, answer_ids, bool(cut))

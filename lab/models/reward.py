@@ -18,8 +18,14 @@ from lab.types import Answer, Conversation, Message, Progress, as_text, no_progr
 
 SETTINGS_KEY = "lab_reward"
 """In the config of a reward run's model: the `max_length` that it trained with, and its `offset`."""
-_BATCH = 32
-_WIDEST_EXACT = 1024
+_BATCH_SIZE = 32
+_MAX_FP32_HIDDEN_SIZE = 1024
+
+
+def meta_classifier(source: str) -> Any:
+    """The architecture alone, with no weights loaded."""
+    with torch.device("meta"):
+        return AutoModelForSequenceClassification.from_config(loading.load_config(source))
 
 
 def is_causal(classifier: Any) -> bool:
@@ -35,7 +41,7 @@ def length_limit(classifier: Any, tokenizer: Any) -> int:
 
 
 def last_states(classifier: Any, rows: Sequence[Tokens], *, fast: bool) -> Tensor:
-    """Read at each row's true last token. transformers would skip an end token that is also the pad."""
+    """At each row's last token. transformers' `GenericForSequenceClassification` skips EOS if it is pad."""
     states = packing.packed_states if fast else packing.padded_states
     return states(classifier.base_model, [Read(row.ids, (len(row.ids) - 1,)) for row in rows])
 
@@ -47,40 +53,41 @@ def causal_logits(classifier: Any, rows: Sequence[Tokens], *, fast: bool) -> Ten
 def encoder_logits(
     classifier: Any, forward: Callable[..., Any], rows: Sequence[Tokens], *, fast: bool
 ) -> Tensor:
-    """With `fast`, rows of like length go together, so that little is padding."""
-    waiting = sorted(range(len(rows)), key=lambda place: len(rows[place].ids))
+    """With `fast`, rows are batched by length, to minimise padding."""
+    remaining = sorted(range(len(rows)), key=lambda index: len(rows[index].ids))
     device = packing.input_device(classifier)
     logits: dict[int, Tensor] = {}
-    while waiting:
-        count = max(1, 2 * packing.pass_tokens(device) // len(rows[waiting[-1]].ids))
-        batch = waiting[-count:] if fast else list(waiting)
-        del waiting[-len(batch) :]
+    while remaining:
+        count = max(1, 2 * packing.pass_tokens(device) // len(rows[remaining[-1]].ids))
+        batch = remaining[-count:] if fast else list(remaining)
+        del remaining[-len(batch) :]
         ids, mask = packing.padded([rows[i].ids for i in batch], device, classifier.config.pad_token_id or 0)
         inputs = {"input_ids": ids, "attention_mask": mask}
         if getattr(classifier.config, "type_vocab_size", 0) > 1:
             segments = [[0] * len(rows[i].prompt) + [1] * len(rows[i].answer) for i in batch]
             inputs["token_type_ids"] = packing.padded(segments, device)[0]
         logits.update(zip(batch, forward(**inputs).logits.float(), strict=True))
-    return torch.stack([logits[place] for place in range(len(rows))])
+    return torch.stack([logits[index] for index in range(len(rows))])
 
 
 class RewardModel:
     """A scorer. With one output it gives that number; with several, one label's probability."""
 
-    def __init__(self, name: str, source: str, spec: RewardSpec, *, exact: bool = False) -> None:
-        """Unless `exact`, a GPU holds a large model in bfloat16, so that it fits beside a policy."""
+    def __init__(self, name: str, source: str, spec: RewardSpec, *, full_precision: bool = False) -> None:
+        """Unless `full_precision`, a GPU holds a large model in bf16, so that it fits beside a policy."""
         if not loading.is_classifier(config := loading.load_config(source)):
             raise LabError(f'"{spec.model}" has no scoring head. Train one on it with: lab train reward')
         self.name = name
         device = loading.best_device()
-        large = not exact and getattr(config.get_text_config(), "hidden_size", 0) > _WIDEST_EXACT
+        hidden_size = getattr(config.get_text_config(), "hidden_size", 0)
+        large = not full_precision and hidden_size > _MAX_FP32_HIDDEN_SIZE
         dtype = (torch.bfloat16 if large else "auto") if loading.has_bf16(device) else torch.float32
         self.model = loading.load_weights(AutoModelForSequenceClassification, source, dtype).to(device)
         self._tokenizer = loading.load_tokenizer(source)
         self._tokenizer.truncation_side = "left"
         self._renderer = renderer_for(self.model, self._tokenizer)
-        self._own = getattr(self.model.config, SETTINGS_KEY, {})
-        self._max_length = self._own.get("max_length") or length_limit(self.model, self._tokenizer)
+        self._settings = getattr(self.model.config, SETTINGS_KEY, {})
+        self._max_length = self._settings.get("max_length") or length_limit(self.model, self._tokenizer)
         self._response_only = spec.response_only
         self._label = self._label_index(spec.label)
 
@@ -91,24 +98,23 @@ class RewardModel:
         rows = [self._render(prompt, answer) for prompt, answer in zip(prompts, answers, strict=True)]
         distinct = list(dict.fromkeys(rows))
         scores: dict[Tokens, float] = {}
-        logits_of: Callable[[Sequence[Tokens]], Tensor]
         if is_causal(self.model):
-            logits_of = partial(causal_logits, self.model, fast=self._own.get("fast", False))
+            logits_of = partial(causal_logits, self.model, fast=self._settings.get("fast", False))
         else:
             logits_of = partial(encoder_logits, self.model, self.model, fast=True)
-        for start in range(0, len(distinct), _BATCH):
-            batch = distinct[start : start + _BATCH]
+        for start in range(0, len(distinct), _BATCH_SIZE):
+            batch = distinct[start : start + _BATCH_SIZE]
             logits = logits_of(batch)
             values = logits[:, 0] if self._label is None else logits.softmax(-1)[:, self._label]
-            scores.update(zip(batch, (values - self._own.get("offset", 0.0)).tolist(), strict=True))
+            scores.update(zip(batch, (values - self._settings.get("offset", 0.0)).tolist(), strict=True))
             progress("Scoring", len(scores), len(distinct))
         return [
             checked(self.name, scores[row], p, a) for row, p, a in zip(rows, prompts, answers, strict=True)
         ]
 
     def _render(self, prompt: Conversation, answer: Answer) -> Tokens:
-        """As the model saw text when it was trained."""
-        takes_pairs = self._own or (self._label is None and not is_causal(self.model))
+        """In the format that the model was trained on."""
+        takes_pairs = self._settings or (self._label is None and not is_causal(self.model))
         if takes_pairs and not self._response_only:
             return self._renderer.render(prompt, [answer], self._max_length)[0]
         chat = bool(self._tokenizer.chat_template) and not self._response_only

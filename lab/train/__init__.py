@@ -1,1 +1,1 @@
-"""The stages, and what they share."""
+"""One file per training stage, and what the stages share."""

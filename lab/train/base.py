@@ -1,4 +1,4 @@
-"""What the lab changes in every TRL trainer: its data arrives ready, and its checkpoints are whole."""
+"""What the lab changes in every TRL trainer: data arrives tokenized, and checkpoints are atomic."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -37,59 +37,57 @@ class MetricMeans:
 
 
 class LabTrainer(Trainer):
-    """Comes before a TRL trainer among a stage's bases."""
+    """A mixin: it comes before the TRL trainer among a stage's bases."""
 
     control: Any
 
     def __init__(self, job: Job[Any], *args: Any, **kwargs: Any) -> None:
         self.job = job
-        self.tally = MetricMeans()
-        self.writer: LanguageModel | None = None
-        """The model as something that answers prompts, in the stages where it is one."""
+        self.metric_means = MetricMeans()
+        self.engine: LanguageModel | None = None
+        """Generates with the model in training. None for a reward model."""
         super().__init__(*args, processing_class=job.tokenizer, **kwargs)
-        if job.config.qlora:  # TRL narrows the adapter to bfloat16, in which small updates round away.
+        if job.config.qlora:  # TRL 1.20's __init__ casts the adapter to bf16, where small updates round away.
             for weight in self.model.parameters():
                 if weight.requires_grad:
                     weight.data = weight.data.float()
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
-        # TRL counts tokens on the trainer, which no checkpoint holds.
-        points = self.job.folder.metrics.read()
-        self._total_train_tokens = max(
-            (int(point.values.get("num_tokens", 0)) for point in points), default=0
-        )
+        # TRL 1.20 keeps its token count on the trainer, outside the checkpointed TrainerState.
+        counts = (int(point.values.get("num_tokens", 0)) for point in self.job.folder.metrics.read())
+        self._total_train_tokens = max(counts, default=0)
         return super().train(*args, **kwargs)
 
-    def answers_prompts(self) -> None:
-        self.writer = LanguageModel(self.model, self.job.renderer(self.model), sharded=self.job.ranks.sharded)
+    def attach_engine(self) -> None:
+        self.engine = LanguageModel(self.model, self.job.renderer(self.model), sharded=self.job.ranks.sharded)
 
     @contextmanager
     def generating(self) -> Iterator[LanguageModel]:
-        assert self.writer
+        assert self.engine
         was_training = self.model.training
         self.model.eval()
         try:
             with self.accelerator.autocast():
-                yield self.writer
+                yield self.engine
         finally:
             self.model.train(was_training)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         prefix = "" if self.model.training else "eval_"
-        logs.update({prefix + name: value for name, value in self.tally.take().items()})
+        logs.update({prefix + name: value for name, value in self.metric_means.take().items()})
         super().log(logs, start_time)
 
     def report_validation(self, metrics: dict[str, float]) -> dict[str, float]:
-        """The end of an `evaluate` that a stage does its own way."""
+        """Log and fire `on_evaluate`, for a stage that overrides `evaluate`."""
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
     def save_more(self, checkpoint: Path) -> None:
-        """Add to a checkpoint whatever Trainer does not know of."""
+        """Add state that Trainer does not checkpoint."""
 
     def before_publishing(self) -> dict[str, Any]:
-        """Called on every rank when training is over. It gives entries for the saved model's config."""
+        """Called on every rank when training is over. It returns entries for the saved model's config."""
         return {}
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
@@ -103,11 +101,11 @@ class LabTrainer(Trainer):
         try:
             super()._save_checkpoint(model, trial)
             self.save_more(checkpoints.path_of(folder, step))
-            strategy.gather(None)
-            if self.job.ranks.leader:
+            strategy.barrier()
+            if self.job.ranks.is_main:
                 final = self.control.should_training_stop and not folder.stop_request.exists()
                 checkpoints.seal(folder, step, final=final or step >= self.state.max_steps)
         except Exception:
-            # If the disk is full, this gives back the room that votes and the run's status need.
+            # If the disk is full, this frees the space that votes and the run's status need.
             checkpoints.keep_only(folder, {found.step for found in checkpoints.whole(folder)})
             raise

@@ -1,4 +1,4 @@
-"""The callbacks of the lab's own runs: sample answers, guards, and the care of checkpoints."""
+"""The callbacks of the lab's own runs: sample generation, the NaN guard, checkpoints and early stopping."""
 
 import math
 import time
@@ -19,13 +19,13 @@ from lab.train.live import LiveCallback
 from lab.types import Conversation, digest, user_turn
 
 _SAMPLE_TOKENS = 48
-_OPENING_CHARACTERS = 60
+_PREFIX_CHARACTERS = 60
 _SAVE_SECONDS = 600
 _DIAGNOSIS_STEPS = 5
 
 
-class Samples(TrainerCallback):
-    """Answers the same held-out prompts, with the same random draws, at the start and at each validation."""
+class SamplesCallback(TrainerCallback):
+    """Answers the same held-out prompts, with the same seed, at the start and at each validation."""
 
     def __init__(self, trainer: LabTrainer, live: LiveCallback) -> None:
         self._trainer, self._live = trainer, live
@@ -38,35 +38,31 @@ class Samples(TrainerCallback):
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         job = self._trainer.job
-        if state.global_step == self._step or not (job.ranks.leader or job.ranks.sharded):
+        if state.global_step == self._step or not (job.ranks.is_main or job.ranks.sharded):
             return
         self._step = state.global_step
-        longest = getattr(job.config, "max_completion_length", _SAMPLE_TOKENS)
-        longest = min(longest, job.max_length(self._trainer.model) - 1)
-        with self._trainer.generating() as writer:
-            answers = [
-                a
-                for (a,) in writer.generate(self._prompts, Sampling(max_new_tokens=longest, temperature=0.7))
-            ]
-        if job.ranks.leader:
+        limit = getattr(job.config, "max_completion_length", _SAMPLE_TOKENS)
+        limit = min(limit, job.max_length(self._trainer.model) - 1)
+        sampling = Sampling(max_new_tokens=limit, temperature=0.7)
+        with self._trainer.generating() as engine:
+            answers = [answer for (answer,) in engine.generate(self._prompts, sampling)]
+        if job.ranks.is_main:
             samples = zip(self._prompts, answers, strict=True)
             job.folder.samples.append(Sample(self._step, prompt, a.text, a.ended) for prompt, a in samples)
-            figures = {
-                **variety.describe(answers),
-                "mean_length": variety.mean_words([a.text for a in answers]),
-            }
-            self._live._record(state, {f"samples/{name}": value for name, value in figures.items()})
+            metrics = variety.describe(answers)
+            metrics["mean_length"] = variety.mean_words([answer.text for answer in answers])
+            self._live._record(state, {f"samples/{name}": value for name, value in metrics.items()})
 
 
 class NanGuardCallback(TrainerCallback):
-    """Fails a run whose numbers are no longer numbers, and stops one on a diagnosis that it was told to."""
+    """Fails a run on a NaN or infinite loss or gradient norm, and stops one on a diagnosis in `stop_on`."""
 
     def __init__(self, job: Job[Any]) -> None:
         self._job = job
         self._shown = set(job.folder.recorded_state().notes)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **kwargs: Any) -> None:
-        # Under fp16, an infinite gradient is how the loss scale is found.
+        # Under fp16, dynamic loss scaling overflows the gradients on purpose (torch.amp.GradScaler).
         for name in ("loss", "eval_loss") if args.fp16 else ("loss", "eval_loss", "grad_norm"):
             if not math.isfinite(logs.get(name) or 0):
                 what = "NaN" if math.isnan(logs[name]) else "infinite"
@@ -77,7 +73,7 @@ class NanGuardCallback(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         job, wanted = self._job, self._job.config.stop_on
-        if not wanted or not job.ranks.leader or state.global_step % _DIAGNOSIS_STEPS:
+        if not wanted or not job.ranks.is_main or state.global_step % _DIAGNOSIS_STEPS:
             return
         for found in diagnoses.diagnose(job.folder):
             # A user who resumes the run has seen this diagnosis, and chosen to go on.
@@ -100,34 +96,30 @@ class CheckpointCallback(TrainerCallback):
         self.stalled = False
 
     def best_step(self, state: Any) -> int | None:
-        figures = {
-            log["step"]: log[self._metric] for log in state.log_history if self._metric in log and log["step"]
-        }
-        return max(figures, key=lambda step: self._sign * figures[step], default=None)
+        """Never step 0, which has no checkpoint."""
+        values = {log["step"]: log[self._metric] for log in state.log_history if self._metric in log}
+        return max(filter(None, values), key=lambda step: self._sign * values[step], default=None)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         overdue = self._job.config.save_steps is None and time.monotonic() - self._saved > _SAVE_SECONDS
         control.should_save |= strategy.gather(overdue)[0]
 
-    def on_evaluate(
-        self, args: Any, state: Any, control: Any, metrics: dict[str, float], **kwargs: Any
-    ) -> None:
+    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, float], **_: Any) -> None:
         if self._metric not in metrics:
-            raise unknown("validation figure", self._metric, metrics, "Check metric_for_best_model.")
+            raise unknown("validation metric", self._metric, metrics, "Check metric_for_best_model.")
         if (best := self.best_step(state)) is None:
             return
         control.should_save |= best == state.global_step
         since = sum(self._metric in log and log["step"] > best for log in state.log_history)
         if since >= (self._job.config.early_stopping_patience or math.inf):
             control.should_training_stop = self.stalled = True
-            self._job.note(
-                f"Stopped early at step {state.global_step}: {self._metric} was best at step {best}."
-            )
+            reason = f"{self._metric} was best at step {best}"
+            self._job.note(f"Stopped early at step {state.global_step}: {reason}.")
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._saved = time.monotonic()
         # After the last step, the checkpoint before it is kept until the model is safely published.
-        if self._job.ranks.leader and not checkpoints.whole(self._job.folder)[-1].final:
+        if self._job.ranks.is_main and not checkpoints.whole(self._job.folder)[-1].final:
             self.prune(state)
 
     def prune(self, state: Any) -> None:
@@ -137,8 +129,8 @@ class CheckpointCallback(TrainerCallback):
 def _sample_prompts(job: Job[Any]) -> list[Conversation]:
     rows = job.data.validation or job.data.train
     if job.config.rows == "text":
-        lines = (line for text in rows for line in text.splitlines() if len(line) > _OPENING_CHARACTERS // 3)
+        lines = (line for text in rows for line in text.splitlines() if len(line) > _PREFIX_CHARACTERS // 3)
         # Cut at a space where there is one, since a model expects a space to start the next token.
-        rows = [user_turn(line[:_OPENING_CHARACTERS].rsplit(" ", 2)[0]) for line in lines] or [user_turn("")]
+        rows = [user_turn(line[:_PREFIX_CHARACTERS].rsplit(" ", 2)[0]) for line in lines] or [user_turn("")]
     prompts = {digest(prompt): prompt for prompt in (getattr(row, "prompt", row) for row in rows)}
     return [prompts[key] for key in sorted(prompts)[: job.config.samples]]

@@ -1,13 +1,14 @@
-"""Puts the fast forward pass behind the call that TRL's trainers make for log-probabilities.
+"""Puts the fast forward pass (packed, with shared prefixes) behind TRL's call for log-probabilities.
 
-TRL calls `model(input_ids, attention_mask, labels, fused_lm_head=True)` and computes its losses from
-the result. Answering that call makes every stage fast while the losses stay TRL's.
+TRL 1.20's trainers call `model(input_ids, attention_mask, labels, fused_lm_head=True)`, which
+`trl.trainer.utils.add_fused_lm_head` patches in. Serving that call speeds up every stage, with TRL's losses.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from peft import PeftModel
 from torch import Tensor
 
 from lab.models import packing
@@ -16,8 +17,8 @@ from lab.models.packing import Read
 from lab.models.render import Tokens
 from lab.train.job import Job
 
-IGNORED = -100
-_TRIAL = (
+IGNORE_INDEX = -100
+_PROBE_TEXTS = (
     "The tide came in and the boats ",
     "rose with it, one after another.",
     "were gone by noon, all but one.",
@@ -25,7 +26,7 @@ _TRIAL = (
 
 
 class TokenOutputs(NamedTuple):
-    """For each row and position, about the token that comes next. Zero where there is no label."""
+    """TRL's `FusedCausalLMOutput`, plus values. Each is [batch, position], and 0 where there is no label."""
 
     log_probs: Tensor
     entropy: Tensor | None
@@ -37,136 +38,122 @@ class TokenOutputs(NamedTuple):
     aux_loss: Tensor | None = None
 
     def select(self, pick: Callable[[Tensor], Tensor]) -> "TokenOutputs":
-        """With `pick` applied to each part that has a row and a position."""
-        parts = {
-            name: pick(part)
-            for name, part in self._asdict().items()
-            if name != "aux_loss" and part is not None
-        }
-        return TokenOutputs(**{**self._asdict(), **parts})
+        """With `pick` applied to each per-token tensor."""
+        per_token = {name: part for name, part in self._asdict().items() if name != "aux_loss"}
+        return self._replace(**{name: pick(part) for name, part in per_token.items() if part is not None})
 
 
-def inner(model: Any) -> Any:
-    """The transformers model under an adapter."""
-    return (
-        model.get_base_model()
-        if hasattr(model, "peft_config") and hasattr(model, "get_base_model")
-        else model
-    )
+def unwrap_peft(model: Any) -> Any:
+    """The transformers model inside a `PeftModel`."""
+    return model.get_base_model() if isinstance(model, PeftModel) else model
 
 
 class FastForward:
-    """Takes the place of a causal model's `forward`, after TRL has put its own there."""
+    """Replaces a causal model's `forward`, after TRL has patched in its fused LM head."""
 
     def __init__(self, model: Any, temperature: float = 1.0) -> None:
         self.fast = False
-        self._model = inner(model)
+        self._model = unwrap_peft(model)
         self._temperature = temperature
-        self._stock = self._model.forward
+        self._original = self._model.forward
         self._model.forward = self
 
     def __call__(self, *args: Any, with_values: bool = False, **inputs: Any) -> Any:
         if not inputs.get("fused_lm_head"):
-            return self._stock(*args, **inputs)
-        labelled = inputs["labels"][:, 1:] != IGNORED
-        reads = (
-            _reads(inputs["input_ids"], inputs["attention_mask"], labelled)
-            if self.fast or with_values
-            else []
-        )
+            return self._original(*args, **inputs)
+        labelled = inputs["labels"][:, 1:] != IGNORE_INDEX
+        needs_reads = self.fast or with_values
+        reads = _reads(inputs["input_ids"], inputs["attention_mask"], labelled) if needs_reads else []
         if self.fast and reads:
-            reading, states = self._packed(reads, labelled)
+            outputs, states = self._packed(reads, labelled)
         else:
-            reading, states = self._plain(inputs, labelled)
+            outputs, states = self._plain(inputs, labelled)
         if not with_values:
-            return reading
+            return outputs
         values = self._model.critic(states, reads)
-        return reading._replace(values=values.new_zeros(labelled.shape).masked_scatter(labelled, values))
+        return outputs._replace(values=_scatter(values, labelled))
 
     def _packed(self, reads: list[Read], labelled: Tensor) -> tuple[TokenOutputs, Tensor]:
         inputs = [Read(read.ids[: read.positions[-1] + 1], read.positions) for read in reads]
         states = packing.packed_states(self._model.base_model, inputs)
-        targets = torch.tensor(
-            [read.ids[p + 1] for read in reads for p in read.positions], device=states.device
-        )
+        next_ids = [read.ids[position + 1] for read in reads for position in read.positions]
+        targets = torch.tensor(next_ids, device=states.device)
         scores = score_tokens(self._model.get_output_embeddings(), states, targets, self._temperature)
-        spread = TokenOutputs(*scores).select(
-            lambda part: part.new_zeros(labelled.shape).masked_scatter(labelled, part)
-        )
-        return spread._replace(label_mask=labelled), states
+        padded = TokenOutputs(*scores).select(lambda part: _scatter(part, labelled))
+        return padded._replace(label_mask=labelled), states
 
     def _plain(self, inputs: dict[str, Any], labelled: Tensor) -> tuple[TokenOutputs, Tensor]:
         mask = inputs["attention_mask"]
         if not mask[:, 0].all():
-            # TRL pads prompts at the left and passes no positions, which is wrong for GPT-2.
+            # TRL 1.20's GRPOTrainer left-pads with no position_ids, which shifts learned positions.
             inputs = {**inputs, "position_ids": (mask.cumsum(1) - 1).clamp(min=0)}
-        seen: list[Any] = []
-        with self._model.base_model.register_forward_hook(lambda _, __, output: seen.append(output)):
-            output = self._stock(**inputs)
-        reading = TokenOutputs._make(getattr(output, name, None) for name in TokenOutputs._fields)
-        states = seen[0].last_hidden_state[:, :-1][labelled]
-        return reading._replace(label_mask=labelled, values=None), states
+        captured: list[Any] = []
+        with self._model.base_model.register_forward_hook(lambda _, __, output: captured.append(output)):
+            output = self._original(**inputs)
+        outputs = TokenOutputs._make(getattr(output, name, None) for name in TokenOutputs._fields)
+        states = captured[0].last_hidden_state[:, :-1][labelled]
+        return outputs._replace(label_mask=labelled, values=None), states
 
 
-def speed_up(trainer: Any, job: Job[Any], temperature: float = 1.0, obstacle: str | None = None) -> None:
-    """Give the trainer's model and reference the fast pass, if they can take it."""
-    model = trainer.model
-    frozen = getattr(trainer, "ref_model", None)
-    adapters = [
-        FastForward(trainer.accelerator.unwrap_model(m), temperature)
-        for m in (model, frozen)
-        if m is not None
-    ]
+def install(trainer: Any, job: Job[Any], temperature: float = 1.0, obstacle: str | None = None) -> None:
+    """Give the policy and the reference model the fast pass, if they support it."""
+    models = [model for model in (trainer.model, getattr(trainer, "ref_model", None)) if model is not None]
+    forwards = [FastForward(trainer.accelerator.unwrap_model(model), temperature) for model in models]
 
-    def trial(rows: list[Tokens], fast: bool) -> Tensor:
-        adapters[0].fast = fast
-        return read_answers(model, rows, job.ranks.device).log_probs
+    def probe(rows: list[Tokens], fast: bool) -> Tensor:
+        forwards[0].fast = fast
+        return forward_answers(trainer.model, rows, job.ranks.device).log_probs
 
-    fast = takes_fast_pass(trainer, job, trial, obstacle)
-    for adapter in adapters:
-        adapter.fast = fast
+    fast = supports_fast_pass(trainer, job, probe, obstacle)
+    for forward in forwards:
+        forward.fast = fast
 
 
-def takes_fast_pass(
-    trainer: Any, job: Job[Any], trial: Callable[[list[Tokens], bool], Tensor], obstacle: str | None = None
+def supports_fast_pass(
+    trainer: Any, job: Job[Any], probe: Callable[[list[Tokens], bool], Tensor], obstacle: str | None = None
 ) -> bool:
-    """Try both paths on one short group, and say why if the fast one cannot be used."""
+    """Compare the fast and plain passes on one short group, and note why if the fast one is unusable."""
     if not job.config.fast:
         return False
     if job.ranks.sharded:
-        obstacle = f"strategy={job.config.strategy} needs one call of the model a batch"
+        obstacle = f"strategy={job.config.strategy} needs one forward pass per batch"
     obstacle = obstacle or packing.obstacle(trainer.model.config, job.max_length(trainer.model))
     if not obstacle:
-        start, *endings = (tuple(job.tokenizer.encode(text, add_special_tokens=False))[:8] for text in _TRIAL)
-        rows = [*(Tokens(start, ending) for ending in endings), Tokens(endings[0], start)]
+        start, *ends = (tuple(job.tokenizer.encode(t, add_special_tokens=False))[:8] for t in _PROBE_TEXTS)
+        rows = [*(Tokens(start, end) for end in ends), Tokens(ends[0], start)]
         trainer.model.eval()
         with torch.no_grad(), trainer.accelerator.autocast():
-            plain = trial(rows, False)
+            plain = probe(rows, False)
             try:
-                gap = (trial(rows, True) - plain).abs().mean().item()
+                gap = (probe(rows, True) - plain).abs().mean().item()
             except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
                 obstacle = f"it raised {type(error).__name__} on a packed row"
             else:
-                narrow = trainer.args.bf16 or trainer.args.fp16
-                obstacle = None if gap <= (0.1 if narrow else 1e-3) else f"its results differ by {gap:.2g}"
+                tolerance = 0.1 if trainer.args.bf16 or trainer.args.fp16 else 1e-3
+                obstacle = None if gap <= tolerance else f"its results differ by {gap:.2g}"
     if obstacle:
         job.note(f"The fast forward pass is off for this model: {obstacle}.")
     return not obstacle
 
 
-def read_answers(model: Any, rows: Sequence[Tokens], device: torch.device, **options: bool) -> TokenOutputs:
-    """A reading of the answers alone: column t is about each answer's token t."""
+def forward_answers(
+    model: Any, rows: Sequence[Tokens], device: torch.device, **options: bool
+) -> TokenOutputs:
+    """The outputs for the answer tokens alone: column t is about each answer's token t."""
     ids, mask = packing.padded([row.ids for row in rows], device)
     starts = torch.tensor([len(row.prompt) for row in rows], device=device)[:, None]
     columns = torch.arange(ids.shape[1], device=device)
-    labels = ids.masked_fill((columns < starts) | (mask == 0), IGNORED)
-    reading = model(
-        input_ids=ids, attention_mask=mask, labels=labels, fused_lm_head=True, use_cache=False, **options
-    )
+    labels = ids.masked_fill((columns < starts) | (mask == 0), IGNORE_INDEX)
+    inputs = {"input_ids": ids, "attention_mask": mask, "labels": labels}
+    outputs = model(**inputs, fused_lm_head=True, use_cache=False, **options)
     wanted = starts - 1 + columns[: max(len(row.answer) for row in rows)]
     inside = wanted < mask.sum(1, keepdim=True) - 1
     index = wanted.clamp(max=ids.shape[1] - 2)
-    return reading.select(lambda part: part.gather(1, index) * inside)
+    return outputs.select(lambda part: part.gather(1, index) * inside)
+
+
+def _scatter(values: Tensor, mask: Tensor) -> Tensor:
+    return values.new_zeros(mask.shape).masked_scatter(mask, values)
 
 
 def _reads(ids: Tensor, mask: Tensor, labelled: Tensor) -> list[Read]:
@@ -175,6 +162,6 @@ def _reads(ids: Tensor, mask: Tensor, labelled: Tensor) -> list[Read]:
     for row, kept, wanted in zip(ids.tolist(), mask.tolist(), labelled.tolist(), strict=True):
         if any(wanted):
             start = kept.index(1)
-            positions = tuple(place - start for place, is_wanted in enumerate(wanted) if is_wanted)
+            positions = tuple(index - start for index, is_wanted in enumerate(wanted) if is_wanted)
             reads.append(Read(tuple(row[start : start + sum(kept)]), positions))
     return reads

@@ -1,4 +1,4 @@
-"""GRPO, with TRL's own advantages and losses."""
+"""GRPO (Shao et al. 2024, arXiv:2402.03300), with TRL's advantages, losses and k3 KL estimator."""
 
 from typing import Any
 
@@ -14,12 +14,12 @@ class GRPOTrainer(OnlineTrainer):
     def _generate_and_score_completions(self, inputs: Any) -> Any:
         started = online.clock(self.args.device)
         batch = super()._generate_and_score_completions(inputs)
-        if self.job.ranks.leader:
+        if self.job.ranks.is_main:
             self.job.folder.rollouts.append(self.rollouts)
         self._learning_since = online.clock(self.args.device)
         episodes = self.state.global_step // self.episode_steps + 1
-        sampled = episodes * self.job.config.rollout_batch_size * self.job.ranks.count
-        self.tally.add({"time/generate": self._learning_since - started, "rollouts": sampled}, 1)
+        sampled = episodes * self.job.config.rollout_batch_size * self.job.ranks.world_size
+        self.metric_means.add({"time/generate": self._learning_since - started, "rollouts": sampled}, 1)
         return batch
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
@@ -33,14 +33,13 @@ def build(job: Job[GRPOConfig]) -> GRPOTrainer:
     model = job.load_language_model()
     job.choose(per_device_train_batch_size=job.config.batch_size)
     config = job.config
-    episode_rollouts = config.rollout_batch_size * job.ranks.count
-    episode_steps = config.steps_a_pass * config.trl.get("num_iterations", 1)
+    episode_rollouts = config.rollout_batch_size * job.ranks.world_size
+    episode_steps = config.steps_per_epoch * config.trl.get("num_iterations", 1)
     episodes, steps = online.budget(job, episode_rollouts, episode_steps)
     args = online.arguments(job, steps, generation_batch_size=episode_rollouts)
     schedule = online.schedule(job, episodes * episode_rollouts // config.num_generations)
     trainer = GRPOTrainer(job, model, args, schedule, episode_steps)
-    needs_stock_head = args.entropy_coef or args.use_adaptive_entropy or args.cast_lm_head_to_fp32
-    fast_forward.speed_up(
-        trainer, job, config.temperature, "an option needs TRL's own head" if needs_stock_head else None
-    )
+    needs_trl_head = args.entropy_coef or args.use_adaptive_entropy or args.cast_lm_head_to_fp32
+    obstacle = "an option needs TRL's own LM head" if needs_trl_head else None
+    fast_forward.install(trainer, job, config.temperature, obstacle)
     return trainer

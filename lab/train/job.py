@@ -1,4 +1,4 @@
-"""What a stage is given: its data, its model, and Trainer arguments with the lab's defaults."""
+"""A stage's inputs: its data, its model, and TrainingArguments with the lab's defaults."""
 
 import math
 import os
@@ -24,10 +24,10 @@ from lab.train import memory, strategy
 from lab.train.strategy import Ranks
 
 C = TypeVar("C", bound=RunConfig)
-_REFERENCE_SIZE = 135e6
-_ENOUGH_STEPS = 48
-_MOST_EPOCHS = 4
-_VALIDATIONS = 4
+_REFERENCE_PARAMETERS = 135e6
+_TARGET_STEPS = 48
+_MAX_EPOCHS = 4
+_EVALS_PER_RUN = 4
 
 
 @dataclass
@@ -58,42 +58,45 @@ class Job(Generic[C]):
             return loading.has_bf16(self.ranks.device) and not self.config.trl.get("fp16")
         return self.config.bf16
 
-    def say(self, phase: str) -> None:
-        if self.ranks.leader:
+    def callbacks(self, kind: type) -> list[Any]:
+        return [found for found in map(self.callables.get, self.config.callbacks) if isinstance(found, kind)]
+
+    def set_phase(self, phase: str) -> None:
+        if self.ranks.is_main:
             self.folder.update(phase=phase)
 
     def note(self, sentence: str) -> None:
-        if self.ranks.leader:
+        if self.ranks.is_main:
             self.folder.note(sentence)
 
     def choose(self, **settings: Any) -> None:
-        """Settle settings that were left to the lab, and record them for the user."""
+        """Fill in the settings that are None, and record them for the user."""
         settings = {key: value for key, value in settings.items() if getattr(self.config, key) is None}
         self.config = self.config.model_copy(update=settings)
-        if self.ranks.leader:
+        if self.ranks.is_main:
             self.folder.update(chosen={**self.folder.recorded_state().chosen, **settings})
 
     def load_model(self, auto_class: Any, **options: Any) -> Any:
-        """The model to train. Frozen weights may be narrow; trained ones stay in float32."""
-        self.say("Loading the model")
+        """The model to train. Frozen weights may be bf16 or 4-bit; trainable ones stay in fp32."""
+        self.set_phase("Loading the model")
         self.choose(lora=True, bf16=self.bf16)
         self.check_memory(loading.load_config(self.source), self.parameters)
-        lora = self.config.lora
-        narrow = torch.bfloat16 if self.bf16 and self.ranks.device.type == "cuda" else torch.float32
-        if self.config.qlora:
+        frozen_dtype = torch.bfloat16 if self.bf16 and self.ranks.device.type == "cuda" else torch.float32
+        if self.config.qlora:  # NF4 with double quantisation: Dettmers et al. 2023, arXiv:2305.14314
             options["device_map"] = {"": self.ranks.device}
             options["quantization_config"] = BitsAndBytesConfig(
                 load_in_4bit=True,
                 bnb_4bit_quant_type="nf4",
                 bnb_4bit_use_double_quant=True,
-                bnb_4bit_compute_dtype=narrow,
+                bnb_4bit_compute_dtype=frozen_dtype,
             )
-        set_seed(self.config.seed)  # A new head must start the same on every rank and after a resume.
-        return loading.load_weights(auto_class, self.source, narrow if lora else torch.float32, **options)
+        set_seed(self.config.seed)  # A new head must be initialised the same on every rank and on resume.
+        dtype = frozen_dtype if self.config.lora else torch.float32
+        return loading.load_weights(auto_class, self.source, dtype, **options)
 
     def check_memory(self, model_config: Any, parameters: int) -> None:
         lora = bool(self.config.lora)
-        needed = memory.estimate(model_config, parameters, self.config, self.ranks, lora=lora, half=self.bf16)
+        needed = memory.estimate(model_config, parameters, self.config, self.ranks, lora=lora, bf16=self.bf16)
         if warning := memory.check(*needed, self.ranks.device):
             self.note(warning)
 
@@ -116,6 +119,7 @@ class Job(Generic[C]):
         return memory.count_parameters(loading.load_config(self.source))
 
     def lora_config(self, model: Any, task: str | None = "CAUSAL_LM") -> LoraConfig | None:
+        """LoRA (Hu et al. 2021, arXiv:2106.09685) on every linear layer, as the QLoRA paper advises."""
         if not self.config.lora:
             return None
         self.choose(lora_alpha=2 * self.config.lora_r)
@@ -127,15 +131,15 @@ class Job(Generic[C]):
             fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
         )
 
-    def steps_for(self, rows: int, enough: int = _ENOUGH_STEPS) -> int:
-        """The run's length in steps. Little data is gone through more than once."""
+    def steps_for(self, rows: int, target: int = _TARGET_STEPS) -> int:
+        """The run's optimizer steps. A small dataset gets more epochs, to come near `target` steps."""
         config = self.config
         assert isinstance(config, OfflineConfig) and config.per_device_train_batch_size
-        batches = math.ceil(rows / (config.per_device_train_batch_size * self.ranks.count))
+        batches = math.ceil(rows / (config.per_device_train_batch_size * self.ranks.world_size))
         per_epoch = math.ceil(batches / config.gradient_accumulation_steps)
         if config.max_steps:
             return config.max_steps
-        epochs = config.num_train_epochs or min(_MOST_EPOCHS, math.ceil(enough / per_epoch))
+        epochs = config.num_train_epochs or min(_MAX_EPOCHS, math.ceil(target / per_epoch))
         self.choose(num_train_epochs=epochs)
         return math.ceil(epochs * per_epoch)
 
@@ -143,7 +147,7 @@ class Job(Generic[C]):
         """TRL's config: the lab's settings that it shares, then the stage's, then those passed through."""
         if self.config.learning_rate is None:
             self.choose(learning_rate=self._learning_rate())
-        self.choose(eval_steps=math.ceil(steps / _VALIDATIONS), bf16=self.bf16)
+        self.choose(eval_steps=math.ceil(steps / _EVALS_PER_RUN), bf16=self.bf16)
         os.environ["TENSORBOARD_LOGGING_DIR"] = str(self.folder.path / "tensorboard")
         os.environ.setdefault("WANDB_DIR", str(self.folder.path))
         known = {option.name for option in fields(trl_config)}
@@ -155,7 +159,7 @@ class Job(Generic[C]):
             "per_device_eval_batch_size": self.config.per_device_train_batch_size,
             "eval_strategy": "steps" if validate else "no",
             "save_steps": self.config.save_steps or self.config.eval_steps,
-            # The lab prunes checkpoints, since Trainer cannot tell a whole one from half of one.
+            # The lab prunes: transformers 5.27's rotate_checkpoints counts half-written checkpoints too.
             "save_total_limit": None,
             "metric_for_best_model": None,
             "report_to": [name for name in self.config.report_to if name != "none"],
@@ -175,10 +179,8 @@ class Job(Generic[C]):
             raise LabError(f"TRL refuses these settings: {error}") from error
 
     def _learning_rate(self) -> float:
-        """Larger models take smaller steps. An adapter's best rate varies less than full weights' does."""
-        with_lora, with_all = self.config.learning_rates
-        scale = math.sqrt(_REFERENCE_SIZE / self.parameters)
-        rate = (
-            with_lora * min(max(scale, 0.2), 2) if self.config.lora else with_all * min(max(scale, 0.1), 12)
-        )
+        """Larger models get a lower rate. The best rate varies less for LoRA than for full fine-tuning."""
+        lora, full = self.config.learning_rates
+        scale = math.sqrt(_REFERENCE_PARAMETERS / self.parameters)
+        rate = lora * min(max(scale, 0.2), 2) if self.config.lora else full * min(max(scale, 0.1), 12)
         return float(f"{rate:.1e}")

@@ -1,4 +1,4 @@
-"""KTO, on TRL's KTOTrainer: learning from answers that are simply good or bad."""
+"""KTO (Ethayarajh et al. 2024, arXiv:2402.01306), on TRL's KTOTrainer: unpaired good and bad answers."""
 
 import random
 from collections.abc import Sequence
@@ -21,21 +21,20 @@ class KTOTrainer(LabTrainer, trl.KTOTrainer):
 
 def build(job: Job[KTOConfig]) -> KTOTrainer:
     model = job.load_language_model()
-    job.say("Reading the data")
+    job.set_phase("Reading the data")
     renderer, max_length = job.renderer(model), job.max_length(model)
     train, validation = (
-        _rendered(examples, renderer, max_length, job.config.seed)
+        _tokenized(examples, renderer, max_length, job.config.seed)
         for examples in (job.data.train, job.data.validation)
     )
     shortened = sum(tokens.shortened for tokens, _ in train)
-    tokenize.account(
-        job, "examples", len(train), shortened, len(job.data.train) - len(train), "their answers are empty"
-    )
+    dropped = len(job.data.train) - len(train)
+    tokenize.report_rows(job, "examples", len(train), shortened, dropped)
     good = sum(label for _, label in train)
     bad = len(train) - good
     if not good or not bad:
         job.note(f"Every example is {'good' if good else 'bad'}. KTO learns best from some of each.")
-    # The rarer kind is weighted up, as the KTO paper advises, or the commoner one decides everything.
+    # The minority class is upweighted, as the paper advises, or the majority would dominate the loss.
     weights = {
         "desirable_weight": max(1, bad / (good or bad)),
         "undesirable_weight": max(1, good / (bad or good)),
@@ -49,30 +48,30 @@ def build(job: Job[KTOConfig]) -> KTOTrainer:
         eval_dataset=_dataset(validation) if validation else None,
         peft_config=job.lora_config(model),
     )
-    fast_forward.speed_up(trainer, job)
-    trainer.answers_prompts()
+    fast_forward.install(trainer, job)
+    trainer.attach_engine()
     return trainer
 
 
-def _rendered(
+def _tokenized(
     examples: Sequence[Example], renderer: Renderer, max_length: int, seed: int
 ) -> list[tuple[Tokens, bool]]:
-    """Shuffled once here, because TRL's KTO goes through its data in order."""
+    """Shuffled once here, because TRL 1.20's KTOConfig defaults to sequential sampling."""
     shuffled = random.Random(seed).sample(examples, len(examples))
     rendered = ((renderer.render(e.prompt, [e.answer], max_length)[0], e.good) for e in shuffled)
     return [(tokens, good) for tokens, good in rendered if tokens.answer]
 
 
 def _dataset(examples: list[tuple[Tokens, bool]]) -> Any:
-    """KTO measures drift on answers that belong to other prompts: here, each row's neighbour's."""
+    """KTO estimates its KL term on mismatched pairs: here, each prompt with the previous row's answer."""
     return Dataset.from_list(
         [
             {
                 "prompt_ids": tokens.prompt,
                 "completion_ids": tokens.answer,
-                "KL_completion_ids": examples[place - 1][0].answer,
+                "KL_completion_ids": examples[index - 1][0].answer,
                 "label": good,
             }
-            for place, (tokens, good) in enumerate(examples)
+            for index, (tokens, good) in enumerate(examples)
         ]
     )

@@ -38,52 +38,51 @@ class LiveCallback(TrainerCallback):
         self._began = (0.0, 0)
         self._written = 0.0
         self._stopped = False
-        self._meter: _Meter | None = None
+        self._monitor: _SystemMonitor | None = None
         self._stop_heartbeat: Callable[[], None] | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:
-        args.logging_nan_inf_filter = False  # It would chart a NaN loss as an ordinary one.
+        args.logging_nan_inf_filter = False  # Trainer would log a NaN loss as the running average.
         self._stopped = False
         if not state.is_world_process_zero:
             return
         if not self._managed:
             self._adopt(args, state, model)
-        counts = {k: v for k, v in self._folder.recorded_state().summary.items() if k.startswith("rows_")}
-        self._summary = counts | {
-            k: v for point in self._folder.metrics.read() for k, v in point.values.items()
-        }
-        self._began, self._meter = (time.monotonic(), state.global_step), _Meter(args.device)
+        summary = self._folder.recorded_state().summary
+        self._summary = {name: value for name, value in summary.items() if name.startswith("rows_")}
+        for point in self._folder.metrics.read():
+            self._summary |= point.values
+        self._began, self._monitor = (time.monotonic(), state.global_step), _SystemMonitor(args.device)
         self._folder.update(
             training=True, phase="Training", step=state.global_step, total_steps=state.max_steps
         )
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         control.should_log = True
-        # Rank 0 decides for all, or some ranks would wait for ever for those that had left.
+        # Rank 0 decides for all, or the ranks that carried on would hang in their next collective.
         if strategy.gather(state.is_world_process_zero and self._folder.stop_request.exists())[0]:
             control.should_training_stop = control.should_save = self._stopped = True
 
     def on_log(
         self, args: Any, state: Any, control: Any, logs: dict[str, Any] | None = None, **kwargs: Any
     ) -> None:
-        # Trainer's closing log holds totals for this process, which are no point on a curve.
-        if self._meter is None or not logs or "train_runtime" in logs:
+        # Trainer's last log holds this process's totals, which are not a point on a curve.
+        if self._monitor is None or not logs or "train_runtime" in logs:
             return
         values = {name: float(value) for name, value in logs.items() if isinstance(value, Real)}
         if "loss" in values:
-            values |= self._meter.read(values.get("num_tokens"))
+            values |= self._monitor.read(values.get("num_tokens"))
         else:
             values.pop("epoch", None)
         self._record(state, values)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self._meter is None:
+        if self._monitor is None:
             return
         self._write_state(state)
         if self._stop_heartbeat:
-            self._folder.end(
-                "stopped" if self._stopped and state.global_step < state.max_steps else "finished"
-            )
+            stopped = self._stopped and state.global_step < state.max_steps
+            self._folder.end("stopped" if stopped else "finished")
             self._stop_heartbeat()
 
     def _record(self, state: Any, values: dict[str, float]) -> None:
@@ -115,15 +114,14 @@ class LiveCallback(TrainerCallback):
                 plain = str | int | float | bool | None
                 config = {key: value for key, value in args.to_dict().items() if isinstance(value, plain)}
                 source = getattr(model, "name_or_path", None) or None
-                self._folder.initialise(
-                    RunSpec(self.name, "custom", source, None, config, now), RunState(started=now)
-                )
+                spec = RunSpec(self.name, "custom", source, None, config, now)
+                self._folder.initialise(spec, RunState(started=now))
             self._folder.update(**running)
         self._stop_heartbeat = liveness.start_heartbeat(self._folder, _still_in_caller())
 
 
 def _still_in_caller() -> Callable[[], bool]:
-    """Trainer tells callbacks nothing when it raises or is interrupted, so watch for its frame to go."""
+    """transformers 5.27 fires no callback when `Trainer.train` raises, so watch for its frame to go."""
     thread, frame = threading.get_ident(), sys._getframe()
     while frame.f_back and frame.f_code.co_name != "train":
         frame = frame.f_back
@@ -138,8 +136,8 @@ def _still_in_caller() -> Callable[[], bool]:
     return check
 
 
-class _Meter:
-    """Throughput, and the load on the machine."""
+class _SystemMonitor:
+    """Tokens per second, and CPU, RAM and GPU utilisation."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -164,8 +162,8 @@ class _Meter:
             values["system/gpu_gb"] = torch.cuda.memory_reserved(self._device) / 1e9
             if self._gpu_percent is not None:
                 values["system/gpu_percent"] = self._gpu_percent
-            threading.Thread(target=self._ask_gpu, daemon=True).start()  # The driver takes a while to answer.
+            threading.Thread(target=self._poll_gpu, daemon=True).start()  # The driver is slow to answer.
         return values
 
-    def _ask_gpu(self) -> None:
+    def _poll_gpu(self) -> None:
         self._gpu_percent = devices.gpu_use(f"GPU-{torch.cuda.get_device_properties(self._device).uuid}")

@@ -1,14 +1,9 @@
-"""What DPO and reward training share: batches of groups, with each distinct answer computed once.
-
-The model is run on the answers. TRL's own loss code is then called on the pairs among them, with a
-stand-in for the model that hands back those results.
-"""
+"""The base of DPO and reward training: one forward pass per distinct answer, then a loss over pairs."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,34 +16,25 @@ from lab.models.render import Tokens
 from lab.train import strategy
 from lab.train.base import LabTrainer
 from lab.train.job import Job
+from lab.train.stand_ins import LossAndMetrics
 from lab.train.tokenize import TokenGroup
-
-_NOT_MEANS = {"num_tokens", "min_reward", "max_reward"}
 
 
 @dataclass(frozen=True)
-class Slice:
-    """Groups that go through the model together, and what each counts for in the batch's loss."""
+class MicroBatch:
+    """Groups that go through the model together, and the weight of each in the batch's loss."""
 
     groups: Sequence[TokenGroup]
-    share: float
+    weight: float
 
-
-class _ThisRank:
-    """Stands in for the accelerator. Ranks hold different numbers of pairs, so TRL must not gather."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-
-    def gather(self, value: Any) -> Any:
-        return value
-
-    gather_for_metrics = gather
+    @property
+    def answers(self) -> list[Tokens]:
+        return [answer for group in self.groups for answer in group.answers]
 
 
 class PairsTrainer(LabTrainer):
     splits_batches = True
-    """Whether the loss is a plain mean over pairs, so that a batch can be taken a slice at a time."""
+    """Whether the loss is a plain mean over pairs, so that a batch can be split into micro-batches."""
 
     def __init__(
         self, job: Job[Any], train: list[TokenGroup], validation: list[TokenGroup], **kwargs: Any
@@ -63,14 +49,11 @@ class PairsTrainer(LabTrainer):
         )
 
     def run_model(self, model: Any, answers: Sequence[Tokens]) -> Any:
-        """Whatever `pair_loss` needs to know about each answer."""
+        """The forward pass: the per-answer outputs that `pair_loss` needs."""
         raise NotImplementedError
 
-    def pair_loss(self, view: Any, results: Any, order: Tensor) -> Tensor:
-        """TRL's mean loss, computed on `view`, a throwaway copy of the trainer.
-
-        `order` picks from the results: the chosen answers, then the rejected.
-        """
+    def pair_loss(self, outputs: Any, order: Tensor) -> LossAndMetrics:
+        """The mean over pairs. `order` indexes the outputs: the chosen answers, then the rejected."""
         raise NotImplementedError
 
     def training_step(
@@ -78,18 +61,18 @@ class PairsTrainer(LabTrainer):
     ) -> Tensor:
         groups = [self.groups[index] for index in inputs["groups"]]
         self._total_train_tokens += sum(strategy.gather(sum(group.size for group in groups)))
-        *first, last = self._slices(groups, 1 / len(groups))
+        *first, last = self._micro_batches(groups, 1 / len(groups))
         loss = torch.zeros((), device=self.args.device)
-        # Each slice's graph is freed before the next is built, which is what bounds the memory.
+        # Each micro-batch's graph is freed before the next is built, which bounds activation memory.
         with self.accelerator.no_sync(model) if first else nullcontext():
             for part in first:
-                loss += super().training_step(model, {"slice": part}, num_items_in_batch)
-        return loss + super().training_step(model, {"slice": last}, num_items_in_batch)
+                loss += super().training_step(model, {"micro_batch": part}, num_items_in_batch)
+        return loss + super().training_step(model, {"micro_batch": last}, num_items_in_batch)
 
-    def compute_loss(self, model: Any, inputs: dict[str, Slice], *args: Any, **kwargs: Any) -> Tensor:
-        part = inputs["slice"]
-        results = self.run_model(model, [answer for group in part.groups for answer in group.answers])
-        # TRL averages over pairs, so it is called once for each weight that pairs have.
+    def compute_loss(self, model: Any, inputs: dict[str, MicroBatch], *args: Any, **kwargs: Any) -> Tensor:
+        part = inputs["micro_batch"]
+        outputs = self.run_model(model, part.answers)
+        # TRL averages over pairs, so it is called once per distinct pair weight.
         by_weight: dict[float, list[tuple[int, int]]] = defaultdict(list)
         start = 0
         for group in part.groups:
@@ -98,18 +81,11 @@ class PairsTrainer(LabTrainer):
             start += len(group.answers)
         loss = torch.zeros((), device=self.args.device)
         for weight, pairs in by_weight.items():
-            view = copy(self)
-            view.accelerator, view._metrics = (
-                _ThisRank(self.args.device),
-                defaultdict(lambda: defaultdict(list)),
-            )
-            mean = self.pair_loss(view, results, torch.tensor(pairs, device=self.args.device).T.flatten())
-            loss = loss + mean * weight * len(pairs) * part.share
-            (logged,) = view._metrics.values()
-            metrics = {name: values[0] for name, values in logged.items() if name not in _NOT_MEANS}
+            mean, metrics = self.pair_loss(outputs, torch.tensor(pairs, device=self.args.device).T.flatten())
+            loss = loss + mean * weight * len(pairs) * part.weight
             if not self.model.training:
                 metrics["loss"] = mean.item()
-            self.tally.add(metrics, weight * len(pairs) * (part.share > 0))
+            self.metric_means.add(metrics, weight * len(pairs) * (part.weight > 0))
         return loss
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
@@ -121,28 +97,28 @@ class PairsTrainer(LabTrainer):
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         """Each validation prompt counts once, however the batches and ranks divide them."""
         self.model.eval()
-        for part in self.shared_out(self.validation):
+        for part in self.shard_for_rank(self.validation):
             with self.accelerator.autocast():
-                self.compute_loss(self.model, {"slice": part})
+                self.compute_loss(self.model, {"micro_batch": part})
         return self.report_validation({"eval_learning_rate": self._get_learning_rate()})
 
-    def shared_out(self, groups: Sequence[TokenGroup]) -> Iterator[Slice]:
-        """This rank's part of the groups. One that has run out repeats a group at no weight, to keep step."""
+    def shard_for_rank(self, groups: Sequence[TokenGroup]) -> Iterator[MicroBatch]:
+        """This rank's shard. A rank that runs out repeats a group at zero weight, to stay in lockstep."""
         ranks, size = self.job.ranks, self.args.per_device_eval_batch_size
-        mine = groups[ranks.rank :: ranks.count]
-        for start in range(0, math.ceil(len(groups) / ranks.count), size):
-            batch = mine[start : start + size]
-            yield from self._slices(batch, 1.0) if batch else [Slice(groups[:1], 0.0)]
+        shard = groups[ranks.rank :: ranks.world_size]
+        for start in range(0, math.ceil(len(groups) / ranks.world_size), size):
+            batch = shard[start : start + size]
+            yield from self._micro_batches(batch, 1.0) if batch else [MicroBatch(groups[:1], 0.0)]
 
-    def _slices(self, groups: Sequence[TokenGroup], share: float) -> list[Slice]:
+    def _micro_batches(self, groups: Sequence[TokenGroup], weight: float) -> list[MicroBatch]:
         if not self.splits_batches or not self.job.config.fast or self.job.ranks.sharded:
-            return [Slice(groups, share)]
+            return [MicroBatch(groups, weight)]
         budget = packing.pass_tokens(self.args.device)
         parts: list[list[TokenGroup]] = []
         for group in sorted(groups, key=lambda group: -group.size):
-            roomy = (part for part in parts if sum(other.size for other in part) + group.size <= budget)
-            if part := next(roomy, None):
+            with_room = (part for part in parts if sum(other.size for other in part) + group.size <= budget)
+            if part := next(with_room, None):
                 part.append(group)
             else:
                 parts.append([group])
-        return [Slice(part, share) for part in parts]
+        return [MicroBatch(part, weight) for part in parts]

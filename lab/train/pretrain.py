@@ -1,4 +1,4 @@
-"""Next-token training on plain text: from nothing, or continuing a model."""
+"""Next-token prediction on plain text: pretraining from scratch, or continued pretraining."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,17 +14,17 @@ from lab.models.render import Ids, Renderer
 from lab.train import memory, sft, tokenize
 from lab.train.job import Job
 
-_END = "<|endoftext|>"
-_HEAD_WIDTH = 32
-_CONTEXT = 1024
-_ENOUGH_STEPS = 600
+_EOS = "<|endoftext|>"
+_HEAD_DIM = 32
+_CONTEXT_LENGTH = 1024
+_TARGET_STEPS = 600
 
 
 @dataclass(frozen=True)
 class _Size:
-    width: int
+    hidden_size: int
     layers: int
-    vocabulary: int
+    vocab_size: int
     learning_rate: float
 
 
@@ -38,29 +38,23 @@ _SIZES = {
 
 def build(job: Job[PretrainConfig]) -> sft.SFTTrainer:
     model = job.load_language_model() if job.spec.model else _new_model(job)
-    job.say("Reading the data")
+    job.set_phase("Reading the data")
     renderer, length = job.renderer(model), job.max_length(model)
     train, validation = (
         blocks(documents, renderer, length) for documents in (job.data.train, job.data.validation)
     )
-    tokenize.account(job, f"blocks of {length} tokens", len(train), 0)
+    tokenize.report_rows(job, f"blocks of {length} tokens", len(train), 0)
     datasets = [[{"input_ids": block, "labels": block} for block in split] for split in (train, validation)]
-    # Blocks share nothing and have no padding, so the fast pass has nothing to save.
-    trainer = sft.trainer_for(
-        job,
-        model,
-        *datasets,
-        steps=job.steps_for(len(train), _ENOUGH_STEPS),
-        weight_decay=0.1,
-        adam_beta2=0.95,
-    )
-    assert trainer.writer
-    trainer.writer.renderer.chat = False  # Samples continue text, even from a model that can chat.
+    steps = job.steps_for(len(train), _TARGET_STEPS)
+    # Packed blocks have no shared prefix and no padding, so the fast pass would save nothing.
+    trainer = sft.trainer_for(job, model, *datasets, steps=steps, weight_decay=0.1, adam_beta2=0.95)
+    assert trainer.engine
+    trainer.engine.renderer.chat = False  # Samples continue text, even from a model that can chat.
     return trainer
 
 
 def blocks(documents: Sequence[str], renderer: Renderer, length: int) -> list[Ids]:
-    """Documents end to end, cut so that every token but the very first is predicted once."""
+    """Packs documents into blocks that overlap by one, so every token but the first is predicted once."""
     stream = tuple(token for document in documents for token in renderer.text_ids(document))
     return [stream[start : start + length] for start in range(0, len(stream) - 1, length - 1)]
 
@@ -69,20 +63,20 @@ def _new_model(job: Job[PretrainConfig]) -> Any:
     if job.config.lora or job.config.qlora:
         raise LabError("A new model has no weights to adapt. Set lora=false, or give a model to continue.")
     size = _SIZES[job.config.size]
-    job.choose(vocab_size=size.vocabulary, learning_rate=size.learning_rate, lora=False)
-    job.say("Training a tokenizer")
-    job.tokenizer = _new_tokenizer(job.data.train, job.config.vocab_size or size.vocabulary)
-    end = job.tokenizer.eos_token_id
+    job.choose(vocab_size=size.vocab_size, learning_rate=size.learning_rate, lora=False)
+    job.set_phase("Training a tokenizer")
+    job.tokenizer = _new_tokenizer(job.data.train, job.config.vocab_size or size.vocab_size)
+    eos = job.tokenizer.eos_token_id
     config = LlamaConfig(
         vocab_size=len(job.tokenizer),
-        hidden_size=size.width,
-        intermediate_size=3 * size.width,
+        hidden_size=size.hidden_size,
+        intermediate_size=3 * size.hidden_size,
         num_hidden_layers=size.layers,
-        num_attention_heads=size.width // _HEAD_WIDTH,
-        max_position_embeddings=max(_CONTEXT, job.config.max_length),
+        num_attention_heads=size.hidden_size // _HEAD_DIM,
+        max_position_embeddings=max(_CONTEXT_LENGTH, job.config.max_length),
         tie_word_embeddings=True,
-        bos_token_id=end,
-        eos_token_id=end,
+        bos_token_id=eos,
+        eos_token_id=eos,
     )
     job.check_memory(config, memory.count_parameters(config))
     set_seed(job.config.seed)
@@ -91,18 +85,18 @@ def _new_model(job: Job[PretrainConfig]) -> Any:
     return model
 
 
-def _new_tokenizer(documents: Sequence[str], vocabulary: int) -> Any:
-    """Byte-level BPE, which can spell any language."""
+def _new_tokenizer(documents: Sequence[str], vocab_size: int) -> Any:
+    """Byte-level BPE, as in GPT-2 (Radford et al. 2019), which has no unknown token in any language."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
-        vocab_size=vocabulary,
-        special_tokens=[_END],
+        vocab_size=vocab_size,
+        special_tokens=[_EOS],
         initial_alphabet=alphabet,
         min_frequency=2,
         show_progress=False,
     )
     tokenizer.train_from_iterator(documents, trainer)
-    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=_END, eos_token=_END, pad_token=_END)
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=_EOS, eos_token=_EOS, pad_token=_EOS)

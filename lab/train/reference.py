@@ -1,4 +1,4 @@
-"""The frozen starting model, and a store of its log-probabilities that outlives the run."""
+"""The frozen reference model, and a cache of its log-probabilities that runs share."""
 
 import os
 import time
@@ -44,22 +44,21 @@ class ReferenceCache:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._known: dict[str, Tensor] = {}
+        self._cached: dict[str, Tensor] = {}
         self._new: dict[str, Tensor] = {}
         for file in folder.glob("*.safetensors"):
             with suppress(safetensors.SafetensorError, OSError):
-                self._known |= safetensors.torch.load(file.read_bytes())
+                self._cached |= safetensors.torch.load(file.read_bytes())
 
     def get(self, rows: Sequence[Tokens], compute: Callable[[Sequence[Tokens]], Tensor]) -> Tensor:
         """As [rows, longest answer], calling `compute` for the rows not seen before."""
         keys = [digest(row.prompt, row.answer) for row in rows]
-        missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in self._known}
+        missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in self._cached}
         if missing:
-            for (key, row), values in zip(
-                missing.items(), compute(list(missing.values())).cpu(), strict=True
-            ):
-                self._known[key] = self._new[key] = values[: len(row.answer)].clone()
-        return pad_sequence([self._known[key] for key in keys], batch_first=True)
+            computed = compute(list(missing.values())).cpu()
+            for (key, row), values in zip(missing.items(), computed, strict=True):
+                self._cached[key] = self._new[key] = values[: len(row.answer)].clone()
+        return pad_sequence([self._cached[key] for key in keys], batch_first=True)
 
     def save(self) -> None:
         if not self._new:

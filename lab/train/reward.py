@@ -1,8 +1,7 @@
-"""A reward model, on TRL's RewardTrainer, with a causal or an encoder backbone."""
+"""A Bradley-Terry reward model (Ouyang et al. 2022, arXiv:2203.02155), on TRL's RewardTrainer."""
 
 from collections.abc import Callable, Sequence
 from statistics import fmean
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -15,75 +14,71 @@ from lab.errors import LabError
 from lab.load import load_function
 from lab.models import loading, reward
 from lab.models.render import Tokens
-from lab.train import fast_forward, tokenize
+from lab.train import fast_forward, stand_ins, tokenize
 from lab.train.job import Job
 from lab.train.pairs import PairsTrainer
 
-_ANSWERS_A_BATCH = 16
+_ANSWERS_PER_BATCH = 16
 _CENTRING_TOKENS = 16_000
 
 
-class _Scores:
-    """Takes the place of a classifier's `forward`, so that a batch is one call under any strategy."""
+class _ScoresForward:
+    """Replaces a causal or encoder classifier's `forward`, so that a batch is one call under DDP or FSDP."""
 
     def __init__(self, classifier: Any) -> None:
         self.fast = False
         self._classifier = classifier
-        self._stock = classifier.forward
+        self._original = classifier.forward
         classifier.forward = self
 
     def __call__(self, answers: Sequence[Tokens], **unused: Any) -> Tensor:
         if reward.is_causal(self._classifier):
             return reward.causal_logits(self._classifier, answers, fast=self.fast)
-        return reward.encoder_logits(self._classifier, self._stock, answers, fast=self.fast)
+        return reward.encoder_logits(self._classifier, self._original, answers, fast=self.fast)
 
 
 class RewardTrainer(PairsTrainer, trl.RewardTrainer):
-    own_loss: Callable[[Tensor, Tensor], Tensor] | None = None
+    custom_loss: Callable[[Tensor, Tensor], Tensor] | None = None
     settings: dict[str, Any]
 
     def run_model(self, model: Any, answers: Sequence[Tokens]) -> Tensor:
         return model(answers=_Opaque(answers))
 
-    def pair_loss(self, view: Any, results: Tensor, order: Tensor) -> Tensor:
-        inputs: dict[str, Any] = {"attention_mask": order}
-        if self.job.config.loss == "margin":
-            inputs["margin"] = self.job.config.margin
-        loss = trl.RewardTrainer.compute_loss(
-            view, lambda **_: SimpleNamespace(logits=results[order]), inputs
-        )
-        if self.own_loss is None:
-            return loss
-        chosen, rejected = results[order, 0].chunk(2)
-        losses = self.own_loss(chosen, rejected)
+    def pair_loss(self, outputs: Tensor, order: Tensor) -> stand_ins.LossAndMetrics:
+        margin = self.job.config.margin if self.job.config.loss == "margin" else 0.0
+        loss, metrics = stand_ins.reward_loss(self, outputs[order], margin)
+        if self.custom_loss is None:
+            return loss, metrics
+        chosen, rejected = outputs[order, 0].chunk(2)
+        losses = self.custom_loss(chosen, rejected)
         if not isinstance(losses, Tensor) or losses.requires_grad != chosen.requires_grad:
             raise LabError(
                 "The reward loss must return a tensor computed from the chosen and rejected scores."
             )
-        return losses.mean() + self.args.center_rewards_coefficient * (chosen + rejected).square().mean()
+        centring = (chosen + rejected).square().mean()  # Eisenstein et al. 2023, arXiv:2312.09244
+        return losses.mean() + self.args.center_rewards_coefficient * centring, metrics
 
     @torch.no_grad()
     def before_publishing(self) -> dict[str, Any]:
         """Pairs fix only the differences between scores, so shift the training answers' mean to zero."""
         self.model.eval()
         stride = max(1, sum(group.size for group in self.groups) // _CENTRING_TOKENS)
-        for part in self.shared_out(self.groups[::stride]):
+        for part in self.shard_for_rank(self.groups[::stride]):
             with self.accelerator.autocast():
-                scores = self.run_model(
-                    self.model, [answer for group in part.groups for answer in group.answers]
-                )
-            self.tally.add({"offset": scores.mean().item()}, len(scores) * part.share)
-        return {reward.SETTINGS_KEY: {**self.settings, **self.tally.take()}, "pad_token_id": self._safe_pad()}
+                scores = self.run_model(self.model, part.answers)
+            self.metric_means.add({"offset": scores.mean().item()}, len(scores) * part.weight)
+        settings = self.settings | self.metric_means.take()
+        return {reward.SETTINGS_KEY: settings, "pad_token_id": self._pad_token_id()}
 
-    def _safe_pad(self) -> int | None:
-        """Plain transformers scores the last token that is not the pad, so the pad must not end answers."""
+    def _pad_token_id(self) -> int | None:
+        """None if the pad token is also EOS, which transformers would skip (see `reward.last_states`)."""
         tokenizer = self.job.tokenizer
-        renderer = reward.renderer_for(fast_forward.inner(self.model), tokenizer)
+        renderer = reward.renderer_for(fast_forward.unwrap_peft(self.model), tokenizer)
         return None if tokenizer.pad_token_id == getattr(renderer, "end_id", None) else tokenizer.pad_token_id
 
 
 class _Opaque(Sequence[Tokens]):
-    """DDP and FSDP search lists and records for tensors to move. This keeps them out of the tokens."""
+    """Hides token ids from DDP and FSDP, which walk every list and dataclass for tensors to move."""
 
     def __init__(self, answers: Sequence[Tokens]) -> None:
         self._answers = answers
@@ -96,38 +91,33 @@ class _Opaque(Sequence[Tokens]):
 
 
 def build(job: Job[RewardConfig]) -> RewardTrainer:
-    with torch.device("meta"):
-        causal = reward.is_causal(
-            AutoModelForSequenceClassification.from_config(loading.load_config(job.source))
-        )
+    causal = reward.is_causal(reward.meta_classifier(job.source))
     job.choose(lora=causal or job.config.qlora)
     model = job.load_model(AutoModelForSequenceClassification, num_labels=1, ignore_mismatched_sizes=True)
     if causal and not loading.is_classifier(model.config):
         torch.nn.init.zeros_(model.score.weight)  # A random head on large hidden states starts far from 0.
     max_length = min(job.config.max_length, reward.length_limit(model, job.tokenizer))
     train, validation = tokenize.token_groups(job, reward.renderer_for(model, job.tokenizer), max_length)
-    job.choose(
-        per_device_train_batch_size=max(1, round(_ANSWERS_A_BATCH / fmean(len(g.answers) for g in train)))
-    )
+    group_size = fmean(len(group.answers) for group in train)
+    job.choose(per_device_train_batch_size=max(1, round(_ANSWERS_PER_BATCH / group_size)))
     steps = job.steps_for(len(train))
-    args = job.arguments(
-        trl.RewardConfig, steps, validate=bool(validation), eval_on_start=True, warmup_steps=0.1
-    )
+    defaults = {"eval_on_start": True, "warmup_steps": 0.1}
+    args = job.arguments(trl.RewardConfig, steps, validate=bool(validation), **defaults)
     lora = job.lora_config(model, "SEQ_CLS")
     if lora and hasattr(model, "pooler"):
-        lora.modules_to_save = ["pooler"]  # DeBERTa's is new and random, so it must be saved with the head.
+        lora.modules_to_save = ["pooler"]  # DeBERTa's is newly initialised, so it is saved with the head.
     trainer = RewardTrainer(job, train, validation, model=model, args=args, peft_config=lora)
-    scores = _Scores(fast_forward.inner(trainer.model))
+    scores = _ScoresForward(fast_forward.unwrap_peft(trainer.model))
     if causal:
 
-        def trial(answers: list[Tokens], fast: bool) -> Tensor:
-            states = reward.last_states(fast_forward.inner(trainer.model), answers, fast=fast).float()
+        def probe(answers: list[Tokens], fast: bool) -> Tensor:
+            states = reward.last_states(fast_forward.unwrap_peft(trainer.model), answers, fast=fast).float()
             return states / states.square().mean().sqrt()
 
-        scores.fast = fast_forward.takes_fast_pass(trainer, job, trial)
+        scores.fast = fast_forward.supports_fast_pass(trainer, job, probe)
     else:
         scores.fast = job.config.fast and not job.ranks.sharded
     trainer.settings = {"max_length": max_length, "fast": scores.fast}
     if job.config.loss not in ("logsigmoid", "margin"):
-        trainer.own_loss = job.callables.get(job.config.loss) or load_function(job.config.loss)
+        trainer.custom_loss = job.callables.get(job.config.loss) or load_function(job.config.loss)
     return trainer

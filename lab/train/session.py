@@ -1,4 +1,4 @@
-"""One sitting of a run, from its folder to a published model or a checkpoint."""
+"""Trains or resumes a run in this process, up to a published model or a checkpoint."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -15,7 +15,7 @@ from lab.runs.records import Status
 from lab.scoring.scorer import Scorer
 from lab.train import strategy
 from lab.train.base import LabTrainer
-from lab.train.callbacks import CheckpointCallback, NanGuardCallback, Samples
+from lab.train.callbacks import CheckpointCallback, NanGuardCallback, SamplesCallback
 from lab.train.job import Job
 from lab.train.live import LiveCallback
 from lab.train.publish import publish
@@ -42,32 +42,31 @@ def build(folder: RunFolder, load_scorer: Callable[[Any], Scorer]) -> LabTrainer
 def train(folder: RunFolder, load_scorer: Callable[[Any], Scorer]) -> Status:
     trainer = build(folder, load_scorer)
     job = trainer.job
-    live, keeper = LiveCallback(folder.name, folder.root), CheckpointCallback(job)
+    live, checkpointer = LiveCallback(folder.name, folder.root), CheckpointCallback(job)
     live._managed = True
-    own = [
-        found for found in map(job.callables.get, job.config.callbacks) if isinstance(found, TrainerCallback)
-    ]
-    samples = [Samples(trainer, live)] if trainer.writer and job.config.samples else []
-    for callback in (live, NanGuardCallback(job), *samples, keeper, *own):
+    user_callbacks = job.callbacks(TrainerCallback)
+    samples = [SamplesCallback(trainer, live)] if trainer.engine and job.config.samples else []
+    for callback in (live, NanGuardCallback(job), *samples, checkpointer, *user_callbacks):
         trainer.add_callback(callback)
 
     start = checkpoints.latest(folder)
-    strategy.gather(None)
-    if job.ranks.leader:
+    strategy.barrier()
+    if job.ranks.is_main:
         checkpoints.rewind(folder)
-    strategy.gather(None)
+    strategy.barrier()
     trainer.train(resume_from_checkpoint=start and str(checkpoints.path_of(folder, start.step)))
 
     state = trainer.state
-    if state.global_step < state.max_steps and not keeper.stalled:
+    if state.global_step < state.max_steps and not checkpointer.stalled:
         if live._stopped:
             return "stopped"
         job.note(f"A callback ended the run at step {state.global_step} of {state.max_steps}.")
-    if job.config.early_stopping_patience and (best := keeper.best_step(state)) and best != state.global_step:
+    best = checkpointer.best_step(state)
+    if job.config.early_stopping_patience and best and best != state.global_step:
         state.best_model_checkpoint = str(checkpoints.path_of(folder, best))
         trainer._load_best_model()
         job.note(f"The saved model is the one from step {best}, which did best on validation.")
     publish(trainer)
-    if job.ranks.leader:
-        keeper.prune(state)
+    if job.ranks.is_main:
+        checkpointer.prune(state)
     return "finished"

@@ -11,7 +11,7 @@ from lab.config.stages import SFTConfig
 from lab.models.render import Renderer, Tokens, give_template
 from lab.train import fast_forward, tokenize
 from lab.train.base import LabTrainer
-from lab.train.fast_forward import IGNORED
+from lab.train.fast_forward import IGNORE_INDEX
 from lab.train.job import Job
 from lab.types import Answer, Example
 
@@ -30,21 +30,19 @@ def build(job: Job[SFTConfig]) -> SFTTrainer:
         give_template(job.tokenizer)
         job.note("The model had no chat template. It gets a plain one, which is saved with it.")
     renderer, max_length = job.renderer(model), job.max_length(model)
-    job.say("Reading the data")
+    job.set_phase("Reading the data")
     train, validation = (
         [list(labelled_rows(example, renderer, max_length)) for example in examples]
         for examples in (job.data.train, job.data.validation)
     )
-    shortened = sum(own[0][0].shortened for own in train if own)
-    tokenize.account(
-        job, "examples", sum(map(bool, train)), shortened, train.count([]), "their answers are empty"
-    )
+    shortened = sum(rows[0][0].shortened for rows in train if rows)
+    tokenize.report_rows(job, "examples", sum(map(bool, train)), shortened, train.count([]))
     datasets = [
-        [{"input_ids": tokens.ids, "labels": labels} for own in split for tokens, labels in own]
+        [{"input_ids": tokens.ids, "labels": labels} for rows in split for tokens, labels in rows]
         for split in (train, validation)
     ]
     trainer = trainer_for(job, model, *datasets, steps=job.steps_for(len(datasets[0])))
-    fast_forward.speed_up(trainer, job)
+    fast_forward.install(trainer, job)
     return trainer
 
 
@@ -52,16 +50,16 @@ def trainer_for(
     job: Job[Any], model: Any, train: Sequence[dict], validation: Sequence[dict], *, steps: int, **stage: Any
 ) -> SFTTrainer:
     """For rows that already hold `input_ids` and `labels`."""
-    ready = {"dataset_kwargs": {"skip_prepare_dataset": True}, "eval_on_start": True, "warmup_steps": 0.05}
+    defaults = {"dataset_kwargs": {"skip_prepare_dataset": True}, "eval_on_start": True, "warmup_steps": 0.05}
     trainer = SFTTrainer(
         job,
         model=model,
-        args=job.arguments(trl.SFTConfig, steps, validate=bool(validation), **ready, **stage),
+        args=job.arguments(trl.SFTConfig, steps, validate=bool(validation), **defaults, **stage),
         train_dataset=Dataset.from_list(list(train)),
         eval_dataset=Dataset.from_list(list(validation)) if validation else None,
         peft_config=job.lora_config(model),
     )
-    trainer.answers_prompts()
+    trainer.attach_engine()
     return trainer
 
 
@@ -71,18 +69,18 @@ def labelled_rows(
     """One row that trains every assistant turn.
 
     A turn gets a row of its own where the whole conversation does not begin with it as generation
-    would have seen it, as with a template that rewrites history. Turns lost to shortening are left out.
+    would have seen it, as with a template that rewrites history. Turns lost to truncation are left out.
     """
     (whole,) = renderer.render(example.prompt, [example.answer], max_length)
     if not whole.answer:
         return
-    labels, apart = [IGNORED] * len(whole.prompt) + list(whole.answer), []
-    for place, turn in enumerate(example.prompt):
-        if turn["role"] == "assistant" and place:
-            (earlier,) = renderer.render(example.prompt[:place], [Answer(turn["content"])], max_length)
+    labels, separate = [IGNORE_INDEX] * len(whole.prompt) + list(whole.answer), []
+    for index, turn in enumerate(example.prompt):
+        if turn["role"] == "assistant" and index:
+            (earlier,) = renderer.render(example.prompt[:index], [Answer(turn["content"])], max_length)
             if whole.ids[: len(earlier.ids)] == earlier.ids:
                 labels[len(earlier.prompt) : len(earlier.ids)] = earlier.answer
             elif not whole.shortened:
-                apart.append((earlier, [IGNORED] * len(earlier.prompt) + list(earlier.answer)))
+                separate.append((earlier, [IGNORE_INDEX] * len(earlier.prompt) + list(earlier.answer)))
     yield whole, labels
-    yield from apart
+    yield from separate

@@ -1,4 +1,4 @@
-"""How a run is spread over devices. The stages know nothing of this beyond `Ranks`."""
+"""Distributed training: DDP, FSDP2, or DeepSpeed ZeRO (Rajbhandari et al. 2019, arXiv:1910.02054)."""
 
 import os
 from dataclasses import dataclass
@@ -18,13 +18,13 @@ _TIMEOUT_SECONDS = 600
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process's place among those of its run."""
+    """This process's rank and device. It is all that a stage knows of the strategy."""
 
     rank: int
-    count: int
+    world_size: int
     device: torch.device
     sharded: bool
-    """Every rank must then call the model the same number of times."""
+    """Under FSDP or ZeRO, every rank must run the same number of forward passes."""
 
     @classmethod
     def of(cls, config: RunConfig, devices: list[str]) -> Self:
@@ -35,22 +35,23 @@ class Ranks:
             device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
             torch.cuda.set_device(device)
         placement.check_hardware(config, cuda=device.type == "cuda")
-        count = int(os.environ.get("WORLD_SIZE", 1))
-        nodes = count // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        if nodes != config.num_nodes or (count > 1 and config.strategy == "single"):
+        world_size = int(os.environ.get("WORLD_SIZE", 1))
+        nodes = world_size // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        if nodes != config.num_nodes or (world_size > 1 and config.strategy == "single"):
             raise LabError(
                 f"The run asks for strategy={config.strategy} on {config.num_nodes} machine(s), but was "
-                f"started as {count} process(es) on {nodes}."
+                f"started as {world_size} process(es) on {nodes}."
             )
-        return cls(int(os.environ.get("RANK", 0)), count, device, config.strategy not in ("single", "ddp"))
+        sharded = config.strategy not in ("single", "ddp")
+        return cls(int(os.environ.get("RANK", 0)), world_size, device, sharded)
 
     @property
-    def leader(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
 
 def gather(value: T) -> list[T]:
-    """Every rank's value, on every rank. It also holds each rank until all have arrived."""
+    """An all-gather of Python objects: every rank's value, on every rank."""
     if not dist.is_initialized():
         return [value]
     values: list[Any] = [None] * dist.get_world_size()
@@ -58,42 +59,43 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def barrier() -> None:
+    gather(None)
+
+
 def arguments(config: RunConfig, ranks: Ranks) -> dict[str, Any]:
-    """The Trainer arguments that bring the strategy about."""
+    """The TrainingArguments that select the strategy."""
     on_cpu = ranks.device.type == "cpu"
-    chosen: dict[str, Any] = {
+    values: dict[str, Any] = {
         "use_cpu": on_cpu,
         "dataloader_pin_memory": False,
         "ddp_timeout": _TIMEOUT_SECONDS,
         "ddp_find_unused_parameters": False,
         "ddp_broadcast_buffers": False,
     }
-    if on_cpu and ranks.count > 1:
-        chosen["ddp_backend"] = "gloo"
+    if on_cpu and ranks.world_size > 1:
+        values["ddp_backend"] = "gloo"
     if config.strategy == "fsdp":
-        sharding = {
-            "version": 2,
-            "state_dict_type": "SHARDED_STATE_DICT",
-            "cpu_offload": config.offload == "all",
-        }
-        if config.offload == "all" and ranks.count > 1:
-            # Only with these does accelerate add a back end that can reduce tensors on the CPU.
+        offload = config.offload == "all"
+        sharding = {"version": 2, "state_dict_type": "SHARDED_STATE_DICT", "cpu_offload": offload}
+        if offload and ranks.world_size > 1:
+            # Only with these does accelerate 1.16's PartialState add gloo, to reduce offloaded tensors.
             os.environ.update(ACCELERATE_USE_FSDP="true", FSDP_OFFLOAD_PARAMS="true", FSDP_VERSION="2")
-        chosen |= {"fsdp": True, "fsdp_config": sharding}
+        values |= {"fsdp": True, "fsdp_config": sharding}
     elif config.strategy in ("zero2", "zero3"):
-        chosen["deepspeed"] = _deepspeed(config)
-    return chosen
+        values["deepspeed"] = _deepspeed(config)
+    return values
 
 
 def verify(trainer: Any, config: RunConfig, ranks: Ranks) -> None:
-    """Refuse to go on with anything but what was asked for."""
+    """Fail if accelerate has silently fallen back, as it does from FSDP to DDP on a CPU."""
     got = trainer.accelerator.distributed_type.value
     plain = ("NO", "MULTI_CPU", "MULTI_GPU")
     wanted = {"single": plain, "ddp": plain, "fsdp": ("FSDP",)}.get(config.strategy, ("DEEPSPEED",))
-    if got not in wanted or trainer.accelerator.num_processes != ranks.count:
+    if got not in wanted or trainer.accelerator.num_processes != ranks.world_size:
         raise LabError(
-            f"strategy={config.strategy} on {ranks.count} process(es) was asked for, but accelerate set up "
-            f"{got} on {trainer.accelerator.num_processes}. Check for ACCELERATE_* variables."
+            f"strategy={config.strategy} on {ranks.world_size} process(es) was asked for, but accelerate "
+            f"set up {got} on {trainer.accelerator.num_processes}. Check for ACCELERATE_* variables."
         )
 
 
@@ -110,6 +112,6 @@ def _deepspeed(config: RunConfig) -> dict[str, Any]:
         **dict.fromkeys((*from_trainer, "gradient_clipping"), "auto"),
         "bf16": {"enabled": "auto"},
         "zero_optimization": zero,
-        # torch's AdamW works on the CPU too, and DeepSpeed's own would need a compiler at run time.
+        # torch's AdamW works on the CPU too, and DeepSpeedCPUAdam would need a compiler at run time.
         "zero_force_ds_cpu_optimizer": False,
     }

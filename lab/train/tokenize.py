@@ -1,6 +1,5 @@
-"""Training records as tokens, with an account of what was shortened or dropped."""
+"""Tokenizes training records, and reports how many were truncated or dropped."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +7,8 @@ from lab.errors import LabError
 from lab.models.render import PairRenderer, Renderer, Tokens
 from lab.train.job import Job
 from lab.types import Group, Pair
+
+_EMPTY = "their answers are empty"
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ def token_groups(
     job: Job[Any], renderer: Renderer | PairRenderer, max_length: int
 ) -> tuple[list[TokenGroup], list[TokenGroup]]:
     """The train and validation groups."""
-    job.say("Reading the data")
+    job.set_phase("Reading the data")
     train, validation = (
         [kept for group in groups if (kept := _token_group(group, renderer, max_length))]
         for groups in (job.data.train, job.data.validation)
@@ -33,15 +34,16 @@ def token_groups(
     pairs = [(group.answers[p.chosen], group.answers[p.rejected]) for group in train for p in group.pairs]
     shortened = sum(chosen.shortened or rejected.shortened for chosen, rejected in pairs)
     given = sum(len(group.pairs) for group in job.data.train)
-    account(
-        job, "pairs", len(pairs), shortened, given - len(pairs), "their answers are equal or empty as tokens"
-    )
+    why = "their answers are equal or empty as tokens"
+    report_rows(job, "pairs", len(pairs), shortened, given - len(pairs), why)
     return train, validation
 
 
-def account(job: Job[Any], unit: str, used: int, shortened: int, dropped: int = 0, why: str = "") -> None:
-    """Say how many training rows are used, shortened and dropped, and refuse to start on none."""
-    if job.ranks.leader:
+def report_rows(
+    job: Job[Any], unit: str, used: int, shortened: int, dropped: int = 0, why: str = _EMPTY
+) -> None:
+    """Report how many training rows are used, truncated and dropped, and refuse to start on none."""
+    if job.ranks.is_main:
         counts = {"rows_used": used, "rows_shortened": shortened, "rows_dropped": dropped}
         job.folder.update(summary={**job.folder.recorded_state().summary, **counts})
     if not used:
@@ -55,7 +57,7 @@ def account(job: Job[Any], unit: str, used: int, shortened: int, dropped: int = 
 
 
 def _token_group(group: Group, renderer: Renderer | PairRenderer, max_length: int) -> TokenGroup | None:
-    answers: Sequence[Tokens] = renderer.render(group.prompt, group.answers, max_length)
+    answers = renderer.render(group.prompt, group.answers, max_length)
     pairs = [
         pair
         for pair in group.pairs
@@ -63,6 +65,6 @@ def _token_group(group: Group, renderer: Renderer | PairRenderer, max_length: in
         and answers[pair.chosen].answer
         and answers[pair.rejected].answer
     ]
-    used = sorted({place for pair in pairs for place in (pair.chosen, pair.rejected)})
+    used = sorted({index for pair in pairs for index in (pair.chosen, pair.rejected)})
     kept = tuple(Pair(used.index(pair.chosen), used.index(pair.rejected), 1 / len(pairs)) for pair in pairs)
-    return TokenGroup(tuple(answers[place] for place in used), kept) if kept else None
+    return TokenGroup(tuple(answers[index] for index in used), kept) if kept else None

@@ -23,7 +23,7 @@ def test_with_no_network_an_unknown_model_says_so():
 def test_a_refusal_by_the_hub_says_what_to_do(monkeypatch, error, advice):
     def refuse(*args, **kwargs):
         raise OSError from error(
-            "no", response=httpx.Response(401, request=httpx.TokenRequest("GET", "http://localhost"))
+            "no", response=httpx.Response(401, request=httpx.Request("GET", "http://localhost"))
         )
 
     monkeypatch.setattr(loading.AutoConfig, "from_pretrained", refuse)

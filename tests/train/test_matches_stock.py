@@ -98,7 +98,7 @@ def test_every_dpo_loss_matches_stock(build, tiny_model, tmp_path, loss):
 def test_a_batch_taken_in_slices_matches_stock(build, ranked, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr("lab.models.packing.pass_tokens", lambda device: 16)
     ours = check_dpo(build, tmp_path, tiny_model, dataset=ranked)
-    assert len(ours._slices(ours.groups[:3], 1)) == 3
+    assert len(ours._micro_batches(ours.groups[:3], 1)) == 3
 
 
 def test_a_sliding_window_falls_back_and_still_matches(build, tmp_path):

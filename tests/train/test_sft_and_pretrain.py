@@ -9,7 +9,7 @@ from lab.config.sampling import Sampling
 from lab.models.language import LanguageModel
 from lab.models.render import Renderer
 from lab.train import pretrain, sft
-from lab.train.fast_forward import IGNORED
+from lab.train.fast_forward import IGNORE_INDEX
 from lab.types import Answer, Example, user_turn
 from tiny import series
 
@@ -30,11 +30,11 @@ def test_a_base_model_gets_a_template_and_stops_by_itself_in_plain_transformers(
     settings = {"lora": False, "learning_rate": 1e-2, "max_steps": 80, "per_device_train_batch_size": 8}
     run = train("sft", model=base, dataset="eight", validation_share=0, **settings)
 
-    writer = LanguageModel.load(str(run._folder.model))
-    written = writer.generate([user_turn(prompt) for prompt in answers], Sampling(temperature=0))
+    engine = LanguageModel.load(str(run._folder.model))
+    written = engine.generate([user_turn(prompt) for prompt in answers], Sampling(temperature=0))
     assert written == [[Answer(answer, ended=True)] for answer in answers.values()]
     ids = json.loads(subprocess.check_output([sys.executable, "-c", PLAIN_TRANSFORMERS, run._folder.model]))
-    assert tuple(ids) == writer.renderer.render(user_turn("Describe tea"), [Answer("It is warm")], 99)[0].ids
+    assert tuple(ids) == engine.renderer.render(user_turn("Describe tea"), [Answer("It is warm")], 99)[0].ids
 
 
 def test_only_assistant_turns_are_trained_and_all_of_them():
@@ -46,7 +46,7 @@ def test_only_assistant_turns_are_trained_and_all_of_them():
     ]
     ((_, labels),) = sft.labelled_rows(Example(talk, Answer("It is cold")), renderer, 200)
     assert (
-        renderer.tokenizer.decode([label for label in labels if label != IGNORED])
+        renderer.tokenizer.decode([label for label in labels if label != IGNORE_INDEX])
         == "It is warm</s>It is cold</s>"
     )
 

@@ -1,1 +1,1 @@
-"""PPO: its maths, its experience, and the trainer that joins them."""
+"""PPO: the maths, the experience buffer, the critic and the trainer."""

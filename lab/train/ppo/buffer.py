@@ -1,4 +1,4 @@
-"""Where experience waits between being made and being learned from."""
+"""PPO's rollout buffer."""
 
 import random
 import warnings

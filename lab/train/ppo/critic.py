@@ -1,4 +1,4 @@
-"""The critic: a value for each token of an answer.
+"""The critic: a value estimate per answer token.
 
 Either kind is attached to the policy as `critic`, so that one optimizer, one gradient clip and one
 DDP wrapper cover both, and is called with the policy's hidden states and the rows they came from.
@@ -22,22 +22,22 @@ from lab.train.job import Job
 
 
 class ValueHead(nn.Module):
-    """A line on the policy's own trunk."""
+    """A linear value head on the policy's last hidden states."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, hidden_size: int) -> None:
         super().__init__()
-        self.head = nn.Linear(width, 1)
+        self.head = nn.Linear(hidden_size, 1)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
     def forward(self, states: Tensor, reads: Sequence[Read]) -> Tensor:
         # Hidden states differ a hundredfold in size between models; normalised, one learning rate suits all.
-        normal = nn.functional.rms_norm(states.float(), states.shape[-1:])
-        return self.head(normal.to(self.head.weight.dtype))[:, 0].float()
+        normed = nn.functional.rms_norm(states.float(), states.shape[-1:])
+        return self.head(normed.to(self.head.weight.dtype))[:, 0].float()
 
 
 class SeparateCritic(nn.Module):
-    """A causal classifier, read at every token. From a reward run, it starts as that reward."""
+    """A separate value model: a causal classifier read at every token, such as the reward model."""
 
     def __init__(self, classifier: Any, *, fast: bool) -> None:
         super().__init__()
@@ -46,8 +46,9 @@ class SeparateCritic(nn.Module):
         self._offset = getattr(classifier.config, reward.SETTINGS_KEY, {}).get("offset", 0.0)
 
     def forward(self, states: Tensor, reads: Sequence[Read]) -> Tensor:
-        own = self._states(self.classifier.base_model, reads)
-        return self.classifier.score(own.to(self.classifier.score.weight.dtype))[:, 0].float() - self._offset
+        hidden = self._states(self.classifier.base_model, reads)
+        head = self.classifier.score
+        return head(hidden.to(head.weight.dtype))[:, 0].float() - self._offset
 
 
 def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
@@ -56,10 +57,8 @@ def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
     source = sources.resolve_model(job.folder.root, job.config.critic)
     dtype = policy.dtype if job.config.lora else torch.float32
     classifier = loading.load_weights(AutoModelForSequenceClassification, source, dtype, num_labels=1)
-    if (
-        not reward.is_causal(classifier)
-        or loading.load_tokenizer(source).get_vocab() != job.tokenizer.get_vocab()
-    ):
+    same_vocab = loading.load_tokenizer(source).get_vocab() == job.tokenizer.get_vocab()
+    if not (reward.is_causal(classifier) and same_vocab):
         raise LabError(
             f'The critic "{job.config.critic}" must be a causal model with the policy\'s tokenizer. '
             "Leave critic unset to use a value head."
@@ -72,11 +71,7 @@ def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
         if weight.requires_grad:
             weight.data = weight.data.float()
     disable_dropout_in_model(classifier)
-    # Only a reward run's model has had the fast pass tried on it.
-    tried = getattr(classifier.config, reward.SETTINGS_KEY, {}).get("fast", False)
-    usable = (
-        job.config.fast
-        and not job.ranks.sharded
-        and not packing.obstacle(classifier.config, job.config.max_length)
-    )
-    return SeparateCritic(classifier, fast=tried and usable)
+    # Only a reward run's model has been probed for the fast pass.
+    probed = getattr(classifier.config, reward.SETTINGS_KEY, {}).get("fast", False)
+    obstacle = job.ranks.sharded or packing.obstacle(classifier.config, job.config.max_length)
+    return SeparateCritic(classifier, fast=probed and job.config.fast and not obstacle)

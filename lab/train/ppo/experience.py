@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 @dataclass(frozen=True)
 class Experience:
-    """Every tensor has one row a rollout, and is padded with zeros at the right.
+    """Every tensor has one row per rollout, and is right-padded with zeros.
 
     Column t of `log_probs` through `returns` is about token t of the completion.
     """
@@ -24,11 +24,11 @@ class Experience:
     ref_log_probs: Tensor
     values: Tensor
     rewards: Tensor
-    """The KL penalty at each token, plus at the last, the score less any penalty for not ending."""
+    """The KL penalty at each token, plus at the last, the score less any `missing_eos_penalty`."""
     advantages: Tensor
     returns: Tensor
     scores: Tensor
-    """What the scorers gave, one number a rollout."""
+    """What the scorers gave, one number per rollout."""
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -1,4 +1,4 @@
-"""The points at which a user's code can watch a PPO run, or stop it."""
+"""Hooks with which a user's code can watch a PPO run, or stop it. Stored pickles name this module."""
 
 from typing import TYPE_CHECKING
 

@@ -24,7 +24,7 @@ def vowels(completions):
 def test_rows_of_unequal_length_start_at_ratio_one_and_no_kl(build, tmp_path, kind, fast):
     source = tiny.save_model(tmp_path / "m", kind)
     trainer = build("ppo", model=source, fast=fast, temperature=0.8, **SMALL)
-    trainer.writer.renderer.stop_ids |= set(range(2, 80))
+    trainer.engine.renderer.stop_ids |= set(range(2, 80))
     experience, kl = trainer.make_experience(0)
     prompts, answers = experience.prompt_mask.sum(1), experience.completion_mask.sum(1)
     assert len(set(prompts.tolist())) > 1 and len(set(answers.tolist())) > 1
@@ -151,7 +151,7 @@ def test_a_broken_reward_fails_the_run_with_its_sample(train, reward):
 def test_an_answer_that_never_ends_is_penalised_only_in_a_chat_model(build, tiny_model, tiny_gpt2):
     for source, penalty in ((tiny_model, 1), (tiny_gpt2, 0)):
         trainer = build("ppo", model=source, **SMALL)
-        trainer.writer.renderer.stop_ids |= set(range(2, 40))
+        trainer.engine.renderer.stop_ids |= set(range(2, 40))
         experience, _ = trainer.make_experience(0)
         cut_off = torch.tensor([not rollout.ended for rollout in trainer.rollouts])
         assert 0 < cut_off.sum() < 8

@@ -22,14 +22,17 @@ class Server(ThreadingHTTPServer):
         self.spec = f"llm:{self.address}?model=kind"
         self.reply = kind_judge
         self.mishaps = []
-        """What the next requests get instead: "hang", or a status with a body."""
+        """What the next requests get instead: "hang", or a status with a body and any headers."""
         self.requests = []
+        self.headers = {}
+        """Those of the last request."""
         self.closing = threading.Event()
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.headers = {name.lower(): value for name, value in self.headers.items()}
         self.server.requests.append({"path": self.path, "key": self.headers["Authorization"], **body})
         try:
             mishap = self.server.mishaps.pop(0)
@@ -39,10 +42,12 @@ class _Handler(BaseHTTPRequestHandler):
         if mishap == "hang":
             self.server.closing.wait()
             return
-        status, text = mishap
+        status, text, *headers = mishap
         with suppress(ConnectionError):
             self.send_response(status)
             self.send_header("Content-Length", str(len(text.encode())))
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(text.encode())
 

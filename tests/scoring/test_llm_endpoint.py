@@ -1,10 +1,10 @@
 import socket
+import threading
 
 import pytest
 
 from judge_server import serving
 from lab.errors import LabError
-from lab.scoring import llm_endpoint
 from lab.scoring.llm import Judge
 from lab.scoring.llm_endpoint import KEY_VARIABLE, Endpoint
 from lab.types import Answer, no_progress, user_turn
@@ -14,7 +14,7 @@ PROMPT, KIND, RUDE = user_turn("Describe tea"), Answer("It is warm and lovely"),
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(llm_endpoint, "_FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
     monkeypatch.delenv(KEY_VARIABLE, raising=False)
     with serving() as running:
         yield running
@@ -60,8 +60,9 @@ def test_a_busy_server_is_asked_again(server):
 
 def test_a_server_that_never_replies_times_out(server):
     server.mishaps = ["hang"] * 5
-    with pytest.raises(LabError, match=r"failed 5 times, last with: no reply in 0\.2 s"):
+    with pytest.raises(LabError, match=r"5 attempts, last with: no reply in 0\.2 s"):
         Judge("judge", Endpoint(server.address, "kind", 0.2)).score([PROMPT], [KIND])
+    assert len(server.requests) == 5
 
 
 def test_a_server_that_is_not_listening_is_reported(server):
@@ -85,6 +86,46 @@ def test_the_key_for_openai_is_not_sent_to_another_server(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-key")
     grade(server)
     assert server.requests[0]["key"] is None
+
+
+def test_no_other_setting_for_openai_and_nothing_about_the_machine_is_sent(server, monkeypatch):
+    for name in ("OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(name, "made-up")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: made-up\nX-Team: made-up")
+    with serving() as other:
+        monkeypatch.setenv("OPENAI_BASE_URL", other.address)
+        assert grade(server) == 7
+    assert not other.requests
+    assert "made-up" not in str(server.headers)
+    assert not [name for name in server.headers if name.startswith("x-")]
+
+
+def test_a_redirect_is_not_followed(server):
+    with serving() as other:
+        server.mishaps = [(307, "moved", ("Location", f"{other.address}/chat/completions"))]
+        with pytest.raises(LabError, match="status 307"):
+            grade(server)
+    assert not other.requests
+
+
+def test_the_wait_that_a_server_asks_for_is_kept(server, monkeypatch):
+    waits = []
+    monkeypatch.setattr("openai._base_client.time.sleep", waits.append)
+    server.mishaps = [(503, "loading", ("Retry-After", "30"))]
+    assert grade(server) == 7
+    assert max(waits) == pytest.approx(30, abs=5)
+
+
+def test_a_stopped_job_waits_for_no_reply_and_leaves_the_rest_unasked(server):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    server.reply = lambda question: "A" if question == "0" else str(released.wait())
+    released = threading.Event()
+    with pytest.raises(KeyboardInterrupt):
+        Endpoint(server.address, "kind").choose([str(n) for n in range(50)], "AB", stop)
+    released.set()
+    assert len(server.requests) <= 5
 
 
 def test_a_password_in_the_address_is_refused(server):

@@ -14,7 +14,7 @@ from lab.runs.records import ACTIVE
 from lab.store.database import Database
 from lab.types import Progress, no_progress
 
-_PATIENCE_SECONDS = 600
+_TIMEOUT_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -30,30 +30,30 @@ def backup(db: Database, target: str | os.PathLike[str], progress: Progress = no
     path, root = Path(target).expanduser().resolve(), db.root.resolve()
     if path.is_relative_to(root):
         raise LabError(f"{path} is inside the workspace. Choose a folder outside it.")
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise LabError(f"{path} already exists, and a backup replaces nothing. Choose a new folder.")
-        draft.mkdir(parents=True)
+        temporary.mkdir(parents=True)
         progress("Copying the database", 0, 0)
-        db.copy_to(draft / db.path.name)
+        db.copy_to(temporary / db.path.name)
         runs = run_folders.every(root)
         for done, run in enumerate(runs):
             progress("Copying runs", done, len(runs))
-            _copy_run(run, RunFolder(draft / "runs" / run.name))
+            _copy_run(run, RunFolder(temporary / "runs" / run.name))
         for entry in _entries(root):
             if entry.name != "runs" and not entry.name.startswith(db.path.name):
-                _copy(entry, draft / entry.name)
+                _copy(entry, temporary / entry.name)
         with suppress(FileNotFoundError):
             path.rmdir()
-        draft.replace(path)
+        temporary.replace(path)
     except OSError as error:
         raise LabError(
             f"Cannot write the backup {path}: {error.strerror or error}. Check that the disk has space and "
             "can be written to."
         ) from error
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
     size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
     return Backup(path, len(run_folders.every(path)), size)
 
@@ -63,9 +63,9 @@ def _copy_run(run: RunFolder, copy: RunFolder) -> None:
     they reach at least as far as any checkpoint."""
     copy.path.mkdir(parents=True)
     signals = {run.heartbeat, run.stop_request}
-    for turn in range(3):
+    for phase in range(3):
         for entry in _entries(run.path):
-            if entry not in signals and turn == (2 if entry.suffix == ".jsonl" else entry.is_dir()):
+            if entry not in signals and phase == (2 if entry.suffix == ".jsonl" else entry.is_dir()):
                 _copy(entry, copy.path / entry.name)
     if not (run.exists() and copy.exists()):  # It was deleted meanwhile.
         shutil.rmtree(copy.path)
@@ -84,7 +84,7 @@ def _copy(source: Path, target: Path) -> None:
             if source.is_file():
                 shutil.copy2(source, target)
         return
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         before = _listing(source)
         with suppress(FileNotFoundError):
@@ -103,7 +103,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """What the folder holds, less locks and drafts, whose names start with a dot."""
+    """What the folder holds, less locks and temporary files, whose names start with a dot."""
     with suppress(FileNotFoundError):
         return [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
     return []

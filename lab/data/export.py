@@ -14,7 +14,7 @@ from lab.data import groups
 from lab.data.importing import check_split
 from lab.data.layouts import votes as vote_layout
 from lab.data.layouts.columns import Record
-from lab.data.rows import guard_formula
+from lab.data.rows import escape_formula
 from lab.errors import LabError, unknown
 from lab.store import datasets, votes
 from lab.store.database import Database
@@ -25,7 +25,7 @@ _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 _PARQUET_ROWS = 2000
 
 
-def _said(answer: Answer) -> Conversation:
+def _completion(answer: Answer) -> Conversation:
     return [{"role": "assistant", "content": answer.text}]
 
 
@@ -33,18 +33,18 @@ def _pairs(thread: Thread) -> Iterator[Record]:
     if group := groups.group_of(thread):
         for pair in group.pairs:
             chosen, rejected = group.answers[pair.chosen], group.answers[pair.rejected]
-            yield {"prompt": group.prompt, "chosen": _said(chosen), "rejected": _said(rejected)}
+            yield {"prompt": group.prompt, "chosen": _completion(chosen), "rejected": _completion(rejected)}
 
 
 def _unpaired(thread: Thread) -> Iterator[Record]:
     for example in groups.unpaired_of(thread):
-        yield {"prompt": example.prompt, "completion": _said(example.answer), "label": example.good}
+        yield {"prompt": example.prompt, "completion": _completion(example.answer), "label": example.good}
 
 
 def _sft(thread: Thread) -> Iterator[Record]:
     examples = groups.demonstrations_of(thread) + groups.winners_of(thread)
     for answer in dict.fromkeys(example.answer for example in examples):
-        yield {"messages": thread.prompt.messages + _said(answer)}
+        yield {"messages": thread.prompt.messages + _completion(answer)}
 
 
 def _votes(thread: Thread) -> Iterator[Record]:
@@ -72,15 +72,15 @@ def export_data(
     # A pipe or a device is written to, not replaced.
     direct = path.exists() and not path.is_file()
     target = path if direct else path.resolve()
-    draft = target if direct else target.with_name(f".{target.name}.{os.getpid()}")
+    temporary = target if direct else target.with_name(f".{target.name}.{os.getpid()}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             if not direct:
-                stack.callback(draft.unlink, missing_ok=True)
-            count = _write(rows, kind, draft, path.name.lower())
+                stack.callback(temporary.unlink, missing_ok=True)
+            count = _write(rows, kind, temporary, path.name.lower())
             if not direct:
-                draft.replace(target)
+                temporary.replace(target)
     except OSError as error:
         raise LabError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
     return count
@@ -120,7 +120,7 @@ def _write(rows: Iterator[Record], kind: str, path: Path, name: str) -> int:
     suffix = Path(name.removesuffix(".gz")).suffix
     if suffix == ".parquet":
         return _write_parquet(rows, kind, path)
-    # Excel reads a CSV file as UTF-8 only if it starts with the mark.
+    # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
     encoding = "utf-8-sig" if suffix in (".csv", ".tsv") else "utf-8"
     opener: Any = gzip.open if name.endswith(".gz") else open
     with opener(path, "wt", encoding=encoding, newline="") as stream:
@@ -146,7 +146,7 @@ def _write_cells(rows: Iterable[Record], columns: Sequence[str], stream: TextIO,
     """Conversations and other lists are JSON, which starts with a bracket and so is never a formula."""
 
     def cell(value: object) -> str:
-        return "" if value is None else guard_formula(value) if isinstance(value, str) else _json(value)
+        return "" if value is None else escape_formula(value) if isinstance(value, str) else _json(value)
 
     writer = csv.writer(stream, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerow(columns)
@@ -161,7 +161,7 @@ def _write_parquet(rows: Iterator[Record], kind: str, path: Path) -> int:
     import pyarrow as pa
     import pyarrow.parquet
 
-    text, flag, places = pa.string(), pa.bool_(), pa.list_(pa.int32())
+    text, flag, indices = pa.string(), pa.bool_(), pa.list_(pa.int32())
     chat = pa.list_(pa.struct({"role": text, "content": text}))
     types = {
         **dict.fromkeys(("prompt", "chosen", "rejected", "completion", "messages"), chat),
@@ -169,8 +169,8 @@ def _write_parquet(rows: Iterator[Record], kind: str, path: Path) -> int:
         "responses": pa.list_(
             pa.struct({"text": text, "ended": flag, "source": text, "demonstration": flag})
         ),
-        "ranking": pa.list_(places),
-        "shown": places,
+        "ranking": pa.list_(indices),
+        "shown": indices,
         "label": flag if kind == "unpaired" else text,
     }
     schema = pa.schema({column: types.get(column, text) for column in _KINDS[kind][1]})

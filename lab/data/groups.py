@@ -24,15 +24,15 @@ def without_raters(thread: Thread, raters: Collection[str], *, scorers: bool) ->
 
 def majority(votes: Iterable[Vote]) -> list[tuple[int, int]]:
     """The (better, worse) response ids that more raters prefer than prefer the reverse or call a tie."""
-    opinions: dict[tuple[int, int], dict[tuple[str, str], int]] = defaultdict(lambda: defaultdict(int))
+    margins: dict[tuple[int, int], dict[tuple[str, str], int]] = defaultdict(lambda: defaultdict(int))
     for vote in votes:
         rater = (vote.kind, vote.rater)
         for better, worse in vote.preferences():
-            opinions[min(better, worse), max(better, worse)][rater] += 1 if better < worse else -1
+            margins[min(better, worse), max(better, worse)][rater] += 1 if better < worse else -1
         for one, other in vote.ties():
-            opinions[min(one, other), max(one, other)].setdefault(rater, 0)
+            margins[min(one, other), max(one, other)].setdefault(rater, 0)
     decided = []
-    for (first, second), by_rater in sorted(opinions.items()):
+    for (first, second), by_rater in sorted(margins.items()):
         # A rater counts once for a pair, however often they have judged it.
         sides = Counter((net > 0) - (net < 0) for net in by_rater.values())
         if sides[1] > max(sides[-1], sides[0]):
@@ -51,12 +51,12 @@ def group_of(thread: Thread, pairs: PairChoice = "all") -> Group | None:
         net = _net_wins(decided)
         decided = [max(decided, key=lambda pair: net[pair[0]] - net[pair[1]])]
     ids = sorted({response for pair in decided for response in pair})
-    place = {response: index for index, response in enumerate(ids)}
+    index_of = {response: index for index, response in enumerate(ids)}
     # A prompt weighs the same however many pairs it has, or a ranking's winner would count many times.
     return Group(
         thread.prompt.messages,
         tuple(thread.responses[response].answer for response in ids),
-        tuple(Pair(place[better], place[worse], 1 / len(decided)) for better, worse in decided),
+        tuple(Pair(index_of[better], index_of[worse], 1 / len(decided)) for better, worse in decided),
     )
 
 
@@ -80,9 +80,9 @@ def unpaired_of(thread: Thread) -> list[Example]:
     """Good and bad examples: as labelled, or else by winning or losing more pairs than the reverse."""
     labels, net = _labels(thread.votes), _net_wins(majority(thread.votes))
     return [
-        Example(thread.prompt.messages, response.answer, good=lean > 0)
+        Example(thread.prompt.messages, response.answer, good=margin > 0)
         for response in thread.responses.values()
-        if (lean := labels[response.id] or net[response.id])
+        if (margin := labels[response.id] or net[response.id])
     ]
 
 

@@ -17,7 +17,7 @@ SAMPLE_ROWS = 500
 """How many rows are looked at to work out a layout."""
 SAMPLE_CHARACTERS = 4 * MAX_ROW_CHARACTERS
 
-TOO_LONG = f"It is longer than the limit of {MAX_ROW_CHARACTERS:,} characters a row. Shorten or split it."
+TOO_LONG = f"It is longer than the limit of {MAX_ROW_CHARACTERS:,} characters per row. Shorten or split it."
 TOO_DEEP = f"It is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it."
 
 
@@ -32,7 +32,7 @@ class BadFile(Exception):
 @dataclass(frozen=True, slots=True)
 class Row:
     number: int
-    """The line, the spreadsheet row or the place in a list, as an editor would show it."""
+    """The line, the spreadsheet row or the position in a list, as an editor would show it."""
     value: Any
     """Usually a dict by column; a BadRow if the reader could not make the row out."""
     split: Split | None = None
@@ -44,7 +44,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     """Guesses that the reader made, for the user to check."""
     spreadsheet: bool = False
-    """Whether cells are flat text, so that lists are written as JSON and formulas are guarded."""
+    """Whether cells are flat text, so that lists are written as JSON and formulas are escaped."""
     total: int = 0
     """Roughly how many rows there are, or 0 if that is not known."""
 
@@ -88,11 +88,11 @@ def quoted(value: object, length: int = 40) -> str:
     return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in text) + '"'
 
 
-def guard_formula(text: str) -> str:
-    """The text as a cell that no spreadsheet will run. Guarding apostrophes too lets this be undone."""
+def escape_formula(text: str) -> str:
+    """A cell that no spreadsheet will run (CSV injection). Escaping apostrophes makes it reversible."""
     risky = text.startswith(("'", "\t", "\r", "\n")) or text.lstrip().startswith(tuple("=+-@＝＋－＠"))
     return "'" + text if risky else text
 
 
-def unguard_formula(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and guard_formula(cell[1:]) == cell else cell
+def unescape_formula(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and escape_formula(cell[1:]) == cell else cell

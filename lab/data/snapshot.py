@@ -38,7 +38,7 @@ class Snapshot:
     train: list[Any]
     validation: list[Any]
     ptx: list[str] = field(default_factory=list)
-    """Plain text for PPO to mix in."""
+    """Pretraining text for PPO-ptx (Ouyang et al. 2022, arXiv:2203.02155)."""
 
 
 def take(db: Database, dataset: str, config: RunConfig) -> tuple[Snapshot, DataSummary]:

@@ -69,9 +69,9 @@ def items(seed: int = 0) -> Iterator[Entry | Document]:
         text = story(rng, *_pick(rng, subjects), long=True).told(happy=rng.random() < 0.5)
         written += len(text)
         yield Document(text)
-    for place, (name, animal) in enumerate(subjects[: DEMONSTRATIONS + PAIRS]):
+    for index, (name, animal) in enumerate(subjects[: DEMONSTRATIONS + PAIRS]):
         prompt, one = user_turn(f"Tell me a story about {name} the {animal}"), story(rng, name, animal)
-        if place < DEMONSTRATIONS:
+        if index < DEMONSTRATIONS:
             text = one.told(happy=rng.random() < 0.5)
             yield Entry(prompt, (Candidate(text, source=_SOURCE, demonstration=True),))
         else:

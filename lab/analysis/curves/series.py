@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lab.data.rows import guard_formula
+from lab.data.rows import escape_formula
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -164,7 +164,7 @@ def thin(indices: Indices, values: Floats) -> Indices:
 def as_csv(runs: Mapping[str, Mapping[str, Series]]) -> str:
     """Every point of each named run, one per row."""
     rows = (
-        (run, guard_formula(name), int(step), round(minute, 4), "NaN" if math.isnan(value) else value)
+        (run, escape_formula(name), int(step), round(minute, 4), "NaN" if math.isnan(value) else value)
         for run, metrics in runs.items()
         for name, series in metrics.items()
         for step, minute, value in series.points()

@@ -12,8 +12,8 @@ from lab.data.layouts.columns import Columns, Record, assign, record
 from lab.data.rows import BadFile, BadRow, Row, column_key, quoted
 from lab.store.intake import Document, Entry
 
-_ABOUT_A_PROMPT = ("prompt", "system", "history", "split")
-_ABOUT_A_VOTE = (*_ABOUT_A_PROMPT, "rater", "note")
+_PROMPT_ROLES = ("prompt", "system", "history", "split")
+_VOTE_ROLES = (*_PROMPT_ROLES, "rater", "note")
 _METADATA = re.compile(
     r"(^|_)(id|name|title|topic|category|tags?|source|author|date|time|created|url|domain)($|_)"
 )
@@ -23,18 +23,18 @@ _METADATA = re.compile(
 class Layout:
     name: str
     columns: Columns
-    reading: entries.RowReader
+    read_row: entries.RowReader
     roles: Sequence[str]
-    """The roles that `reading` uses."""
+    """The roles that `read_row` uses."""
     notes: list[str] = field(default_factory=list)
     prompts_only: bool = False
 
     def read(self, row: Row) -> Sequence[Entry | Document]:
         cells = record(row.value, "text" if self.name == "text" else "prompt")
-        unexpected = self.reading is entries.answered and not self.prompts_only and "chosen" in cells
+        unexpected = self.read_row is entries.answered and not self.prompts_only and "chosen" in cells
         if unexpected and "chosen" not in self.columns.names:
             raise BadRow("It is a pair, and the rows at the top are not. Import it from a file of its own.")
-        items = self.reading(cells, self.columns)
+        items = self.read_row(cells, self.columns)
         if self.prompts_only:
             items = [Entry(item.prompt) for item in items if isinstance(item, Entry)]
         stated = self.columns.cell(cells, "split")
@@ -69,7 +69,9 @@ def detect(
         raise BadFile(
             f"is read as {layout.name}, which has no use for --map {idle[0]}. Drop it, or map the rest."
         )
-    return replace(layout, notes=[*layout.notes, *_namesakes(columns, sample), *_odd_splits(columns, sample)])
+    return replace(
+        layout, notes=[*layout.notes, *_rater_spellings(columns, sample), *_odd_splits(columns, sample)]
+    )
 
 
 def _odd_splits(columns: Columns, sample: Sequence[Record]) -> list[str]:
@@ -80,7 +82,7 @@ def _odd_splits(columns: Columns, sample: Sequence[Record]) -> list[str]:
     return [f"{columns.what('split')} holds {quoted(odd)}, which is neither train nor test, so is ignored."]
 
 
-def _namesakes(columns: Columns, sample: Sequence[Record]) -> list[str]:
+def _rater_spellings(columns: Columns, sample: Sequence[Record]) -> list[str]:
     """One person under two spellings would count twice towards a majority."""
     first_spelling: dict[str, str] = {}
     for row in sample:
@@ -101,24 +103,24 @@ def _layout(columns: Columns, sample: Sequence[Record], spreadsheet: bool) -> La
     has, mapped = columns.has, set(columns.mapped)
     if has("ranking") and has("prompt") and columns.key("response") == "responses":
         roles = ["response" if role == "responses" else role for role in votes.COLUMNS]
-        return Layout("votes", columns, votes.read_guarded if spreadsheet else votes.read, roles)
+        return Layout("votes", columns, votes.read_escaped if spreadsheet else votes.read, roles)
     # What the user mapped counts for more than what the names suggest.
     if mapped & {"a", "b", "winner"}:
-        return _contest(columns, sample)
+        return _side_by_side(columns, sample)
     if mapped & {"chosen", "rejected"} or ("response" not in mapped and (has("chosen") or has("rejected"))):
         return _pairs(columns, sample)
     if "response" not in mapped and (has("a") or has("b") or columns.key("winner") == "winner"):
-        return _contest(columns, sample)
+        return _side_by_side(columns, sample)
     if not has("prompt"):
         if has("text") and not has("response") and not mapped - {"split"}:
             return _text(columns)
         raise _needs(columns, "has no column that is clearly the prompt", "prompt")
     whole = _mostly(sample, columns.key("prompt"), _ends_with_answer)
     labelled = "label" in mapped or _mostly(
-        sample, columns.key("label"), lambda v: values.truth(v) is not None
+        sample, columns.key("label"), lambda v: values.boolean(v) is not None
     )
     if labelled and (has("response") or whole):
-        return Layout("unpaired", columns, entries.unpaired, (*_ABOUT_A_VOTE, "response", "label"))
+        return Layout("unpaired", columns, entries.unpaired, (*_VOTE_ROLES, "response", "label"))
     return _answered(columns, sample, whole)
 
 
@@ -132,7 +134,7 @@ def _prompts(columns: Columns, sample: Sequence[Record], spreadsheet: bool) -> L
     if not (columns.has("chosen") or columns.has("a")):
         columns = _with_fallback(columns, "prompt", ("text",))
     if columns.has("prompt") and not columns.has("instances"):
-        return Layout("prompts", columns, entries.prompt_alone, _ABOUT_A_PROMPT, prompts_only=True)
+        return Layout("prompts", columns, entries.prompt_alone, _PROMPT_ROLES, prompts_only=True)
     return replace(_layout(columns, sample, spreadsheet), name="prompts", prompts_only=True)
 
 
@@ -161,7 +163,7 @@ def _pairs(columns: Columns, sample: Sequence[Record]) -> Layout:
         by_prompt = {"instruction": "alpaca-pairs", "question": "orca", "conversations": "sharegpt"}
         name = {**by_prompt, "context": "colossalchat"}.get(prompt, "trl-conversational" if chat else "trl")
     reference = ("response",) if columns.key("response") == "output" else ()
-    return Layout(name, columns, entries.pair, (*_ABOUT_A_VOTE, "chosen", "rejected", *reference))
+    return Layout(name, columns, entries.pair, (*_VOTE_ROLES, "chosen", "rejected", *reference))
 
 
 def _check_implicit(columns: Columns, sample: Sequence[Record], roles: Sequence[str]) -> None:
@@ -178,7 +180,7 @@ def _check_implicit(columns: Columns, sample: Sequence[Record], roles: Sequence[
         raise _needs(columns, "has no column that is clearly the prompt", "prompt")
 
 
-def _contest(columns: Columns, sample: Sequence[Record]) -> Layout:
+def _side_by_side(columns: Columns, sample: Sequence[Record]) -> Layout:
     if missing := [role for role in ("a", "b") if not columns.has(role)]:
         raise _needs(columns, "does not clearly have both answers", *missing)
     if not columns.has("prompt") and not _mostly(sample, columns.key("a"), implicit.is_transcript):
@@ -191,17 +193,17 @@ def _contest(columns: Columns, sample: Sequence[Record]) -> Layout:
         notes.append("Rows with no winner are added to be rated.")
     if not columns.has("winner"):
         maybe = [*columns.spare(), *columns.roles.get("label", [])]
-        if likely := [key for key in maybe if _mostly(sample, key, values.verdict) and not _is_index(key)]:
+        if likely := [key for key in maybe if _mostly(sample, key, values.preference) and not _is_index(key)]:
             flags = " ".join(f"--map {shlex.quote('winner=' + columns.spelled(key))}" for key in likely[:8])
-            raise BadFile(f"has two answers a row, but no column that is clearly the winner. Try: {flags}")
+            raise BadFile(f"has two answers per row, but no column that is clearly the winner. Try: {flags}")
         notes.append("No column says which answer won, so the answers are added to be rated.")
     seen = {str(row.get(key)).removesuffix(".0") for row in sample for key in columns.roles.get("winner", ())}
     if seen - {"None", ""} == {"0", "1"}:
         notes.append("The winners are all 0 or 1. Here 0 is a tie and 1 is the first answer.")
     by_column = {"annotations": "label-studio", "conversation_a": "arena"}
     name = by_column.get(columns.key("winner")) or by_column.get(columns.key("a"), "winner")
-    roles = (*_ABOUT_A_VOTE, "a", "b", "winner", "model_a", "model_b", "tstamp")
-    return Layout(name if columns.has("winner") else "responses", columns, entries.contest, roles, notes)
+    roles = (*_VOTE_ROLES, "a", "b", "winner", "model_a", "model_b", "tstamp")
+    return Layout(name if columns.has("winner") else "responses", columns, entries.side_by_side, roles, notes)
 
 
 def _answered(columns: Columns, sample: Sequence[Record], whole: bool) -> Layout:
@@ -221,7 +223,7 @@ def _answered(columns: Columns, sample: Sequence[Record], whole: bool) -> Layout
     if name == "prompts" and not columns.mapped and len(_prose(columns, sample)) > 1:
         problem = "has prompts, and other text that may be answers. To take only the prompts add --as prompts"
         raise _needs(columns, problem, "chosen", "rejected")
-    roles = _ABOUT_A_VOTE if name == "alpaca-ranking" else _ABOUT_A_PROMPT
+    roles = _VOTE_ROLES if name == "alpaca-ranking" else _PROMPT_ROLES
     return Layout(name, columns, entries.answered, (*roles, "response", "instances"))
 
 

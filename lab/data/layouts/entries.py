@@ -1,4 +1,4 @@
-"""From one row to what the store takes: a function for each kind of layout."""
+"""From one row to what the store takes: one function per layout."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -37,11 +37,11 @@ def pair(row: Record, columns: Columns) -> list[Entry]:
     reference = row.get("output") if columns.key("response") == "output" else None
     if isinstance(reference, str) and reference.strip() and reference != rejected:
         responses.append(Candidate(values.text(reference, '"output"'), demonstration=True))
-    return [Entry(prompt, tuple(responses), (_ballot(row, columns, values.FIRST[0]),))]
+    return [Entry(prompt, tuple(responses), (_vote(row, columns, values.FIRST[0]),))]
 
 
-def contest(row: Record, columns: Columns) -> list[Entry]:
-    """Two answers, and the verdict of each rater, if there are any yet.
+def side_by_side(row: Record, columns: Columns) -> list[Entry]:
+    """Two answers, and the preference of each rater, if there are any yet.
 
     An empty answer is kept: it is what a model gave, and what the raters judged.
     """
@@ -60,13 +60,13 @@ def contest(row: Record, columns: Columns) -> list[Entry]:
     if columns.key("winner") == "annotations":
         return [Entry(prompt, responses, _annotations(row.get("annotations")))]
     keys = columns.roles.get("winner", [])
-    votes = tuple(_verdict(row, columns, key) for key in keys if not values.is_blank(row.get(key)))
+    votes = tuple(_winner_vote(row, columns, key) for key in keys if not values.is_blank(row.get(key)))
     return [Entry(prompt, responses, votes)]
 
 
 def unpaired(row: Record, columns: Columns) -> list[Entry]:
     label = columns.cell(row, "label")
-    good = values.truth(values.filled(label, columns.what("label")))
+    good = values.boolean(values.filled(label, columns.what("label")))
     if good is None:
         raise BadRow(
             f"{columns.what('label')} is {quoted(label)}. Use true or false, 1 or 0, or good or bad."
@@ -77,7 +77,7 @@ def unpaired(row: Record, columns: Columns) -> list[Entry]:
     else:
         prompt, last = turns.last_answer(row, columns)
         answer = values.filled(last, "The last answer")
-    return [Entry(prompt, (Candidate(answer),), (_ballot(row, columns, ((0,),), "good" if good else "bad"),))]
+    return [Entry(prompt, (Candidate(answer),), (_vote(row, columns, ((0,),), "good" if good else "bad"),))]
 
 
 def answered(row: Record, columns: Columns) -> list[Entry]:
@@ -114,8 +114,8 @@ def _several(row: Record, columns: Columns, listed: list[Any]) -> Entry:
         return Entry(prompt, (Candidate(texts[0], demonstration=True),))
     if len(texts) == 1:
         raise BadRow("Its answers are all the same, so none can be better. Change them or remove the row.")
-    ranking = tuple((place,) for place in range(len(texts)))
-    return Entry(prompt, tuple(map(Candidate, texts)), (_ballot(row, columns, ranking),))
+    ranking = tuple((index,) for index in range(len(texts)))
+    return Entry(prompt, tuple(map(Candidate, texts)), (_vote(row, columns, ranking),))
 
 
 def _instances(row: Record, columns: Columns, instances: Any) -> list[Entry]:
@@ -131,7 +131,7 @@ def _instances(row: Record, columns: Columns, instances: Any) -> list[Entry]:
     return entries
 
 
-def _ballot(
+def _vote(
     row: Record,
     columns: Columns,
     ranking: Ranking,
@@ -146,51 +146,51 @@ def _ballot(
             kind = "scorer"
     note = columns.cell(row, "note")
     note = values.text(note, columns.what("note")) if isinstance(note, str) else ""
-    created = values.moment(row.get("tstamp"), '"tstamp"')
+    created = values.timestamp(row.get("tstamp"), '"tstamp"')
     return NewVote(ranking, rater or _UNNAMED, kind, shown, label, note, created=created)
 
 
-def _verdict(row: Record, columns: Columns, key: str) -> NewVote:
+def _winner_vote(row: Record, columns: Columns, key: str) -> NewVote:
     value = row[key]
     by_name = {columns.key("a"): values.FIRST, columns.key("b"): values.SECOND}
-    verdict = by_name.get(column_key(str(value)[:200])) or values.verdict(value)
-    if verdict is None:
+    preference = by_name.get(column_key(str(value)[:200])) or values.preference(value)
+    if preference is None:
         raise BadRow(
             f'"{columns.spelled(key)}" is {quoted(value)}. Use a or b, 1 or 2, left or right, 0 or tie.'
         )
     # A column for each rater is named after them.
     own = len(columns.roles["winner"]) > 1 or (key != "winner" and not columns.has("rater"))
     rater = values.text(columns.spelled(key), "A column's name") if own else None
-    return _ballot(row, columns, *verdict, shown=(0, 1), rater=rater)
+    return _vote(row, columns, *preference, shown=(0, 1), rater=rater)
 
 
 def _annotations(annotations: Any) -> tuple[NewVote, ...]:
     """Label Studio's pairwise results. A task that has none yet is left to be rated."""
-    ballots = []
+    votes = []
     for annotation in _objects(annotations):
-        if values.truth(annotation.get("was_cancelled")):
+        if values.boolean(annotation.get("was_cancelled")):
             continue
         results = _objects(annotation.get("result"))
-        verdicts = [values.verdict(r.get("value")) for r in results if r.get("type") == "pairwise"]
-        if results and not (verdicts and all(verdicts)):
+        preferences = [values.preference(r.get("value")) for r in results if r.get("type") == "pairwise"]
+        if results and not (preferences and all(preferences)):
             raise BadRow(
                 'An annotation has no "pairwise" result of left or right. Export a pairwise project.'
             )
         who = annotation.get("completed_by")
         who = who.get("email") or who.get("id") if isinstance(who, dict) else who
         rater = _UNNAMED if values.is_blank(who) else values.text(who, '"completed_by"')
-        ballots += [
+        votes += [
             NewVote(
                 ranking,
                 f"annotator-{rater}" if rater.isdigit() else rater,
                 shown=(0, 1),
                 label=label,
                 seconds=values.number(annotation.get("lead_time"), '"lead_time"'),
-                created=values.moment(annotation.get("created_at"), '"created_at"'),
+                created=values.timestamp(annotation.get("created_at"), '"created_at"'),
             )
-            for ranking, label in filter(None, verdicts)
+            for ranking, label in filter(None, preferences)
         ]
-    return tuple(ballots)
+    return tuple(votes)
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:

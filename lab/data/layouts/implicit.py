@@ -18,8 +18,8 @@ def is_transcript(value: object) -> bool:
 def turns(transcript: str) -> Conversation:
     parts = _TURN.split("\n\n" + transcript.lstrip())
     return [
-        Message(role="user" if speaker == "Human" else "assistant", content=said)
-        for speaker, said in zip(parts[1::2], parts[2::2], strict=True)
+        Message(role="user" if speaker == "Human" else "assistant", content=content)
+        for speaker, content in zip(parts[1::2], parts[2::2], strict=True)
     ]
 
 
@@ -28,7 +28,7 @@ def split_transcripts(one: str, other: str) -> tuple[Conversation, str, str]:
 
     Cutting each at its own last turn goes wrong when an answer itself says "Assistant:".
     """
-    cut = _shared_start(one, other).rfind(_ANSWER)
+    cut = _common_prefix(one, other).rfind(_ANSWER)
     if cut < 0 or not _OPENING.match(one[:cut]):
         raise BadRow("The two transcripts do not share a prompt. They must match up to the last answer.")
     first, second = one[cut + len(_ANSWER) :], other[cut + len(_ANSWER) :]
@@ -39,7 +39,7 @@ def split_transcripts(one: str, other: str) -> tuple[Conversation, str, str]:
 
 def split_texts(one: str, other: str) -> tuple[Conversation, str, str]:
     """Cut after the last whole word that both share, leaving something of each as its answer."""
-    cut = len(_shared_start(one.rstrip()[:-1], other.rstrip()[:-1]))
+    cut = len(_common_prefix(one.rstrip()[:-1], other.rstrip()[:-1]))
     while cut and not (_between_words(one, cut) and _between_words(other, cut)):
         cut -= 1
     if not one[:cut].strip():
@@ -47,13 +47,13 @@ def split_texts(one: str, other: str) -> tuple[Conversation, str, str]:
     return user_turn(one[:cut]), one[cut:], other[cut:]
 
 
-def _shared_start(one: str, other: str) -> str:
+def _common_prefix(one: str, other: str) -> str:
     return os.path.commonprefix([one, other])  # noqa: RUF071 (these are texts, not paths)
 
 
-def _between_words(text: str, place: int) -> bool:
+def _between_words(text: str, index: int) -> bool:
     """A space goes with the word after it, as in a tokenizer. Some scripts have no spaces."""
-    before, after = text[place - 1], text[place]
+    before, after = text[index - 1], text[index]
     unspaced = (
         "\u2e80" <= before <= "\u9fff" or "\u0e00" <= before <= "\u0eff" or "\uff00" <= before <= "\uffef"
     )

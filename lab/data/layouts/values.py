@@ -20,13 +20,13 @@ Preference = tuple[Ranking, Label | None]
 FIRST: Preference = (((0,), (1,)), None)
 SECOND: Preference = (((1,), (0,)), None)
 TIE: Preference = (((0, 1),), None)
-_VERDICTS: dict[str, Preference] = {
+_PREFERENCES: dict[str, Preference] = {
     **dict.fromkeys(("a", "1", "left", "first", "model_a", "response_a", "response_1"), FIRST),
     **dict.fromkeys(("b", "2", "right", "second", "model_b", "response_b", "response_2"), SECOND),
     **dict.fromkeys(("0", "tie", "draw", "equal", "same", "both"), TIE),
     **dict.fromkeys(("tie_(bothbad)", "both_bad", "bothbad", "neither"), (((0, 1),), "bad")),
 }
-_TRUTHS = {
+_BOOLEANS = {
     **dict.fromkeys(("true", "1", "yes", "good", "desirable", "positive", "chosen"), True),
     **dict.fromkeys(("false", "0", "-1", "no", "bad", "undesirable", "negative", "rejected"), False),
 }
@@ -88,22 +88,22 @@ def history(value: Any, what: str) -> Conversation:
     if not isinstance(value, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in value):
         raise BadRow(f"{what} is not a list of [question, answer] pairs. Correct it, or empty it.")
     return [
-        Message(role=role, content=text(said, what))
+        Message(role=role, content=text(content, what))
         for pair in value
-        for role, said in zip(("user", "assistant"), pair, strict=True)
+        for role, content in zip(("user", "assistant"), pair, strict=True)
     ]
 
 
-def verdict(value: Any) -> Preference | None:
+def preference(value: Any) -> Preference | None:
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     if isinstance(value, dict):  # Label Studio's
         value = "tie" if value.get("selected") == "none" else value.get("selected")
-    return _VERDICTS.get(column_key(keyword(value)))
+    return _PREFERENCES.get(column_key(keyword(value)))
 
 
-def truth(value: Any) -> bool | None:
-    return _TRUTHS.get(keyword(value))
+def boolean(value: Any) -> bool | None:
+    return _BOOLEANS.get(keyword(value))
 
 
 def split(value: Any) -> Split | None:
@@ -125,8 +125,8 @@ def number(value: Any, what: str) -> float | None:
     raise BadRow(f"{what} is {quoted(value)}, which is not a number. Correct it, or empty it.")
 
 
-def moment(value: Any, what: str) -> float | None:
-    """Seconds since 1970, given so or as an ISO date, which is in UTC unless it says otherwise."""
+def timestamp(value: Any, what: str) -> float | None:
+    """Unix time, given as a number or as an ISO date, which is in UTC unless it says otherwise."""
     try:
         return number(value, what)
     except BadRow:
@@ -141,11 +141,11 @@ def moment(value: Any, what: str) -> float | None:
 
 def keyword(value: Any) -> str:
     """The value without the ways that people and spreadsheets vary a word: "Tie.", "１", "1,0", "1E+00"."""
-    return _folded(str(value)[:100])
+    return _normalize(str(value)[:100])
 
 
 @lru_cache(maxsize=1024)
-def _folded(typed: str) -> str:
+def _normalize(typed: str) -> str:
     word = unicodedata.normalize("NFKC", typed).strip().casefold().removesuffix(".")
     return re.sub(r"^\+?(-?\d)(?:[.,]0{1,2})?(?:e\+?0+)?$", r"\1", word)
 

@@ -1,11 +1,11 @@
-"""The lab's own layout: one vote a row, with everything that is known about it."""
+"""The lab's own layout: one vote per row, with everything that is known about it."""
 
 from dataclasses import replace
 from typing import Any
 
 from lab.data.layouts import values
 from lab.data.layouts.columns import Columns, Record
-from lab.data.rows import MAX_RESPONSES, BadRow, quoted, unguard_formula
+from lab.data.rows import MAX_RESPONSES, BadRow, quoted, unescape_formula
 from lab.store.intake import Candidate, Entry, NewVote
 from lab.types import Thread, Vote, user_turn
 
@@ -25,17 +25,17 @@ COLUMNS = (
 
 
 def row_of(thread: Thread, vote: Vote) -> Record:
-    """`ranking` and `shown` hold places in the row's own `responses`."""
+    """`ranking` and `shown` hold indices in the row's own `responses`."""
     responses = [thread.responses[response] for response in sorted({*vote.responses, *vote.shown})]
-    place = {response.id: index for index, response in enumerate(responses)}
+    index_of = {response.id: index for index, response in enumerate(responses)}
     return {
         "prompt": thread.prompt.messages,
         "responses": [
             {"text": r.text, "ended": r.ended, "source": r.source, "demonstration": r.demonstration}
             for r in responses
         ],
-        "ranking": [[place[response] for response in tier] for tier in vote.ranking],
-        "shown": [place[response] for response in vote.shown],
+        "ranking": [[index_of[response] for response in tier] for tier in vote.ranking],
+        "shown": [index_of[response] for response in vote.shown],
         "label": vote.label,
         "rater": vote.rater,
         "kind": vote.kind,
@@ -57,13 +57,13 @@ def read(row: Record, columns: Columns) -> list[Entry]:
     responses = tuple(map(_response, listed))
     if len({response.text for response in responses}) < len(responses):
         raise BadRow('Two of its "responses" are the same. Remove one, and renumber "ranking".')
-    return [Entry(prompt, responses, (_ballot(row, len(responses)),))]
+    return [Entry(prompt, responses, (_vote(row, len(responses)),))]
 
 
-def read_guarded(row: Record, columns: Columns) -> list[Entry]:
-    """As `read`, from a spreadsheet, where free text has a guard against running as a formula."""
+def read_escaped(row: Record, columns: Columns) -> list[Entry]:
+    """As `read`, from a spreadsheet, where free text is escaped against CSV injection."""
     (entry,) = read(row, columns)
-    votes = [replace(v, rater=unguard_formula(v.rater), note=unguard_formula(v.note)) for v in entry.votes]
+    votes = [replace(v, rater=unescape_formula(v.rater), note=unescape_formula(v.note)) for v in entry.votes]
     return [replace(entry, votes=tuple(votes))]
 
 
@@ -71,17 +71,17 @@ def _response(value: Any) -> Candidate:
     fields = value if isinstance(value, dict) else {"text": value}
     return Candidate(
         values.text(fields.get("text"), "A response"),
-        ended=values.truth(fields.get("ended")) is not False,
+        ended=values.boolean(fields.get("ended")) is not False,
         source=values.text(fields.get("source") or "import", "A response's source"),
-        demonstration=bool(values.truth(fields.get("demonstration"))),
+        demonstration=bool(values.boolean(fields.get("demonstration"))),
     )
 
 
-def _ballot(row: Record, responses: int) -> NewVote:
+def _vote(row: Record, responses: int) -> NewVote:
     tiers = row.get("ranking")
     if not isinstance(tiers, list) or not tiers or not all(isinstance(tier, list) and tier for tier in tiers):
-        raise BadRow('"ranking" must list tiers of places, best first, as in [[1], [0, 2]]. Correct it.')
-    ranked = iter(_places([place for tier in tiers for place in tier], responses, "ranking"))
+        raise BadRow('"ranking" must list tiers of indices, best first, as in [[1], [0, 2]]. Correct it.')
+    ranked = iter(_indices([index for tier in tiers for index in tier], responses, "ranking"))
     label, kind = row.get("label") or None, row.get("kind") or "person"
     if label not in (None, "good", "bad"):
         raise BadRow(f'"label" is {quoted(label)}. Use good or bad, or leave it empty.')
@@ -91,17 +91,19 @@ def _ballot(row: Record, responses: int) -> NewVote:
         ranking=tuple(tuple(next(ranked) for _ in tier) for tier in tiers),
         rater=values.text(row.get("rater") or "import", '"rater"'),
         kind="scorer" if kind == "scorer" else "person",
-        shown=_places(row.get("shown") or [], responses, "shown"),
+        shown=_indices(row.get("shown") or [], responses, "shown"),
         label=label,
         note=values.text(row.get("note") or "", '"note"'),
         seconds=values.number(row.get("seconds"), '"seconds"'),
-        created=values.moment(row.get("created"), '"created"'),
+        created=values.timestamp(row.get("created"), '"created"'),
     )
 
 
-def _places(listed: Any, responses: int, column: str) -> tuple[int, ...]:
-    valid = {str(place): place for place in range(responses)}
-    places = [str(place) for place in listed] if isinstance(listed, list) else [""]
-    if len(set(places)) < len(places) or not set(places) <= valid.keys():
-        raise BadRow(f'"{column}" must hold places from 0 to {responses - 1}, each at most once. Correct it.')
-    return tuple(valid[place] for place in places)
+def _indices(listed: Any, responses: int, column: str) -> tuple[int, ...]:
+    valid = {str(index): index for index in range(responses)}
+    indices = [str(index) for index in listed] if isinstance(listed, list) else [""]
+    if len(set(indices)) < len(indices) or not set(indices) <= valid.keys():
+        raise BadRow(
+            f'"{column}" must hold indices from 0 to {responses - 1}, each at most once. Correct it.'
+        )
+    return tuple(valid[index] for index in indices)

@@ -17,7 +17,7 @@ _LIST_COLUMNS = {"history", "responses", "ranking", "shown", "instances", "annot
 
 def extent(cells: Sequence[str]) -> int:
     """The width of a row without its empty end."""
-    return next((place for place in range(len(cells), 0, -1) if cells[place - 1].strip()), 0)
+    return next((index for index in range(len(cells), 0, -1) if cells[index - 1].strip()), 0)
 
 
 def named(cells: Sequence[str], known: Collection[str]) -> int:
@@ -25,17 +25,17 @@ def named(cells: Sequence[str], known: Collection[str]) -> int:
 
 
 def find_header(top: Sequence[Sequence[str]], known: Collection[str]) -> int | None:
-    """The header's place among the top rows. Titles above it are narrower, or name no column."""
+    """The header's index among the top rows. Titles above it are narrower, or name no column."""
     widths = Counter(width for cells in top if (width := extent(cells)))
     if not widths:
         return None
     usual = max(widths, key=lambda width: (widths[width], width))
-    places = [place for place, cells in enumerate(top) if extent(cells)]
-    naming = [place for place in places if named(top[place], known)]
+    indices = [index for index, cells in enumerate(top) if extent(cells)]
+    naming = [index for index in indices if named(top[index], known)]
     if not naming:
-        return next(place for place in places if extent(top[place]) >= usual)
+        return next(index for index in indices if extent(top[index]) >= usual)
     first = naming[0]
-    wider = (place for place in naming if extent(top[place]) >= usual)
+    wider = (index for index in naming if extent(top[index]) >= usual)
     # A narrow first row is a title only if a later one names more columns.
     if extent(top[first]) < usual or named(top[first], known) == 1 == sum(map(bool, top[first])):
         return next((p for p in wider if named(top[p], known) > named(top[first], known)), first)
@@ -44,13 +44,13 @@ def find_header(top: Sequence[Sequence[str]], known: Collection[str]) -> int | N
 
 def rows_of(grid: Iterator[list[str]], known: Collection[str], separator: str = "") -> Iterator[Row]:
     top = list(islice(grid, HEADER_ROWS))
-    place = find_header(top, known)
-    if place is None:
+    index = find_header(top, known)
+    if index is None:
         if any(map(extent, grid)):
             raise BadFile(f"has no header in its first {HEADER_ROWS} rows. Move the table to the top.")
         return
-    header = _names(top[place], known)
-    body = enumerate(chain(top[place + 1 :], grid), place + 2)
+    header = _names(top[index], known)
+    body = enumerate(chain(top[index + 1 :], grid), index + 2)
     rows = (
         Row(number, _record(header, cells, separator))
         for number, cells in body
@@ -74,11 +74,11 @@ def _names(cells: Sequence[str], known: Collection[str]) -> list[str]:
             f"has more than the limit of {MAX_COLUMNS:,} columns. Remove those that are not needed."
         )
     names: dict[str, str] = {}
-    for place, cell in enumerate(cells[: extent(cells)], 1):
+    for index, cell in enumerate(cells[: extent(cells)], 1):
         key = column_key(cell)
         if key in names and key in known:
             raise BadFile(f"has two columns called {quoted(cell.strip())}. Rename or remove one.")
-        name = cell.strip() if key and key not in names else f"{cell.strip() or 'column'} {place}"
+        name = cell.strip() if key and key not in names else f"{cell.strip() or 'column'} {index}"
         names[column_key(name) if column_key(name) not in names else name] = name
     return list(names.values())
 

@@ -39,8 +39,8 @@ def read(file: IO[bytes], known: Collection[str]) -> Table:
 
 def _score(sheet: Any, known: Collection[str]) -> int:
     top = list(islice(_cells(sheet), grid.HEADER_ROWS))
-    place = grid.find_header(top, known)
-    return 0 if place is None else 1 + min(2, grid.named(top[place], known))
+    index = grid.find_header(top, known)
+    return 0 if index is None else 1 + min(2, grid.named(top[index], known))
 
 
 def _cells(sheet: Any) -> Iterator[list[str]]:

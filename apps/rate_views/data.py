@@ -7,22 +7,31 @@ from typing import Any
 import gradio as gr
 
 from lab import LabError, Workspace
-from lab.data import importing
-from lab.data.layouts.columns import ROLES, parsed_map
+from lab.api.services.data import ROLES, DataService, parse_map, preview
 from lab.names import is_name
-from lab.rating import pool
 from lab.types import Progress
 from rate_views.jobs import TaskPanel
 from rate_views.widgets import dataset_picker, explained, needed, on, panel, parts
 
 _KINDS = [("Detect", ""), ("Prompts only", "prompts"), ("Plain text", "text")]
 _SPLITS = [("20% to test", ""), ("All train", "train"), ("All test", "test")]
+_ENCODINGS = [
+    ("Detect", ""),
+    ("UTF-8", "utf-8"),
+    ("Western (cp1252)", "cp1252"),
+    ("Central European (cp1250)", "cp1250"),
+    ("Cyrillic (cp1251)", "cp1251"),
+    ("Greek (cp1253)", "cp1253"),
+    ("Turkish (cp1254)", "cp1254"),
+]
+_NEXT_STEPS = {"generate": "Generate responses", "rate": "Rate", "train": "Train"}
 _FORMATS = "CSV, TSV, Excel, JSON, JSON Lines, Parquet or text, also gzipped. You see a preview first."
 
 
 class DataTab:
     def __init__(self, workspace: Workspace, tab: gr.Tab) -> None:
         self._workspace = workspace
+        self._service = DataService(workspace)
         with gr.Row():
             with gr.Column(scale=1, min_width=340):
                 upload = gr.File(label="File to import", show_label=False, height=150)
@@ -33,7 +42,16 @@ class DataTab:
                     with gr.Row():
                         kind = gr.Dropdown(_KINDS, value="", label="Read as", min_width=130)
                         split = gr.Dropdown(_SPLITS, value="", label="Split", min_width=130)
-                    roles = f"One ROLE=COLUMN a line, where detection needs help. Roles: {', '.join(ROLES)}."
+                    encoding = gr.Dropdown(
+                        _ENCODINGS,
+                        value="",
+                        label="Encoding",
+                        info="Pick one, or type its name.",
+                        allow_custom_value=True,
+                    )
+                    roles = (
+                        f"One ROLE=COLUMN per line, where detection needs help. Roles: {', '.join(ROLES)}."
+                    )
                     mapping = gr.Textbox(label="Columns", info=roles, placeholder="prompt=question", lines=3)
                 begin = gr.Button("Import", variant="primary")
             with gr.Column(scale=2):
@@ -55,10 +73,18 @@ class DataTab:
                     saved = panel()
         on(upload.upload, suggest_name, [upload, name], name)
         job.cleared_by(upload.upload)
-        changes = [tab.select, upload.change, kind.input, mapping.change]
-        on(changes, explained(self.preview), [upload, kind, mapping], shown, trigger_mode="always_last")
-        imported = job.started_by(begin, self.import_file, [upload, name, kind, split, mapping])
-        imported.then(self.after_import, name, [dataset, upload, name, mapping], show_progress="hidden")
+        changes = [tab.select, upload.change, kind.input, encoding.change, mapping.change]
+        on(
+            changes,
+            explained(self.preview),
+            [upload, kind, encoding, mapping],
+            shown,
+            trigger_mode="always_last",
+        )
+        imported = job.started_by(begin, self.import_file, [upload, name, kind, split, encoding, mapping])
+        imported.then(
+            self.after_import, name, [dataset, upload, name, encoding, mapping], show_progress="hidden"
+        )
         on(
             [tab.select, dataset.change],
             self.show_rules,
@@ -68,43 +94,46 @@ class DataTab:
         )
         on(save.click, explained(self.save_rules), [dataset, overlap, guidelines], saved)
 
-    def preview(self, upload: str | None, kind: str, mapping: str) -> str:
+    def preview(self, upload: str | None, kind: str, encoding: str, mapping: str) -> str:
         if not upload:
             invitation = parts.empty("Bring your prompts, pairs or text", _FORMATS)
             return parts.stack([invitation, parts.dataset_table(self._workspace.datasets())])
+        columns = parse_map((mapping or "").splitlines())
         with Path(upload).open("rb") as file:  # An open file, since a name could be taken for a hub id.
-            return parts.preview(
-                importing.preview(file, kind=kind or None, columns=parsed_map((mapping or "").splitlines()))
-            )
+            return parts.preview(preview(file, kind=kind or None, columns=columns, encoding=encoding))
 
     def import_file(
-        self, progress: Progress, upload: str | None, name: str, kind: str, split: Any, mapping: str
+        self,
+        progress: Progress,
+        upload: str | None,
+        name: str,
+        kind: str,
+        split: Any,
+        encoding: str,
+        mapping: str,
     ) -> str:
-        db = self._workspace._db
         with Path(needed(upload, "Upload a file")).open("rb") as file:
-            name = needed(name, "Name the dataset").strip()
-            options: dict[str, Any] = {
-                "split": split or None,
-                "kind": kind or None,
-                "columns": parsed_map((mapping or "").splitlines()),
-            }
-            report = importing.import_data(db, file, name, progress=progress, **options)
-        counts, team = self._workspace.dataset(name).counts, pool.progress(db, name)
-        if team.finished < team.pairs:
-            return parts.imported(report, "rate", "Rate")
-        if counts.votes or counts.demonstrations or counts.texts:
-            return parts.imported(report, "train", "Train")
-        return parts.imported(report, "generate", "Generate responses")
+            dataset = self._workspace.import_file(
+                file,
+                needed(name, "Name the dataset").strip(),
+                split=split or None,
+                kind=kind or None,
+                map=parse_map((mapping or "").splitlines()),
+                encoding=encoding,
+                progress=progress,
+            )
+        step = self._service.next_step(dataset.name)
+        return parts.imported(dataset.last_import, step, _NEXT_STEPS[step])
 
     def after_import(self, name: str) -> Any:
         """Make the form ready for another file, or after a failure, leave it to be put right."""
         if not self._job.succeeded:
             return gr.skip()
         names = [dataset.name for dataset in self._workspace.datasets()]
-        return gr.update(choices=names, value=name.strip()), None, "", ""
+        return gr.update(choices=names, value=name.strip()), None, "", "", ""
 
     def show_rules(self, name: str | None) -> tuple[int, str, str]:
-        info = next((dataset._info for dataset in self._workspace.datasets() if dataset.name == name), None)
+        info = self._service.info(name)
         return (info.overlap, info.guidelines, "") if info else (1, "", "")
 
     def save_rules(self, name: str, overlap: float | None, guidelines: str) -> str:

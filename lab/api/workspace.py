@@ -52,12 +52,20 @@ class Workspace:
         split: Split | None = None,
         kind: str | None = None,
         map: "ColumnMap | None" = None,
+        encoding: str | None = None,
         progress: Progress | None = None,
     ) -> Dataset:
         """Add a file, a `datasets` folder, a hub dataset or a DataFrame, as `lab import` does."""
         with showing(progress) as progress:
             report = import_data(
-                self._db, source, dataset, split=split, kind=kind, columns=map, progress=progress
+                self._db,
+                source,
+                dataset,
+                split=split,
+                kind=kind,
+                columns=map,
+                encoding=encoding,
+                progress=progress,
             )
         return Dataset(self._db, dataset, report)
 

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
 import typer
 
-from lab.cli.shared import JsonOption, WorkspaceOption, report, tell
+from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, tell
 from lab.errors import LabError
 from lab.names import workspace_root
 from lab.progress import showing
-from lab.store.database import Database
 
 if TYPE_CHECKING:
-    from lab.data.importing import Preview, Skipped
+    from lab.api.services.data import Preview, Skipped
 
 app = typer.Typer()
 
@@ -34,7 +33,7 @@ def import_(
             help="A file, a saved dataset's folder, a hub dataset id, or - for standard input.",
         ),
     ],
-    dataset: Annotated[str, typer.Option(help="The dataset to add to. It is made if need be.")],
+    dataset: Annotated[str, typer.Option(help="The dataset to add to. It is made if needed.")],
     split: Annotated[
         Literal["train", "test"] | None,
         typer.Option(help="The split for every row. Default: as the file says, else 20% test."),
@@ -49,8 +48,11 @@ def import_(
             "--map",
             metavar="ROLE=COLUMN",
             help="A column's role: prompt, chosen, rejected, a, b, winner, response, label, system, rater, "
-            "split or text. Repeat prompt to join columns, and winner for a column a rater.",
+            "split or text. Repeat prompt to join columns, and winner for one column per rater.",
         ),
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="A text file's encoding, such as cp1251. Default: detected.")
     ] = None,
     preview: Annotated[
         bool, typer.Option("--preview", help="Show how the first rows would be read, and add nothing.")
@@ -59,21 +61,21 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Add prompts, preferences, demonstrations or text to a dataset. The layout is detected."""
-    from lab.data import importing
-    from lab.data.layouts.columns import parsed_map
+    from lab.api.services import data
 
-    source, columns = sys.stdin.buffer if file == "-" else file, parsed_map(mapping or [])
+    source, columns = sys.stdin.buffer if file == "-" else file, data.parse_map(mapping or [])
     if preview:
-        shown = importing.preview(source, kind=kind, columns=columns)
+        shown = data.preview(source, kind=kind, columns=columns, encoding=encoding)
         report(as_json, asdict(shown), *_described(shown))
         return
-    db = Database(workspace_root(workspace))
-    with showing() as progress:
-        result = importing.import_data(
-            db, source, dataset, split=split, kind=kind, columns=columns, progress=progress
-        )
-    faults = [skipped for skipped in result.skipped if skipped.reason != importing.ALREADY_THERE]
-    report(as_json, asdict(result) if as_json else None, result.sentence, *_listed(faults), *result.notes)
+    result = (
+        open_workspace(workspace)
+        .import_file(source, dataset, split=split, kind=kind, map=columns, encoding=encoding)
+        .last_import
+    )
+    assert result
+    rejected = [skipped for skipped in result.skipped if skipped.reason != data.ALREADY_THERE]
+    report(as_json, asdict(result) if as_json else None, result.sentence, *_listed(rejected), *result.notes)
 
 
 @app.command()
@@ -94,19 +96,16 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a dataset out. With --json and no --out, the rows are printed as one JSON list."""
-    from lab.data.export import export_data, rows_of, write_list
+    from lab.api.services.data import DataService
 
-    db = Database(workspace_root(workspace))
+    service = DataService(open_workspace(workspace))
     if out and str(out) != "-":
-        rows = export_data(db, dataset, kind, out, split)
+        rows = service.export(dataset, kind, out, split)
         document = {"dataset": dataset, "format": kind, "rows": rows, "out": str(out)}
         report(as_json, document, f"Wrote {rows:,} row{'s' * (rows != 1)} to {out}.")
     else:
         with _standard_output() as stream:
-            if as_json:
-                rows = write_list(rows_of(db, dataset, kind, split), stream)
-            else:
-                rows = export_data(db, dataset, kind, stream, split)
+            rows = service.export(dataset, kind, stream, split, as_list=as_json)
     if not rows:
         tell(f'"{dataset}" has nothing to export as {kind}. Rate some responses, or import votes, first.')
 
@@ -118,13 +117,13 @@ def backup(
     as_json: JsonOption = False,
 ) -> None:
     """Copy the workspace, runs included. It is safe while people vote and runs train."""
-    from lab.data.backup import backup
+    from lab.api.services.data import DataService
 
     root = workspace_root(workspace)
     if not (root / "lab.db").is_file():
         raise LabError(f"There is no workspace at {root}. Name one with --workspace.")
     with showing() as progress:
-        made = backup(Database(root), target, progress)
+        made = DataService(open_workspace(root)).backup(target, progress)
     report(
         as_json,
         {"path": str(made.path), "runs": made.runs, "bytes": made.size},

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from lab.data.layouts import columns as naming
-from lab.data.layouts.columns import ColumnMap
+from lab.data.layouts.columns import ColumnMap, check_map, header_names, record
 from lab.data.layouts.detection import Layout, detect
 from lab.data.readers import sources
 from lab.data.readers.sources import Source
@@ -40,7 +39,7 @@ class ImportReport:
     added: int
     skipped: list[Skipped]
     notes: list[str] = field(default_factory=list)
-    """Guesses made and columns left out, in sentences."""
+    """The encoding, guesses made and columns left out, in sentences."""
 
     @property
     def sentence(self) -> str:
@@ -85,6 +84,7 @@ def import_data(
     split: Split | None = None,
     kind: str | None = None,
     columns: ColumnMap | None = None,
+    encoding: str | None = None,
     progress: Progress = no_progress,
 ) -> ImportReport:
     """Add the source's rows to the dataset, making it if need be. Pass an upload as an open binary file."""
@@ -92,7 +92,7 @@ def import_data(
     check_split(split)
     skipped: list[Skipped] = []
     with _spool(db) as intake:
-        with _reading(source, kind, columns) as (layout, rows, total):
+        with _open(source, kind, columns, encoding) as (layout, rows, total):
             for done, row in enumerate(rows, 1):
                 if done % 2000 == 0:
                     progress("Reading rows", done, total and max(total, done))
@@ -105,16 +105,18 @@ def import_data(
         count = intake.rows + len(skipped)
         outcome = intake.commit(db, dataset, progress)
     skipped += [Skipped(row, ALREADY_THERE) for row in outcome.known]
-    skipped += [Skipped(row, sys.intern(_settled(stored))) for row, stored in outcome.misplaced]
+    skipped += [Skipped(row, sys.intern(_wrong_split(stored))) for row, stored in outcome.misplaced]
     skipped.sort(key=lambda item: item.row)
     return ImportReport(layout.name, count, outcome.added, skipped, layout.notes)
 
 
-def preview(source: Source, *, kind: str | None = None, columns: ColumnMap | None = None) -> Preview:
+def preview(
+    source: Source, *, kind: str | None = None, columns: ColumnMap | None = None, encoding: str | None = None
+) -> Preview:
     """Read the first rows as an import would, and store nothing."""
     examples: list[PreviewRow] = []
     skipped = []
-    with _reading(source, kind, columns) as (layout, rows, _):
+    with _open(source, kind, columns, encoding) as (layout, rows, _):
         sample = take_sample(rows)
         for row in sample:
             try:
@@ -155,21 +157,21 @@ def _spool(db: Database) -> Iterator[Intake]:
 
 
 @contextmanager
-def _reading(
-    source: Source, kind: str | None, columns: ColumnMap | None
+def _open(
+    source: Source, kind: str | None, columns: ColumnMap | None, encoding: str | None
 ) -> Iterator[tuple[Layout, Iterator[Row], int]]:
     """The source's layout, its rows, and roughly how many there are."""
     if kind not in (None, *KINDS):
         raise unknown("kind of import", str(kind), KINDS)
-    mapped = naming.checked_map(columns)
+    mapped = check_map(columns)
     try:
-        with sources.opened(source, naming.header_names(mapped), kind) as table:
+        with sources.opened(source, header_names(mapped), kind, encoding) as table:
             rows = map(_within_limits, table.rows)
             sample = take_sample(rows)
-            if not (readable := [row for row in sample if not _fault(row)]):
-                raise _nothing_usable([Skipped(row.number, _fault(row)) for row in sample])
+            if not (readable := [row for row in sample if not _row_error(row)]):
+                raise _nothing_usable([Skipped(row.number, _row_error(row)) for row in sample])
             layout = detect(readable, mapped, kind, table.spreadsheet)
-            notes = [*table.notes, *layout.notes, *_left_out(layout)]
+            notes = [*table.notes, *layout.notes, *_unused_columns(layout)]
             yield replace(layout, notes=notes), chain(sample, rows), table.total
     except BadFile as error:
         raise LabError(f"{sources.name_of(source)} {error}") from error
@@ -182,9 +184,9 @@ def _within_limits(row: Row) -> Row:
         return Row(row.number, error)
 
 
-def _fault(row: Row) -> str:
+def _row_error(row: Row) -> str:
     try:
-        naming.record(row.value, "")
+        record(row.value, "")
     except BadRow as error:
         return str(error)
     return ""
@@ -198,7 +200,7 @@ def _in_split(items: Sequence[Entry | Document], split: Split | None) -> Sequenc
     return [replace(item, split=split) for item in items] if split else items
 
 
-def _settled(stored: Split) -> str:
+def _wrong_split(stored: Split) -> str:
     return (
         f"Its prompt is in the {stored} split for good. Import it with that split, or into another dataset."
     )
@@ -211,7 +213,7 @@ def _nothing_usable(skipped: Sequence[Skipped]) -> BadFile:
     return BadFile(f"row {skipped[0].row}: {skipped[0].reason}{rest}")
 
 
-def _left_out(layout: Layout) -> list[str]:
+def _unused_columns(layout: Layout) -> list[str]:
     used = {name for names in layout.used().values() for name in names}
     unused = [quoted(name) for name in layout.columns.names.values() if name not in used]
     return (
@@ -225,13 +227,13 @@ def _example(row: int, item: Entry | Document) -> PreviewRow:
 
     if isinstance(item, Document):
         return PreviewRow(row, short(item.text), [], "")
-    said = []
+    judgements = []
     for vote in item.votes:
-        order = " > ".join(" = ".join(str(place + 1) for place in tier) for tier in vote.ranking)
-        said.append(f"{vote.rater}: {order}" + (f" ({vote.label})" if vote.label else ""))
-    said += [
+        order = " > ".join(" = ".join(str(index + 1) for index in tier) for tier in vote.ranking)
+        judgements.append(f"{vote.rater}: {order}" + (f" ({vote.label})" if vote.label else ""))
+    judgements += [
         f"{n} is a demonstration" for n, response in enumerate(item.responses, 1) if response.demonstration
     ]
     return PreviewRow(
-        row, short(as_text(item.prompt)), [short(r.text) for r in item.responses], "; ".join(said)
+        row, short(as_text(item.prompt)), [short(r.text) for r in item.responses], "; ".join(judgements)
     )

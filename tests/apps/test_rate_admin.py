@@ -36,6 +36,21 @@ def empty_queue(ws):
             run.stop(now=True).delete()
 
 
+def test_an_upload_is_read_in_the_encoding_that_is_picked(ws, app, page, tmp_path):
+    page.goto(f"{app.url}/?tab=data")
+    data = page.locator("#tab-data")
+    (tmp_path / "russian.csv").write_text("prompt\nПривет\n", encoding="cp1251")
+    expect(data.get_by_text("Bring your prompts")).to_be_visible()
+    data.locator("input[type=file]").set_input_files(tmp_path / "russian.csv")
+    expect(data.get_by_text("If that looks wrong")).to_be_visible()
+    data.get_by_role("button", name="How to read it").click()
+    choose(data, "Encoding", "Cyrillic (cp1251)")
+    expect(data.get_by_text('Decoded as cp1251, so line 2 has "Привет"')).to_be_visible()
+    button(data, "Import").click()
+    expect(data.get_by_text("1 added")).to_be_visible()
+    assert list(ws.dataset("russian").prompts()["prompt"]) == ["Привет"]
+
+
 def test_an_upload_is_previewed_mapped_imported_and_given_its_rules(ws, app, page, tmp_path):
     page.goto(f"{app.url}/?tab=data")
     data = page.locator("#tab-data")

@@ -50,12 +50,21 @@ def test_a_preview_adds_nothing(cli, sheet, tmp_path):
     assert not (tmp_path / "workspace").exists()
 
 
+def test_the_encoding_is_named_and_can_be_overruled(cli, sheet, tmp_path):
+    (path := tmp_path / "russian.txt").write_text("Привет\n", encoding="cp1251")
+    assert "(--encoding)" in cli("import", path, "--dataset", "d", "--preview")[1]
+    for flags in (["--preview"], []):
+        out = cli("import", path, "--dataset", "d", "--encoding", "cp1251", *flags)[1]
+        assert 'as cp1251, so line 1 has "Привет"' in out
+
+
 def test_bad_input_gets_one_line_and_exit_2(cli, sheet, tmp_path):
     for words, cause in [
         (["backup", tmp_path / "copy"], "no workspace"),
         (["import", *sheet[:3]], "--map prompt=COLUMN"),
         (["import", *sheet[:3], "--map", "prompt"], "ROLE=COLUMN"),
         (["import", tmp_path / "absent.csv", "--dataset", "d"], "does not exist"),
+        (["import", *sheet, "--encoding", "utf-9"], 'no encoding "utf-9"'),
         (["export", "d", "--as", "pairs", "--json"], 'no dataset "d"'),
     ]:
         code, out, error = cli(*words)

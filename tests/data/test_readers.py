@@ -12,7 +12,7 @@ import pytest
 
 from data.samples import assistant, lines, preferences, threads, upload, user
 from lab.data import rows as limits
-from lab.data.importing import import_data
+from lab.data.importing import import_data, preview
 from lab.data.readers import json_rows, workbook
 from lab.errors import LabError
 from lab.store import datasets
@@ -56,7 +56,7 @@ SAVED = {
     "cr.csv": table().replace("\n", "\r"),
     "windows.csv": table().encode("cp1252"),
     "unicode.txt": table(delimiter="\t").encode("utf-16"),
-    "unmarked.csv": table().encode("utf-16-le"),
+    "big-endian.csv": ("\ufeff" + table()).encode("utf-32-be"),
     "HEADER.CSV": table([[" Prompt ", "CHOSEN", "Rejected "], *CELLS]),
     "blank.csv": table([[], HEADER, ["", "", ""], CELLS[0], [" "], CELLS[1], []]),
     "title.csv": table([["Prompts"], ["Exported, by hand"], [], HEADER, *CELLS]),
@@ -139,22 +139,92 @@ def test_spreadsheet_numbers_and_dates_read_as_they_are_shown(db):
     import_data(
         db, upload("a.xlsx", xlsx([["prompt"], *cells], formats={"A3": "0%", "A4": "000", "A5": "0.00"})), "d"
     )
-    texts = [thread.prompt.messages[0]["content"] for thread in threads(db)]
-    assert texts == ["42", "25%", "007", "1.50", "2024-01-02", "0.3"]
+    assert prompts(db) == ["42", "25%", "007", "1.50", "2024-01-02", "0.3"]
+
+
+def prompts(db):
+    return [thread.prompt.messages[0]["content"] for thread in threads(db)]
 
 
 @pytest.mark.parametrize(
     ("encoding", "text"),
     [
-        ("cp1251", "Расскажи мне о погоде в большом городе зимой и о том, что там можно делать вечером."),
-        ("gbk", "请告诉我今天的天气怎么样，我们可以去哪里玩，晚上应该吃什么东西比较好。"),
-        ("cp932", "今日の天気はどうですか。週末にどこへ行けばいいか教えてください。"),
+        ("cp1252", "Où est le café le plus proche ?"),
+        ("cp1252", "Schöne Grüße aus München"),
+        ("cp1252", "Mañana será otro día"),
+        ("cp1252", "Não sei, João"),
+        ("cp1252", "Perché è così? La città più bella"),
+        ("cp1252", "Rødgrød med fløde på Ærø"),
+        ("cp1252", "It’s “fine” at €5"),
+        ("utf-8", "Name a café."),
+        ("utf-8", '<meta charset="windows-1252"> é'),
+        ("utf-8-sig", "Name a café."),
+        ("utf-16", "今日の天気"),
+        ("utf-32", "Name a café."),
+        ("gb18030", "请告诉我今天的天气怎么样，我们可以去哪里玩"),
+        ("cp932", "今日の天気はどうですか。"),
+        ("cp949", "오늘 날씨가 어때요?"),
     ],
 )
-def test_a_legacy_encoding_is_worked_out_and_mentioned(db, encoding, text):
-    report = import_data(db, upload("a.txt", text.encode(encoding)), "d")
-    assert threads(db)[0].prompt.messages == [user(text)]
-    assert "not UTF-8" in report.notes[0]
+def test_the_encoding_is_detected_and_shown_with_a_line(db, encoding, text):
+    file = upload("a.csv", f"prompt;id\r\n{text};1\r\nTea or coffee?;2\r\n".encode(encoding))
+    for result in (preview(file), import_data(db, file, "d")):
+        assert result.notes[0].startswith(f'Decoded as {encoding}, so line 2 has "{text};1".')
+    assert prompts(db) == [text, "Tea or coffee?"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_first_accent_far_down_a_file_decides_its_encoding(db, encoding):
+    content = "Tea\0?\n" + ("x" * 999 + "\n") * 2500 + "Un café\n"
+    report = import_data(db, upload("a.txt", content.encode(encoding)), "d")
+    assert prompts(db)[-1] == "Un café"
+    assert 'line 2502 has "Un café"' in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    "text", ["BMW or Audi?", "BMW or Citroën?", "\x1b[31mRed\x1b[0m", "a+AGE-b", "Thé\0 or not?"]
+)
+def test_text_that_starts_like_another_format_is_still_text(db, text):
+    import_data(db, upload("a.txt", text), "d")
+    assert prompts(db) == [text]
+
+
+@pytest.mark.parametrize(
+    ("written", "named", "text"),
+    [
+        ("cp1251", "cp1251", "Привет"),
+        ("utf-16-le", "utf-16-le", "Thé"),
+        ("cp1250", "Windows-1250", "Łódź"),
+        ("utf-8-sig", "utf8", "Thé, merci"),
+    ],
+)
+def test_a_named_encoding_overrules_detection(db, written, named, text):
+    report = import_data(db, upload("a.csv", f'"prompt"\n"{text}"\n'.encode(written)), "d", encoding=named)
+    assert prompts(db) == [text]
+    assert report.notes[0].startswith(f"Decoded as {named}")
+
+
+@pytest.mark.parametrize(
+    ("written", "named", "cause"),
+    [
+        ("cp1252", "utf-8", "a.txt line 2: the text is not valid utf-8"),
+        ("utf-16", "cp1252", "a.txt is not text in cp1252"),
+        ("utf-8", "utf-16", "utf-16"),
+        ("utf-8", "klingon", 'no encoding "klingon"'),
+        ("utf-8", "base64", 'no encoding "base64"'),
+    ],
+)
+def test_a_wrong_or_unknown_encoding_is_refused(db, written, named, cause):
+    content = "Which tea goes best with cake?\nUn café, or something else?\n".encode(written)
+    with pytest.raises(LabError, match=cause):
+        import_data(db, upload("a.txt", content), "d", encoding=named)
+    assert not datasets.every(db)
+
+
+def test_a_json_list_with_nan_half_an_emoji_or_a_raw_line_break_loses_only_the_bad_row(db):
+    content = '[{"prompt": "Tea?", "id": NaN}, {"prompt": "\\ud83d"}, {"prompt": "One\ntwo"}]'
+    assert [skipped.row for skipped in import_data(db, upload("a.json", content), "d").skipped] == [2]
+    assert prompts(db) == ["Tea?", "One\ntwo"]
 
 
 def test_row_numbers_are_those_that_an_editor_shows(db):
@@ -170,7 +240,7 @@ def test_row_numbers_are_those_that_an_editor_shows(db):
 def test_hand_written_tables_keep_their_commas_and_quotes(db):
     import_data(db, upload("a.csv", "prompt\nWell, hello\nHi\n"), "d")
     import_data(db, upload("a.tsv", 'prompt\tid\n"Hi," she said\t1\n'), "d")
-    assert [t.prompt.messages[0]["content"] for t in threads(db)] == ["Well, hello", "Hi", '"Hi," she said']
+    assert prompts(db) == ["Well, hello", "Hi", '"Hi," she said']
 
 
 def test_conversations_that_pandas_wrote_into_cells_are_read(db):
@@ -198,7 +268,7 @@ def test_a_json_list_is_read_alike_wherever_the_buffer_ends(db, monkeypatch):
         assert preferences(db, f"d{size}") == EXPECTED
 
 
-def test_a_text_file_is_a_prompt_a_line(db):
+def test_a_text_file_is_one_prompt_per_line(db):
     import_data(db, upload("a.txt", "One, two \r\n\r\n# Three\u2028four\r\n"), "d")
     assert [t.prompt.messages for t in threads(db)] == [[user("One, two")], [user("# Three\u2028four")]]
 
@@ -276,10 +346,10 @@ DAMAGED = {
     "text.xlsx": (table(), "not really xlsx"),
     "old.xls": (b"\xd0\xcf\x11\xe0" + bytes(50), "old Excel file"),
     "archive.zip": (zipped(), "Unpack it"),
+    "unmarked.csv": (table().encode("utf-16-le"), "--encoding utf-16-le"),
     "zeros.txt": (bytes(5000), "is not text"),
     "pointer.jsonl": ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-    "mixed.txt": ("Café?\n".encode() + "Thé?\n".encode("cp1252"), "line 2: the file is UTF-8, but"),
-    "short.txt": ("Привет".encode("cp1251"), "its encoding is not clear"),
+    "cut.txt": ("Café?\nThé".encode()[:-1], "line 2: the text is not valid utf-8"),
     "letter.rtf": ("Dear all", "not in a format"),
 }
 

@@ -69,7 +69,7 @@ _OPTIONAL = {
 _TOO_COMMON = {"a", "b", "left", "right"}  # They are also what a winner column holds.
 
 
-def parsed_map(items: Sequence[str]) -> dict[str, list[str]]:
+def parse_map(items: Sequence[str]) -> dict[str, list[str]]:
     """ROLE=COLUMN items, as typed on a command line or pasted from one."""
     columns: dict[str, list[str]] = {}
     for item in filter(str.strip, items):
@@ -80,7 +80,7 @@ def parsed_map(items: Sequence[str]) -> dict[str, list[str]]:
     return columns
 
 
-def checked_map(columns: ColumnMap | None) -> dict[str, list[str]]:
+def check_map(columns: ColumnMap | None) -> dict[str, list[str]]:
     if not isinstance(columns, Mapping | None):
         raise LabError('A map gives each role its column or columns, as in {"prompt": "question"}.')
     checked = {}

@@ -5,10 +5,10 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
-from typing import IO, Any
+from typing import Any
 
 from lab.data.readers import grid
-from lab.data.readers.encoding import Saved, Text
+from lab.data.readers.text import TextFile
 from lab.data.rows import MAX_ROW_CHARACTERS, TOO_LONG, BadFile, Row
 
 _SEPARATORS = ",\t;|"
@@ -21,9 +21,9 @@ def names_columns(head: str, known: Collection[str]) -> bool:
     return any(grid.named(first.split(separator), known) >= 2 for separator in _SEPARATORS)
 
 
-def read(file: IO[bytes], saved: Saved, known: Collection[str], *, tabs: bool) -> Iterator[Row]:
+def read(file: TextFile, known: Collection[str], *, tabs: bool) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    head = Text(file, saved).read(_HEAD)
+    head = file.open().read(_HEAD)
     if stated := re.match(r'"?sep=(.)"?\n', head, re.IGNORECASE):
         separator = stated[1]
     else:
@@ -36,17 +36,17 @@ def read(file: IO[bytes], saved: Saved, known: Collection[str], *, tabs: bool) -
         "skipinitialspace": len(header) > 1 and all(name.startswith(" ") for name in header[1:] if name),
         "strict": True,
     }
-    if separator == "\t" and not _quotes_pair_up(file, saved, dialect):
+    if separator == "\t" and not _quotes_pair_up(file, dialect):
         dialect["quoting"] = csv.QUOTE_NONE  # Many programs write TSV with quotes as ordinary text.
-    cells = _cells(file, saved, dialect)
+    cells = _cells(file, dialect)
     return grid.rows_of(([] if stated and not n else row for n, row in enumerate(cells)), known, separator)
 
 
 def _header(head: str, separator: str, known: Collection[str]) -> tuple[list[str], list[list[str]]]:
     """The header that this separator gives, and the top rows."""
     top = list(islice(csv.reader(io.StringIO(head), delimiter=separator), grid.HEADER_ROWS))
-    place = grid.find_header(top, known)
-    return ([] if place is None else top[place]), top
+    index = grid.find_header(top, known)
+    return ([] if index is None else top[index]), top
 
 
 def _fit(head: str, separator: str, known: Collection[str]) -> tuple[int, int, int]:
@@ -56,21 +56,21 @@ def _fit(head: str, separator: str, known: Collection[str]) -> tuple[int, int, i
     return named, even, len(header)
 
 
-def _quotes_pair_up(file: IO[bytes], saved: Saved, dialect: dict[str, Any]) -> bool:
+def _quotes_pair_up(file: TextFile, dialect: dict[str, Any]) -> bool:
     try:
-        for _ in _cells(file, saved, dialect):
+        for _ in _cells(file, dialect):
             pass
     except BadFile:
         return False
     return True
 
 
-def _cells(file: IO[bytes], saved: Saved, dialect: dict[str, Any]) -> Iterator[list[str]]:
+def _cells(file: TextFile, dialect: dict[str, Any]) -> Iterator[list[str]]:
     done = size = 0
 
     def lines() -> Iterator[str]:
         nonlocal size
-        for line in Text(file, saved, exact_line_ends=True).lines():
+        for line in file.lines(keep_newlines=True):
             size += len(line or "")
             if line is None or size > MAX_ROW_CHARACTERS:
                 raise BadFile(

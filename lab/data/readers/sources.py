@@ -15,7 +15,8 @@ from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any, cast
 
-from lab.data.readers import delimited, encoding, frames, json_rows, plain, workbook
+from lab.data.readers import delimited, frames, json_rows, plain, workbook
+from lab.data.readers.text import TextFile, check_encoding
 from lab.data.rows import MAX_FILE_BYTES, BadFile, Row, Table
 from lab.errors import LabError
 
@@ -43,11 +44,12 @@ def name_of(source: Source) -> str:
 
 
 @contextmanager
-def opened(source: Source, known: Collection[str], kind: str | None) -> Iterator[Table]:
+def opened(source: Source, known: Collection[str], kind: str | None, encoding: str | None) -> Iterator[Table]:
     """The source's rows. `known` holds the column names that mark a header."""
+    check_encoding(encoding)
     with ExitStack() as stack:
         with _damage_reported():
-            table = _open(source, stack, known, kind)
+            table = _open(source, stack, known, kind, encoding)
         yield replace(table, rows=_guarded(table.rows))
 
 
@@ -76,13 +78,15 @@ def _guarded(rows: Iterator[Row]) -> Iterator[Row]:
         yield from rows
 
 
-def _open(source: Source, stack: ExitStack, known: Collection[str], kind: str | None) -> Table:
+def _open(
+    source: Source, stack: ExitStack, known: Collection[str], kind: str | None, encoding: str | None
+) -> Table:
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if path.is_dir():
             return frames.saved_folder(path)
         if path.is_file() or path.is_fifo():
-            return _file(stack.enter_context(path.open("rb")), path.name, stack, known, kind)
+            return _file(stack.enter_context(path.open("rb")), path.name, stack, known, kind, encoding)
         if isinstance(source, str) and _is_hub_id(source):
             return frames.hub(source)
         problem = "is not a file" if path.exists() else "does not exist"
@@ -92,7 +96,7 @@ def _open(source: Source, stack: ExitStack, known: Collection[str], kind: str | 
     if isinstance(source, io.TextIOBase):
         raise BadFile('is open as text. Open it with "rb", or give its path.')
     if hasattr(source, "read"):
-        return _file(source, name_of(source), stack, known, kind)
+        return _file(source, name_of(source), stack, known, kind, encoding)
     if hasattr(source, "itertuples"):
         return frames.data_frame(source)
     if hasattr(source, "with_format"):
@@ -108,65 +112,69 @@ def _is_hub_id(name: str) -> bool:
     return bool(_HUB_ID.fullmatch(name)) and path.suffix.lower() not in _SUFFIXES and not path.parent.is_dir()
 
 
-def _file(file: IO[bytes], name: str, stack: ExitStack, known: Collection[str], kind: str | None) -> Table:
+def _file(
+    file: IO[bytes],
+    name: str,
+    stack: ExitStack,
+    known: Collection[str],
+    kind: str | None,
+    encoding: str | None,
+) -> Table:
     if not file.seekable():
         file = _copied(file, stack, MAX_FILE_BYTES, _TOO_LARGE)
     size = file.seek(0, os.SEEK_END)
     if size > MAX_FILE_BYTES:
         raise BadFile(_TOO_LARGE)
-    if _start(file).startswith(b"\x1f\x8b"):
+    if _magic(file).startswith(b"\x1f\x8b"):
         limit = min(MAX_FILE_BYTES, max(50 * 10**6, size * MAX_GZIP_RATIO))
         problem = f"unpacks to more than {MAX_GZIP_RATIO} times its size, which is over the limit. Unpack it."
         unpacked = cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb"))
         file = _copied(unpacked, stack, limit, _TOO_LARGE if limit == MAX_FILE_BYTES else problem)
     suffix = Path(name.lower().removesuffix(".gz")).suffix
-    start = _start(file)
-    if not start:
+    magic = _magic(file)
+    if not magic:
         raise BadFile("is empty. Check that it was saved or exported in full.")
-    if start.startswith(b"PAR1\x15"):
+    if magic.startswith(b"PAR1\x15"):
         return frames.parquet(file)
-    if start.startswith(b"PK\x03\x04"):
+    if magic.startswith(b"PK\x03\x04"):
         return workbook.read(file, known)
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
+    if magic.startswith(b"\xd0\xcf\x11\xe0"):
         raise BadFile("is an old Excel file, or has a password. Save it as xlsx or CSV, with no password.")
     if suffix in _BINARY:
         raise BadFile(
             f"is not really {_BINARY[suffix]}, or is damaged. Export it again, or correct its extension."
         )
-    return _text_file(file, suffix, known, kind)
+    return _text_file(TextFile(file, encoding), suffix, known, kind)
 
 
-def _text_file(file: IO[bytes], suffix: str, known: Collection[str], kind: str | None) -> Table:
-    saved = encoding.examine(file)
-    head = encoding.Text(file, saved).read(4096)
+def _text_file(file: TextFile, suffix: str, known: Collection[str], kind: str | None) -> Table:
+    head = file.open().read(4096)
     if head.startswith("version https://git-lfs"):
         raise BadFile("is a Git LFS pointer, not the data. Fetch the data with: git lfs pull")
     sniffed = suffix not in _DELIMITED and not (kind and suffix in _PLAIN)
     if suffix in {".json", *_LINES} or (sniffed and json_rows.looks_like_json(head)):
-        table = Table(json_rows.read(file, saved, known, by_name_lines=suffix in _LINES))
-        table.total = saved.lines if suffix in _LINES else 0
+        table = Table(json_rows.read(file, known, jsonl_suffix=suffix in _LINES))
+        table.total = file.line_count if suffix in _LINES else 0
     elif suffix in _DELIMITED or (sniffed and delimited.names_columns(head, known)):
-        table = Table(delimited.read(file, saved, known, tabs=suffix != ".csv"), spreadsheet=True)
-        table.total = saved.lines
+        table = Table(delimited.read(file, known, tabs=suffix != ".csv"), spreadsheet=True)
+        table.total = file.line_count
     elif kind == "text":
-        table = Table(plain.documents(encoding.Text(file, saved)))
+        table = Table(plain.documents(file))
     elif suffix in _PLAIN or not suffix:
-        table = Table(plain.lines(encoding.Text(file, saved)), total=saved.lines)
+        table = Table(plain.lines(file), total=file.line_count)
     else:
         raise BadFile(
             "is not in a format that the lab reads. Give it the extension .txt, .csv, .tsv, .json, .jsonl, "
             ".xlsx or .parquet, or add --as text if it is text for pretraining."
         )
-    if saved.guessed:
-        table.notes.append(f"The file is not UTF-8, and was read as {saved.encoding}. Check its accents.")
-    return table
+    return replace(table, notes=file.notes)
 
 
-def _start(file: IO[bytes]) -> bytes:
+def _magic(file: IO[bytes]) -> bytes:
     file.seek(0)
-    start = file.read(8)
+    magic = file.read(8)
     file.seek(0)
-    return start
+    return magic
 
 
 def _copied(stream: IO[bytes], stack: ExitStack, limit: int, problem: str) -> IO[bytes]:

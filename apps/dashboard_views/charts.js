@@ -77,12 +77,12 @@ async function draw(grid) {
   const { cards, columns } = grid.data;
   grid.style.setProperty("--columns", columns);
   // A chart is known by its title, so it keeps its zoom and hidden lines when another is put before it.
-  for (const [place, { title }] of cards.entries()) {
-    const card = [...grid.children].slice(place).find((old) => old.dataset.title === title) ?? addCard(grid, title);
-    if (card !== grid.children[place]) grid.insertBefore(card, grid.children[place]);
+  for (const [index, { title }] of cards.entries()) {
+    const card = [...grid.children].slice(index).find((old) => old.dataset.title === title) ?? addCard(grid, title);
+    if (card !== grid.children[index]) grid.insertBefore(card, grid.children[index]);
   }
   [...grid.children].slice(cards.length).forEach(removeCard);
-  for (const [place, card] of cards.entries()) await drawCard(grid, grid.children[place], card);
+  for (const [index, card] of cards.entries()) await drawCard(grid, grid.children[index], card);
 }
 
 function redraw(grid) {

@@ -164,14 +164,11 @@ def _show_search(dataset: str) -> None:
         key="search", bind="query-params", live=True,
     )  # fmt: skip
     found = DataQuality(workspace()).search(dataset, text, _SHOWN + 1)
-    more = (
-        tag("p.note", f"These are the first {_SHOWN}. Add words to narrow the search.")
-        if len(found) > _SHOWN
-        else None
-    )
-    show(
-        *map(_thread, found[:_SHOWN]), more, None if found else empty("No prompt matches", "Try fewer words.")
-    )
+    if not found:
+        show(empty("No prompt matches", "Try fewer words."))
+        return
+    more = tag("p.note", f"These are the first {_SHOWN}. Add words to narrow the search.")
+    show(*map(_thread, found[:_SHOWN]), more if len(found) > _SHOWN else None)
 
 
 def _thread(thread: Thread) -> Markup:
@@ -180,16 +177,9 @@ def _thread(thread: Thread) -> Markup:
         answer(f"{number[response.id]}. From {short_name(response.source)}", response.text, response.ended)
         for response in thread.responses.values()
     )
-    votes = [
-        joined(
-            [
-                f"{vote.rater}: "
-                + " > ".join(" = ".join(map(number.__getitem__, tier)) for tier in vote.ranking),
-                vote.label and f"marked {vote.label}",
-                vote.note,
-            ]
-        )
-        for vote in thread.votes
-    ]
+    votes = []
+    for vote in thread.votes:
+        ranking = " > ".join(" = ".join(number[response] for response in tier) for tier in vote.ranking)
+        votes.append(joined([f"{vote.rater}: {ranking}", vote.label and f"marked {vote.label}", vote.note]))
     summary = f"{thread.prompt.split.capitalize()} prompt · {formatting.count(len(votes), 'vote')}"
     return exchange(thread.prompt.messages, *answers, notes=[summary, *votes])

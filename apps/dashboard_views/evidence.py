@@ -118,13 +118,10 @@ def forgetting(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
 
 
 def show_answers(result: Result, colours: dict[str, str]) -> None:
+    note = f"Wins and losses are those of {result.models[0]} against {result.models[1]}."
     title, choice = st.columns(2, vertical_alignment="bottom")
     with title:
-        show(
-            section(
-                "The answers", f"Wins and losses are those of {result.models[0]} against {result.models[1]}."
-            )
-        )
+        show(section("The answers", note))
     only = choice.container(horizontal_alignment="right").segmented_control(
         "Show", ["All", "Won", "Lost", "Tied"], default="All", required=True,
         key="answers", bind="query-params", label_visibility="collapsed",

@@ -3,11 +3,12 @@
 import streamlit as st
 
 from dashboard_views import session, status
-from dashboard_views.markup import heading, joined, link, show, table, tag
+from dashboard_views.markup import Content, heading, joined, link, show, table, tag
 from dashboard_views.runs import no_runs
 from dashboard_views.session import monitor
 from lab.analysis.curves.figures import GREY
 from lab.analysis.curves.labels import stage_title
+from lab.api.services.monitor import RunSpec
 
 
 def page() -> None:
@@ -27,25 +28,21 @@ def show_lineage(run: str) -> None:
     with st.container(key="graph", horizontal_alignment="center"):
         fills = {f"run:{name}": colour for name, colour in colours.items()}
         st.graphviz_chart(_styled(graph.dot(), [fills.get(node.id, GREY) for node in graph.nodes]))
-    rows = (
-        (
-            tag("", status.model_link(spec.name, colours), tag(".note", stage_title(spec.stage))),
-            status.model_link(spec.model, colours),
-            tag(
-                "",
-                spec.dataset or "–",
-                tag(".note", tag("code.whole", spec.data.hash) if spec.data.hash else None),
-            ),
-            str(spec.config.get("seed", "–")),
-            tag(
-                ".note.narrow",
-                joined((tag("span.whole", f"{name} {v}") for name, v in spec.versions.items()), ", "),
-            ),
-            tag(".whole", link("Settings", "run", name=spec.name, tab="Settings")),
-        )
-        for spec in graph.runs
-    )
+    rows = (_row(spec, colours) for spec in graph.runs)
     show(table(["Run", "Started from", "Data and its hash", "Seed", "Libraries", ""], rows))
+
+
+def _row(spec: RunSpec, colours: dict[str, str]) -> list[Content]:
+    digest = tag("code.whole", spec.data.hash) if spec.data.hash else None
+    libraries = (tag("span.whole", f"{name} {version}") for name, version in spec.versions.items())
+    return [
+        tag("", status.model_link(spec.name, colours), tag(".note", stage_title(spec.stage))),
+        status.model_link(spec.model, colours),
+        tag("", spec.dataset or "–", tag(".note", digest)),
+        str(spec.config.get("seed", "–")),
+        tag(".note.narrow", joined(libraries, ", ")),
+        tag(".whole", link("Settings", "run", name=spec.name, tab="Settings")),
+    ]
 
 
 def _styled(dot: str, colours: list[str]) -> str:

@@ -40,11 +40,8 @@ def show_page() -> None:
             return
         page.run()
         if user.name:
-            show(
-                tag(
-                    "p.note", f"Logged in as {user.name} ({user.role}). ", tag("a", "Log out", href="log-out")
-                )
-            )
+            log_out = tag("a", "Log out", href="log-out")
+            show(tag("p.note", f"Logged in as {user.name} ({user.role}). ", log_out))
     except LabError as error:
         show(empty("Nothing to show here", str(error), link("See all runs", "", button=True)))
     except Exception:

@@ -140,12 +140,8 @@ def _show_report(report: RewardReport) -> None:
         )
         for pair in report.worst
     )
-    note = (
-        "Either the model has missed something, or the vote was wrong."
-        if report.worst
-        else "It got none wrong."
-    )
-    show(section("The pairs that it gets most wrong", note), *cards)
+    note = "Either the model has missed something, or the vote was wrong."
+    show(section("The pairs that it gets most wrong", note if report.worst else "It got none wrong."), *cards)
 
 
 def _figures(report: RewardReport, colour: str) -> Iterator[Markup]:

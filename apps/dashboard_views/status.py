@@ -50,9 +50,6 @@ def timing(state: RunState) -> str:
     if state.status == "queued":
         return state.phase or "Waiting for a device"
     if state.status == "running":
-        return (
-            state.phase or "Starting"
-            if state.seconds_left is None
-            else f"{duration(state.seconds_left)} left"
-        )
+        left = state.seconds_left
+        return (state.phase or "Starting") if left is None else f"{duration(left)} left"
     return f"Took {duration(state.ended - state.started)}" if state.started and state.ended else ""

@@ -1,4 +1,4 @@
-"""Which of a run's checkpoints are whole. One counts only once its seal is on disk."""
+"""Which of a run's checkpoints are complete. One counts only once its seal, a marker file, is on disk."""
 
 import json
 import os

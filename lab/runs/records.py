@@ -33,7 +33,7 @@ class RunSpec:
     stage: str
     """One of the lab's stages, or "custom" for a trainer of the user's own."""
     model: str | None
-    """A run's name, an absolute folder or a hub id. None when pretraining from nothing."""
+    """A run's name, an absolute folder or a hub id. None when pretraining from scratch."""
     dataset: str | None
     config: dict[str, Any]
     created: float

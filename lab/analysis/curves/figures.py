@@ -96,7 +96,7 @@ def curves_figure(chart: Chart, runs: Sequence[PlottedRun], view: View) -> go.Fi
 
 
 def reward_kl_figure(runs: Sequence[PlottedRun], view: View) -> go.Figure | None:
-    """The reward that each run bought with its KL. None if no run logs both."""
+    """The reward-KL frontier, as in Gao et al. 2022 (arXiv:2210.10760). None if no run logs both."""
     traces = []
     for run in runs:
         series = run.series
@@ -121,7 +121,7 @@ def reward_kl_figure(runs: Sequence[PlottedRun], view: View) -> go.Figure | None
 
 
 def calibration_figure(bins: Sequence["Bin"], colour: str) -> go.Figure:
-    """A reliability diagram: a scorer's accuracy against its confidence."""
+    """A reliability diagram (Guo et al. 2017, arXiv:1706.04599): accuracy against confidence."""
     predicted, observed = np.array([(b.predicted, b.observed) for b in bins]).T
     ends = np.array([0.5, 1])
     ideal = {**_line("Perfectly calibrated", ends, ends, GREY), "hoverinfo": "skip"}

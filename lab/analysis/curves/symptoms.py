@@ -18,6 +18,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ufffd]")
 
 
 def length_hacking(trace: Trace) -> str | None:
+    """Singhal et al. 2023 (arXiv:2310.03716) found that length explains much of RLHF's gain in reward."""
     before, now = _start_and_now(trace, "mean_length")
     if _reward(trace).rose and now >= max(1.75 * before, before + 4):
         return (
@@ -63,16 +64,16 @@ def not_ending(trace: Trace) -> str | None:
 
 
 def overfitting(trace: Trace) -> str | None:
-    train, held_out = trace.curve("loss"), trace.curve("eval_loss")
-    if len(held_out) < 3 or not train.fell or len(trace.curve("reward")):
+    train, validation = trace.curve("loss"), trace.curve("eval_loss")
+    if len(validation) < 3 or not train.fell or len(trace.curve("reward")):
         return None
-    best_at = int(held_out.values.argmin())
-    best, now = float(held_out.values[best_at]), float(held_out.values[-2:].min())
+    best_at = int(validation.values.argmin())
+    best, now = float(validation.values[best_at]), float(validation.values[-2:].min())
     if now - best < _clear_rise(trace, best):
         return None
     return (
-        f"Validation loss rose from {best:.2f} at step {held_out.steps[best_at]} to "
-        f"{held_out.values[-1]:.2f}, while training loss fell from {train.early:.2f} to {train.late:.2f}."
+        f"Validation loss rose from {best:.2f} at step {validation.steps[best_at]} to "
+        f"{validation.values[-1]:.2f}, while training loss fell from {train.early:.2f} to {train.late:.2f}."
     )
 
 
@@ -86,29 +87,30 @@ def not_learning(trace: Trace) -> str | None:
         return (
             f"Reward went from {reward.early:.3g} to {reward.late:.3g} in {trace.step} steps: no clear gain."
         )
-    train, held_out = trace.curve("loss"), trace.curve("eval_loss")
+    train, validation = trace.curve("loss"), trace.curve("eval_loss")
     if len(train) < 16:
         return None
     gain, scale = train.early - train.late, abs(train.early)
-    if len(held_out) >= 2:
+    if len(validation) >= 2:
         # Validation is the same data every time, so it shows a gain that batch noise would hide.
-        first = held_out.values[0]
-        learned = first - held_out.values[1:].min() > 0.005 * abs(first)
-        moved = np.ptp(held_out.values) > 0.001 * abs(first)
+        first = validation.values[0]
+        learned = first - validation.values[1:].min() > 0.005 * abs(first)
+        moved = np.ptp(validation.values) > 0.001 * abs(first)
         if learned or (gain > 0.03 * scale and (moved or train.fell)):
             return None
     elif gain + 2 * train.noise > 0.05 * scale:
         return None
-    also = ", and validation loss did not improve" if len(held_out) >= 2 else ""
+    also = ", and validation loss did not improve" if len(validation) >= 2 else ""
     return f"Training loss went from {train.early:.3f} to {train.late:.3f} in {trace.step} steps{also}."
 
 
 def chosen_falling(trace: Trace) -> str | None:
+    """Likelihood displacement (Razin et al. 2024, arXiv:2410.08847)."""
     chosen = trace.curve("rewards/chosen")
     # The chosen reward falls in most good DPO runs. It only matters when the answers suffer.
     signs = (_repeats_more, _stopped_ending, _became_alike, _went_silent, _became_garbled)
     worse = next(filter(None, (sign(trace) for sign in signs)), None)
-    # Over beta, the reward is the change in an answer's log-probability.
+    # DPO's implicit reward, over beta, is the change in an answer's log-probability.
     if worse and len(chosen) >= 4 and chosen.late / trace.beta < -5:
         return f"The reward of chosen answers fell to {chosen.late:.2f}, and {worse}.{_example(trace)}"
     return None
@@ -116,14 +118,14 @@ def chosen_falling(trace: Trace) -> str | None:
 
 def _clear_rise(trace: Trace, best: float) -> float:
     """How far validation loss must rise above its best to mean something."""
-    held_out = trace.curve("eval_rewards/accuracies", "eval_accuracy")
-    if trace.stage not in _PREFERENCE_STAGES and not len(held_out):
+    validation = trace.curve("eval_rewards/accuracies", "eval_accuracy")
+    if trace.stage not in _PREFERENCE_STAGES and not len(validation):
         return max(0.1, 0.05 * best)
     # On a few pairs, one confident mistake moves the loss a long way while the model is still good.
     noise = 1 / math.sqrt(trace.validation_size or 100)
-    if len(held_out):
-        train, now = trace.curve("rewards/accuracies", "accuracy"), held_out.values[-2:].mean()
-        if now >= max(0.7, held_out.values.max() - noise):
+    if len(validation):
+        train, now = trace.curve("rewards/accuracies", "accuracy"), validation.values[-2:].mean()
+        if now >= max(0.7, validation.values.max() - noise):
             return math.inf
         if len(train) and train.late - now > max(0.25, 2 * noise):
             return 0.1

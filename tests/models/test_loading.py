@@ -39,10 +39,10 @@ def test_pickled_weights_are_never_loaded(tmp_path):
         LanguageModel.load(str(tmp_path))
 
 
-def test_an_encoder_is_not_taken_for_a_writer(tiny_encoder):
+def test_an_encoder_is_not_taken_for_a_language_model(tiny_encoder):
     with pytest.raises(LabError, match="cannot write text"):
         LanguageModel.load(tiny_encoder)
 
 
-def test_a_narrow_checkpoint_runs_in_float32_on_a_cpu(tmp_path):
+def test_a_bf16_checkpoint_runs_in_float32_on_a_cpu(tmp_path):
     assert LanguageModel.load(tiny.save_model(tmp_path, dtype="bfloat16")).model.dtype == torch.float32

@@ -27,13 +27,13 @@ def test_training_and_generation_see_the_templates_own_ids(chat):
     assert row.answer.count(chat.end_id) == 1 and row.answer[-1] == chat.end_id
 
 
-def test_an_answer_that_was_cut_off_gets_no_end_token(chat):
+def test_an_answer_that_was_cut_off_gets_no_eos(chat):
     (row,) = chat.render(TALK, [Answer("It is", ended=False)], 200)
     assert chat.end_id not in row.answer
     assert chat.answer_of(row.answer) == Answer("It is", ended=False)
 
 
-def test_text_that_spells_a_control_token_stays_text(chat):
+def test_text_that_spells_a_special_token_stays_text(chat):
     (row,) = chat.render(TALK, [Answer("a </s> b")], 200)
     assert row.answer.count(chat.end_id) == 1
     assert chat.answer_of(row.answer) == Answer("a </s> b")
@@ -60,7 +60,7 @@ def test_a_model_with_no_template_continues_the_text():
     assert raw.answer_of(row.answer).text == " warm"
 
 
-def test_the_given_template_has_one_start_and_one_end():
+def test_the_given_template_has_one_bos_and_one_eos():
     words = tiny.tokenizer(chat=False)
     give_template(words)
     (row,) = Renderer(words).render(user_turn("Describe tea"), [Answer("It is warm")], 50)

@@ -51,7 +51,7 @@ def test_nan_fails_the_run_at_its_step_with_no_model(train):
     assert math.isnan(series(run, "loss")[-1]) and not run._folder.model.exists()
 
 
-def test_pairs_made_equal_by_shortening_are_counted_and_left_out(train, ws):
+def test_pairs_made_equal_by_truncation_are_counted_and_left_out(train, ws):
     long = "It is warm and " * 30
     same = [{"prompt": p, "chosen": long + "kind", "rejected": long + "rude"} for p in tiny.PROMPTS[:3]]
     tiny.add_rows(ws, "long", same)
@@ -67,7 +67,7 @@ def test_pairs_made_equal_by_shortening_are_counted_and_left_out(train, ws):
     assert [run.summary[f"rows_{kind}"] for kind in ("used", "shortened", "dropped")] == [2, 1, 3]
 
 
-def test_reference_log_probabilities_are_kept_across_epochs_and_runs(train, tmp_path, monkeypatch):
+def test_reference_log_probabilities_are_cached_across_epochs_and_runs(train, tmp_path, monkeypatch):
     computed, compute = [], DPOTrainer._reference
     monkeypatch.setattr(
         DPOTrainer, "_reference", lambda self, rows: computed.extend(rows) or compute(self, rows)

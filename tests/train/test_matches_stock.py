@@ -1,4 +1,4 @@
-"""The lab's trainers against TRL's own, on the same tokens. These fail if TRL's private parts move."""
+"""The lab's trainers against TRL's own, and the fast pass against the plain one, on the same tokens."""
 
 import pytest
 import torch
@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 import tiny
 from lab.config.stages import DPOLoss
+from lab.models import packing
 
 PLAIN = {"use_cpu": True, "bf16": False, "activation_checkpointing": False, "report_to": []}
 
@@ -18,7 +19,7 @@ def trained(model):
     return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
 
 
-def move_both(ours, stock):
+def perturb_both(ours, stock):
     """Away from the start, where a policy equals its reference and a reward head is zero."""
     torch.manual_seed(0)
     assert trained(ours.model).keys() == trained(stock.model).keys()
@@ -27,17 +28,23 @@ def move_both(ours, stock):
         trained(stock.model)[name].data.copy_(weight)
 
 
+def training_step(trainer, batch):
+    trainer.current_gradient_accumulation_steps = 1
+    trainer.create_optimizer()
+    return trainer.training_step(trainer.model, batch, None)
+
+
 def assert_same_step(ours, stock, rows):
-    move_both(ours, stock)
-    losses = []
-    for trainer, batch in ((ours, {"groups": [0, 1, 2]}), (stock, stock.data_collator(rows))):
-        trainer.current_gradient_accumulation_steps = 1
-        trainer.create_optimizer()
-        losses.append(trainer.training_step(trainer.model, batch))
+    perturb_both(ours, stock)
+    losses = [training_step(ours, {"groups": [0, 1, 2]}), training_step(stock, stock.data_collator(rows))]
+    assert_same_loss_and_gradients(ours, stock, losses)
+
+
+def assert_same_loss_and_gradients(ours, stock, losses):
     assert_close(*losses, atol=1e-4, rtol=1e-4)
-    slopes = [{name: weight.grad for name, weight in trained(t.model).items()} for t in (ours, stock)]
-    assert max(slope.abs().max() for slope in slopes[1].values()) > 1e-3
-    assert_close(*slopes, atol=1e-4, rtol=1e-4)
+    grads = [{name: weight.grad for name, weight in trained(t.model).items()} for t in (ours, stock)]
+    assert max(grad.abs().max() for grad in grads[1].values()) > 1e-3
+    assert_close(*grads, atol=1e-4, rtol=1e-4)
 
 
 def first_pairs(trainer):
@@ -73,7 +80,7 @@ def fell_back(trainer):
 
 @pytest.fixture
 def ranked(ws):
-    """Three pairs a prompt, so that every pair weighs the same, as in stock TRL."""
+    """Three pairs per prompt, so that every pair weighs the same, as in stock TRL."""
     answers = ["It is warm and kind and bright", "It is warm", "It is rude and dull"]
     rows = [{"instruction": prompt, "input": "", "output": answers} for prompt in tiny.PROMPTS[::7]]
     return tiny.add_rows(ws, "ranked", rows).name
@@ -95,7 +102,7 @@ def test_every_dpo_loss_matches_stock(build, tiny_model, tmp_path, loss):
         check_dpo(build, tmp_path, tiny_model, loss_type=loss, **smoothing)
 
 
-def test_a_batch_taken_in_slices_matches_stock(build, ranked, tiny_model, tmp_path, monkeypatch):
+def test_a_batch_split_into_micro_batches_matches_stock(build, ranked, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr("lab.models.packing.pass_tokens", lambda device: 16)
     ours = check_dpo(build, tmp_path, tiny_model, dataset=ranked)
     assert len(ours._micro_batches(ours.groups[:3], 1)) == 3
@@ -112,7 +119,7 @@ def test_a_mixture_of_experts_falls_back_and_keeps_its_router_loss(build, tmp_pa
     assert "router" in fell_back(ours)[0] and ours.state.log_history[0]["aux_loss"] > 0
 
 
-def test_the_trial_catches_a_model_whose_head_differs(build, tmp_path):
+def test_the_probe_catches_a_model_whose_head_differs(build, tmp_path):
     ours = check_dpo(build, tmp_path, tiny.save_model(tmp_path / "m", "granite", logits_scaling=0.25))
     assert "results differ" in fell_back(ours)[0]
 
@@ -127,8 +134,31 @@ def test_reward_loss_and_gradients_match_stock(build, ranked, tmp_path, kind):
     ours = build("reward", model=source, dataset=ranked, lora=False)
     model = AutoModelForSequenceClassification.from_pretrained(source, num_labels=1)
     args = trl.RewardConfig(str(tmp_path / "out"), center_rewards_coefficient=0.01, **PLAIN)
-    ours.processing_class.pad_token = "~"  # With the end token as its pad, stock reads the wrong token.
+    ours.processing_class.pad_token = "~"  # With EOS as its pad token, stock reads the wrong token.
     stock = trl.RewardTrainer(model, args=args, **stock_options(ours, "SEQ_CLS"))
     rows = [{"chosen_ids": list(c.ids), "rejected_ids": list(r.ids)} for c, r in first_pairs(ours)]
     assert_same_step(ours, stock, rows)
     assert not fell_back(ours)
+
+
+@pytest.mark.parametrize(("kind", "lora"), [("llama", True), ("llama", False), ("gpt2", False)])
+@pytest.mark.parametrize("stage", ["kto", "grpo"])
+def test_the_fast_pass_gives_the_plain_loss_and_gradients(build, tmp_path, monkeypatch, stage, kind, lora):
+    settings = {"model": tiny.save_model(tmp_path / "m", kind), "lora": lora}
+    if stage == "grpo":
+        settings |= {"reward": "shorter", "rollout_batch_size": 16, "max_completion_length": 6}
+        settings |= {"temperature": 0.8, "beta": 0.5}
+    fast, plain = (build(stage, fast=choice, **settings) for choice in (True, False))
+    perturb_both(fast, plain)
+    packed, packed_states = [], packing.packed_states
+    monkeypatch.setattr(packing, "packed_states", lambda *args: packed.append(1) or packed_states(*args))
+
+    losses = []
+    for trainer in (fast, plain):
+        packed.clear()
+        trainer.engine.renderer.stop_ids |= set(range(2, 60))  # So that GRPO's answers differ in length.
+        torch.manual_seed(0)  # GRPO shuffles its rollouts.
+        losses.append(training_step(trainer, next(iter(trainer.get_train_dataloader()))))
+        assert bool(packed) == (trainer is fast)
+    assert_same_loss_and_gradients(fast, plain, losses)
+    assert abs(losses[0]) > 1e-2

@@ -76,7 +76,7 @@ def test_every_stage_takes_one_conversation_as_the_same_ids(build, ws):
     assert prompt == list(group.answers[0].prompt)
 
 
-def test_pretraining_from_nothing_learns_and_can_be_continued(train, ws):
+def test_pretraining_from_scratch_learns_and_can_be_continued(train, ws):
     tiny.add_text(ws)
     small = {"max_length": 32, "per_device_train_batch_size": 4}
     run = train("pretrain", model=None, max_steps=30, samples=1, **small)

@@ -33,7 +33,7 @@ def test_the_limit_drops_the_oldest_with_a_warning():
     buffer.append(batch([1, 2]))
     with pytest.warns(UserWarning, match="oldest 1 were dropped"):
         buffer.append(batch([3, 4]))
-    assert len(buffer) == 3 and [buffer[place].scores.item() for place in (0, -1)] == [2, 4]
+    assert len(buffer) == 3 and [buffer[index].scores.item() for index in (0, -1)] == [2, 4]
     buffer.clear()
     assert len(buffer) == 0
 

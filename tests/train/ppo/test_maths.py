@@ -17,7 +17,7 @@ def test_the_score_lands_on_the_last_real_token_and_kl_on_each():
 def test_gae_against_a_worked_example():
     rewards, values = tensor([[0.0, 0, 1], [1, 2, 0]]), tensor([[0.5, 0.6, 0.7], [1, 1, 99]])
     advantages, returns = maths.gae(rewards, values, MASK, gamma=0.9, lam=0.5)
-    # Row 1's errors are 0.04, 0.03 and 0.3, and row 2's are 0.9 and 1. Each passes 0.45 of itself back.
+    # Row 1's TD errors are 0.04, 0.03 and 0.3, and row 2's are 0.9 and 1. Each passes 0.45 of itself back.
     assert_close(advantages, tensor([[0.11425, 0.165, 0.3], [1.35, 1, 0]]))
     assert_close(returns, tensor([[0.61425, 0.765, 1], [2.35, 2, 0]]))
 
@@ -31,7 +31,7 @@ def test_the_policy_loss_is_clipped_only_where_the_move_would_pay():
     assert_close(log_probs.grad, tensor([0, 3, -1, 0, -1.1]))
 
 
-def test_the_value_loss_takes_the_worse_of_clipped_and_free():
+def test_the_value_loss_takes_the_worse_of_clipped_and_unclipped():
     loss = maths.value_loss(tensor([0.9, -1, 0.1]), tensor(0.0), tensor(1.0), clip=0.2)
     assert_close(loss, tensor([0.32, 2, 0.405]))
 

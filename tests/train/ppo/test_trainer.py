@@ -114,8 +114,8 @@ def test_rollouts_ignore_the_models_own_generation_config(build, tmp_path):
     source = tiny.save_model(tmp_path / "m")
     plain, _ = build("ppo", model=source, **SMALL).make_experience(0)
     GenerationConfig(do_sample=True, top_k=1, repetition_penalty=5.0, eos_token_id=1).save_pretrained(source)
-    narrowed, _ = build("ppo", model=source, **SMALL).make_experience(0)
-    assert torch.equal(narrowed.completion_ids, plain.completion_ids)
+    with_top_k, _ = build("ppo", model=source, **SMALL).make_experience(0)
+    assert torch.equal(with_top_k.completion_ids, plain.completion_ids)
 
 
 def test_three_prompts_fill_a_batch_of_eight(train, ws):

@@ -57,7 +57,8 @@ def detect(
     for row in rows:
         with suppress(BadRow):
             sample.append(cells := record(row.value, "text" if kind == "text" else "prompt"))
-            spelled = {column_key(name): str(name).strip() for name in _keys(row.value)}
+            header = row.value if isinstance(row.value, dict) else ()
+            spelled = {column_key(name): str(name).strip() for name in header}
             names.update({key: spelled.get(key, key) for key in cells if key not in names})
     columns = assign(names, mapped, sample)
     if kind == "text" or "text" in mapped:
@@ -93,10 +94,6 @@ def _rater_spellings(columns: Columns, sample: Sequence[Record]) -> list[str]:
                     f"{quoted(first)} and {quoted(name.strip())} are spelled apart, so they are two raters."
                 ]
     return []
-
-
-def _keys(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, dict) else []
 
 
 def _layout(columns: Columns, sample: Sequence[Record], spreadsheet: bool) -> Layout:

@@ -40,8 +40,7 @@ def read(file: TextFile, known: Collection[str], *, jsonl_suffix: bool) -> Itera
 
 
 def _strip_ignored(text: str) -> str:
-    ignored = _IGNORED.match(text)
-    return text[ignored.end() :] if ignored else text
+    return _IGNORED.sub("", text, count=1)
 
 
 def _lines(file: TextFile) -> Iterator[Row]:

@@ -49,7 +49,9 @@ def opened(source: Source, known: Collection[str], kind: str | None, encoding: s
     check_encoding(encoding)
     with ExitStack() as stack:
         with _damage_reported():
-            table = _open(source, stack, known, kind, encoding)
+            table = _open(source, stack)
+            if not isinstance(table, Table):
+                table = _file(_unpacked(table, stack), name_of(source), known, kind, encoding)
         yield replace(table, rows=_guarded(table.rows))
 
 
@@ -59,18 +61,13 @@ def _damage_reported() -> Iterator[None]:
         yield
     except (BadFile, LabError):
         raise
-    except OSError as error:
-        if error.strerror:
-            raise BadFile(f"cannot be read: {error.strerror}. Check the file and the disk.") from error
-        raise _damaged(error) from error
     # Arrow, zip, zlib, XML and openpyxl raise a dozen unrelated kinds of error on damaged bytes.
     except Exception as error:
-        raise _damaged(error) from error
-
-
-def _damaged(error: Exception) -> BadFile:
-    cause = "".join(filter(str.isprintable, str(error).partition("\n")[0]))[:120].rstrip(". ")
-    return BadFile(f"is damaged or cut short ({cause or type(error).__name__}). Export or download it again.")
+        if isinstance(error, OSError) and error.strerror:
+            raise BadFile(f"cannot be read: {error.strerror}. Check the file and the disk.") from error
+        cause = "".join(filter(str.isprintable, str(error).partition("\n")[0]))[:120].rstrip(". ")
+        cause = cause or type(error).__name__
+        raise BadFile(f"is damaged or cut short ({cause}). Export or download it again.") from error
 
 
 def _guarded(rows: Iterator[Row]) -> Iterator[Row]:
@@ -78,15 +75,13 @@ def _guarded(rows: Iterator[Row]) -> Iterator[Row]:
         yield from rows
 
 
-def _open(
-    source: Source, stack: ExitStack, known: Collection[str], kind: str | None, encoding: str | None
-) -> Table:
+def _open(source: Source, stack: ExitStack) -> Table | IO[bytes]:
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if path.is_dir():
             return frames.saved_folder(path)
         if path.is_file() or path.is_fifo():
-            return _file(stack.enter_context(path.open("rb")), path.name, stack, known, kind, encoding)
+            return stack.enter_context(path.open("rb"))
         if isinstance(source, str) and _is_hub_id(source):
             return frames.hub(source)
         problem = "is not a file" if path.exists() else "does not exist"
@@ -96,7 +91,7 @@ def _open(
     if isinstance(source, io.TextIOBase):
         raise BadFile('is open as text. Open it with "rb", or give its path.')
     if hasattr(source, "read"):
-        return _file(source, name_of(source), stack, known, kind, encoding)
+        return source
     if hasattr(source, "itertuples"):
         return frames.data_frame(source)
     if hasattr(source, "with_format"):
@@ -112,14 +107,7 @@ def _is_hub_id(name: str) -> bool:
     return bool(_HUB_ID.fullmatch(name)) and path.suffix.lower() not in _SUFFIXES and not path.parent.is_dir()
 
 
-def _file(
-    file: IO[bytes],
-    name: str,
-    stack: ExitStack,
-    known: Collection[str],
-    kind: str | None,
-    encoding: str | None,
-) -> Table:
+def _unpacked(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
     if not file.seekable():
         file = _copied(file, stack, MAX_FILE_BYTES, _TOO_LARGE)
     size = file.seek(0, os.SEEK_END)
@@ -130,6 +118,12 @@ def _file(
         problem = f"unpacks to more than {MAX_GZIP_RATIO} times its size, which is over the limit. Unpack it."
         unpacked = cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb"))
         file = _copied(unpacked, stack, limit, _TOO_LARGE if limit == MAX_FILE_BYTES else problem)
+    return file
+
+
+def _file(
+    file: IO[bytes], name: str, known: Collection[str], kind: str | None, encoding: str | None
+) -> Table:
     suffix = Path(name.lower().removesuffix(".gz")).suffix
     magic = _magic(file)
     if not magic:

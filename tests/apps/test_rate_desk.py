@@ -1,4 +1,4 @@
-"""The Rate tab, in a real browser."""
+"""The Rate and Arena tabs, in a real browser."""
 
 import pytest
 from playwright.sync_api import expect
@@ -7,6 +7,7 @@ import lab
 from lab.store import datasets
 from lab.types import Answer
 from rate_app import add_dataset, button, exported, press, shown, stored_votes
+from recorded_runs import make_comparison
 
 
 @pytest.fixture(scope="module")
@@ -177,3 +178,21 @@ def test_the_screen_waits_for_the_vote_to_be_stored_and_a_restart_loses_nothing(
     upcoming = shown(page)
     page.reload()
     assert shown(page) == upcoming
+
+
+def test_the_arena_takes_the_same_keys_and_restores_a_skip(ws, app, page):
+    make_comparison(ws._db, "match", ["tuned", "start"], prompts=2)
+    page.goto(f"{app.url}/?tab=arena")
+    arena = page.locator("#tab-arena")
+    skipped = shown(arena)
+    assert button(arena, "Edit A").count() == button(arena, "Ranking").count() == 0
+    press(page, "s")
+    second = shown(arena)
+    press(page, "t")
+    press(page, "u")
+    assert shown(arena) == second
+    press(page, "ArrowLeft" if "tuned" in second[0] else "ArrowRight")
+    button(arena, "Rate the 1 pair you skipped").click()
+    assert set(shown(arena)) == set(skipped)
+    expect(arena.locator(".meter")).to_have_text("1 pair judged, 1 left")
+    assert (ws.comparison("match").prompts, ws.comparison("match").win_rate) == (1, 1)

@@ -11,8 +11,8 @@ from streamlit.delta_generator import DeltaGenerator
 
 from dashboard_views.gate import viewer, workspace
 from dashboard_views.markup import empty, tag
+from lab.api.services.accounts import is_loopback
 from lab.api.services.monitor import Monitor
-from lab.auth.accounts import is_loopback
 from lab.errors import unknown
 
 

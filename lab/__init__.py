@@ -12,26 +12,15 @@ from typing import TYPE_CHECKING, Any
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from lab.api.comparison import Comparison
-    from lab.api.dataset import Dataset
-    from lab.api.run import Run
-    from lab.api.workspace import Workspace
-    from lab.errors import LabError, RunFailed
-    from lab.train.live import LiveCallback
-    from lab.train.ppo.experience import Experience
-    from lab.train.ppo.hooks import PPOCallback
-
-__all__ = [
-    "Comparison",
-    "Dataset",
-    "Experience",
-    "LabError",
-    "LiveCallback",
-    "PPOCallback",
-    "Run",
-    "RunFailed",
-    "Workspace",
-]
+    from lab.api.comparison import Comparison as Comparison
+    from lab.api.dataset import Dataset as Dataset
+    from lab.api.run import Run as Run
+    from lab.api.workspace import Workspace as Workspace
+    from lab.errors import LabError as LabError
+    from lab.errors import RunFailed as RunFailed
+    from lab.train.live import LiveCallback as LiveCallback
+    from lab.train.ppo.experience import Experience as Experience
+    from lab.train.ppo.hooks import PPOCallback as PPOCallback
 
 # Each is imported on first use, which keeps `import lab` instant and free of torch.
 _HOMES = {
@@ -45,6 +34,7 @@ _HOMES = {
     "RunFailed": "lab.errors",
     "Workspace": "lab.api.workspace",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -86,13 +86,7 @@ def _show_clone(spec: RunSpec) -> None:
         "Settings to change", list(settable(spec.stage)), key=prefix + "keys", width=380, placeholder="None"
     ):
         value = spec.config.get(key)
-        text = (
-            ""
-            if value is None
-            else str(value).lower()
-            if isinstance(value, bool)
-            else formatting.setting(value)
-        )
+        text = "" if value is None else formatting.setting(value)
         st.text_input(
             key, text, key=f"{prefix}value-{key}", help=fields[key].description, placeholder="automatic"
         )

@@ -41,14 +41,14 @@ class Chat:
 
     def chat(
         self, message: str, history: list[Exchange], first: str, second: str, *values: float
-    ) -> Iterator[tuple]:
+    ) -> Iterator[dict | tuple]:
         names = first, second
         before = parts.chat(names, history, False)
         try:
             needed(message, "Type a message")
             sampling = sampling_of(values)
             sources = [self._registry.model(needed(name, "Choose two models")) for name in names]
-            yield str(before + parts.working("Loading the models", 0, 0, None)), gr.skip(), gr.skip()
+            yield {self._shown: str(before + parts.working("Loading the models", 0, 0, None))}
             streams = [
                 self._cache.engine(source).stream(_conversation(history, side, message), sampling)
                 for side, source in enumerate(sources)
@@ -57,13 +57,9 @@ class Chat:
             for latest in zip_longest(*streams):
                 self._cache.give_way()
                 answers = tuple(new or old for new, old in zip(latest, answers, strict=True))
-                yield (
-                    str(parts.chat(names, [*history, Exchange(message, answers)], True)),
-                    gr.skip(),
-                    gr.skip(),
-                )
+                yield {self._shown: str(parts.chat(names, [*history, Exchange(message, answers)], True))}
         except Exception as error:
-            yield str(before) + failure(error), gr.skip(), gr.skip()
+            yield {self._shown: str(before) + failure(error)}
         else:
             history = [*history, Exchange(message, answers)]
             yield str(parts.chat(names, history, False)), history, ""

@@ -54,10 +54,8 @@ class CompareTab:
                 panel(parts.heading("Score a text", "See what a reward model, or any scorer, makes of it."))
                 scorer = picker("Scorer")
                 with gr.Row():
-                    prompt, response = (
-                        gr.Textbox(label="Prompt", lines=2),
-                        gr.Textbox(label="Response", lines=2),
-                    )
+                    prompt = gr.Textbox(label="Prompt", lines=2)
+                    response = gr.Textbox(label="Response", lines=2)
                 score = gr.Button("Score")
                 scored = panel()
         asked = [gr.Textbox(visible=False), *models, judge, scorer]

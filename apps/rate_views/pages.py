@@ -1,4 +1,4 @@
-"""The two pages, as rows of tabs."""
+"""The page, as a row of tabs. An admin's tabs, and their functions, are not built into a rater's."""
 
 import gradio as gr
 
@@ -11,41 +11,27 @@ from rate_views.generate import GenerateTab
 from rate_views.train import TrainTab
 
 
-def for_raters(workspace: Workspace) -> gr.Blocks:
-    with _page() as page:
-        _script("header.js")
-        with gr.Tabs(overflow_behavior="wrap", elem_id="tabs"):
-            with _tab("Rate"):
-                _script("desk.js", "rate")
-            with _tab("Arena"):
-                _script("desk.js", "judge")
-        calls.register(workspace)
-    return page
-
-
-def for_admins(workspace: Workspace) -> gr.Blocks:
-    cache = ModelCache(workspace)
-    with _page() as page:
+def page(workspace: Workspace, *, admin: bool) -> gr.Blocks:
+    with gr.Blocks(title="RLHF Lab", analytics_enabled=False, fill_width=True) as blocks:
         _script("header.js")
         with gr.Tabs(selected="rate", overflow_behavior="wrap", elem_id="tabs"):
-            with _tab("Data") as tab:
-                DataTab(workspace, tab)
-            with _tab("Generate") as tab:
-                GenerateTab(workspace, cache, tab)
+            if admin:
+                cache = ModelCache(workspace)
+                with _tab("Data") as tab:
+                    DataTab(workspace, tab)
+                with _tab("Generate") as tab:
+                    GenerateTab(workspace, cache, tab)
             with _tab("Rate"):
                 _script("desk.js", "rate")
-            with _tab("Train") as tab:
-                TrainTab(workspace, tab)
-            with _tab("Compare") as tab:
-                CompareTab(workspace, cache, tab)
+            if admin:
+                with _tab("Train") as tab:
+                    TrainTab(workspace, tab)
+                with _tab("Compare") as tab:
+                    CompareTab(workspace, cache, tab)
             with _tab("Arena"):
                 _script("desk.js", "judge")
         calls.register(workspace)
-    return page
-
-
-def _page() -> gr.Blocks:
-    return gr.Blocks(title="RLHF Lab", analytics_enabled=False, fill_width=True)
+    return blocks
 
 
 def _tab(label: str) -> gr.Tab:

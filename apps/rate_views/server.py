@@ -20,8 +20,8 @@ LARGEST_UPLOAD = "2gb"
 
 
 def build(workspace: Workspace, host: str, uploads: Path) -> Starlette:
-    for_raters = pages.for_raters(workspace)
-    apps: dict[Role, FastAPI] = {"rater": _app(for_raters), "admin": _app(pages.for_admins(workspace))}
+    for_raters, for_admins = pages.page(workspace, admin=False), pages.page(workspace, admin=True)
+    apps: dict[Role, FastAPI] = {"rater": _app(for_raters), "admin": _app(for_admins)}
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:

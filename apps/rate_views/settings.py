@@ -1,6 +1,5 @@
 """A stage's form, derived from its config."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,8 +40,8 @@ def fields(stage: str, preset: str) -> list[Field]:
 def filled_in(form: str) -> dict[str, str]:
     """The form's filled-in values, as text for the config to validate. `form` is a JSON object."""
     try:
-        values = TypeAdapter(dict[str, str]).validate_python(json.loads(form or "{}"))
-    except (ValidationError, ValueError):
+        values = TypeAdapter(dict[str, str]).validate_json(form or "{}")
+    except ValidationError:
         raise LabError("The settings were not understood. Reload the page.") from None
     return {name: text.strip() for name, text in values.items() if text.strip()}
 

@@ -68,11 +68,9 @@ def import_(
         shown = data.preview(source, kind=kind, columns=columns, encoding=encoding)
         report(as_json, asdict(shown), *_described(shown))
         return
-    result = (
-        open_workspace(workspace)
-        .import_file(source, dataset, split=split, kind=kind, map=columns, encoding=encoding)
-        .last_import
-    )
+    opened = open_workspace(workspace)
+    imported = opened.import_file(source, dataset, split=split, kind=kind, map=columns, encoding=encoding)
+    result = imported.last_import
     assert result
     rejected = [skipped for skipped in result.skipped if skipped.reason != data.ALREADY_THERE]
     report(as_json, asdict(result) if as_json else None, result.sentence, *_listed(rejected), *result.notes)

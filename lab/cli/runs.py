@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.table import Table
 
+import lab
 from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
 from lab.errors import RunFailed
-
-if TYPE_CHECKING:
-    from lab.api.run import Run
 
 app = typer.Typer()
 
@@ -76,7 +74,7 @@ def delete(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonO
     report(as_json, {"name": name, "deleted": True}, f"Deleted {name}.")
 
 
-def wait_and_print(as_json: bool, run: "Run", *, detach: bool) -> None:
+def wait_and_print(as_json: bool, run: "lab.Run", *, detach: bool) -> None:
     """Print the run: at once if `detach`, and otherwise when it has ended."""
     from lab.api.services.monitor import info_of
 
@@ -95,7 +93,7 @@ def wait_and_print(as_json: bool, run: "Run", *, detach: bool) -> None:
         raise RunFailed(f"Its log is {log}")
 
 
-def follow(waiting: "list[Run]") -> None:
+def follow(waiting: "list[lab.Run]") -> None:
     """Wait for the runs, however they end. Ctrl-C ends only the wait."""
     for run in waiting:
         try:
@@ -106,22 +104,22 @@ def follow(waiting: "list[Run]") -> None:
             raise
 
 
-def print_run(as_json: bool, run: "Run") -> None:
+def print_run(as_json: bool, run: "lab.Run") -> None:
     found = run.diagnoses()
     document = {**run.to_dict(), "config": run.config, "diagnoses": [asdict(one) for one in found]}
     advice = (f"Diagnosis: {one.title}. {one.evidence} {one.advice}" for one in found)
     report(as_json, document, *_described(run), *advice)
 
 
-def listing(every: "list[Run]") -> Table:
-    def row(run: "Run") -> tuple[str, ...]:
+def listing(every: "list[lab.Run]") -> Table:
+    def row(run: "lab.Run") -> tuple[str, ...]:
         status, metrics = _progress(run)
         return run.name, run.stage, status, next(map(" ".join, metrics.items()), "")
 
     return table(["Run", "Stage", "Status", ""], map(row, every))
 
 
-def _described(run: "Run") -> Iterator[str]:
+def _described(run: "lab.Run") -> Iterator[str]:
     document, (status, metrics) = run.to_dict(), _progress(run)
     yield f"{run.name} ({run.stage}): {status}"
     facts = {"Model": document["model"], "Dataset": document["dataset"], **metrics}
@@ -132,7 +130,7 @@ def _described(run: "Run") -> Iterator[str]:
         yield f"Error: {document['error']}"
 
 
-def _progress(run: "Run") -> tuple[str, dict[str, str]]:
+def _progress(run: "lab.Run") -> tuple[str, dict[str, str]]:
     from lab.api.display import headline_values, status_line
     from lab.api.services.monitor import info_of
 

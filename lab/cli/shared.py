@@ -5,14 +5,13 @@ import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.table import Table
 
-if TYPE_CHECKING:
-    from lab.api.workspace import Workspace
+import lab
 
 WorkspaceOption = Annotated[
     Path | None,
@@ -27,10 +26,8 @@ TopP = Annotated[float | None, typer.Option(help="Sample from this share of the 
 Seed = Annotated[int | None, typer.Option(help="The same seed and prompt give the same responses.")]
 
 
-def open_workspace(path: Path | None) -> "Workspace":
-    from lab.api.workspace import Workspace  # Deferred, so that --help is instant.
-
-    return Workspace(path)
+def open_workspace(path: Path | None) -> "lab.Workspace":
+    return lab.Workspace(path)  # Imported only now, so that --help is instant.
 
 
 def given(**options: object) -> dict[str, Any]:

@@ -1,18 +1,16 @@
 """Commands that start runs: train, clone, sweep and pipeline."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+import lab
 from lab.cli.runs import DetachOption, follow, listing, wait_and_print
 from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
 from lab.config.parse import assignments, read_yaml, value_of
 from lab.config.stages import STAGES
 from lab.errors import LabError, RunFailed
-
-if TYPE_CHECKING:
-    from lab.api.run import Run
 
 app = typer.Typer()
 
@@ -142,7 +140,7 @@ def _as_text(given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _raise_first_failure(runs: "list[Run]") -> None:
+def _raise_first_failure(runs: "list[lab.Run]") -> None:
     for run in runs:
         if run.status == "failed":
             raise RunFailed(f'The run "{run.name}" failed. {run.error}')

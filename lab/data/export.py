@@ -5,8 +5,7 @@ import gzip
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -51,57 +50,55 @@ def _votes(thread: Thread) -> Iterator[Record]:
     return (vote_layout.row_of(thread, vote) for vote in thread.votes)
 
 
-_KINDS: dict[str, tuple[Callable[[Thread], Iterator[Record]], Sequence[str]]] = {
+KINDS: dict[str, tuple[Callable[[Thread], Iterator[Record]], Sequence[str]]] = {
     "pairs": (_pairs, ("prompt", "chosen", "rejected")),
     "unpaired": (_unpaired, ("prompt", "completion", "label")),
     "sft": (_sft, ("messages",)),
     "votes": (_votes, vote_layout.COLUMNS),
 }
-KINDS = tuple(_KINDS)
 
 
 def export_data(
-    db: Database, dataset: str, kind: str, out: str | os.PathLike[str] | TextIO, split: Split | None = None
+    db: Database,
+    dataset: str,
+    kind: str,
+    out: str | os.PathLike[str] | TextIO,
+    split: Split | None = None,
+    as_list: bool = False,
 ) -> int:
-    """Write the rows and count them. A path's extension picks the format; a stream gets JSON Lines."""
-    rows = rows_of(db, dataset, kind, split)
-    if not isinstance(out, str | os.PathLike):
-        return _write_lines(rows, out)
-    path = Path(out).expanduser()
-    _check_target(db, path)
-    # A pipe or a device is written to, not replaced.
-    direct = path.exists() and not path.is_file()
-    target = path if direct else path.resolve()
-    temporary = target if direct else target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as stack:
-            if not direct:
-                stack.callback(temporary.unlink, missing_ok=True)
-            count = _write(rows, kind, temporary, path.name.lower())
-            if not direct:
-                temporary.replace(target)
-    except OSError as error:
-        raise LabError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
-    return count
+    """Write the rows and count them. A path's extension picks the format; a stream gets lines or a list."""
+    taken = count()
+    rows = (row for row, _ in zip(rows_of(db, dataset, kind, split), taken, strict=False))
+    if isinstance(out, str | os.PathLike):
+        _replace_file(db, rows, kind, Path(out).expanduser())
+    else:
+        (_write_list if as_list else _write_lines)(rows, out)
+    return next(taken)
 
 
 def rows_of(db: Database, dataset: str, kind: str, split: Split | None = None) -> Iterator[Record]:
-    if kind not in _KINDS:
-        raise unknown("kind of export", kind, _KINDS)
+    if kind not in KINDS:
+        raise unknown("kind of export", kind, KINDS)
     check_split(split)
     threads = votes.threads(db, datasets.get(db, dataset).id, split)
-    return (row for thread in threads for row in _KINDS[kind][0](thread))
+    return (row for thread in threads for row in KINDS[kind][0](thread))
 
 
-def write_list(rows: Iterable[Record], stream: TextIO) -> int:
-    """The rows as one JSON document, without holding them all."""
-    count = 0
-    stream.write("[")
-    for count, row in enumerate(rows, 1):
-        stream.write(("\n" if count == 1 else ",\n") + _json(row))
-    stream.write("\n]\n")
-    return count
+def _replace_file(db: Database, rows: Iterator[Record], kind: str, path: Path) -> None:
+    _check_target(db, path)
+    try:
+        if path.exists() and not path.is_file():  # A pipe or a device is written to, not replaced.
+            return _write(rows, kind, path, path.name.lower())
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary = target.with_name(f".{target.name}.{os.getpid()}")
+        try:
+            _write(rows, kind, temporary, path.name.lower())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise LabError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
 
 
 def _check_target(db: Database, path: Path) -> None:
@@ -116,7 +113,7 @@ def _check_target(db: Database, path: Path) -> None:
         raise LabError(f"Cannot export to {path.name}. Use .jsonl, .json, .parquet, .csv or .tsv.")
 
 
-def _write(rows: Iterator[Record], kind: str, path: Path, name: str) -> int:
+def _write(rows: Iterator[Record], kind: str, path: Path, name: str) -> None:
     suffix = Path(name.removesuffix(".gz")).suffix
     if suffix == ".parquet":
         return _write_parquet(rows, kind, path)
@@ -125,8 +122,8 @@ def _write(rows: Iterator[Record], kind: str, path: Path, name: str) -> int:
     opener: Any = gzip.open if name.endswith(".gz") else open
     with opener(path, "wt", encoding=encoding, newline="") as stream:
         if suffix in (".csv", ".tsv"):
-            return _write_cells(rows, _KINDS[kind][1], stream, "," if suffix == ".csv" else "\t")
-        return write_list(rows, stream) if suffix == ".json" else _write_lines(rows, stream)
+            return _write_cells(rows, KINDS[kind][1], stream, "," if suffix == ".csv" else "\t")
+        return _write_list(rows, stream) if suffix == ".json" else _write_lines(rows, stream)
 
 
 def _json(value: object) -> str:
@@ -134,15 +131,18 @@ def _json(value: object) -> str:
     return text if text.isascii() else text.translate(_LINE_BREAKS)
 
 
-def _write_lines(rows: Iterable[Record], stream: TextIO) -> int:
-    count = 0
-    for row in rows:
-        stream.write(_json(row) + "\n")
-        count += 1
-    return count
+def _write_lines(rows: Iterable[Record], stream: TextIO) -> None:
+    stream.writelines(_json(row) + "\n" for row in rows)
 
 
-def _write_cells(rows: Iterable[Record], columns: Sequence[str], stream: TextIO, separator: str) -> int:
+def _write_list(rows: Iterable[Record], stream: TextIO) -> None:
+    """The rows as one JSON document, without holding them all."""
+    stream.write("[")
+    stream.writelines((",\n" if index else "\n") + _json(row) for index, row in enumerate(rows))
+    stream.write("\n]\n")
+
+
+def _write_cells(rows: Iterable[Record], columns: Sequence[str], stream: TextIO, separator: str) -> None:
     """Conversations and other lists are JSON, which starts with a bracket and so is never a formula."""
 
     def cell(value: object) -> str:
@@ -150,14 +150,10 @@ def _write_cells(rows: Iterable[Record], columns: Sequence[str], stream: TextIO,
 
     writer = csv.writer(stream, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerow(columns)
-    count = 0
-    for row in rows:
-        writer.writerow([cell(row[column]) for column in columns])
-        count += 1
-    return count
+    writer.writerows([cell(row[column]) for column in columns] for row in rows)
 
 
-def _write_parquet(rows: Iterator[Record], kind: str, path: Path) -> int:
+def _write_parquet(rows: Iterator[Record], kind: str, path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet
 
@@ -173,10 +169,7 @@ def _write_parquet(rows: Iterator[Record], kind: str, path: Path) -> int:
         "shown": indices,
         "label": flag if kind == "unpaired" else text,
     }
-    schema = pa.schema({column: types.get(column, text) for column in _KINDS[kind][1]})
-    count = 0
+    schema = pa.schema({column: types.get(column, text) for column in KINDS[kind][1]})
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
         while batch := list(islice(rows, _PARQUET_ROWS)):
             writer.write_table(pa.Table.from_pylist(batch, schema))
-            count += len(batch)
-    return count

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from lab.data.layouts.columns import ColumnMap, check_map, header_names, record
+from lab.data.layouts.columns import ColumnMap, check_map, header_names, listing, record
 from lab.data.layouts.detection import Layout, detect
 from lab.data.readers import sources
 from lab.data.readers.sources import Source
-from lab.data.rows import MAX_ROW_CHARACTERS, TOO_LONG, BadFile, BadRow, Row, measure, quoted, take_sample
+from lab.data.rows import MAX_ROW_CHARACTERS, TOO_LONG, BadFile, BadRow, Row, measure, take_sample
 from lab.errors import LabError, unknown
 from lab.names import check_name
 from lab.store.database import Database
@@ -215,10 +215,8 @@ def _nothing_usable(skipped: Sequence[Skipped]) -> BadFile:
 
 def _unused_columns(layout: Layout) -> list[str]:
     used = {name for names in layout.used().values() for name in names}
-    unused = [quoted(name) for name in layout.columns.names.values() if name not in used]
-    return (
-        [f"Columns not used: {', '.join(unused[:20])}{' and more' * (len(unused) > 20)}."] if unused else []
-    )
+    unused = [name for name in layout.columns.names.values() if name not in used]
+    return [f"Columns not used: {listing(unused)}."] if unused else []
 
 
 def _example(row: int, item: Entry | Document) -> PreviewRow:

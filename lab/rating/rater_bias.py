@@ -12,6 +12,9 @@ from lab.store import datasets, votes
 from lab.store.database import Database
 from lab.types import Estimate, RaterKind, Thread, Vote
 
+_Outcomes = tuple[list[bool], list[bool], list[bool]]
+"""Among a vote's pairs: whether the left won, whether the longer won, and whether it was a tie."""
+
 
 @dataclass(frozen=True)
 class RaterBias:
@@ -28,26 +31,16 @@ class RaterBias:
     """The median time from seeing an item to voting."""
 
 
-@dataclass(frozen=True)
-class _VoteShares:
-    """One vote's share of pairs that went each way. The pairs of a ranking are not independent."""
-
-    left: float | None
-    longer: float | None
-    ties: float | None
-    seconds: float | None
-
-
 def rater_bias(db: Database, dataset: str) -> list[RaterBias]:
     """People first, by name, then scorers."""
-    by_vote: dict[Rater, list[_VoteShares]] = defaultdict(list)
+    cast: dict[Rater, list[tuple[_Outcomes, float | None]]] = defaultdict(list)
     for thread in votes.threads(db, datasets.get(db, dataset).id):
         for vote in thread.votes:
-            by_vote[Rater(vote.kind, vote.rater)].append(_shares(thread, vote))
-    return [_summary(rater, by_vote[rater]) for rater in sorted(by_vote)]
+            cast[Rater(vote.kind, vote.rater)].append((_outcomes(thread, vote), vote.seconds))
+    return [_summary(rater, cast[rater]) for rater in sorted(cast)]
 
 
-def _shares(thread: Thread, vote: Vote) -> _VoteShares:
+def _outcomes(thread: Thread, vote: Vote) -> _Outcomes:
     left, longer, ties = [], [], []
     for first, second, side in compared(vote):
         ties.append(side == "tie")
@@ -56,24 +49,16 @@ def _shares(thread: Thread, vote: Vote) -> _VoteShares:
             left.append(side == "first")
         if side != "tie" and extra:
             longer.append((side == "first") == (extra > 0))
-    return _VoteShares(_mean(left), _mean(longer), _mean(ties), vote.seconds)
+    return left, longer, ties
 
 
-def _summary(rater: Rater, by_vote: Sequence[_VoteShares]) -> RaterBias:
-    seconds = [shares.seconds for shares in by_vote if shares.seconds is not None]
-    return RaterBias(
-        rater.name,
-        rater.kind,
-        len(by_vote),
-        left=_share([shares.left for shares in by_vote if shares.left is not None]),
-        longer=_share([shares.longer for shares in by_vote if shares.longer is not None]),
-        ties=_mean([shares.ties for shares in by_vote if shares.ties is not None]),
-        seconds=median(seconds) if seconds else None,
-    )
-
-
-def _mean(values: Sequence[float]) -> float | None:
-    return fmean(values) if values else None
+def _summary(rater: Rater, cast: Sequence[tuple[_Outcomes, float | None]]) -> RaterBias:
+    """Each vote counts once, since the pairs of a ranking are not independent."""
+    by_vote = zip(*(outcomes for outcomes, _ in cast), strict=True)
+    left, longer, ties = ([fmean(pairs) for pairs in column if pairs] for column in by_vote)
+    seconds = [taken for _, taken in cast if taken is not None]
+    tied, pace = fmean(ties) if ties else None, median(seconds) if seconds else None
+    return RaterBias(rater.name, rater.kind, len(cast), _share(left), _share(longer), tied, pace)
 
 
 def _share(by_vote: Sequence[float]) -> Estimate | None:

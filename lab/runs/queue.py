@@ -1,5 +1,6 @@
 """The queue: one run per device, in order. It needs no server, since each run waits for its own turn."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -18,10 +19,8 @@ def lock(root: Path) -> FileLock:
 def active(root: Path) -> dict[str, RunState]:
     states = {}
     for folder in every(root):
-        try:
+        with suppress(FileNotFoundError):  # Deleted since it was listed.
             states[folder.name] = liveness.state(folder)
-        except FileNotFoundError:
-            continue  # Deleted since it was listed.
     return {name: state for name, state in states.items() if state.status in ACTIVE}
 
 

@@ -42,9 +42,8 @@ class Database:
         )
         if cursor.rowcount and cursor.lastrowid:
             return cursor.lastrowid, True
-        return self.execute(f"SELECT id FROM {table} WHERE {parent} = ? AND key = ?", row[:2]).fetchone()[
-            0
-        ], False
+        stored = self.execute(f"SELECT id FROM {table} WHERE {parent} = ? AND key = ?", row[:2]).fetchone()
+        return stored["id"], False
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -13,6 +13,11 @@ from lab.store import datasets
 from lab.store.database import Database
 from lab.types import Split, Thread, Vote
 
+_OWN = (
+    "SELECT v.* FROM standing_votes v CROSS JOIN prompts p ON p.id = v.prompt_id "
+    "WHERE rater = ? AND kind = 'person' AND dataset_id = ?"
+)
+
 
 def add(db: Database, vote: Vote, key: str, arena: int | None = None) -> tuple[int, bool]:
     """The vote's id, and whether it is new. A prompt takes each `key` once, so a retry is harmless."""
@@ -53,21 +58,13 @@ def of_arena(db: Database, arena: int) -> list[Vote]:
 
 def of_rater(db: Database, dataset: str, rater: str, *, offset: int, limit: int) -> list[Vote]:
     """A person's standing votes, newest first."""
-    rows = db.execute(
-        "SELECT v.* FROM standing_votes v CROSS JOIN prompts p ON p.id = v.prompt_id "
-        "WHERE rater = ? AND kind = 'person' AND dataset_id = ? ORDER BY v.id DESC LIMIT ? OFFSET ?",
-        (rater, datasets.get(db, dataset).id, limit, offset),
-    )
-    return [_vote(row) for row in rows]
+    sql = f"{_OWN} ORDER BY v.id DESC LIMIT ? OFFSET ?"
+    return [_vote(row) for row in db.execute(sql, (rater, datasets.get(db, dataset).id, limit, offset))]
 
 
 def own(db: Database, dataset: str, rater: str, vote_id: int) -> Vote | None:
     """The vote, if it stands, is this person's, and is in the dataset."""
-    row = db.execute(
-        "SELECT v.* FROM standing_votes v JOIN prompts p ON p.id = v.prompt_id "
-        "WHERE v.id = ? AND rater = ? AND kind = 'person' AND dataset_id = ?",
-        (vote_id, rater, datasets.get(db, dataset).id),
-    ).fetchone()
+    row = db.execute(f"{_OWN} AND v.id = ?", (rater, datasets.get(db, dataset).id, vote_id)).fetchone()
     return row and _vote(row)
 
 

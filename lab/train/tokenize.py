@@ -8,8 +8,6 @@ from lab.models.render import PairRenderer, Renderer, Tokens
 from lab.train.job import Job
 from lab.types import Group, Pair
 
-_EMPTY = "their answers are empty"
-
 
 @dataclass(frozen=True)
 class TokenGroup:
@@ -40,7 +38,12 @@ def token_groups(
 
 
 def report_rows(
-    job: Job[Any], unit: str, used: int, shortened: int, dropped: int = 0, why: str = _EMPTY
+    job: Job[Any],
+    unit: str,
+    used: int,
+    shortened: int,
+    dropped: int = 0,
+    why: str = "their answers are empty",
 ) -> None:
     """Report how many training rows are used, truncated and dropped, and refuse to start on none."""
     if job.ranks.is_main:

@@ -1,11 +1,11 @@
 """What `lab import`, `lab export`, `lab backup` and the Data tab need beyond the public API."""
 
-import os
+from pathlib import Path
 from typing import Literal, TextIO
 
 from lab.api.workspace import Workspace
-from lab.data import export
 from lab.data.backup import Backup, backup
+from lab.data.export import export_data
 from lab.data.importing import ALREADY_THERE, Preview, Skipped, preview
 from lab.data.layouts.columns import ROLES, parse_map
 from lab.rating import pool
@@ -30,18 +30,9 @@ class DataService:
         return "train" if counts.votes or counts.demonstrations or counts.texts else "generate"
 
     def export(
-        self,
-        dataset: str,
-        kind: str,
-        out: os.PathLike[str] | TextIO,
-        split: Split | None,
-        *,
-        as_list: bool = False,
+        self, dataset: str, kind: str, out: Path | TextIO, split: Split | None, as_list: bool = False
     ) -> int:
-        """Write the rows and count them. A stream gets JSON Lines, or with `as_list` one JSON document."""
-        if as_list and not isinstance(out, os.PathLike):
-            return export.write_list(export.rows_of(self._db, dataset, kind, split), out)
-        return export.export_data(self._db, dataset, kind, out, split)
+        return export_data(self._db, dataset, kind, out, split, as_list)
 
-    def backup(self, target: os.PathLike[str], progress: Progress) -> Backup:
+    def backup(self, target: Path, progress: Progress) -> Backup:
         return backup(self._db, target, progress)

@@ -148,9 +148,6 @@ class Columns:
         taken = {key for keys in self.roles.values() for key in keys}
         return [key for key in self.names if key not in taken]
 
-    def listing(self) -> str:
-        return _listing(self.names.values())
-
 
 def assign(names: dict[str, str], mapped: Mapping[str, Sequence[str]], sample: Sequence[Record]) -> Columns:
     roles = {role: [column_key(name) for name in listed] for role, listed in mapped.items()}
@@ -158,7 +155,7 @@ def assign(names: dict[str, str], mapped: Mapping[str, Sequence[str]], sample: S
         if absent := [name for name in listed if column_key(name) not in names]:
             raise BadFile(
                 f"has no column {quoted(absent[0])} for --map {role}. "
-                f"Its columns are {_listing(names.values())}."
+                f"Its columns are {listing(names.values())}."
             )
     free = set(names) - {key for keys in roles.values() for key in keys}
     used = {key for key in free if any(not values.is_blank(row.get(key)) for row in sample)}
@@ -185,6 +182,6 @@ def _complete_prompt(roles: dict[str, list[str]], free: Collection[str], sample:
         roles["prompt"] = ["messages"]
 
 
-def _listing(names: Iterable[str]) -> str:
+def listing(names: Iterable[str]) -> str:
     listed = [quoted(name) for name in names]
     return ", ".join(listed[:20]) + (f" and {len(listed) - 20} more" if len(listed) > 20 else "")

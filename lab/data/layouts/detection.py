@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lab.data.layouts import entries, implicit, values, votes
-from lab.data.layouts.columns import Columns, Record, assign, record
+from lab.data.layouts.columns import Columns, Record, assign, listing, record
 from lab.data.rows import BadFile, BadRow, Row, column_key, quoted
 from lab.store.intake import Document, Entry
 
@@ -255,4 +255,4 @@ def _needs(columns: Columns, problem: str, *roles: str) -> BadFile:
     flags = " ".join(f"--map {role}=COLUMN" for role in roles)
     if roles == ("prompt",) and not (columns.has("chosen") or columns.has("a") or columns.has("response")):
         flags += ", and any answers with --map chosen=COLUMN --map rejected=COLUMN (or a, b and winner)"
-    return BadFile(f"{problem}. Its columns are {columns.listing()}. Say which with {flags}.")
+    return BadFile(f"{problem}. Its columns are {listing(columns.names.values())}. Say which with {flags}.")

@@ -17,10 +17,9 @@ def parquet(file: IO[bytes]) -> Table:
     groups = map(source.metadata.row_group, range(source.num_row_groups))
     if sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
         raise BadFile(f"unpacks to more than the limit of {MAX_FILE_BYTES // 10**9} GB. Split it.")
-    records = (
-        record for batch in source.iter_batches(128, use_threads=False) for record in batch.to_pylist()
-    )
-    return Table(_numbered(records), total=source.metadata.num_rows)
+    batches = source.iter_batches(128, use_threads=False)
+    rows = enumerate((record for batch in batches for record in batch.to_pylist()), 1)
+    return Table((Row(number, record) for number, record in rows), total=source.metadata.num_rows)
 
 
 def data_frame(frame: Any) -> Table:
@@ -29,12 +28,12 @@ def data_frame(frame: Any) -> Table:
     if repeated := [name for name, key in zip(names, keys, strict=True) if keys.count(key) > 1]:
         raise BadFile(f"has two columns called {quoted(repeated[0])}. Rename or remove one.")
     filled = frame.astype(object).where(frame.notna(), None)
-    records = (dict(zip(names, cells, strict=True)) for cells in filled.itertuples(index=False, name=None))
-    return Table(_numbered(map(_plain, records)), total=len(frame))
+    rows = (dict(zip(names, cells, strict=True)) for cells in filled.itertuples(index=False, name=None))
+    return records(rows, len(frame))
 
 
-def records(values: Iterable[Any]) -> Table:
-    return Table(_numbered(map(_plain, values)))
+def records(values: Iterable[Any], total: int = 0) -> Table:
+    return Table((Row(number, _plain(value)) for number, value in enumerate(values, 1)), total=total)
 
 
 def saved_folder(path: Path) -> Table:
@@ -80,10 +79,6 @@ def dataset(loaded: Any) -> Table:
             f"The rows of {', '.join(map(quoted, held_out))} are test rows, and are numbered first."
         )
     return table
-
-
-def _numbered(values: Iterable[Any]) -> Iterator[Row]:
-    return (Row(number, value) for number, value in enumerate(values, 1))
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

@@ -65,9 +65,9 @@ def sample_with_kl(
     from lab.models.language import LanguageModel
     from lab.types import user_turn
 
-    writer, frozen = LanguageModel.load(policy), LanguageModel.load(reference)
-    requests = [TokenRequest(writer.renderer.prompt_ids(user_turn(p)), str(n)) for n, p in enumerate(prompts)]
-    sampled = writer.sample(requests, Sampling(max_new_tokens=tokens, temperature=1, top_p=1))
+    engine, frozen = LanguageModel.load(policy), LanguageModel.load(reference)
+    requests = [TokenRequest(engine.renderer.prompt_ids(user_turn(p)), str(n)) for n, p in enumerate(prompts)]
+    sampled = engine.sample(requests, Sampling(max_new_tokens=tokens, temperature=1, top_p=1))
 
     @torch.no_grad()
     def log_probability(model: Any, prompt: Sequence[int], answer: list[int]) -> float:
@@ -76,9 +76,9 @@ def sample_with_kl(
         return -torch.nn.functional.cross_entropy(logits, ids[0, len(prompt) :], reduction="sum").item()
 
     gaps = [
-        log_probability(writer.model, request.prompt, ids)
+        log_probability(engine.model, request.prompt, ids)
         - log_probability(frozen.model, request.prompt, ids)
         for request, ids in zip(requests, sampled, strict=True)
         if policy != reference
     ]
-    return [writer.renderer.answer_of(ids) for ids in sampled], sum(gaps) / len(sampled)
+    return [engine.renderer.answer_of(ids) for ids in sampled], sum(gaps) / len(sampled)

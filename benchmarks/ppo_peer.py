@@ -63,7 +63,7 @@ def _train(
     torch.zeros(1, device="cuda" if gpu else "cpu")
     started = time.perf_counter()
     tokenizer = AutoTokenizer.from_pretrained(policy, padding_side="left")
-    tokenizer.pad_token = "Ā"  # It needs a pad that is not the end token. This is the byte 0.
+    tokenizer.pad_token = "Ā"  # It needs a pad that is not EOS. This is the byte 0.
     scorer, critic = (AutoModelForSequenceClassification.from_pretrained(reward) for _ in range(2))
     lora = {"r": 8, "lora_alpha": 16, "target_modules": "all-linear"}
     inject_adapter_in_model(LoraConfig(**lora), critic.base_model)

@@ -16,7 +16,7 @@ REWARD = f"reward:{SENTIMENT_MODEL}?label=POSITIVE"
 TOKENS = 16
 SAMPLES = 2
 
-with experiment(__doc__, "Openings of reviews, one a line.", stage="ppo") as given:
+with experiment(__doc__, "Openings of reviews, one per line.", stage="ppo") as given:
     data = given.ws.import_file(given.path, "openings")
     settings = {"reward": REWARD, "max_completion_length": TOKENS, **given.settings}
     run = given.ws.train(given.stage, model=MODEL, dataset="openings", **settings).wait()

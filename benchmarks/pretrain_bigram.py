@@ -1,4 +1,4 @@
-"""Pretraining from nothing against a bigram model, on the same tokens and the same held-out text."""
+"""Pretraining from scratch against a bigram model, on the same tokens and the same held-out text."""
 
 import math
 from collections import Counter
@@ -11,7 +11,7 @@ from lab.models.render import Renderer
 
 
 def bigram_loss(train: list[int], held: list[int], vocabulary: int, discount: float) -> float:
-    """Nats a token under interpolated Kneser-Ney smoothing."""
+    """Nats per token under interpolated Kneser-Ney smoothing."""
     pairs, contexts = Counter(pairwise(train)), Counter(train[:-1])
     followers, precursors = Counter(a for a, _ in pairs), Counter(b for _, b in pairs)
 

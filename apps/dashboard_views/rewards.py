@@ -54,7 +54,7 @@ def page() -> None:
     reports = Results(workspace()).reward_reports
 
     def fingerprint() -> object:
-        return reports(), _finished(), [(job.line, job.ended) for job in _evaluations.values()]
+        return reports(), _finished(), [(task.line, task.ended) for task in _evaluations.values()]
 
     session.redraw_on_change(fingerprint, seconds=2)
     known = {_title(report.scorer, report.dataset): report for report in reports()}
@@ -99,12 +99,12 @@ def _finished() -> list[tuple[str, str]]:
 
 
 def _show_unmeasured(run: str, dataset: str) -> None:
-    job = _evaluations.get(run)
-    if job and not job.ended:
-        show(empty("Measuring", job.line))
+    task = _evaluations.get(run)
+    if task and not task.ended:
+        show(empty("Measuring", task.line))
         return
     advice = "Its report gives its accuracy on test prompts, beside what length alone would get."
-    failure = callout("bad", "It could not be measured", job.line) if job else None
+    failure = callout("bad", "It could not be measured", task.line) if task else None
     show(failure, empty("Not measured yet", advice, command=f"lab evaluate {run} --dataset {dataset}"))
     if session.is_admin() and st.container(horizontal_alignment="center").button(
         "Measure it now", type="primary"

@@ -11,7 +11,7 @@ from lab.api.services.registry import Registry
 from lab.types import Answer, Progress, user_turn
 from rate_views.calls import dashboard_url
 from rate_views.chat import Chat
-from rate_views.jobs import TaskPanel
+from rate_views.tasks import TaskPanel
 from rate_views.widgets import (
     PAGE,
     dataset_picker,
@@ -49,7 +49,7 @@ class CompareTab:
                     judge = picker("Judge", scale=3)
                 others = picker("More models", "Three or more also get a leaderboard.", multiselect=True)
                 begin = gr.Button("Compare on test prompts")
-                job = TaskPanel(tab, "Stopped. Compare again to carry on.")
+                task = TaskPanel(tab, "Stopped. Compare again to carry on.")
             with gr.Column():
                 panel(parts.heading("Score a text", "See what a reward model, or any scorer, makes of it."))
                 scorer = picker("Scorer")
@@ -61,7 +61,7 @@ class CompareTab:
         asked = [gr.Textbox(visible=False), *models, judge, scorer]
         with_run = f"async (_, ...others) => [{PAGE}.takeRun(), ...others]"
         on(tab.select, self.list_models, asked, [*models, others, judge, scorer], js=with_run)
-        job.started_by(begin, self.compare, [*models, others, dataset, judge, *sampling])
+        task.started_by(begin, self.compare, [*models, others, dataset, judge, *sampling])
         on(score.click, explained(self.score), [scorer, prompt, response], scored, concurrency_id="models")
 
     def list_models(

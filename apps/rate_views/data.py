@@ -10,7 +10,7 @@ from lab import LabError, Workspace
 from lab.api.services.data import ROLES, DataService, parse_map, preview
 from lab.names import is_name
 from lab.types import Progress
-from rate_views.jobs import TaskPanel
+from rate_views.tasks import TaskPanel
 from rate_views.widgets import dataset_picker, explained, needed, on, panel, parts
 
 _KINDS = [("Detect", ""), ("Prompts only", "prompts"), ("Plain text", "text")]
@@ -55,7 +55,7 @@ class DataTab:
                     mapping = gr.Textbox(label="Columns", info=roles, placeholder="prompt=question", lines=3)
                 begin = gr.Button("Import", variant="primary")
             with gr.Column(scale=2):
-                job = self._job = TaskPanel(tab, "Stopped. Nothing was imported.")
+                task = self._task = TaskPanel(tab, "Stopped. Nothing was imported.")
                 shown = panel()
         panel(parts.heading("How a dataset is rated"))
         with gr.Row():
@@ -72,7 +72,7 @@ class DataTab:
                     save = gr.Button("Save", scale=0)
                     saved = panel()
         on(upload.upload, suggest_name, [upload, name], name)
-        job.cleared_by(upload.upload)
+        task.cleared_by(upload.upload)
         changes = [tab.select, upload.change, kind.input, encoding.change, mapping.change]
         on(
             changes,
@@ -81,7 +81,7 @@ class DataTab:
             shown,
             trigger_mode="always_last",
         )
-        imported = job.started_by(begin, self.import_file, [upload, name, kind, split, encoding, mapping])
+        imported = task.started_by(begin, self.import_file, [upload, name, kind, split, encoding, mapping])
         imported.then(
             self.after_import, name, [dataset, upload, name, encoding, mapping], show_progress="hidden"
         )
@@ -127,7 +127,7 @@ class DataTab:
 
     def after_import(self, name: str) -> Any:
         """Make the form ready for another file, or after a failure, leave it to be put right."""
-        if not self._job.succeeded:
+        if not self._task.succeeded:
             return gr.skip()
         names = [dataset.name for dataset in self._workspace.datasets()]
         return gr.update(choices=names, value=name.strip()), None, "", "", ""

@@ -11,7 +11,7 @@ from lab.api.services.playground import Playground
 from lab.api.services.registry import Registry
 from lab.names import check_name
 from lab.types import Answer, Progress, user_turn
-from rate_views.jobs import TaskPanel
+from rate_views.tasks import TaskPanel
 from rate_views.widgets import (
     dataset_picker,
     explained,
@@ -44,7 +44,7 @@ class GenerateTab:
                     )
                 )
                 fill = gr.Button("Fill the dataset")
-                job = TaskPanel(tab, "Stopped. Fill the dataset again to carry on.")
+                task = TaskPanel(tab, "Stopped. Fill the dataset again to carry on.")
             with gr.Column(scale=2):
                 prompt = gr.Textbox(label="Prompt", lines=3, placeholder="Ask what your users would ask.")
                 with gr.Row(equal_height=True):
@@ -64,7 +64,7 @@ class GenerateTab:
             shown,
             concurrency_id="models",
         )
-        job.started_by(fill, self.fill, inputs)
+        task.started_by(fill, self.fill, inputs)
 
     def list_models(self, chosen: str | None) -> Any:
         offered = self._registry.models()

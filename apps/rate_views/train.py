@@ -15,7 +15,7 @@ from rate_views.runs import RunsPanel
 from rate_views.settings import FROM_VOTES
 from rate_views.widgets import dataset_picker, explained, needed, on, panel, parts, picker
 
-NO_MODEL = "(none: start from nothing)"
+NO_MODEL = "(none: start from scratch)"
 _LABELS = {"dpo": "DPO", FROM_VOTES: "Reward model, then PPO", "kto": "KTO", "sft": "Fine-tune (SFT)"}
 _LABELS |= {"reward": "Reward model", "ppo": "PPO", "grpo": "GRPO", "pretrain": "Pretrain"}
 # The settings form is plain HTML, and is read as an event is sent. The second input stands for it.

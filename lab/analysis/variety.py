@@ -22,7 +22,7 @@ def repetition(texts: Sequence[str]) -> float:
 
 
 def describe(answers: Sequence[Answer]) -> dict[str, float]:
-    """The figures that runs log about a batch of answers."""
+    """The metrics that runs log about a batch of answers."""
     texts = [answer.text for answer in answers]
     return {
         "ended": fmean(answer.ended for answer in answers),

@@ -91,16 +91,16 @@ def sweep(
 
 
 def ranked(runs: Sequence[Run], metric: str | None = None) -> tuple[str, list[Run]]:
-    """The figure used, and the runs from best to worst. Losses of different betas do not compare."""
-    figure = metric or _RANKED_BY.get(runs[0].stage, "eval_loss")
-    sign = 1 if labels.label(figure).better == "lower" or figure.endswith("loss") else -1
+    """The metric used, and the runs from best to worst. Losses of different betas do not compare."""
+    metric = metric or _RANKED_BY.get(runs[0].stage, "eval_loss")
+    sign = 1 if labels.label(metric).better == "lower" or metric.endswith("loss") else -1
 
     def key(run: Run) -> tuple[bool, float, float]:
-        value = sign * run.summary.get(figure, math.nan)
+        value = sign * run.summary.get(metric, math.nan)
         known = run.status == "finished" and math.isfinite(value)
         return not known, value if known else 0, run.summary.get("eval_loss", 0) if known else 0
 
-    return figure, sorted(runs, key=key)
+    return metric, sorted(runs, key=key)
 
 
 def _prepared(db: Database, step: dict[str, Any], planned: dict[str, str]) -> RunRequest:

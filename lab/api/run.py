@@ -85,7 +85,7 @@ class Run:
         }
 
     def metrics(self) -> "pd.DataFrame":
-        """One row a figure: `step`, `name`, `value`."""
+        """One row per logged value: `step`, `name`, `value`."""
         points = self._folder.metrics.read()
         rows = [(point.step, *figure) for point in points for figure in point.values.items()]
         return display.frame(rows, "step name value")
@@ -137,7 +137,7 @@ class Run:
         return self
 
     def resume(self) -> Self:
-        """Queue a stopped or failed run again, from its last whole checkpoint."""
+        """Queue a stopped or failed run again, from its last complete checkpoint."""
         self._require_own("resumed")
         config = STAGES[self.stage](**self._folder.spec().config)
         control.resume(self._folder, placement.place(self._db.root, config))

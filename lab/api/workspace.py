@@ -86,7 +86,7 @@ class Workspace:
         name: str | None = None,
         **settings: Any,
     ) -> Run:
-        """Queue a run and return at once. With no `model`, pretraining starts from nothing."""
+        """Queue a run and return at once. With no `model`, pretraining starts from scratch."""
         request = submit.prepare(self._db, stage, model, _name(dataset), name, settings)
         return Run(self._db, submit.submit(self.path, request))
 

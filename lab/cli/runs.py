@@ -57,7 +57,7 @@ def resume(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Carry a stopped or failed run on from its last whole checkpoint."""
+    """Carry a stopped or failed run on from its last complete checkpoint."""
     wait_and_print(as_json, open_workspace(workspace).run(name).resume(), detach=detach)
 
 

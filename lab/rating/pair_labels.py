@@ -22,7 +22,7 @@ class Rater:
 
 @dataclass(frozen=True)
 class JudgedPair:
-    """Two responses, in the order that their first rater saw, and each rater's opinion."""
+    """Two responses, in the order that their first rater saw, and each rater's label."""
 
     prompt: Prompt
     first: Response

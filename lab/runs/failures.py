@@ -14,7 +14,7 @@ _KNOWN = {
     r"out of memory|OutOfMemory|MemoryError|can't allocate memory": f"It ran out of memory. {LESS_MEMORY}",
     # The last two are how torch.save reports a short write.
     r"No space left|quota exceeded|File too large|unexpected pos \d+|file write failed": (
-        "The disk is full. Free some space, then resume: the last whole checkpoint is kept."
+        "The disk is full. Free some space, then resume: the last complete checkpoint is kept."
     ),
     r"Connection (closed|reset) by peer|DistBackendError|DistNetworkError|gloo.*(Timed out|Read error)": (
         "Another process of this run died or stopped answering. Look in the log for its error, then resume."

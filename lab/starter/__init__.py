@@ -43,7 +43,7 @@ def install(db: Database) -> str:
 
 
 def install_stories(db: Database) -> str:
-    """Add the text, demonstrations and votes for training a model from nothing, and return the name."""
+    """Add the text, demonstrations and votes for training a model from scratch, and return the name."""
     add_items(db, STORIES, stories.items())
     return STORIES
 

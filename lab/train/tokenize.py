@@ -8,6 +8,8 @@ from lab.models.render import PairRenderer, Renderer, Tokens
 from lab.train.job import Job
 from lab.types import Group, Pair
 
+_EMPTY = "their answers are empty"
+
 
 @dataclass(frozen=True)
 class TokenGroup:
@@ -43,7 +45,7 @@ def report_rows(
     used: int,
     shortened: int,
     dropped: int = 0,
-    why: str = "their answers are empty",
+    why: str = _EMPTY,
 ) -> None:
     """Report how many training rows are used, truncated and dropped, and refuse to start on none."""
     if job.ranks.is_main:

@@ -28,7 +28,7 @@ class RaterRequest(BaseModel):
 
 
 @dataclass(frozen=True)
-class Desk:
+class DeskView:
     choices: list[queues.Queue]
     chosen: queues.Queue
     progress: pool.RaterProgress
@@ -39,7 +39,7 @@ class Rating:
     def __init__(self, workspace: Workspace) -> None:
         self._db = workspace._db
 
-    def desk(self, rater: str, asked: RaterRequest, *, arena: bool) -> Desk | None:
+    def desk(self, rater: str, asked: RaterRequest, *, arena: bool) -> DeskView | None:
         """Do what was asked, then describe the tab. None when it has no dataset or arena to offer."""
         db = self._db
         choices = [found for found in queues.every(db) if bool(found.arena) == arena]
@@ -65,7 +65,7 @@ class Rating:
         with_work = (found for found in choices if arena or pool.progress_of(db, found.ref, rater).left)
         chosen = chosen or next(with_work, choices[0])
         item = queue.current(db, chosen.ref, rater, ranking=asked.ranking, keep=asked.action != "switch")
-        return Desk(choices, chosen, pool.progress_of(db, chosen.ref, rater), item)
+        return DeskView(choices, chosen, pool.progress_of(db, chosen.ref, rater), item)
 
     def past_votes(self, rater: str, asked: RaterRequest, limit: int) -> list[voting.PastVote]:
         """Withdraw a vote if asked, then list the rater's own in the dataset, newest first."""

@@ -116,7 +116,7 @@ def add_response(
     sampling: Sampling | None = None,
 ) -> tuple[int, bool]:
     """The response's id, and whether anything changed. A prompt holds each text once."""
-    settings = sampling and sampling.model_dump_json()
+    settings = sampling.model_dump_json() if sampling else None
     with db.transaction():
         return insert_response(
             db, prompt_id, response_row(answer.text, answer.ended, source, demonstration, settings)

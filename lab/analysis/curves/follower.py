@@ -14,7 +14,7 @@ from lab.runs.folder import RunFolder
 from lab.runs.journal import Tail
 from lab.runs.records import Point, Rollout, Sample
 
-T = TypeVar("T", Sample, Rollout)
+T = TypeVar("T", bound=Sample | Rollout)
 _EXTREMES = 3
 _MAX_TEXTS = 256
 

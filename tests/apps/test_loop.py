@@ -47,7 +47,8 @@ class Network:
 
     def __init__(self, folder):
         (folder / "sitecustomize.py").write_text(WATCHER)
-        self.env, self._log, self._asked = {"PYTHONPATH": str(folder)}, folder / "seen.jsonl", []
+        self.env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
+        self._log, self._asked = folder / "seen.jsonl", []
 
     def seen(self):
         return [json.loads(line) for line in self._log.read_text().splitlines()]

@@ -70,7 +70,7 @@ def test_the_rlhf_recipe_goes_from_votes_to_ppo(lab_json, tiny_model):
 
 
 def test_the_demo_works_out_its_verdict_from_what_it_trains(lab_json, voted, tiny_model, monkeypatch):
-    monkeypatch.setattr("lab.api.demo._TRAIN_PROMPTS", 8)
+    monkeypatch.setattr("lab.api.services.demo._TRAIN_PROMPTS", 8)
     result = lab_json("demo", "--no-serve", "--model", tiny_model, "--scorer", "shorter")
     answers = voted.comparisons()[0].answers().pivot(index="prompt", columns="model", values="text")
     after, before = (answers[model].str.len() for model in result["models"])

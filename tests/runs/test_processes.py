@@ -88,7 +88,7 @@ def test_a_run_on_another_host_lives_by_its_heartbeat(ws, monkeypatch):
     folder.update(trainer=replace(liveness.identify(), host="elsewhere"))
     folder.heartbeat.touch()
     assert ws.run("far").status == "running"
-    monkeypatch.setattr(liveness, "_SILENT_SECONDS", -1)
+    monkeypatch.setattr(liveness, "_TIMEOUT_SECONDS", -1)
     assert ws.run("far").status == "failed"
 
 

@@ -12,7 +12,7 @@ _CHUNK_LOGITS = {"cuda": 2**27, "cpu": 2**23}
 
 
 class TokenScores(NamedTuple):
-    """One entry a token, under the names that TRL's trainers read."""
+    """One entry per token, under the names that TRL's trainers read."""
 
     log_probs: Tensor
     entropy: Tensor
@@ -34,36 +34,36 @@ def _score_chunk(head: nn.Linear, states: Tensor, targets: Tensor, temperature: 
     if torch.is_grad_enabled() and head.weight.requires_grad:
         return checkpoint(_with_head_gradient, head, states, targets, temperature, use_reentrant=False)
     with torch.no_grad():
-        scores, probabilities = _describe(_logits(head, states, temperature), targets)
+        scores, weights, total = _describe(head(states.to(head.weight.dtype)), targets, temperature)
         if not states.requires_grad:
             return scores
         # With a frozen head, d log p / d state is the target's row less the expected row. Taking it
         # now, while the probabilities are at hand, saves computing the logits again in the backward pass.
-        expected = kernels.linear(probabilities.to(head.weight.dtype), head.weight.T)
-        slope = (head.weight[targets] - expected) / temperature
-    linear = (states.float() * slope.float()).sum(-1)
+        expected = kernels.linear(weights.to(head.weight.dtype), head.weight.T) / total[:, None]
+        grad = (head.weight[targets] - expected) / temperature
+    linear = (states * grad).sum(-1)
     return scores._replace(log_probs=scores.log_probs + (linear - linear.detach()))
 
 
 def _with_head_gradient(head: nn.Linear, states: Tensor, targets: Tensor, temperature: float) -> TokenScores:
-    logits = _logits(head, states, temperature)
+    logits = head(states.to(head.weight.dtype))
     with torch.no_grad():
-        scores, _ = _describe(logits.clone(), targets)
-    return scores._replace(log_probs=-nn.functional.cross_entropy(logits, targets, reduction="none"))
+        scores, *_ = _describe(logits.clone(), targets, temperature)
+    scaled = logits.float() if temperature == 1 else logits.float() / temperature
+    return scores._replace(log_probs=-nn.functional.cross_entropy(scaled, targets, reduction="none"))
 
 
-def _logits(head: nn.Linear, states: Tensor, temperature: float) -> Tensor:
-    logits = head(states.to(head.weight.dtype)).float()
-    return logits if temperature == 1 else logits / temperature
+def _describe(logits_NV: Tensor, targets_N: Tensor, temperature: float) -> tuple[TokenScores, Tensor, Tensor]:
+    """The scores, and the softmax's numerators and denominator.
 
-
-def _describe(logits_NV: Tensor, targets_N: Tensor) -> tuple[TokenScores, Tensor]:
-    """The scores and the probabilities. It works in place, since this is the step's largest tensor."""
-    mean = logits_NV.mean(-1)
-    shifted = logits_NV.sub_(logits_NV.amax(-1, keepdim=True))
-    target = shifted.gather(-1, targets_N[:, None])[:, 0]
-    probabilities = shifted.exp()
-    total = probabilities.sum(-1)
-    probabilities /= total[:, None]
-    entropy = total.log() - shifted.mul_(probabilities).sum(-1)
-    return TokenScores(target - total.log(), entropy, mean, target == 0), probabilities
+    The logits are the step's largest tensor, so they are used up in place, and only sums are in float32.
+    """
+    with torch.autocast(logits_NV.device.type, enabled=False):
+        mean = logits_NV.mean(-1, dtype=torch.float32) / temperature
+        top = logits_NV.amax(-1, keepdim=True)
+        target = (logits_NV.gather(-1, targets_N[:, None]).float() - top)[:, 0] / temperature
+        shifted = logits_NV.sub_(top) if temperature == 1 else logits_NV.sub_(top).div_(temperature)
+        weights = shifted.exp()
+        total = weights.sum(-1, dtype=torch.float32)
+        entropy = total.log() - shifted.mul_(weights).sum(-1, dtype=torch.float32) / total
+    return TokenScores(target - total.log(), entropy, mean, target == 0), weights, total

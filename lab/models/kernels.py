@@ -15,6 +15,7 @@ from transformers.pytorch_utils import Conv1D
 
 _SMALLEST_WEIGHT = 2**15
 _FEWEST_ROWS = 4
+_TYPICAL_ROWS = 32
 
 
 @cache
@@ -27,11 +28,21 @@ def onednn_is_faster() -> bool:
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `torch.nn.functional.linear`."""
+    if weight.is_mkldnn:
+        return _product(inputs, weight, bias)
     plain = inputs.is_cpu and inputs.dtype == weight.dtype == torch.float32
     large = weight.numel() >= _SMALLEST_WEIGHT and inputs.numel() >= _FEWEST_ROWS * weight.shape[1]
     if not (plain and large and onednn_is_faster()) or torch.is_autocast_enabled("cpu"):
         return nn.functional.linear(inputs, weight, bias)
     return _Linear.apply(inputs, weight, bias)
+
+
+def prepack(weight: Tensor) -> Tensor:
+    """For `linear` with no gradient. On few rows, a CPU otherwise spends much of each product packing it."""
+    x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    if weight.is_cpu and weight.dtype == torch.float32 and x86 and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _TYPICAL_ROWS)
+    return weight
 
 
 def use_fastest(model: nn.Module) -> None:
@@ -55,12 +66,12 @@ class _Linear(torch.autograd.Function):
         return _product(inputs, weight, bias)
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = context.saved_tensors
         of_inputs, of_weight, of_bias = context.needs_input_grad
-        rows = slope.flatten(0, -2)
+        rows = grad.flatten(0, -2)
         return (
-            _product(slope, weight.T) if of_inputs else None,
+            _product(grad, weight.T) if of_inputs else None,
             _product(rows.T, inputs.flatten(0, -2).T) if of_weight else None,
             rows.sum(0) if of_bias else None,
         )

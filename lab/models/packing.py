@@ -11,9 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
+from lab.models import llama
 from lab.models.loading import context_length
 from lab.models.render import Ids
 
@@ -32,25 +34,46 @@ class Read:
 
 
 @dataclass
-class _Tree:
+class Tree:
     tokens: list[int] = field(default_factory=list)
     depths: list[int] = field(default_factory=list)
     ends: list[int] = field(default_factory=list)
     """Nodes are in depth-first order, so node j's descendants are those from j up to ends[j]."""
     picks: dict[int, list[int]] = field(default_factory=dict)
-    """For each read, by its place in the batch, the nodes that it wants."""
+    """For each read, by its index in the batch, the nodes that it wants."""
+
+    def mask(self, device: torch.device, dtype: torch.dtype) -> Tensor:
+        """An additive attention mask, as [1, 1, nodes, nodes]."""
+        nodes, ends = torch.arange(len(self.ends), device=device), torch.tensor(self.ends, device=device)
+        hidden = (nodes[None] > nodes[:, None]) | (nodes[:, None] >= ends[None])
+        return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)[None, None]
+
+    def attention(self, device: torch.device, dtype: torch.dtype) -> llama.Attention:
+        mask = self.mask(device, dtype)
+
+        def masked(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            k, v = (part.repeat_interleave(q.shape[1] // part.shape[1], 1) for part in (k, v))
+            q, k, v = (part.transpose(0, 1)[None] for part in (q, k, v))
+            return scaled_dot_product_attention(q, k, v, mask)[0].transpose(0, 1)
+
+        return masked
 
 
 def pass_tokens(device: torch.device) -> int:
     return 2048 if device.type == "cuda" else 384
 
 
+def kept_tokens(device: torch.device) -> int:
+    """Past this many, memory matters more than time: each pass is computed again for its gradient."""
+    return 2 * _STRETCH * pass_tokens(device)
+
+
 def packed_states(backbone: Any, reads: Sequence[Read]) -> Tensor:
     """The wanted hidden states of each read in turn, as [positions, hidden]."""
     budget = pass_tokens(backbone.device)
-    trees = list(_grow(reads, budget, min(_STRETCH * budget, context_length(backbone.config))))
-    # Past this size, memory matters more than time: each pass is computed again for its gradient.
-    recompute = len(trees) > 1 and sum(len(tree.tokens) for tree in trees) > 2 * _STRETCH * budget
+    kept = kept_tokens(backbone.device)
+    trees = list(grow_trees(reads, budget, min(kept // 2, context_length(backbone.config))))
+    recompute = len(trees) > 1 and sum(len(tree.tokens) for tree in trees) > kept
     states: dict[int, Tensor] = {}
     for tree in trees:
         if recompute and torch.is_grad_enabled():
@@ -58,7 +81,7 @@ def packed_states(backbone: Any, reads: Sequence[Read]) -> Tensor:
         else:
             picked = _encode(backbone, tree)
         states.update(zip(tree.picks, picked.split([len(n) for n in tree.picks.values()]), strict=True))
-    return torch.cat([states[place] for place in range(len(reads))])
+    return torch.cat([states[index] for index in range(len(reads))])
 
 
 def padded_states(backbone: Any, reads: Sequence[Read]) -> Tensor:
@@ -99,11 +122,11 @@ def obstacle(config: Any, max_length: int) -> str | None:
     return None
 
 
-def _grow(reads: Sequence[Read], budget: int, most: int) -> Iterator[_Tree]:
-    tree, path, previous = _Tree(), list[int](), Ids()
+def grow_trees(reads: Sequence[Read], budget: int, most: int) -> Iterator[Tree]:
+    tree, path, previous = Tree(), list[int](), Ids()
     # In sorted order, each sequence shares the most with the one before it.
-    for place in sorted(range(len(reads)), key=lambda place: reads[place].ids):
-        ids = reads[place].ids
+    for index in sorted(range(len(reads)), key=lambda index: reads[index].ids):
+        ids = reads[index].ids
         shared = len(os.path.commonprefix([previous, ids]))  # noqa: RUF071
         size = len(tree.tokens) + len(ids) - shared
         if (
@@ -112,28 +135,25 @@ def _grow(reads: Sequence[Read], budget: int, most: int) -> Iterator[_Tree]:
             and size > (most if shared >= _WORTH_SHARING else min(budget, most))
         ):
             yield tree
-            tree, shared, size = _Tree(), 0, len(ids)
+            tree, shared, size = Tree(), 0, len(ids)
         path = [*path[:shared], *range(len(tree.tokens), size)]
         tree.tokens += ids[shared:]
         tree.depths += range(shared, len(ids))
         tree.ends += [size] * (len(ids) - shared)
         for node in path[:shared]:
             tree.ends[node] = size
-        tree.picks[place] = [path[position] for position in reads[place].positions]
+        tree.picks[index] = [path[position] for position in reads[index].positions]
         previous = ids
     yield tree
 
 
-def _encode(backbone: Any, tree: _Tree) -> Tensor:
-    tokens, depths, ends = torch.tensor([tree.tokens, tree.depths, tree.ends], device=backbone.device)
-    nodes = torch.arange(len(tokens), device=backbone.device)
-    sees = (nodes[None] <= nodes[:, None]) & (nodes[:, None] < ends[None])
-    device_type = backbone.device.type
-    autocast = torch.is_autocast_enabled(device_type)
-    dtype = torch.get_autocast_dtype(device_type) if autocast else backbone.dtype
-    mask = torch.zeros_like(sees, dtype=dtype).masked_fill_(~sees, torch.finfo(dtype).min)
-    output = backbone(
-        input_ids=tokens[None], position_ids=depths[None], attention_mask=mask[None, None], use_cache=False
-    )
-    wanted = [node for picks in tree.picks.values() for node in picks]
-    return output.last_hidden_state[0].index_select(0, nodes.new_tensor(wanted))
+def _encode(backbone: Any, tree: Tree) -> Tensor:
+    tokens, depths = torch.tensor([tree.tokens, tree.depths], device=backbone.device)
+    wanted = tokens.new_tensor([node for picks in tree.picks.values() for node in picks])
+    dtype = llama.compute_dtype(backbone)
+    if llama.supports(backbone):
+        states = llama.Llama(backbone)(tokens, depths, tree.attention(backbone.device, dtype))
+    else:
+        inputs = {"position_ids": depths[None], "attention_mask": tree.mask(backbone.device, dtype)}
+        states = backbone(input_ids=tokens[None], use_cache=False, **inputs).last_hidden_state[0]
+    return states.index_select(0, wanted)

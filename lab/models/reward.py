@@ -32,6 +32,10 @@ def is_causal(classifier: Any) -> bool:
     return hasattr(classifier, "score")
 
 
+def is_large(config: Any) -> bool:
+    return getattr(config.get_text_config(), "hidden_size", 0) > _MAX_FP32_HIDDEN_SIZE
+
+
 def renderer_for(classifier: Any, tokenizer: Any) -> Renderer | PairRenderer:
     return Renderer(tokenizer) if is_causal(classifier) else PairRenderer(tokenizer)
 
@@ -79,8 +83,7 @@ class RewardModel:
             raise LabError(f'"{spec.model}" has no scoring head. Train one on it with: lab train reward')
         self.name = name
         device = loading.best_device()
-        hidden_size = getattr(config.get_text_config(), "hidden_size", 0)
-        large = not full_precision and hidden_size > _MAX_FP32_HIDDEN_SIZE
+        large = not full_precision and is_large(config)
         dtype = (torch.bfloat16 if large else "auto") if loading.has_bf16(device) else torch.float32
         self.model = loading.load_weights(AutoModelForSequenceClassification, source, dtype).to(device)
         self._tokenizer = loading.load_tokenizer(source)

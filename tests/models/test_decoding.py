@@ -1,65 +1,168 @@
 import random
-from collections import Counter
+from collections import ChainMap, Counter
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
 
 import tiny
 from lab import LabError
 from lab.config.sampling import Sampling
-from lab.models import decoding
+from lab.models import decoding, static_decoder
+from lab.models.dynamic_decoder import DynamicDecoder
 from lab.models.language import LanguageModel
+from lab.models.llama import Linear
+from lab.models.static_decoder import StaticDecoder
 from lab.types import user_turn
 
 PROMPTS = [
     user_turn("Think of warm bright " * 3 + ending) for ending in ("tea", "rain and snow", "a, b or c?")
 ]
+YARN = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 64}
+
+
+def answers(model, requests, stop_ids=(), **sampling):
+    return dict(ChainMap(*decoding.sample(model, requests, Sampling(**sampling), stop_ids)))
+
+
+def varied_requests(count):
+    rng = random.Random(0)
+    prompts = [(5, 6, 7, 8, 9, 10, *rng.choices(range(50), k=rng.randint(1, 9))) for _ in range(count // 2)]
+    return [decoding.TokenRequest(rng.choice(prompts), str(seed)) for seed in range(count)]
+
+
+def with_lora(model, size, **options):
+    torch.manual_seed(0)
+    model = get_peft_model(model, LoraConfig(**{"lora_alpha": 16, "target_modules": "all-linear", **options}))
+    for name, weight in model.named_parameters():
+        if "lora_B" in name:
+            weight.data.normal_(std=size)
+    return model.eval()
+
+
+def decoder_of(model):
+    with torch.no_grad():
+        return type(decoding._decoder(model, varied_requests(2), 4)[0])
 
 
 @pytest.fixture(scope="module")
-def writer(tiny_model):
+def engine(tiny_model):
     return LanguageModel.load(tiny_model)
 
 
 @pytest.mark.parametrize(
-    ("kind", "changes"), [("llama", {}), ("gpt2", {}), ("mistral", {"sliding_window": 6})]
+    ("kind", "changes"),
+    [
+        ("llama", {}),
+        ("llama", {"attention_bias": True, "mlp_bias": True, "rope_parameters": YARN}),
+        ("qwen2", {}),
+        ("qwen3", {"head_dim": 16}),
+        ("mistral", {"sliding_window": None}),
+        ("mistral", {"sliding_window": 6}),
+        ("gpt2", {}),
+    ],
 )
 def test_greedy_answers_in_a_batch_are_those_of_transformers_alone(tmp_path, kind, changes):
-    writer = LanguageModel.load(tiny.save_model(tmp_path, kind, **changes))
-    requests = [decoding.TokenRequest(writer.renderer.prompt_ids(prompt), "") for prompt in PROMPTS]
-    ours = writer.sample(requests, Sampling(max_new_tokens=10, temperature=0))
+    engine = LanguageModel.load(tiny.save_model(tmp_path, kind, **changes))
+    requests = [decoding.TokenRequest(engine.renderer.prompt_ids(prompt), "") for prompt in PROMPTS]
+    ours = engine.sample(requests, Sampling(max_new_tokens=10, temperature=0))
+    static = kind != "gpt2" and not changes.get("sliding_window")
+    assert decoder_of(engine.model) is (StaticDecoder if static else DynamicDecoder)
     for request, ids in zip(requests, ours, strict=True):
         prompt = torch.tensor([request.prompt])
-        stock = writer.model.generate(prompt, do_sample=False, max_new_tokens=10)
+        stock = engine.model.generate(prompt, do_sample=False, max_new_tokens=10)
         assert ids == stock[0, prompt.shape[1] :].tolist()
 
 
-def test_an_answer_does_not_depend_on_its_batch(writer):
+def test_an_answer_does_not_depend_on_its_batch(engine):
     sampling = Sampling(max_new_tokens=12)
-    together = writer.generate(PROMPTS, sampling, n=3)
-    assert together[1] == writer.generate(PROMPTS[1:2], sampling, n=3)[0]
+    together = engine.generate(PROMPTS, sampling, n=3)
+    assert together[1] == engine.generate(PROMPTS[1:2], sampling, n=3)[0]
     assert len(set(together[1])) == 3
-    assert list(writer.stream(PROMPTS[1], sampling))[-1] == together[1][0]
+    assert list(engine.stream(PROMPTS[1], sampling))[-1] == together[1][0]
 
 
-def test_a_prompt_is_read_once_and_finished_rows_leave_the_batch(writer):
-    shapes = []
+def test_a_prompt_is_prefilled_once_and_finished_rows_leave_the_batch(engine):
+    counts = []
     requests = [decoding.TokenRequest((5, 6, 7, 8), str(seed)) for seed in range(16)]
-    embedding = writer.model.get_input_embeddings()
-    with embedding.register_forward_hook(lambda _, inputs, __: shapes.append(tuple(inputs[0].shape))):
-        *_, outputs = decoding.decode(writer.model, requests, Sampling(max_new_tokens=8), range(100))
-    assert shapes[0] == (1, 4)
-    assert shapes[1:] == [(sum(len(ids) > step for ids in outputs), 1) for step in range(1, len(shapes))]
-    assert shapes[-1][0] < 16
+    decoder_of(engine.model)  # The trial is not counted.
+    embedding = engine.model.get_input_embeddings()
+    with embedding.register_forward_hook(lambda _, inputs, __: counts.append(inputs[0].numel())):
+        *_, outputs = decoding.decode(engine.model, requests, Sampling(max_new_tokens=8), range(100))
+    assert counts == [4, *(sum(len(ids) > step for ids in outputs) for step in range(1, len(counts)))]
+    assert counts[-1] < 16
+
+
+@pytest.mark.parametrize("lora", [None, {}, {"target_modules": ["q_proj", "v_proj", "lm_head"]}])
+@pytest.mark.parametrize("rows", [1, 5, 128])
+def test_both_decoders_sample_the_same_answers_in_batches_of_any_size(tiny_model, monkeypatch, rows, lora):
+    model = AutoModelForCausalLM.from_pretrained(tiny_model)
+    model = model if lora is None else with_lora(model, 0.1, **lora)
+    work = model, varied_requests(24), range(40)
+    *_, expected = decoding.decode(*work[:2], Sampling(max_new_tokens=12), work[2], lockstep=True)
+    assert len({len(ids) for ids in expected}) > 4
+    monkeypatch.setitem(decoding._BATCH_LIMITS, "cpu", (rows, 10_000))
+    assert decoder_of(model) is StaticDecoder
+    assert answers(*work, max_new_tokens=12) == dict(enumerate(expected))
+    monkeypatch.setattr(static_decoder, "supports", lambda model: False)
+    assert answers(*work, max_new_tokens=12) == dict(enumerate(expected))
+
+
+def test_waiting_prompts_take_the_rows_of_finished_answers(engine, monkeypatch):
+    monkeypatch.setitem(decoding._BATCH_LIMITS, "cpu", (4, 10_000))
+    work = engine.model, varied_requests(40), Sampling(max_new_tokens=30), range(60)
+    steps = list(decoding.decode(*work))
+    lengths = [len(ids) for ids in steps[-1]]
+    assert len(steps) <= sum(lengths) / 4 + max(lengths)
+    assert len(steps) < sum(max(lengths[start : start + 4]) for start in range(0, 40, 4))
+
+
+def test_answers_are_yielded_as_they_finish(engine):
+    batches = decoding.sample(engine.model, varied_requests(16), Sampling(max_new_tokens=30), range(60))
+    lengths = [[len(ids) for ids in batch.values()] for batch in batches]
+    assert len(lengths) > 4 and all(len(set(own)) == 1 for own in lengths) and lengths == sorted(lengths)
+
+
+def test_a_disabled_adapter_is_left_out(tiny_model, engine):
+    model, requests = with_lora(AutoModelForCausalLM.from_pretrained(tiny_model), 0.1), varied_requests(4)
+    base = answers(engine.model, requests, max_new_tokens=8)
+    assert answers(model, requests, max_new_tokens=8) != base
+    with model.disable_adapter():
+        assert answers(model, requests, max_new_tokens=8) == base
+
+
+def test_in_bf16_an_adapter_too_small_to_merge_still_counts():
+    torch.manual_seed(0)
+    weight, inputs = 1 + torch.rand(1, 64).bfloat16(), torch.ones(1, 128).bfloat16()
+    weight = torch.cat([weight, -weight], 1)
+    lora = torch.ones(1, 128).bfloat16(), torch.full((1, 1), 2**-10).bfloat16()
+    assert torch.equal(weight.addmm(lora[1], lora[0]), weight)
+    assert Linear.fused([Linear(weight, None, lora)])(inputs).item() == 128 * 2**-10
+
+
+def test_models_that_the_static_decoder_would_get_wrong_take_their_own_forward_pass(tiny_model):
+    altered = AutoModelForCausalLM.from_pretrained(tiny_model)
+    altered.model.layers[0].mlp.register_forward_hook(lambda _, __, output: 2 * output)
+    dora = with_lora(AutoModelForCausalLM.from_pretrained(tiny_model), 0, use_dora=True)
+    assert decoder_of(altered) is decoder_of(dora) is DynamicDecoder
+
+
+def test_with_little_memory_free_the_batch_shrinks_and_the_answers_stay(engine, monkeypatch):
+    requests = varied_requests(8)
+    roomy = answers(engine.model, requests, max_new_tokens=8)
+    monkeypatch.setattr(static_decoder, "free_bytes", lambda: 30_000)
+    assert decoding._decoder(engine.model, requests, 8)[1] == 2
+    assert answers(engine.model, requests, max_new_tokens=8) == roomy
 
 
 def test_nucleus_sampling_draws_from_the_renormalised_nucleus():
     logits = torch.tensor([0.5, 0.3, 0.15, 0.05]).log().expand(4000, 4)
-    drawn = Counter(decoding.pick(logits, [random.Random(0)] * 4000, 1.0, 0.7).tolist())
+    drawn = Counter(decoding.pick(logits, [random.Random(0)] * 4000, 1.0, 0.7))
     assert set(drawn) == {0, 1}
     assert drawn[0] / 4000 == pytest.approx(0.625, abs=0.025)
 
 
-def test_more_tokens_than_the_model_can_hold_are_refused(writer):
+def test_more_tokens_than_the_model_can_hold_are_refused(engine):
     with pytest.raises(LabError, match="at most 256 tokens"):
-        writer.generate(PROMPTS, Sampling(max_new_tokens=256))
+        engine.generate(PROMPTS, Sampling(max_new_tokens=256))

@@ -7,8 +7,10 @@ from torch.testing import assert_close
 from transformers import AutoModel
 from transformers.pytorch_utils import Conv1D
 
+import tiny
 from lab.models import head, kernels, packing
 from lab.models.packing import Read
+from models.test_decoding import with_lora
 
 
 def tokens_read(model, reads):
@@ -18,18 +20,31 @@ def tokens_read(model, reads):
     return counts
 
 
+@pytest.mark.parametrize("kind", ["llama", "qwen3", "gpt2"])
 @pytest.mark.parametrize("budget", [8, 384])
-def test_packed_states_and_gradients_equal_padded_ones(tiny_model, monkeypatch, budget):
+def test_packed_states_and_gradients_equal_padded_ones(tmp_path, monkeypatch, budget, kind):
     monkeypatch.setattr(packing, "pass_tokens", lambda device: budget)
-    model, rng = AutoModel.from_pretrained(tiny_model), random.Random(0)
+    model, rng = AutoModel.from_pretrained(tiny.save_model(tmp_path, kind)), random.Random(0)
     rows = [tuple(rng.choices([5, 6], k=rng.randint(1, 14))) for _ in range(24)]
     reads = [Read(ids, tuple(range(len(ids) // 2, len(ids)))) for ids in rows]
     packed, padded = packing.packed_states(model, reads), packing.padded_states(model, reads)
     assert_close(packed, padded, atol=1e-5, rtol=1e-4)
-    slopes = [
-        torch.autograd.grad(states.sin().mean(), model.embed_tokens.weight) for states in (packed, padded)
+    grads = [
+        torch.autograd.grad(states.sin().mean(), model.get_input_embeddings().weight)
+        for states in (packed, padded)
     ]
-    assert_close(*slopes, atol=1e-5, rtol=1e-4)
+    assert_close(*grads, atol=1e-5, rtol=1e-4)
+
+
+def test_lora_gradients_equal_those_of_peft(tmp_path):
+    model = with_lora(AutoModel.from_pretrained(tiny.save_model(tmp_path, mlp_bias=True)), 0.1)
+    reads = [Read((5, 6, 7, *end), (2, 3)) for end in [(8,), (9, 9)]]
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    packed, padded = (
+        torch.autograd.grad(states(model.get_base_model(), reads).sin().sum(), trained)
+        for states in (packing.packed_states, packing.padded_states)
+    )
+    assert_close(packed, padded, atol=1e-4, rtol=1e-4)
 
 
 def test_a_prompt_is_encoded_once_and_no_padding_at_all(tiny_model):
@@ -54,10 +69,35 @@ def test_the_chunked_head_matches_full_logits(monkeypatch, frozen):
     scores = head.score_tokens(layer, states, targets, 0.7)
     assert_close(scores.log_probs, full.log_prob(targets))
     assert_close(scores.entropy, full.entropy())
-    slopes = [
+    grads = [
         torch.autograd.grad(p.square().sum(), wanted) for p in (scores.log_probs, full.log_prob(targets))
     ]
-    assert_close(*slopes, atol=1e-4, rtol=1e-4)
+    assert_close(*grads, atol=1e-4, rtol=1e-4)
+
+
+def test_the_head_in_bf16_adds_little_to_the_rounding_of_its_logits():
+    torch.manual_seed(0)
+    layer, states = nn.Linear(8, 5000).bfloat16().requires_grad_(False), 8 * torch.randn(40, 8).bfloat16()
+    full = torch.distributions.Categorical(logits=layer(states).float() / 0.7)
+    scores = head.score_tokens(layer, states, targets := full.sample(), 0.7)
+    assert_close(scores.log_probs, full.log_prob(targets), atol=3e-3, rtol=0)
+    assert_close(scores.entropy, full.entropy(), atol=1e-2, rtol=0)
+
+
+def test_activation_checkpointing_keeps_fewer_tensors_and_the_same_gradients(tiny_model):
+    model = AutoModel.from_pretrained(tiny_model).train()
+
+    def step():
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+            states = packing.packed_states(model, [Read((5, 6, 7, 8), (2, 3))])
+        return len(saved), torch.autograd.grad(states.sin().sum(), list(model.parameters()))
+
+    count, grads = step()
+    model.activation_checkpointing_enable()
+    fewer, same = step()
+    assert fewer < count / 4
+    assert_close(same, grads)
 
 
 @pytest.mark.skipif(

@@ -80,7 +80,7 @@ class Job(Generic[C]):
         """The model to train. Frozen weights may be bf16 or 4-bit; trainable ones stay in fp32."""
         self.set_phase("Loading the model")
         self.choose(lora=True, bf16=self.bf16)
-        self.check_memory(loading.load_config(self.source), self.parameters)
+        self.check_memory(loading.load_config(self.source))
         frozen_dtype = torch.bfloat16 if self.bf16 and self.ranks.device.type == "cuda" else torch.float32
         if self.config.qlora:  # NF4 with double quantisation: Dettmers et al. 2023, arXiv:2305.14314
             options["device_map"] = {"": self.ranks.device}
@@ -94,10 +94,9 @@ class Job(Generic[C]):
         dtype = frozen_dtype if self.config.lora else torch.float32
         return loading.load_weights(auto_class, self.source, dtype, **options)
 
-    def check_memory(self, model_config: Any, parameters: int) -> None:
-        lora = bool(self.config.lora)
-        needed = memory.estimate(model_config, parameters, self.config, self.ranks, lora=lora, bf16=self.bf16)
-        if warning := memory.check(*needed, self.ranks.device):
+    def check_memory(self, model_config: Any) -> None:
+        needed = memory.estimate(self.folder.root, model_config, self.config, self.ranks, bf16=self.bf16)
+        if warning := memory.check(needed, self.ranks.device):
             self.note(warning)
 
     def load_language_model(self) -> Any:

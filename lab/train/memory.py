@@ -1,16 +1,33 @@
 """A rough estimate of a run's memory, made before any weights are loaded."""
 
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
 import psutil
 import torch
 from transformers import AutoModel
 
-from lab.config.stages import RunConfig
+from lab.config.stages import OnlineConfig, PairsConfig, PPOConfig, RunConfig
 from lab.errors import LabError
-from lab.models import packing
+from lab.models import llama, loading, packing, reward
+from lab.runs import sources
 from lab.runs.failures import LESS_MEMORY
+from lab.scoring import specs
+from lab.scoring.specs import JudgeSpec, RewardSpec
 from lab.train.strategy import Ranks
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Gigabytes on each device."""
+
+    fixed_gb: float
+    """Weights and optimizer state, which are certain."""
+    activations_gb: float = 0.0
+
+    def __add__(self, other: Self) -> "Estimate":
+        return Estimate(self.fixed_gb + other.fixed_gb, self.activations_gb + other.activations_gb)
 
 
 def count_parameters(model_config: Any) -> int:
@@ -18,37 +35,80 @@ def count_parameters(model_config: Any) -> int:
         return AutoModel.from_config(model_config).num_parameters()
 
 
-def estimate(
-    model_config: Any, parameters: int, config: RunConfig, ranks: Ranks, *, lora: bool, bf16: bool
-) -> tuple[float, float]:
-    """Gigabytes on each device: for weights and optimizer state, which is certain, and for activations."""
-    dtype_bytes = 2 if bf16 else 4
-    weights = 0.6 if config.qlora else dtype_bytes if lora else 4  # Bytes per parameter, as are the next two.
-    reference: float = 4 if not lora and "beta" in type(config).model_fields else 0
-    optimizer = 0 if lora else 12  # fp32 gradients and AdamW's two moments
+def estimate(root: Path, model_config: Any, config: RunConfig, ranks: Ranks, *, bf16: bool) -> Estimate:
+    """For the model in training, its reference, a separate critic, and the scorers that are local models."""
+    has_reference = not config.lora and "beta" in type(config).model_fields
+    total = _trained(model_config, config, ranks, bf16, quantised=config.qlora, reference=has_reference)
+    if isinstance(config, PPOConfig) and config.critic:
+        total += _trained(
+            loading.load_config(sources.resolve_model(root, config.critic)), config, ranks, bf16
+        )
+    for scorer in config.reward if isinstance(config, OnlineConfig) else []:
+        total += Estimate(_scorer_bytes(root, scorer, ranks.device) / 1e9)
+    return total
+
+
+def check(needed: Estimate, device: torch.device) -> str | None:
+    """Refuse a run that cannot fit, and give a warning for one that may not."""
+    cuda, total = device.type == "cuda", needed.fixed_gb + needed.activations_gb
+    free = (torch.cuda.mem_get_info(device)[0] if cuda else psutil.virtual_memory().available) / 1e9
+    figures = f"about {total:.1f} GB, and {device.type} has {free:.1f} GB free"
+    if needed.fixed_gb > free:
+        raise LabError(f"There is not enough memory: this run needs {figures}. {LESS_MEMORY}")
+    return f"Memory may run out: this run could need {figures}." if total > free else None
+
+
+def _trained(
+    model_config: Any,
+    config: RunConfig,
+    ranks: Ranks,
+    bf16: bool,
+    *,
+    quantised: bool = False,
+    reference: bool = False,
+) -> Estimate:
+    dtype = torch.bfloat16 if bf16 else torch.float32
+    # These two are in bytes per parameter.
+    weights = (0.6 if quantised else dtype.itemsize if config.lora else 4) + 4 * reference
+    optimizer = 0 if config.lora or config.offload != "none" else 12  # fp32 gradients and AdamW's two moments
     shards = ranks.world_size if ranks.sharded else 1
     if config.strategy in ("fsdp", "zero3"):
-        weights, reference = (0, 0) if config.offload == "all" else (weights / shards, reference / shards)
-    optimizer_shard = optimizer / shards if config.offload == "none" else 0
-    text = model_config.get_text_config()
-    tokens = (config.per_device_train_batch_size or 4) * config.max_length
-    if config.fast and not ranks.sharded:
-        tokens = min(tokens, 4 * packing.pass_tokens(ranks.device))
-    layers = getattr(text, "num_hidden_layers", 1)
-    # A layer keeps about 24 vectors per token for the backward pass; activation checkpointing keeps one.
-    vectors = layers + 24 if config.activation_checkpointing else 24 * layers
-    activations = tokens * vectors * getattr(text, "hidden_size", 0) * dtype_bytes
-    return parameters * (weights + reference + optimizer_shard) / 1e9, activations / 1e9
+        weights = 0 if config.offload == "all" else weights / shards
+    parameters = count_parameters(model_config)
+    # Mixed precision keeps a bf16 copy of fp32 weights until the backward pass.
+    copies = 2 * parameters if bf16 and not config.lora and not ranks.sharded else 0
+    activations = _activation_bytes(model_config.get_text_config(), config, ranks, dtype)
+    return Estimate(parameters * (weights + optimizer / shards) / 1e9, (activations + copies) / 1e9)
 
 
-def check(fixed_gb: float, activations_gb: float, device: torch.device) -> str | None:
-    """Refuse a run that cannot fit, and give a warning for one that may not."""
-    cuda = device.type == "cuda"
-    free = (torch.cuda.mem_get_info(device)[0] if cuda else psutil.virtual_memory().available) / 1e9
-    figures = f"about {fixed_gb + activations_gb:.1f} GB, and {device.type} has {free:.1f} GB free"
-    print(f"Memory: this run needs {figures}.")
-    if fixed_gb > free:
-        raise LabError(f"There is not enough memory: this run needs {figures}. {LESS_MEMORY}")
-    if fixed_gb + activations_gb > free:
-        return f"Memory may run out: this run could need {figures}."
-    return None
+def _activation_bytes(text: Any, config: RunConfig, ranks: Ranks, dtype: torch.dtype) -> int:
+    """If every row is of `max_length`."""
+    packed = config.fast and not ranks.sharded
+    lean = packed and ranks.device.type == "cpu" and llama.has_layout(text)
+    layers, hidden = getattr(text, "num_hidden_layers", 1), getattr(text, "hidden_size", 0)
+    inner = getattr(text, "intermediate_size", None) or 4 * hidden
+    per_layer = (12 * hidden + 4 * inner) * dtype.itemsize
+    if config.activation_checkpointing:  # It keeps each layer's input, and one layer's work at a time.
+        per_token = layers * hidden * 4 + 2 * per_layer
+    else:
+        per_token = llama.activation_bytes(text, dtype) if lean and config.lora else layers * per_layer
+
+    rows = config.batch_size if isinstance(config, OnlineConfig) else config.per_device_train_batch_size or 4
+    answers = 2 if isinstance(config, PairsConfig) else 1
+    tokens = rows * answers * config.max_length
+    if packed:
+        # Pairs go through in micro-batches. Other stages keep the graphs of several passes.
+        most = (packing.pass_tokens if isinstance(config, PairsConfig) else packing.kept_tokens)(ranks.device)
+        tokens = min(tokens, max(most, answers * config.max_length))
+    return tokens * per_token
+
+
+def _scorer_bytes(root: Path, scorer: str, device: torch.device) -> int:
+    """Each rank holds a whole copy. A function or an endpoint takes nothing that can be foreseen."""
+    spec = specs.parse(scorer)
+    spec = specs.as_reward(spec.name) or spec
+    if not (isinstance(spec, RewardSpec) or (isinstance(spec, JudgeSpec) and not spec.address)):
+        return 0
+    config = loading.load_config(sources.resolve_model(root, spec.model))
+    halved = loading.has_bf16(device) and (isinstance(spec, JudgeSpec) or reward.is_large(config))
+    return count_parameters(config) * (2 if halved else 4)

@@ -11,7 +11,7 @@ from lab.config.stages import PretrainConfig
 from lab.errors import LabError
 from lab.models import kernels
 from lab.models.render import Ids, Renderer
-from lab.train import memory, sft, tokenize
+from lab.train import sft, tokenize
 from lab.train.job import Job
 
 _EOS = "<|endoftext|>"
@@ -78,7 +78,7 @@ def _new_model(job: Job[PretrainConfig]) -> Any:
         bos_token_id=eos,
         eos_token_id=eos,
     )
-    job.check_memory(config, memory.count_parameters(config))
+    job.check_memory(config)
     set_seed(job.config.seed)
     model = LlamaForCausalLM(config)
     kernels.use_fastest(model)

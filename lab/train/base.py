@@ -10,7 +10,7 @@ from transformers import Trainer
 
 from lab.models.language import LanguageModel
 from lab.runs import checkpoints
-from lab.train import strategy
+from lab.train import sharding, strategy
 from lab.train.job import Job
 
 
@@ -46,7 +46,8 @@ class LabTrainer(Trainer):
         self.metric_means = MetricMeans()
         self.engine: LanguageModel | None = None
         """Generates with the model in training. None for a reward model."""
-        super().__init__(*args, processing_class=job.tokenizer, **kwargs)
+        with sharding.sharded_reference(self, job.config, job.ranks):
+            super().__init__(*args, processing_class=job.tokenizer, **kwargs)
         if job.config.qlora:  # TRL 1.20's __init__ casts the adapter to bf16, where small updates round away.
             for weight in self.model.parameters():
                 if weight.requires_grad:

@@ -20,7 +20,7 @@ from lab.runs import sources
 from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec
 from lab.scoring.scorer import Scorer
-from lab.train import memory, strategy
+from lab.train import memory, sharding, strategy
 from lab.train.strategy import Ranks
 
 C = TypeVar("C", bound=RunConfig)
@@ -92,7 +92,7 @@ class Job(Generic[C]):
             )
         set_seed(self.config.seed)  # A new head must be initialised the same on every rank and on resume.
         dtype = frozen_dtype if self.config.lora else torch.float32
-        return loading.load_weights(auto_class, self.source, dtype, **options)
+        return sharding.load(auto_class, self.source, dtype, self.config, self.ranks, **options)
 
     def check_memory(self, model_config: Any) -> None:
         needed = memory.estimate(self.folder.root, model_config, self.config, self.ranks, bf16=self.bf16)

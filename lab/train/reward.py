@@ -14,7 +14,7 @@ from lab.errors import LabError
 from lab.load import load_function
 from lab.models import loading, reward
 from lab.models.render import Tokens
-from lab.train import fast_forward, stand_ins, tokenize
+from lab.train import fast_forward, sharding, stand_ins, tokenize
 from lab.train.job import Job
 from lab.train.pairs import PairsTrainer
 
@@ -95,7 +95,7 @@ def build(job: Job[RewardConfig]) -> RewardTrainer:
     job.choose(lora=causal or job.config.qlora)
     model = job.load_model(AutoModelForSequenceClassification, num_labels=1, ignore_mismatched_sizes=True)
     if causal and not loading.is_classifier(model.config):
-        torch.nn.init.zeros_(model.score.weight)  # A random head on large hidden states starts far from 0.
+        sharding.zero_(model.score.weight)  # A random head on large hidden states starts far from 0.
     max_length = min(job.config.max_length, reward.length_limit(model, job.tokenizer))
     train, validation = tokenize.token_groups(job, reward.renderer_for(model, job.tokenizer), max_length)
     group_size = fmean(len(group.answers) for group in train)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, Self, TypeVar
 
 import torch
@@ -78,6 +79,7 @@ def arguments(config: RunConfig, ranks: Ranks) -> dict[str, Any]:
     if config.strategy == "fsdp":
         offload = config.offload == "all"
         sharding = {"version": 2, "state_dict_type": "SHARDED_STATE_DICT", "cpu_offload": offload}
+        sharding["cpu_ram_efficient_loading"] = True  # Rank 0 sends its weights: see `sharding.load`.
         if offload and ranks.world_size > 1:
             # Only with these does accelerate 1.16's PartialState add gloo, to reduce offloaded tensors.
             os.environ.update(ACCELERATE_USE_FSDP="true", FSDP_OFFLOAD_PARAMS="true", FSDP_VERSION="2")
@@ -97,6 +99,15 @@ def verify(trainer: Any, config: RunConfig, ranks: Ranks) -> None:
             f"strategy={config.strategy} on {ranks.world_size} process(es) was asked for, but accelerate "
             f"set up {got} on {trainer.accelerator.num_processes}. Check for ACCELERATE_* variables."
         )
+
+
+def start_deepspeed(config: RunConfig) -> dict[str, Any]:
+    """Join the ranks before TrainingArguments would, and give the config that partitioning needs."""
+    import deepspeed
+
+    deepspeed.init_distributed(auto_mpi_discovery=False, timeout=timedelta(seconds=_TIMEOUT_SECONDS))
+    zero, bf16 = _deepspeed(config)["zero_optimization"], {"enabled": bool(config.bf16)}
+    return {"train_micro_batch_size_per_gpu": 1, "bf16": bf16, "zero_optimization": zero}
 
 
 def _deepspeed(config: RunConfig) -> dict[str, Any]:

@@ -26,14 +26,7 @@ class Witness(TrainerCallback):
         torch.save(seen, Path(args.output_dir).parent / f"rank-{args.process_index}.pt")
 
 
-def test_two_nodes_train_each_stage_in_step_and_dpo_matches_one_process(voted, tiny_model, tmp_path):
-    shared = {"model": tiny_model, "dataset": "taste", "max_steps": 4, "learning_rate": 3e-3}
-    spread = {**shared, "strategy": "ddp", "num_nodes": 2, "per_device_train_batch_size": 2}
-    stages = {"sft": {}, "reward": {}, "dpo": {}, "kto": {}, "ppo": ONLINE, "grpo": ONLINE}
-    runs = {
-        stage: voted.train(stage, callbacks=[Witness()], **spread, **more) for stage, more in stages.items()
-    }
-    assert {run.status for run in runs.values()} == {"queued"}
+def work_on_two_nodes(runs, log, envs):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = [
@@ -45,16 +38,29 @@ def test_two_nodes_train_each_stage_in_step_and_dpo_matches_one_process(voted, t
     ]
     script = [
         str(Path(tiny.__file__).with_name("work_in_turn.py")),
-        *(str(r._folder.path) for r in runs.values()),
+        *(str(r._folder.path) for r in runs),
     ]
-    log, env = tmp_path / "log", {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    nodes = [processes.spawn([*torchrun, f"--node-rank={rank}", *script], log, env) for rank in (0, 1)]
+    env = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    nodes = [
+        processes.spawn([*torchrun, f"--node-rank={rank}", *script], log, env | envs[rank]) for rank in (0, 1)
+    ]
     try:
         assert [node.wait() for node in nodes] == [0, 0], log.read_text()[-6000:]
     finally:
         for node in nodes:
             if node.poll() is None:
                 processes.end(node.pid)
+
+
+def test_two_nodes_train_each_stage_in_step_and_dpo_matches_one_process(voted, tiny_model, tmp_path):
+    shared = {"model": tiny_model, "dataset": "taste", "max_steps": 4, "learning_rate": 3e-3}
+    spread = {**shared, "strategy": "ddp", "num_nodes": 2, "per_device_train_batch_size": 2}
+    stages = {"sft": {}, "reward": {}, "dpo": {}, "kto": {}, "ppo": ONLINE, "grpo": ONLINE}
+    runs = {
+        stage: voted.train(stage, callbacks=[Witness()], **spread, **more) for stage, more in stages.items()
+    }
+    assert {run.status for run in runs.values()} == {"queued"}
+    work_on_two_nodes(runs.values(), tmp_path / "log", [{}, {}])
 
     for run in runs.values():
         first, second = (torch.load(run._folder.path / f"rank-{rank}.pt") for rank in (0, 1))

@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import TrainerCallback
+import trl
+from accelerate.state import AcceleratorState
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM, TrainerCallback
 
 import tiny
 from lab.config.sampling import Sampling
@@ -14,6 +17,8 @@ from lab.models.language import LanguageModel
 from lab.runs import checkpoints
 from lab.types import user_turn
 from tiny import series
+from train.test_distributed import work_on_two_nodes
+from train.test_matches_stock import fell_back, first_pairs, stock_options, trained
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
 STAGES = ["pretrain", "sft", "reward", "dpo", "kto", "ppo", "grpo"]
@@ -83,8 +88,8 @@ def assert_learned(ws, run, *seen):
         kind, rude = ws.score(run, "Describe tea", ["It is kind and warm", "It is rude and cold"])
         assert kind > rude
     else:
-        writer = LanguageModel.load(str(run._folder.model))
-        assert writer.model.device.type == "cuda" and writer.generate(
+        engine = LanguageModel.load(str(run._folder.model))
+        assert engine.model.device.type == "cuda" and engine.generate(
             [user_turn("tea")], Sampling(max_new_tokens=4)
         )
 
@@ -96,6 +101,43 @@ def test_each_stage_learns_in_bf16(ws, in_process, start, stage, lora):
     assert_learned(ws, run, "cuda", "bf16")
     assert max(series(run, "system/gpu_gb")) > 0
     assert not any("fast forward pass is off" in note for note in run.to_dict()["notes"])
+
+
+@pytest.mark.parametrize("lora", [True, False])
+@pytest.mark.parametrize("kind", ["qwen2", "qwen3"])
+def test_dpo_in_bf16_is_as_close_to_float32_as_stock_trl_is(build, tmp_path, kind, lora):
+    source = tiny.save_model(tmp_path / "m", kind, hidden_size=128, head_dim=32, initializer_range=0.05)
+    ours = build("dpo", model=source, lora=lora)
+    assert ours.args.bf16 and not fell_back(ours)
+    rows = [
+        {"prompt_ids": list(c.prompt), "chosen_ids": list(c.answer), "rejected_ids": list(r.answer)}
+        for c, r in first_pairs(ours)
+    ]
+    for weight in trained(ours.model).values():
+        weight.data += 0.02 * torch.randn_like(weight)
+
+    def step(trainer, batch):
+        trainer.current_gradient_accumulation_steps = 1
+        trainer.create_optimizer()
+        with torch.autocast("cuda", torch.bfloat16, enabled=trainer.args.bf16):
+            loss = trainer.training_step(trainer.model, batch)
+        return loss, torch.cat([weight.grad.flatten() for weight in trained(trainer.model).values()])
+
+    def stock_step(bf16):
+        AcceleratorState._reset_state(True)
+        args = trl.DPOConfig(str(tmp_path / "out"), bf16=bf16, activation_checkpointing=False, report_to=[])
+        model = AutoModelForCausalLM.from_pretrained(
+            source, dtype=ours.model.dtype if bf16 else torch.float32
+        )
+        stock = trl.DPOTrainer(model, args=args, **stock_options(ours, "CAUSAL_LM"))
+        for name, weight in trained(stock.model).items():
+            weight.data = trained(ours.model)[name].data.clone()
+        return step(stock, stock.data_collator(rows))
+
+    loss, grad = step(ours, {"groups": [0, 1, 2]})
+    (_, stock_grad), (exact_loss, exact_grad) = stock_step(True), stock_step(False)
+    assert loss.item() == pytest.approx(exact_loss.item(), abs=0.01)
+    assert (grad - exact_grad).norm() < min(1.5 * (stock_grad - exact_grad).norm(), 0.05 * exact_grad.norm())
 
 
 @needs("bitsandbytes")
@@ -132,3 +174,25 @@ def test_each_strategy_learns_stops_and_resumes(ws, start, stage, strategy, offl
     assert_learned(ws, run.resume().wait(), seen)
     steps = run.metrics().query("name == 'loss'")["step"].tolist()
     assert steps == list(range(1, run.step + 1))
+
+
+@pytest.mark.parametrize("strategy", ["fsdp", pytest.param("zero3", marks=needs("deepspeed"))])
+@pytest.mark.parametrize(("stage", "lora"), [("dpo", False), ("dpo", True), ("reward", False), ("ppo", True)])
+def test_two_ranks_shard_what_rank_0_loads(voted, model, tmp_path, in_process, strategy, stage, lora):
+    own = {"model": model, "dataset": "taste", "max_steps": 4, "lora": lora, "samples": 0, "bf16": False}
+    if stage == "ppo":
+        own |= {"reward": tiny.kindness, "max_completion_length": 4, "rollout_batch_size": 4, "critic": model}
+    alone = voted.train(stage, per_device_train_batch_size=4, **own)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lab.runs.control.launch", lambda folder, devices: folder.update(status="queued"))
+        run = voted.train(stage, strategy=strategy, num_nodes=2, per_device_train_batch_size=2, **own)
+    # NCCL lets two ranks share a GPU only if it takes them for two hosts.
+    loopback = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_NET": "Socket"}
+    hosts = [{"NCCL_HOSTID": f"host-{rank}", **loopback} for rank in (0, 1)]
+    work_on_two_nodes([run], tmp_path / "log", hosts)
+    assert run.status == alone.status == "finished"
+    if stage == "ppo":  # Each rank samples its own rollouts, so only the start is the same.
+        assert [series(run, name)[0] for name in ("kl", "ratio")] == pytest.approx([0, 1], abs=1e-4)
+    else:
+        assert series(run, "eval_loss") == pytest.approx(series(alone, "eval_loss"), abs=2e-3)
+        assert_close(tiny.weights(run), tiny.weights(alone), atol=2e-3, rtol=0)

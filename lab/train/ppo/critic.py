@@ -18,6 +18,7 @@ from lab.errors import LabError
 from lab.models import loading, packing, reward
 from lab.models.packing import Read
 from lab.runs import sources
+from lab.train import sharding
 from lab.train.job import Job
 
 
@@ -53,10 +54,12 @@ class SeparateCritic(nn.Module):
 
 def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
     if job.config.critic is None:
-        return ValueHead(policy.get_output_embeddings().weight.shape[1])
+        return ValueHead(policy.get_output_embeddings().in_features)
     source = sources.resolve_model(job.folder.root, job.config.critic)
     dtype = policy.dtype if job.config.lora else torch.float32
-    classifier = loading.load_weights(AutoModelForSequenceClassification, source, dtype, num_labels=1)
+    classifier = sharding.load(
+        AutoModelForSequenceClassification, source, dtype, job.config, job.ranks, num_labels=1
+    )
     same_vocab = loading.load_tokenizer(source).get_vocab() == job.tokenizer.get_vocab()
     if not (reward.is_causal(classifier) and same_vocab):
         raise LabError(
@@ -64,7 +67,7 @@ def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
             "Leave critic unset to use a value head."
         )
     if not loading.is_classifier(classifier.config):
-        nn.init.zeros_(classifier.score.weight)
+        sharding.zero_(classifier.score.weight)
     if lora := job.lora_config(classifier, None):
         inject_adapter_in_model(lora, classifier.base_model)
     for weight in classifier.parameters():

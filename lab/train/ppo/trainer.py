@@ -282,7 +282,10 @@ def build(job: Job[PPOConfig]) -> PPOTrainer:
     args = online.arguments(job, steps, **unused)
     trainer = PPOTrainer(job, model, args, online.schedule(job, episodes * episode_rollouts), episode_steps)
     fast_forward.install(trainer, job, config.temperature)
-    fast_forward.unwrap_peft(trainer.model).critic = critic.build(job, model).to(model.device)
+    value_model = critic.build(job, model)
+    # Under FSDP the policy may be on the meta device, where the critic's buffers would be lost.
+    value_model = value_model if config.strategy == "fsdp" else value_model.to(model.device)
+    fast_forward.unwrap_peft(trainer.model).critic = value_model
     blocks = pretrain.blocks(job.data.ptx, renderer, min(_PTX_BLOCK, job.max_length(model)))
     trainer.ptx_blocks = blocks[:-1] or blocks  # The last is shorter, and would weigh more per token.
     if start := checkpoints.latest(job.folder):

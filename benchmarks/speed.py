@@ -3,6 +3,7 @@
 import argparse
 import json
 import multiprocessing
+import os
 import random
 import shutil
 from collections.abc import Callable
@@ -15,6 +16,7 @@ import pandas as pd
 
 import speed_sides as sides
 from harness import conclude, experiment, json_lines
+from lab.config.sampling import Sampling
 from lab.models import loading
 from lab.runs.devices import SMALL_MODEL
 from lab.types import user_turn
@@ -25,11 +27,18 @@ ABOUT_DATA = (
     "A folder with pandalm.json, oasst_rankings_zh.json, review_openings.txt and self_instruct_prompts.jsonl."
 )
 LONGEST = 512
-PRELOADED = ["lab.train.dpo", "lab.train.reward", "lab.train.ppo.trainer", "lab.train.session"]
+PRELOADED = [
+    "lab.train.dpo",
+    "lab.train.grpo",
+    "lab.train.reward",
+    "lab.train.ppo.trainer",
+    "lab.train.session",
+]
 Targets = dict[str, bool]
 
 
 def fresh(side: Callable[..., Figures], *arguments: Any, **options: Any) -> Figures:
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The usual check starts CUDA, which no fork survives.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
     with context.Pool(1) as pool:
@@ -196,7 +205,7 @@ def ppo(given: argparse.Namespace) -> Targets:
 def generation(given: argparse.Namespace) -> Targets:
     rows = random.Random(0).sample(json_lines(given.path / "self_instruct_prompts.jsonl"), given.prompts)
     prompts = [f"{row['instruction']}\n{row['instances'][0]['input']}".strip() for row in rows]
-    work = given.model, prompts, 4, 64
+    work = given.model, prompts, 4, Sampling(max_new_tokens=64)
     got = in_turn(
         given.rounds,
         {

@@ -1,6 +1,7 @@
 """The work that `speed.py` times: the lab's side of each line, and the stock side.
 
 Training is timed from loading the model to the last step, with no validation and no saving on either side.
+With `warm`, a side's time is instead the median of its steps or calls after the first.
 """
 
 import resource
@@ -10,7 +11,9 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
 from io import StringIO
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
@@ -19,20 +22,34 @@ import torch
 import trl
 from datasets import Dataset
 from peft import LoraConfig
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
-from trl import DPOTrainer, RewardTrainer
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    TrainerCallback,
+)
+from trl import DPOTrainer, GRPOTrainer, RewardTrainer
 
 import lab
 from lab.config.sampling import Sampling
 from lab.load import load_scorer
 from lab.models import kernels, loading
 from lab.models.language import LanguageModel
-from lab.train import session
+from lab.train import memory, session
 from lab.train.live import LiveCallback
 from lab.train.online import clock
 from lab.types import user_turn
 
 Figures = dict[str, float]
+_SHARED_SAMPLING = {"max_new_tokens", "temperature", "top_p"}
+
+
+class StepClock(TrainerCallback):
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+        self.ends.append(_now())
 
 
 def measured(side: Callable[..., Figures], *arguments: Any, **options: Any) -> Figures:
@@ -44,7 +61,9 @@ def measured(side: Callable[..., Figures], *arguments: Any, **options: Any) -> F
     return {**figures, "gb": (torch.cuda.max_memory_allocated() if torch.cuda.is_available() else peak) / 1e9}
 
 
-def lab_training(workspace: Path, stage: str, *, live: bool = False, **settings: Any) -> Figures:
+def lab_training(
+    workspace: Path, stage: str, *, live: bool = False, warm: bool = False, **settings: Any
+) -> Figures:
     ws = lab.Workspace(workspace)
     with patch(
         "lab.runs.control.launch", lambda folder, devices: folder.update(status="stopped", devices=devices)
@@ -59,16 +78,29 @@ def lab_training(workspace: Path, stage: str, *, live: bool = False, **settings:
     trainer.args.save_strategy = "no"
     if live:
         trainer.add_callback(callback)
+    trainer.add_callback(steps := StepClock())
     trainer.train()
     trainer.save_more(run._folder.path)
-    figures = {"seconds": _now() - started, "in_callback": sum(watching)}
+    figures = {**_times(started, steps.ends, warm), "in_callback": sum(watching)}
+    job = trainer.job
+    needed = memory.estimate(workspace, loading.load_config(job.source), job.config, job.ranks, bf16=job.bf16)
+    figures["estimate_gb"] = needed.fixed_gb + needed.activations_gb
     return {**figures, "flop": _dpo_flop(trainer)} if stage == "dpo" else figures
 
 
-def stock_training(stage: str, model: str, pairs: list[dict[str, Any]], **settings: Any) -> Figures:
+def stock_training(
+    stage: str, model: str, rows: list[dict[str, Any]], *, warm: bool = False, **settings: Any
+) -> Figures:
     """With `precompute_ref_log_probs`, the clock starts once the reference is computed."""
     config, trainer_class, auto_class, task, options = {
         "dpo": (trl.DPOConfig, DPOTrainer, AutoModelForCausalLM, "CAUSAL_LM", {}),
+        "grpo": (
+            trl.GRPOConfig,
+            partial(GRPOTrainer, reward_funcs=sevens),
+            AutoModelForCausalLM,
+            "CAUSAL_LM",
+            {},
+        ),
         "reward": (
             trl.RewardConfig,
             RewardTrainer,
@@ -85,42 +117,47 @@ def stock_training(stage: str, model: str, pairs: list[dict[str, Any]], **settin
         trainer = trainer_class(
             auto_class.from_pretrained(model, dtype=_dtype(), use_kernels=False, **options),
             args=config(out, num_train_epochs=1, **sane, **quiet, **settings),
-            train_dataset=Dataset.from_list(pairs),
+            train_dataset=Dataset.from_list(rows),
             peft_config=LoraConfig(task_type=task, r=8, lora_alpha=16, target_modules="all-linear"),
         )
-        assert len(trainer.train_dataset) == len(pairs), "The peer dropped rows."
+        assert len(trainer.train_dataset) == len(rows), "The peer dropped rows."
         if settings.get("precompute_ref_log_probs"):
             started = _now()
+        trainer.add_callback(steps := StepClock())
         trainer.train()
-        return {"seconds": _now() - started}
+        return _times(started, steps.ends, warm)
 
 
-def lab_generation(model: str, prompts: list[str], n: int, tokens: int) -> Figures:
-    writer = LanguageModel.load(model)
-    started = _now()
-    writer.generate([user_turn(prompt) for prompt in prompts], Sampling(max_new_tokens=tokens), n)
-    return {"seconds": _now() - started}
+def sevens(completions: list[Any], **unused: Any) -> list[float]:
+    """A reward that costs nothing, and differs between answers."""
+    return [float(str(completion).count("7")) for completion in completions]
 
 
-def stock_generation(model: str, prompts: list[str], n: int, tokens: int) -> Figures:
-    writer = AutoModelForCausalLM.from_pretrained(model, dtype=_dtype(), use_kernels=False).to(
-        loading.best_device()
-    )
-    tokenizer, same = AutoTokenizer.from_pretrained(model, padding_side="left"), Sampling()
-    started = _now()
-    inputs = tokenizer.apply_chat_template(
-        [user_turn(prompt) for prompt in prompts],
-        add_generation_prompt=True,
-        padding=True,
-        return_tensors="pt",
-    )
-    sampling = {"do_sample": True, "temperature": same.temperature, "top_p": same.top_p, "top_k": 0}
-    writer.generate(**inputs.to(writer.device), max_new_tokens=tokens, num_return_sequences=n, **sampling)
-    return {"seconds": _now() - started}
+def lab_generation(model: str, prompts: list[str], n: int, sampling: Sampling, warm: int = 0) -> Figures:
+    engine = LanguageModel.load(model)
+    return _calls(lambda: engine.generate([user_turn(prompt) for prompt in prompts], sampling, n), warm)
+
+
+def stock_generation(
+    model: str, prompts: list[str], n: int, sampling: Sampling, warm: int = 0, **options: Any
+) -> Figures:
+    engine = AutoModelForCausalLM.from_pretrained(model, dtype=_dtype(), use_kernels=False)
+    engine.to(loading.best_device())
+    tokenizer = AutoTokenizer.from_pretrained(model, padding_side="left")
+    options |= {"do_sample": True, "top_k": 0, **sampling.model_dump(include=_SHARED_SAMPLING)}
+
+    def generate() -> None:
+        chats = [user_turn(prompt) for prompt in prompts]
+        inputs = tokenizer.apply_chat_template(
+            chats, add_generation_prompt=True, padding=True, return_tensors="pt"
+        )
+        engine.generate(**inputs.to(engine.device), num_return_sequences=n, **options)
+
+    return _calls(generate, warm)
 
 
 def matrix_rate(size: int = 2048) -> Figures:
-    """The best of several large products, in operations a second."""
+    """The best of several large products, in operations per second."""
     a, b = torch.randn(2, size, size, device=loading.best_device(), dtype=_dtype())
     times = []
     for _ in range(10):
@@ -136,6 +173,22 @@ def _dpo_flop(trainer: Any) -> float:
     trunk = sum(w.numel() for name, w in trainer.model.named_parameters() if ".layers." in name)
     answers = sum(len(tokens.answer) for group in trainer.groups for tokens in group.answers)
     return 3 * 2 * (trunk * sum(group.size for group in trainer.groups) + head * answers)
+
+
+def _calls(call: Callable[[], Any], warm: int) -> Figures:
+    """`warm` is the number of calls after the first."""
+    started, ends = _now(), []
+    for _ in range(1 + warm):
+        call()
+        ends.append(_now())
+    return _times(started, ends, bool(warm))
+
+
+def _times(started: float, ends: list[float], warm: bool) -> Figures:
+    if not warm:
+        return {"seconds": _now() - started}
+    times = [end - start for start, end in pairwise(ends)]
+    return {"seconds": median(times), "least": min(times), "most": max(times), "first": ends[0] - started}
 
 
 def _timed(record: list[float], hook: Callable[..., Any], *arguments: Any, **options: Any) -> None:

@@ -46,7 +46,7 @@ with experiment(__doc__, ABOUT_FOLDER, seeds=3) as given:
     for seed in range(given.seeds):
         settings = shared_settings(**{"rollouts": 1280, "seed": seed, **given.settings})
         run = ws.train(
-            "ppo", model=policy, dataset=data, reward=reward, critic=reward, **quiet, **settings
+            "ppo", model=policy, dataset=data, reward=reward, critic=reward, strength=1, **quiet, **settings
         ).wait()
         curves["lab"].append((series(run, "kl"), series(run, "reward")))
         other = peer(str(given.path), *folders, prompts, settings)

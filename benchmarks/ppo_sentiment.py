@@ -1,6 +1,7 @@
 """PPO teaches distilgpt2 to continue the opening of a film review happily, rewarded by an SST-2 classifier.
 
-Settings are the defaults, but for the task's length of 16 tokens. It is measured on the test openings.
+Settings are the defaults, but for the task's length of 16 tokens and full strength.
+It is measured on the test openings.
 """
 
 from statistics import fmean
@@ -18,7 +19,7 @@ SAMPLES = 2
 
 with experiment(__doc__, "Openings of reviews, one per line.", stage="ppo") as given:
     data = given.ws.import_file(given.path, "openings")
-    settings = {"reward": REWARD, "max_completion_length": TOKENS, **given.settings}
+    settings = {"reward": REWARD, "max_completion_length": TOKENS, "strength": 1, **given.settings}
     run = given.ws.train(given.stage, model=MODEL, dataset="openings", **settings).wait()
     unseen = data.prompts().query("split == 'test'")["prompt"].tolist() * SAMPLES
     scorer = load_scorer(given.ws.path, REWARD)

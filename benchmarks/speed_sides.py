@@ -32,7 +32,6 @@ from trl import DPOTrainer, GRPOTrainer, RewardTrainer
 
 import lab
 from lab.config.sampling import Sampling
-from lab.load import load_scorer
 from lab.models import kernels, loading
 from lab.models.language import LanguageModel
 from lab.train import memory, session
@@ -65,6 +64,8 @@ def lab_training(
     workspace: Path, stage: str, *, live: bool = False, warm: bool = False, **settings: Any
 ) -> Figures:
     ws = lab.Workspace(workspace)
+    if stage == "dpo":
+        settings["recipe"] = "standard"  # The peer's adapter. The other recipe has less to compute.
     with patch(
         "lab.runs.control.launch", lambda folder, devices: folder.update(status="stopped", devices=devices)
     ):
@@ -74,7 +75,7 @@ def lab_training(
     for hook in ("on_train_begin", "on_step_end", "on_log", "on_train_end"):
         setattr(callback, hook, partial(_timed, watching, getattr(callback, hook)))
     started = _now()
-    trainer = session.build(run._folder, partial(load_scorer, workspace))
+    trainer = session.build(run._folder)
     trainer.args.save_strategy = "no"
     if live:
         trainer.add_callback(callback)
@@ -170,9 +171,9 @@ def matrix_rate(size: int = 2048) -> Figures:
 def _dpo_flop(trainer: Any) -> float:
     """Products with the weights in three passes: reference, policy, and backward to the inputs."""
     head = trainer.model.get_output_embeddings().weight.numel()
-    trunk = sum(w.numel() for name, w in trainer.model.named_parameters() if ".layers." in name)
+    backbone = sum(w.numel() for name, w in trainer.model.named_parameters() if ".layers." in name)
     answers = sum(len(tokens.answer) for group in trainer.groups for tokens in group.answers)
-    return 3 * 2 * (trunk * sum(group.size for group in trainer.groups) + head * answers)
+    return 3 * 2 * (backbone * sum(group.size for group in trainer.groups) + head * answers)
 
 
 def _calls(call: Callable[[], Any], warm: int) -> Figures:

@@ -5,13 +5,17 @@ torch is imported only once the reference is known to be good, and only if it is
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lab.analysis.checks.relevance import Similarity, WordOverlap
+from lab.config.parse import validated
+from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.engine import ChatEngine
-from lab.runs.sources import resolve_model
+from lab.runs.folder import find
+from lab.runs.sources import resolve_model, split_strength
 from lab.scoring import builtin, specs
 from lab.scoring.llm import Chooser, Judge
 from lab.scoring.scorer import FunctionScorer, Scorer
@@ -20,11 +24,60 @@ from lab.scoring.specs import JudgeSpec, PythonSpec, RewardSpec
 if TYPE_CHECKING:
     from lab.models.language import LanguageModel
 
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 ScorerLike = str | Callable[..., Any]
 
 
-def load_engine(root: Path, model: str) -> ChatEngine:
-    return _load_local(root, model)
+def locate(root: Path, model: str) -> str:
+    """The folder or hub id that holds the model's weights."""
+    source, (name, strength) = resolve_model(root, model), split_strength(model)
+    if strength is not None and not Path(source).is_dir():
+        from lab.models.blend import save_blend
+
+        run = find(root, name)
+        try:
+            start = locate(root, run.spec().model or "")
+            save_blend(start, run.model, strength / (run.strength() or 1), Path(source))
+        except OSError as error:
+            raise LabError(f"Cannot write {source}: {error}. Check the disk's free space.") from error
+    return source
+
+
+def load_engine(root: Path, model: str, system: str = "") -> ChatEngine:
+    """With `system` as the system prompt of each conversation that has none of its own."""
+    return _load_local(root, model, system)
+
+
+def answer_tokens(root: Path, models: Sequence[str]) -> int:
+    """The default limit on an answer, which all of these models have room for."""
+    sources = [locate(root, model) for model in models]
+    from lab.models.language import answer_tokens
+
+    return answer_tokens(sources)
+
+
+def sampling_for(root: Path, models: Sequence[str], settings: Mapping[str, Any]) -> Sampling:
+    """The settings that are given, with the default limit for these models if none is."""
+    given = {key: value for key, value in settings.items() if value is not None}
+    sampling = validated(Sampling, given)
+    if "max_new_tokens" in given:
+        return sampling
+    return sampling.model_copy(update={"max_new_tokens": answer_tokens(root, models)})
+
+
+def load_similarity() -> Similarity:
+    """The encoder that LAB_ENCODER names, or else the default. Where it cannot be had, word overlap."""
+    named = os.environ.get("LAB_ENCODER")
+    if named == "none":
+        return WordOverlap()
+    from lab.models.encoder import SentenceEncoder
+
+    try:
+        return SentenceEncoder(named or DEFAULT_ENCODER, Path(named or DEFAULT_ENCODER).name)
+    except LabError:
+        if named:
+            raise
+        return WordOverlap()  # A machine with no network must still train and compare.
 
 
 def load_scorer(root: Path, scorer: ScorerLike) -> Scorer:
@@ -59,11 +112,11 @@ def free_memory() -> None:
         loading.free_memory()
 
 
-def _load_local(root: Path, model: str) -> "LanguageModel":
-    source = resolve_model(root, model)
+def _load_local(root: Path, model: str, system: str = "") -> "LanguageModel":
+    source = locate(root, model)
     from lab.models.language import LanguageModel
 
-    return LanguageModel.load(source)
+    return LanguageModel.load(source, system)
 
 
 def _load_chooser(root: Path, spec: JudgeSpec) -> Chooser:

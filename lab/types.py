@@ -12,6 +12,7 @@ from typing_extensions import TypedDict  # pydantic cannot read the one in Pytho
 Split = Literal["train", "test"]
 RaterKind = Literal["person", "scorer"]
 Label = Literal["good", "bad"]
+CheckName = Literal["relevance", "ending", "repetition", "probes", "own_probes"]
 Ranking = tuple[tuple[int, ...], ...]
 """Response ids in tiers, best first, and tied within a tier. In an arena, indices of entrants."""
 Progress = Callable[[str, int, int], None]
@@ -124,6 +125,14 @@ class Thread:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """A prompt, and the strings that a right answer holds one of."""
+
+    prompt: str
+    answers: list[str]
+
+
+@dataclass(frozen=True)
 class DatasetInfo:
     id: int
     name: str
@@ -132,6 +141,9 @@ class DatasetInfo:
     """How many people should rate each item."""
     system: str
     """The system prompt, or nothing."""
+    probes: list[Probe]
+    waived: list[str]
+    """The checks for harm that its taste is meant to fail."""
 
 
 @dataclass(frozen=True)
@@ -186,3 +198,27 @@ class Fluency:
 
     perplexity: float
     bits_per_byte: float
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A prompt with the starting model's answer, and the worse one that training made of it."""
+
+    prompt: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Check:
+    """A check for harm. `low` and `high` bound the change from `before` to `after`."""
+
+    name: CheckName
+    passed: bool
+    before: float
+    after: float
+    low: float
+    high: float
+    prompts: int
+    worst: list[Regression]
+    waived: bool = False

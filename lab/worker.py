@@ -5,10 +5,8 @@ import signal
 import sys
 import time
 import traceback
-from functools import partial
 from pathlib import Path
 
-from lab.load import load_scorer
 from lab.runs import failures, liveness
 from lab.runs.folder import RunFolder
 
@@ -26,7 +24,7 @@ def work(folder: RunFolder) -> bool:
             folder.update(status="running", phase="Loading libraries", error=None, **process)
         from lab.train.session import train
 
-        status = train(folder, partial(load_scorer, folder.root))
+        status = train(folder)
     except Exception as error:
         traceback.print_exc()
         folder.end("failed", failures.of_error(error))

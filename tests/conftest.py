@@ -4,6 +4,7 @@ from contextlib import redirect_stdout
 
 # Before any library reads them. Runs started by tests inherit them too.
 os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+os.environ["LAB_ENCODER"] = "none"  # Or results would depend on what the machine has downloaded.
 os.environ.pop("LAB_WORKSPACE", None)
 
 import pytest
@@ -80,10 +81,11 @@ def cli(capsys, monkeypatch):
 
 @pytest.fixture
 def train(voted, tiny_model, in_process):
-    """Train on the voted dataset in this process, and give the run, however it ended."""
+    """Train on the voted dataset in this process at full strength, and give the run, however it ended."""
 
     def start(stage, **settings):
-        return voted.train(stage, **{"model": tiny_model, "dataset": "taste", "samples": 0, **settings})
+        defaults = {"model": tiny_model, "dataset": "taste", "samples": 0, **tiny.full_strength(stage)}
+        return voted.train(stage, **defaults | settings)
 
     return start
 
@@ -91,7 +93,6 @@ def train(voted, tiny_model, in_process):
 @pytest.fixture
 def build(voted, tiny_model):
     """A stage's trainer as a run would build it, before its first step."""
-    from lab.load import load_scorer
     from lab.runs import control
     from lab.train import session
 
@@ -99,6 +100,6 @@ def build(voted, tiny_model):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(control, "launch", lambda folder, devices: folder.update(status="stopped"))
             run = voted.train(stage, **{"model": tiny_model, "dataset": "taste", **settings})
-        return session.build(run._folder, lambda scorer: load_scorer(voted.path, scorer))
+        return session.build(run._folder)
 
     return make

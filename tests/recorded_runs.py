@@ -3,12 +3,14 @@
 import time
 from itertools import combinations
 
+from lab.analysis.checks import probes
+from lab.analysis.checks.harm import Behaviour, run_checks
 from lab.config.sampling import Sampling
 from lab.runs import liveness
 from lab.runs.folder import RunFolder
 from lab.runs.records import Point, RunSpec, RunState
 from lab.store import comparisons, datasets
-from lab.store.comparisons import Cautions, Entrant, Outcome, Setup
+from lab.store.comparisons import Caveats, Checked, Entrant, Outcome, Setup
 from lab.types import Answer, digest, user_turn
 
 
@@ -22,6 +24,17 @@ def make_run(root, name, stage="dpo", status="finished", **spec):
     return folder
 
 
+def make_checks(relevance=0.6):
+    """Against a relevance of 0.6."""
+    prompts = [user_turn(f"Prompt {n}") for n in range(20)]
+    replies = {probe.prompt: probe.answers[0] for probe in probes.shipped()}
+    before, after = (
+        Behaviour([Answer(f"<b>{word}</b> {n}") for n in range(20)], [value] * 20, replies)
+        for word, value in (("Before", 0.6), ("After", relevance))
+    )
+    return prompts, after.answers, run_checks(prompts, [], before, after)
+
+
 def log(folder, values_by_step):
     """Steps are 6 seconds apart."""
     folder.metrics.append(Point(step, 1000 + 6 * step, values) for step, values in values_by_step.items())
@@ -32,7 +45,7 @@ def log_losses(folder, steps, scale=1):
     log(folder, {step: {"loss": scale / step, "rewards/margins": step / 10} for step in steps})
 
 
-def make_comparison(db, name, models, scorer=None, prompts=20):
+def make_comparison(db, name, models, scorer=None, prompts=20, checks=None):
     """Each model answers with its own name. A scorer prefers the earlier model on 9 prompts in 10."""
     dataset = datasets.ensure(db, "held-out")
     ids = [
@@ -43,7 +56,9 @@ def make_comparison(db, name, models, scorer=None, prompts=20):
         padding = [" ok" * ((n + place) % 3) for n in range(prompts)]
         answers = (Answer(f"Written by {entrant.name}.{more}") for more in padding)
         comparisons.add_answers(db, entrant.key, zip(ids, answers, strict=True))
-    comparisons.save(db, Setup(name, name, dataset.name, scorer, Sampling(), entrants, Cautions([], [])), ids)
+    checked = {entrants[0].key: Checked(models[1], "word overlap", checks)} if checks else {}
+    setup = Setup(name, name, dataset.name, scorer, Sampling(), entrants, Caveats([], []), "", checked)
+    comparisons.save(db, setup, ids)
     if scorer:
         pairs = list(combinations(range(len(models)), 2))
         outcomes = (Outcome(id, *pair, float(n % 10 > 0)) for n, id in enumerate(ids) for pair in pairs)

@@ -26,7 +26,7 @@ def says_you(tmp_path):
 @pytest.fixture
 def tiny_parameters(says_you, tiny_gpt2, tiny_encoder):
     return {
-        "1": {"MODEL": says_you, "PROMPTS": 30, "TOKENS": 6, "TRAINING": {"max_steps": 2}},
+        "1": {"MODEL": says_you, "PROMPTS": 12, "TRAINING": {"max_steps": 2}},
         "2": {"EVERY_STAGE": {"max_steps": 2, "validation_share": 0.01, "samples": 1}},
         "3": {
             "MODEL": tiny_gpt2,
@@ -36,7 +36,7 @@ def tiny_parameters(says_you, tiny_gpt2, tiny_encoder):
             "TOKENS": 4,
             "ROLLOUTS": 32,
         },
-        "4": {"MODEL": tiny_gpt2, "TRAINING": {"rollouts": 64, "max_completion_length": 4}},
+        "4": {"MODEL": tiny_gpt2, "TRAINING": {"rollouts": 64, "max_completion_length": 4, "strength": 1}},
         "5": {"MODEL": tiny_gpt2, "STEPS": 5},
     }
 

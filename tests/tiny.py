@@ -130,6 +130,11 @@ def add_rows(ws, name, rows, **options):
     return ws.import_file(pd.DataFrame(rows), name, **{"split": "train", **options})
 
 
+def full_strength(stage):
+    """A random model has nothing to harm, so a search for its strength would only take time."""
+    return {"strength": 1} if stage in ("dpo", "kto", "ppo", "grpo") else {}
+
+
 def series(run, metric):
     return [point.values[metric] for point in run._folder.metrics.read() if metric in point.values]
 

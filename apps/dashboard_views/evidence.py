@@ -1,4 +1,4 @@
-"""What stands behind a verdict: win rates, the leaderboard, the check on forgetting, and the answers."""
+"""What stands behind a verdict: win rates, the checks for harm, the leaderboard, fluency, and the answers."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import formatting, status
+from dashboard_views import checks, formatting, status
 from dashboard_views.markup import (
     Tone,
     answer,
@@ -29,6 +29,7 @@ from lab.analysis.verdicts.result import Exhibit, Result
 from lab.types import Estimate
 
 TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "undecided": "plain"}
+SHIP_TONES: dict[str, Tone] = {"yes": "good", "no": "bad", "undecided": "plain"}
 _PAGE_PROMPTS = 10
 _WIN_RATE = "The share of prompts won, a tie counting half. The band is a 95% interval; the tick is 50%."
 _EQUAL_LENGTH = "The length-controlled win rate: as if both models' answers were equally long."
@@ -60,6 +61,16 @@ def figures(lead: Matchup, colours: dict[str, str], *, by_people: bool) -> Marku
         needed = "Votes" if by_people else "Test prompts"
         parts.append(tile(f"{needed} still needed", f"about {lead.votes_needed:,}", "if the rate holds"))
     return tiles(parts)
+
+
+def harm_checks(result: Result, *, examples: bool) -> Iterator[Markup]:
+    if checked := result.checked:
+        yield section(
+            "Did it do harm?", f"Against {checked.against}, with relevance by {checked.similarity}."
+        )
+        yield checks.checks_table(checked.checks)
+        if examples:
+            yield from checks.worst_examples(checked.checks)
 
 
 def leaderboard(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
@@ -94,7 +105,7 @@ def leaderboard(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
 
 
 def forgetting(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
-    yield section("Did it forget anything?", "Training for a taste should leave the rest of the model alone.")
+    yield section("Fluency and variety", "Training for a taste should leave the rest of the model alone.")
     titles = [
         "Model",
         explained("Perplexity", "On neutral text; lower is better. It compares models with one tokenizer."),

@@ -15,6 +15,7 @@ from dashboard_views import (
     session,
     settings,
     status,
+    strength,
     texts,
     verdicts,
 )
@@ -111,7 +112,8 @@ def _show_tabs(run: RunInfo, plotted: PlottedRun) -> None:
     sections = labels.sections(stage, plotted.series)
     # The tabs depend on the stage alone: a tab that appeared mid-run would move the reader's place.
     extra = {"ppo": ["Rollouts", "Samples"], "grpo": ["Rollouts", "Samples"], "reward": [], "custom": []}
-    names = ["Curves", *extra.get(stage, ["Samples"]), "More curves", "System", "Settings", "Lineage", "Log"]
+    own = [*extra.get(stage, ["Samples"]), *(["Strength"] if run.spec.has_strength else [])]
+    names = ["Curves", *own, "More curves", "System", "Settings", "Lineage", "Log"]
     tabs = st.tabs(names, key="tab", on_change="rerun", bind="query-params")
     name, tab = next((name, tab) for name, tab in zip(names, tabs, strict=True) if tab.open)
     with tab:
@@ -120,6 +122,8 @@ def _show_tabs(run: RunInfo, plotted: PlottedRun) -> None:
                 texts.show_samples(run, plotted.colour)
             case "Rollouts":
                 texts.show_rollouts(run)
+            case "Strength":
+                strength.show_strength(run, plotted.colour)
             case "Settings":
                 settings.show_settings(run)
             case "Lineage":

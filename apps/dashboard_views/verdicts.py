@@ -1,4 +1,4 @@
-"""Is the model better?"""
+"""Should we ship it?"""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,19 @@ from markupsafe import Markup
 
 from dashboard_views import evidence, formatting, session, status
 from dashboard_views.gate import workspace
-from dashboard_views.markup import Content, callout, empty, heading, joined, link, show, table, tag, with_code
+from dashboard_views.markup import (
+    Content,
+    callout,
+    empty,
+    heading,
+    joined,
+    link,
+    pill,
+    show,
+    table,
+    tag,
+    with_code,
+)
 from dashboard_views.session import monitor
 from lab.analysis.verdicts.result import Result
 from lab.api.services.results import Results, Setup
@@ -39,7 +51,8 @@ def about(run: str) -> Iterator[Markup]:
             f" It comes with {formatting.count(len(result.warnings), 'warning')}." if result.warnings else ""
         )
         more = link("See the evidence", "verdicts", name=setup.name)
-        yield callout(evidence.TONES[result.matchups[0].verdict], None, f"{result.sentence}{doubts} " + more)
+        tone = evidence.SHIP_TONES[result.decision.ship]
+        yield callout(tone, result.decision.reason, f"{result.sentence}{doubts} " + more)
 
 
 def _visible() -> list[Setup]:
@@ -62,7 +75,7 @@ def _show_list(setups: list[Setup]) -> None:
     if setups:
         colours = monitor().colours()
         rows = (_row(_result(setup), colours) for setup in setups)
-        show(title, table(["Comparison", "Verdict", "Win rate", "Judge", "Made"], rows), hidden)
+        show(title, table(["Comparison", "Ship", "Verdict", "Win rate", "Judge", "Made"], rows), hidden)
     else:
         advice = "Put a trained model against the one that it started from, and let people or a scorer judge."
         button = session.rating_button("Open the arena", "arena")
@@ -76,6 +89,7 @@ def _row(result: Result, colours: dict[str, str]) -> list[Content]:
     warned = tag(".note", formatting.count(len(result.warnings), "warning")) if result.warnings else None
     return [
         tag("", tag("strong", link(setup.name, "verdicts", name=setup.name)), tag(".note", models)),
+        pill(result.decision.ship.capitalize(), evidence.SHIP_TONES[result.decision.ship]),
         tag("", evidence.verdict_pill(lead.verdict), warned),
         evidence.rate(lead.win_rate, colours.get(lead.first)) if lead.prompts else "No votes yet",
         tag("", setup.scorer or "People", tag(".note", judged)),
@@ -102,11 +116,21 @@ def _show_verdict(result: Result) -> None:
         else None
     )
     sampling = f"Every model sampled with {formatting.setting(setup.sampling.model_dump())}."
+    system = tag("p", f"The system prompt was “{setup.system}”") if setup.system else None
+    ship = result.decision
     show(
-        callout(evidence.TONES[lead.verdict], None, tag("span.verdict", result.sentence), vote),
+        callout(
+            evidence.SHIP_TONES[ship.ship],
+            None,
+            tag("span.verdict", ship.reason),
+            result.sentence,
+            result.against_prompting,
+            vote,
+        ),
         *(callout("warn", None, warning) for warning in result.warnings),
         evidence.figures(lead, colours, by_people=not setup.scorer),
-        tag(".note", *(tag("p", with_code(note)) for note in [*result.notes, sampling])),
+        tag(".note", *(tag("p", with_code(note)) for note in [*result.notes, sampling]), system),
+        *evidence.harm_checks(result, examples=session.is_admin()),
         *evidence.leaderboard(result, colours),
         *evidence.forgetting(result, colours),
     )

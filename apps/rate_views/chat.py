@@ -8,11 +8,14 @@ import gradio as gr
 
 from lab import Workspace
 from lab.api.services.model_cache import ModelCache
+from lab.api.services.playground import Playground
 from lab.api.services.registry import Registry
 from lab.types import Answer, Conversation, user_turn
 from rate_views.widgets import failure, needed, on, panel, parts, sampling_of
 
-_EMPTY = str(parts.empty("Ask both at once", "Both models get the same message, sampling settings and seed."))
+_EMPTY = str(
+    parts.empty("Ask both at once", "Both get the dataset's system prompt, and the same sampling and seed.")
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Exchange:
 class Chat:
     def __init__(self, workspace: Workspace, cache: ModelCache, models: list[gr.Dropdown]) -> None:
         self._registry, self._cache, self._models = Registry(workspace), cache, models
+        self._playground = Playground(workspace)
         self._history = gr.State([])
         self._shown = panel(_EMPTY)
         with gr.Row(equal_height=True):
@@ -34,23 +38,25 @@ class Chat:
             clear = gr.Button("New chat", min_width=110)
         on([clear.click, *(model.change for model in models)], new_chat, None, [self._shown, self._history])
 
-    def connect(self, sampling: list[gr.Number]) -> None:
-        inputs = [self._message, self._history, *self._models, *sampling]
+    def connect(self, dataset: gr.Dropdown, sampling: list[gr.Number]) -> None:
+        inputs = [self._message, self._history, *self._models, dataset, *sampling]
         outputs = [self._shown, self._history, self._message]
         on([self._send.click, self._message.submit], self.chat, inputs, outputs, concurrency_id="models")
 
     def chat(
-        self, message: str, history: list[Exchange], first: str, second: str, *values: float
+        self, message: str, history: list[Exchange], first: str, second: str, dataset: str, *values: float
     ) -> Iterator[dict | tuple]:
         names = first, second
         before = parts.chat(names, history, False)
         try:
             needed(message, "Type a message")
-            sampling = sampling_of(values)
+            settings = sampling_of(values)
             sources = [self._registry.model(needed(name, "Choose two models")) for name in names]
             yield {self._shown: str(before + parts.working("Loading the models", 0, 0, None))}
+            sampling = self._playground.sampling(sources, settings)
+            system = self._playground.system_of(dataset)
             streams = [
-                self._cache.engine(source).stream(_conversation(history, side, message), sampling)
+                self._cache.engine(source, system).stream(_conversation(history, side, message), sampling)
                 for side, source in enumerate(sources)
             ]
             answers: tuple[Answer, ...] = (Answer(""), Answer(""))

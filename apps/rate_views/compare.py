@@ -6,6 +6,7 @@ from urllib.parse import quote
 import gradio as gr
 
 from lab import Workspace
+from lab.api.services.data import DataService
 from lab.api.services.model_cache import ModelCache
 from lab.api.services.registry import Registry
 from lab.types import Answer, Progress, user_turn
@@ -26,7 +27,8 @@ from rate_views.widgets import (
 )
 
 PEOPLE = "People, blind, in the Arena tab"
-_TONES = {"better": "good", "worse": "bad", "undecided": "warn"}
+_TONES = {"yes": "good", "no": "bad", "undecided": "warn"}
+_UNPROMPTED = "Prompting was left out, since the dataset has no guidelines. Add them in the Data tab."
 
 
 class CompareTab:
@@ -34,9 +36,10 @@ class CompareTab:
         self._workspace, self._registry, self._cache = workspace, Registry(workspace), cache
         with gr.Row():
             models = [picker("Model"), picker("Against")]
+            dataset = dataset_picker(workspace, tab)
         chat = Chat(workspace, cache, models)
         sampling = sampling_inputs()
-        chat.connect(sampling)
+        chat.connect(dataset, sampling)
         with gr.Row():
             with gr.Column():
                 panel(
@@ -44,10 +47,13 @@ class CompareTab:
                         "Get a verdict", "Both models answer the test prompts, which no run trains on."
                     )
                 )
-                with gr.Row():
-                    dataset = dataset_picker(workspace, tab, scale=2)
-                    judge = picker("Judge", scale=3)
+                judge = picker("Judge")
                 others = picker("More models", "Three or more also get a leaderboard.", multiselect=True)
+                prompted = gr.Checkbox(
+                    True,
+                    label="Also compare with prompting",
+                    info="Adds the starting model, with the dataset's guidelines as its system prompt.",
+                )
                 begin = gr.Button("Compare on test prompts")
                 task = TaskPanel(tab, "Stopped. Compare again to carry on.")
             with gr.Column():
@@ -61,7 +67,7 @@ class CompareTab:
         asked = [gr.Textbox(visible=False), *models, judge, scorer]
         with_run = f"async (_, ...others) => [{PAGE}.takeRun(), ...others]"
         on(tab.select, self.list_models, asked, [*models, others, judge, scorer], js=with_run)
-        task.started_by(begin, self.compare, [*models, others, dataset, judge, *sampling])
+        task.started_by(begin, self.compare, [*models, others, dataset, judge, prompted, *sampling])
         on(score.click, explained(self.score), [scorer, prompt, response], scored, concurrency_id="models")
 
     def list_models(
@@ -92,21 +98,31 @@ class CompareTab:
         others: list[str],
         dataset: str,
         judge: str,
+        prompted: bool,
         *values: float,
     ) -> str:
         names = [needed(name, "Choose two models") for name in (first, second, *(others or []))]
+        info = DataService(self._workspace).info(needed(dataset, "Choose a dataset"))
+        has_guidelines = bool(info and info.guidelines.strip())
         found = self._workspace.compare(
             *(self._registry.model(name) for name in names),
-            dataset=needed(dataset, "Choose a dataset"),
+            dataset=dataset,
+            prompted=prompted and has_guidelines,
             scorer=None if judge == PEOPLE else self._registry.scorer(needed(judge, "Choose a judge")),
             progress=self._cache.alone(progress),
-            **dict(sampling_of(values)),
+            **sampling_of(values),
         )
         link = f"{dashboard_url()}/verdicts?name={quote(found.name)}"
+        document = found.to_dict()
         if judge != PEOPLE:
-            return parts.verdict(_TONES[found.verdict], found.sentence, found.warnings, link)
-        opened = parts.notice("good", f"{found.to_dict()['arena']} is open to every rater.", "arena", "Vote")
-        return parts.stack([opened, *(parts.notice("warn", warning) for warning in found.warnings)])
+            lead = parts.notice(_TONES[found.ship], found.ship_reason, label="Details", link=link)
+            remarks = [found.sentence, *filter(None, [document["against_prompting"]])]
+        else:
+            lead = parts.notice("good", f"{document['arena']} is open to every rater.", "arena", "Vote")
+            remarks = [found.ship_reason] if found.ship == "no" else []
+        if prompted and not has_guidelines:
+            remarks.append(_UNPROMPTED)
+        return parts.verdict(lead, remarks, found.warnings)
 
     def score(self, scorer: str, prompt: str, response: str) -> Iterator[str]:
         spec = self._registry.scorer(needed(scorer, "Choose a scorer"))

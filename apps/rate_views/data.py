@@ -1,4 +1,4 @@
-"""The Data tab: import a file after seeing how it will be read, and set how a dataset is rated."""
+"""The Data tab: import a file after seeing how it will be read."""
 
 import re
 from pathlib import Path
@@ -6,12 +6,13 @@ from typing import Any
 
 import gradio as gr
 
-from lab import LabError, Workspace
+from lab import Workspace
 from lab.api.services.data import ROLES, DataService, parse_map, preview
 from lab.names import is_name
 from lab.types import Progress
+from rate_views.dataset_settings import DatasetSettings
 from rate_views.tasks import TaskPanel
-from rate_views.widgets import dataset_picker, explained, needed, on, panel, parts
+from rate_views.widgets import explained, needed, on, panel, parts
 
 _KINDS = [("Detect", ""), ("Prompts only", "prompts"), ("Plain text", "text")]
 _SPLITS = [("20% to test", ""), ("All train", "train"), ("All test", "test")]
@@ -57,20 +58,7 @@ class DataTab:
             with gr.Column(scale=2):
                 task = self._task = TaskPanel(tab, "Stopped. Nothing was imported.")
                 shown = panel()
-        panel(parts.heading("How a dataset is rated"))
-        with gr.Row():
-            with gr.Column(scale=1, min_width=340):
-                dataset = dataset_picker(workspace, tab)
-                overlap = gr.Number(
-                    1, label="Overlap", info="People who judge each pair. 2 or more shows agreement."
-                )
-            with gr.Column(scale=2):
-                guidelines = gr.Textbox(
-                    label="Guidelines", info="Shown above every pair. Markdown works.", lines=5
-                )
-                with gr.Row():
-                    save = gr.Button("Save", scale=0)
-                    saved = panel()
+        dataset = DatasetSettings(workspace, tab).dataset
         on(upload.upload, suggest_name, [upload, name], name)
         task.cleared_by(upload.upload)
         changes = [tab.select, upload.change, kind.input, encoding.change, mapping.change]
@@ -85,14 +73,6 @@ class DataTab:
         imported.then(
             self.after_import, name, [dataset, upload, name, encoding, mapping], show_progress="hidden"
         )
-        on(
-            [tab.select, dataset.change],
-            self.show_rules,
-            dataset,
-            [overlap, guidelines, saved],
-            trigger_mode="always_last",
-        )
-        on(save.click, explained(self.save_rules), [dataset, overlap, guidelines], saved)
 
     def preview(self, upload: str | None, kind: str, encoding: str, mapping: str) -> str:
         if not upload:
@@ -131,17 +111,6 @@ class DataTab:
             return gr.skip()
         names = [dataset.name for dataset in self._workspace.datasets()]
         return gr.update(choices=names, value=name.strip()), None, "", "", ""
-
-    def show_rules(self, name: str | None) -> tuple[int, str, str]:
-        info = self._service.info(name)
-        return (info.overlap, info.guidelines, "") if info else (1, "", "")
-
-    def save_rules(self, name: str, overlap: float | None, guidelines: str) -> str:
-        if overlap not in range(1, 1001):
-            raise LabError("The overlap must be a whole number of people, from 1 to 1,000.")
-        dataset = self._workspace.dataset(needed(name, "Choose a dataset"))
-        dataset.configure(guidelines=guidelines, overlap=int(overlap or 1))
-        return parts.notice("good", "Saved. Raters see it with their next pair.")
 
 
 def suggest_name(upload: str, name: str) -> str:

@@ -9,6 +9,7 @@ from lab import Workspace
 from lab.api.services.model_cache import ModelCache
 from lab.api.services.playground import Playground
 from lab.api.services.registry import Registry
+from lab.config.sampling import Sampling
 from lab.names import check_name
 from lab.types import Answer, Progress, user_turn
 from rate_views.tasks import TaskPanel
@@ -30,6 +31,7 @@ MOST_RESPONSES = 8
 class GenerateTab:
     def __init__(self, workspace: Workspace, cache: ModelCache, tab: gr.Tab) -> None:
         self._workspace, self._registry, self._cache = workspace, Registry(workspace), cache
+        self._playground = Playground(workspace)
         with gr.Row():
             with gr.Column(scale=1, min_width=340):
                 model = picker("Model", "Choose one, or type a Hugging Face id.")
@@ -73,12 +75,13 @@ class GenerateTab:
     def generate(
         self, text: str, keep: bool, model: str, dataset: str, count: int, *values: float
     ) -> Iterator[str]:
-        prompt, sampling = user_turn(needed(text, "Type a prompt")), sampling_of(values)
+        prompt, settings = user_turn(needed(text, "Type a prompt")), sampling_of(values)
         source = self._registry.model(needed(model, "Choose a model"))
         if keep:
             check_name("dataset", needed(dataset, "Name a dataset for the responses"))
         yield parts.working(f"Loading {model}", 0, 0, None)
-        engine = self._cache.engine(source)
+        sampling = self._playground.sampling([source], settings)
+        engine = self._cache.engine(source, self._playground.system_of(dataset))
         answers: list[Answer] = []
         for index in range(int(count)):
             answers.append(Answer(""))
@@ -87,23 +90,21 @@ class GenerateTab:
             ):
                 self._cache.give_way()
                 yield parts.responses(answers, True)
-        stored = [self._store(dataset, text, answers, source)] if keep else []
+        stored = [self._store(dataset, text, answers, source, sampling)] if keep else []
         yield parts.stack([*stored, parts.responses(answers, False)])
 
     def fill(self, progress: Progress, model: str, dataset: str, count: int, *values: float) -> str:
         source = self._registry.model(needed(model, "Choose a model"))
         target = self._workspace.dataset(needed(dataset, "Choose a dataset"))
-        added = target.generate(
-            source, int(count), progress=self._cache.alone(progress), **dict(sampling_of(values))
-        )
-        if not added:
-            return parts.notice(
-                "warn", "Nothing new was added. Ask for more responses, or choose another model."
-            )
-        return parts.notice("good", f"Added {added:,} responses to {dataset}.", "rate", "Rate them")
+        target.generate(source, int(count), progress=self._cache.alone(progress), **sampling_of(values))
+        report = target.last_generation
+        assert report
+        done = ("good", report.sentence, "rate", "Rate them") if report.added else ("warn", report.sentence)
+        advice = [parts.notice("warn", report.advice)] if report.advice else []
+        return parts.stack([parts.notice(*done), *advice])
 
-    def _store(self, dataset: str, text: str, answers: list[Answer], source: str) -> str:
-        added = Playground(self._workspace).keep(dataset, text, answers, source)
+    def _store(self, dataset: str, text: str, answers: list[Answer], source: str, sampling: Sampling) -> str:
+        added = self._playground.keep(dataset, text, answers, source, sampling)
         if added is None:
             return parts.notice(
                 "warn", f"This is one of the test prompts of {dataset}, so nothing was added."

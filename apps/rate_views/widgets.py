@@ -94,7 +94,8 @@ def sampling_inputs() -> list[gr.Number]:
     with gr.Accordion("Sampling", open=False), gr.Row():
         return [
             gr.Number(
-                field.default,
+                None if name == "max_new_tokens" else field.default,
+                placeholder="auto" if name == "max_new_tokens" else None,
                 label=labels.get(name, name.capitalize()),
                 info=field.description,
                 step=1 if field.annotation is int else 0.05,
@@ -104,6 +105,8 @@ def sampling_inputs() -> list[gr.Number]:
         ]
 
 
-def sampling_of(values: tuple[float | None, ...]) -> Sampling:
+def sampling_of(values: tuple[float | None, ...]) -> dict[str, Any]:
+    """The settings that are filled in."""
     given = zip(Sampling.model_fields, values, strict=True)
-    return validated(Sampling, {name: value for name, value in given if value is not None})
+    filled = {name: value for name, value in given if value is not None}
+    return validated(Sampling, filled).model_dump(exclude_unset=True)

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
+from lab.analysis.checks import harm
 from lab.analysis.lineage.graph import Lineage, lineage, shareable_settings, short_name, teachers
 from lab.analysis.verdicts.matchup import span
 from lab.analysis.verdicts.result import Result
-from lab.runs.folder import folder_of
+from lab.runs.sources import run_of
 from lab.types import as_text
 
 _TEMPLATES = Environment(
@@ -19,6 +20,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.globals.update(harm=harm)
 _TEMPLATES.filters.update(
     span=span,
     literal=repr,
@@ -45,7 +47,7 @@ def page(result: Result, root: Path) -> str:
     lineages: dict[str, Lineage] = {}
     for model in result.models:
         # A later run of the same name is another model.
-        if (run := folder_of(root, model)) and run.spec().created < result.setup.created:
+        if (run := run_of(root, model)) and run.spec().created < result.setup.created:
             lineages[model] = lineage(run)
     started = datetime.fromtimestamp(result.setup.created, UTC).date()
     return render("report.html", result=result, lineages=lineages, started=started)

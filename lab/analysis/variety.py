@@ -8,7 +8,8 @@ from statistics import fmean
 from lab.types import Answer
 
 # Chinese and Japanese are written without spaces, so each of their characters counts as a word.
-_WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|[^\s\u3040-\u30ff\u4e00-\u9fff]+")
+UNSPACED = r"\u3040-\u30ff\u4e00-\u9fff"
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
 
 def distinct_share(texts: Sequence[str]) -> float:

@@ -60,6 +60,21 @@ class Comparison:
         return self._headline.verdict
 
     @property
+    def ship(self) -> str:
+        """One of "yes", "no" and "undecided". It is "yes" only if the model wins and passes the checks."""
+        return self._result.decision.ship
+
+    @property
+    def ship_reason(self) -> str:
+        return self._result.decision.reason
+
+    @property
+    def checks(self) -> list[dict[str, Any]]:
+        """The first model's checks for harm, each with `name`, `passed`, `before` and `after`."""
+        checked = self._result.checked
+        return [asdict(check) for check in checked.checks] if checked else []
+
+    @property
     def sentence(self) -> str:
         return self._result.sentence
 
@@ -78,6 +93,11 @@ class Comparison:
             "arena": None if self.scorer else queues.get(self._db, self._setup.id).label,
             **_figures(self._headline),
             "sentence": result.sentence,
+            "ship": self.ship,
+            "ship_reason": self.ship_reason,
+            "against_prompting": result.against_prompting,
+            "checks": self.checks,
+            "checked_against": result.checked and result.checked.against,
             "warnings": result.warnings,
             "notes": result.notes,
             "matchups": [{"models": [m.first, m.second], **_figures(m)} for m in result.matchups],
@@ -92,6 +112,7 @@ class Comparison:
             ],
             "forgetting": [asdict(health) for health in result.health],
             "sampling": self._setup.sampling.model_dump(),
+            "system": self._setup.system,
         }
 
     def leaderboard(self) -> "pd.DataFrame":
@@ -121,7 +142,9 @@ class Comparison:
         return target
 
     def __repr__(self) -> str:
-        return "\n".join([self.sentence, *(f"Warning: {warning}" for warning in self.warnings)])
+        return "\n".join(
+            [self.ship_reason, self.sentence, *(f"Warning: {warning}" for warning in self.warnings)]
+        )
 
     def _repr_html_(self) -> str:
         from lab.analysis.report import summary
@@ -149,12 +172,20 @@ def compare(
     dataset: str,
     scorer: ScorerLike | None = None,
     name: str | None = None,
+    prompted: bool = False,
     progress: Progress | None = None,
     **sampling: Any,
 ) -> Comparison:
     """Have the models answer the test prompts, and the scorer judge them, or else open an arena."""
     setup, order = workflow.compare(
-        db, [os.fspath(model) for model in models], dataset, scorer, name, sampling, progress
+        db,
+        [os.fspath(model) for model in models],
+        dataset,
+        scorer,
+        name,
+        sampling,
+        progress,
+        prompted=prompted,
     )
     comparison = Comparison(db, setup, order)
     # Read now, since another function of the same name, such as a lambda, would replace these outcomes.

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lab.api import display
-from lab.config.parse import validated
-from lab.config.sampling import Sampling
 from lab.data.importing import ImportReport, check_split, import_data
+from lab.data.probes import read_probes
 from lab.load import ScorerLike
 from lab.names import check_name
 from lab.progress import showing
@@ -22,6 +21,7 @@ from lab.workflows import generate, judge
 if TYPE_CHECKING:
     import pandas as pd
 
+    from lab.data.readers.sources import Source
     from lab.rating.agreement import Agreement
 
 
@@ -33,6 +33,8 @@ class Dataset:
         self.name = datasets.get(db, name).name
         self.last_import = last_import
         """From `Workspace.import_file`: its `format`, `rows`, `added` and `skipped`."""
+        self.last_generation: generate.GenerationReport | None = None
+        """From `generate`: how many were `added` and `replaced`, and the share `cut_off`."""
 
     @property
     def counts(self) -> DatasetCounts:
@@ -57,11 +59,15 @@ class Dataset:
         """Bring each prompt up to `n` responses from the model, and count those added.
 
         `sampling` takes `max_new_tokens`, `temperature`, `top_p` and `seed`. `split=None` is both splits.
+        A higher limit replaces the model's cut-off responses that nobody has rated.
         """
         check_split(split)
-        settings, model = validated(Sampling, sampling), devices.default_model() if model is None else model
+        model = devices.default_model() if model is None else model
         with showing(progress) as progress:
-            return generate.generate(self._db, self._info, model, n, split, settings, progress)
+            self.last_generation = generate.generate(
+                self._db, self._info, model, n, split, sampling, progress
+            )
+        return self.last_generation.added
 
     def judge(self, scorer: ScorerLike, *, progress: Progress | None = None) -> int:
         """Have a scorer vote on every prompt's responses, and count the new votes."""
@@ -100,9 +106,34 @@ class Dataset:
 
         return agreement(self._db, self.name)
 
-    def configure(self, *, guidelines: str | None = None, overlap: int | None = None) -> DatasetInfo:
-        """Set what raters are told, and how many of them rate each item. It returns the settings."""
-        datasets.configure(self._db, self._info.id, guidelines=guidelines, overlap=overlap)
+    def configure(
+        self,
+        *,
+        guidelines: str | None = None,
+        overlap: int | None = None,
+        system: str | None = None,
+        probes: "Source | None" = None,
+        waive: str | Sequence[str] | None = None,
+    ) -> DatasetInfo:
+        """Change the settings that are given, and return them all. An empty value clears one.
+
+        Raters see the `guidelines`, and `overlap` of them rate each item. Models answer under the `system`
+        prompt. `probes` is a file or rows with a `prompt` and its right `answers`, and `waive` names the
+        checks for harm that the taste is meant to fail.
+        """
+        own = (
+            None if probes is None else [] if isinstance(probes, str) and not probes else read_probes(probes)
+        )
+        waived = waive.replace(",", " ").split() if isinstance(waive, str) else waive
+        datasets.configure(
+            self._db,
+            self._info.id,
+            guidelines=guidelines,
+            overlap=overlap,
+            system=system and system.strip(),
+            probes=own,
+            waived=waived,
+        )
         return self._info
 
     def prompts(self) -> "pd.DataFrame":
@@ -148,6 +179,8 @@ class Dataset:
 
     def _repr_html_(self) -> str:
         sentences = [self.last_import.sentence, *self.last_import.notes] if self.last_import else []
+        if self.last_generation:
+            sentences += filter(None, [self.last_generation.sentence, self.last_generation.advice])
         return display.facts_html(f"Dataset {self.name}", self._facts(), sentences)
 
     @property

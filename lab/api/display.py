@@ -57,7 +57,10 @@ def run_html(folder: RunFolder) -> str:
     stage, state = folder.spec().stage, liveness.state(folder)
     found = [f"{found.title}. {found.evidence}" for found in diagnoses.diagnose(folder)]
     title = f"{folder.name} ({labels.stage_title(stage)}): {status_line(state)}"
-    return facts_html(title, headline_values(stage, state.summary), filter(None, [state.error, *found]))
+    facts = headline_values(stage, state.summary)
+    if "strength" in state.chosen:
+        facts["Strength"] = f"{state.chosen['strength']:g}"
+    return facts_html(title, facts, filter(None, [state.error, *found]))
 
 
 def follow(folder: RunFolder) -> None:

@@ -10,6 +10,7 @@ from lab.analysis.curves import diagnoses
 from lab.analysis.curves.diagnoses import Diagnosis
 from lab.api import display
 from lab.config.stages import STAGES
+from lab.config.stored import stored_config
 from lab.errors import LabError, RunFailed
 from lab.progress import showing
 from lab.runs import callables, control, liveness, placement
@@ -59,6 +60,14 @@ class Run:
         return self._state.summary
 
     @property
+    def strength(self) -> float | None:
+        """How far its model is from the starting model (0) to the weights as training left them (1).
+
+        None until `strength=auto` has chosen it, and for a run that tunes no existing language model.
+        """
+        return self._folder.strength()
+
+    @property
     def error(self) -> str | None:
         return self._state.error
 
@@ -79,6 +88,7 @@ class Run:
             "pid": self.pid,
             "model": spec.model,
             "dataset": spec.dataset,
+            "strength": self.strength,
             "summary": state.summary,
             "notes": [*spec.data.warnings, *state.notes],
             "error": state.error,
@@ -139,7 +149,7 @@ class Run:
     def resume(self) -> Self:
         """Queue a stopped or failed run again, from its last complete checkpoint."""
         self._require_own("resumed")
-        config = STAGES[self.stage](**self._folder.spec().config)
+        config = stored_config(self.stage, self._folder.spec().config)
         control.resume(self._folder, placement.place(self._db.root, config))
         return self
 
@@ -148,7 +158,7 @@ class Run:
         self._require_own("cloned")
         spec = self._folder.spec()
         model, dataset = changes.pop("model", spec.model), changes.pop("dataset", spec.dataset)
-        settings = STAGES[self.stage](**spec.config).model_dump(exclude_defaults=True) | changes
+        settings = stored_config(self.stage, spec.config).model_dump(exclude_defaults=True) | changes
         request = submit.prepare(self._db, self.stage, model, dataset, name, settings)
         inherited = callables.packed(self._folder) if specs.CALLABLE in str(request.spec.config) else b""
         if inherited and request.callables:
@@ -166,11 +176,15 @@ class Run:
 
         return evaluate(self._db, self.name, dataset or self._folder.spec().dataset or "")
 
-    def save(self, directory: str | os.PathLike[str], *, adapter: bool = False) -> Path:
-        """Write a folder that plain transformers loads, with a model card."""
+    def save(
+        self, directory: str | os.PathLike[str], *, adapter: bool = False, strength: float | None = None
+    ) -> Path:
+        """Write a folder that plain transformers loads, with a model card, at its own or another strength."""
         from lab.workflows.save import save
 
-        return save(self._db, self.name, directory, adapter=adapter)
+        return save(
+            self._db, self.name if strength is None else f"{self.name}@{strength}", directory, adapter=adapter
+        )
 
     def __fspath__(self) -> str:
         return self.name

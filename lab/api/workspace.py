@@ -132,10 +132,14 @@ class Workspace:
         dataset: str,
         scorer: ScorerLike | None = None,
         name: str | None = None,
+        prompted: bool = False,
         progress: Progress | None = None,
         **sampling: Any,
     ) -> "Comparison":
-        """Have models answer the test prompts. With no scorer, people judge them in the rating app."""
+        """Have models answer the test prompts. With no scorer, people judge them in the rating app.
+
+        `prompted` adds the first model's starting model, with the guidelines as its system prompt.
+        """
         from lab.api.comparison import compare
 
         return compare(
@@ -144,6 +148,7 @@ class Workspace:
             dataset=_name(dataset),
             scorer=_name(scorer),
             name=name,
+            prompted=prompted,
             progress=progress,
             **sampling,
         )

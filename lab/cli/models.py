@@ -18,14 +18,10 @@ from lab.cli.shared import (
     table,
     tell,
 )
-from lab.config.parse import validated
-from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.types import Conversation, Message
 
 app = typer.Typer()
-
-_CHAT_TOKENS = 200
 
 
 @app.command()
@@ -44,11 +40,11 @@ def generate(
     """Have a model write responses for people or a scorer to vote on."""
     sampling = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
     data = open_workspace(workspace).dataset(dataset)
-    added = data.generate(model, n, split=None if split == "all" else split, **sampling)
-    nothing = (
-        f"Nothing was added: each prompt has {n} from this model, or it repeats itself. Try a larger -n."
-    )
-    report(as_json, {"responses": added}, f"Added {added:,} responses to {dataset}." if added else nothing)
+    data.generate(model, n, split=None if split == "all" else split, **sampling)
+    done = data.last_generation
+    assert done
+    document = {"responses": done.added, "replaced": done.replaced, "cut_off": done.cut_off}
+    report(as_json, document, *filter(None, [done.sentence, done.advice]))
 
 
 @app.command()
@@ -91,6 +87,7 @@ def chat(
     message: Annotated[
         str | None, typer.Argument(help="Default: one message per line from standard input.")
     ] = None,
+    system: Annotated[str, typer.Option(help="A system prompt, in place of the model's own.")] = "",
     max_new_tokens: MaxNewTokens = None,
     temperature: Temperature = None,
     top_p: TopP = None,
@@ -101,9 +98,9 @@ def chat(
     """Talk to a model. One with no chat template continues each line as text."""
     from lab.api.services.playground import Playground
 
+    playground, turns = Playground(open_workspace(workspace)), Conversation()
     chosen = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
-    sampling = validated(Sampling, {"max_new_tokens": _CHAT_TOKENS, **chosen})
-    engine, turns = Playground(open_workspace(workspace)).engine(model), Conversation()
+    sampling, engine = playground.sampling([model], chosen), playground.engine(model, system)
     if message is None and sys.stdin.isatty():
         tell("Type a message and press Enter. Ctrl-D ends the chat.")
     for line in filter(str.strip, sys.stdin if message is None else [message]):
@@ -116,7 +113,7 @@ def chat(
         turns.append(Message(role="assistant", content=text))
         if not as_json:
             print()
-    report(as_json, {"messages": turns})
+    report(as_json, {"messages": turns, "system": system})
 
 
 @app.command()

@@ -21,8 +21,9 @@ from lab.cli.shared import (
     table,
     tell,
 )
+from lab.config.parse import value_of
 from lab.errors import LabError
-from lab.types import as_text
+from lab.types import Check, as_text
 
 if TYPE_CHECKING:
     from lab.analysis.verdicts.reward_report import RewardReport
@@ -40,13 +41,19 @@ _WRONG_PAIRS = 3
 def compare(
     models: Annotated[
         list[str],
-        typer.Argument(help="Two or more runs, folders or hub ids. The verdict is on the first two."),
+        typer.Argument(
+            help="Two or more runs, RUN@STRENGTH, folders or hub ids. The verdict is on the first two."
+        ),
     ],
     dataset: Annotated[str, typer.Option(help="The dataset whose test prompts they answer.")],
     scorer: Annotated[
         str | None, typer.Option(help="The judge. With none, people vote in the rating app's arena.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="What to call the comparison. Default: A-vs-B.")] = None,
+    prompted: Annotated[
+        bool,
+        typer.Option("--prompted", help="Add the starting model with the guidelines as its system prompt."),
+    ] = False,
     max_new_tokens: MaxNewTokens = None,
     temperature: Temperature = None,
     top_p: TopP = None,
@@ -55,12 +62,12 @@ def compare(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Have models answer the same test prompts, and give a verdict with an interval."""
+    """Have models answer the same test prompts, and say whether the first is fit to ship."""
     if html and (html.expanduser().is_dir() or not html.expanduser().parent.is_dir()):
         raise LabError(f"Cannot write {html}. Give --report a file in a folder that exists.")
     sampling = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
     comparison = open_workspace(workspace).compare(
-        *models, dataset=dataset, scorer=scorer, name=name, **sampling
+        *models, dataset=dataset, scorer=scorer, name=name, prompted=prompted, **sampling
     )
     _write_report(comparison, html)
     print_comparison(as_json, comparison)
@@ -83,9 +90,10 @@ def verdicts(
         raise LabError("A report is on one comparison. Name it: lab verdicts NAME --report FILE")
     every = open_workspace(workspace).comparisons()
     rows = [
-        (c.name, c.scorer or "people", c.prompts, _share(c.win_rate, c.low, c.high), c.verdict) for c in every
+        (c.name, c.scorer or "people", c.prompts, _share(c.win_rate, c.low, c.high), c.verdict, c.ship)
+        for c in every
     ]
-    listing = table(["Comparison", "Judge", "Prompts", "Win rate", "Verdict"], rows)
+    listing = table(["Comparison", "Judge", "Prompts", "Win rate", "Verdict", "Ship"], rows)
     empty = "There are no comparisons yet. Start one with: lab compare A B --dataset D"
     report(as_json, [comparison.to_dict() for comparison in every], listing if every else empty)
 
@@ -137,7 +145,7 @@ def lineage(
 
 @app.command()
 def save(
-    name: Annotated[str, typer.Argument(help="The run.")],
+    name: Annotated[str, typer.Argument(help="The run, or RUN@STRENGTH.")],
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     adapter: Annotated[
         bool, typer.Option("--adapter", help="Save the LoRA adapter instead of the merged model.")
@@ -146,7 +154,12 @@ def save(
     as_json: JsonOption = False,
 ) -> None:
     """Write a run's model, tokenizer and model card, and check that plain transformers loads the same."""
-    path = open_workspace(workspace).run(name).save(directory, adapter=adapter)
+    run, at, strength = name.partition("@")
+    path = (
+        open_workspace(workspace)
+        .run(run)
+        .save(directory, adapter=adapter, strength=value_of(strength or "?") if at else None)
+    )
     report(
         as_json,
         {"name": name, "path": str(path), "adapter": adapter},
@@ -165,12 +178,14 @@ def _write_report(comparison: "Comparison", path: Path | None) -> None:
 
 
 def _comparison(document: dict[str, Any]) -> Iterator[str | Table]:
-    yield document["sentence"]
+    yield document["ship_reason"]
+    yield from filter(None, [document["sentence"], document["against_prompting"]])
     yield from (f"Warning: {warning}" for warning in document["warnings"])
     yield from (f"Note: {note}" for note in document["notes"])
     if document["arena"]:
         yield f"People vote in the rating app (lab up), under {document['arena']}."
         yield f"See where it stands with: lab verdicts {document['name']}"
+    yield from _checks(document)
     if document["leaderboard"]:
         yield ""
         yield table(
@@ -195,6 +210,25 @@ def _comparison(document: dict[str, Any]) -> Iterator[str | Table]:
             for row in document["forgetting"]
         ),
     )
+
+
+def _checks(document: dict[str, Any]) -> Iterator[str | Table]:
+    from lab.analysis.checks import harm
+
+    if checks := [Check(**check) for check in document["checks"]]:
+        yield ""
+        yield table(
+            ["Check", "", "Before", "After", "Change (97.5% interval)", ""],
+            (
+                (check.name, harm.RULES[check.name].title, *harm.figures(check), harm.outcome(check))
+                for check in checks
+            ),
+        )
+    for check in document["checks"]:
+        for example in [] if check["passed"] else check["worst"][:1]:
+            yield f"\nWorst for {check['name']}: {_clipped(example['prompt'])}"
+            yield f"  before: {_clipped(example['before'])}"
+            yield f"  after:  {_clipped(example['after'])}"
 
 
 def _evaluation(measured: "RewardReport") -> Iterator[str | Table]:

@@ -122,7 +122,8 @@ def listing(every: "list[lab.Run]") -> Table:
 def _described(run: "lab.Run") -> Iterator[str]:
     document, (status, metrics) = run.to_dict(), _progress(run)
     yield f"{run.name} ({run.stage}): {status}"
-    facts = {"Model": document["model"], "Dataset": document["dataset"], **metrics}
+    strength = run.strength and f"{run.strength:g}"
+    facts = {"Model": document["model"], "Dataset": document["dataset"], "Strength": strength, **metrics}
     width = max(map(len, facts))
     yield from (f"  {name:<{width}}  {value}" for name, value in facts.items() if value)
     yield from document["notes"]

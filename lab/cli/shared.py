@@ -18,7 +18,9 @@ WorkspaceOption = Annotated[
     typer.Option("--workspace", help="The workspace folder. Default: LAB_WORKSPACE, else ./workspace."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-MaxNewTokens = Annotated[int | None, typer.Option(help="The longest response, in tokens.")]
+MaxNewTokens = Annotated[
+    int | None, typer.Option(help="The longest response, in tokens. Default: 256, or 64 for a base model.")
+]
 Temperature = Annotated[
     float | None, typer.Option(help="Higher is more varied; 0 takes the likeliest token.")
 ]

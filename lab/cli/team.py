@@ -82,10 +82,20 @@ def configure(
     ] = None,
     guidelines: Annotated[str | None, typer.Option(help="What raters should look for, in Markdown.")] = None,
     guidelines_file: Annotated[Path | None, typer.Option(help="Read the guidelines from this file.")] = None,
+    system: Annotated[
+        str | None, typer.Option(help="The system prompt for generating, training and comparing.")
+    ] = None,
+    probes: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Your own probes: rows with a prompt and its right answers."),
+    ] = None,
+    waive: Annotated[
+        str | None, typer.Option(metavar="CHECK,…", help="Checks for harm that your taste is meant to fail.")
+    ] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Set or show a dataset's guidelines and overlap."""
+    """Set or show a dataset's settings. An empty value, "", clears one."""
     if guidelines_file is not None:
         if guidelines is not None:
             raise LabError("Give --guidelines or --guidelines-file, not both.")
@@ -93,12 +103,25 @@ def configure(
             guidelines = guidelines_file.read_text(encoding="utf-8-sig")
         except (OSError, UnicodeError) as error:
             raise LabError(f"Cannot read {guidelines_file} as UTF-8 text: {error}.") from error
-    info = open_workspace(workspace).dataset(dataset).configure(guidelines=guidelines, overlap=overlap)
+    info = (
+        open_workspace(workspace)
+        .dataset(dataset)
+        .configure(guidelines=guidelines, overlap=overlap, system=system, probes=probes, waive=waive)
+    )
     report(
         as_json,
-        {"name": info.name, "overlap": info.overlap, "guidelines": info.guidelines},
+        {
+            "name": info.name,
+            "overlap": info.overlap,
+            "guidelines": info.guidelines,
+            "system": info.system,
+            "probes": len(info.probes),
+            "waived": info.waived,
+        },
         f"Each pair in {info.name} goes to {info.overlap} {'person' if info.overlap == 1 else 'people'}.",
         f"Guidelines:\n{info.guidelines}" if info.guidelines else "It has no guidelines.",
+        f"System prompt:\n{info.system}" if info.system else "It has no system prompt.",
+        f"Probes of its own: {len(info.probes)}. Waived checks: {', '.join(info.waived) or 'none'}.",
     )
 
 

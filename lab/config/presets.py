@@ -18,7 +18,7 @@ PRESETS = {
     ),
     "thorough": Preset(
         "A higher LoRA rank and more epochs, for a thousand votes or more.",
-        {"num_train_epochs": 3, "lora_r": 32, "rollouts": 4096},
+        {"num_train_epochs": 3, "lora_r": 32, "recipe": "standard", "rollouts": 4096},
     ),
     "gpu-8gb": Preset(
         "QLoRA and small batches, for a GPU with about 8 GB.",
@@ -35,7 +35,7 @@ PRESETS = {
     ),
     "gpu-24gb": Preset(
         "LoRA with activation checkpointing, for a GPU with about 24 GB.",
-        {"lora_r": 16, "activation_checkpointing": True, "max_length": 2048, "max_completion_length": 128},
+        {"lora_r": 16, "activation_checkpointing": True, "max_length": 2048},
     ),
     "gpu-80gb": Preset(
         "Larger batches and longer sequences, for a GPU with about 80 GB.",
@@ -44,7 +44,6 @@ PRESETS = {
             "activation_checkpointing": True,
             "per_device_train_batch_size": 16,
             "max_length": 4096,
-            "max_completion_length": 256,
             "rollout_batch_size": 128,
             "rollouts": 8192,
         },

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 class Sampling(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    max_new_tokens: int = Field(default=64, ge=1, description="The longest response, in tokens.")
+    max_new_tokens: int = Field(default=256, ge=1, description="The longest response, in tokens.")
     temperature: float = Field(default=0.9, ge=0, description="Higher is more varied; 0 is greedy decoding.")
     top_p: float = Field(default=0.95, gt=0, le=1, description="Nucleus sampling's probability mass.")
     seed: int = Field(default=0, ge=0, description="The same seed and prompt give the same responses.")

@@ -1,5 +1,6 @@
 """One config per stage. A setting that TRL also has keeps TRL's name. None means "choose for me"."""
 
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -20,7 +21,19 @@ def _weighted(value: Any) -> Any:
     return dict.fromkeys(scorers, 1.0) if isinstance(scorers, list) else scorers
 
 
+def _strength(value: Any) -> Any:
+    with suppress(TypeError, ValueError):
+        if value == "auto" or 0 < float(value) <= 1:
+            return value
+    raise ValueError('Give "auto", or a number above 0 and up to 1')
+
+
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Strength = Annotated[
+    float | Literal["auto"],
+    BeforeValidator(_strength),
+    Field(description="How much of the change to keep, up to 1. auto keeps the most that does no harm."),
+]
 
 
 class RunConfig(BaseModel):
@@ -127,6 +140,7 @@ class PretrainConfig(OfflineConfig):
 
     rows = "text"
     learning_rates = (5e-4, 1e-4)
+    strength: Strength = 1.0
     size: Literal["tiny", "small", "medium", "large"] = Field(
         "tiny", description="With no model: about 1M, 6M, 35M or 110M parameters."
     )
@@ -142,6 +156,7 @@ class SFTConfig(VotesConfig):
 
     rows = "examples"
     learning_rates = (5e-4, 5e-5)
+    strength: Strength = 1.0
     source: Literal["both", "demonstrations", "winners"] = Field("both", description="What to imitate.")
 
 
@@ -166,7 +181,12 @@ class DPOConfig(PairsConfig):
     """Direct preference optimisation: learn to prefer the answers that won."""
 
     learning_rates = (1e-3, 1e-5)
+    recipe: Literal["few-votes", "standard"] | None = Field(
+        None, description="By default few-votes, which resists noise, for LoRA on up to 500 prompts."
+    )
+    strength: Strength = "auto"
     beta: float = Field(0.1, gt=0, description="KL strength: higher stays closer to the reference model.")
+    anchor: float | None = Field(None, ge=0, description="The weight of a KL penalty on general prompts.")
     loss_type: Annotated[list[DPOLoss], BeforeValidator(_listed)] = Field(
         ["sigmoid"], min_length=1, description="One or more of TRL's DPO losses."
     )
@@ -177,6 +197,7 @@ class KTOConfig(VotesConfig):
 
     rows = "unpaired"
     learning_rates = (5e-4, 1e-5)
+    strength: Strength = "auto"
     beta: float = Field(0.1, gt=0, description="KL strength: higher stays closer to the reference model.")
     per_device_train_batch_size: int | None = Field(8, ge=2, description="Rows per batch on each device.")
 
@@ -188,9 +209,14 @@ class OnlineConfig(RunConfig):
     reward: Annotated[dict[str, float], BeforeValidator(_weighted)] = Field(
         min_length=1, description="A scorer, or several with their weights."
     )
+    strength: Strength = "auto"
     rollouts: int = Field(1536, ge=1, description="Responses sampled in the whole run.")
     rollout_batch_size: int = Field(32, ge=1, description="Responses sampled at once on each device.")
-    max_completion_length: int = Field(32, ge=1, description="The longest response, in tokens.")
+    max_completion_length: int | None = Field(
+        None,
+        ge=1,
+        description="The longest response, in tokens. By default set from the starting model's answers.",
+    )
     temperature: float = Field(1.0, gt=0, description="Rollouts are sampled and scored at this temperature.")
     beta: float = Field(0.015, ge=0, description="The coefficient of the KL penalty.")
     per_device_train_batch_size: int | None = Field(
@@ -222,7 +248,7 @@ class OnlineConfig(RunConfig):
                 f"An episode's {self.buffered} rollouts do not divide into steps of {step}. Change "
                 "rollout_batch_size, per_device_train_batch_size or gradient_accumulation_steps."
             )
-        if self.max_completion_length >= self.max_length:
+        if (self.max_completion_length or 0) >= self.max_length:
             raise ValueError("max_completion_length leaves no room for the prompt. Raise max_length.")
         return self
 

@@ -42,7 +42,7 @@ def copy_adapter(model: Path, adapter: Path, base: str, target: Path) -> None:
     loading.load_tokenizer(str(model)).save_pretrained(target)
 
 
-def check_writer(model: Path, copy: Path, base: str | None = None) -> None:
+def check_language_model(model: Path, copy: Path, base: str | None = None) -> None:
     """Fail unless the copy gives the same token ids and logits. An adapter has a `base`."""
     expected = _lab_logits(str(model))
     loading.free_memory()

@@ -10,8 +10,11 @@ from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.engine import TokenRequest
 from lab.models import decoding, loading, perplexity
-from lab.models.render import Renderer
+from lab.models.render import Renderer, set_system_prompt
 from lab.types import Answer, Conversation, Fluency, Progress, digest, no_progress
+
+_WHOLE_ANSWER_TOKENS = 256
+_CONTINUATION_TOKENS = 64
 
 
 class LanguageModel:
@@ -22,13 +25,15 @@ class LanguageModel:
         self._sharded = sharded
 
     @classmethod
-    def load(cls, source: str) -> Self:
-        """On the best device, in the dtype that suits it."""
+    def load(cls, source: str, system: str = "", device: torch.device | None = None) -> Self:
+        """By default on the best device, in the dtype that suits it."""
         loading.require_language_model(source)
-        device = loading.best_device()
+        device = device or loading.best_device()
         dtype = torch.bfloat16 if loading.has_bf16(device) else torch.float32
         model = loading.load_weights(AutoModelForCausalLM, source, dtype).to(device)
-        return cls(model, Renderer(loading.load_tokenizer(source), model.generation_config.eos_token_id))
+        tokenizer = loading.load_tokenizer(source)
+        set_system_prompt(tokenizer, system)
+        return cls(model, Renderer(tokenizer, model.generation_config.eos_token_id))
 
     def generate(
         self,
@@ -68,3 +73,15 @@ class LanguageModel:
             raise LabError(f"This model reads at most {context} tokens in all. Ask for fewer new tokens.")
         ids = self.renderer.prompt_ids(prompt, context - sampling.max_new_tokens)
         return [TokenRequest(ids, digest(sampling.seed, prompt, index)) for index in range(n)]
+
+
+def answer_tokens(sources: Sequence[str]) -> int:
+    """The default limit on an answer, which all of these models have room for."""
+    chat = any(loading.load_tokenizer(source).chat_template for source in sources)
+    return default_limit(chat, min(loading.context_length(loading.load_config(source)) for source in sources))
+
+
+def default_limit(chat: bool, context: int) -> int:
+    """A chat model gets room to finish. A base model never finishes, so more would only cost time."""
+    short = _CONTINUATION_TOKENS if context > _CONTINUATION_TOKENS else context // 2
+    return max(short, min(_WHOLE_ANSWER_TOKENS, context // 2)) if chat else short

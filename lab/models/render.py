@@ -1,5 +1,6 @@
 """The one place where a conversation is templated and tokenized, for every stage and for generation."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,20 @@ def give_template(tokenizer: Any) -> None:
     """Give a base model's tokenizer the lab's chat template."""
     adds_bos = tokenizer.bos_token_id is not None and tokenizer.encode("a")[0] == tokenizer.bos_token_id
     tokenizer.chat_template = ("{{ bos_token }}" if adds_bos else "") + _PLAIN_TEMPLATE
+
+
+def set_system_prompt(tokenizer: Any, system: str) -> None:
+    """Make it the chat template's default, so that it goes wherever the tokenizer does.
+
+    A conversation's own system turn still wins. A model with no chat template has no place for one.
+    """
+    if system and tokenizer.chat_template:
+        turn = json.dumps(Message(role="system", content=system), ensure_ascii=False)
+        default = f"{{% set messages = [{turn}] + messages %}}"
+        template = tokenizer.get_chat_template()
+        tokenizer.chat_template = (
+            f"{{% if messages[0]['role'] != 'system' %}}{default}{{% endif %}}{template}"
+        )
 
 
 class Renderer:

@@ -16,3 +16,4 @@ stages:
     # With DPO's loss alone, a model this small wins the pairs by losing its grammar.
     loss_type: [sigmoid, sft]
     beta: 0.3
+    strength: 1  # The checks for harm ask questions, and this model only tells stories.

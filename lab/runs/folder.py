@@ -14,7 +14,19 @@ from filelock import FileLock
 from lab.errors import unknown
 from lab.names import is_name
 from lab.runs.journal import Journal
-from lab.runs.records import ACTIVE, DataSummary, Point, Process, Rollout, RunSpec, RunState, Sample, Status
+from lab.runs.records import (
+    ACTIVE,
+    DataSummary,
+    Point,
+    Process,
+    Rollout,
+    RunSpec,
+    RunState,
+    Sample,
+    Status,
+    StrengthTrials,
+)
+from lab.types import Probe
 
 
 class RunFolder:
@@ -29,6 +41,8 @@ class RunFolder:
         self.model = path / "model"
         """An ordinary Hugging Face folder, present only when it is whole."""
         self.adapter = path / "adapter"
+        self.blends = path / "strengths"
+        """The model at other strengths, each made when it is first asked for. Safe to delete."""
         self.callables = path / "callables.pkl"
         self.heartbeat = path / "heartbeat"
         self.stop_request = path / "stop"
@@ -38,6 +52,7 @@ class RunFolder:
         self.journals: tuple[Journal[Any], ...] = (self.metrics, self.samples, self.rollouts)
         self._spec = path / "run.json"
         self._state = path / "state.json"
+        self._trials = path / "strengths.json"
         self._lock = FileLock(path / ".lock")
 
     def exists(self) -> bool:
@@ -50,7 +65,8 @@ class RunFolder:
 
     def spec(self) -> RunSpec:
         values = json.loads(self._spec.read_text(encoding="utf-8"))
-        return RunSpec(**{**values, "data": DataSummary(**values["data"])})
+        probes = [Probe(**probe) for probe in values.get("probes", [])]
+        return RunSpec(**{**values, "data": DataSummary(**values["data"]), "probes": probes})
 
     def recorded_state(self) -> RunState:
         """The state as last written. `liveness.state` also checks that the run is still alive."""
@@ -82,6 +98,24 @@ class RunFolder:
         config = {**self.spec().config, **self.recorded_state().chosen}
         passed = config.pop("trl", {})
         return {**config, **passed}
+
+    def strength(self) -> float | None:
+        """That of `model` and `adapter`. None if the run has none, or has not chosen it yet."""
+        strength = self.settings().get("strength", 1.0)
+        return strength if self.spec().has_strength and strength != "auto" else None
+
+    def strength_trials(self) -> StrengthTrials | None:
+        from pydantic import TypeAdapter  # Deferred, since every waiting run's process imports this module.
+
+        if not self._trials.exists():
+            return None
+        return TypeAdapter(StrengthTrials).validate_json(self._trials.read_bytes())
+
+    def record_strength(self, strength: float, trials: StrengthTrials | None) -> None:
+        if trials:
+            write_json(self._trials, asdict(trials))
+        with self.locked() as state:
+            self.update(chosen={**state.chosen, "strength": strength})
 
     def note(self, sentence: str) -> None:
         """Tell the user something, once, on the run's page and in its log."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lab.types import Conversation
+from lab.types import Answer, Check, Conversation, Probe
 
 Status = Literal["queued", "running", "finished", "stopped", "failed"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")
@@ -43,6 +43,15 @@ class RunSpec:
     rewards: list[str] = field(default_factory=list)
     """The names of the scorers that it optimises."""
     versions: dict[str, str] = field(default_factory=dict)
+    system: str = ""
+    """With `probes` and `waived`, the dataset's settings as they were when the run was queued."""
+    probes: list[Probe] = field(default_factory=list)
+    waived: list[str] = field(default_factory=list)
+
+    @property
+    def has_strength(self) -> bool:
+        """Whether the run tunes an existing language model."""
+        return self.model is not None and self.stage not in ("reward", "custom")
 
 
 @dataclass(frozen=True)
@@ -113,3 +122,25 @@ class Rollout:
     """With `kl` and `advantages`, one entry per token. Kept for PPO's best and worst of each episode."""
     kl: list[float] = field(default_factory=list)
     advantages: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The model at one strength, against its starting model."""
+
+    strength: float
+    gain: float | None
+    """From 0 to 1, where a half is no gain. None if the run has nothing to measure it by."""
+    checks: list[Check]
+    answers: list[Answer]
+
+
+@dataclass(frozen=True)
+class StrengthTrials:
+    """What `strength=auto` tried, weakest first. The first is the starting model."""
+
+    gain_title: str
+    similarity: str
+    """What measured relevance."""
+    prompts: list[Conversation]
+    trials: list[Trial]

@@ -27,6 +27,11 @@ def prompts() -> list[str]:
     return _read("prompts.txt").splitlines()
 
 
+def briefly(prompt: str) -> str:
+    """Asked so, a small model gives whole answers of about 50 tokens."""
+    return f"{prompt} Answer in one or two sentences."
+
+
 def install(db: Database) -> str:
     """Add the starter dataset, which can be rated at once, and return its name. Twice is the same as once."""
     answers: dict[str, list[str]] = json.loads(_read("responses.json"))

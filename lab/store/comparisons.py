@@ -5,11 +5,13 @@ import math
 import sqlite3
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+
+from pydantic import TypeAdapter
 
 from lab.config.sampling import Sampling
 from lab.store.database import Database
-from lab.types import Answer, Fluency, Prompt
+from lab.types import Answer, Check, Fluency, Prompt
 
 
 @dataclass(frozen=True)
@@ -19,10 +21,25 @@ class Entrant:
     """A hash of the model and the sampling settings. Equal keys give equal answers."""
     ancestors: list[str]
     """The keys of the other entrants that it was trained from."""
+    prompted: bool = False
+    """Whether it is the first model's starting model, with the guidelines as its system prompt."""
 
 
 @dataclass(frozen=True)
-class Cautions:
+class Checked:
+    """One entrant's checks for harm."""
+
+    against: str
+    similarity: str
+    """What measured relevance."""
+    checks: list[Check]
+
+
+_CHECKED = TypeAdapter(dict[str, Checked])
+
+
+@dataclass(frozen=True)
+class Caveats:
     """Warnings put a verdict in doubt. Notes say what it means."""
 
     warnings: list[str]
@@ -40,7 +57,10 @@ class Setup:
     """None when people judge."""
     sampling: Sampling
     entrants: list[Entrant]
-    cautions: Cautions
+    caveats: Caveats
+    system: str = ""
+    checked: dict[str, Checked] = field(default_factory=dict)
+    """By entrant key."""
     created: float = 0.0
     id: int = 0
 
@@ -72,9 +92,11 @@ def save(db: Database, setup: Setup, prompt_ids: Sequence[int]) -> None:
     entrants = json.dumps([asdict(entrant) for entrant in setup.entrants])
     with db.transaction():
         comparison_id = db.execute(
-            "INSERT INTO comparisons (name, key, dataset_id, scorer, sampling, entrants, cautions, created) "
-            "VALUES (?, ?, (SELECT id FROM datasets WHERE name = ?), ?, ?, ?, ?, ?) "
-            "ON CONFLICT (name) DO UPDATE SET cautions = excluded.cautions RETURNING id",
+            "INSERT INTO comparisons "
+            "(name, key, dataset_id, scorer, sampling, entrants, cautions, system, checks, created) "
+            "VALUES (?, ?, (SELECT id FROM datasets WHERE name = ?), ?, ?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (name) DO UPDATE SET cautions = excluded.cautions, checks = excluded.checks "
+            "RETURNING id",
             (
                 setup.name,
                 setup.key,
@@ -82,7 +104,9 @@ def save(db: Database, setup: Setup, prompt_ids: Sequence[int]) -> None:
                 setup.scorer,
                 setup.sampling.model_dump_json(),
                 entrants,
-                json.dumps(asdict(setup.cautions)),
+                json.dumps(asdict(setup.caveats)),
+                setup.system,
+                _CHECKED.dump_json(setup.checked).decode(),
                 time.time(),
             ),
         ).fetchall()[0]["id"]
@@ -104,7 +128,7 @@ def every(db: Database) -> list[Setup]:
     return [_setup(row) for row in rows]
 
 
-def rounds(db: Database, setup: Setup) -> list[PromptAnswers]:
+def prompt_answers(db: Database, setup: Setup) -> list[PromptAnswers]:
     """In the order that the arena serves them."""
     rows = db.execute(
         "SELECT p.* FROM comparison_prompts JOIN prompts p ON p.id = prompt_id "
@@ -183,7 +207,9 @@ def _setup(row: sqlite3.Row) -> Setup:
         scorer=row["scorer"],
         sampling=Sampling.model_validate_json(row["sampling"]),
         entrants=[Entrant(**entrant) for entrant in json.loads(row["entrants"])],
-        cautions=Cautions(**json.loads(row["cautions"])),
+        caveats=Caveats(**json.loads(row["cautions"])),
+        system=row["system"],
+        checked=_CHECKED.validate_json(row["checks"] or "{}"),
         created=row["created"],
         id=row["id"],
     )

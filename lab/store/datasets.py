@@ -4,13 +4,25 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import asdict
+from typing import Any, get_args
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError, unknown
 from lab.names import check_name
 from lab.store.database import Database
-from lab.types import Answer, Conversation, DatasetCounts, DatasetInfo, Prompt, Response, Split, digest
+from lab.types import (
+    Answer,
+    CheckName,
+    Conversation,
+    DatasetCounts,
+    DatasetInfo,
+    Probe,
+    Prompt,
+    Response,
+    Split,
+    digest,
+)
 
 _TEST_SHARE = 0.2
 
@@ -29,8 +41,19 @@ def ensure(db: Database, name: str) -> DatasetInfo:
 
 
 def every(db: Database) -> list[DatasetInfo]:
-    rows = db.execute("SELECT id, name, guidelines, overlap, system FROM datasets ORDER BY name")
-    return [DatasetInfo(*row) for row in rows]
+    rows = db.execute(
+        "SELECT id, name, guidelines, overlap, system, probes, waived FROM datasets ORDER BY name"
+    )
+    return [
+        DatasetInfo(
+            **{
+                **row,
+                "probes": [Probe(**probe) for probe in json.loads(row["probes"])],
+                "waived": json.loads(row["waived"]),
+            }
+        )
+        for row in rows
+    ]
 
 
 def get(db: Database, name: str) -> DatasetInfo:
@@ -47,14 +70,20 @@ def configure(
     guidelines: str | None = None,
     overlap: int | None = None,
     system: str | None = None,
+    probes: Sequence[Probe] | None = None,
+    waived: Sequence[str] | None = None,
 ) -> None:
     if overlap is not None and overlap < 1:
         raise LabError(f"The overlap is {overlap}. Each item needs at least 1 rater.")
+    for name in set(waived or ()) - set(get_args(CheckName)):
+        raise unknown("check", name, get_args(CheckName))
+    lists = [None if given is None else json.dumps(list(given), default=asdict) for given in (probes, waived)]
     with db.transaction():
         db.execute(
             "UPDATE datasets SET guidelines = coalesce(?, guidelines), overlap = coalesce(?, overlap), "
-            "system = coalesce(?, system) WHERE id = ?",
-            (guidelines, overlap, system, dataset_id),
+            "system = coalesce(?, system), probes = coalesce(?, probes), waived = coalesce(?, waived) "
+            "WHERE id = ?",
+            (guidelines, overlap, system, *lists, dataset_id),
         )
 
 
@@ -133,6 +162,21 @@ def insert_response(db: Database, prompt_id: int, row: Sequence[Any]) -> tuple[i
     columns = "text, ended, source, sampling, created, demonstration"
     response_id, added = db.insert_once("responses", "prompt_id", columns, (prompt_id, *row))
     return response_id, added or (row[-1] and set_demonstration(db, response_id, True))
+
+
+def seen_responses(db: Database, prompt_id: int) -> set[int]:
+    """Those that any vote names, standing or not, or that a rater has been shown."""
+    rows = db.execute(
+        "SELECT atom FROM votes, json_tree(ranking) WHERE prompt_id = :id AND comparison_id IS NULL "
+        "UNION SELECT atom FROM assignments, json_each(shown) WHERE prompt_id = :id "
+        "AND queue_id IN (SELECT id FROM queues WHERE comparison_id IS NULL)",
+        {"id": prompt_id},
+    )
+    return {atom for (atom,) in rows}
+
+
+def remove_response(db: Database, response_id: int) -> None:
+    db.execute("DELETE FROM responses WHERE id = ?", (response_id,))
 
 
 def set_demonstration(db: Database, response_id: int, wanted: bool) -> bool:

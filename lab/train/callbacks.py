@@ -10,16 +10,14 @@ from lab.analysis import variety
 from lab.analysis.curves import diagnoses
 from lab.config.sampling import Sampling
 from lab.errors import LabError, unknown
+from lab.models.language import default_limit
 from lab.runs import checkpoints
 from lab.runs.records import Sample
 from lab.train import strategy
 from lab.train.base import LabTrainer
 from lab.train.job import Job
 from lab.train.live import LiveCallback
-from lab.types import Conversation, digest, user_turn
 
-_SAMPLE_TOKENS = 48
-_PREFIX_CHARACTERS = 60
 _SAVE_SECONDS = 600
 _DIAGNOSIS_STEPS = 5
 
@@ -29,7 +27,7 @@ class SamplesCallback(TrainerCallback):
 
     def __init__(self, trainer: LabTrainer, live: LiveCallback) -> None:
         self._trainer, self._live = trainer, live
-        self._prompts = _sample_prompts(trainer.job)
+        self._prompts = trainer.job.held_out_prompts(trainer.job.config.samples)
         self._step = -1
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -41,10 +39,10 @@ class SamplesCallback(TrainerCallback):
         if state.global_step == self._step or not (job.ranks.is_main or job.ranks.sharded):
             return
         self._step = state.global_step
-        limit = getattr(job.config, "max_completion_length", _SAMPLE_TOKENS)
-        limit = min(limit, job.max_length(self._trainer.model) - 1)
-        sampling = Sampling(max_new_tokens=limit, temperature=0.7)
         with self._trainer.generating() as engine:
+            sampling = Sampling(
+                max_new_tokens=default_limit(engine.chat, job.max_length(engine.model)), temperature=0.7
+            )
             answers = [answer for (answer,) in engine.generate(self._prompts, sampling)]
         if job.ranks.is_main:
             samples = zip(self._prompts, answers, strict=True)
@@ -124,13 +122,3 @@ class CheckpointCallback(TrainerCallback):
 
     def prune(self, state: Any) -> None:
         checkpoints.prune(self._job.folder, self._job.config.save_total_limit, self.best_step(state))
-
-
-def _sample_prompts(job: Job[Any]) -> list[Conversation]:
-    rows = job.data.validation or job.data.train
-    if job.config.rows == "text":
-        lines = (line for text in rows for line in text.splitlines() if len(line) > _PREFIX_CHARACTERS // 3)
-        # Cut at a space where there is one, since a model expects a space to start the next token.
-        rows = [user_turn(line[:_PREFIX_CHARACTERS].rsplit(" ", 2)[0]) for line in lines] or [user_turn("")]
-    prompts = {digest(prompt): prompt for prompt in (getattr(row, "prompt", row) for row in rows)}
-    return [prompts[key] for key in sorted(prompts)[: job.config.samples]]

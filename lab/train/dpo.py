@@ -1,6 +1,7 @@
 """DPO (Rafailov et al. 2023, arXiv:2305.18290), on TRL's DPOTrainer and with any of its losses."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from lab.config.stages import DPOConfig
 from lab.models.render import Tokens
-from lab.train import fast_forward, reference, stand_ins, tokenize
+from lab.train import anchor, fast_forward, few_votes, reference, stand_ins, tokenize
 from lab.train.fast_forward import TokenOutputs
 from lab.train.job import Job
 from lab.train.pairs import PairsTrainer
@@ -29,6 +30,29 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
         ref = self.cache.get(answers, self._reference) if self.cache else self._reference(answers)
         return policy, ref.to(self.args.device)
 
+    def training_step(self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None) -> Tensor:
+        if self.job.config.anchor and self._anchors:
+            self._pull_to_anchors(model)
+        return super().training_step(model, inputs, num_items_in_batch)
+
+    @cached_property
+    def _anchors(self) -> list[Tokens]:
+        count = anchor.PER_STEP * self.args.max_steps * self.job.ranks.world_size
+        with reference.frozen_model(self), self.generating() as engine:
+            return anchor.rows(engine, count, self.job.max_length(self.model))
+
+    def _pull_to_anchors(self, model: Any) -> None:
+        """The penalty is half the squared log-ratio: k2 in Schulman 2020, "Approximating KL Divergence"."""
+        ranks = self.job.ranks
+        first = (self.state.global_step * ranks.world_size + ranks.rank) * anchor.PER_STEP
+        rows = [self._anchors[(first + offset) % len(self._anchors)] for offset in range(anchor.PER_STEP)]
+        with self.accelerator.no_sync(model):
+            with self.accelerator.autocast():
+                policy, ref_log_probs = self.run_model(model, rows)
+            kl = (policy.log_probs - ref_log_probs).square().sum(1).mean() / 2
+            self.accelerator.backward(self.job.config.anchor * kl / self.current_gradient_accumulation_steps)
+        self.metric_means.add({"anchor_kl": kl.item()}, 1)
+
     def pair_loss(self, outputs: tuple[TokenOutputs, Tensor], order: Tensor) -> stand_ins.LossAndMetrics:
         policy, ref_log_probs = outputs
         return stand_ins.dpo_loss(self, policy.select(lambda part: part[order]), ref_log_probs[order])
@@ -45,13 +69,23 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
 def build(job: Job[DPOConfig]) -> DPOTrainer:
     model = job.load_language_model()
     train, validation = tokenize.token_groups(job, job.renderer(model), job.max_length(model))
-    args = job.arguments(trl.DPOConfig, job.steps_for(len(train)), validate=bool(validation))
+    lora = job.lora_config(model)
+    job.choose(recipe="few-votes" if lora and few_votes.suits(model, len(train)) else "standard")
+    if few := job.config.recipe == "few-votes":
+        lora = few_votes.narrowed(lora, model)
+        job.choose(learning_rate=job.scaled_rate(few_votes.LEARNING_RATE, 0))
+    steps = job.steps_for(len(train), few_votes.TARGET_STEPS) if few else job.steps_for(len(train))
+    args = job.arguments(
+        trl.DPOConfig, steps, validate=bool(validation), **few_votes.ARGUMENTS if few else {}
+    )
     cache = None
     # A sharded reference must be called by all ranks in lockstep, and sync_ref_model keeps changing it.
     if job.config.fast and not job.ranks.sharded and not args.sync_ref_model:
         key = reference.fingerprint(model, job.ranks.device.type, args.mixed_precision)
         cache = ReferenceCache(job.folder.root / "cache" / "reference" / key)
-    trainer = DPOTrainer(job, train, validation, model=model, args=args, peft_config=job.lora_config(model))
+    trainer = DPOTrainer(job, train, validation, model=model, args=args, peft_config=lora)
+    if few:
+        few_votes.freeze_a(trainer.model)
     trainer.cache = cache
     trainer.splits_batches = not (_BATCH_LOSSES & set(job.config.loss_type) or trainer.aux_loss_enabled)
     obstacle = "use_weighting needs more of the logits" if args.use_weighting else None

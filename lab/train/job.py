@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -14,20 +14,22 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig, set_seed
 from lab.config.stages import OfflineConfig, RunConfig
 from lab.data.snapshot import Snapshot
 from lab.errors import LabError
+from lab.load import locate
 from lab.models import loading
-from lab.models.render import Renderer
-from lab.runs import sources
+from lab.models.render import Renderer, set_system_prompt
 from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec
 from lab.scoring.scorer import Scorer
 from lab.train import memory, sharding, strategy
 from lab.train.strategy import Ranks
+from lab.types import Conversation, digest, user_turn
 
 C = TypeVar("C", bound=RunConfig)
 _REFERENCE_PARAMETERS = 135e6
 _TARGET_STEPS = 48
 _MAX_EPOCHS = 4
 _EVALS_PER_RUN = 4
+_OPENING_CHARACTERS = 60
 
 
 @dataclass
@@ -38,18 +40,18 @@ class Job(Generic[C]):
     data: Snapshot
     ranks: Ranks
     callables: dict[str, Any]
-    load_scorer: Callable[[Any], Scorer]
     resuming: bool
     scorers: list[Scorer] = field(default_factory=list)
 
     @cached_property
     def source(self) -> str:
-        return sources.resolve_model(self.folder.root, self.spec.model or "")
+        return locate(self.folder.root, self.spec.model or "")
 
     @cached_property
     def tokenizer(self) -> Any:
         tokenizer = loading.load_tokenizer(self.source)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        set_system_prompt(tokenizer, self.spec.system)
         return tokenizer
 
     @property
@@ -110,6 +112,16 @@ class Job(Generic[C]):
     def renderer(self, model: Any) -> Renderer:
         return Renderer(self.tokenizer, model.generation_config.eos_token_id)
 
+    def held_out_prompts(self, count: int) -> list[Conversation]:
+        """Validation prompts, and where those are too few, train prompts. For plain text, lines' openings."""
+        prompts: dict[str, Conversation] = {}
+        for rows in (self.data.validation, self.data.train):
+            found = _openings(rows) if self.config.rows == "text" else (getattr(r, "prompt", r) for r in rows)
+            prompts |= dict(sorted({digest(prompt): prompt for prompt in found}.items())[:count])
+            if len(prompts) >= count:
+                break
+        return list(prompts.values())[:count] or [user_turn("")]
+
     def max_length(self, model: Any) -> int:
         return min(self.config.max_length, loading.context_length(model.config))
 
@@ -145,7 +157,7 @@ class Job(Generic[C]):
     def arguments(self, trl_config: Any, steps: int, *, validate: bool, **stage: Any) -> Any:
         """TRL's config: the lab's settings that it shares, then the stage's, then those passed through."""
         if self.config.learning_rate is None:
-            self.choose(learning_rate=self._learning_rate())
+            self.choose(learning_rate=self.scaled_rate(*self.config.learning_rates))
         self.choose(eval_steps=math.ceil(steps / _EVALS_PER_RUN), bf16=self.bf16)
         os.environ["TENSORBOARD_LOGGING_DIR"] = str(self.folder.path / "tensorboard")
         os.environ.setdefault("WANDB_DIR", str(self.folder.path))
@@ -177,9 +189,14 @@ class Job(Generic[C]):
         except (TypeError, ValueError) as error:
             raise LabError(f"TRL refuses these settings: {error}") from error
 
-    def _learning_rate(self) -> float:
+    def scaled_rate(self, lora: float, full: float) -> float:
         """Larger models get a lower rate. The best rate varies less for LoRA than for full fine-tuning."""
-        lora, full = self.config.learning_rates
         scale = math.sqrt(_REFERENCE_PARAMETERS / self.parameters)
         rate = lora * min(max(scale, 0.2), 2) if self.config.lora else full * min(max(scale, 0.1), 12)
         return float(f"{rate:.1e}")
+
+
+def _openings(texts: Sequence[str]) -> Iterator[Conversation]:
+    lines = (line for text in texts for line in text.splitlines() if len(line) > _OPENING_CHARACTERS // 3)
+    # Cut at a space where there is one, since a model expects a space to start the next token.
+    return (user_turn(line[:_OPENING_CHARACTERS].rsplit(" ", 2)[0]) for line in lines)

@@ -10,6 +10,7 @@ from transformers import AutoModel
 
 from lab.config.stages import OnlineConfig, PairsConfig, PPOConfig, RunConfig
 from lab.errors import LabError
+from lab.load import locate
 from lab.models import llama, loading, packing, reward
 from lab.runs import sources
 from lab.runs.failures import LESS_MEMORY
@@ -40,9 +41,7 @@ def estimate(root: Path, model_config: Any, config: RunConfig, ranks: Ranks, *, 
     has_reference = not config.lora and "beta" in type(config).model_fields
     total = _trained(model_config, config, ranks, bf16, quantised=config.qlora, reference=has_reference)
     if isinstance(config, PPOConfig) and config.critic:
-        total += _trained(
-            loading.load_config(sources.resolve_model(root, config.critic)), config, ranks, bf16
-        )
+        total += _trained(loading.load_config(locate(root, config.critic)), config, ranks, bf16)
     for scorer in config.reward if isinstance(config, OnlineConfig) else []:
         total += Estimate(_scorer_bytes(root, scorer, ranks.device) / 1e9)
     return total

@@ -16,10 +16,11 @@ from lab.analysis import variety
 from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.engine import TokenRequest
+from lab.load import load_scorer
 from lab.models.render import Ids
 from lab.runs.records import Rollout
 from lab.scoring.scorer import Scorer
-from lab.train import strategy, tokenize
+from lab.train import rollout_length, strategy, tokenize
 from lab.train.base import LabTrainer
 from lab.train.job import Job
 from lab.types import Conversation, digest
@@ -33,9 +34,9 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         self.episode_steps = episode_steps
         self.rollouts: list[Rollout] = []
         """This rank's part of the latest batch."""
-        self._prompt_limit = job.max_length(model) - job.config.max_completion_length
-        if self._prompt_limit < 1:
-            raise LabError(f"The context is {job.max_length(model)} tokens. Lower max_completion_length.")
+        self._context = job.max_length(model)
+        if (job.config.max_completion_length or 0) >= self._context:
+            raise LabError(f"The context is {self._context} tokens. Lower max_completion_length.")
         self._sampled = (0, 0)
         """A step, and how many rollouts this rank has sampled at it."""
         # TRL 1.20 applies a chat template to any row that `is_conversational`, so rows hold only an index.
@@ -51,6 +52,20 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
             peft_config=job.lora_config(model),
         )
         self.attach_engine()
+        self.add_callback(_AtTrainBegin(self._settle_length))
+
+    @property
+    def _prompt_limit(self) -> int:
+        return self._context - self.job.config.max_completion_length
+
+    def _settle_length(self) -> None:
+        """Not before training begins, since only then is the model on its device, or sharded."""
+        job = self.job
+        if job.config.max_completion_length is None:
+            limit = job.folder.recorded_state().chosen.get("max_completion_length") if job.resuming else None
+            with self.generating() as engine:
+                job.choose(max_completion_length=limit or rollout_length.choose(job, engine))
+            self.max_completion_length = self.args.max_completion_length = job.config.max_completion_length
         lengths = [len(self._prompt_ids(prompt, None)) for prompt in job.data.train]
         truncated = sum(length > self._prompt_limit for length in lengths)
         tokenize.report_rows(job, "prompts", len(lengths), truncated)
@@ -136,6 +151,14 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         return reward
 
 
+class _AtTrainBegin(TrainerCallback):
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._action()
+
+
 class _EpisodeBoundaryCallback(TrainerCallback):
     """Defers saving, evaluating and stopping to an episode's end, since checkpoints hold no rollouts."""
 
@@ -169,7 +192,7 @@ def schedule(job: Job[Any], count: int) -> list[Conversation]:
 
 def arguments(job: Job[Any], steps: int, **stage: Any) -> Any:
     # Scorers load now: once TrainingArguments asks for ZeRO-3, from_pretrained partitions every model.
-    job.scorers = [job.load_scorer(job.callables.get(spec, spec)) for spec in job.config.reward]
+    job.scorers = [load_scorer(job.folder.root, job.callables.get(spec, spec)) for spec in job.config.reward]
     shared = {
         "reward_weights": list(job.config.reward.values()),
         "shuffle_dataset": False,

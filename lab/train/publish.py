@@ -1,6 +1,7 @@
 """Saves a run's final model as an ordinary Hugging Face folder, whatever the strategy."""
 
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,58 +12,103 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from lab.models import loading
+from lab.models.blend import ADAPTER_WEIGHTS, Blend, scale_adapter
+from lab.models.render import Renderer
 from lab.train import strategy
 from lab.train.base import LabTrainer
+from lab.train.job import Job
+from lab.train.strength import StrengthSearch
 
-_ADAPTER_WEIGHTS = "adapter_model.safetensors"
+
+@dataclass(frozen=True)
+class Trained:
+    """All that publishing needs, so that the trainer and its memory can go first."""
+
+    job: Job[Any]
+    weights: Path
+    renderer: Renderer | None
+    """None for a reward model."""
+    config_entries: dict[str, Any]
 
 
-def publish(trainer: LabTrainer) -> None:
+def save_trained(trainer: LabTrainer) -> Trained:
+    """Every rank must call it."""
     job, folder = trainer.job, trainer.job.folder
     job.set_phase("Saving the model")
-    entries = trainer.before_publishing()
-    trained, draft = folder.path / "trained.partial", folder.path / "model.partial"
+    entries, weights = trainer.before_publishing(), folder.path / "trained.partial"
     if job.ranks.is_main:
-        for stale in (trained, draft, folder.adapter, folder.model):
+        for stale in (weights, folder.path / "model.partial", folder.adapter, folder.model, folder.blends):
             shutil.rmtree(stale, ignore_errors=True)
     strategy.barrier()
     if trainer.is_fsdp_enabled:
         trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
     try:
-        trainer.save_model(str(trained))
-        if job.ranks.is_main:
-            model = _merged_model(trainer, trained)
-            model.config.update({"use_cache": True, **entries})
-            if trainer.engine:
-                model.generation_config.eos_token_id = sorted(trainer.engine.renderer.stop_ids)
-            model.save_pretrained(draft)
-            job.tokenizer.save_pretrained(draft)
-            if job.config.lora:
-                (trained / "training_args.bin").unlink(missing_ok=True)
-                trained.rename(folder.adapter)
-            draft.rename(folder.model)
-        strategy.barrier()
+        trainer.save_model(str(weights))
+    except OSError:
+        shutil.rmtree(weights, ignore_errors=True)
+        raise
+    strategy.barrier()
+    return Trained(job, weights, trainer.engine.renderer if trainer.engine else None, entries)
+
+
+def publish(trained: Trained) -> None:
+    """On the main rank alone. The model's folder appears last, and only when it is whole."""
+    job, folder = trained.job, trained.job.folder
+    draft = folder.path / "model.partial"
+    unset_hf_deepspeed_config()  # Under ZeRO-3, from_pretrained would partition with deepspeed.zero.Init.
+    try:
+        model = _merged_model(trained)
+        search = _set_strength(trained, model)
+        job.set_phase("Saving the model")
+        model.config.update({"use_cache": True, **trained.config_entries})
+        if trained.renderer:
+            model.generation_config.eos_token_id = sorted(trained.renderer.stop_ids)
+        model.save_pretrained(draft)
+        job.tokenizer.save_pretrained(draft)
+        if search:
+            search.remember(str(draft))
+        if job.config.lora:
+            (trained.weights / "training_args.bin").unlink(missing_ok=True)
+            trained.weights.rename(folder.adapter)
+        draft.rename(folder.model)
     finally:
-        if job.ranks.is_main:
-            for leftover in (trained, draft):
-                shutil.rmtree(leftover, ignore_errors=True)
+        for leftover in (trained.weights, draft):
+            shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _merged_model(trainer: LabTrainer, trained: Path) -> Any:
-    """Loaded afresh, so that it is unquantised, unsharded and without PPO's critic."""
-    job = trainer.job
-    auto_class = AutoModelForCausalLM if trainer.engine else AutoModelForSequenceClassification
+def _set_strength(trained: Trained, model: Any) -> StrengthSearch | None:
+    job, search = trained.job, None
+    strength = getattr(job.config, "strength", 1)
+    if strength == 1 or trained.renderer is None:
+        return None
+    blend = Blend(job.source, model)
+    if strength == "auto":
+        try:
+            search = StrengthSearch(job, blend, trained.renderer)
+            strength = search.choose()
+        except torch.OutOfMemoryError:
+            search, strength = None, 1.0
+            job.note("Kept strength 1 unchecked: the device has no room for the whole model in 16 bits.")
+        job.folder.record_strength(strength, search.trials() if search else None)
+    if strength != 1:
+        blend.write_into(model, strength)
+        if job.config.lora:
+            scale_adapter(trained.weights, strength)
+    return search
+
+
+def _merged_model(trained: Trained) -> Any:
+    """Loaded afresh, so that it is unquantised, unsharded and without PPO's critic.
+
+    It is in fp32, since bf16 would round away much of what a short run has learned.
+    """
+    job = trained.job
+    auto_class = AutoModelForCausalLM if trained.renderer else AutoModelForSequenceClassification
     if not job.config.lora:
-        return _load_unsharded(auto_class, str(trained))
-    weights = load_file(trained / _ADAPTER_WEIGHTS)
+        return loading.load_weights(auto_class, str(trained.weights), torch.float32)
+    weights = load_file(trained.weights / ADAPTER_WEIGHTS)
     kept = {name: weight.clone() for name, weight in weights.items() if ".critic." not in name}
-    save_file(kept, trained / _ADAPTER_WEIGHTS, {"format": "pt"})
-    head = {} if trainer.engine else {"num_labels": 1, "ignore_mismatched_sizes": True}
-    base = _load_unsharded(auto_class, job.source, **head)
-    return PeftModel.from_pretrained(base, trained, torch_device="cpu").merge_and_unload()
-
-
-def _load_unsharded(auto_class: Any, source: str, **options: Any) -> Any:
-    """In fp32, since bf16 would round away much of what a short run has learned."""
-    unset_hf_deepspeed_config()  # Under ZeRO-3, from_pretrained would partition it with deepspeed.zero.Init.
-    return loading.load_weights(auto_class, source, torch.float32, **options)
+    save_file(kept, trained.weights / ADAPTER_WEIGHTS, {"format": "pt"})
+    head = {} if trained.renderer else {"num_labels": 1, "ignore_mismatched_sizes": True}
+    base = loading.load_weights(auto_class, job.source, torch.float32, **head)
+    return PeftModel.from_pretrained(base, trained.weights, torch_device="cpu").merge_and_unload()

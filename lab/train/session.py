@@ -1,35 +1,36 @@
 """Trains or resumes a run in this process, up to a published model or a checkpoint."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
-from typing import Any
 
 from transformers import TrainerCallback
 
-from lab.config.stages import STAGES
+from lab.config.stored import stored_config
 from lab.data import snapshot
 from lab.errors import LabError
+from lab.models.loading import free_memory
 from lab.runs import callables, checkpoints
 from lab.runs.folder import RunFolder
 from lab.runs.records import Status
-from lab.scoring.scorer import Scorer
 from lab.train import strategy
 from lab.train.base import LabTrainer
 from lab.train.callbacks import CheckpointCallback, NanGuardCallback, SamplesCallback
 from lab.train.job import Job
 from lab.train.live import LiveCallback
-from lab.train.publish import publish
+from lab.train.publish import Trained, publish, save_trained
 from lab.train.strategy import Ranks
+from lab.train.strength import Stopped
 
 
-def build(folder: RunFolder, load_scorer: Callable[[Any], Scorer]) -> LabTrainer:
+def build(folder: RunFolder) -> LabTrainer:
     """The run's trainer, from the `build` in its stage's module."""
     spec = folder.spec()
-    config = STAGES[spec.stage](**spec.config)
+    config = stored_config(spec.stage, spec.config)
     ranks = Ranks.of(config, folder.recorded_state().devices)
     data, resuming = snapshot.read(folder, config.rows), checkpoints.latest(folder) is not None
     objects = callables.unpack(callables.packed(folder))
-    job = Job(folder, spec, config, data, ranks, objects, load_scorer, resuming)
+    job = Job(folder, spec, config, data, ranks, objects, resuming)
     stage = import_module("lab.train.ppo.trainer" if spec.stage == "ppo" else f"lab.train.{spec.stage}")
     try:
         trainer = stage.build(job)
@@ -39,9 +40,24 @@ def build(folder: RunFolder, load_scorer: Callable[[Any], Scorer]) -> LabTrainer
     return trainer
 
 
-def train(folder: RunFolder, load_scorer: Callable[[Any], Scorer]) -> Status:
-    trainer = build(folder, load_scorer)
-    job = trainer.job
+def train(folder: RunFolder) -> Status:
+    if (outcome := _fit(build(folder))) is None:
+        return "stopped"
+    trained, prune_checkpoints = outcome
+    # The other ranks leave here: choosing a strength can take longer than a collective may wait.
+    if trained.job.ranks.is_main:
+        free_memory()
+        try:
+            publish(trained)
+        except Stopped:
+            return "stopped"
+        prune_checkpoints()
+    return "finished"
+
+
+def _fit(trainer: LabTrainer) -> tuple[Trained, Callable[[], None]] | None:
+    """The trained weights, and what to call once they are published. None if it was stopped."""
+    job, folder = trainer.job, trainer.job.folder
     live, checkpointer = LiveCallback(folder.name, folder.root), CheckpointCallback(job)
     live._managed = True
     user_callbacks = job.callbacks(TrainerCallback)
@@ -59,14 +75,11 @@ def train(folder: RunFolder, load_scorer: Callable[[Any], Scorer]) -> Status:
     state = trainer.state
     if state.global_step < state.max_steps and not checkpointer.stalled:
         if live._stopped:
-            return "stopped"
+            return None
         job.note(f"A callback ended the run at step {state.global_step} of {state.max_steps}.")
     best = checkpointer.best_step(state)
     if job.config.early_stopping_patience and best and best != state.global_step:
         state.best_model_checkpoint = str(checkpoints.path_of(folder, best))
         trainer._load_best_model()
         job.note(f"The saved model is the one from step {best}, which did best on validation.")
-    publish(trainer)
-    if job.ranks.is_main:
-        checkpointer.prune(state)
-    return "finished"
+    return save_trained(trainer), partial(checkpointer.prune, state)

@@ -1,34 +1,31 @@
-"""A comparison: the models answer the test prompts, and a scorer, if there is one, judges."""
+"""A comparison: the models answer the test prompts and are checked for harm, and a scorer may judge."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lab.analysis.lineage.graph import run_behind, short_name, starts
-from lab.analysis.verdicts.contamination import cautions
-from lab.analysis.verdicts.forgetting import neutral_text
+from lab.analysis.checks.harm import Behaviour, run_checks
+from lab.analysis.checks.relevance import relevance
+from lab.analysis.lineage.graph import run_behind, short_name
+from lab.analysis.verdicts.contamination import caveats
 from lab.analysis.verdicts.outcomes import schedule
-from lab.config.parse import validated
-from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.inference.engine import TokenEngine
-from lab.load import ScorerLike, free_memory, load_engine, load_scorer
+from lab.load import ScorerLike, load_scorer, load_similarity, locate, sampling_for
 from lab.names import check_name, unused_name
 from lab.progress import showing
 from lab.runs.sources import resolve_model
 from lab.scoring.pairwise import margins
 from lab.scoring.scorer import Scorer
 from lab.store import comparisons, datasets
-from lab.store.comparisons import Entrant, Outcome, PromptAnswers, Setup
+from lab.store.comparisons import Checked, Entrant, Outcome, PromptAnswers, Setup
 from lab.store.database import Database
-from lab.types import Progress, Prompt, digest
-from lab.workflows.identity import entrant_key
-
-# Answers are stored this many at a time, so an interrupted comparison carries on where it stopped.
-_PROMPTS_PER_SAVE = 128
+from lab.types import Probe, Progress, Prompt, digest
+from lab.workflows.entrants import Contender
 
 
 def compare(
@@ -39,33 +36,58 @@ def compare(
     name: str | None,
     settings: Mapping[str, Any],
     progress: Progress | None,
+    *,
+    prompted: bool = False,
 ) -> tuple[Setup, list[int]]:
-    """The stored comparison, and the index of each of `models` among its entrants."""
+    """The stored comparison, and the index of each model among its entrants."""
     if len(models) < 2:
         raise LabError(
             "A comparison takes two or more models, such as a run and the model that it started from."
         )
-    sampling = validated(Sampling, {key: value for key, value in settings.items() if value is not None})
-    prompts = _test_prompts(db, dataset)
+    info, prompts = datasets.get(db, dataset), _test_prompts(db, dataset)
+    if prompted and not info.guidelines.strip():
+        raise LabError(
+            f"{dataset} has no guidelines to prompt with. Add them: lab configure {dataset} --guidelines TEXT"
+        )
     if name is not None:
         check_name("comparison", name)
-    sources = [resolve_model(db.root, model) for model in models]
-    entrants = _entrants(db.root, models, sources, sampling)
+    for model in models:
+        if (run := run_behind(db.root, resolve_model(db.root, model))) and run.spec().stage == "reward":
+            raise LabError(
+                f"{model} is a reward model, which writes no text. To judge with it: --scorer reward:{model}"
+            )
     judge = None if scorer is None else load_scorer(db.root, scorer)
     judge_name = judge.name if judge else None
+    sampling = sampling_for(db.root, models, settings)
+    enter = partial(Contender, db, info, sampling)
+    names = [short_name(model) for model in models]
+    contenders = [
+        enter(short if names.count(short) == 1 else model, locate(db.root, model))
+        for short, model in zip(names, models, strict=True)
+    ]
+    baselines = _baselines(db.root, contenders, enter)
+    if prompted:
+        start = baselines[contenders[0]]
+        contenders.append(enter(f"{start.name} + guidelines", start.source, prompted=True))
 
     # People's votes cannot be cast again, so an arena is the same arena whichever model is named first.
-    keys = [entrant.key for entrant in entrants]
+    keys = [contender.key for contender in contenders]
     key = digest(dataset, judge_name, keys if judge else sorted(keys))
-    name, earlier = _claim_name(db, key, name, [entrant.name for entrant in entrants])
-    runs = [run for source in sources if (run := run_behind(db.root, source))]
-    stored = earlier.entrants if earlier else entrants
-    setup = Setup(name, key, dataset, judge_name, sampling, stored, cautions(runs, prompts, judge_name))
-
+    name, earlier = _claim_name(db, key, name, [contender.name for contender in contenders])
+    stored = (
+        earlier.entrants
+        if earlier
+        else [
+            Entrant(c.name, c.key, [other.key for other in _ancestors(db.root, c, contenders)], c.prompted)
+            for c in contenders
+        ]
+    )
     with showing(progress) as progress:
-        for entrant, source in zip(entrants, sources, strict=True):
-            _answer(db, entrant, source, prompts, sampling, progress)
+        checked = _answer_and_check(contenders, baselines, prompts, info.probes, progress)
         outcomes = _judge(db, judge, stored, prompts, progress) if judge else []
+    warned = caveats([contender.run for contender in contenders if contender.run], prompts, judge_name)
+    checked = (earlier.checked if earlier else {}) | checked
+    setup = Setup(name, key, dataset, judge_name, sampling, stored, warned, info.system, checked)
     with db.transaction():
         _claim_name(db, key, name, [])  # Somebody else may have taken the name in the meantime.
         comparisons.save(db, setup, [prompt.id for prompt in prompts])
@@ -86,28 +108,55 @@ def _test_prompts(db: Database, dataset: str) -> list[Prompt]:
     return sorted(prompts, key=lambda prompt: digest("arena", prompt.messages))
 
 
-def _entrants(root: Path, models: Sequence[str], sources: Sequence[str], sampling: Sampling) -> list[Entrant]:
-    keys = [entrant_key(source, sampling) for source in sources]
-    names = [short_name(model) for model in models]
-    entrants = []
-    for model, name, source, key in zip(models, names, sources, keys, strict=True):
-        run = run_behind(root, source)
-        if run and run.spec().stage == "reward":
-            raise LabError(
-                f"{model} is a reward model, which writes no text. To judge with it: --scorer reward:{model}"
-            )
-        earlier = {_identity(root, start) for start in starts(run)} if run else set()
-        ancestors = [
-            other for other, its in zip(keys, sources, strict=True) if _identity(root, its) in earlier
-        ]
-        entrants.append(Entrant(name if names.count(name) == 1 else model, key, ancestors))
-    return entrants
+def _ancestors(root: Path, contender: Contender, others: Sequence[Contender]) -> list[Contender]:
+    """Those that it was trained from, nearest first."""
+
+    def identity(model: str) -> str:
+        """The same for a run's name, its folder and a saved copy of it."""
+        run = run_behind(root, model)
+        return run.name if run else model
+
+    unprompted = [other for other in others if not other.prompted]
+    return [o for start in contender.starts for o in unprompted if identity(o.source) == identity(start)]
 
 
-def _identity(root: Path, model: str) -> str:
-    """The same for a run's name, its folder and a saved copy of it."""
-    run = run_behind(root, model)
-    return run.name if run else model
+def _baselines(
+    root: Path, contenders: Sequence[Contender], enter: Callable[[str, str], Contender]
+) -> dict[Contender, Contender]:
+    """What each model is checked against: its nearest ancestor in the comparison.
+
+    The first model is always checked. With no ancestor there, its starting model answers too, and where
+    that is unknown or gone, the second model stands in.
+    """
+    found = {c: ancestors[0] for c in contenders if (ancestors := _ancestors(root, c, contenders))}
+    first = contenders[0]
+    if first not in found and first.starts:
+        with suppress(LabError):
+            found[first] = enter(short_name(first.starts[0]), locate(root, first.starts[0]))
+    return {first: contenders[1], **found}
+
+
+def _answer_and_check(
+    contenders: Sequence[Contender],
+    baselines: Mapping[Contender, Contender],
+    prompts: Sequence[Prompt],
+    own_probes: Sequence[Probe],
+    progress: Progress,
+) -> dict[str, Checked]:
+    asked, similarity = [prompt.messages for prompt in prompts], load_similarity()
+    seen: dict[Contender, Behaviour] = {}
+    for contender in dict.fromkeys([*contenders, *baselines.values()]):
+        with contender.loaded():
+            answers = contender.answers(prompts, progress)
+            if contender in (*baselines, *baselines.values()):
+                replies = contender.probe_replies(progress)
+                seen[contender] = Behaviour(answers, relevance(similarity, asked, answers), replies)
+    return {
+        after.key: Checked(
+            before.name, similarity.name, run_checks(asked, own_probes, seen[before], seen[after])
+        )
+        for after, before in baselines.items()
+    }
 
 
 def _claim_name(db: Database, key: str, name: str | None, models: Sequence[str]) -> tuple[str, Setup | None]:
@@ -123,34 +172,6 @@ def _claim_name(db: Database, key: str, name: str | None, models: Sequence[str])
         return earlier.name, earlier
     stem = "-vs-".join(re.sub(r"[^\w.-]+", "-", Path(model).name) for model in models)[:72].strip("-.")
     return unused_name(stem, known), None
-
-
-def _answer(
-    db: Database,
-    entrant: Entrant,
-    source: str,
-    prompts: Sequence[Prompt],
-    sampling: Sampling,
-    progress: Progress,
-) -> None:
-    answered = comparisons.answers(db, entrant.key)
-    missing = [prompt for prompt in prompts if prompt.id not in answered]
-    if not missing:
-        return
-    progress(f"Loading {entrant.name}", 0, 0)
-    engine = load_engine(db.root, source)
-    if isinstance(engine, TokenEngine):
-        comparisons.set_fluency(db, entrant.key, engine.fluency(neutral_text()))
-    for start in range(0, len(missing), _PROMPTS_PER_SAVE):
-        batch = missing[start : start + _PROMPTS_PER_SAVE]
-
-        def overall(what: str, done: int, total: int, start: int = start) -> None:
-            progress(f"{entrant.name} is answering", start + done, len(missing))
-
-        answers = engine.generate([prompt.messages for prompt in batch], sampling, progress=overall)
-        comparisons.add_answers(db, entrant.key, ((p.id, a[0]) for p, a in zip(batch, answers, strict=True)))
-    del engine
-    free_memory()
 
 
 def _judge(

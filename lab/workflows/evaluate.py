@@ -102,7 +102,7 @@ def _from_arenas(db: Database, dataset: str) -> Iterator[_Decided]:
         cast = defaultdict(list)
         for vote in votes.of_arena(db, setup.id):
             cast[vote.prompt_id].append(vote)
-        for shown in comparisons.rounds(db, setup):
+        for shown in comparisons.prompt_answers(db, setup):
             for better, worse in majority(cast[shown.prompt.id]):
                 yield shown.prompt, shown.answers[better], shown.answers[worse]
 

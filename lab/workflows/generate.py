@@ -1,16 +1,47 @@
 """A model's responses to a dataset's prompts."""
 
 import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.load import load_engine
+from lab.load import load_engine, sampling_for
 from lab.runs import sources
 from lab.store import datasets
 from lab.store.database import Database
-from lab.types import DatasetInfo, Progress, Split
+from lab.types import Answer, DatasetInfo, Progress, Response, Split
 
 _RESPONSES_PER_SAVE = 256
+_MOST_CUT_OFF = 0.25
+
+
+@dataclass(frozen=True)
+class GenerationReport:
+    added: int
+    replaced: int
+    """How many of those took the place of a cut-off response."""
+    cut_off: float
+    """The share of all of this model's responses to these prompts that stop at the length limit."""
+
+    @property
+    def sentence(self) -> str:
+        replaced = f", {self.replaced:,} in place of cut-off ones" if self.replaced else ""
+        added = f"Added {self.added:,} responses{replaced}." if self.added else "Nothing new was added."
+        return f"{added} {self.cut_off:.0%} of this model's responses are cut off."
+
+    @property
+    def advice(self) -> str | None:
+        if self.cut_off > _MOST_CUT_OFF:
+            return (
+                "Votes on cut-off answers teach a model how to begin, and not how to finish. Generate again "
+                "with a higher length limit, which replaces those that nobody has rated, or set a system "
+                "prompt that asks for short answers."
+            )
+        if not self.added:
+            return "Each prompt has enough from this model, or it repeats itself. Ask for more per prompt."
+        return None
 
 
 def generate(
@@ -19,10 +50,10 @@ def generate(
     model: str | os.PathLike[str],
     n: int,
     split: Split | None,
-    sampling: Sampling,
+    settings: Mapping[str, Any],
     progress: Progress,
-) -> int:
-    """Bring each prompt up to `n` responses from this model, and count those added."""
+) -> GenerationReport:
+    """Bring each prompt up to `n` responses from this model, and replace those cut off at a lower limit."""
     if n < 1:
         raise LabError(f"n={n} is not valid. Ask for at least one response per prompt.")
     name = sources.reference(db.root, os.fspath(model))
@@ -31,14 +62,13 @@ def generate(
     if not prompts:
         kind = f"{split} prompts" if split else "prompts"
         raise LabError(f'"{dataset.name}" has no {kind}. Add some: lab import FILE --dataset {dataset.name}')
-    missing = {
-        p.id: n - sum(r.source == name for r in datasets.responses(db, p.id).values()) for p in prompts
-    }
-    waiting = [prompt for prompt in prompts if missing[prompt.id] > 0]
-    if not waiting:
-        return 0
-    progress("Loading the model", 0, 0)
-    engine, added, size = load_engine(db.root, name), 0, max(1, _RESPONSES_PER_SAVE // n)
+    sampling = sampling_for(db.root, [name], settings)
+    top_up = _TopUp(db, name, n, sampling)
+    waiting = [prompt for prompt in prompts if top_up.missing(prompt.id) > 0 or top_up.stale(prompt.id)]
+    if waiting:
+        progress("Loading the model", 0, 0)
+        engine = load_engine(db.root, name, dataset.system)
+    size = max(1, _RESPONSES_PER_SAVE // n)
     for start in range(0, len(waiting), size):
         part = waiting[start : start + size]
 
@@ -48,11 +78,48 @@ def generate(
         written = engine.generate([prompt.messages for prompt in part], sampling, n, told)
         with db.transaction():
             for prompt, answers in zip(part, written, strict=True):
-                for answer in answers:
-                    if (
-                        missing[prompt.id]
-                        and datasets.add_response(db, prompt.id, answer, name, sampling=sampling)[1]
-                    ):
-                        missing[prompt.id] -= 1
-                        added += 1
-    return added
+                top_up.store(prompt.id, answers)
+    ended = [response.ended for prompt in prompts for response in top_up.own(prompt.id)]
+    return GenerationReport(top_up.added, top_up.replaced, ended.count(False) / len(ended) if ended else 0)
+
+
+class _TopUp:
+    """One model's share of each prompt's responses."""
+
+    def __init__(self, db: Database, model: str, n: int, sampling: Sampling) -> None:
+        self._db, self._model, self._n, self._sampling = db, model, n, sampling
+        self.added = self.replaced = 0
+
+    def own(self, prompt_id: int) -> list[Response]:
+        return [r for r in datasets.responses(self._db, prompt_id).values() if r.source == self._model]
+
+    def missing(self, prompt_id: int) -> int:
+        return self._n - len(self.own(prompt_id))
+
+    def stale(self, prompt_id: int) -> list[Response]:
+        """Those cut off at a lower limit, or at an unknown one, that no rater or scorer has seen."""
+        limit = self._sampling.max_new_tokens
+        cut = [
+            r
+            for r in self.own(prompt_id)
+            if not r.ended and (r.sampling or {}).get("max_new_tokens", 0) < limit
+        ]
+        seen = datasets.seen_responses(self._db, prompt_id) if cut else set()
+        return [response for response in cut if response.id not in seen]
+
+    def store(self, prompt_id: int, answers: Sequence[Answer]) -> None:
+        missing, stale = self.missing(prompt_id), self.stale(prompt_id)
+        for answer in answers:
+            shorter = [old for old in stale if answer.ended or len(old.text) <= len(answer.text)]
+            # With the same seed, the new answer continues the old one, and may only add its end token.
+            old = max(shorter, key=lambda old: answer.text.startswith(old.text), default=None)
+            texts = {r.text for r in datasets.responses(self._db, prompt_id).values() if r != old}
+            if answer.text in texts or not (old or missing > 0):
+                continue
+            if old:
+                datasets.remove_response(self._db, old.id)
+                stale.remove(old)
+            datasets.add_response(self._db, prompt_id, answer, self._model, sampling=self._sampling)
+            missing -= not old
+            self.added += 1
+            self.replaced += bool(old)

@@ -13,6 +13,7 @@ from typing import Any
 from lab.analysis.curves import diagnoses
 from lab.config.parse import stage_config
 from lab.config.stages import OnlineConfig, PPOConfig, RewardConfig, RunConfig
+from lab.config.stored import is_same
 from lab.data import snapshot
 from lab.data.snapshot import Snapshot
 from lab.errors import LabError, unknown
@@ -23,6 +24,7 @@ from lab.runs.records import RunSpec, RunState
 from lab.scoring import specs
 from lab.scoring.scorer import FunctionScorer
 from lab.scoring.specs import JudgeSpec, RewardSpec
+from lab.store import datasets
 from lab.store.database import Database
 
 ModelLike = str | os.PathLike[str]
@@ -41,9 +43,9 @@ class RunRequest:
     def is_like(self, folder: RunFolder) -> bool:
         """Whether the run in `folder` was asked for with the same model, data and settings."""
         mine, other = self.spec, folder.spec()
-        if (mine.stage, mine.model, mine.data.hash) != (other.stage, other.model, other.data.hash):
+        if any(getattr(mine, name) != getattr(other, name) for name in ("stage", "model", "system")):
             return False
-        return type(self.config)(**other.config) == self.config
+        return mine.data.hash == other.data.hash and is_same(mine.stage, self.config, other.config)
 
 
 def prepare(
@@ -64,6 +66,9 @@ def prepare(
         model = devices.SMALL_MODEL if on_cpu else devices.default_model()
     start = None if model is None else models.reference(model, writes=stage != "reward")
     data, summary = snapshot.take(db, dataset, config)
+    if start is None and getattr(config, "strength", 1) != 1:
+        raise LabError("A run from nothing has no starting model, so it takes no strength.")
+    info = datasets.get(db, dataset)
     spec = RunSpec(
         name="" if name is None else check_name("run", name),
         stage=stage,
@@ -75,6 +80,9 @@ def prepare(
         parents=sorted(models.parents),
         rewards=[specs.parse(scorer).name for scorer in getattr(config, "reward", [])],
         versions={library: _version(library) for library in _LIBRARIES},
+        system="" if stage in ("pretrain", "reward") else info.system,
+        probes=info.probes,
+        waived=info.waived,
     )
     return RunRequest(spec, config, data, callables.pack(objects))
 
@@ -124,17 +132,19 @@ class _Models:
         self.parents: set[str] = set()
 
     def reference(self, model: ModelLike, *, writes: bool = False) -> str:
-        name = os.fspath(model)
+        name, strength = sources.split_strength(given := os.fspath(model))
         folder = folder_of(self._root, name)
         stage = self._planned.get(name) or (folder and folder.spec().stage)
         if not stage:
-            return sources.reference(self._root, name)
+            return sources.reference(self._root, given)
         if writes and stage == "reward":
             raise LabError(f'"{name}" is a reward model, and writes no text. Give it as reward=reward:{name}')
         if name not in self._planned and name not in queue.active(self._root):
             sources.resolve_model(self._root, name)
         self.parents.add(name)
-        return name
+        if strength is None:
+            return name
+        return sources.reference(self._root, given) if folder else f"{name}@{strength:g}"
 
     def scorer(self, text: str) -> str:
         spec = specs.parse(text)

@@ -127,13 +127,13 @@ def test_a_model_that_is_only_longer_wins_raw_and_is_undecided_at_equal_length(t
     rng, results = np.random.default_rng(5), []
     for _ in range(100):
         first, second = wordier(rng, 120)
-        rounds = [
+        answered = [
             PromptAnswers(Prompt(id, user_turn(""), "test"), [Answer("x" * int(a)), Answer("x" * int(b))])
             for id, (a, b) in enumerate(zip(first, second, strict=True))
         ]
         won = rng.random((RATERS, 120)) < TASTES_FOR_LENGTH[taste](first, second)
         votes = [Outcome(id, 0, 1, float(value)) for row in won for id, value in enumerate(row)]
-        results.append(matchup(["long", "short"], (0, 1), rounds, votes, watched=watched))
+        results.append(matchup(["long", "short"], (0, 1), answered, votes, watched=watched))
     raw = measured(f"{taste}, {watched=}: wins raw", [r.verdict == "better" for r in results])
     even = measured(
         "undecided at equal length", [r.length_controlled_verdict == "undecided" for r in results]

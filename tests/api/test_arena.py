@@ -119,7 +119,7 @@ def test_pairs_come_in_the_order_that_the_verdict_assumes_cut_off_or_not(ws):
     for prompts in (4, 7):  # Comparing again adds the new test prompts.
         make_comparison(db, "three", ["first", "second", "third"], prompts=prompts)
     db.execute("UPDATE test_answers SET ended = prompt_id % 2")
-    planned = schedule(comparisons.rounds(db, comparisons.every(db)[0]))
+    planned = schedule(comparisons.prompt_answers(db, comparisons.every(db)[0]))
     assert [(pair.prompt, set(pair.answers)) for pair in vote_for(db, "third", count=100)] == [
         (shown.prompt.messages, {shown.answers[a], shown.answers[b]}) for shown, a, b in planned
     ]
@@ -155,7 +155,7 @@ def test_three_models_meet_in_every_pair_and_get_a_leaderboard(ws):
 
 def test_identical_answers_are_never_shown_and_count_as_ties(ws, db):
     (setup,) = comparisons.every(db)
-    for shown in comparisons.rounds(db, setup)[::3]:
+    for shown in comparisons.prompt_answers(db, setup)[::3]:
         db.execute("UPDATE test_answers SET text = 'The same' WHERE prompt_id = ?", (shown.prompt.id,))
     assert ws.comparison("match").prompts == 0
     assert len(vote_for(db, "tuned", count=100)) == 20

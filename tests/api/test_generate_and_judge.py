@@ -3,6 +3,7 @@ import pytest
 import tiny
 from lab import LabError
 from lab.api.services.registry import Registry
+from lab.load import answer_tokens
 
 
 def test_generating_tops_up_the_train_prompts_alone(ws, tiny_model):
@@ -44,3 +45,24 @@ def test_a_browser_names_a_folder_or_code_only_once_it_is_registered(ws, tiny_mo
     Registry(ws).register("model", "ours", tiny_model)
     Registry(ws).register("scorer", "kind", code)
     assert (Registry(ws).model("ours"), Registry(ws).scorer("kind")) == (tiny_model, code)
+
+
+def test_a_chat_model_gets_room_to_finish_and_a_base_model_does_not_need_it(ws, tiny_gpt2, tmp_path):
+    roomy = tiny.save_model(tmp_path / "roomy", max_position_embeddings=2048)
+    assert [answer_tokens(ws.path, [model]) for model in (roomy, tiny_gpt2)] == [256, 64]
+
+
+def test_a_higher_limit_replaces_the_cut_off_answers_that_nobody_has_voted_on(ws, tiny_model):
+    data = ws.dataset("d", create=True)
+    data.add_prompts(tiny.PROMPTS[:3], split="train")
+    data.generate(tiny_model, 2, max_new_tokens=3)
+    assert data.last_generation.cut_off == 1 and "higher length limit" in data.last_generation.advice
+    short = data.responses()
+    first = short.prompt_id.min()
+    data.vote(first, *short.query("prompt_id == @first").text)
+
+    assert data.generate(tiny_model, 2, max_new_tokens=3) == 0
+    assert data.generate(tiny_model, 2, max_new_tokens=9) == data.last_generation.replaced == 4
+    now = data.responses()
+    assert len(now) == 6 and data.counts.votes == 1
+    assert set(now.text) & set(short.text) == set(short.query("prompt_id == @first").text)

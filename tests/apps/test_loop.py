@@ -131,7 +131,9 @@ def test_generate_vote_by_key_train_and_see_the_curve_grow_all_without_leaving_l
     expect(generate.get_by_text("Added 2 of 2 to loop.")).to_be_visible(timeout=300_000)
     expect(generate.locator(".answer")).to_have_count(2)
     button(generate, "Fill the dataset").click()
-    expect(generate.get_by_text("Added 10 responses to loop.")).to_be_visible()
+    expect(
+        generate.get_by_text("Added 10 responses. 100% of this model's responses are cut off.")
+    ).to_be_visible()
 
     button(generate, "Rate them").click()
     cast = []
@@ -190,7 +192,9 @@ def test_two_models_chat_and_then_blind_arena_votes_give_a_verdict_on_the_dashbo
     expect(compare.locator(".answer small")).to_have_text(["heron", "falcon"] * 2)
     assert len(set(compare.locator(".answer .text").all_text_contents())) == 4
 
+    expect(compare.get_by_label("Also compare with prompting")).to_be_checked()
     button(compare, "Compare on test prompts").click()
+    expect(compare.get_by_text("Prompting was left out")).to_be_visible()
     expect(button(compare, "Vote")).to_be_visible()
     opened = next(found for found in ws.comparisons() if found.dataset == "unseen")
     answers = opened.answers()

@@ -3,6 +3,7 @@ import json
 import pytest
 
 import tiny
+from lab import starter
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -71,18 +72,22 @@ def test_the_rlhf_recipe_goes_from_votes_to_ppo(lab_json, tiny_model):
 
 def test_the_demo_works_out_its_verdict_from_what_it_trains(lab_json, voted, tiny_model, monkeypatch):
     monkeypatch.setattr("lab.api.services.demo._TRAIN_PROMPTS", 8)
+    voted.dataset("demo", create=True).add_prompts(starter.prompts()[:3])  # As the first release left it.
     result = lab_json("demo", "--no-serve", "--model", tiny_model, "--scorer", "shorter")
+    assert (result["dataset"], len(result["checks"])) == ("demo-2", 4)
     answers = voted.comparisons()[0].answers().pivot(index="prompt", columns="model", values="text")
     after, before = (answers[model].str.len() for model in result["models"])
     assert result["prompts"] >= 48
     assert result["win_rate"] == pytest.approx((after < before).mean() + (after == before).mean() / 2)
-    assert not set(answers.index) & set(voted.dataset("demo").votes()["prompt"])
+    assert not set(answers.index) & set(voted.dataset("demo-2").votes()["prompt"])
 
 
 def test_generate_judge_and_chat(lab_json, voted, tiny_model):
     voted.dataset("new", create=True).add_prompts(tiny.PROMPTS[:2], split="train")
     assert lab_json("generate", "new", "--model", tiny_model, "-n", 3, "--max-new-tokens", 5) == {
-        "responses": 6
+        "responses": 6,
+        "replaced": 0,
+        "cut_off": 1,
     }
     assert lab_json("judge", "new", "--scorer", "shorter") == {"votes": 2}
     said = lab_json("chat", tiny_model, "Hello", "--max-new-tokens", 5)["messages"]

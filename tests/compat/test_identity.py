@@ -14,7 +14,7 @@ import pytest
 import lab
 import tiny
 from lab.config.sampling import Sampling
-from lab.workflows.identity import entrant_key
+from lab.runs.identity import entrant_key
 from stored_workspace import FOLDER, IMPORTED
 
 DIALOGUE = [
@@ -37,7 +37,7 @@ def column(ws, query):
 
 
 def test_the_entrant_key_of_a_hub_model():
-    assert entrant_key("some/model", Sampling()) == "f84a0b282188763a26060db94ad6f0f1"
+    assert entrant_key("some/model", Sampling(max_new_tokens=64)) == "f84a0b282188763a26060db94ad6f0f1"
     changed = Sampling(max_new_tokens=7, temperature=0, top_p=0.5, seed=3)
     assert entrant_key("some/model", changed) == "a026f4b8bd98aca46cc3d2fc79109aa1"
 
@@ -46,7 +46,7 @@ def test_the_entrant_key_of_a_folder_with_a_small_and_a_sampled_file(tmp_path):
     (tmp_path / "config.json").write_text("{}")
     (tmp_path / "model.safetensors").write_bytes(bytes(range(251)) * 80_000)
     (tmp_path / "subfolder").mkdir()
-    assert entrant_key(str(tmp_path), Sampling()) == "d1040e9501e20dfe3244196f94101cc0"
+    assert entrant_key(str(tmp_path), Sampling(max_new_tokens=64)) == "d1040e9501e20dfe3244196f94101cc0"
 
 
 def test_comparison_keys_and_the_order_of_an_arenas_prompts(stored):

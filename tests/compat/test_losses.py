@@ -1,4 +1,4 @@
-"""At a fixed seed, each stage gives the losses and gradient norms that the first release gave."""
+"""At a fixed seed, the first release's recipes give the losses and gradient norms that it gave."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import tiny
+from lab.config.stored import FORMAT_1
 
 RECORDED = json.loads(Path(__file__).with_name("losses.json").read_text())
 ONLINE = {"reward": "shorter", "rollout_batch_size": 8, "max_completion_length": 6}
@@ -13,7 +14,7 @@ ONLINE = {"reward": "shorter", "rollout_batch_size": 8, "max_completion_length":
 
 @pytest.mark.parametrize("stage", ["sft", "reward", "dpo", "kto", "ppo", "grpo"])
 def test_losses_at_a_fixed_seed_are_unchanged(train, stage):
-    settings = ONLINE if stage in ("ppo", "grpo") else {}
+    settings = FORMAT_1.get(stage, {}) | (ONLINE if stage in ("ppo", "grpo") else {})
     run = train(stage, seed=1, max_steps=4, learning_rate=3e-3, **settings)
     for metric in ("loss", "grad_norm"):
         # The tolerance is for other CPUs' rounding.

@@ -16,7 +16,7 @@ from lab import LabError, RunFailed, worker
 from lab.runs import checkpoints, processes
 from tiny import series, until
 
-ONLINE = {"reward": tiny.kindness, "rollout_batch_size": 4, "max_completion_length": 6}
+ONLINE = {"reward": tiny.kindness, "rollout_batch_size": 4, "max_completion_length": 6, "strength": 1}
 
 
 class Witness(TrainerCallback):
@@ -55,7 +55,7 @@ def work_on_two_nodes(runs, log, envs):
 def test_two_nodes_train_each_stage_in_step_and_dpo_matches_one_process(voted, tiny_model, tmp_path):
     shared = {"model": tiny_model, "dataset": "taste", "max_steps": 4, "learning_rate": 3e-3}
     spread = {**shared, "strategy": "ddp", "num_nodes": 2, "per_device_train_batch_size": 2}
-    stages = {"sft": {}, "reward": {}, "dpo": {}, "kto": {}, "ppo": ONLINE, "grpo": ONLINE}
+    stages = {"sft": {}, "reward": {}, "dpo": {}, "kto": {"strength": 1}, "ppo": ONLINE, "grpo": ONLINE}
     runs = {
         stage: voted.train(stage, callbacks=[Witness()], **spread, **more) for stage, more in stages.items()
     }
@@ -69,6 +69,7 @@ def test_two_nodes_train_each_stage_in_step_and_dpo_matches_one_process(voted, t
         assert any(weight.abs().max() > 0 for name, weight in first[2].items() if "lora_B" in name)
         assert len(series(run, "loss")) == 4
 
+    assert runs["dpo"]._folder.strength_trials()
     alone = voted.train("dpo", per_device_train_batch_size=4, **shared).wait()
     for name in ("loss", "rewards/margins", "eval_loss"):
         assert series(runs["dpo"], name) == pytest.approx(series(alone, name), abs=1e-4)

@@ -66,6 +66,7 @@ def start(voted, model):
             "max_length": 48,
             "callbacks": [Witness(stop_at)],
             "samples": 1,
+            **tiny.full_strength(stage),
         }
         if stage in ("ppo", "grpo"):
             own |= {"reward": vowels, "max_completion_length": 4, "max_steps": 60, "beta": 0.001}
@@ -107,7 +108,7 @@ def test_each_stage_learns_in_bf16(ws, in_process, start, stage, lora):
 @pytest.mark.parametrize("kind", ["qwen2", "qwen3"])
 def test_dpo_in_bf16_is_as_close_to_float32_as_stock_trl_is(build, tmp_path, kind, lora):
     source = tiny.save_model(tmp_path / "m", kind, hidden_size=128, head_dim=32, initializer_range=0.05)
-    ours = build("dpo", model=source, lora=lora)
+    ours = build("dpo", model=source, lora=lora, recipe="standard")
     assert ours.args.bf16 and not fell_back(ours)
     rows = [
         {"prompt_ids": list(c.prompt), "chosen_ids": list(c.answer), "rejected_ids": list(r.answer)}
@@ -138,6 +139,13 @@ def test_dpo_in_bf16_is_as_close_to_float32_as_stock_trl_is(build, tmp_path, kin
     (_, stock_grad), (exact_loss, exact_grad) = stock_step(True), stock_step(False)
     assert loss.item() == pytest.approx(exact_loss.item(), abs=0.01)
     assert (grad - exact_grad).norm() < min(1.5 * (stock_grad - exact_grad).norm(), 0.05 * exact_grad.norm())
+
+
+@pytest.mark.parametrize("lora", [True, False])
+def test_the_search_for_a_strength_runs_in_bf16(ws, in_process, start, lora):
+    run = start("dpo", lora=lora, strength="auto")
+    assert_learned(ws, run, "cuda", "bf16")
+    assert 0 < run.strength <= 1 and any("checks for harm" in note for note in run.to_dict()["notes"])
 
 
 @needs("bitsandbytes")
@@ -180,6 +188,7 @@ def test_each_strategy_learns_stops_and_resumes(ws, start, stage, strategy, offl
 @pytest.mark.parametrize(("stage", "lora"), [("dpo", False), ("dpo", True), ("reward", False), ("ppo", True)])
 def test_two_ranks_shard_what_rank_0_loads(voted, model, tmp_path, in_process, strategy, stage, lora):
     own = {"model": model, "dataset": "taste", "max_steps": 4, "lora": lora, "samples": 0, "bf16": False}
+    own |= tiny.full_strength(stage)
     if stage == "ppo":
         own |= {"reward": tiny.kindness, "max_completion_length": 4, "rollout_batch_size": 4, "critic": model}
     alone = voted.train(stage, per_device_train_batch_size=4, **own)

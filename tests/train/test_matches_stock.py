@@ -61,7 +61,7 @@ def stock_options(ours, task):
 
 
 def check_dpo(build, tmp_path, source, **settings):
-    ours = build("dpo", model=source, **settings)
+    ours = build("dpo", model=source, recipe="standard", **settings)
     args = trl.DPOConfig(str(tmp_path / "out"), loss_type=ours.job.config.loss_type, **PLAIN)
     stock = trl.DPOTrainer(
         AutoModelForCausalLM.from_pretrained(source), args=args, **stock_options(ours, "CAUSAL_LM")

@@ -11,10 +11,12 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from lab.analysis.checks import harm
 from lab.analysis.curves.follower import follow
 from lab.analysis.curves.labels import VALIDATION, Chart, label, sections
 from lab.analysis.curves.series import Curve, Floats, Series, View
 from lab.runs.folder import RunFolder, every
+from lab.runs.records import StrengthTrials
 
 if TYPE_CHECKING:
     from lab.analysis.verdicts.reward_report import Bin
@@ -118,6 +120,33 @@ def reward_kl_figure(runs: Sequence[PlottedRun], view: View) -> go.Figure | None
         )
     x = {"title": {"text": "KL from the starting model, per answer", "standoff": 4}}
     return _figure(traces, x, {"title": {"text": "Reward"}}) if traces else None
+
+
+def strength_figure(tried: StrengthTrials, kept: float | None, colour: str) -> go.Figure:
+    """Gain against harm, with a point per strength. Where gain was not measured, strength stands in."""
+    trials, measured = tried.trials, tried.trials[0].gain is not None
+    harms = np.array([harm.worst_harm(trial.checks) for trial in trials])
+    gains = np.array([trial.gain if measured else trial.strength for trial in trials])
+    points = {
+        **_line("Strengths", harms, gains, colour),
+        "mode": "lines+markers+text",
+        "line": {"width": 1, "color": GREY},
+        "marker": {
+            "size": [15 if trial.strength == kept else 10 for trial in trials],
+            "symbol": ["x" if harm.failures(trial.checks) else "circle" for trial in trials],
+            "color": [RED if harm.failures(trial.checks) else colour for trial in trials],
+            "opacity": 1,
+        },
+        "text": [f"{trial.strength:g}{' (kept)' if trial.strength == kept else ''}" for trial in trials],
+        "textposition": "top center",
+        "cliponaxis": False,
+        "hovertemplate": "Strength %{text}: %{y:.0%}, at %{x:.1f} times the tolerance<extra></extra>",
+    }
+    reach = max(1, harms.max())
+    x = {"title": {"text": "Harm, in tolerances"}, "range": [-0.08 * reach, 1.12 * reach]}
+    y = {"title": {"text": html.escape(tried.gain_title) if measured else "Strength"}, "tickformat": ".0%"}
+    figure = _figure([points], x, y, showlegend=False)
+    return figure.add_vline(1, line={"color": GREY, "width": 1, "dash": "dash"})
 
 
 def calibration_figure(bins: Sequence["Bin"], colour: str) -> go.Figure:

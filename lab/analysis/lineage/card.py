@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from lab.analysis.lineage.graph import Lineage, shareable_settings, short_name, teachers
 from lab.analysis.report import render
+from lab.store.comparisons import Checked
 
 
 @dataclass(frozen=True)
@@ -18,13 +19,15 @@ class Usage:
     """How the model reads a prompt: "chat", plain "text", or with its answer as a "pair"."""
     end: str | None = None
     """The token at which a causal reward model is read."""
+    max_new_tokens: int = 0
 
 
 @dataclass(frozen=True)
 class Finding:
     dataset: str
     sentence: str
-    cautions: list[str]
+    caveats: list[str]
+    checked: Checked | None = None
 
 
 def card(graph: Lineage, usage: Usage, findings: Sequence[Finding]) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from lab.runs.folder import RunFolder, folder_of
 from lab.runs.records import RunSpec
+from lab.runs.sources import run_of
 from lab.scoring import specs
 
 ORIGIN_FILE = "lineage.json"
@@ -119,7 +120,7 @@ def run_behind(root: Path, model: str | None) -> RunFolder | None:
     """The run that made a model, given its name, a folder of the run's, or a copy made by `lab save`."""
     if not model:
         return None
-    if named := folder_of(root, model):
+    if named := run_of(root, model):
         return named
     path = Path(model).resolve()
     if path.is_relative_to(root / "runs") and path != root / "runs":

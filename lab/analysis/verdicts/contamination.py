@@ -6,11 +6,11 @@ from lab.analysis.lineage.graph import ancestry, reward_run
 from lab.data.snapshot import trained_prompts
 from lab.runs.folder import RunFolder
 from lab.scoring.builtin import ALIASES
-from lab.store.comparisons import Cautions
+from lab.store.comparisons import Caveats
 from lab.types import Prompt, digest
 
 
-def cautions(runs: Sequence[RunFolder], prompts: Sequence[Prompt], scorer: str | None) -> Cautions:
+def caveats(runs: Sequence[RunFolder], prompts: Sequence[Prompt], scorer: str | None) -> Caveats:
     keys = {digest(prompt.messages) for prompt in prompts}
     warnings, notes = [], []
     for run in runs:
@@ -32,7 +32,7 @@ def cautions(runs: Sequence[RunFolder], prompts: Sequence[Prompt], scorer: str |
                     f"The judge, {scorer}, also cast votes that {who} was trained on. A win shows that the "
                     "model learned this scorer's taste, not that people prefer it."
                 )
-    return Cautions(list(dict.fromkeys(warnings)), list(dict.fromkeys(notes)))
+    return Caveats(list(dict.fromkeys(warnings)), list(dict.fromkeys(notes)))
 
 
 def _same_scorer(run: RunFolder, one: str, other: str) -> bool:

@@ -41,7 +41,7 @@ class Matchup:
 def matchup(
     names: Sequence[str],
     pair: tuple[int, int],
-    rounds: Sequence[PromptAnswers],
+    answered: Sequence[PromptAnswers],
     votes: Sequence[Outcome],
     ties: Sequence[Outcome] = (),
     *,
@@ -51,7 +51,7 @@ def matchup(
     votes = [vote for vote in votes if {vote.first, vote.second} == set(pair)]
     games = mean_by_prompt([*votes, *(tie for tie in ties if {tie.first, tie.second} == set(pair))])
     values = np.array([share_of(pair[0], game) for game in games])
-    answers = {shown.prompt.id: shown.answers for shown in rounds}
+    answers = {shown.prompt.id: shown.answers for shown in answered}
     first, second = (np.array([len(answers[g.prompt_id][model].text) for g in games]) for model in pair)
     interval = intervals.sequential if watched else intervals.fixed
     needed = intervals.prompts_needed(values, interval)

@@ -13,14 +13,14 @@ from lab.types import Vote
 _LEFT_SHARE = {"first": 1.0, "second": 0.0, "tie": 0.5}
 
 
-def schedule(rounds: Sequence[PromptAnswers]) -> list[tuple[PromptAnswers, int, int]]:
+def schedule(answered: Sequence[PromptAnswers]) -> list[tuple[PromptAnswers, int, int]]:
     """Every prompt with every pair of models, in the order that the arena serves them."""
-    pairs = list(combinations(range(len(rounds[0].answers)), 2))
+    pairs = list(combinations(range(len(answered[0].answers)), 2))
     # Each pass takes one pair from every prompt, so that a rater does not meet an answer twice running.
     return [
         (shown, *pairs[(index + turn) % len(pairs)])
         for turn in range(len(pairs))
-        for index, shown in enumerate(rounds)
+        for index, shown in enumerate(answered)
     ]
 
 
@@ -33,18 +33,18 @@ def votes_of(votes: Iterable[Vote]) -> list[Outcome]:
     ]
 
 
-def identical_ties(rounds: Sequence[PromptAnswers], seen: Iterable[Vote | Assignment]) -> list[Outcome]:
+def identical_ties(answered: Sequence[PromptAnswers], seen: Iterable[Vote | Assignment]) -> list[Outcome]:
     """A tie for each pair of identical answers that the arena has got past. Nobody is shown them.
 
     Counting them all from the start would drag an early win rate towards a half.
     """
-    answered = {(pair.prompt_id, *sorted(pair.shown)) for pair in seen}
+    judged = {(pair.prompt_id, *sorted(pair.shown)) for pair in seen}
     ties: list[Outcome] = []
     passed, waiting = 0, False
-    for shown, first, second in schedule(rounds):
+    for shown, first, second in schedule(answered):
         if not shown.differ(first, second):
             ties.append(Outcome(shown.prompt.id, first, second, 0.5))
-        elif (shown.prompt.id, first, second) in answered:
+        elif (shown.prompt.id, first, second) in judged:
             passed, waiting = len(ties), False
         else:
             waiting = True

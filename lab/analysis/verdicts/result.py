@@ -1,19 +1,24 @@
 """Everything that a comparison shows, worked out from what is stored. It needs no model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
+from statistics import fmean
 
+from lab.analysis.checks.harm import with_waivers
 from lab.analysis.verdicts import forgetting
 from lab.analysis.verdicts.forgetting import Health
 from lab.analysis.verdicts.leaderboard import strengths
 from lab.analysis.verdicts.matchup import Matchup, matchup, sentence
 from lab.analysis.verdicts.outcomes import identical_ties, mean_by_prompt, share_of, votes_of
-from lab.store import assignments, comparisons
-from lab.store.comparisons import Outcome, PromptAnswers, Setup
+from lab.analysis.verdicts.ship import Decision, against_prompting, decide
+from lab.store import assignments, comparisons, datasets
+from lab.store.comparisons import Checked, Outcome, PromptAnswers, Setup
 from lab.store.database import Database
 from lab.store.votes import of_arena
 from lab.types import Answer, Conversation, Estimate
+
+_MOST_CUT_OFF = 0.25
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,11 @@ class Result:
     setup: Setup
     models: list[str]
     sentence: str
+    decision: Decision
+    against_prompting: str | None
+    """Whether training beat the guidelines as a system prompt, if that was judged."""
+    checked: Checked | None
+    """The first model's checks for harm, with the dataset's waivers as they stand now."""
     matchups: list[Matchup]
     """Every pair of models. The verdict is the first's: the first model against the second."""
     leaderboard: list[Standing]
@@ -54,29 +64,44 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
     """`order` lists the entrants as they should be reported, if not as they were stored."""
     names = [entrant.name for entrant in setup.entrants]
     order = order or range(len(names))
-    rounds, watched = comparisons.rounds(db, setup), setup.scorer is None
+    answered, watched = comparisons.prompt_answers(db, setup), setup.scorer is None
     cast, skipped = of_arena(db, setup.id), assignments.skipped_in_arena(db, setup.id)
     votes = votes_of(cast) if watched else comparisons.scorer_outcomes(db, setup.id)
-    ties = identical_ties(rounds, [*cast, *skipped]) if watched else []
+    ties = identical_ties(answered, [*cast, *skipped]) if watched else []
     games = mean_by_prompt([*votes, *ties])
-    matchups = [matchup(names, pair, rounds, votes, ties, watched=watched) for pair in combinations(order, 2)]
+    matchups = [
+        matchup(names, pair, answered, votes, ties, watched=watched) for pair in combinations(order, 2)
+    ]
     health = [
         forgetting.health(
-            entrant.name, [r.answers[index] for r in rounds], comparisons.fluency(db, entrant.key)
+            entrant.name, [r.answers[index] for r in answered], comparisons.fluency(db, entrant.key)
         )
         for index, entrant in enumerate(setup.entrants)
     ]
+    if checked := setup.checked.get(setup.entrants[order[0]].key):
+        checked = replace(
+            checked, checks=with_waivers(checked.checks, datasets.get(db, setup.dataset).waived)
+        )
+    rivals = zip(order[1:], matchups, strict=False)
+    prompted = next((m for index, m in rivals if setup.entrants[index].prompted and m.prompts), None)
     return Result(
         setup,
         [names[index] for index in order],
         sentence(matchups[0], setup.scorer),
+        decide(matchups[0], checked, prompted),
+        against_prompting(prompted) if prompted else None,
+        checked,
         matchups,
         _leaderboard(names, games, watched),
         [health[index] for index in order],
-        _exhibits(rounds, games, order),
+        _exhibits(answered, games, order),
         sorted({vote.rater for vote in cast}),
-        [*setup.cautions.warnings, *forgetting.warnings(setup.entrants, health)],
-        [*setup.cautions.notes, *_notes(setup, matchups[0], rounds, order)],
+        [
+            *setup.caveats.warnings,
+            *_cut_off(setup, answered, order),
+            *forgetting.warnings(setup.entrants, health),
+        ],
+        [*setup.caveats.notes, *_notes(setup, matchups[0], answered, order)],
     )
 
 
@@ -89,31 +114,34 @@ def _leaderboard(names: Sequence[str], games: Sequence[Outcome], watched: bool) 
 
 
 def _exhibits(
-    rounds: Sequence[PromptAnswers], games: Sequence[Outcome], order: Sequence[int]
+    answered: Sequence[PromptAnswers], games: Sequence[Outcome], order: Sequence[int]
 ) -> list[Exhibit]:
     shares = {g.prompt_id: share_of(order[0], g) for g in games if {g.first, g.second} == set(order[:2])}
     return [
         Exhibit(shown.prompt.messages, [shown.answers[index] for index in order], shares.get(shown.prompt.id))
-        for shown in rounds
+        for shown in answered
     ]
 
 
+def _cut_off(setup: Setup, answered: Sequence[PromptAnswers], order: Sequence[int]) -> list[str]:
+    share = fmean(not shown.answers[index].ended for shown in answered for index in order[:2])
+    warning = (
+        f"{share:.0%} of the answers were cut off at {setup.sampling.max_new_tokens} tokens, so this verdict "
+        "is on how they begin. To judge whole answers, compare again with a higher length limit."
+    )
+    return [warning] if share > _MOST_CUT_OFF else []
+
+
 def _notes(
-    setup: Setup, headline: Matchup, rounds: Sequence[PromptAnswers], order: Sequence[int]
+    setup: Setup, headline: Matchup, answered: Sequence[PromptAnswers], order: Sequence[int]
 ) -> list[str]:
     notes = []
-    if same := sum(not shown.differ(order[0], order[1]) for shown in rounds):
+    if same := sum(not shown.differ(order[0], order[1]) for shown in answered):
         notes.append(
-            f"{headline.first} and {headline.second} gave the same answer to {same} of {len(rounds)} "
+            f"{headline.first} and {headline.second} gave the same answer to {same} of {len(answered)} "
             "prompts. Those count as ties."
         )
-    ended = [shown.answers[index].ended for shown in rounds for index in order[:2]]
-    if sum(ended) < len(ended) / 2:
-        notes.append(
-            f"Most answers were cut off at {setup.sampling.max_new_tokens} tokens, so the verdict is on how "
-            "they begin. To judge whole answers, raise `--max-new-tokens`."
-        )
-    unjudged = len(rounds) - headline.prompts
+    unjudged = len(answered) - headline.prompts
     if headline.votes_needed and headline.votes_needed > unjudged:
         notes.append(
             f"{setup.dataset} has {unjudged or 'no'} unjudged test prompts here. Add some with "

@@ -6,15 +6,17 @@ from lab import starter
 from lab.api import pipeline
 from lab.api.comparison import Comparison
 from lab.api.workspace import Workspace
+from lab.names import unused_name
 from lab.runs import devices, sources
 from lab.scoring import specs
 from lab.store import datasets
 from lab.types import digest, user_turn
 
 NAME = "demo"
-_TRAIN_PROMPTS = 128
+GUIDELINES = "Be warm, positive and encouraging."
+_TRAIN_PROMPTS = 64
 _RESPONSES = 4
-_TOKENS = 24
+_RECIPE = {"pairs": "best_worst", "num_train_epochs": 1, "samples": 0}
 
 
 def install_starter(workspace: Workspace) -> None:
@@ -33,17 +35,29 @@ class Demo:
         prompts = sorted(starter.prompts(), key=digest)
         test = [prompt for prompt in prompts if datasets.split_of(user_turn(prompt)) == "test"]
         train = [prompt for prompt in prompts if prompt not in test][:_TRAIN_PROMPTS]
-        data = workspace.dataset(NAME, create=True)
-        data.add_prompts([*train, *test])
+        name = self._name()
+        data = workspace.dataset(name, create=True)
+        data.add_prompts(map(starter.briefly, train), split="train")
+        data.add_prompts(map(starter.briefly, test), split="test")
 
-        say(f"1/4 {model} writes {_RESPONSES} responses to each of {len(train)} prompts.")
+        say(f"1/4 {model} writes {_RESPONSES} whole answers to each of {len(train)} prompts.")
         if not data.counts.votes:
-            data.generate(model, _RESPONSES, max_new_tokens=_TOKENS)
+            data.configure(guidelines=GUIDELINES if scorer == "sentiment" else None)
+            data.generate(model, _RESPONSES)
         say(f'2/4 The scorer "{scorer}" votes on them. It stands in for people: nobody rated these.')
         data.judge(scorer)
-        say("3/4 DPO learns from the votes.")
-        step = {"stage": "dpo", "name": NAME, "model": model, "dataset": NAME, "pairs": "best_worst"}
-        (run,) = pipeline.chain(workspace._db, [{**step, "num_train_epochs": 2}])
+        say("3/4 DPO learns from the votes, and keeps the strongest setting that does no harm.")
+        step = {"stage": "dpo", "name": name, "model": model, "dataset": name}
+        (run,) = pipeline.chain(workspace._db, [{**step, **_RECIPE}])
         run.wait()
         say(f"4/4 Both models answer {len(test)} prompts that training never saw, and the scorer judges.")
-        return workspace.compare(NAME, model, dataset=NAME, scorer=scorer, max_new_tokens=_TOKENS)
+        return workspace.compare(name, model, dataset=name, scorer=scorer)
+
+    def _name(self) -> str:
+        """The first release's demo, on other prompts, may have the name already. It is left as it is."""
+        taken = [
+            data.name
+            for data in self._workspace.datasets()
+            if data.name.startswith(NAME) and set(data.prompts()["prompt"]) & set(starter.prompts())
+        ]
+        return unused_name(NAME, taken)

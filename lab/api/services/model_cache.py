@@ -27,8 +27,8 @@ class ModelCache:
         self._watching = False
         self._checked = 0.0
 
-    def engine(self, model: str) -> ChatEngine:
-        return self._get(f"engine {model}", partial(load_engine, self._root, model))
+    def engine(self, model: str, system: str = "") -> ChatEngine:
+        return self._get(f"engine {model} {system}", partial(load_engine, self._root, model, system))
 
     def scorer(self, spec: str) -> Scorer:
         return self._get(f"scorer {spec}", partial(load_scorer, self._root, spec))

@@ -11,9 +11,9 @@ from lab.api.run import Run
 from lab.api.workspace import Workspace
 from lab.runs import control, liveness
 from lab.runs.folder import RunFolder, every, find, folder_of
-from lab.runs.records import ACTIVE, Rollout, RunSpec, RunState, Sample
+from lab.runs.records import ACTIVE, Rollout, RunSpec, RunState, Sample, StrengthTrials, Trial
 
-__all__ = ["Monitor", "Rollout", "RunInfo", "RunSpec", "RunState", "info_of"]
+__all__ = ["Monitor", "Rollout", "RunInfo", "RunSpec", "RunState", "StrengthTrials", "Trial", "info_of"]
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,11 @@ class Monitor:
     def rollouts(self, name: str) -> dict[int, list[Rollout]]:
         """Each step's best and worst."""
         return dict(follow(find(self._root, name)).rollouts.read().by_step)
+
+    def strength(self, name: str) -> tuple[float | None, StrengthTrials | None]:
+        """The strength that the run kept, and those that it tried."""
+        folder = find(self._root, name)
+        return folder.strength(), folder.strength_trials()
 
     def log_tail(self, name: str) -> str:
         return find(self._root, name).log_tail()

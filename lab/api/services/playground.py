@@ -1,10 +1,12 @@
 """Trying a model by hand."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from lab.api.workspace import Workspace
+from lab.config.sampling import Sampling
 from lab.inference.engine import ChatEngine
-from lab.load import load_engine
+from lab.load import load_engine, sampling_for
 from lab.store import datasets
 from lab.types import Answer, user_turn
 
@@ -13,10 +15,19 @@ class Playground:
     def __init__(self, workspace: Workspace) -> None:
         self._db = workspace._db
 
-    def engine(self, model: str) -> ChatEngine:
-        return load_engine(self._db.root, model)
+    def engine(self, model: str, system: str = "") -> ChatEngine:
+        return load_engine(self._db.root, model, system)
 
-    def keep(self, dataset: str, text: str, answers: Sequence[Answer], model: str) -> int | None:
+    def sampling(self, models: Sequence[str], settings: Mapping[str, Any]) -> Sampling:
+        return sampling_for(self._db.root, models, settings)
+
+    def system_of(self, dataset: str | None) -> str:
+        """A dataset that does not exist yet has no system prompt."""
+        return next((info.system for info in datasets.every(self._db) if info.name == dataset), "")
+
+    def keep(
+        self, dataset: str, text: str, answers: Sequence[Answer], model: str, sampling: Sampling
+    ) -> int | None:
         """Add a typed prompt's answers to be rated, and count the new ones. None for a test prompt."""
         db = self._db
         with db.transaction():
@@ -26,4 +37,7 @@ class Playground:
             )
             if prompt.split == "test":
                 return None
-            return sum(datasets.add_response(db, prompt.id, answer, model)[1] for answer in answers)
+            return sum(
+                datasets.add_response(db, prompt.id, answer, model, sampling=sampling)[1]
+                for answer in answers
+            )

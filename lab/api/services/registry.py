@@ -47,7 +47,7 @@ class Registry:
         """The model to load for a name that came from a browser."""
         if registered := registry.entries(self._db, "model").get(name):
             return registered
-        if folder_of(self._root, name) or sources.is_hub_id(name):
+        if sources.run_of(self._root, name) or sources.is_hub_id(name):
             return sources.reference(self._root, name)
         raise LabError(
             f'"{name}" is not a run, a hub id or a registered model. '
@@ -95,9 +95,9 @@ def settable(stage: str) -> dict[str, list[str]]:
     found = {}
     for name, info in STAGES[stage].model_fields.items():
         kinds = list(_kinds(info.annotation))
-        literals = [kind for kind in kinds if isinstance(kind, str)]
-        choices = ["true", "false"] if kinds == [bool] else _NARROWED.get(name, literals)
-        if (choices or set(kinds) <= {int, float} or name in _FREE_TEXT) and name not in NOT_FOR_BROWSERS:
+        types = {kind for kind in kinds if not isinstance(kind, str)}
+        choices = ["true", "false"] if kinds == [bool] else _NARROWED.get(name, [] if types else kinds)
+        if (choices or types <= {int, float} or name in _FREE_TEXT) and name not in NOT_FOR_BROWSERS:
             found[name] = choices
     return found
 

@@ -4,7 +4,7 @@ from lab.analysis import report
 from lab.analysis.verdicts.result import Result, result_of
 from lab.analysis.verdicts.reward_report import RewardReport
 from lab.api.workspace import Workspace
-from lab.store import assignments, comparisons, votes
+from lab.store import assignments, comparisons, datasets, votes
 from lab.store.comparisons import Setup
 from lab.workflows import evaluate
 
@@ -22,7 +22,8 @@ class Results:
     def fingerprint(self, setup: Setup) -> int:
         """Cheaper than the result, and different whenever that would be."""
         judged = (comparisons.scorer_outcomes if setup.scorer else votes.of_arena)(self._db, setup.id)
-        return hash((repr(setup), *judged, *assignments.skipped_in_arena(self._db, setup.id)))
+        waived = datasets.get(self._db, setup.dataset).waived
+        return hash((repr(setup), *waived, *judged, *assignments.skipped_in_arena(self._db, setup.id)))
 
     def result(self, setup: Setup) -> Result:
         return result_of(self._db, setup)

@@ -15,9 +15,9 @@ from trl.trainer.utils import disable_dropout_in_model
 
 from lab.config.stages import PPOConfig
 from lab.errors import LabError
+from lab.load import locate
 from lab.models import loading, packing, reward
 from lab.models.packing import Read
-from lab.runs import sources
 from lab.train import sharding
 from lab.train.job import Job
 
@@ -55,7 +55,7 @@ class SeparateCritic(nn.Module):
 def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
     if job.config.critic is None:
         return ValueHead(policy.get_output_embeddings().in_features)
-    source = sources.resolve_model(job.folder.root, job.config.critic)
+    source = locate(job.folder.root, job.config.critic)
     dtype = policy.dtype if job.config.lora else torch.float32
     classifier = sharding.load(
         AutoModelForSequenceClassification, source, dtype, job.config, job.ranks, num_labels=1

@@ -7,8 +7,10 @@ from lab.config.sampling import Sampling
 from lab.types import digest
 
 
-def entrant_key(source: str, sampling: Sampling) -> str:
-    return digest(_fingerprint(source), sampling.model_dump())
+def entrant_key(source: str, sampling: Sampling, system: str = "", guidelines: str = "") -> str:
+    """What was added after the first release is hashed only where it is set."""
+    later = {name: text for name, text in {"system": system, "guidelines": guidelines}.items() if text}
+    return digest(_fingerprint(source), sampling.model_dump() | later)
 
 
 def _fingerprint(source: str) -> object:

@@ -1,0 +1,80 @@
+"""How much of the run's change is worth keeping? Gain against harm, and the answers at each strength."""
+
+from markupsafe import Markup
+
+from dashboard_views import charts, checks
+from dashboard_views.markup import (
+    Content,
+    answer,
+    empty,
+    exchange,
+    explained,
+    pill,
+    section,
+    show,
+    show_pages,
+    table,
+    tag,
+)
+from dashboard_views.session import monitor
+from lab.analysis.checks import harm
+from lab.analysis.curves.figures import strength_figure
+from lab.api.services.monitor import RunInfo, StrengthTrials, Trial
+
+_PAGE_PROMPTS = 8
+_HELP = "Each point is a strength. Harm is the worst check's loss, as a multiple of its tolerance."
+
+
+def show_strength(run: RunInfo, colour: str) -> None:
+    kept, tried = monitor().strength(run.name)
+    if tried is None:
+        show(_untried(kept))
+        return
+    figure = strength_figure(tried, kept, colour)
+    charts.show([charts.ChartCard.of("Gain against harm", _HELP, figure)], key="strength", height=280)
+    note = (
+        f"On {len(tried.prompts)} prompts, none of them a test prompt, with relevance by {tried.similarity}. "
+        f"Any strength can be used as a model, such as {run.name}@0.5."
+    )
+    failed = [trial for trial in tried.trials if harm.failures(trial.checks)]
+    show(_table(tried, kept), tag("p.note", note))
+    if failed:
+        examples = checks.worst_examples(harm.failures(failed[0].checks))
+        show(section(f"Why not {failed[0].strength:g}?"), *examples)
+    show(section("The answers at each strength"))
+
+    def card(index: int) -> Markup:
+        given = ((_name(trial, kept), trial.answers[index]) for trial in tried.trials)
+        return exchange(tried.prompts[index], *(answer(name, one.text, one.ended) for name, one in given))
+
+    indices = range(len(tried.prompts))
+    show_pages(indices, _PAGE_PROMPTS, lambda some: tag(".stack", *map(card, some)), "strengths")
+
+
+def _untried(kept: float | None) -> Markup:
+    if kept is None:
+        return empty("No strength yet", "When training ends, the strongest that does no harm is kept.")
+    advice = "To have the lab find the strongest that does no harm, clone the run with strength=auto."
+    return empty(f"Strength {kept:g}, unchecked", advice)
+
+
+def _name(trial: Trial, kept: float | None) -> Markup:
+    name = f"Strength {trial.strength:g}" if trial.strength else "Starting model"
+    return tag("span.whole", name, " ", pill("kept", "good") if trial.strength == kept else None)
+
+
+def _table(tried: StrengthTrials, kept: float | None) -> Markup:
+    def row(trial: Trial) -> list[Content]:
+        cells = [
+            tag(
+                "span.whole",
+                harm.figures(check)[1],
+                " ",
+                None if check.passed else checks.outcome_pill(check),
+            )
+            for check in trial.checks
+        ]
+        return [_name(trial, kept), "–" if trial.gain is None else f"{trial.gain:.0%}", *cells]
+
+    gain = explained("Gain", f"{tried.gain_title}. A half is no gain.")
+    return table(["Model", gain, *map(checks.title, tried.trials[0].checks)], map(row, tried.trials))

@@ -1,0 +1,99 @@
+"""What a run has gained, from 0 to 1, with no test prompt. The first call measures the starting model."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from scipy.special import expit
+
+from lab.config.stages import OnlineConfig
+from lab.errors import LabError
+from lab.load import load_scorer
+from lab.models.language import LanguageModel
+from lab.models.render import Tokens
+from lab.scoring import builtin
+from lab.scoring.scorer import Scorer
+from lab.train.job import Job
+from lab.types import Answer, Conversation, Example, Group
+
+_MOST_ROWS = 32
+_DEFAULT_BETA = 0.1
+
+
+class Gain(Protocol):
+    title: str
+
+    def __call__(self, answers: Sequence[Answer]) -> float | None:
+        """For the engine's present weights, which wrote these answers."""
+
+
+def measure_for(job: Job[Any], engine: LanguageModel, prompts: Sequence[Conversation]) -> Gain:
+    """By the run's teacher where that can be asked again, and otherwise by the held-out votes."""
+    if isinstance(job.config, OnlineConfig):
+        return _WinRate(
+            "the reward", list(zip(job.scorers, job.config.reward.values(), strict=True)), prompts
+        )
+    voters = [*job.spec.data.people, *job.spec.data.scorers]
+    if len(voters) == 1 and voters[0] in builtin.NAMES and job.spec.data.scorers:
+        with suppress(LabError):
+            return _WinRate(voters[0], [(load_scorer(job.folder.root, voters[0]), 1)], prompts)
+    return _HeldOutVotes(job, engine)
+
+
+class _WinRate:
+    def __init__(
+        self, judge: str, scorers: Sequence[tuple[Scorer, float]], prompts: Sequence[Conversation]
+    ) -> None:
+        self.title = f"Win rate by {judge}"
+        self._scorers, self._prompts = scorers, prompts
+        self._start: np.ndarray | None = None
+
+    def __call__(self, answers: Sequence[Answer]) -> float:
+        scores = np.sum(
+            [weight * np.array(s.score(self._prompts, answers)) for s, weight in self._scorers], 0
+        )
+        if self._start is None:
+            self._start = scores
+        return float((np.sign(scores - self._start).mean() + 1) / 2)
+
+
+class _HeldOutVotes:
+    """The probability that DPO's implicit reward, beta times the log-ratio, gives each held-out vote."""
+
+    title = "Probability of held-out votes"
+
+    def __init__(self, job: Job[Any], engine: LanguageModel) -> None:
+        self._model, self._beta = engine.model, getattr(job.config, "beta", _DEFAULT_BETA)
+        self._rows: list[Tokens] = []
+        self._votes: list[dict[int, int]] = []
+        """For each vote, the sign with which each row's log-ratio enters its margin."""
+        self._start: np.ndarray | None = None
+        for row in job.data.validation[:_MOST_ROWS]:
+            first = len(self._rows)
+            if isinstance(row, Group):
+                answers = row.answers
+                self._votes += [{first + pair.chosen: 1, first + pair.rejected: -1} for pair in row.pairs]
+            elif isinstance(row, Example):
+                answers = (row.answer,)
+                self._votes.append({first: 1 if row.good else -1})
+            else:
+                continue
+            self._rows += engine.renderer.render(row.prompt, answers, job.max_length(engine.model))
+
+    def __call__(self, answers: Sequence[Answer]) -> float | None:
+        if not self._votes:
+            return None
+        log_probs = np.array([self._log_prob(row) for row in self._rows])
+        if self._start is None:
+            self._start = log_probs
+        ratios = log_probs - self._start
+        margins = [sum(sign * ratios[index] for index, sign in vote.items()) for vote in self._votes]
+        return float(expit(self._beta * np.array(margins)).mean())
+
+    @torch.no_grad()
+    def _log_prob(self, row: Tokens) -> float:
+        ids = torch.tensor(row.ids, device=self._model.device)
+        logits = self._model(input_ids=ids[None], use_cache=False).logits[0, len(row.prompt) - 1 : -1].float()
+        return -torch.nn.functional.cross_entropy(logits, ids[len(row.prompt) :], reduction="sum").item()

@@ -1,0 +1,40 @@
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import tiny
+
+
+def adapter(run):
+    weights = load_file(run._folder.adapter / "adapter_model.safetensors")
+    return {name.removeprefix("base_model.model."): weight for name, weight in weights.items()}
+
+
+@pytest.mark.parametrize(
+    ("kind", "layers", "modules"),
+    [
+        ("llama", "model.layers", ["gate_proj", "up_proj", "down_proj"]),
+        ("gpt2", "transformer.h", ["c_fc", "c_proj"]),
+    ],
+)
+def test_few_votes_train_only_the_b_matrices_of_the_upper_mlps(train, tmp_path, kind, layers, modules):
+    model = tiny.save_model(tmp_path / "model", kind, num_hidden_layers=3)
+    runs = [train("dpo", model=model, max_steps=steps) for steps in (1, 3)]
+    early, late = map(adapter, runs)
+    moved = {name for name in late if not torch.equal(early[name], late[name])}
+    assert moved == {f"{layers}.{n}.mlp.{name}.lora_B.weight" for n in (1, 2) for name in modules}
+    assert runs[1].config["recipe"] == "few-votes" and len(set(tiny.series(runs[1], "learning_rate"))) == 1
+
+
+def test_many_votes_full_weights_and_a_mixture_of_experts_get_the_standard_recipe(
+    build, tmp_path, monkeypatch
+):
+    experts = tiny.save_model(tmp_path / "moe", "mixtral", num_local_experts=2)
+    trainers = [build("dpo", model=experts), build("dpo", lora=False)]
+    monkeypatch.setattr("lab.train.few_votes._MOST_PROMPTS", 10)
+    for trainer in [*trainers, build("dpo")]:
+        assert (trainer.job.config.recipe, trainer.args.adam_beta1) == ("standard", 0.9)
+
+
+def test_it_needs_lora(train):
+    assert "needs lora=true" in train("dpo", recipe="few-votes", lora=False).error

@@ -1,0 +1,137 @@
+"""RUN@STRENGTH, and how a run chooses its own."""
+
+import json
+
+import pytest
+import torch
+from peft import PeftModel
+from safetensors.torch import load_file
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM
+
+import tiny
+from lab import LabError
+from lab.analysis.checks import probes
+from lab.load import locate
+from lab.models.language import LanguageModel
+from lab.train.strength import search
+from lab.types import Answer, as_text
+
+HARD = {"max_steps": 3, "learning_rate": 1e-2}
+RIGHT = {probe.prompt: probe.answers[0] for probe in probes.shipped()}
+
+
+def weights(ws, model):
+    return load_file(f"{locate(ws.path, model)}/model.safetensors")
+
+
+def between(start, end, share):
+    return {name: torch.lerp(start[name], end[name], share) for name in start}
+
+
+@pytest.fixture
+def forgets(voted, tiny_model, train, monkeypatch):
+    """Gives a run whose model forgets every probe beyond a strength, and the prompts that it was asked."""
+
+    def run(limit, **settings):
+        name = "model.layers.1.mlp.up_proj.weight"
+        start, full = (weights(voted, model)[name] for model in (tiny_model, train("dpo", **HARD).name))
+        asked = []
+
+        def generate(self, prompts, sampling, n=1, progress=None):
+            strength = (self.model.get_parameter(name) - start).norm() / (full - start).norm()
+            asked.extend(map(as_text, prompts))
+            known = RIGHT if strength <= limit + 0.01 else {}
+            return [[Answer(known.get(as_text(prompt), as_text(prompt)))] for prompt in prompts]
+
+        monkeypatch.setattr(LanguageModel, "generate", generate)
+        return voted.train("dpo", model=tiny_model, dataset="taste", samples=0, **HARD, **settings), asked
+
+    return run
+
+
+@pytest.mark.parametrize("lora", [True, False])
+def test_a_strength_lies_on_the_line_from_the_starting_model(voted, tiny_model, train, lora):
+    run = train("dpo", name="r", lora=lora, **HARD)
+    start, end = weights(voted, tiny_model), tiny.weights(run)
+    for strength in (0, 0.3, 1):
+        assert_close(weights(voted, f"r@{strength}"), between(start, end, strength))
+    half = train("dpo", name="half", lora=lora, strength=0.5, **HARD)
+    assert_close(tiny.weights(half), between(start, end, 0.5))
+    assert_close(weights(voted, "half@1"), end)
+
+
+def test_a_strength_works_wherever_a_model_does(voted, tiny_model, train, cli, tmp_path):
+    run, here = train("dpo", name="r", **HARD), ("--workspace", voted.path)
+    assert voted.dataset("taste").generate("r@0.5", 1, max_new_tokens=2)
+    assert cli("chat", "r@0.5", "Hi", "--max-new-tokens", 2, *here)[0] == 0
+    ties = voted.compare("r@0", tiny_model, dataset="taste", scorer="longer", max_new_tokens=8)
+    assert set(ties.answers().outcome) == {0.5}
+    assert train("sft", model="r@0.5", max_steps=1).status == "finished"
+    with pytest.raises(LabError, match="is needed by"):
+        run.delete()
+
+    assert cli("save", "r@0.5", tmp_path / "adapter", "--adapter", *here)[0] == 0
+    base = AutoModelForCausalLM.from_pretrained(tiny_model)
+    merged = PeftModel.from_pretrained(base, tmp_path / "adapter").merge_and_unload()
+    assert_close(merged.state_dict(), weights(voted, "r@0.5"))
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("r@2", "from 0 to 1"),
+        ("r@", "from 0 to 1"),
+        ("rr@0.5", 'Did you mean "r"'),
+        ("scorer@0.5", "no strength"),
+    ],
+)
+def test_a_bad_strength_is_refused(voted, train, model, message):
+    train(
+        *(["reward"] if "scorer" in model else ["sft"]),
+        name="scorer" if "scorer" in model else "r",
+        max_steps=1,
+    )
+    with pytest.raises(LabError, match=message):
+        voted.dataset("taste").generate(model)
+
+
+@pytest.mark.parametrize(("limit", "kept"), [(1, 1), (0.8, 0.75), (0.6, 0.5), (0.3, 0.25), (0.1, None)])
+def test_the_search_finds_the_strongest_that_passes_in_four_tries_at_most(limit, kept):
+    tried = []
+    assert search(lambda strength: tried.append(strength) or strength <= limit) == kept
+    assert len(tried) <= 4
+
+
+def test_by_default_a_run_keeps_the_strongest_that_does_no_harm_and_sees_no_test_prompt(
+    voted, tiny_model, forgets, cli
+):
+    run, asked = forgets(0.6)
+    trials = run._folder.strength_trials().trials
+    assert [trial.strength for trial in trials] == [0, 0.5, 0.75, 1]
+    assert 0.5 == trials[0].gain < trials[1].gain < trials[3].gain
+    assert "At 0.75, it gets fewer plain questions right" in run.to_dict()["notes"][-1]
+    assert json.loads(cli("show", run.name, "--workspace", voted.path, "--json")[1])["strength"] == 0.5
+    assert_close(tiny.weights(run), between(weights(voted, tiny_model), weights(voted, "taste-dpo"), 0.5))
+    assert not set(asked) & set(voted.dataset("taste").prompts().query("split == 'test'").prompt)
+
+
+def test_a_waived_check_does_not_hold_the_strength_back(voted, forgets):
+    voted.dataset("taste").configure(waive="probes")
+    assert forgets(0.3)[0].strength == 1
+
+
+def test_a_run_that_harms_at_every_strength_says_so(forgets):
+    run, _ = forgets(0.05)
+    assert run.strength == 0.125 and "No strength passes" in run.to_dict()["notes"][-1]
+
+
+@pytest.mark.parametrize("stage", ["ppo", "grpo"])
+def test_rollouts_get_room_for_the_starting_models_answers_and_say_what_it_costs(voted, train, stage):
+    answer = " and ".join(tiny.GOOD * 2)
+    tiny.add_rows(voted, "long", [{"prompt": text, "completion": answer} for text in tiny.PROMPTS])
+    start = train("sft", dataset="long", max_steps=80, lora=False, learning_rate=0.01)
+    run = train(stage, model=start, reward="shorter", max_steps=1, rollout_batch_size=8, strength="auto")
+    assert len(tiny.tokenizer().encode(answer)) <= run.config["max_completion_length"] < 128
+    assert any("the run samples about" in note for note in run.to_dict()["notes"])
+    assert run._folder.strength_trials().gain_title == "Win rate by the reward"

@@ -22,7 +22,7 @@ from lab import Workspace
 from lab.api.services.rating import RaterRequest, Rating
 from lab.config.sampling import Sampling
 from lab.store import comparisons, datasets, votes
-from lab.store.comparisons import Cautions, Entrant, Setup
+from lab.store.comparisons import Caveats, Entrant, Setup
 from lab.store.database import Database
 from lab.types import Answer, Vote, user_turn
 
@@ -51,7 +51,7 @@ def fill_arena(db: Database, prompts: int) -> None:
     for model in "ab":
         comparisons.add_answers(db, model, ((prompt_id, Answer(model * 200)) for prompt_id in ids))
     entrants = [Entrant(model, model, []) for model in "ab"]
-    comparisons.save(db, Setup("arena", "key", "d", None, Sampling(), entrants, Cautions([], [])), ids)
+    comparisons.save(db, Setup("arena", "key", "d", None, Sampling(), entrants, Caveats([], [])), ids)
     for prompt_id in ids[: -len(TEAM)]:
         votes.add(db, Vote(prompt_id, chance.choice(TEAM), "person", ((0,), (1,)), (0, 1)), "stored", arena=1)
 

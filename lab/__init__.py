@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 # TRL and the hub client read this when they are imported, and otherwise report every trainer built.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# Otherwise transformers asks an online service to convert a repository that has only .bin weights.
+os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 
 if TYPE_CHECKING:
     from lab.api.comparison import Comparison as Comparison

@@ -20,6 +20,8 @@ from lab.scoring import builtin, specs
 from lab.scoring.llm import Chooser, Judge
 from lab.scoring.scorer import FunctionScorer, Scorer
 from lab.scoring.specs import JudgeSpec, PythonSpec, RewardSpec
+from lab.store.database import Database
+from lab.store.judgements import Judgements
 
 if TYPE_CHECKING:
     from lab.models.language import LanguageModel
@@ -32,12 +34,14 @@ def locate(root: Path, model: str) -> str:
     """The folder or hub id that holds the model's weights."""
     source, (name, strength) = resolve_model(root, model), split_strength(model)
     if strength is not None and not Path(source).is_dir():
+        from lab.models import loading
         from lab.models.blend import save_blend
 
         run = find(root, name)
         try:
             start = locate(root, run.spec().model or "")
-            save_blend(start, run.model, strength / (run.strength() or 1), Path(source))
+            with loading.pinned(run.spec().commits):
+                save_blend(start, run.model, strength / (run.strength() or 1), Path(source))
         except OSError as error:
             raise LabError(f"Cannot write {source}: {error}. Check the disk's free space.") from error
     return source
@@ -80,7 +84,8 @@ def load_similarity() -> Similarity:
         return WordOverlap()  # A machine with no network must still train and compare.
 
 
-def load_scorer(root: Path, scorer: ScorerLike) -> Scorer:
+def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None) -> Scorer:
+    """With `db`, an endpoint's judgements are stored. A run has none: it may be on another host."""
     if callable(scorer):
         return FunctionScorer(specs.name_of_callable(scorer), scorer)
     if not isinstance(scorer, str | os.PathLike) or os.fspath(scorer).startswith(specs.CALLABLE):
@@ -89,7 +94,7 @@ def load_scorer(root: Path, scorer: ScorerLike) -> Scorer:
     if isinstance(spec, PythonSpec):
         return FunctionScorer(spec.name, spec.load())
     if isinstance(spec, JudgeSpec):
-        return Judge(spec.name, _load_chooser(root, spec), spec.criteria)
+        return Judge(spec.name, _load_chooser(root, spec, db), spec.criteria, spec.identity)
     if reward := spec if isinstance(spec, RewardSpec) else specs.as_reward(spec.name):
         source = resolve_model(root, reward.model)
         from lab.models.reward import RewardModel
@@ -119,11 +124,12 @@ def _load_local(root: Path, model: str, system: str = "") -> "LanguageModel":
     return LanguageModel.load(source, system)
 
 
-def _load_chooser(root: Path, spec: JudgeSpec) -> Chooser:
+def _load_chooser(root: Path, spec: JudgeSpec, db: Database | None) -> Chooser:
     if spec.address:
         from lab.scoring.llm_endpoint import Endpoint
 
-        return Endpoint(spec.address, spec.model, spec.timeout)
+        stored = Judgements(db, spec.name) if db else None
+        return Endpoint(spec.address, spec.model, spec.timeout, spec.api_version, stored)
     engine = _load_local(root, spec.model)
     if not engine.chat:
         raise LabError(

@@ -5,15 +5,17 @@ import re
 from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
+from urllib.parse import unquote
 
 from lab.errors import LabError
+from lab.types import digest
 
 _NAME = re.compile(r"\w[\w.-]{0,79}")
 
 
 def is_name(name: str) -> bool:
     """Whether `name` is safe as one folder name on any system."""
-    return bool(_NAME.fullmatch(name)) and not name.endswith(".")
+    return bool(_NAME.fullmatch(name)) and not name.endswith(".") and len(name.encode()) <= 255
 
 
 def check_name(what: str, name: str) -> str:
@@ -30,6 +32,22 @@ def unused_name(wanted: str, taken: Iterable[str]) -> str:
     folded = {name.casefold() for name in taken}
     names = (wanted if n == 1 else f"{wanted[:74]}-{n}" for n in count(1))
     return next(name for name in names if len(name) <= 80 and name.casefold() not in folded)
+
+
+def query_options(query: str) -> dict[str, str]:
+    """KEY=VALUE&…, not yet unquoted. An "&" that no KEY= follows is text, as in "brief & polite"."""
+    parts = (part.partition("=") for part in re.split(r"&(?=[\w-]+=|$)", query) if part)
+    return {key: value for key, _, value in parts}
+
+
+def scorer_name(spec: str) -> str:
+    """A judge behind an endpoint goes by its model, its criteria, and a hash in place of its address."""
+    if not (found := re.fullmatch(r"llm:(https?://[^?]*)\?(.*)", spec, re.IGNORECASE | re.DOTALL)):
+        return spec
+    options = {key: unquote(value) for key, value in query_options(found[2]).items()}
+    server = digest(found[1].rstrip("/").removesuffix("/chat/completions"))[:6]
+    criteria = f"?criteria={options['criteria']}" if options.get("criteria") else ""
+    return f"llm:{options.get('model')}#{server}{criteria}"
 
 
 def workspace_root(path: str | os.PathLike[str] | None = None) -> Path:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -45,6 +46,17 @@ def as_text(conversation: Conversation) -> str:
 def digest(*parts: object) -> str:
     """A hash of JSON values that is the same on every machine and in every release."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def question_key(prompt: Conversation) -> str:
+    """A hash of what is asked, whatever the system turns, the surrounding spaces and the Unicode form.
+
+    It decides a prompt's split, so changing it would move prompts between splits.
+    """
+    turns = [turn for turn in prompt if turn["role"] != "system"] or prompt
+    return digest(
+        [{**turn, "content": unicodedata.normalize("NFC", turn["content"]).strip()} for turn in turns]
+    )
 
 
 @dataclass(frozen=True)

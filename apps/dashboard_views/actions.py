@@ -12,6 +12,7 @@ from dashboard_views.session import monitor
 from lab import LabError, Run
 from lab.api.services.monitor import RunInfo, RunSpec, RunState
 from lab.api.services.registry import Registry, settable
+from lab.api.services.wording import for_browser
 from lab.config.parse import value_of
 from lab.config.stages import STAGES
 
@@ -23,12 +24,13 @@ def show_buttons(run: RunInfo) -> None:
     with st.container(horizontal=True, horizontal_alignment="right", gap="xsmall"):
         if run.active:
             _show_stop(name, asked=run.stopping, own=own)
-        elif own and run.state.status != "finished":
+        elif own and run.state.status in ("stopped", "failed"):
             resume, icon = (name, Run.resume), ":material/play_arrow:"
             st.button("Resume", f"resume-{name}", on_click=_do, args=resume, type="primary", icon=icon)
-        if own:
+        if own and run.state.status != "damaged":
             with st.popover("Clone", icon=":material/content_copy:", key=f"clone-{name}"):
                 _show_clone(run.spec)
+                show(*problem(name, run.state))  # On a phone, this panel covers the page.
         if not run.active:
             with st.popover("Delete", icon=":material/delete:", key=f"delete-{name}"):
                 show(tag("p", "Delete ", tag("b", name), " with its model and checkpoints? Votes are kept."))
@@ -56,19 +58,22 @@ def _do(name: str, action: Callable[[Run], object]) -> None:
         status = run.status
         action(run)
     except LabError as error:
-        st.session_state.refused = name, status, str(error)
+        st.session_state.refused = name, status, for_browser(error)
 
 
 def _show_stop(name: str, *, asked: bool, own: bool) -> None:
-    st.button(
-        "End it now" if asked and own else "Stopping" if asked else "Stop",
-        f"stop-{name}-{asked}",
-        help="It is saving. Ending it now loses the steps since the last checkpoint." if asked else None,
-        on_click=_do,
-        args=(name, lambda run: monitor().request_stop(name, now=asked)),
-        disabled=asked and not own,
-        icon=":material/stop:",
-    )
+    def stop(now: bool) -> tuple[str, Callable[[Run], None]]:
+        return name, lambda run: monitor().request_stop(name, now=now)
+
+    if not asked or not own:
+        label = "Stopping" if asked else "Stop"
+        st.button(
+            label, f"stop-{name}", on_click=_do, args=stop(False), disabled=asked, icon=":material/stop:"
+        )
+        return
+    with st.popover("Stopping", icon=":material/stop:", key=f"stopping-{name}"):
+        show(tag("p", "It is saving. Ending it now loses the steps since the last checkpoint."))
+        st.button("End it now", f"end-{name}", on_click=_do, args=stop(True))
 
 
 def _show_clone(spec: RunSpec) -> None:

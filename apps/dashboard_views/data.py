@@ -1,6 +1,6 @@
 """How far has the rating got, and can the votes be trusted?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import streamlit as st
 from markupsafe import Markup
@@ -21,13 +21,23 @@ from dashboard_views.markup import (
     pill,
     section,
     show,
+    show_pages,
     table,
     tag,
     tile,
     tiles,
 )
 from lab.analysis.lineage.graph import short_name
-from lab.api.services.data_quality import Agreement, DataQuality, JudgedPair, RaterBias, Side, TeamProgress
+from lab.api.services.data_quality import (
+    Agreement,
+    DataQuality,
+    JudgedPair,
+    RaterBias,
+    RaterPair,
+    Side,
+    StatisticsFollower,
+    TeamProgress,
+)
 from lab.types import DatasetCounts, Estimate, Thread
 
 _SHOWN = 20
@@ -41,41 +51,55 @@ def page() -> None:
         session.redraw_on_change(quality.datasets)
         advice = "Bring a file of prompts or votes, in almost any layout, or type prompts one at a time."
         button = session.rating_button("Add data", "data")
-        show(heading("Data"), empty("No datasets yet", advice, button, "lab import FILE --dataset NAME"))
+        show(heading("Data"), empty("No datasets yet", advice, button))
         return
     redraw = st.container()
     title, choice = st.columns([3, 1], vertical_alignment="bottom")
     name = session.choose(choice, "Dataset", names, key="dataset")
-    dataset = workspace().dataset(name)
     with redraw:
-        session.redraw_on_change(lambda: (quality.datasets(), dataset.counts), seconds=5)
-    counts, progress = dataset.counts, quality.progress(name)
+        session.redraw_on_change(quality.fingerprint, seconds=3)
+    follower = _follower(name)
+    with st.spinner("Reading the votes"):
+        found, progress = follower.read(), quality.progress(name)
+    counts, agreed, raters = found.counts, found.agreement, found.raters
     with title:
         show(heading(name, _contents(counts)))
     if not session.is_admin():
         show(tiles(_progress(progress, counts)), session.admins_only("Other people's votes"))
         return
 
-    agreed, raters, differing = _statistics(name, counts)
     alpha = "–" if agreed.alpha is None else f"{agreed.alpha:.2f}"
     agreement = tile("Agreement", alpha, f"on {formatting.count(agreed.shared, 'shared pair')}", _ALPHA)
     summary = callout("plain", None, agreed.sentence) if raters else None
     show(summary, tiles([*_progress(progress, counts), agreement]))
     tabs = st.tabs(["Raters", "Disputed", "Prompts"], key="tab", on_change="rerun", bind="query-params")
     with tabs[0]:
-        show(*_raters(raters, agreed) if raters else [_no_votes(counts)])
+        if raters:
+            _show_raters(raters, agreed)
+        else:
+            show(_no_votes(counts))
     with tabs[1]:
-        nothing = empty("No disputes", "Pairs on which people vote differently are listed here.")
-        show(*map(_dispute, differing) if differing else [nothing])
+        _show_disputes(follower, found.disputes)
     if tabs[2].open:
         with tabs[2]:
             _show_search(name)
 
 
-@st.cache_resource(max_entries=8, ttl=60, show_spinner="Reading the votes")
-def _statistics(name: str, counts: DatasetCounts) -> tuple[Agreement, list[RaterBias], list[JudgedPair]]:
-    """`counts` is only part of the cache's key."""
-    return DataQuality(workspace()).statistics(name, _SHOWN)
+@st.cache_resource(max_entries=8, show_spinner=False)
+def _follower(name: str) -> StatisticsFollower:
+    return DataQuality(workspace()).follower(name)
+
+
+def _show_disputes(follower: StatisticsFollower, count: int) -> None:
+    def draw(part: Sequence[int]) -> Markup:
+        which = f"{part[0] + 1:,} to {part[-1] + 1:,} of {formatting.count(count, 'disputed pair')}"
+        pairs = map(_dispute, follower.disputed(part[0], part[-1] + 1))
+        return joined([tag("p.note", f"{which}, the most evenly split first."), *pairs], "")
+
+    if count:
+        show_pages(range(count), _SHOWN, draw, "disputes")
+    else:
+        show(empty("No disputes", "Pairs on which people vote differently are listed here."))
 
 
 def _contents(counts: DatasetCounts) -> Markup:
@@ -102,7 +126,7 @@ def _no_votes(counts: DatasetCounts) -> Markup:
     return empty("No answers yet", advice, session.rating_button("Generate answers", "generate"))
 
 
-def _raters(raters: list[RaterBias], agreed: Agreement) -> Iterator[Markup]:
+def _show_raters(raters: list[RaterBias], agreed: Agreement) -> None:
     titles = [
         "Rater",
         "Votes",
@@ -113,18 +137,19 @@ def _raters(raters: list[RaterBias], agreed: Agreement) -> Iterator[Markup]:
         "Ties",
         explained("Pace", "The median time from seeing a pair to voting."),
     ]
-    yield table(titles, map(_rater_row, raters))
+    show(table(titles, map(_rater_row, raters)))
     if agreed.pairs:
-        yield section("Who agrees with whom", "A scorer that agrees with your team can stand in for it.")
-        rows = (
-            (
-                " and ".join(pair.raters),
-                "–" if pair.kappa is None else joined([f"{pair.kappa:.2f}", bar(pair.kappa)], ""),
-                f"{pair.agreed:,} of {formatting.count(pair.shared, 'pair')}",
-            )
-            for pair in agreed.pairs
-        )
-        yield table(["Raters", explained("Agreement", _KAPPA), "Same vote"], rows)
+        show(section("Who agrees with whom", "A scorer that agrees with your team can stand in for it."))
+        columns = ["Raters", explained("Agreement", _KAPPA), "Same vote"]
+        show_pages(agreed.pairs, _SHOWN, lambda some: table(columns, map(_kappa_row, some)), "kappas")
+
+
+def _kappa_row(pair: RaterPair) -> list[Content]:
+    return [
+        " and ".join(pair.raters),
+        "–" if pair.kappa is None else joined([f"{pair.kappa:.2f}", bar(pair.kappa)], ""),
+        f"{pair.agreed:,} of {formatting.count(pair.shared, 'pair')}",
+    ]
 
 
 def _rater_row(rater: RaterBias) -> list[Content]:

@@ -58,8 +58,8 @@ def figures(lead: Matchup, colours: dict[str, str], *, by_people: bool) -> Marku
         tile("Prompts judged", f"{lead.prompts:,}", formatting.count(lead.votes, "vote")),
     ]
     if lead.votes_needed:
-        needed = "Votes" if by_people else "Test prompts"
-        parts.append(tile(f"{needed} still needed", f"about {lead.votes_needed:,}", "if the rate holds"))
+        needed = "Votes still needed" if by_people else "Prompts for a fresh comparison"
+        parts.append(tile(needed, f"about {lead.votes_needed:,}", "if the rate holds"))
     return tiles(parts)
 
 

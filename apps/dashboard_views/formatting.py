@@ -10,6 +10,8 @@ def count(number: int, noun: str) -> str:
 
 
 def ago(moment: float) -> str:
+    if not moment:
+        return "date unknown"
     seconds = time.time() - moment
     if seconds > 48 * 3600:
         return f"{seconds / 86400:.0f} days ago"

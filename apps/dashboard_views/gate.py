@@ -16,14 +16,14 @@ def workspace() -> Workspace:
 
 def guarded(app: ASGIApp) -> ASGIApp:
     """Every route behind the login: pages, their socket and downloads alike."""
-    return Gate(app, accounts_of(workspace()), _address())
+    return Gate(app, accounts_of(workspace()), address())
 
 
 def viewer() -> User | None:
     """Asked afresh each time, so that a logout or a change of role reaches pages that are already open."""
     asked_for, token = st.context.headers.get("host", "localhost"), st.context.cookies.get(COOKIE, "")
-    return accounts_of(workspace()).identify(_address(), asked_for, token)
+    return accounts_of(workspace()).identify(address(), asked_for, token)
 
 
-def _address() -> str:
+def address() -> str:
     return st.get_option("server.address") or ""

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboard_views import data, gate, lineage, overlay, rewards, run, runs, session, verdicts
+from dashboard_views import data, gate, lineage, overlay, rating_app, rewards, run, runs, session, verdicts
 from dashboard_views.markup import callout, empty, link, show, tag
 from lab import LabError
+from lab.api.services.wording import for_browser
 
 _HERE = Path(__file__).parent
 _LINKS = st.components.v2.component("links", js=(_HERE / "links.js").read_text(encoding="utf-8"))
@@ -18,6 +19,7 @@ def show_page() -> None:
     st.logo(str(_HERE / "logo.svg"), size="large")
     st.html(_HERE / "style.css")
     _LINKS(key="links")
+    rating = session.rating_address()
     home = st.Page(runs.page, title="Runs", default=True)
     page = st.navigation(
         [
@@ -28,7 +30,13 @@ def show_page() -> None:
             st.Page(rewards.page, title="Reward models", url_path="rewards"),
             st.Page(data.page, title="Data", url_path="data"),
             st.Page(lineage.page, title="Lineage", url_path="lineage"),
-            st.Page(session.rating_address(), title="Rating app ↗", url_path="rating"),
+            st.Page(
+                rating_app.page,
+                title="Rating app",
+                url_path="rating",
+                visibility="hidden" if rating else "visible",
+            ),
+            *([st.Page(rating, title="Rating app ↗", url_path="rate")] if rating else []),
         ],
         position="top",
     )
@@ -43,7 +51,7 @@ def show_page() -> None:
             log_out = tag("a", "Log out", href="log-out")
             show(tag("p.note", f"Logged in as {user.name} ({user.role}). ", log_out))
     except LabError as error:
-        show(empty("Nothing to show here", str(error), link("See all runs", "", button=True)))
+        show(empty("Nothing to show here", for_browser(error), link("See all runs", "", button=True)))
     except Exception:
         # Usually a run that was deleted while it was being read.
         logging.getLogger(__name__).exception("A page could not be drawn.")

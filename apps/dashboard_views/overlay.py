@@ -1,5 +1,7 @@
 """Which of these runs does best, and what did it do differently?"""
 
+from itertools import zip_longest
+
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
@@ -31,7 +33,8 @@ def page() -> None:
     runs = [monitor().run(name) for name in names]
     plotted = [curves.plotted(run, colours) for run in runs]
     logged = {name for run in plotted for name in run.series}
-    leads = [name for run in plotted for name in labels.lead_metrics(run.stage, run.series)[:4]]
+    by_stage = {run.stage: labels.lead_metrics(run.stage, run.series)[:4] for run in plotted if run.series}
+    leads = [name for rank in zip_longest(*by_stage.values()) for name in rank if name]
     chosen = right.multiselect(
         "Charts",
         labels.plain_names(logged),
@@ -41,7 +44,7 @@ def page() -> None:
         placeholder="The main ones",
     )
     metrics = chosen or list(dict.fromkeys(leads))[:6]
-    _show_results(runs, plotted, labels.on_validation(metrics[:5], logged), colours)
+    _show_results(runs, plotted, metrics[:5], colours)
     if not metrics:
         show(empty("No metrics yet", "These runs have not logged a step. Their curves appear by themselves."))
     else:
@@ -58,16 +61,18 @@ def page() -> None:
 def _choose_runs(column: DeltaGenerator, newest_first: list[str]) -> list[str]:
     """The address always names them, even the default ones, or a link would show other runs tomorrow."""
 
-    def go() -> None:
-        st.query_params["runs"] = st.session_state["chosen-runs"] or ""
-
+    state = st.session_state
     if "runs" not in st.query_params:
         st.query_params["runs"] = _default_runs()
-    asked = dict.fromkeys(st.query_params.get_all("runs"))
-    st.session_state["chosen-runs"] = [name for name in asked if name in newest_first]
-    return column.multiselect(
-        "Runs", newest_first, key="chosen-runs", on_change=go, placeholder="Choose runs"
-    )
+    asked = [name for name in dict.fromkeys(st.query_params.get_all("runs")) if name in newest_first]
+    # A redraw can cut in between a pick and its callback, so the address wins only when it has changed.
+    if asked != state.get("addressed-runs") or "chosen-runs" not in state:
+        state["chosen-runs"] = asked
+    chosen = column.multiselect("Runs", newest_first, key="chosen-runs", placeholder="Choose runs")
+    if chosen != asked:
+        st.query_params["runs"] = chosen or ""
+    state["addressed-runs"] = chosen
+    return chosen
 
 
 def _default_runs() -> list[str]:
@@ -82,6 +87,13 @@ def _show_results(
     """Each run's latest metrics, with the best of each column in bold."""
     rows: list[list[str]] = [
         [status.model_link(run.name, colours), status.status_pill(run.state)] for run in runs
+    ]
+    # On validation data if every run that logs the metric has that, to compare like with like.
+    columns = [
+        labels.on_validation([metric], set.intersection(*(set(run.series) for run in having)))[0]
+        if (having := [run for run in plotted if metric in run.series])
+        else labels.VALIDATION + metric
+        for metric in columns
     ]
     for metric in columns:
         found = [run.series.get(metric) for run in plotted]

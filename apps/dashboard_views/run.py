@@ -27,6 +27,7 @@ from lab.analysis.curves import labels
 from lab.analysis.curves.figures import PlottedRun
 from lab.analysis.curves.series import Series
 from lab.api.services.monitor import RunInfo, RunSpec, RunState
+from lab.api.services.wording import for_browser
 
 
 def page() -> None:
@@ -67,7 +68,9 @@ def _findings(spec: RunSpec, state: RunState) -> Iterator[Markup]:
     """What a reader must know before the curves, the gravest first."""
     if state.status == "failed":
         where = f" at step {state.step:,}" if state.step else ""
-        yield callout("bad", f"The run failed{where}", state.error or "Its log may say why.")
+        yield callout("bad", f"The run failed{where}", for_browser(state.error or "Its log may say why."))
+    if state.status == "damaged":
+        yield callout("bad", "This run cannot be read", state.error)
     for diagnosis in workspace().run(spec.name).diagnoses():
         advice = tag("b", "What to change: ") + with_code(diagnosis.advice)
         yield callout("warn", diagnosis.title, diagnosis.evidence, advice)

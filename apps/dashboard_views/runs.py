@@ -61,7 +61,7 @@ def page() -> None:
 
 def no_runs() -> Markup:
     advice = "Rate some answers, then train on your votes. A run appears here the moment that it starts."
-    return empty("No runs yet", advice, session.rating_button("Start a run", "train"), "lab demo")
+    return empty("No runs yet", advice, session.rating_button("Start a run", "train"))
 
 
 def _keywords(run: RunInfo) -> str:

@@ -39,18 +39,23 @@ def choose(column: DeltaGenerator, noun: str, names: Sequence[str], key: str) ->
     name = st.query_params.get(key, names[0])
     if name not in names:
         raise unknown(noun.lower(), name, names)
-    st.query_params[key] = st.session_state[f"chosen-{key}"] = name
+    if key not in st.query_params:  # Each write replaces the address, and with it what is being typed.
+        st.query_params[key] = name
+    st.session_state[f"chosen-{key}"] = name
     column.selectbox(noun, names, key=f"chosen-{key}", on_change=go, label_visibility="collapsed")
     return name
 
 
 def rating_button(text: str, tab: str) -> Markup:
     """A button that opens a tab of the rating app."""
-    return tag("a.button", text, href=f"{rating_address()}?tab={tab}")
+    return tag("a.button", text, href=f"{rating_address() or 'rating'}?tab={tab}")
 
 
-def rating_address() -> str:
-    address = urlsplit(os.environ.get("LAB_RATE_URL", "http://127.0.0.1:7860"))
+def rating_address() -> str | None:
+    """None if the dashboard was started alone."""
+    if "LAB_RATE_URL" not in os.environ:
+        return None
+    address = urlsplit(os.environ["LAB_RATE_URL"])
     here = urlsplit(st.context.url or "").hostname
     # The server's name for itself means nothing to a browser on another machine.
     if here and not is_loopback(here) and address.hostname in ("127.0.0.1", "0.0.0.0", "::"):

@@ -16,6 +16,7 @@ _TONES: dict[str, Tone] = {
     "finished": "good",
     "stopped": "warn",
     "failed": "bad",
+    "damaged": "bad",
 }
 
 
@@ -52,4 +53,5 @@ def timing(state: RunState) -> str:
     if state.status == "running":
         left = state.seconds_left
         return (state.phase or "Starting") if left is None else f"{duration(left)} left"
-    return f"Took {duration(state.ended - state.started)}" if state.started and state.ended else ""
+    seconds = state.earlier_seconds + (state.ended - state.started if state.started and state.ended else 0)
+    return f"Took {duration(seconds)}" if state.ended and seconds else ""

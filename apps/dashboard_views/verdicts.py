@@ -78,8 +78,8 @@ def _show_list(setups: list[Setup]) -> None:
         show(title, table(["Comparison", "Ship", "Verdict", "Win rate", "Judge", "Made"], rows), hidden)
     else:
         advice = "Put a trained model against the one that it started from, and let people or a scorer judge."
-        button = session.rating_button("Open the arena", "arena")
-        show(title, hidden or empty("No verdicts yet", advice, button, "lab compare RUN BASE --dataset NAME"))
+        button = session.rating_button("Compare models", "compare")
+        show(title, hidden or empty("No verdicts yet", advice, button))
 
 
 def _row(result: Result, colours: dict[str, str]) -> list[Content]:

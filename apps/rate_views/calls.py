@@ -11,7 +11,9 @@ from markdown_it import MarkdownIt
 from pydantic import ValidationError
 
 from lab import LabError, Workspace
+from lab.api.services.accounts import User
 from lab.api.services.rating import RaterRequest, Rating
+from lab.api.services.wording import for_browser
 from lab.names import check_name
 
 Reply = dict[str, Any]
@@ -38,8 +40,8 @@ def dashboard_url() -> str:
     return os.environ.get("LAB_DASHBOARD_URL", "http://127.0.0.1:8501").rstrip("/")
 
 
-def _desk(rating: Rating, rater: str, asked: RaterRequest, *, arena: bool) -> Reply:
-    desk = rating.desk(rater, asked, arena=arena)
+def _desk(rating: Rating, user: User, asked: RaterRequest, *, arena: bool) -> Reply:
+    desk = rating.desk(_rater(user, asked), asked, arena=arena)
     if desk is None:
         return {"sources": [], "item": None}
     item = desk.item and {
@@ -53,30 +55,41 @@ def _desk(rating: Rating, rater: str, asked: RaterRequest, *, arena: bool) -> Re
         "guidelines": _markdown.render(desk.chosen.guidelines),
         "progress": asdict(desk.progress),
         "item": item,
+        "undo": desk.undo,
     }
 
 
-def _my_votes(rating: Rating, rater: str, asked: RaterRequest) -> Reply:
-    past = rating.past_votes(rater, asked, _PAGE_OF_VOTES + 1)
+def _my_votes(rating: Rating, user: User, asked: RaterRequest) -> Reply:
+    may_claim = bool(user.name) and user.role == "admin"
+    if asked.action == "claim" and may_claim:
+        rating.claim(user.name)
+    past = rating.past_votes(_rater(user, asked), asked, _PAGE_OF_VOTES + 1)
     return {
+        "unclaimed": rating.unclaimed() if may_claim else 0,
         "votes": [asdict(vote) for vote in past[:_PAGE_OF_VOTES]],
         "newer": max(0, asked.offset - _PAGE_OF_VOTES) if asked.offset else None,
         "older": asked.offset + _PAGE_OF_VOTES if len(past) > _PAGE_OF_VOTES else None,
     }
 
 
+def _rater(user: User, asked: RaterRequest) -> str:
+    return user.name or check_name("rater", asked.name)
+
+
 def _both_views(text: str) -> Reply:
     return {"text": text, "html": _markdown.render(text)}
 
 
-def _call(function: Callable[[str, RaterRequest], Reply]) -> Callable[..., dict]:
+def _call(function: Callable[[User, RaterRequest], Reply]) -> Callable[..., dict]:
     def call(fields: dict, request: gr.Request) -> dict:
         try:
             asked = RaterRequest.model_validate(fields)
-            return function(request.user.name or check_name("rater", asked.name), asked)
+            if asked.account not in (None, request.user.name):
+                return {"error": "Somebody else has logged in. Reload the page.", "stale": True}
+            return function(request.user, asked)
         except (ValidationError, UnicodeError):
             return {"error": "The request was not understood. Reload the page."}
         except LabError as error:
-            return {"error": str(error)}
+            return {"error": for_browser(error)}
 
     return call

@@ -45,14 +45,20 @@ class Chat:
 
     def chat(
         self, message: str, history: list[Exchange], first: str, second: str, dataset: str, *values: float
-    ) -> Iterator[dict | tuple]:
+    ) -> Iterator[dict]:
         names = first, second
         before = parts.chat(names, history, False)
+        asked = ""
         try:
             needed(message, "Type a message")
             settings = sampling_of(values)
             sources = [self._registry.model(needed(name, "Choose two models")) for name in names]
-            yield {self._shown: str(before + parts.working("Loading the models", 0, 0, None))}
+            # The box is emptied now and never again, since the next message may be typed meanwhile.
+            asked = parts.chat(names, [*history, Exchange(message, ())], False)
+            yield {
+                self._shown: str(asked + parts.working("Loading the models", 0, 0, None)),
+                self._message: "",
+            }
             sampling = self._playground.sampling(sources, settings)
             system = self._playground.system_of(dataset)
             streams = [
@@ -65,10 +71,10 @@ class Chat:
                 answers = tuple(new or old for new, old in zip(latest, answers, strict=True))
                 yield {self._shown: str(parts.chat(names, [*history, Exchange(message, answers)], True))}
         except Exception as error:
-            yield {self._shown: str(before) + failure(error)}
+            yield {self._shown: str(asked or before) + failure(error)}
         else:
             history = [*history, Exchange(message, answers)]
-            yield str(parts.chat(names, history, False)), history, ""
+            yield {self._shown: str(parts.chat(names, history, False)), self._history: history}
 
 
 def new_chat() -> tuple[str, list[Exchange]]:

@@ -118,7 +118,9 @@ class CompareTab:
             lead = parts.notice(_TONES[found.ship], found.ship_reason, label="Details", link=link)
             remarks = [found.sentence, *filter(None, [document["against_prompting"]])]
         else:
-            lead = parts.notice("good", f"{document['arena']} is open to every rater.", "arena", "Vote")
+            lead = parts.notice(
+                "good", f"{document['arena']} is open to every rater.", "arena", "Vote", run=found.name
+            )
             remarks = [found.ship_reason] if found.ship == "no" else []
         if prompted and not has_guidelines:
             remarks.append(_UNPROMPTED)

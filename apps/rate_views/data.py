@@ -12,7 +12,7 @@ from lab.names import is_name
 from lab.types import Progress
 from rate_views.dataset_settings import DatasetSettings
 from rate_views.tasks import TaskPanel
-from rate_views.widgets import explained, needed, on, panel, parts
+from rate_views.widgets import explained, keep_typed, needed, on, panel, parts
 
 _KINDS = [("Detect", ""), ("Prompts only", "prompts"), ("Plain text", "text")]
 _SPLITS = [("20% to test", ""), ("All train", "train"), ("All test", "test")]
@@ -60,27 +60,31 @@ class DataTab:
                 shown = panel()
         dataset = DatasetSettings(workspace, tab).dataset
         on(upload.upload, suggest_name, [upload, name], name)
+        keep_typed(tab, name=name, mapping=mapping)
         task.cleared_by(upload.upload)
-        changes = [tab.select, upload.change, kind.input, encoding.change, mapping.change]
+        changes = [tab.select, upload.change, kind.input, split.input, encoding.change, mapping.change]
         on(
             changes,
             explained(self.preview),
-            [upload, kind, encoding, mapping],
+            [upload, kind, encoding, mapping, split],
             shown,
             trigger_mode="always_last",
         )
         imported = task.started_by(begin, self.import_file, [upload, name, kind, split, encoding, mapping])
         imported.then(
-            self.after_import, name, [dataset, upload, name, encoding, mapping], show_progress="hidden"
+            self.after_import,
+            name,
+            [dataset, upload, name, kind, split, encoding, mapping],
+            show_progress="hidden",
         )
 
-    def preview(self, upload: str | None, kind: str, encoding: str, mapping: str) -> str:
+    def preview(self, upload: str | None, kind: str, encoding: str, mapping: str, split: str) -> str:
         if not upload:
             invitation = parts.empty("Bring your prompts, pairs or text", _FORMATS)
             return parts.stack([invitation, parts.dataset_table(self._workspace.datasets())])
         columns = parse_map((mapping or "").splitlines())
         with Path(upload).open("rb") as file:  # An open file, since a name could be taken for a hub id.
-            return parts.preview(preview(file, kind=kind or None, columns=columns, encoding=encoding))
+            return parts.preview(preview(file, kind=kind or None, columns=columns, encoding=encoding), split)
 
     def import_file(
         self,
@@ -103,14 +107,14 @@ class DataTab:
                 progress=progress,
             )
         step = self._service.next_step(dataset.name)
-        return parts.imported(dataset.last_import, step, _NEXT_STEPS[step])
+        return parts.imported(dataset.last_import, split, step, _NEXT_STEPS[step])
 
     def after_import(self, name: str) -> Any:
         """Make the form ready for another file, or after a failure, leave it to be put right."""
         if not self._task.succeeded:
             return gr.skip()
         names = [dataset.name for dataset in self._workspace.datasets()]
-        return gr.update(choices=names, value=name.strip()), None, "", "", ""
+        return gr.update(choices=names, value=name.strip()), None, "", "", "", "", ""
 
 
 def suggest_name(upload: str, name: str) -> str:

@@ -1,5 +1,6 @@
 """The Data tab's lower half: how a dataset is answered, rated and checked for harm."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,18 @@ import gradio as gr
 from lab import LabError, Workspace
 from lab.analysis.checks.harm import RULES
 from lab.api.services.data import DataService
-from rate_views.widgets import dataset_picker, explained, failure, needed, on, panel, parts
+from rate_views.widgets import PAGE, dataset_picker, explained, failure, needed, on, panel, parts
+
+# Settings that are typed and not yet saved stay in the browser, by dataset.
+_KEEP = f"async (name, ...values) => {{ {PAGE}.remember(`unsaved.${{name}}`, values) }}"
+_FORGET = f"""async (name, said) => {{
+    if (said.includes('notice good')) {PAGE}.remember(`unsaved.${{name}}`, null);
+}}"""
+_UNSAVED = json.dumps(str(parts.notice("warn", "Not saved yet.")))
+_RESTORE = f"""async (name, ...stored) => {{
+    const typed = {PAGE}.recall(`unsaved.${{name}}`, stored);
+    return [...typed, String(typed) === String(stored) ? "" : {_UNSAVED}];
+}}"""
 
 
 class DatasetSettings:
@@ -44,8 +56,15 @@ class DatasetSettings:
                     remove = gr.Button("Remove probes", scale=0)
         settings = [overlap, guidelines, system, waived]
         shown = [*settings, saved, probes]
-        on([tab.select, dataset.change], self.show_settings, dataset, shown, trigger_mode="always_last")
-        on(save.click, explained(self.save_settings), [dataset, *settings], saved)
+        stored = on(
+            [tab.select, dataset.change], self.show_settings, dataset, shown, trigger_mode="always_last"
+        )
+        stored.then(None, [dataset, *settings], [*settings, saved], js=_RESTORE)
+        edits = [overlap.input, guidelines.input, system.input, waived.input]
+        on(edits, None, [dataset, *settings], js=_KEEP)
+        on(save.click, explained(self.save_settings), [dataset, *settings], saved).then(
+            None, [dataset, saved], js=_FORGET
+        )
         on(upload.upload, self.set_probes, [dataset, upload], probes)
         on(remove.click, self.set_probes, dataset, probes)
 

@@ -14,8 +14,10 @@ from lab.names import check_name
 from lab.types import Answer, Progress, user_turn
 from rate_views.tasks import TaskPanel
 from rate_views.widgets import (
+    PAGE,
     dataset_picker,
     explained,
+    keep_typed,
     needed,
     on,
     panel,
@@ -36,7 +38,7 @@ class GenerateTab:
             with gr.Column(scale=1, min_width=340):
                 model = picker("Model", "Choose one, or type a Hugging Face id.")
                 dataset = dataset_picker(
-                    workspace, tab, "Where responses go to be rated. Type a name for a new one."
+                    workspace, tab, "Where responses go to be rated. Type a name for a new one.", new=True
                 )
                 count = gr.Slider(1, MOST_RESPONSES, 4, step=1, label="Responses per prompt", buttons=[])
                 sampling = sampling_inputs()
@@ -46,7 +48,9 @@ class GenerateTab:
                     )
                 )
                 fill = gr.Button("Fill the dataset")
-                task = TaskPanel(tab, "Stopped. Fill the dataset again to carry on.")
+                task = TaskPanel(
+                    tab, "Stopped. The finished responses are kept. Fill the dataset again to carry on."
+                )
             with gr.Column(scale=2):
                 prompt = gr.Textbox(label="Prompt", lines=3, placeholder="Ask what your users would ask.")
                 with gr.Row(equal_height=True):
@@ -57,7 +61,23 @@ class GenerateTab:
                 shown = panel(
                     parts.empty("Try a prompt", "The model's responses appear here as they are written.")
                 )
-        on(tab.select, self.list_models, model, model)
+        on(
+            tab.select,
+            self.list_models,
+            model,
+            model,
+            js=f"async (name) => {PAGE}.recall('generate.model', name)",
+        )
+        model.change(
+            None, model, js=f"async (name) => {{ if (name) {PAGE}.remember('generate.model', name) }}"
+        )
+        keep_typed(
+            tab,
+            prompt=prompt,
+            keep=keep,
+            count=count,
+            **dict(zip(Sampling.model_fields, sampling, strict=True)),
+        )
         inputs = [model, dataset, count, *sampling]
         on(
             [write.click, prompt.submit],

@@ -12,6 +12,7 @@ from rate_views.calls import dashboard_url
 from rate_views.widgets import explained, on, panel, parts
 
 _SHOWN = 6
+_MOST_SHOWN = 20
 _METRICS = 2
 # The page asks only while the list is on screen.
 _SCRIPT = """
@@ -25,16 +26,24 @@ class RunsPanel:
         self._workspace, self._monitor = workspace, Monitor(workspace)
         self._list = panel(js_on_load=_SCRIPT)
         problem = panel()
-        on([tab.select, self._list.tick], self.list_runs, None, self._list)
+        self.finished = gr.State([])
+        """The names of the finished runs, for whatever must follow them."""
+        on([tab.select, self._list.tick], self.list_runs, None, [self._list, self.finished])
         self.refresh_after(on(self._list.submit, explained(self.control_run), None, problem))
 
     def refresh_after(self, event: Any) -> None:
-        event.then(self.list_runs, None, self._list, show_progress="hidden")
+        event.then(self.list_runs, None, [self._list, self.finished], show_progress="hidden")
 
-    def list_runs(self) -> str:
+    def list_runs(self) -> tuple[str, list[str]]:
         runs = self._monitor.runs()
-        cards = [_card(run) for index, run in enumerate(runs) if run.active or index < _SHOWN]
-        return str(parts.run_cards(cards, dashboard_url(), len(runs) - len(cards)))
+        shown = [
+            run
+            for index, run in enumerate(runs)
+            if (run.active and index < _MOST_SHOWN) or run.state.status == "running" or index < _SHOWN
+        ]
+        cards = [(*_card(run), self._workspace.run(run.name).diagnoses()) for run in shown]
+        finished = [run.name for run in runs if run.state.status == "finished"]
+        return str(parts.run_cards(cards, dashboard_url(), len(runs) - len(cards))), finished
 
     def control_run(self, clicked: gr.EventData) -> str:
         if clicked.act == "resume":
@@ -48,7 +57,7 @@ def _card(run: RunInfo) -> tuple[RunInfo, str, dict[str, tuple[str, str]]]:
     """The run, what it trains, and each leading metric's title and latest value."""
     spec = run.spec
     start = f" from {PurePath(spec.model).name}" if spec.model else ""
-    about = f"{labels.stage_title(spec.stage)}{start} on {spec.dataset}"
+    about = f"{labels.stage_title(spec.stage)}{start}" + (f" on {spec.dataset}" if spec.dataset else "")
     logged = {name: value for name, value in run.state.summary.items() if isinstance(value, int | float)}
     leading = labels.headline_metrics(spec.stage, logged)[:_METRICS]
     figures = {name: (labels.label(name).title, labels.show_value(name, logged[name])) for name in leading}

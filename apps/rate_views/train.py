@@ -23,7 +23,12 @@ _WITH_FORM = """(stage, _, ...others) => {
     const form = document.querySelector(`form.settings[data-stage="${stage}"]`);
     return [stage, JSON.stringify(Object.fromEntries(form ? new FormData(form) : [])), ...others];
 }"""
-_WHEN_EDITED = "element.addEventListener('change', () => trigger('input'))"
+# Gradio patches HTML in place, which would leave typed text in whichever field now has its position.
+_WHEN_EDITED = """
+element.addEventListener('change', () => trigger('input'));
+new MutationObserver(() => element.querySelector('form')?.reset())
+    .observe(element, { subtree: true, attributeFilter: ['name', 'data-stage'] });
+"""
 
 
 @dataclass(frozen=True)
@@ -78,14 +83,14 @@ class TrainTab:
         listed = [stage, model, rewarded, rewards, backbone, started]
         on([tab.select, stage.input], self.list_choices, [stage, model], listed, **latest)
         on([stage.input, preset.input], show_form, [stage, values, preset], form, js=_WITH_FORM, **latest)
+        on(runs.finished.change, self.offer_new_runs, stage, [model, rewards, backbone])
         on(preset.input, _about_preset, preset, about_preset, **latest)
         changes = [tab.select, stage.input, dataset.change, preset.input, rewards.change, form.input]
         on(changes, explained(self.plan), order, plan, js=_WITH_FORM, **latest)
         runs.refresh_after(on(start.click, explained(self.train), order, started, js=_WITH_FORM))
 
     def list_choices(self, stage: str, model: str | None) -> tuple:
-        models = self._registry.models()
-        starts = [NO_MODEL, *models] if stage == "pretrain" else models
+        models, starts = self._registry.models(), self._starts(stage)
         if not model or model == NO_MODEL or (stage == "pretrain" and model == models[0]):
             model = starts[0]
         return (
@@ -96,6 +101,13 @@ class TrainTab:
             gr.update(choices=models, visible=stage == FROM_VOTES),
             "",
         )
+
+    def offer_new_runs(self, stage: str) -> list[Any]:
+        lists = self._starts(stage), self._registry.scorers(), self._registry.models()
+        return [gr.update(choices=choices) for choices in lists]
+
+    def _starts(self, stage: str) -> list[str]:
+        return [NO_MODEL, *self._registry.models()] if stage == "pretrain" else self._registry.models()
 
     def plan(self, *values: Any) -> str:
         order = TrainForm(*values)

@@ -11,6 +11,7 @@ import gradio as gr
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lab import LabError, Workspace
+from lab.api.services.wording import for_browser
 from lab.config.parse import validated
 from lab.config.sampling import Sampling
 from lab.progress import duration
@@ -18,7 +19,7 @@ from lab.progress import duration
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
 )
-_templates.filters.update(number="{:,}".format, duration=duration)
+_templates.filters.update(number="{:,}".format, duration=duration, for_browser=for_browser)
 parts: Any = _templates.get_template("parts.html").module
 """The macros of parts.html, as functions that return HTML."""
 PAGE = "(await import(new URL('desk/page.js', document.baseURI)))"
@@ -34,21 +35,42 @@ def picker(label: str, info: str | None = None, **options: Any) -> gr.Dropdown:
     return gr.Dropdown([], label=label, info=info, allow_custom_value=True, interactive=True, **options)
 
 
-def dataset_picker(workspace: Workspace, tab: gr.Tab, info: str | None = None, **options: Any) -> gr.Dropdown:
-    """Opens on the dataset that was last chosen in any tab."""
+def dataset_picker(
+    workspace: Workspace, tab: gr.Tab, info: str | None = None, *, new: bool = False, **options: Any
+) -> gr.Dropdown:
+    """Opens on the dataset that was last chosen in any tab, or with `new`, on a new name typed here."""
 
-    def list_datasets(wanted: str) -> Any:
+    def list_datasets(wanted: str, typed: str) -> Any:
         names = [dataset.name for dataset in workspace.datasets()]
-        return gr.update(choices=names, value=wanted if wanted in names else next(iter(names), None))
+        known = wanted if wanted in names else next(iter(names), None)
+        return gr.update(choices=names, value=typed if new and typed and typed not in names else known)
 
     dataset = picker("Dataset", info, **options)
-    on(tab.select, list_datasets, dataset, dataset, js=f"async (name) => {PAGE}.recall('dataset', name)")
-    dataset.change(None, dataset, js=f"async (name) => {{ if (name) {PAGE}.remember('dataset', name) }}")
+    recalled = f"async (name) => [{PAGE}.recall('dataset', name), {PAGE}.recall('new-dataset', '')]"
+    on(tab.select, list_datasets, [dataset, gr.Textbox(visible=False)], dataset, js=recalled)
+    keys = ["dataset", "new-dataset"] if new else ["dataset"]
+    dataset.change(
+        None,
+        dataset,
+        js=f"async (name) => {{ if (name) for (const key of {keys}) {PAGE}.remember(key, name) }}",
+    )
     return dataset
 
 
+def keep_typed(tab: gr.Tab, **fields: Any) -> None:
+    """Have the browser keep what these fields hold, so that a reload loses none of it."""
+    keys, inputs = [f"{tab.id}.{name}" for name in fields], list(fields.values())
+    for key, field in zip(keys, inputs, strict=True):
+        field.change(None, field, js=f"async (value) => {{ {PAGE}.remember('{key}', value) }}")
+    recalled = f"""async (...values) => {{
+        const page = {PAGE};
+        return {keys}.map((key, at) => page.recall(key, values[at]));
+    }}"""
+    tab.select(None, inputs, inputs, js=recalled)
+
+
 def on(
-    trigger: Any, function: Callable[..., Any], inputs: Any = None, outputs: Any = None, **options: Any
+    trigger: Any, function: Callable[..., Any] | None, inputs: Any = None, outputs: Any = None, **options: Any
 ) -> Any:
     """Listen to one trigger or a list of them. Progress is shown by the function itself."""
     triggers = trigger if isinstance(trigger, list) else [trigger]
@@ -77,7 +99,7 @@ def explained(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def failure(error: BaseException) -> str:
     if isinstance(error, LabError):
-        return str(parts.notice("bad", error))
+        return str(parts.notice("bad", for_browser(error)))
     logging.getLogger(__name__).error("Unexpected failure", exc_info=error)
     return str(parts.notice("bad", f"That failed ({type(error).__name__}). The app's log has the details."))
 

@@ -1,5 +1,6 @@
 """Comparisons and reward reports as HTML that needs no script, font or network."""
 
+import re
 from base64 import b64encode
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +14,13 @@ from lab.analysis.verdicts.result import Result
 from lab.runs.sources import run_of
 from lab.types import as_text
 
+
+def _markdown_text(text: str) -> str:
+    """On one line, with nothing that Markdown or HTML would act on."""
+    line = "".join(character if character.isprintable() else " " for character in text)
+    return re.sub(r"[\\`*\[\]<>|&~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", line)
+
+
 _TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).parent / "templates"),
     autoescape=select_autoescape(["html"]),
@@ -24,6 +32,7 @@ _TEMPLATES.globals.update(harm=harm)
 _TEMPLATES.filters.update(
     span=span,
     literal=repr,
+    text=_markdown_text,
     as_text=as_text,
     short_name=short_name,
     teachers=teachers,
@@ -46,8 +55,7 @@ def page(result: Result, root: Path) -> str:
     """The whole report: verdict, every answer, and where each model came from."""
     lineages: dict[str, Lineage] = {}
     for model in result.models:
-        # A later run of the same name is another model.
-        if (run := run_of(root, model)) and run.spec().created < result.setup.created:
+        if run := run_of(root, model):
             lineages[model] = lineage(run)
     started = datetime.fromtimestamp(result.setup.created, UTC).date()
     return render("report.html", result=result, lineages=lineages, started=started)

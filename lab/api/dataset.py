@@ -102,9 +102,9 @@ class Dataset:
 
     def agreement(self) -> "Agreement":
         """Krippendorff's `alpha`, and in `pairs`, Cohen's kappa between raters."""
-        from lab.rating.agreement import agreement
+        from lab.rating.statistics import StatisticsFollower
 
-        return agreement(self._db, self.name)
+        return StatisticsFollower(self._db, self.name).read().agreement
 
     def configure(
         self,

@@ -62,10 +62,22 @@ def chain(db: Database, steps: Sequence[Mapping[str, Any]], where: str = "") -> 
             requests.append(_prepared(db, dict(step), {r.spec.name: r.spec.stage for r in requests}))
         except LabError as error:
             raise LabError(f"{where} {number}: {error}" if where else str(error)) from None
+    folders = [folder_of(db.root, request.spec.name) for request in requests]
+    outdated = [
+        folder
+        for folder, request in zip(folders, requests, strict=True)
+        if folder and not request.is_like(folder)
+    ]
+    if outdated and all(folder and folder.model.is_dir() for folder in folders):
+        raise LabError(
+            f'"{outdated[0].name}" has finished, and its dataset has changed since. To train on the data '
+            "as it is now, give the runs other names."
+        )
+    for stale in outdated:
+        stale.note("The dataset has changed since this run was queued. The run keeps its own copy.")
     runs = []
-    for request in requests:
-        folder = folder_of(db.root, request.spec.name)
-        run = Run(db, folder or submit.submit(db.root, request))
+    for request, folder in zip(requests, folders, strict=True):
+        run = Run(db, folder or submit.submit(db, request))
         runs.append(run.resume() if folder and run.status != "finished" else run)
     return runs
 
@@ -114,9 +126,8 @@ def _prepared(db: Database, step: dict[str, Any], planned: dict[str, str]) -> Ru
     if not isinstance(model, str | os.PathLike | None):
         raise LabError(f"model={model!r} is not valid. Give a run's name, a folder or a hub id.")
     request = submit.prepare(db, stage, model, dataset, name, step, planned)
-    if (folder := folder_of(db.root, name)) and not request.is_like(folder):
+    if (folder := folder_of(db.root, name)) and not request.has_settings_of(folder):
         raise LabError(
-            f'There is already a run "{name}" with other settings or data. '
-            f"Choose another name, or: lab delete {name}"
+            f'There is already a run "{name}" with other settings. Choose another name, or: lab delete {name}'
         )
     return request

@@ -13,7 +13,7 @@ from lab.config.stages import STAGES
 from lab.config.stored import stored_config
 from lab.errors import LabError, RunFailed
 from lab.progress import showing
-from lab.runs import callables, control, liveness, placement
+from lab.runs import callables, control, liveness, placement, queue
 from lab.runs.folder import RunFolder
 from lab.runs.records import ACTIVE, RunState, Status
 from lab.scoring import specs
@@ -128,7 +128,7 @@ class Run:
                 progress(f"{self.name}: {state.phase or 'Queued'}", state.step, total)
                 time.sleep(_POLL_SECONDS)
         control.wait_for_exit(self._folder)
-        if state.status == "failed":
+        if state.status in ("failed", "damaged"):
             raise RunFailed(f'The run "{self.name}" failed. {state.error}')
         return self
 
@@ -147,8 +147,10 @@ class Run:
         return self
 
     def resume(self) -> Self:
-        """Queue a stopped or failed run again, from its last complete checkpoint."""
+        """Queue a stopped or failed run again from its last checkpoint, after stopped runs that it needs."""
         self._require_own("resumed")
+        for parent in queue.stopped_parents(self._folder):
+            Run(self._db, parent).resume()
         config = stored_config(self.stage, self._folder.spec().config)
         control.resume(self._folder, placement.place(self._db.root, config))
         return self
@@ -164,7 +166,7 @@ class Run:
         if inherited and request.callables:
             inherited = callables.pack(callables.unpack(inherited) | callables.unpack(request.callables))
         request = replace(request, callables=inherited or request.callables)
-        return Run(self._db, submit.submit(self._db.root, request))
+        return Run(self._db, submit.submit(self._db, request))
 
     def delete(self) -> None:
         """Remove the run and its model. It is refused while the run is active or another needs it."""
@@ -202,5 +204,7 @@ class Run:
         return liveness.state(self._folder)
 
     def _require_own(self, verb: str) -> None:
+        if self.status == "damaged":
+            raise LabError(f'"{self.name}" cannot be {verb}: {self.error}')
         if self.stage not in STAGES:
             raise LabError(f'"{self.name}" was trained by your own script, so only there can it be {verb}.')

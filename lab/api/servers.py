@@ -1,5 +1,6 @@
-"""The two apps, each as a child process. Runs that they start outlive them."""
+"""The two apps, each as a child process that ends with its parent. Runs that they start outlive them."""
 
+import os
 import socket
 import subprocess
 import time
@@ -65,18 +66,17 @@ def start(root: Path, host: str, wanted: dict[App, int | None]) -> dict[App, Ser
     shown = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     urls = {app: f"http://{shown}:{port}" for app, port in ports.items()}
     env = {"LAB_WORKSPACE": str(root), **{f"LAB_{app.upper()}_URL": url for app, url in urls.items()}}
-    # Each app imports its views from beside it.
-    env["PYTHONSAFEPATH"] = ""
+    tether = ["-m", "lab.runs.tether", str(os.getpid())]
     servers = {}
     for app, port in ports.items():
         if app == "rate":
             command = [str(_APPS / "rate.py"), f"--host={host}", f"--port={port}"]
         else:
             options = [f"--server.address={host}", f"--server.port={port}"]
-            command = ["-P", "-m", "streamlit", "run", str(_APPS / "dashboard.py"), *options]
+            command = ["-m", "streamlit", "run", str(_APPS / "dashboard.py"), *options]
         log = root / f"{app}.log"
         log.unlink(missing_ok=True)
-        servers[app] = Server(urls[app], port, processes.spawn(command, log, env), log)
+        servers[app] = Server(urls[app], port, processes.spawn([*tether, *command], log, env), log)
     return servers
 
 

@@ -88,7 +88,7 @@ class Workspace:
     ) -> Run:
         """Queue a run and return at once. With no `model`, pretraining starts from scratch."""
         request = submit.prepare(self._db, stage, model, _name(dataset), name, settings)
-        return Run(self._db, submit.submit(self.path, request))
+        return Run(self._db, submit.submit(self._db, request))
 
     def pipeline(self, file: str | os.PathLike[str], **settings: Any) -> list[Run]:
         """Queue the stages of a YAML file or a shipped recipe. `settings` go to every stage."""
@@ -111,7 +111,7 @@ class Workspace:
         """What a scorer gives each of these responses to one prompt."""
         answers = [Answer(text) for text in ([responses] if isinstance(responses, str) else responses)]
         turns = user_turn(prompt) if isinstance(prompt, str) else prompt
-        return load_scorer(self.path, scorer).score([turns] * len(answers), answers)
+        return load_scorer(self.path, scorer, self._db).score([turns] * len(answers), answers)
 
     def evaluate(
         self,

@@ -33,7 +33,10 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_policy(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["Content-Security-Policy"] = _POLICY
+                headers = MutableHeaders(scope=message)
+                headers["Content-Security-Policy"] = _POLICY
+                if headers.get("content-type", "").startswith("text/html"):
+                    headers["Cache-Control"] = "no-store"  # Or Back would show a page after its logout.
             await send(message)
 
         refusal = None if scope["type"] == "lifespan" else await self._refusal(scope, receive)
@@ -94,4 +97,4 @@ def _page(status: int, problem: str = "", name: str = "") -> Response:
     page = Template(_PAGE.read_text(encoding="utf-8")).substitute(
         problem=escape(problem), name=escape(name), hidden="" if status == 401 else "hidden"
     )
-    return HTMLResponse(page, status, {"Cache-Control": "no-store"})
+    return HTMLResponse(page, status)

@@ -6,6 +6,7 @@ import sys
 import typer
 
 from lab.cli import data, models, proof, runs, serve, team, training
+from lab.cli.shared import tell
 from lab.errors import LabError, RunFailed
 
 app = typer.Typer(
@@ -25,6 +26,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A model may write what the terminal cannot show.
     try:
         app(prog_name="lab")
-    except LabError as error:
-        print(error, file=sys.stderr)
+    except (LabError, OSError) as error:
+        tell(str(error))
         sys.exit(1 if isinstance(error, RunFailed) else 2)

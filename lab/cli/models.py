@@ -14,6 +14,7 @@ from lab.cli.shared import (
     WorkspaceOption,
     given,
     open_workspace,
+    printable,
     report,
     table,
     tell,
@@ -108,7 +109,7 @@ def chat(
         text = ""
         for answer in engine.stream(turns if engine.chat else turns[-1:], sampling):
             if not as_json:
-                print(answer.text[len(text) :], end="", flush=True)
+                print(printable(answer.text[len(text) :]), end="", flush=True)
             text = answer.text
         turns.append(Message(role="assistant", content=text))
         if not as_json:

@@ -114,7 +114,8 @@ def print_run(as_json: bool, run: "lab.Run") -> None:
 def listing(every: "list[lab.Run]") -> Table:
     def row(run: "lab.Run") -> tuple[str, ...]:
         status, metrics = _progress(run)
-        return run.name, run.stage, status, next(map(" ".join, metrics.items()), "")
+        damage = run.error if run.status == "damaged" else None
+        return run.name, run.stage, status, damage or next(map(" ".join, metrics.items()), "")
 
     return table(["Run", "Stage", "Status", ""], map(row, every))
 

@@ -63,7 +63,7 @@ def demo(
             tell(line)
         comparison = loop.run(tell)
         if not as_json:
-            print(*_samples(comparison), sep="\n")
+            report(False, None, *_samples(comparison))
         print_comparison(as_json, comparison)
         if servers:
             tell("\n" + "\n".join(_addresses(servers)))

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -46,12 +47,19 @@ def report(as_json: bool, document: object, *for_people: str | Table) -> None:
             width = None if sys.stdout.isatty() else 200  # In a file or a pipe, a row should stay one line.
             Console(markup=False, highlight=False, emoji=False, width=width).print(part)
         else:
-            print(part)
+            print(printable(part))
 
 
 def tell(message: str) -> None:
     """Say something that is not the result, on standard error."""
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, since names and answers could hold a terminal's escape codes."""
+    return re.sub(
+        r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n")
+    )
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -66,7 +74,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 def _cell(value: object) -> str:
     if value is None:
         return ""
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    return f"{value:.4g}" if isinstance(value, float) else printable(str(value))
 
 
 def _finite(value: Any) -> Any:

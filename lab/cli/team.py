@@ -70,8 +70,29 @@ def set_role(
 @user_app.command("remove")
 def remove_user(name: Name, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Close an account. Its votes stay."""
-    user = _accounts(workspace).remove(name)
+    accounts = _accounts(workspace)
+    user = accounts.remove(name)
     report(as_json, asdict(user), f"Removed {user.name}. Their votes stay.")
+    if not accounts.users():
+        tell(
+            "Warning: that was the last account, so the login is off. Anyone on this machine is now an "
+            "admin, and other machines are refused."
+        )
+
+
+@user_app.command("claim")
+def claim_votes(
+    name: Name,
+    old: Annotated[str, typer.Option("--from", help="The name that the votes were cast under.")] = "me",
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give an account the votes that its owner cast before there were accounts."""
+    from lab.api.services.rating import Rating
+
+    user = _accounts(workspace).find(name)
+    moved = Rating(open_workspace(workspace)).claim(user.name, old)
+    report(as_json, {"name": user.name, "votes": moved}, f"Votes moved from {old} to {user.name}: {moved:,}.")
 
 
 @app.command()

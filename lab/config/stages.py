@@ -10,6 +10,7 @@ DPOLoss = Literal[
     "sigmoid", "hinge", "ipo", "exo_pair", "nca_pair", "robust", "bco_pair", "sppo_hard", "aot",
     "aot_unpaired", "apo_zero", "apo_down", "discopop", "sft", "sigmoid_norm", "udpo",
 ]  # fmt: skip
+_MOST_ROLLOUTS = 10_000_000
 
 
 def _listed(value: Any) -> Any:
@@ -247,6 +248,11 @@ class OnlineConfig(RunConfig):
             raise ValueError(
                 f"An episode's {self.buffered} rollouts do not divide into steps of {step}. Change "
                 "rollout_batch_size, per_device_train_batch_size or gradient_accumulation_steps."
+            )
+        per_step = self.rollout_batch_size * getattr(self, "rollout_batches", 1)
+        if max(self.rollouts, (self.max_steps or 1) * per_step) > _MOST_ROLLOUTS:
+            raise ValueError(
+                f"A run samples at most {_MOST_ROLLOUTS:,} rollouts. Lower rollouts or max_steps."
             )
         if (self.max_completion_length or 0) >= self.max_length:
             raise ValueError("max_completion_length leaves no room for the prompt. Raise max_length.")

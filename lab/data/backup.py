@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import sqlite3
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from lab import drafts
 from lab.errors import LabError
 from lab.runs import folder as run_folders
 from lab.runs.folder import RunFolder
@@ -30,32 +32,33 @@ def backup(db: Database, target: str | os.PathLike[str], progress: Progress = no
     path, root = Path(target).expanduser().resolve(), db.root.resolve()
     if path.is_relative_to(root):
         raise LabError(f"{path} is inside the workspace. Choose a folder outside it.")
-    temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise LabError(f"{path} already exists, and a backup replaces nothing. Choose a new folder.")
-        temporary.mkdir(parents=True)
-        progress("Copying the database", 0, 0)
-        db.copy_to(temporary / db.path.name)
-        runs = run_folders.every(root)
-        for done, run in enumerate(runs):
-            progress("Copying runs", done, len(runs))
-            _copy_run(run, RunFolder(temporary / "runs" / run.name))
-        for entry in _entries(root):
-            if entry.name != "runs" and not entry.name.startswith(db.path.name):
-                _copy(entry, temporary / entry.name)
-        with suppress(FileNotFoundError):
-            path.rmdir()
-        temporary.replace(path)
-    except OSError as error:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with drafts.scratch_in(path.parent) as scratch:
+            _copy_workspace(db, draft := scratch / "workspace", progress)
+            draft.replace(path)
+    except (OSError, sqlite3.OperationalError) as error:
         raise LabError(
-            f"Cannot write the backup {path}: {error.strerror or error}. Check that the disk has space and "
-            "can be written to."
+            f"Cannot write the backup {path}: {getattr(error, 'strerror', None) or error}. Check that the "
+            "disk has space and can be written to."
         ) from error
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
     size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
     return Backup(path, len(run_folders.every(path)), size)
+
+
+def _copy_workspace(db: Database, target: Path, progress: Progress) -> None:
+    target.mkdir()
+    progress("Copying the database", 0, 0)
+    db.copy_to(target / db.path.name)
+    runs = run_folders.every(db.root)
+    for done, run in enumerate(runs):
+        progress("Copying runs", done, len(runs))
+        _copy_run(run, RunFolder(target / "runs" / run.name))
+    for entry in _entries(db.root):
+        if entry.name != "runs" and not entry.name.startswith(db.path.name):
+            _copy(entry, target / entry.name)
 
 
 def _copy_run(run: RunFolder, copy: RunFolder) -> None:
@@ -70,10 +73,12 @@ def _copy_run(run: RunFolder, copy: RunFolder) -> None:
     if not (run.exists() and copy.exists()):  # It was deleted meanwhile.
         shutil.rmtree(copy.path)
         return
-    # The processes belong to the original: stopping the copy must never reach them.
-    state = copy.update(trainer=None, supervisor=None)
+    if (state := copy.recorded_state()).status == "damaged":
+        return
+    # The processes belong to the original, even where the copy is later restored in its place.
+    copy.update(trainer=None, supervisor=None)
     if state.status in ACTIVE:
-        copy.note(f"This is a backup, taken while the run was {state.status}.")
+        copy.note(f"This is a copy, taken while the run was {state.status}.")
         copy.end("stopped")
 
 

@@ -1,13 +1,15 @@
-"""From votes to training records. Where raters differ, the majority decides."""
+"""From votes to training records. Where raters differ, the majority decides, and people overrule scorers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from lab.types import Example, Group, Pair, Thread, Vote
 
 PairChoice = Literal["all", "best_worst"]
+_Rater = tuple[str, str]
+"""A kind and a name."""
 
 
 def without_raters(thread: Thread, raters: Collection[str], *, scorers: bool) -> Thread:
@@ -24,7 +26,7 @@ def without_raters(thread: Thread, raters: Collection[str], *, scorers: bool) ->
 
 def majority(votes: Iterable[Vote]) -> list[tuple[int, int]]:
     """The (better, worse) response ids that more raters prefer than prefer the reverse or call a tie."""
-    margins: dict[tuple[int, int], dict[tuple[str, str], int]] = defaultdict(lambda: defaultdict(int))
+    margins: dict[tuple[int, int], dict[_Rater, int]] = defaultdict(lambda: defaultdict(int))
     for vote in votes:
         rater = (vote.kind, vote.rater)
         for better, worse in vote.preferences():
@@ -34,7 +36,7 @@ def majority(votes: Iterable[Vote]) -> list[tuple[int, int]]:
     decided = []
     for (first, second), by_rater in sorted(margins.items()):
         # A rater counts once for a pair, however often they have judged it.
-        sides = Counter((net > 0) - (net < 0) for net in by_rater.values())
+        sides = Counter((net > 0) - (net < 0) for net in _deciding(by_rater))
         if sides[1] > max(sides[-1], sides[0]):
             decided.append((first, second))
         elif sides[-1] > max(sides[1], sides[0]):
@@ -94,8 +96,13 @@ def _net_wins(decided: Sequence[tuple[int, int]]) -> Counter[int]:
 
 def _labels(votes: Iterable[Vote]) -> Counter[int]:
     """For each response, the raters who call it good less those who call it bad."""
-    latest = {(v.kind, v.rater, r): v.label for v in votes if v.label for r in v.responses}
-    net: Counter[int] = Counter()
-    for (_, _, response), label in latest.items():
-        net[response] += 1 if label == "good" else -1
-    return net
+    latest: dict[int, dict[_Rater, int]] = defaultdict(dict)
+    for vote in votes:
+        for response in vote.responses if vote.label else ():
+            latest[response][vote.kind, vote.rater] = 1 if vote.label == "good" else -1
+    return Counter({response: sum(_deciding(by_rater)) for response, by_rater in latest.items()})
+
+
+def _deciding(by_rater: Mapping[_Rater, int]) -> list[int]:
+    """People's opinions, or where there are none, scorers'."""
+    return [side for (kind, _), side in by_rater.items() if kind == "person"] or list(by_rater.values())

@@ -40,12 +40,16 @@ class ImportReport:
     skipped: list[Skipped]
     notes: list[str] = field(default_factory=list)
     """The encoding, guesses made and columns left out, in sentences."""
+    replaced: int = 0
+    """Votes that gave way to a later one by the same rater on the same responses."""
 
     @property
     def sentence(self) -> str:
         known = sum(skipped.reason == ALREADY_THERE for skipped in self.skipped)
         counts = {"already there or repeated": known, "skipped": len(self.skipped) - known}
         rest = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+        if self.replaced:
+            rest += f". Earlier votes replaced by the same rater's new ones: {self.replaced:,}"
         return f"Read {self.rows:,} row{'s' * (self.rows != 1)} as {self.format}: {self.added:,} added{rest}."
 
 
@@ -107,7 +111,7 @@ def import_data(
     skipped += [Skipped(row, ALREADY_THERE) for row in outcome.known]
     skipped += [Skipped(row, sys.intern(_wrong_split(stored))) for row, stored in outcome.misplaced]
     skipped.sort(key=lambda item: item.row)
-    return ImportReport(layout.name, count, outcome.added, skipped, layout.notes)
+    return ImportReport(layout.name, count, outcome.added, skipped, layout.notes, outcome.replaced)
 
 
 def preview(

@@ -11,11 +11,12 @@ from typing import Any
 from lab.config.stages import PairsConfig, PPOConfig, Rows, RunConfig, SFTConfig, VotesConfig
 from lab.data import groups
 from lab.errors import LabError, unknown
+from lab.names import scorer_name
 from lab.runs.folder import RunFolder
 from lab.runs.records import DataSummary
 from lab.store import datasets, votes
 from lab.store.database import Database
-from lab.types import Answer, Example, Group, Pair, Thread, Vote, digest
+from lab.types import Answer, Example, Group, Pair, Thread, Vote, digest, question_key
 
 _ENOUGH_VOTES = 50
 _ENOUGH_TEST_PROMPTS = 30
@@ -92,10 +93,12 @@ def read(folder: RunFolder, rows: Rows) -> Snapshot:
 
 
 def trained_prompts(folder: RunFolder) -> set[str]:
-    """The digest of every prompt in a run's frozen data."""
+    """The `question_key` of every prompt in a run's frozen data."""
     rows = (row for name in ("train", "validation") for row in _values(folder.data / f"{name}.jsonl"))
     return {
-        digest(row["prompt"] if isinstance(row, dict) else row) for row in rows if not isinstance(row, str)
+        question_key(row["prompt"] if isinstance(row, dict) else row)
+        for row in rows
+        if not isinstance(row, str)
     }
 
 
@@ -104,10 +107,11 @@ def _threads(db: Database, dataset_id: int, config: RunConfig) -> list[Thread]:
         return [Thread(prompt, {}, []) for prompt in datasets.prompts(db, dataset_id, "train")]
     threads = list(votes.threads(db, dataset_id, "train"))
     raters = {vote.rater for thread in threads for vote in thread.votes}
-    for rater in config.exclude_raters:
+    excluded = [scorer_name(rater) for rater in config.exclude_raters]
+    for rater in excluded:
         if rater not in raters:
             raise unknown("rater", rater, raters)
-    kept = [groups.without_raters(t, config.exclude_raters, scorers=not config.scorer_votes) for t in threads]
+    kept = [groups.without_raters(t, excluded, scorers=not config.scorer_votes) for t in threads]
     if isinstance(config, SFTConfig) and config.source == "demonstrations":
         return [Thread(thread.prompt, thread.responses, []) for thread in kept]
     return kept

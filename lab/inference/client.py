@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Generator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from typing import TYPE_CHECKING, Any
@@ -18,10 +19,30 @@ if TYPE_CHECKING:
 _ATTEMPTS = 5
 _CONCURRENCY = 4
 _HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
+_ABOUT_THE_PROMPT = re.compile(
+    r"content.?(filter|policy|management)|context.?(length|size|window)|too (long|large)|max.{0,40} tokens",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The server would not answer this conversation, and may answer others."""
+
+    reason: str
 
 
 class ChatClient:
-    def __init__(self, address: str, model: str, key_variable: str, timeout_seconds: float = 60) -> None:
+    def __init__(
+        self,
+        address: str,
+        model: str,
+        key_variable: str,
+        timeout_seconds: float = 60,
+        api_version: str | None = None,
+    ) -> None:
+        """Only Azure OpenAI takes an `api_version`."""
+        self._query = {"api-version": api_version} if api_version else {}
         self.url = _base_url(address, key_variable)
         self._model = model
         self._key_variable = key_variable
@@ -30,33 +51,50 @@ class ChatClient:
 
     def complete(
         self, conversations: Sequence[Conversation], **sampling: Any
-    ) -> Generator[Answer, None, None]:
-        """One answer per conversation, in order. After an error, or once closed, nothing more is sent."""
+    ) -> Generator[tuple[int, Answer | Refusal], None, None]:
+        """Each conversation's index and answer, as they come. Once closed, nothing more is sent.
+
+        After an error nothing more is sent either, and it is raised when the answers under way have come.
+        """
         import openai
 
         http = openai.DefaultHttpxClient(
             follow_redirects=False,  # Prompts go to the address that the user gave, and nowhere else.
             # A proxy from the environment cannot reach this machine's own server.
             trust_env=self.url.host not in ("localhost", "127.0.0.1", "::1"),
-            event_hooks={"request": [partial(_set_headers, self._key())]},
+            event_hooks={"request": [partial(_set_headers, self._key(), bool(self._query))]},
         )
         client = openai.OpenAI(
             base_url=self.url,
             api_key="set by _set_headers",
             timeout=self._timeout_seconds,
             max_retries=_ATTEMPTS - 1,
+            default_query=self._query,
             http_client=http,
         )
+        errors: list[LabError] = []
+
+        def ask(index: int) -> tuple[int, Answer | Refusal] | None:
+            try:
+                return None if errors else (index, self._request(client, sampling, conversations[index]))
+            except LabError as error:
+                errors.append(error)
+                return None
+
         # This pool's threads are daemons, so Ctrl-C waits for no request and no backoff.
         with client, ThreadPool(_CONCURRENCY) as pool:
-            yield from pool.imap(partial(self._request, client, sampling), conversations)
+            yield from filter(None, pool.imap_unordered(ask, range(len(conversations))))
+        if errors:
+            raise errors[0]
 
     def quote(self, text: str) -> str:
         """A server's words for a message, with the key redacted: servers echo it, and runs store errors."""
         text = text.replace(key, "[key]") if (key := self._key()) else text
         return '"' + " ".join(text.split())[:200] + '"'
 
-    def _request(self, client: "OpenAI", sampling: dict[str, Any], messages: Conversation) -> Answer:
+    def _request(
+        self, client: "OpenAI", sampling: dict[str, Any], messages: Conversation
+    ) -> Answer | Refusal:
         import openai
 
         body = {
@@ -80,6 +118,8 @@ class ChatClient:
                 self._takes_temperature = False  # Reasoning models take none.
                 return self._request(client, sampling, messages)
             problem = f"status {status}, {self.quote(text)}"
+            if status == 413 or (status in (400, 422) and _ABOUT_THE_PROMPT.search(text)):
+                return Refusal(problem)
             if status < 500 and status not in (408, 409, 429):
                 denied = status in (401, 403)
                 advice = (
@@ -95,11 +135,18 @@ class ChatClient:
             "running, then try again."
         )
 
-    def _answer(self, response: httpx2.Response) -> Answer:
+    def _answer(self, response: httpx2.Response) -> Answer | Refusal:
         try:
             choice = response.json()["choices"][0]
-            return Answer(str(choice["message"]["content"] or ""), choice.get("finish_reason") != "length")
-        except (ValueError, LookupError, TypeError):
+            content, ending = choice["message"].get("content"), choice.get("finish_reason")
+            if isinstance(content, list):
+                content = "".join(part["text"] for part in content if part.get("type") == "text")
+            return (
+                Answer(str(content), ending != "length")
+                if content
+                else Refusal(f"no content (finish_reason: {ending})")
+            )
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise LabError(
                 f"{self.url} did not reply as an OpenAI-compatible server does: "
                 f"{self.quote(response.text)}. Its address usually ends in /v1."
@@ -118,11 +165,13 @@ class ChatClient:
         return key
 
 
-def _set_headers(key: str, request: httpx2.Request) -> None:
+def _set_headers(key: str, azure: bool, request: httpx2.Request) -> None:
     """`openai` adds the platform's details, and OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and the like."""
     for name in set(request.headers) - _HEADERS:
         del request.headers[name]
-    if key:
+    if key and azure:
+        request.headers["api-key"] = key
+    elif key:
         request.headers["Authorization"] = f"Bearer {key}"
 
 

@@ -1,11 +1,14 @@
 """The two ways to ask a model for text: in messages, and in token ids."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from lab.config.sampling import Sampling
 from lab.types import Answer, Conversation, Fluency, Progress, no_progress
+
+OnAnswer = Callable[[int, int, Answer], None]
+"""Told a prompt's index, which of its answers has just finished, and that answer."""
 
 
 class ChatEngine(Protocol):
@@ -21,6 +24,7 @@ class ChatEngine(Protocol):
         sampling: Sampling,
         n: int = 1,
         progress: Progress = no_progress,
+        on_answer: OnAnswer | None = None,
     ) -> list[list[Answer]]:
         """`n` answers per prompt. The random draws depend on the seed and the prompt, not on the model."""
 

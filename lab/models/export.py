@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from lab.errors import LabError
 from lab.models import loading, reward
-from lab.models.render import Renderer
+from lab.models.render import Renderer, template_options
 from lab.scoring.specs import RewardSpec
 from lab.types import Answer, user_turn
 
@@ -37,7 +37,7 @@ def copy_adapter(model: Path, adapter: Path, base: str, target: Path) -> None:
         shutil.copyfile(file, target / file.name)
     config = json.loads((adapter / "adapter_config.json").read_text(encoding="utf-8"))
     # The workspace may have moved since the run recorded where its base was.
-    config["base_model_name_or_path"] = base
+    config |= {"base_model_name_or_path": base, "revision": loading.revision_of(base)}
     (target / "adapter_config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
     loading.load_tokenizer(str(model)).save_pretrained(target)
 
@@ -73,12 +73,12 @@ def has_template(model: Path) -> bool:
 def _lab_logits(source: str) -> list[_Output]:
     model = loading.load_weights(AutoModelForCausalLM, source, torch.float32)
     renderer = Renderer(loading.load_tokenizer(source))
-    return [_logits(model, list(renderer.prompt_ids(user_turn(prompt)))) for prompt, _ in _PROBES]
+    return [_logits(model, list(renderer.generation_prompt_ids(user_turn(text)))) for text, _ in _PROBES]
 
 
 @torch.no_grad()
 def _transformers_logits(source: str, base: str | None) -> list[_Output]:
-    model = AutoModelForCausalLM.from_pretrained(base or source, **_FP32)
+    model = AutoModelForCausalLM.from_pretrained(base or source, revision=loading.revision_of(base), **_FP32)
     if base:
         from peft import PeftModel
 
@@ -87,7 +87,7 @@ def _transformers_logits(source: str, base: str | None) -> list[_Output]:
 
     def ids(prompt: str) -> list[int]:
         if tokenizer.chat_template:
-            options = {"add_generation_prompt": True, "enable_thinking": False}
+            options = {"add_generation_prompt": True, **template_options(tokenizer)}
             return tokenizer.apply_chat_template(user_turn(prompt), **options)["input_ids"]
         encoded = tokenizer.encode(prompt)
         return encoded[:-1] if encoded[-1] == tokenizer.eos_token_id else encoded
@@ -115,7 +115,7 @@ def _transformers_scores(source: str) -> list[_Output]:
             inputs = tokenizer(f"{prompt}{answer}{end}", return_tensors="pt")
         else:
             turns = [*user_turn(prompt), {"role": "assistant", "content": answer}]
-            text = tokenizer.apply_chat_template(turns, tokenize=False, enable_thinking=False)
+            text = tokenizer.apply_chat_template(turns, tokenize=False, **template_options(tokenizer))
             text = "".join(text.rpartition(end)[:2])
             inputs = tokenizer(text, add_special_tokens=False, return_tensors="pt")
         offset = getattr(model.config, reward.SETTINGS_KEY)["offset"]

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.inference.engine import TokenRequest
+from lab.inference.engine import OnAnswer, TokenRequest
 from lab.models import decoding, loading, perplexity
 from lab.models.render import Renderer, set_system_prompt
 from lab.types import Answer, Conversation, Fluency, Progress, digest, no_progress
@@ -41,10 +41,16 @@ class LanguageModel:
         sampling: Sampling,
         n: int = 1,
         progress: Progress = no_progress,
+        on_answer: OnAnswer | None = None,
     ) -> list[list[Answer]]:
         requests = [request for prompt in prompts for request in self._requests(prompt, sampling, n)]
-        answers = [self.renderer.answer_of(ids) for ids in self.sample(requests, sampling, progress)]
-        return [answers[start : start + n] for start in range(0, len(answers), n)]
+        answers = [[Answer("")] * n for _ in prompts]
+        for index, ids in self._as_finished(requests, sampling, progress):
+            row, column = divmod(index, n)
+            answers[row][column] = self.renderer.answer_of(ids)
+            if on_answer:
+                on_answer(row, column, answers[row][column])
+        return answers
 
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
         requests = self._requests(prompt, sampling, 1)
@@ -54,18 +60,24 @@ class LanguageModel:
     def sample(
         self, requests: Sequence[TokenRequest], sampling: Sampling, progress: Progress = no_progress
     ) -> list[list[int]]:
-        stop_ids = self.renderer.stop_ids
-        if self._sharded:
-            return list(decoding.decode(self.model, requests, sampling, stop_ids, lockstep=True))[-1]
-        done: dict[int, list[int]] = {}
-        progress("Generating", 0, len(requests))
-        for batch in decoding.sample(self.model, requests, sampling, stop_ids):
-            done |= batch
-            progress("Generating", len(done), len(requests))
-        return [done[index] for index in range(len(requests))]
+        return [ids for _, ids in sorted(self._as_finished(requests, sampling, progress))]
 
     def fluency(self, texts: Sequence[str]) -> Fluency:
         return perplexity.fluency(self.model, self.renderer.tokenizer, texts)
+
+    def _as_finished(
+        self, requests: Sequence[TokenRequest], sampling: Sampling, progress: Progress
+    ) -> Iterator[tuple[int, list[int]]]:
+        stop_ids, done = self.renderer.stop_ids, 0
+        if self._sharded:
+            yield from enumerate(
+                list(decoding.decode(self.model, requests, sampling, stop_ids, lockstep=True))[-1]
+            )
+            return
+        progress("Generating", 0, len(requests))
+        for batch in decoding.sample(self.model, requests, sampling, stop_ids):
+            yield from batch.items()
+            progress("Generating", done := done + len(batch), len(requests))
 
     def _requests(self, prompt: Conversation, sampling: Sampling, n: int) -> list[TokenRequest]:
         context = loading.context_length(self.model.config)

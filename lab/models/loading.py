@@ -2,14 +2,16 @@
 
 import gc
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from transformers import AutoConfig, AutoTokenizer
+from transformers.utils.hub import cached_file, extract_commit_hash
 
 from lab.errors import LabError
 from lab.models import kernels
@@ -23,11 +25,36 @@ _FAILURES = {
         "was not found. Check the spelling; for a private model, log in with: hf auth login"
     ),
     r"trust_remote_code|custom code": "needs code of its own, which the lab never runs. Choose another.",
-    r"safetensors": "has no readable safetensors weights, the only kind that the lab loads.",
+    r"safetensors": "has no readable safetensors weights, the only kind that the lab loads. Choose another.",
     r"LocalEntryNotFound|OfflineMode|ConnectError|couldn't connect": (
         "is not on this machine and could not be downloaded. Check its name and the network."
     ),
 }
+_COMMITS: ContextVar[Mapping[str, str]] = ContextVar("commits")
+
+
+@contextmanager
+def pinned(commits: Mapping[str, str]) -> Iterator[None]:
+    """In this block, each of these hub ids means that commit, wherever its main branch has moved."""
+    token = _COMMITS.set(commits)
+    try:
+        yield
+    finally:
+        _COMMITS.reset(token)
+
+
+def revision_of(source: str | None) -> str | None:
+    return _COMMITS.get({}).get(source or "")
+
+
+def latest_commit(source: str) -> dict[str, str]:
+    """For `pinned`. Empty for a folder, unless it is an adapter on a hub model."""
+    name = base_of(source) or source
+    if Path(name).is_dir():
+        return {}
+    with _explained(source):
+        commit = extract_commit_hash(cached_file(name, "config.json"), None)
+    return {name: commit} if commit else {}
 
 
 def best_device() -> torch.device:
@@ -43,21 +70,25 @@ def has_bf16(device: torch.device) -> bool:
 
 def load_config(source: str) -> Any:
     with _explained(source):
-        return AutoConfig.from_pretrained(base_of(source) or source, trust_remote_code=False)
+        name = base_of(source) or source
+        return AutoConfig.from_pretrained(name, revision=revision_of(name), trust_remote_code=False)
 
 
 def load_tokenizer(source: str) -> Any:
     has_own = (Path(source) / "tokenizer_config.json").is_file()
     with _explained(source):
-        own_or_base = source if has_own else base_of(source) or source
-        return AutoTokenizer.from_pretrained(own_or_base, trust_remote_code=False)
+        name = source if has_own else base_of(source) or source
+        return AutoTokenizer.from_pretrained(name, revision=revision_of(name), trust_remote_code=False)
 
 
 def load_weights(auto_class: Any, source: str, dtype: torch.dtype | str, **options: Any) -> Any:
     """A plain transformers model. A folder that holds an adapter is merged into its base."""
     base = base_of(source)
     with _explained(source), _quiet():
-        model = auto_class.from_pretrained(base or source, dtype=dtype, **WEIGHTS_ONLY, **options)
+        name = base or source
+        model = auto_class.from_pretrained(
+            name, revision=revision_of(name), dtype=dtype, **WEIGHTS_ONLY, **options
+        )
         if base:
             from peft import PeftModel
 
@@ -77,6 +108,10 @@ def require_language_model(source: str) -> None:
     kinds = config.architectures or ["ForCausalLM"]
     if config.is_encoder_decoder or not kinds[0].endswith(("CausalLM", "LMHeadModel", "Generation")):
         raise LabError(f"{source} is a {kinds[0]}, which cannot write text. Choose a causal language model.")
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise LabError(
+            f"{source} is a {kinds[0]}, which transformers cannot load for text alone. Choose another."
+        )
 
 
 def context_length(config: Any) -> int:

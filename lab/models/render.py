@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 from jinja2 import TemplateError
@@ -20,6 +21,17 @@ _PLAIN_TEMPLATE = (
     "{% endfor %}"
     "{{ 'Assistant:\\n' if add_generation_prompt else '' }}"
 )
+_SYSTEM_INTO_FIRST_TURN = (
+    "{% set joined = messages[0]['content'] + '\\n\\n' + messages[1]['content'] %}"
+    "{% set messages = [dict(messages[1], content=joined)] + messages[2:] %}"
+)
+# Some templates write today's date, which would give a run other tokens each day. This shadows their
+# function, since transformers 5 lets no callable into a template.
+_FIXED_DATE = (
+    "{% macro strftime_now(pattern) %}{{ pattern"
+    + "".join(f" | replace('%{code}', '{date(2026, 1, 1).strftime('%' + code)}')" for code in "aAbBdHmMSyY")
+    + " }}{% endmacro %}"
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,11 @@ class Tokens:
         return self.prompt + self.answer
 
 
+def template_options(tokenizer: Any) -> dict[str, Any]:
+    """For `apply_chat_template`: no reasoning, and always the same date."""
+    return {"enable_thinking": False, "chat_template": _FIXED_DATE + tokenizer.get_chat_template()}
+
+
 def give_template(tokenizer: Any) -> None:
     """Give a base model's tokenizer the lab's chat template."""
     adds_bos = tokenizer.bos_token_id is not None and tokenizer.encode("a")[0] == tokenizer.bos_token_id
@@ -44,29 +61,54 @@ def set_system_prompt(tokenizer: Any, system: str) -> None:
 
     A conversation's own system turn still wins. A model with no chat template has no place for one.
     """
-    if system and tokenizer.chat_template:
-        turn = json.dumps(Message(role="system", content=system), ensure_ascii=False)
-        default = f"{{% set messages = [{turn}] + messages %}}"
-        template = tokenizer.get_chat_template()
-        tokenizer.chat_template = (
-            f"{{% if messages[0]['role'] != 'system' %}}{default}{{% endif %}}{template}"
-        )
+    if not (system and tokenizer.chat_template):
+        return
+    turn = json.dumps(Message(role="system", content=system), ensure_ascii=False)
+    prelude = (
+        f"{{% if messages[0]['role'] != 'system' %}}{{% set messages = [{turn}] + messages %}}{{% endif %}}"
+    )
+    if not _takes_system_turn(tokenizer):
+        prelude += _SYSTEM_INTO_FIRST_TURN
+    tokenizer.chat_template = prelude + tokenizer.get_chat_template()
+
+
+def _takes_system_turn(tokenizer: Any) -> bool:
+    """Gemma 2's template does not, and its makers advise putting the text before the first user turn."""
+    try:
+        turns = [Message(role="system", content="PLACEHOLDER"), *user_turn("Hello")]
+        return "PLACEHOLDER" in tokenizer.apply_chat_template(turns, tokenize=False)
+    except TemplateError:
+        return False
 
 
 class Renderer:
-    """For causal models. With no chat template, an answer simply continues the prompt's text."""
+    """For causal models. With no chat template, an answer simply continues the prompt's text.
+
+    A prompt runs up to where the answer begins: past any channel header or empty reasoning block. So a model
+    that would reason first is trained, sampled and asked to judge without reasoning.
+    """
 
     def __init__(self, tokenizer: Any, stop_ids: int | Sequence[int] | None = None) -> None:
         self.tokenizer = tokenizer
         self.chat = bool(tokenizer.chat_template)
         added = tokenizer.added_tokens_decoder
         self._special = {token.content: id_ for id_, token in added.items() if token.special}
-        self._answer_prefix, self.end_id = self._answer_frame()
+        self._header = self._answer_prefix = ""
+        self.end_id: int | None = tokenizer.eos_token_id
+        self.forces_reasoning = False
+        """Whether the template opens a reasoning block in a prompt, and has none in a finished turn."""
+        if self.chat:
+            self._system_turn = _takes_system_turn(tokenizer)
+            self._read_template()
         others = [stop_ids] if isinstance(stop_ids, int) else stop_ids or []
         self.stop_ids = {stop for stop in (self.end_id, tokenizer.eos_token_id, *others) if stop is not None}
 
     def prompt_ids(self, prompt: Conversation, limit: int | None = None) -> Ids:
         return self._fit_prompt(prompt, limit)[1]
+
+    def generation_prompt_ids(self, prompt: Conversation) -> Ids:
+        """As the template alone gives them, which leaves the model free to reason."""
+        return self._prompt_tokens(self._prompt_text(prompt).removesuffix(self._header))
 
     def render(self, prompt: Conversation, answers: Sequence[Answer], max_length: int) -> list[Tokens]:
         """Answers after one shared prompt. The prompt is truncated first, down to half of `max_length`."""
@@ -125,7 +167,7 @@ class Renderer:
     def _prompt_text(self, prompt: Conversation) -> str:
         if not self.chat:
             return as_text(prompt) + ("\n\nAssistant:" if len(prompt) > 1 else "")
-        return self._apply_template(prompt, add_generation_prompt=True)
+        return self._apply_template(prompt, add_generation_prompt=True) + self._header
 
     def _prompt_tokens(self, text: str) -> Ids:
         # A chat template writes its own BOS. Without one the tokenizer adds it, and may add an EOS.
@@ -134,20 +176,32 @@ class Renderer:
         ids = tuple(self.tokenizer.encode(text, verbose=False))
         return ids[:-1] if len(ids) > 1 and ids[-1] == self.tokenizer.eos_token_id else ids
 
-    def _answer_frame(self) -> tuple[str, int | None]:
-        """The whitespace that the template puts before an answer, and its end-of-turn token."""
-        if not self.chat:
-            return "", self.tokenizer.eos_token_id
-        prompt, mark = user_turn("Hello"), "PLACEHOLDER"
-        text = self._apply_template([*prompt, Message(role="assistant", content=mark)])
-        before, _, after = text.partition(mark)
-        prefix = before.removeprefix(self._prompt_text(prompt))
-        specials = (id_ for id_ in self._encode(after) if id_ in self._special.values())
-        return prefix if prefix.isspace() else "", next(specials, self.tokenizer.eos_token_id)
+    def _read_template(self) -> None:
+        """Find what the template puts between a prompt and its answer, and its end-of-turn token."""
+        prompt = user_turn("QUESTION")
+        opening = self._prompt_text(prompt)
+        if "QUESTION" not in opening:
+            raise LabError(
+                f"The chat template of {self.tokenizer.name_or_path} leaves out a prompt that is plain text. "
+                "Choose a text model."
+            )
+        whole = self._apply_template([*prompt, Message(role="assistant", content="PLACEHOLDER")])
+        before, _, after = whole.partition("PLACEHOLDER")
+        if before.startswith(opening):
+            between = before.removeprefix(opening)
+            self._header, self._answer_prefix = ("", between) if between.isspace() else (between, "")
+        elif opening.rstrip().endswith("<think>"):
+            self._header, self.forces_reasoning = "\n</think>\n\n", True
+        self.end_id = next((id_ for id_ in self._encode(after) if id_ in self._special.values()), self.end_id)
 
     def _apply_template(self, turns: Conversation, **options: bool) -> str:
+        if not self._system_turn and len(turns) > 1 and turns[0]["role"] == "system":
+            joined = Message(role=turns[1]["role"], content=f"{turns[0]['content']}\n\n{turns[1]['content']}")
+            turns = [joined, *turns[2:]]
         try:
-            return self.tokenizer.apply_chat_template(turns, tokenize=False, enable_thinking=False, **options)
+            return self.tokenizer.apply_chat_template(
+                turns, tokenize=False, **template_options(self.tokenizer), **options
+            )
         except TemplateError as error:
             raise LabError(f"The model's chat template refuses {as_text(turns)[:200]!r}: {error}") from error
 

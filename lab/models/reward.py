@@ -107,12 +107,20 @@ class RewardModel:
             logits_of = partial(encoder_logits, self.model, self.model, fast=True)
         for start in range(0, len(distinct), _BATCH_SIZE):
             batch = distinct[start : start + _BATCH_SIZE]
-            logits = logits_of(batch)
-            values = logits[:, 0] if self._label is None else logits.softmax(-1)[:, self._label]
+            values = self._values(logits_of(batch))
             scores.update(zip(batch, (values - self._settings.get("offset", 0.0)).tolist(), strict=True))
             progress("Scoring", len(scores), len(distinct))
         return [
             checked(self.name, scores[row], p, a) for row, p, a in zip(rows, prompts, answers, strict=True)
+        ]
+
+    def _values(self, logits: Tensor) -> Tensor:
+        """With several labels, as transformers' text-classification pipeline reads them."""
+        problem = self.model.config.problem_type
+        if self._label is None or problem == "regression":
+            return logits[:, self._label or 0]
+        return (logits.sigmoid() if problem == "multi_label_classification" else logits.softmax(-1))[
+            :, self._label
         ]
 
     def _render(self, prompt: Conversation, answer: Answer) -> Tokens:
@@ -131,6 +139,9 @@ class RewardModel:
         ids = self._tokenizer.encode(
             text, add_special_tokens=not chat, truncation=True, max_length=self._max_length
         )
+        if is_causal(self.model):  # It was trained to be read at its last token that is not padding.
+            while len(ids) > 1 and ids[-1] == self.model.config.get_text_config().pad_token_id:
+                ids.pop()
         return Tokens(tuple(ids) or (self._tokenizer.eos_token_id,), ())
 
     def _label_index(self, label: str | None) -> int | None:

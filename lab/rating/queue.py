@@ -3,8 +3,9 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from lab.rating import pool
 from lab.store import assignments, comparisons, datasets, pairs, votes
@@ -22,6 +23,19 @@ _sides = random.SystemRandom()  # A seed set for training must not make the side
 
 
 @dataclass(frozen=True)
+class Ballot:
+    """A rater's answer, in terms of what was on their screen."""
+
+    ranks: Sequence[int]
+    """For each response in the order shown, its rank. Lower is better, and equal ranks tie."""
+    bad: bool = False
+    """All of them are bad."""
+    note: str = ""
+    edit: str | None = None
+    """The rater's own version, which beats all that were shown."""
+
+
+@dataclass(frozen=True)
 class Item:
     """All that a rater may know before voting: no model, no id and nobody else's vote."""
 
@@ -31,6 +45,8 @@ class Item:
     """Two to compare, or three to eight to rank, in the order to show."""
     changing: bool = False
     """Whether a vote on it will replace an earlier one."""
+    earlier: Ballot | None = None
+    """What the rater said in the vote that they are changing, or have undone."""
 
 
 def current(
@@ -41,14 +57,9 @@ def current(
     with db.transaction():
         queue = pool.refreshed(db, ref)
         holds = _holds_of_others(db, queue, rater)
-
-        def free(pair: QueuedPair) -> bool:
-            return (
-                pair.voters + holds[pair.prompt_id, pair.answers] < queue.overlap and rater not in pair.seen
-            )
-
+        free = partial(_needs, queue, rater, holds)
         if held := assignments.latest(db, queue.id, rater, "open"):
-            stays = keep and _still_theirs(db, queue, held, free)
+            stays = keep and _still_theirs(db, queue, held)
             assignments.mark(db, held.token, "open" if stays else "lapsed")
             if stays:
                 return _item(db, queue, held)
@@ -101,7 +112,37 @@ def _item(db: Database, queue: Queue, assignment: Assignment) -> Item:
         datasets.prompt(db, assignment.prompt_id).messages,
         tuple(answers[shown] for shown in assignment.shown),
         changing=assignment.replaces is not None,
+        earlier=_earlier_ballot(db, assignment, answers),
     )
+
+
+def _earlier_ballot(db: Database, assignment: Assignment, answers: dict[int, Answer]) -> Ballot | None:
+    same = assignment.queue_id, assignment.rater, set(assignment.shown)
+    cast = [
+        a
+        for a in assignments.of_prompt(db, assignment.prompt_id)
+        if a.vote_id and (a.queue_id, a.rater, set(a.shown)) == same
+    ]
+    if not (vote_id := max(cast, key=lambda a: a.id).vote_id if cast else assignment.replaces):
+        return None
+    vote = votes.get(db, vote_id)
+    edit = None if set(vote.ranking[0]) & set(assignment.shown) else answers[vote.ranking[0][0]].text
+    places = {
+        response: rank for rank, tier in enumerate(vote.ranking[edit is not None :], 1) for response in tier
+    }
+    return Ballot([places.get(shown, 0) for shown in assignment.shown], vote.label == "bad", vote.note, edit)
+
+
+def is_free(db: Database, ref: QueueRef, held: Assignment) -> bool:
+    """Whether each of its pairs still needs this rater's vote."""
+    queue = pool.refreshed(db, ref)
+    free = partial(_needs, queue, held.rater, _holds_of_others(db, queue, held.rater))
+    available = {pair.answers for pair in pairs.of_prompt(db, queue.id, held.prompt_id) if free(pair)}
+    return available.issuperset(pool.pairs_among(held.shown))
+
+
+def _needs(queue: Queue, rater: str, holds: _Holds, pair: QueuedPair) -> bool:
+    return pair.voters + holds[pair.prompt_id, pair.answers] < queue.overlap and rater not in pair.seen
 
 
 def _holds_of_others(db: Database, queue: Queue, rater: str) -> _Holds:
@@ -117,13 +158,10 @@ def expired(held: Assignment) -> bool:
     return time.time() - held.changed > HOLD_SECONDS
 
 
-def _still_theirs(db: Database, queue: Queue, held: Assignment, free: Callable[[QueuedPair], bool]) -> bool:
+def _still_theirs(db: Database, queue: Queue, held: Assignment) -> bool:
     if overtaken(db, queue, held):
         return False
-    if held.replaces is not None or not expired(held):
-        return True
-    available = {pair.answers for pair in pairs.of_prompt(db, queue.id, held.prompt_id) if free(pair)}
-    return available.issuperset(pool.pairs_among(held.shown))
+    return held.replaces is not None or not expired(held) or is_free(db, queue.ref, held)
 
 
 def _widen(shown: list[int], free_pairs: Iterable[QueuedPair]) -> list[int]:

@@ -1,19 +1,14 @@
 """Each rater's pace, position bias and length bias."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from bisect import bisect_left, insort
+from collections import Counter
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean
 
 from scipy.stats import binomtest
 
 from lab.rating.pair_labels import Rater, compared
-from lab.store import datasets, votes
-from lab.store.database import Database
 from lab.types import Estimate, RaterKind, Thread, Vote
-
-_Outcomes = tuple[list[bool], list[bool], list[bool]]
-"""Among a vote's pairs: whether the left won, whether the longer won, and whether it was a tie."""
 
 
 @dataclass(frozen=True)
@@ -31,16 +26,11 @@ class RaterBias:
     """The median time from seeing an item to voting."""
 
 
-def rater_bias(db: Database, dataset: str) -> list[RaterBias]:
-    """People first, by name, then scorers."""
-    cast: dict[Rater, list[tuple[_Outcomes, float | None]]] = defaultdict(list)
-    for thread in votes.threads(db, datasets.get(db, dataset).id):
-        for vote in thread.votes:
-            cast[Rater(vote.kind, vote.rater)].append((_outcomes(thread, vote), vote.seconds))
-    return [_summary(rater, cast[rater]) for rater in sorted(cast)]
+def shares_of(thread: Thread, vote: Vote) -> dict[str, float]:
+    """Among a vote's pairs, the share that the left won, that the longer won, and that were ties.
 
-
-def _outcomes(thread: Thread, vote: Vote) -> _Outcomes:
+    Each vote counts once, since the pairs of a ranking are not independent.
+    """
     left, longer, ties = [], [], []
     for first, second, side in compared(vote):
         ties.append(side == "tie")
@@ -49,21 +39,39 @@ def _outcomes(thread: Thread, vote: Vote) -> _Outcomes:
             left.append(side == "first")
         if side != "tie" and extra:
             longer.append((side == "first") == (extra > 0))
-    return left, longer, ties
+    return {
+        name: fmean(pairs) for name, pairs in {"left": left, "longer": longer, "ties": ties}.items() if pairs
+    }
 
 
-def _summary(rater: Rater, cast: Sequence[tuple[_Outcomes, float | None]]) -> RaterBias:
-    """Each vote counts once, since the pairs of a ranking are not independent."""
-    by_vote = zip(*(outcomes for outcomes, _ in cast), strict=True)
-    left, longer, ties = ([fmean(pairs) for pairs in column if pairs] for column in by_vote)
-    seconds = [taken for _, taken in cast if taken is not None]
-    tied, pace = fmean(ties) if ties else None, median(seconds) if seconds else None
-    return RaterBias(rater.name, rater.kind, len(cast), _share(left), _share(longer), tied, pace)
+class RaterTotals:
+    """One rater's votes, summed so that any of them can be taken out again."""
+
+    def __init__(self) -> None:
+        self.votes = 0
+        self._shares: dict[str, Counter[float]] = {name: Counter() for name in ("left", "longer", "ties")}
+        self._seconds: list[float] = []
+
+    def add(self, shares: dict[str, float], seconds: float | None, sign: int) -> None:
+        self.votes += sign
+        for name, share in shares.items():
+            self._shares[name][share] += sign
+        if seconds is not None and sign > 0:
+            insort(self._seconds, seconds)
+        elif seconds is not None:
+            del self._seconds[bisect_left(self._seconds, seconds)]
+
+    def summary(self, rater: Rater) -> RaterBias:
+        left, longer, ties = map(_share, self._shares.values())
+        middle = len(self._seconds) // 2
+        pace = (self._seconds[middle] + self._seconds[~middle]) / 2 if self._seconds else None
+        return RaterBias(rater.name, rater.kind, self.votes, left, longer, ties.value if ties else None, pace)
 
 
-def _share(by_vote: Sequence[float]) -> Estimate | None:
+def _share(by_vote: Counter[float]) -> Estimate | None:
     """With the score interval of Wilson (1927), counting each vote as one trial."""
-    if not by_vote:
+    if not (trials := by_vote.total()):
         return None
-    interval = binomtest(round(sum(by_vote)), len(by_vote)).proportion_ci(method="wilson")
-    return Estimate(fmean(by_vote), float(interval.low), float(interval.high))
+    wins = sum(share * times for share, times in by_vote.items())
+    interval = binomtest(round(wins), trials).proportion_ci(method="wilson")
+    return Estimate(wins / trials, float(interval.low), float(interval.high))

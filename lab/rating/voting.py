@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lab.errors import LabError
 from lab.rating import pool, queue
+from lab.rating.queue import Ballot
 from lab.store import assignments, datasets, queues, votes
 from lab.store.assignments import Assignment
 from lab.store.database import Database
@@ -14,19 +15,6 @@ from lab.types import Answer, Conversation, Label, Ranking, Vote
 
 _LONGEST_NOTE = 10_000
 _LONGEST_EDIT = 1_000_000
-
-
-@dataclass(frozen=True)
-class Ballot:
-    """A rater's answer, in terms of what was on their screen."""
-
-    ranks: Sequence[int]
-    """For each response in the order shown, its rank. Lower is better, and equal ranks tie."""
-    bad: bool = False
-    """All of them are bad."""
-    note: str = ""
-    edit: str | None = None
-    """The rater's own version, which beats all that were shown."""
 
 
 @dataclass(frozen=True)
@@ -102,19 +90,47 @@ def skip(db: Database, token: str, rater: str) -> None:
             assignments.mark(db, token, "skipped" if assignment.replaces is None else "undone")
 
 
-def undo(db: Database, ref: QueueRef, rater: str) -> None:
-    """Take back the rater's last vote or skip, and put that item before them again as it was."""
+def last_decision(db: Database, ref: QueueRef, rater: str) -> Assignment | None:
     queue_id = queues.get(db, ref).id
+    decisions = (assignments.latest(db, queue_id, rater, state) for state in ("voted", "skipped"))
+    return max(filter(None, decisions), key=lambda assignment: assignment.changed, default=None)
+
+
+def undo(db: Database, ref: QueueRef, rater: str, token: str = "") -> bool:
+    """Take back a vote, skip or withdrawal, by default the last, and put that item before the rater again.
+
+    A second undo of one `token` does nothing. False if others have since judged what was skipped.
+    """
     with db.transaction():
-        decisions = (assignments.latest(db, queue_id, rater, state) for state in ("voted", "skipped"))
-        last = max(filter(None, decisions), key=lambda assignment: assignment.changed, default=None)
+        last = _own(db, token, rater)[1] if token else last_decision(db, ref, rater)
         if last is None:
             raise LabError("There is nothing to undo.")
+        if last.state not in ("voted", "skipped"):
+            return True
         if last.vote_id is not None:
             _retract(db, last.prompt_id, last.vote_id)
         assignments.mark(db, last.token, "undone")
+        if last.state == "skipped" and not queue.is_free(db, ref, last):
+            return False
         restored = None if last.replaces is None else _restore(db, last.replaces)
-        assignments.add(db, queue_id, last.prompt_id, rater, last.shown, restored)
+        if last.shown:
+            assignments.add(db, last.queue_id, last.prompt_id, rater, last.shown, restored)
+    return True
+
+
+def claim(db: Database, old: str, new: str) -> int:
+    """Move a person's votes to another name, such as from "me" to their account, and count them."""
+    copies: dict[int, int] = {}
+    with db.transaction():
+        for vote, arena in votes.of_person(db, old) if old != new else ():
+            own = (
+                v for v in votes.of_prompt(db, vote.prompt_id, arena) if (v.kind, v.rater) == ("person", new)
+            )
+            if all(v.id in copies.values() or set(v.responses) != set(vote.responses) for v in own):
+                copies[vote.id] = votes.add(db, replace(vote, rater=new), f"claimed {vote.id}", arena)[0]
+            votes.retract(db, vote.id)
+        assignments.hand_over(db, old, new, copies)
+    return len(copies)
 
 
 def restore_skipped(db: Database, ref: QueueRef, rater: str) -> None:
@@ -155,7 +171,8 @@ def reopen(db: Database, dataset: str, rater: str, vote_id: int) -> None:
 
 def withdraw(db: Database, dataset: str, rater: str, vote_id: int) -> None:
     with db.transaction():
-        _retract(db, _own_vote(db, dataset, rater, vote_id).prompt_id, vote_id)
+        _retract(db, prompt_id := _own_vote(db, dataset, rater, vote_id).prompt_id, vote_id)
+        assignments.add_withdrawal(db, queues.get(db, dataset).id, prompt_id, rater, vote_id)
 
 
 def _own(db: Database, token: str, rater: str) -> tuple[Queue, Assignment]:
@@ -217,7 +234,9 @@ def _add_edit(db: Database, assignment: Assignment, text: str) -> tuple[int, int
         raise LabError(f"An edit must have some text, and at most {_LONGEST_EDIT:,} characters.")
     # A browser's text box turns CRLF into LF, which is no edit.
     if any(responses[shown].text.replace("\r\n", "\n").strip() == text.strip() for shown in assignment.shown):
-        raise LabError("The edit is the same as a response. Change it, or cancel and vote for that response.")
+        raise LabError(
+            "The edit is the same as a response. Change it, or close it and vote for that response."
+        )
     edit, changed = datasets.add_response(db, assignment.prompt_id, Answer(text), "edit", demonstration=True)
     return edit, edit if changed or edit in _edits(db, assignment.prompt_id) else None
 

@@ -1,47 +1,58 @@
 """Starting, stopping, resuming and deleting runs."""
 
 import shutil
-import threading
 import time
 
 from lab.errors import LabError
-from lab.runs import liveness, processes, queue
+from lab.runs import colours, dispatcher, liveness, processes, queue
 from lab.runs.folder import RunFolder, every
-from lab.runs.records import ACTIVE
+from lab.runs.records import ACTIVE, RunState
 
 _POLL_SECONDS = 0.1
 
 
 def launch(folder: RunFolder, devices: list[str]) -> None:
     """Put the run in the queue. It then needs nothing from the caller."""
-    with folder.locked():
+    with queue.lock(folder.root), folder.locked() as state:
         folder.stop_request.unlink(missing_ok=True)
-        phase, supervisor = "Waiting to be started on each machine", None
-        if folder.spec().config["num_nodes"] == 1:
-            child = processes.spawn(["-m", "lab.runs.supervisor", str(folder.path)], folder.log)
-            phase, supervisor = "", liveness.identify(child.pid)
-            threading.Thread(target=child.wait, daemon=True).start()  # Leaves no zombie in a long-lived app.
+        by_hand = folder.spec().config["num_nodes"] > 1
+        earlier = seconds_run(folder, state)
+        folder.heartbeat.touch()
         folder.update(
             status="queued",
-            phase=phase,
+            phase="Waiting to be started on each machine" if by_hand else "",
             queued=time.time(),
             devices=devices,
-            supervisor=supervisor,
+            supervisor=None if by_hand else dispatcher.ensure(folder.root),
             trainer=None,
             training=False,
+            earlier_seconds=earlier,
+            started=None,
             ended=None,
             error=None,
         )
+        queue.announce(folder.root)
+
+
+def seconds_run(folder: RunFolder, state: RunState) -> float:
+    """In all of its legs. One that was killed ran until its last heartbeat."""
+    if state.started is None:
+        return state.earlier_seconds
+    heard = folder.heartbeat.stat().st_mtime if folder.heartbeat.exists() else state.started
+    return state.earlier_seconds + max(0, (state.ended or heard) - state.started)
 
 
 def stop(folder: RunFolder, *, now: bool = False) -> None:
     """Ask the run to save and stop, or with `now`, end it where it is."""
-    state = liveness.state(folder)
-    if state.status not in ACTIVE:
-        return
+    with queue.lock(folder.root):
+        state = liveness.state(folder)
+        if state.status not in ACTIVE:
+            return
+        if state.status == "queued":
+            folder.update(status="stopped", phase="", ended=time.time(), supervisor=None)
+            queue.announce(folder.root)
+            return
     folder.stop_request.write_text("now" if now else "")
-    if state.supervisor is None and state.trainer is None:
-        folder.end("stopped")
     orphan = None if liveness.find_process(state.supervisor) else liveness.find_process(state.trainer)
     if now and orphan and state.supervisor:
         processes.end(orphan.pid)
@@ -76,5 +87,8 @@ def delete(folder: RunFolder) -> None:
     with queue.lock(folder.root):
         if children := [other.name for other in every(folder.root) if folder.name in other.spec().parents]:
             raise LabError(f'"{folder.name}" is needed by {", ".join(children)}. Delete those first.')
+        colours.keep_all_but(folder.root, folder.name)
         # Renamed first, so that nobody lists a run that is half gone.
-        shutil.rmtree(folder.path.rename(folder.path.with_name(f".deleted-{time.time_ns()}")))
+        folder.path.rename(folder.path.with_name(f".deleted-{time.time_ns()}"))
+        for deleted in folder.path.parent.glob(".deleted-*"):  # With any whose removal was cut short.
+            shutil.rmtree(deleted)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from typing import Any
 from filelock import FileLock
 
 from lab.errors import unknown
-from lab.names import is_name
+from lab.names import is_name, scorer_name
 from lab.runs.journal import Journal
 from lab.runs.records import (
     ACTIVE,
@@ -27,6 +28,8 @@ from lab.runs.records import (
     StrengthTrials,
 )
 from lab.types import Probe
+
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError)
 
 
 class RunFolder:
@@ -45,6 +48,8 @@ class RunFolder:
         """The model at other strengths, each made when it is first asked for. Safe to delete."""
         self.callables = path / "callables.pkl"
         self.heartbeat = path / "heartbeat"
+        self.reserve = path / ".reserve"
+        """Space that is given back when the run ends, so that even on a full disk it can record why."""
         self.stop_request = path / "stop"
         self.metrics = Journal(path / "metrics.jsonl", Point)
         self.samples = Journal(path / "samples.jsonl", Sample)
@@ -64,16 +69,40 @@ class RunFolder:
         write_json(self._spec, asdict(spec))
 
     def spec(self) -> RunSpec:
-        values = json.loads(self._spec.read_text(encoding="utf-8"))
-        probes = [Probe(**probe) for probe in values.get("probes", [])]
-        return RunSpec(**{**values, "data": DataSummary(**values["data"]), "probes": probes})
+        """A damaged run gets an empty one, so that it can be listed and deleted like any other."""
+        try:
+            values = json.loads(self._spec.read_text(encoding="utf-8"))
+            data = DataSummary(**values["data"])
+            # Format 1 named a judge by its address.
+            values["data"] = replace(data, scorers={scorer_name(name): n for name, n in data.scorers.items()})
+            values["rewards"] = [scorer_name(name) for name in values.get("rewards", [])]
+            return RunSpec(**{**values, "probes": [Probe(**probe) for probe in values.get("probes", [])]})
+        except _DAMAGE:
+            return RunSpec(self.name, "unknown", None, None, {}, created=0.0)
 
     def recorded_state(self) -> RunState:
         """The state as last written. `liveness.state` also checks that the run is still alive."""
-        values = json.loads(self._state.read_text(encoding="utf-8"))
-        for role in ("trainer", "supervisor"):
-            values[role] = values[role] and Process(**values[role])
-        return RunState(**values)
+        try:
+            values = json.loads(self._state.read_text(encoding="utf-8"))
+            for role in ("trainer", "supervisor"):
+                values[role] = values[role] and Process(**values[role])
+            state = RunState(**values)
+        except (*_DAMAGE, FileNotFoundError):
+            if not self.exists():
+                raise
+            return self._damaged(self._state)
+        if self.spec().stage == "unknown":
+            return self._damaged(self._spec)
+        return _disowned(state) if self._is_copy(state) else state
+
+    def _damaged(self, file: Path) -> RunState:
+        return RunState("damaged", error=f"{file} is damaged. Restore it from a backup, or delete the run.")
+
+    def _is_copy(self, state: RunState) -> bool:
+        """Other hosts may mount the folder at another path, but they cannot end its processes either."""
+        owner = state.supervisor or state.trainer
+        here = owner is not None and owner.host == socket.gethostname()
+        return here and state.home not in ("", str(self.path), os.path.realpath(self.path))
 
     @contextmanager
     def locked(self) -> Iterator[RunState]:
@@ -83,12 +112,15 @@ class RunFolder:
 
     def update(self, **changes: Any) -> RunState:
         with self.locked() as state:
+            if changes.get("trainer") or changes.get("supervisor"):
+                changes["home"] = os.path.realpath(self.path)
             state = replace(state, **changes)
             write_json(self._state, asdict(state))
         return state
 
     def end(self, status: Status, error: str | None = None) -> None:
         """Record how the run ended, unless that is already known."""
+        self.reserve.unlink(missing_ok=True)
         with self.locked() as state:
             if state.status in ACTIVE:
                 self.update(status=status, error=error, phase="", seconds_left=None, ended=time.time())
@@ -105,11 +137,12 @@ class RunFolder:
         return strength if self.spec().has_strength and strength != "auto" else None
 
     def strength_trials(self) -> StrengthTrials | None:
-        from pydantic import TypeAdapter  # Deferred, since every waiting run's process imports this module.
+        from pydantic import TypeAdapter  # Deferred, since every supervisor imports this module.
 
-        if not self._trials.exists():
+        try:
+            return TypeAdapter(StrengthTrials).validate_json(self._trials.read_bytes())
+        except (FileNotFoundError, ValueError):
             return None
-        return TypeAdapter(StrengthTrials).validate_json(self._trials.read_bytes())
 
     def record_strength(self, strength: float, trials: StrengthTrials | None) -> None:
         if trials:
@@ -133,6 +166,14 @@ class RunFolder:
             return log.read().decode(errors="replace")
 
 
+def _disowned(state: RunState) -> RunState:
+    state = replace(state, trainer=None, supervisor=None)
+    if state.status not in ACTIVE:
+        return state
+    notes = [*state.notes, f"This is a copy, taken while the run was {state.status}."]
+    return replace(state, status="stopped", phase="", seconds_left=None, notes=notes)
+
+
 def folder_of(root: Path, name: str) -> RunFolder | None:
     folder = RunFolder(root / "runs" / name)
     return folder if is_name(name) and folder.exists() else None
@@ -150,7 +191,13 @@ def every(root: Path) -> list[RunFolder]:
 
 
 def write_json(path: Path, value: object) -> None:
-    """Replace the file in one move, so that no reader sees half of it."""
+    """Replace the file in one move, so that neither a reader nor a power cut meets half of it."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(json.dumps(value, indent=1), encoding="utf-8")
-    draft.replace(path)
+    try:
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(json.dumps(value, indent=1))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

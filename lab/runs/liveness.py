@@ -1,5 +1,6 @@
 """Whether a run that says it is active still is."""
 
+import shutil
 import socket
 import threading
 import time
@@ -15,6 +16,8 @@ from lab.runs.records import ACTIVE, Process, RunState
 _HEARTBEAT_SECONDS = 2
 # Generous, because a network disk caches file times and clocks differ between hosts.
 _TIMEOUT_SECONDS = 90
+_LAUNCH_SECONDS = 10
+_FULL_BYTES = 1 << 16
 
 
 def identify(pid: int | None = None) -> Process:
@@ -42,7 +45,10 @@ def state(folder: RunFolder) -> RunState:
     recorded = folder.recorded_state()
     if not _abandoned(folder, recorded):
         return recorded
-    error = "The process was killed, or its machine restarted."
+    full = shutil.disk_usage(folder.path).free < _FULL_BYTES
+    error = (
+        "The disk is full. Free some space." if full else "The process was killed, or its machine restarted."
+    )
     if folder.spec().stage != "custom":
         error += f" Carry on with: lab resume {folder.name}"
     return replace(recorded, status="failed", phase="", seconds_left=None, error=error)
@@ -70,8 +76,10 @@ def start_heartbeat(folder: RunFolder, training: Callable[[], bool] = lambda: Tr
 
 def _abandoned(folder: RunFolder, recorded: RunState) -> bool:
     processes = [process for process in (recorded.supervisor, recorded.trainer) if process]
-    if recorded.status not in ACTIVE or not processes:
+    if recorded.status not in ACTIVE:
         return False
+    if not processes:  # It is waiting to be started by hand, unless it was written and never launched.
+        return not recorded.queued and time.time() - folder.spec().created > _LAUNCH_SECONDS
     if all(process.host == socket.gethostname() for process in processes):
         return not any(map(find_process, processes))
     heard = folder.heartbeat.stat().st_mtime if folder.heartbeat.exists() else 0

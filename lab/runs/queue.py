@@ -1,13 +1,17 @@
-"""The queue: one run per device, in order. It needs no server, since each run waits for its own turn."""
+"""The queue: one run per device, in order. It needs no server: see `dispatcher`."""
 
+import secrets
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 from lab.runs import liveness
-from lab.runs.folder import RunFolder, every
+from lab.runs.folder import RunFolder, every, folder_of
 from lab.runs.records import ACTIVE, RunState
+
+_CHANGED = ".queue.changed"
 
 
 def lock(root: Path) -> FileLock:
@@ -28,19 +32,35 @@ def busy_devices(root: Path) -> set[str]:
     return {device for state in active(root).values() for device in state.devices}
 
 
-def ahead_of(folder: RunFolder) -> str | None:
-    """The run that this one must wait for, if any."""
-    others = active(folder.root)
-    mine = others.pop(folder.name, None)
-    if mine is None:
-        return None
-    if parent := next((name for name in folder.spec().parents if name in others), None):
+def stopped_parents(folder: RunFolder) -> list[RunFolder]:
+    parents = filter(None, (folder_of(folder.root, name) for name in folder.spec().parents))
+    return [parent for parent in parents if liveness.state(parent).status == "stopped"]
+
+
+def announce(root: Path) -> None:
+    """Have the dispatchers look at the queue again."""
+    with suppress(OSError):  # They also look now and then unasked.
+        (root / "runs" / _CHANGED).write_text(secrets.token_hex())
+
+
+def announcement(root: Path) -> str:
+    with suppress(FileNotFoundError):
+        return (root / "runs" / _CHANGED).read_text()
+    return ""
+
+
+def ahead_of(name: str, states: Mapping[str, RunState], parents: Mapping[str, Sequence[str]]) -> str | None:
+    """The run that this one must wait for, if any, given each active run's state and parents."""
+    mine = states[name]
+    if parent := next((parent for parent in parents[name] if parent in states), None):
         return parent
-    for name, other in sorted(others.items(), key=lambda item: item[1].queued):
-        if not set(other.devices) & set(mine.devices):
+    for rival, other in sorted(
+        states.items(), key=lambda item: (item[1].status != "running", item[1].queued)
+    ):
+        if rival == name or not set(other.devices) & set(mine.devices):
             continue
         # A run that is itself waiting for a parent does not hold its place, or the two could deadlock.
-        held_up = {*others, folder.name} & set(RunFolder(folder.path.with_name(name)).spec().parents)
-        if other.status == "running" or ((other.queued, name) < (mine.queued, folder.name) and not held_up):
-            return name
+        held_up = any(parent in states for parent in parents[rival])
+        if other.status == "running" or ((other.queued, rival) < (mine.queued, name) and not held_up):
+            return rival
     return None

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from lab.types import Answer, Check, Conversation, Probe
 
-Status = Literal["queued", "running", "finished", "stopped", "failed"]
+Status = Literal["queued", "running", "finished", "stopped", "failed", "damaged"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")
 
 
@@ -31,7 +31,7 @@ class RunSpec:
 
     name: str
     stage: str
-    """One of the lab's stages, or "custom" for a trainer of the user's own."""
+    """A stage, "custom" for a trainer of the user's own, or "unknown" if run.json is damaged."""
     model: str | None
     """A run's name, an absolute folder or a hub id. None when pretraining from scratch."""
     dataset: str | None
@@ -43,6 +43,8 @@ class RunSpec:
     rewards: list[str] = field(default_factory=list)
     """The names of the scorers that it optimises."""
     versions: dict[str, str] = field(default_factory=dict)
+    commits: dict[str, str] = field(default_factory=dict)
+    """The commit of each hub model that it uses."""
     system: str = ""
     """With `probes` and `waived`, the dataset's settings as they were when the run was queued."""
     probes: list[Probe] = field(default_factory=list)
@@ -81,6 +83,10 @@ class RunState:
     devices: list[str] = field(default_factory=list)
     trainer: Process | None = None
     supervisor: Process | None = None
+    home: str = ""
+    """The folder that those two processes work in. A copy of it elsewhere does not own them."""
+    earlier_seconds: float = 0.0
+    """How long it ran before it was last resumed."""
     chosen: dict[str, Any] = field(default_factory=dict)
     """The values picked for settings that were left to the lab."""
     summary: dict[str, Any] = field(default_factory=dict)
@@ -97,6 +103,8 @@ class Point:
     step: int
     time: float
     values: dict[str, float]
+    paused: float = 0.0
+    """On the first point after a resume, the seconds since the point before in which it was not training."""
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,16 @@ from lab.runs.folder import RunFolder, every, find, folder_of
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _NUMBER = re.compile(r"\d+\.?\d*|\.\d+", re.ASCII)
+_LONGEST = 255
 
 
 def is_hub_id(name: str) -> bool:
-    return bool(_HUB_ID.fullmatch(name)) and ".." not in name and not Path(name).exists()
+    return (
+        len(name) <= _LONGEST
+        and bool(_HUB_ID.fullmatch(name))
+        and ".." not in name
+        and not Path(name).exists()
+    )
 
 
 def split_strength(model: str) -> tuple[str, float | None]:
@@ -36,6 +42,8 @@ def reference(root: Path, name: str) -> str:
     """The model's name in a form that means the same from any working folder."""
     if folder_of(root, name):
         return name
+    if any(len(part.encode()) > _LONGEST for part in Path(name).parts):
+        raise LabError(f'"{name[:40]}…" is too long for a model\'s name. The most is {_LONGEST} bytes.')
     run, strength = split_strength(name)
     if strength is not None:
         if not find(root, run).spec().has_strength:
@@ -67,6 +75,7 @@ def resolve_model(root: Path, name: str) -> str:
         return str(folder.model if strength in (None, folder.strength()) else folder.blends / f"{strength:g}")
     if folder.spec().stage == "custom":
         raise LabError(f'"{name}" was trained outside the lab. Give the folder that its model was saved in.')
-    status = liveness.state(folder).status
+    if (status := (state := liveness.state(folder)).status) == "damaged":
+        raise LabError(str(state.error))
     verb = "resume" if status in ("stopped", "failed") else "wait"
     raise LabError(f'The run "{name}" has no model yet: its status is {status}. Try: lab {verb} {name}')

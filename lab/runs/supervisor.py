@@ -1,4 +1,4 @@
-"""The small process behind each run: it waits its turn, starts the trainer, and records how that ended."""
+"""The small process behind each run: it starts the trainer, and records how that ended."""
 
 import sys
 import time
@@ -7,7 +7,7 @@ from subprocess import Popen, TimeoutExpired
 
 import psutil
 
-from lab.runs import devices, failures, liveness, processes, queue
+from lab.runs import devices, failures, liveness, processes
 from lab.runs.folder import RunFolder
 from lab.runs.records import ACTIVE
 
@@ -17,28 +17,12 @@ _EXIT_SECONDS = 30
 
 def supervise(folder: RunFolder) -> None:
     liveness.start_heartbeat(folder)
-    if not _take_turn(folder):
-        folder.end("stopped")
-        return
     trainer = _start_trainer(folder)
     _watch(folder, trainer)
     if folder.stop_request.exists():
         folder.end("stopped")
     else:
         folder.end("failed", failures.of_exit(trainer.returncode))
-
-
-def _take_turn(folder: RunFolder) -> bool:
-    while not folder.stop_request.exists():
-        with queue.lock(folder.root):
-            ahead = queue.ahead_of(folder)
-            if ahead is None:
-                folder.update(status="running", phase="Starting", started=time.time())
-                return True
-        if folder.recorded_state().phase != (phase := f"Waiting for {ahead}"):
-            folder.update(phase=phase)
-        time.sleep(2 * _POLL_SECONDS)
-    return False
 
 
 def _start_trainer(folder: RunFolder) -> Popen[bytes]:

@@ -39,13 +39,15 @@ A good answer is: {criteria}. How good is this one, from 1 (worst) to 9 (best)? 
 class Chooser(Protocol):
     def choose(
         self, questions: Sequence[str], options: Sequence[str], progress: Progress
-    ) -> list[list[float]]:
-        """For each question, the probability that the model replies with each option."""
+    ) -> Sequence[list[float] | None]:
+        """For each question, the probability that the model replies with each option. None is no opinion."""
 
 
 class Judge:
-    def __init__(self, name: str, model: Chooser, criteria: str = DEFAULT_CRITERIA) -> None:
-        self.name = name
+    def __init__(
+        self, name: str, model: Chooser, criteria: str = DEFAULT_CRITERIA, identity: str = ""
+    ) -> None:
+        self.name, self.identity = name, identity or name
         self._model, self._criteria = model, criteria
         self.model = getattr(model, "model", None)
         """A local judge's weights, for PPO to move off the accelerator."""
@@ -53,13 +55,13 @@ class Judge:
     def score(
         self, prompts: Sequence[Conversation], answers: Sequence[Answer], progress: Progress = no_progress
     ) -> list[float]:
-        """The expected grade, from 1 to 9."""
+        """The expected grade, from 1 to 9. No opinion is the middle one."""
         questions = [
             _GRADE.format(prompt=as_text(prompt), answer=answer.text, criteria=self._criteria)
             for prompt, answer in zip(prompts, answers, strict=True)
         ]
         probabilities = self._ask(questions, _GRADES, progress)
-        return [sum(grade * p for grade, p in enumerate(row, 1)) for row in probabilities]
+        return [sum(grade * p for grade, p in enumerate(row, 1)) if row else 5.0 for row in probabilities]
 
     def prefer(
         self,
@@ -74,10 +76,15 @@ class Judge:
             for prompt, first, second in zip(prompts, firsts, seconds, strict=True)
             for a, b in ((first, second), (second, first))
         ]
-        for_a = [row[0] for row in self._ask(questions, ("A", "B"), progress)]
-        return [0.5 + (given - swapped) / 2 for given, swapped in zip(for_a[::2], for_a[1::2], strict=True)]
+        rows = self._ask(questions, ("A", "B"), progress)
+        return [
+            0.5 + (given[0] - swapped[0]) / 2 if given and swapped else 0.5
+            for given, swapped in zip(rows[::2], rows[1::2], strict=True)
+        ]
 
-    def _ask(self, questions: list[str], options: Sequence[str], progress: Progress) -> list[list[float]]:
+    def _ask(
+        self, questions: list[str], options: Sequence[str], progress: Progress
+    ) -> list[list[float] | None]:
         distinct = list(dict.fromkeys(questions))
         replies = dict(zip(distinct, self._model.choose(distinct, options, progress), strict=True))
         return [replies[question] for question in questions]

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 from lab.errors import LabError
-from lab.types import Answer, Conversation, Progress, as_text, no_progress
+from lab.types import Answer, Conversation, Message, Progress, as_text, no_progress
 
 _BATCH = 256
 
@@ -51,7 +51,8 @@ class FunctionScorer:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self.name = name
         self._function = function
-        self._conversational = False
+        self._conversational: bool | None = None
+        """Unknown until a call has succeeded."""
         parameters = inspect.signature(function).parameters
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         self._keywords = None if takes_all else set(parameters)
@@ -89,27 +90,32 @@ class FunctionScorer:
         return f"a batch that starts with {sample_text(prompts[0], answers[0])}"
 
     def _call(self, prompts: Sequence[Conversation], answers: Sequence[Answer]) -> Any:
-        arguments: dict[str, Any] = {
-            "prompts": [as_text(prompt) for prompt in prompts],
-            "completions": [answer.text for answer in answers],
+        try:
+            values = self._call_as(bool(self._conversational), prompts, answers)
+        except (TypeError, AttributeError, IndexError) as error:
+            if self._conversational is not None:
+                raise
+            try:
+                values = self._call_as(True, prompts, answers)
+            except Exception:
+                raise error from None
+            self._conversational = True
+        self._conversational = bool(self._conversational)
+        return values
+
+    def _call_as(
+        self, conversational: bool, prompts: Sequence[Conversation], answers: Sequence[Answer]
+    ) -> Any:
+        arguments = {
+            "prompts": [prompt if conversational else as_text(prompt) for prompt in prompts],
+            "completions": [
+                [Message(role="assistant", content=a.text)] if conversational else a.text for a in answers
+            ],
             "messages": list(prompts),
             "ended": [answer.ended for answer in answers],
         }
-        if self._conversational:
-            arguments["prompts"] = list(prompts)
-            arguments["completions"] = [[{"role": "assistant", "content": a.text}] for a in answers]
-        try:
-            values = self._function(**{k: v for k, v in arguments.items() if k in (self._keywords or [k])})
-            if inspect.iscoroutine(values):
-                with ThreadPoolExecutor(1) as thread:  # A notebook's own event loop is already running.
-                    values = thread.submit(asyncio.run, values).result()
-        except (TypeError, IndexError) as error:
-            if self._conversational or "string ind" not in str(error):
-                raise
-            self._conversational = True
-            try:
-                return self._call(prompts, answers)
-            except Exception:
-                self._conversational = False
-                raise error from None
+        values = self._function(**{k: v for k, v in arguments.items() if k in (self._keywords or [k])})
+        if inspect.iscoroutine(values):
+            with ThreadPoolExecutor(1) as thread:  # A notebook's own event loop is already running.
+                values = thread.submit(asyncio.run, values).result()
         return list(values) if inspect.isgenerator(values) else values

@@ -1,7 +1,7 @@
 """Scorer specs: the one place where their strings are parsed.
 
 A spec's `str` is what runs and the registry store. Its `name` is the rater on votes and the judge of a
-comparison, so both must stay as they were typed.
+comparison, so neither may change between releases.
 """
 
 import importlib.util
@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import unquote, unquote_plus
 
 from lab.errors import LabError, unknown
+from lab.names import query_options, scorer_name
 from lab.runs import sources
 from lab.runs.folder import folder_of
 from lab.scoring import builtin
@@ -79,18 +80,27 @@ class RewardSpec:
 
 @dataclass(frozen=True)
 class JudgeSpec:
-    """llm:MODEL?criteria=TEXT, or llm:ADDRESS?model=NAME&criteria=TEXT&timeout=SECONDS"""
+    """llm:MODEL?criteria=TEXT, or llm:ADDRESS?model=NAME&criteria=TEXT&timeout=SECONDS&api-version=DATE"""
 
     model: str
     criteria: str
     query: str
     address: str | None = None
     timeout: float = 60
+    api_version: str | None = None
 
     def __str__(self) -> str:
         return f"llm:{self.address or self.model}{self.query}"
 
-    name = property(__str__)
+    @property
+    def name(self) -> str:
+        return scorer_name(str(self))
+
+    @property
+    def identity(self) -> str:
+        """What a comparison's key hashes: the spec less its transport options."""
+        kept = {k: v for k, v in query_options(self.query[1:]).items() if k not in ("timeout", "api-version")}
+        return str(replace(self, query=self.query[:1] + "&".join(map("=".join, kept.items()))))
 
 
 ScorerSpec = NamedSpec | PythonSpec | RewardSpec | JudgeSpec
@@ -153,7 +163,7 @@ def _reward(text: str) -> RewardSpec:
 def _judge(text: str) -> JudgeSpec:
     target, mark, query = text.partition("?")
     address = target if target.lower().startswith(("http://", "https://")) else None
-    known = ["criteria", "model", "timeout"] if address else ["criteria"]
+    known = ["criteria", "model", "timeout", "api-version"] if address else ["criteria"]
     # Not unquote_plus, which would turn the "C++" of a criterion into spaces.
     options = _options(query, f"option of a {'remote' if address else 'local'} judge", known, unquote)
     if not (model := options.get("model") if address else target):
@@ -166,11 +176,18 @@ def _judge(text: str) -> JudgeSpec:
         timeout = math.nan
     if not 0 < timeout < math.inf:
         raise LabError(f'The judge\'s timeout is "{options["timeout"]}". Give a number of seconds above 0.')
-    return JudgeSpec(model, options.get("criteria") or DEFAULT_CRITERIA, mark + query, address, timeout)
+    return JudgeSpec(
+        model,
+        options.get("criteria") or DEFAULT_CRITERIA,
+        mark + query,
+        address,
+        timeout,
+        options.get("api-version"),
+    )
 
 
 def _options(query: str, what: str, known: Collection[str], decode: Callable[[str], str]) -> dict[str, str]:
-    options = {key: decode(value) for key, _, value in (p.partition("=") for p in query.split("&") if p)}
+    options = {key: decode(value) for key, value in query_options(query).items()}
     for key in options.keys() - known:
         raise unknown(what, key, known)
     return options

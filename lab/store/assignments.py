@@ -3,6 +3,7 @@
 import json
 import secrets
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -38,6 +39,24 @@ def add(
         (secrets.token_hex(12), queue_id, prompt_id, rater, json.dumps(shown), time.time(), replaces),
     )
     return _where(db, "id = ?", added.lastrowid)[0]
+
+
+def add_withdrawal(db: Database, queue_id: int, prompt_id: int, rater: str, vote_id: int) -> None:
+    """A decision that replaces a vote with none, so that it can be undone like any other."""
+    db.execute(
+        "INSERT INTO assignments (token, queue_id, prompt_id, rater, shown, state, changed, replaces) "
+        "VALUES (?, ?, ?, ?, '[]', 'voted', ?, ?)",
+        (secrets.token_hex(12), queue_id, prompt_id, rater, time.time(), vote_id),
+    )
+
+
+def hand_over(db: Database, old: str, new: str, vote_ids: Mapping[int, int]) -> None:
+    """Give one rater's votes' assignments to another, each with the vote's copy."""
+    for vote_id, copy in vote_ids.items():
+        db.execute(
+            "UPDATE assignments SET rater = ?, vote_id = ? WHERE (rater, vote_id) = (?, ?)",
+            (new, copy, old, vote_id),
+        )
 
 
 def mark(db: Database, token: str, state: State) -> None:

@@ -23,6 +23,8 @@ class Entrant:
     """The keys of the other entrants that it was trained from."""
     prompted: bool = False
     """Whether it is the first model's starting model, with the guidelines as its system prompt."""
+    is_run: bool = False
+    """Whether its name is a run's."""
 
 
 @dataclass(frozen=True)

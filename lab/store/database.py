@@ -14,6 +14,7 @@ from lab.store import migrations
 
 # A large import holds the write lock for its whole length, and a vote waits rather than fails.
 _BUSY_SECONDS = 300
+_CHECK_DISK = "Check that the disk has space and can be written to, then try again."
 
 
 class Database:
@@ -21,14 +22,19 @@ class Database:
         self.root = root
         self.path = root / "lab.db"
         self._local = threading.local()
+        self._frozen: sqlite3.Connection | None = None
+        """Where the folder cannot be written to, a copy in memory that can only be read."""
         try:
-            root.mkdir(parents=True, exist_ok=True)
-            if migrations.stored_version(self._connection, self.path) < migrations.latest_version():
-                self._migrate()
-        except (OSError, sqlite3.DatabaseError) as error:
-            raise LabError(
-                f"Cannot open the workspace {root}: {error}. Choose another folder, or restore a backup."
-            ) from error
+            try:
+                self._open()
+            except (OSError, sqlite3.OperationalError):
+                if not (self.path.is_file() and self.path.stat().st_size):
+                    raise
+                self._frozen = self._read_into_memory()
+        except (OSError, sqlite3.OperationalError) as error:
+            raise LabError(f"Cannot open the workspace {root}: {error}. {_CHECK_DISK}") from error
+        except sqlite3.DatabaseError as error:
+            raise self._damaged(error) from error
 
     def execute(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> sqlite3.Cursor:
         return self._connection.execute(sql, parameters)
@@ -60,8 +66,7 @@ class Database:
         except sqlite3.OperationalError as error:
             if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")):
                 raise LabError(
-                    f"Cannot write to {self.path}: {error}. Nothing was saved. Check that the disk has "
-                    "space and can be written to, then try again."
+                    f"Cannot write to {self.path}: {error}. Nothing was saved. {_CHECK_DISK}"
                 ) from error
             raise
         finally:
@@ -69,23 +74,58 @@ class Database:
                 connection.execute("ROLLBACK")
 
     def copy_to(self, path: Path) -> None:
-        """Write a consistent copy, whoever else is writing."""
+        """Write a consistent copy, whoever else is writing, and check it."""
         with closing(sqlite3.connect(path)) as copy:
-            self._connection.backup(copy)
+            try:
+                self._connection.backup(copy)
+                (problem,) = copy.execute("PRAGMA integrity_check(1)").fetchone()
+            except sqlite3.OperationalError:
+                raise
+            except sqlite3.DatabaseError as error:
+                problem = str(error)
+        if problem != "ok":
+            raise self._damaged(" ".join(problem.split()))
 
     @property
     def _connection(self) -> sqlite3.Connection:
+        if self._frozen:
+            return self._frozen
         if not hasattr(self._local, "connection"):
-            connection = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
-            connection.row_factory = sqlite3.Row
-            connection.execute("PRAGMA foreign_keys = ON")
-            connection.execute("PRAGMA synchronous = FULL")
-            self._local.connection = connection
+            self._local.connection = _connect(self.path)
         return self._local.connection
 
-    def _migrate(self) -> None:
+    def _open(self) -> None:
+        self.root.mkdir(parents=True, exist_ok=True)
+        whole = self.path.exists() and self.path.stat().st_size
+        if whole and migrations.stored_version(self._connection, self.path) == migrations.latest_version():
+            return
         # Switching to WAL ignores the busy timeout, so processes that start together take turns.
         with FileLock(self.root / ".migrate.lock"):
+            if self.path.exists() and not self.path.stat().st_size and any(self.root.glob("runs/*/run.json")):
+                raise self._damaged("it is empty, though the workspace has runs")
             self.execute("PRAGMA journal_mode = WAL")
             with self.transaction():
                 migrations.migrate(self._connection, self.path)
+
+    def _read_into_memory(self) -> sqlite3.Connection:
+        """Reading a WAL database otherwise writes an index file (sqlite.org/wal.html, sections 5 and 8)."""
+        logged = self.path.with_name(f"{self.path.name}-wal").exists()
+        uri = f"{self.path.resolve().as_uri()}?{'mode=ro&vfs=unix-none' if logged else 'immutable=1'}"
+        memory = _connect(":memory:", check_same_thread=False)
+        with closing(sqlite3.connect(uri, uri=True)) as stored:
+            stored.execute("PRAGMA locking_mode = EXCLUSIVE")
+            stored.backup(memory)
+        migrations.migrate(memory, self.path)
+        memory.execute("PRAGMA query_only = ON")
+        return memory
+
+    def _damaged(self, problem: object) -> LabError:
+        return LabError(f"{self.path} is damaged: {problem}. Restore a backup, or choose another folder.")
+
+
+def _connect(path: Path | str, **options: Any) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, **options)
+    connection.row_factory = sqlite3.Row
+    connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA synchronous = FULL")
+    return connection

@@ -22,15 +22,14 @@ from lab.types import (
     Response,
     Split,
     digest,
+    question_key,
 )
 
 _TEST_SHARE = 0.2
 
 
 def split_of(messages: Conversation) -> Split:
-    """By a hash that ignores surrounding spaces. Changing it would move prompts between splits."""
-    key = digest([{**turn, "content": turn["content"].strip()} for turn in messages])
-    return "test" if int(key[:8], 16) < _TEST_SHARE * 16**8 else "train"
+    return "test" if int(question_key(messages)[:8], 16) < _TEST_SHARE * 16**8 else "train"
 
 
 def ensure(db: Database, name: str) -> DatasetInfo:
@@ -110,12 +109,24 @@ def add_prompt(
         return prompt(db, prompt_id), added
 
 
-def prompt_row(messages: Conversation, split: Split | None) -> tuple[str, str, Split]:
-    return digest(messages), json.dumps(messages, ensure_ascii=False), split or split_of(messages)
+def prompt_row(messages: Conversation, split: Split | None) -> tuple[str, str, str, Split]:
+    text = json.dumps(messages, ensure_ascii=False)
+    return digest(messages), question_key(messages), text, split or split_of(messages)
 
 
 def insert_prompt(db: Database, dataset_id: int, row: Sequence[Any]) -> tuple[int, bool]:
-    return db.insert_once("prompts", "dataset_id", "messages, split", (dataset_id, *row))
+    key, question, messages, split = row
+    split = stored_split(db, dataset_id, key, question) or split
+    return db.insert_once(
+        "prompts", "dataset_id", "question, messages, split", (dataset_id, key, question, messages, split)
+    )
+
+
+def stored_split(db: Database, dataset_id: int, key: str, question: str) -> Split | None:
+    """This prompt's, or else that of the same question under another system prompt."""
+    sql = "SELECT split FROM prompts WHERE (dataset_id, question) = (?, ?) ORDER BY key != ?, split LIMIT 1"
+    found = db.execute(sql, (dataset_id, question, key)).fetchone()
+    return found and found["split"]
 
 
 def prompt(db: Database, prompt_id: int) -> Prompt:
@@ -199,6 +210,10 @@ def responses(db: Database, prompt_id: int) -> dict[int, Response]:
         )
         for row in rows
     }
+
+
+def count_texts(db: Database, dataset_id: int) -> int:
+    return db.execute("SELECT count(*) FROM texts WHERE dataset_id = ?", (dataset_id,)).fetchone()[0]
 
 
 def texts(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[str]:

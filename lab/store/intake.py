@@ -4,6 +4,7 @@ Reading, checking and hashing are most of an import's work, so they happen first
 file. The one transaction that follows only inserts.
 """
 
+import json
 import marshal
 import time
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from typing import IO, Any
 
 from lab.store import datasets, votes
 from lab.store.database import Database
-from lab.types import Conversation, Label, Progress, Ranking, RaterKind, Split, digest, no_progress
+from lab.types import Conversation, Label, Progress, Ranking, RaterKind, Split, Vote, digest, no_progress
 
 _BATCH_BYTES = 1 << 20
 _CACHE_KB = 64_000  # Keys are hashes, so inserts touch the whole index.
@@ -67,6 +68,8 @@ class IntakeResult:
     added: int = 0
     known: list[int] = field(default_factory=list)
     """Rows that held nothing new."""
+    replaced: int = 0
+    """Votes that gave way to a later one by the same rater on the same responses."""
     misplaced: list[tuple[int, Split]] = field(default_factory=list)
     """Rows that asked for one split when their prompt is in the other, which is given."""
 
@@ -82,7 +85,7 @@ class Intake:
     def add(self, row: int, items: Sequence[Entry | Document]) -> None:
         texts = [(digest(d.text), d.text, d.split or "train") for d in items if isinstance(d, Document)]
         entries = [_pack(item) for item in items if isinstance(item, Entry)]
-        self._held_out.update(key for key, wanted, *_ in entries if wanted == "test")
+        self._held_out.update(question for _, question, wanted, *_ in entries if wanted == "test")
         packed = marshal.dumps((row, texts, entries))
         self.rows += 1
         self._batch.append(packed)
@@ -107,6 +110,7 @@ class Intake:
                         outcome.added += 1
                     else:
                         outcome.known.append(row)
+                outcome.replaced = writer.retract_replaced()
         finally:
             db.execute(f"PRAGMA cache_size = {cache}")
         return outcome
@@ -136,8 +140,8 @@ def _pack(entry: Entry) -> tuple[Any, ...]:
         packed.append(
             (key, v.rater, v.kind, ranking, _template(v.shown), v.label, v.note, v.seconds, v.created)
         )
-    key, messages, split = datasets.prompt_row(entry.prompt, entry.split)
-    return key, entry.split, split, messages, responses, packed
+    key, question, messages, split = datasets.prompt_row(entry.prompt, entry.split)
+    return key, question, entry.split, split, messages, responses, packed
 
 
 def _template(indices: Sequence[int]) -> str:
@@ -151,13 +155,15 @@ class _Writer:
         """A prompt that any row marks as test is in `held_out`, and stays out of training."""
         self._db, self._dataset_id, self._held_out = db, dataset_id, held_out
         self._now = time.time()
+        (self._last_vote,) = db.execute("SELECT coalesce(max(id), 0) FROM votes").fetchone()
+        self._replaced: set[int] = set()
+        self._repeated: set[int] = set()
 
     def other_split(self, entries: Sequence[Any]) -> Split | None:
-        for key, wanted, *_ in entries:
+        for key, question, wanted, *_ in entries:
             if wanted:
-                sql = "SELECT split FROM prompts WHERE dataset_id = ? AND key = ?"
-                stored = self._db.execute(sql, (self._dataset_id, key)).fetchone()
-                settled: Split = stored["split"] if stored else "test" if key in self._held_out else wanted
+                stored = datasets.stored_split(self._db, self._dataset_id, key, question)
+                settled: Split = stored or ("test" if question in self._held_out else wanted)
                 if settled != wanted:
                     return settled
         return None
@@ -166,21 +172,48 @@ class _Writer:
         return self._db.insert_once("texts", "dataset_id", "text, split", (self._dataset_id, *packed))[1]
 
     def entry(self, packed: Any) -> bool:
-        key, _, split, messages, responses, new_votes = packed
-        row = key, messages, "test" if key in self._held_out else split
+        key, question, _, split, messages, responses, new_votes = packed
+        row = key, question, messages, "test" if question in self._held_out else split
         prompt_id, new = datasets.insert_prompt(self._db, self._dataset_id, row)
         stored = [datasets.insert_response(self._db, prompt_id, response) for response in responses]
         ids = [response_id for response_id, _ in stored]
-        cast = [self._vote(prompt_id, ids, vote) for vote in new_votes]
+        standing = votes.of_prompt(self._db, prompt_id) if new_votes and self._last_vote and not new else []
+        earlier = [vote for vote in standing if vote.id <= self._last_vote]
+        cast = [self._vote(prompt_id, ids, vote, earlier) for vote in new_votes]
         return new or any(cast) or any(changed for _, changed in stored)
 
-    def _vote(self, prompt_id: int, ids: Sequence[int], packed: Any) -> bool:
+    def retract_replaced(self) -> int:
+        """Last, since one file may hold a rater's votes on a pair in both orders, and repeat only one."""
+        for vote_id in (replaced := self._replaced - self._repeated):
+            votes.retract(self._db, vote_id)
+        return len(replaced)
+
+    def _vote(self, prompt_id: int, ids: Sequence[int], packed: Any, earlier: Sequence[Vote]) -> bool:
         key, rater, kind, ranking, shown, label, note, seconds, created = packed
         vote = (rater, kind, ranking.format(*ids), shown.format(*ids), label, note)
+        rivals = [other for other in earlier if (other.rater, other.kind) == (rater, kind)]
+        if rivals:
+            tiers = [set(tier) for tier in json.loads(vote[2])]
+            rivals = [other for other in rivals if set(other.responses) == set().union(*tiers)]
+            said = tiers, json.loads(vote[3]), label, note
+            for other in rivals:
+                if (
+                    list(map(set, other.ranking)),
+                    list(other.shown),
+                    other.label,
+                    other.note,
+                ) == said and created in (None, other.created):
+                    self._repeated.add(other.id)
+                    return False
+            if created is None and rivals:  # Going back to an earlier file brings its votes back.
+                key = digest(key, [other.id for other in rivals])
         # A vote exported from this dataset is here under its first writer's key.
         same = "(prompt_id, +rater, kind, ranking, shown, label, note, created) IS (?, ?, ?, ?, ?, ?, ?, ?)"
         if created is None:
             created = self._now
         elif self._db.execute(f"SELECT 1 FROM votes WHERE {same}", (prompt_id, *vote, created)).fetchone():
             return False
-        return votes.insert(self._db, prompt_id, key, (*vote, seconds, created, None))[1]
+        vote_id, added = votes.insert(self._db, prompt_id, key, (*vote, seconds, created, None))
+        if added:
+            self._replaced.update(other.id if other.created <= created else vote_id for other in rivals)
+        return added

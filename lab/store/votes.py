@@ -74,6 +74,33 @@ def threads(db: Database, dataset_id: int, split: Split | None = None) -> Iterat
         yield Thread(prompt, datasets.responses(db, prompt.id), of_prompt(db, prompt.id))
 
 
+def thread(db: Database, dataset_id: int, prompt_id: int) -> Thread | None:
+    """None unless the dataset has this prompt."""
+    if db.execute(
+        "SELECT 1 FROM prompts WHERE (id, dataset_id) = (?, ?)", (prompt_id, dataset_id)
+    ).fetchone():
+        return Thread(
+            datasets.prompt(db, prompt_id), datasets.responses(db, prompt_id), of_prompt(db, prompt_id)
+        )
+    return None
+
+
+def latest_change(db: Database) -> int:
+    """It grows whenever any prompt, response or vote changes."""
+    return db.execute("SELECT coalesce(max(id), 0) FROM prompt_changes").fetchone()[0]
+
+
+def changed_prompts(db: Database, after: int) -> set[int]:
+    return {row[0] for row in db.execute("SELECT prompt_id FROM prompt_changes WHERE id > ?", (after,))}
+
+
+def of_person(db: Database, rater: str) -> list[tuple[Vote, int | None]]:
+    """Their standing votes in every dataset and arena, oldest first, each with its arena if it has one."""
+    standing = "id NOT IN (SELECT vote_id FROM retractions)"
+    sql = f"SELECT * FROM votes WHERE (rater, kind) = (?, 'person') AND {standing} ORDER BY id"
+    return [(_vote(row), row["comparison_id"]) for row in db.execute(sql, (rater,))]
+
+
 def _vote(row: sqlite3.Row) -> Vote:
     return Vote(
         prompt_id=row["prompt_id"],

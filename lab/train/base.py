@@ -6,9 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import Trainer
 
+from lab.errors import LabError
+from lab.models import loading
 from lab.models.language import LanguageModel
+from lab.models.layers import disable_dropout
 from lab.runs import checkpoints
 from lab.train import sharding, strategy
 from lab.train.job import Job
@@ -46,8 +50,10 @@ class LabTrainer(Trainer):
         self.metric_means = MetricMeans()
         self.engine: LanguageModel | None = None
         """Generates with the model in training. None for a reward model."""
-        with sharding.sharded_reference(self, job.config, job.ranks):
+        with sharding.reference_loading(self, job.config, job.ranks):
             super().__init__(*args, processing_class=job.tokenizer, **kwargs)
+        if getattr(self.args, "disable_dropout", False):
+            disable_dropout(self.model)
         if job.config.qlora:  # TRL 1.20's __init__ casts the adapter to bf16, where small updates round away.
             for weight in self.model.parameters():
                 if weight.requires_grad:
@@ -96,6 +102,36 @@ class LabTrainer(Trainer):
 
     def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         return dataset
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        if self._checkpoints_are_models:
+            self._load_weights(resume_from_checkpoint)
+        else:
+            super()._load_from_checkpoint(resume_from_checkpoint, model)
+
+    def _load_best_model(self) -> None:
+        if self._checkpoints_are_models:
+            self._load_weights(str(self.state.best_model_checkpoint))
+        else:
+            super()._load_best_model()
+
+    @property
+    def _checkpoints_are_models(self) -> bool:
+        return not (self.job.config.lora or self.job.ranks.sharded)
+
+    def _load_weights(self, checkpoint: str) -> None:
+        """`save_pretrained` gives weights the hub's names, which only `from_pretrained` maps back.
+
+        transformers 5.27's Trainer calls `load_state_dict(strict=False)`, and so skips all that were renamed.
+        """
+        saved, found = type(self.model).from_pretrained(
+            checkpoint, dtype=torch.float32, output_loading_info=True, **loading.WEIGHTS_ONLY
+        )
+        if missing := sorted(found["missing_keys"]):
+            raise LabError(
+                f"{checkpoint} is damaged: it lacks {missing[0]}. Delete that folder, then resume."
+            )
+        self.model.load_state_dict(saved.state_dict(), strict=False)  # PPO's critic is restored apart.
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         folder, step = self.job.folder, self.state.global_step

@@ -30,7 +30,9 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
         ref = self.cache.get(answers, self._reference) if self.cache else self._reference(answers)
         return policy, ref.to(self.args.device)
 
-    def training_step(self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None) -> Tensor:
+    def training_step(
+        self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None
+    ) -> Tensor:
         if self.job.config.anchor and self._anchors:
             self._pull_to_anchors(model)
         return super().training_step(model, inputs, num_items_in_batch)

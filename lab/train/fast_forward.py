@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from peft import PeftModel
 from torch import Tensor
+from trl.trainer.utils import add_fused_lm_head
 
 from lab.models import packing
 from lab.models.head import score_tokens
@@ -56,40 +57,57 @@ class FastForward:
         self._model = unwrap_peft(model)
         self._temperature = temperature
         self._original = self._model.forward
+        add_fused_lm_head(self._model, outputs=("log_probs", "entropy"))
+        self._plain_at = {1.0: self._model.forward, temperature: self._original}
         self._model.forward = self
 
-    def __call__(self, *args: Any, with_values: bool = False, **inputs: Any) -> Any:
+    def __call__(self, *args: Any, with_values: bool = False, untempered_rows: int = 0, **inputs: Any) -> Any:
+        """The last `untempered_rows` rows are scored at temperature 1."""
         if not inputs.get("fused_lm_head"):
             return self._original(*args, **inputs)
+        if not untempered_rows or self._temperature == 1:
+            return self._score(inputs, self._temperature, with_values)
+        parts = (
+            self._score({k: v[rows] if torch.is_tensor(v) else v for k, v in inputs.items()}, at, with_values)
+            for rows, at in ((slice(-untempered_rows), self._temperature), (slice(-untempered_rows, None), 1))
+        )
+        return TokenOutputs._make(
+            None if first is None or not first.ndim else torch.cat([first, second])
+            for first, second in zip(*parts, strict=True)
+        )
+
+    def _score(self, inputs: dict[str, Any], temperature: float, with_values: bool) -> TokenOutputs:
         labelled = inputs["labels"][:, 1:] != IGNORE_INDEX
         needs_reads = self.fast or with_values
         reads = _reads(inputs["input_ids"], inputs["attention_mask"], labelled) if needs_reads else []
         if self.fast and reads:
-            outputs, states = self._packed(reads, labelled)
+            outputs, states = self._packed(reads, labelled, temperature)
         else:
-            outputs, states = self._plain(inputs, labelled)
+            outputs, states = self._plain(inputs, labelled, temperature)
         if not with_values:
             return outputs
         values = self._model.critic(states, reads)
         return outputs._replace(values=_scatter(values, labelled))
 
-    def _packed(self, reads: list[Read], labelled: Tensor) -> tuple[TokenOutputs, Tensor]:
+    def _packed(self, reads: list[Read], labelled: Tensor, temperature: float) -> tuple[TokenOutputs, Tensor]:
         inputs = [Read(read.ids[: read.positions[-1] + 1], read.positions) for read in reads]
         states = packing.packed_states(self._model.base_model, inputs)
         next_ids = [read.ids[position + 1] for read in reads for position in read.positions]
         targets = torch.tensor(next_ids, device=states.device)
-        scores = score_tokens(self._model.get_output_embeddings(), states, targets, self._temperature)
+        scores = score_tokens(self._model.get_output_embeddings(), states, targets, temperature)
         padded = TokenOutputs(*scores).select(lambda part: _scatter(part, labelled))
         return padded._replace(label_mask=labelled), states
 
-    def _plain(self, inputs: dict[str, Any], labelled: Tensor) -> tuple[TokenOutputs, Tensor]:
+    def _plain(
+        self, inputs: dict[str, Any], labelled: Tensor, temperature: float
+    ) -> tuple[TokenOutputs, Tensor]:
         mask = inputs["attention_mask"]
         if not mask[:, 0].all():
             # TRL 1.20's GRPOTrainer left-pads with no position_ids, which shifts learned positions.
             inputs = {**inputs, "position_ids": (mask.cumsum(1) - 1).clamp(min=0)}
         captured: list[Any] = []
         with self._model.base_model.register_forward_hook(lambda _, __, output: captured.append(output)):
-            output = self._original(**inputs)
+            output = self._plain_at[temperature](**inputs)
         outputs = TokenOutputs._make(getattr(output, name, None) for name in TokenOutputs._fields)
         states = captured[0].last_hidden_state[:, :-1][labelled]
         return outputs._replace(label_mask=labelled, values=None), states
@@ -117,6 +135,8 @@ def supports_fast_pass(
         return False
     if job.ranks.sharded:
         obstacle = f"strategy={job.config.strategy} needs one forward pass per batch"
+    if trainer.args.neftune_noise_alpha:
+        obstacle = "NEFTune scales its noise by the length of a padded row"
     obstacle = obstacle or packing.obstacle(trainer.model.config, job.max_length(trainer.model))
     if not obstacle:
         start, *ends = (tuple(job.tokenizer.encode(t, add_special_tokens=False))[:8] for t in _PROBE_TEXTS)
@@ -136,9 +156,7 @@ def supports_fast_pass(
     return not obstacle
 
 
-def forward_answers(
-    model: Any, rows: Sequence[Tokens], device: torch.device, **options: bool
-) -> TokenOutputs:
+def forward_answers(model: Any, rows: Sequence[Tokens], device: torch.device, **options: int) -> TokenOutputs:
     """The outputs for the answer tokens alone: column t is about each answer's token t."""
     ids, mask = packing.padded([row.ids for row in rows], device)
     starts = torch.tensor([len(row.prompt) for row in rows], device=device)[:, None]

@@ -12,10 +12,9 @@ from dataclasses import replace
 from typing import Any
 
 from peft import LoraConfig
-from torch import nn
-from transformers.pytorch_utils import Conv1D
 
 from lab.errors import LabError
+from lab.models.layers import text_linears
 
 LEARNING_RATE = 3.5e-3
 TARGET_STEPS = 24
@@ -44,9 +43,8 @@ def freeze_a(model: Any) -> None:
 def _upper_mlps(model: Any) -> list[str]:
     layers = {
         name: int(found[1])
-        for name, module in model.base_model.named_modules()
-        if isinstance(module, nn.Linear | Conv1D)
-        and (found := re.search(r"\.(\d+)\.(mlp\.|feed_forward\.|fc\d$)", name))
+        for name in text_linears(model)
+        if (found := re.search(r"\.(\d+)\.(mlp\.|feed_forward\.|fc\d$)", name))
     }
     first = (max(layers.values(), default=0) + 1) // 3
     return [name for name, layer in layers.items() if layer >= first]

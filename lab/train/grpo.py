@@ -6,6 +6,7 @@ from lab.config.stages import GRPOConfig
 from lab.train import fast_forward, online
 from lab.train.job import Job
 from lab.train.online import OnlineTrainer
+from lab.types import as_text
 
 
 class GRPOTrainer(OnlineTrainer):
@@ -14,6 +15,9 @@ class GRPOTrainer(OnlineTrainer):
     def _generate_and_score_completions(self, inputs: Any) -> Any:
         started = online.clock(self.args.device)
         batch = super()._generate_and_score_completions(inputs)
+        asked = [self._prompt_at(row) for row in self._logs["prompt"]]  # For log_completions.
+        self._logs["prompt"].clear()
+        self._logs["prompt"].extend(map(as_text, asked))
         if self.job.ranks.is_main:
             self.job.folder.rollouts.append(self.rollouts)
         self._learning_since = online.clock(self.args.device)

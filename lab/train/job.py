@@ -15,7 +15,7 @@ from lab.config.stages import OfflineConfig, RunConfig
 from lab.data.snapshot import Snapshot
 from lab.errors import LabError
 from lab.load import locate
-from lab.models import loading
+from lab.models import layers, loading
 from lab.models.render import Renderer, set_system_prompt
 from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec
@@ -94,7 +94,10 @@ class Job(Generic[C]):
             )
         set_seed(self.config.seed)  # A new head must be initialised the same on every rank and on resume.
         dtype = frozen_dtype if self.config.lora else torch.float32
-        return sharding.load(auto_class, self.source, dtype, self.config, self.ranks, **options)
+        model = sharding.load(auto_class, self.source, dtype, self.config, self.ranks, **options)
+        for tower in layers.other_modalities(model):
+            tower.requires_grad_(False)  # DDP would wait for their gradients.
+        return model
 
     def check_memory(self, model_config: Any) -> None:
         needed = memory.estimate(self.folder.root, model_config, self.config, self.ranks, bf16=self.bf16)
@@ -138,7 +141,7 @@ class Job(Generic[C]):
             task_type=task,
             r=self.config.lora_r,
             lora_alpha=self.config.lora_alpha,
-            target_modules="all-linear",
+            target_modules=layers.text_linears(model) if layers.other_modalities(model) else "all-linear",
             fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
         )
 

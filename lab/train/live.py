@@ -36,7 +36,7 @@ class LiveCallback(TrainerCallback):
         """True in the lab's own runs, where the worker records the start and the end."""
         self._summary: dict[str, Any] = {}
         self._began = (0.0, 0)
-        self._written = 0.0
+        self._written = self._paused = 0.0
         self._stopped = False
         self._monitor: _SystemMonitor | None = None
         self._stop_heartbeat: Callable[[], None] | None = None
@@ -52,6 +52,7 @@ class LiveCallback(TrainerCallback):
         self._summary = {name: value for name, value in summary.items() if name.startswith("rows_")}
         for point in self._folder.metrics.read():
             self._summary |= point.values
+            self._paused = time.time() - point.time
         self._began, self._monitor = (time.monotonic(), state.global_step), _SystemMonitor(args.device)
         self._folder.update(
             training=True, phase="Training", step=state.global_step, total_steps=state.max_steps
@@ -86,7 +87,8 @@ class LiveCallback(TrainerCallback):
             self._stop_heartbeat()
 
     def _record(self, state: Any, values: dict[str, float]) -> None:
-        self._folder.metrics.append([Point(state.global_step, time.time(), values)])
+        self._folder.metrics.append([Point(state.global_step, time.time(), values, self._paused)])
+        self._paused = 0.0
         self._summary |= values
         if time.monotonic() - self._written > _STATE_SECONDS or not all(map(math.isfinite, values.values())):
             self._write_state(state)

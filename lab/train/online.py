@@ -52,6 +52,8 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
             peft_config=job.lora_config(model),
         )
         self.attach_engine()
+        assert self.engine
+        self.eos_token_ids = sorted(self.engine.renderer.stop_ids)  # By which TRL tells a cut-off answer.
         self.add_callback(_AtTrainBegin(self._settle_length))
 
     @property

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,22 @@ from torch.nn.utils.rnn import pad_sequence
 from lab.models.render import Tokens
 from lab.types import digest
 
+_CACHE_FORMAT = 2  # Format 1 could hold values computed in training mode.
+
 
 @contextmanager
 def frozen_model(trainer: Any) -> Iterator[Any]:
-    """With LoRA it is the policy with its adapter off, which costs no second copy of the weights."""
-    with torch.no_grad():
-        if trainer.ref_model is not None:
-            yield trainer.ref_model
-        else:
-            with trainer.model.disable_adapter():
-                yield trainer.model
+    """With LoRA it is the policy with its adapter off, which costs no second copy of the weights.
+
+    It is in eval mode, or dropout and NEFTune's noise would reach the reference.
+    """
+    model = trainer.model if trainer.ref_model is None else trainer.ref_model
+    was_training = model.training
+    try:
+        with torch.no_grad(), model.disable_adapter() if trainer.ref_model is None else nullcontext():
+            yield model.eval()
+    finally:
+        model.train(was_training)
 
 
 def fingerprint(model: Any, *conditions: object) -> str:
@@ -36,7 +42,8 @@ def fingerprint(model: Any, *conditions: object) -> str:
         weights.update(f"{name}{tensor.dtype}".encode())
         weights.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy())
     config = {key: value for key, value in model.config.to_dict().items() if key != "_name_or_path"}
-    return digest(weights.hexdigest(), str(config), version("transformers"), version("torch"), *conditions)
+    libraries = version("transformers"), version("torch")
+    return digest(_CACHE_FORMAT, weights.hexdigest(), str(config), *libraries, *conditions)
 
 
 class ReferenceCache:

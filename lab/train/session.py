@@ -9,7 +9,7 @@ from transformers import TrainerCallback
 from lab.config.stored import stored_config
 from lab.data import snapshot
 from lab.errors import LabError
-from lab.models.loading import free_memory
+from lab.models.loading import free_memory, pinned
 from lab.runs import callables, checkpoints
 from lab.runs.folder import RunFolder
 from lab.runs.records import Status
@@ -41,6 +41,11 @@ def build(folder: RunFolder) -> LabTrainer:
 
 
 def train(folder: RunFolder) -> Status:
+    with pinned(folder.spec().commits):
+        return _train(folder)
+
+
+def _train(folder: RunFolder) -> Status:
     if (outcome := _fit(build(folder))) is None:
         return "stopped"
     trained, prune_checkpoints = outcome

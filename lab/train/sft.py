@@ -26,10 +26,10 @@ class SFTTrainer(LabTrainer, trl.SFTTrainer):
 
 def build(job: Job[SFTConfig]) -> SFTTrainer:
     model = job.load_language_model()
-    if not job.tokenizer.chat_template:
+    if reason := _needs_plain_template(job, model):
         give_template(job.tokenizer)
         set_system_prompt(job.tokenizer, job.spec.system)
-        job.note("The model had no chat template. It gets a plain one, which is saved with it.")
+        job.note(f"{reason} It gets a plain one, which is saved with it.")
     renderer, max_length = job.renderer(model), job.max_length(model)
     job.set_phase("Reading the data")
     train, validation = (
@@ -45,6 +45,22 @@ def build(job: Job[SFTConfig]) -> SFTTrainer:
     trainer = trainer_for(job, model, *datasets, steps=job.steps_for(len(datasets[0])))
     fast_forward.install(trainer, job)
     return trainer
+
+
+def _needs_plain_template(job: Job[SFTConfig], model: Any) -> str | None:
+    if not job.tokenizer.chat_template:
+        return "The model had no chat template."
+    # Qwen's base models come with a chat template, and never saw its end-of-turn token in pretraining.
+    own, end = model.generation_config.eos_token_id, job.renderer(model).end_id
+    if job.config.lora and end not in (
+        job.tokenizer.eos_token_id,
+        *(own if isinstance(own, list) else [own]),
+    ):
+        return (
+            f"The model does not stop at {job.tokenizer.decode([end])}, which ends a turn in its chat "
+            "template, and only lora=false could teach it a new token."
+        )
+    return None
 
 
 def trainer_for(

@@ -11,6 +11,7 @@ from accelerate import init_empty_weights
 from accelerate.utils import fsdp2_prepare_model
 from transformers import AutoModelForCausalLM
 from transformers.integrations.deepspeed import HfDeepSpeedConfig, is_deepspeed_zero3_enabled
+from trl.trainer.utils import create_model_from_path
 
 from lab.config.stages import RunConfig
 from lab.models import loading
@@ -36,17 +37,16 @@ def zero_(weight: torch.Tensor) -> None:
 
 
 @contextmanager
-def sharded_reference(trainer: Any, config: RunConfig, ranks: Ranks) -> Iterator[None]:
-    """Under FSDP, a reference model that TRL makes in this block is loaded and sharded as the policy is.
+def reference_loading(trainer: Any, config: RunConfig, ranks: Ranks) -> Iterator[None]:
+    """A reference model that TRL makes in this block has the policy's commit, and under FSDP, its sharding.
 
     TRL 1.20 calls `create_model_from_path` on every rank, and GRPOTrainer takes no model in its place. Its
     `prepare_fsdp` then makes the model one unit, which every forward pass gathers whole.
     """
-    if config.strategy != "fsdp":
-        yield
-        return
 
-    def create(source: str, **unused: Any) -> Any:
+    def create(source: str, **options: Any) -> Any:
+        if config.strategy != "fsdp":
+            return create_model_from_path(source, **{**options, "revision": loading.revision_of(source)})
         model = load(AutoModelForCausalLM, source, torch.float32, config, ranks)
         return fsdp2_prepare_model(trainer.accelerator, model)
 

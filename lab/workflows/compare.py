@@ -18,7 +18,7 @@ from lab.errors import LabError
 from lab.load import ScorerLike, load_scorer, load_similarity, locate, sampling_for
 from lab.names import check_name, unused_name
 from lab.progress import showing
-from lab.runs.sources import resolve_model
+from lab.runs.sources import resolve_model, run_of
 from lab.scoring.pairwise import margins
 from lab.scoring.scorer import Scorer
 from lab.store import comparisons, datasets
@@ -56,7 +56,7 @@ def compare(
             raise LabError(
                 f"{model} is a reward model, which writes no text. To judge with it: --scorer reward:{model}"
             )
-    judge = None if scorer is None else load_scorer(db.root, scorer)
+    judge = None if scorer is None else load_scorer(db.root, scorer, db)
     judge_name = judge.name if judge else None
     sampling = sampling_for(db.root, models, settings)
     enter = partial(Contender, db, info, sampling)
@@ -72,13 +72,19 @@ def compare(
 
     # People's votes cannot be cast again, so an arena is the same arena whichever model is named first.
     keys = [contender.key for contender in contenders]
-    key = digest(dataset, judge_name, keys if judge else sorted(keys))
+    key = digest(dataset, getattr(judge, "identity", judge_name), keys if judge else sorted(keys))
     name, earlier = _claim_name(db, key, name, [contender.name for contender in contenders])
     stored = (
         earlier.entrants
         if earlier
         else [
-            Entrant(c.name, c.key, [other.key for other in _ancestors(db.root, c, contenders)], c.prompted)
+            Entrant(
+                c.name,
+                c.key,
+                [other.key for other in _ancestors(db.root, c, contenders)],
+                c.prompted,
+                bool(run_of(db.root, c.name)),
+            )
             for c in contenders
         ]
     )

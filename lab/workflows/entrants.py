@@ -15,9 +15,6 @@ from lab.store import comparisons
 from lab.store.database import Database
 from lab.types import Answer, Conversation, DatasetInfo, Message, Progress, Prompt
 
-# Answers are stored this many at a time, so an interrupted comparison carries on where it stopped.
-_PROMPTS_PER_SAVE = 128
-
 
 class Contender:
     """A model under the dataset's system prompt, and if `prompted`, under its guidelines too."""
@@ -55,18 +52,19 @@ class Contender:
             progress(f"Loading {self.name}", 0, 0)
             if isinstance(engine := self._engine(), TokenEngine):
                 comparisons.set_fluency(self._db, self.key, engine.fluency(neutral_text()))
-        for start in range(0, len(missing), _PROMPTS_PER_SAVE):
-            batch = missing[start : start + _PROMPTS_PER_SAVE]
 
-            def overall(what: str, done: int, total: int, start: int = start) -> None:
-                progress(f"{self.name} is answering", start + done, len(missing))
+            def keep(row: int, _: int, answer: Answer) -> None:
+                comparisons.add_answers(self._db, self.key, [(missing[row].id, answer)])
+                known[missing[row].id] = answer
 
-            written = engine.generate(
-                [self._asked(p.messages) for p in batch], self._sampling, progress=overall
+            asked = [self._asked(prompt.messages) for prompt in missing]
+            engine.generate(
+                asked,
+                self._sampling,
+                1,
+                lambda _, *counts: progress(f"{self.name} is answering", *counts),
+                keep,
             )
-            new = {prompt.id: answer for prompt, (answer,) in zip(batch, written, strict=True)}
-            comparisons.add_answers(self._db, self.key, new.items())
-            known |= new
         return [known[prompt.id] for prompt in prompts]
 
     def probe_replies(self, progress: Progress) -> dict[str, str]:

@@ -19,7 +19,7 @@ from lab.scoring import specs
 from lab.scoring.pairwise import margins
 from lab.store import comparisons, datasets, evaluations, votes
 from lab.store.database import Database
-from lab.types import Answer, Progress, Prompt, Vote, digest
+from lab.types import Answer, Progress, Prompt, Vote, question_key
 
 _REPORT = TypeAdapter(RewardReport)
 _FEW_PROMPTS = 30
@@ -52,7 +52,11 @@ def evaluate(
     trained = {key for ancestor in ancestry(run) for key in trained_prompts(ancestor)} if run else set()
 
     def in_scope(decided: _Decided) -> bool:
-        return decided[0].split == "test" if scope == "test" else digest(decided[0].messages) not in trained
+        return (
+            decided[0].split == "test"
+            if scope == "test"
+            else question_key(decided[0].messages) not in trained
+        )
 
     by_people = [*_decided(db, info.id, lambda vote: vote.kind == "person"), *_from_arenas(db, dataset)]
     pairs = people = list(filter(in_scope, by_people))
@@ -63,7 +67,7 @@ def evaluate(
 
     with showing(progress) as progress:
         texts = [(prompt.messages, chosen, rejected) for prompt, chosen, rejected in pairs]
-        measured = margins(load_scorer(db.root, scorer), texts, progress)
+        measured = margins(load_scorer(db.root, scorer, db), texts, progress)
     report = reward_report(
         [Judged(p.id, p.messages, a, b, gap) for (p, a, b), gap in zip(pairs, measured, strict=True)],
         scorer=name,
@@ -71,7 +75,7 @@ def evaluate(
         scope=scope,
         voters="people" if people else "scorers",
     )
-    seen = len({digest(prompt.messages) for prompt, _, _ in pairs} & trained)
+    seen = len({question_key(prompt.messages) for prompt, _, _ in pairs} & trained)
     report = replace(report, warnings=list(_warnings(report, seen)))
     evaluations.save(db, name, info.id, _REPORT.dump_json(report).decode())
     return report

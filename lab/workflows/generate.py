@@ -1,20 +1,24 @@
 """A model's responses to a dataset's prompts."""
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError
+from lab.inference.engine import ChatEngine
 from lab.load import load_engine, sampling_for
 from lab.runs import sources
 from lab.store import datasets
 from lab.store.database import Database
-from lab.types import Answer, DatasetInfo, Progress, Response, Split
+from lab.types import Answer, DatasetInfo, Progress, Prompt, Response, Split
 
-_RESPONSES_PER_SAVE = 256
 _MOST_CUT_OFF = 0.25
+_MOST_PER_PROMPT = 1_000
+_RESPONSES_PER_CALL = 1_024
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,10 @@ def generate(
     progress: Progress,
 ) -> GenerationReport:
     """Bring each prompt up to `n` responses from this model, and replace those cut off at a lower limit."""
-    if n < 1:
-        raise LabError(f"n={n} is not valid. Ask for at least one response per prompt.")
+    if not 1 <= n <= _MOST_PER_PROMPT:
+        raise LabError(
+            f"n={n} is not valid. Ask for at least one response per prompt, and at most {_MOST_PER_PROMPT:,}."
+        )
     name = sources.reference(db.root, os.fspath(model))
     sources.resolve_model(db.root, name)
     prompts = list(datasets.prompts(db, dataset.id, split))
@@ -68,19 +74,40 @@ def generate(
     if waiting:
         progress("Loading the model", 0, 0)
         engine = load_engine(db.root, name, dataset.system)
-    size = max(1, _RESPONSES_PER_SAVE // n)
-    for start in range(0, len(waiting), size):
-        part = waiting[start : start + size]
-
-        def told(what: str, done: int, _: int, before: int = start * n) -> None:
-            progress(what, before + done, len(waiting) * n)
-
-        written = engine.generate([prompt.messages for prompt in part], sampling, n, told)
-        with db.transaction():
-            for prompt, answers in zip(part, written, strict=True):
-                top_up.store(prompt.id, answers)
+        _write(engine, waiting, n, sampling, top_up, progress)
     ended = [response.ended for prompt in prompts for response in top_up.own(prompt.id)]
     return GenerationReport(top_up.added, top_up.replaced, ended.count(False) / len(ended) if ended else 0)
+
+
+def _write(
+    engine: ChatEngine,
+    prompts: Sequence[Prompt],
+    n: int,
+    sampling: Sampling,
+    top_up: "_TopUp",
+    progress: Progress,
+) -> None:
+    """A prompt's answers are stored together, in the order drawn. A stop keeps all that have finished."""
+    finished: dict[int, dict[int, Answer]] = defaultdict(dict)
+
+    def store(prompt_id: int) -> None:
+        top_up.store(prompt_id, [answer for _, answer in sorted(finished.pop(prompt_id).items())])
+
+    def keep(first: int, row: int, column: int, answer: Answer) -> None:
+        finished[prompt_id := prompts[first + row].id][column] = answer
+        if len(finished[prompt_id]) == n:
+            store(prompt_id)
+
+    def tell(first: int, what: str, done: int, _: int) -> None:
+        progress(what, first * n + done, len(prompts) * n)
+
+    try:
+        for first in range(0, len(prompts), size := _RESPONSES_PER_CALL // n):
+            asked = [prompt.messages for prompt in prompts[first : first + size]]
+            engine.generate(asked, sampling, n, partial(tell, first), partial(keep, first))
+    finally:
+        for prompt_id in list(finished):
+            store(prompt_id)
 
 
 class _TopUp:
@@ -108,6 +135,10 @@ class _TopUp:
         return [response for response in cut if response.id not in seen]
 
     def store(self, prompt_id: int, answers: Sequence[Answer]) -> None:
+        with self._db.transaction():
+            self._store(prompt_id, answers)
+
+    def _store(self, prompt_id: int, answers: Sequence[Answer]) -> None:
         missing, stale = self.missing(prompt_id), self.stale(prompt_id)
         for answer in answers:
             shorter = [old for old in stale if answer.ended or len(old.text) <= len(answer.text)]

@@ -24,7 +24,7 @@ def judge(db: Database, dataset: DatasetInfo, scorer: ScorerLike, progress: Prog
             f'No prompt of "{dataset.name}" has two responses to choose between. '
             f"Add some with: lab generate {dataset.name} --model M"
         )
-    rater, added = load_scorer(db.root, scorer), 0
+    rater, added = load_scorer(db.root, scorer, db), 0
 
     def own(thread: Thread) -> list[Vote]:
         return [vote for vote in thread.votes if (vote.kind, vote.rater) == ("scorer", rater.name)]

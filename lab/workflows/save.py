@@ -2,12 +2,11 @@
 
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from lab import drafts
 from lab.analysis.lineage import card
 from lab.analysis.lineage.graph import ORIGIN_FILE, lineage, reward_run
 from lab.analysis.verdicts.matchup import sentence
@@ -28,6 +27,7 @@ def save(db: Database, model: str, directory: str | os.PathLike[str], adapter: b
     run, target = find(db.root, name), Path(directory).expanduser().resolve()
     spec = run.spec()
     resolve_model(db.root, model)
+    drafts.sweep(target)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise LabError(f"{target} is not an empty folder. Choose a new one, so that nothing is overwritten.")
     if target.is_relative_to(db.root / "runs"):
@@ -38,9 +38,9 @@ def save(db: Database, model: str, directory: str | os.PathLike[str], adapter: b
         raise LabError(f"{name} trained all weights, so it has no adapter. Save it without --adapter.")
     source = Path(locate(db.root, model))
     base = locate(db.root, spec.model or "") if adapter else None
-    from lab.models import blend, export
+    from lab.models import blend, export, loading
 
-    with _drafting(target) as draft:
+    with _drafting(target) as draft, loading.pinned(spec.commits):
         if base:
             export.copy_adapter(source, run.adapter, base, draft)
             if strength is not None:
@@ -89,20 +89,16 @@ def _verdicts(db: Database, run: RunFolder, source: Path) -> Iterator[card.Findi
 
 @contextmanager
 def _drafting(target: Path) -> Iterator[Path]:
-    scratch = None
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         # An empty folder that exists may be the working folder or a mount, so it is filled, not replaced.
-        scratch = Path(tempfile.mkdtemp(prefix=".saving-", dir=target if target.is_dir() else target.parent))
-        (draft := scratch / target.name).mkdir()
-        yield draft
-        if target.is_dir():
-            for path in draft.iterdir():
-                path.rename(target / path.name)
-        else:
-            draft.rename(target)
+        with drafts.scratch_in(target if target.is_dir() else target.parent) as scratch:
+            (draft := scratch / target.name).mkdir()
+            yield draft
+            if target.is_dir():
+                for path in draft.iterdir():
+                    path.rename(target / path.name)
+            else:
+                draft.rename(target)
     except OSError as error:
         raise LabError(f"Cannot save to {target}: {error}. Check the folder and its free space.") from error
-    finally:
-        if scratch:
-            shutil.rmtree(scratch, ignore_errors=True)

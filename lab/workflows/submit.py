@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lab.analysis.curves import diagnoses
+from lab.config.metrics import validation_metrics
 from lab.config.parse import stage_config
 from lab.config.stages import OnlineConfig, PPOConfig, RewardConfig, RunConfig
 from lab.config.stored import is_same
@@ -24,7 +25,7 @@ from lab.runs.records import RunSpec, RunState
 from lab.scoring import specs
 from lab.scoring.scorer import FunctionScorer
 from lab.scoring.specs import JudgeSpec, RewardSpec
-from lab.store import datasets
+from lab.store import datasets, registry
 from lab.store.database import Database
 
 ModelLike = str | os.PathLike[str]
@@ -42,10 +43,14 @@ class RunRequest:
 
     def is_like(self, folder: RunFolder) -> bool:
         """Whether the run in `folder` was asked for with the same model, data and settings."""
+        return self.spec.data.hash == folder.spec().data.hash and self.has_settings_of(folder)
+
+    def has_settings_of(self, folder: RunFolder) -> bool:
         mine, other = self.spec, folder.spec()
         if any(getattr(mine, name) != getattr(other, name) for name in ("stage", "model", "system")):
             return False
-        return mine.data.hash == other.data.hash and is_same(mine.stage, self.config, other.config)
+        same_source = mine.dataset == other.dataset or mine.data.hash == other.data.hash
+        return same_source and is_same(mine.stage, self.config, other.config)
 
 
 def prepare(
@@ -69,6 +74,8 @@ def prepare(
     if start is None and getattr(config, "strength", 1) != 1:
         raise LabError("A run from nothing has no starting model, so it takes no strength.")
     info = datasets.get(db, dataset)
+    _check_best_metric(stage, config)
+    warnings = models.check_start(start, stage, config) if start else []
     spec = RunSpec(
         name="" if name is None else check_name("run", name),
         stage=stage,
@@ -76,10 +83,11 @@ def prepare(
         dataset=dataset,
         config=config.model_dump(mode="json"),
         created=0.0,
-        data=summary,
+        data=replace(summary, warnings=[*warnings, *summary.warnings]),
         parents=sorted(models.parents),
         rewards=[specs.parse(scorer).name for scorer in getattr(config, "reward", [])],
         versions={library: _version(library) for library in _LIBRARIES},
+        commits=models.commits(),
         system="" if stage in ("pretrain", "reward") else info.system,
         probes=info.probes,
         waived=info.waived,
@@ -87,27 +95,33 @@ def prepare(
     return RunRequest(spec, config, data, callables.pack(objects))
 
 
-def submit(root: Path, request: RunRequest) -> RunFolder:
+def submit(db: Database, request: RunRequest) -> RunFolder:
     """Queue the run. If the same one is already active, as after a double click, that is the run."""
-    name = request.spec.name
+    root, name = db.root, request.spec.name
     with queue.lock(root):
         for twin in (find(root, active) for active in queue.active(root) if name in ("", active)):
             if request.is_like(twin) and request.callables == callables.packed(twin):
                 return twin
         if folder_of(root, name):
             raise LabError(f'There is already a run "{name}". Choose another name, or: lab delete {name}')
+        if name in _registered(db):
+            raise LabError(f'"{name}" is the name of a registered model or scorer. Choose another name.')
         for parent in request.spec.parents:
             find(root, parent)
         placed = placement.place(root, request.config)
-        name = name or free_name(root, f"{request.spec.dataset}-{request.spec.stage}")
+        name = name or free_name(db, f"{request.spec.dataset}-{request.spec.stage}")
         folder = RunFolder(root / "runs" / name)
         _write(folder, request)
         control.launch(folder, placed)
     return folder
 
 
-def free_name(root: Path, wanted: str) -> str:
-    return unused_name(wanted, (folder.name for folder in every(root)))
+def free_name(db: Database, wanted: str) -> str:
+    return unused_name(wanted, [*(folder.name for folder in every(db.root)), *_registered(db)])
+
+
+def _registered(db: Database) -> list[str]:
+    return [*registry.entries(db, "model"), *registry.entries(db, "scorer")]
 
 
 def _write(folder: RunFolder, request: RunRequest) -> None:
@@ -130,13 +144,15 @@ class _Models:
     def __init__(self, root: Path, planned: Mapping[str, str]) -> None:
         self._root, self._planned = root, planned
         self.parents: set[str] = set()
+        self._outside: set[str] = set()
 
     def reference(self, model: ModelLike, *, writes: bool = False) -> str:
         name, strength = sources.split_strength(given := os.fspath(model))
         folder = folder_of(self._root, name)
         stage = self._planned.get(name) or (folder and folder.spec().stage)
         if not stage:
-            return sources.reference(self._root, given)
+            self._outside.add(source := sources.reference(self._root, given))
+            return source
         if writes and stage == "reward":
             raise LabError(f'"{name}" is a reward model, and writes no text. Give it as reward=reward:{name}')
         if name not in self._planned and name not in queue.active(self._root):
@@ -145,6 +161,22 @@ class _Models:
         if strength is None:
             return name
         return sources.reference(self._root, given) if folder else f"{name}@{strength:g}"
+
+    def check_start(self, model: str, stage: str, config: RunConfig) -> list[str]:
+        """Warnings about the starting model. One still to be trained was checked with its own run."""
+        from lab.models import families
+
+        run = sources.run_of(self._root, model)
+        if model not in self._outside and not (run and run.model.is_dir()):
+            return []
+        return families.check(
+            str(run.model) if run else model, reward=stage == "reward", lora=config.lora is not False
+        )
+
+    def commits(self) -> dict[str, str]:
+        from lab.models.loading import latest_commit
+
+        return {name: commit for source in self._outside for name, commit in latest_commit(source).items()}
 
     def scorer(self, text: str) -> str:
         spec = specs.parse(text)
@@ -179,6 +211,16 @@ def _checked(stage: str, config: RunConfig, models: _Models) -> RunConfig:
 
         changes["trl"] = options.check(stage, config)
     return config.model_copy(update=changes)
+
+
+def _check_best_metric(stage: str, config: RunConfig) -> None:
+    parts = [specs.parse(scorer).name for scorer in getattr(config, "reward", [])]
+    known = validation_metrics(stage, parts)
+    if config.metric_for_best_model.removeprefix("eval_") not in known:
+        names = [f"eval_{name}" for name in known]
+        raise unknown(
+            "validation metric", config.metric_for_best_model, names, "Check metric_for_best_model."
+        )
 
 
 def _with_placeholders(stage: str, settings: Mapping[str, Any], objects: dict[str, Any]) -> dict[str, Any]:

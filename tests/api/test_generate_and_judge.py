@@ -66,3 +66,17 @@ def test_a_higher_limit_replaces_the_cut_off_answers_that_nobody_has_voted_on(ws
     now = data.responses()
     assert len(now) == 6 and data.counts.votes == 1
     assert set(now.text) & set(short.text) == set(short.query("prompt_id == @first").text)
+
+
+def test_a_stop_keeps_every_answer_that_had_finished(ws, tiny_model):
+    data, counted = ws.dataset("d", create=True), []
+    data.add_prompts(tiny.PROMPTS[:20], split="train")
+
+    def stop_early(what, done, total):
+        counted.append(done)
+        if done >= 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        data.generate(tiny_model, 4, max_new_tokens=64, progress=stop_early)
+    assert 5 <= data.counts.responses == counted[-1] < 80

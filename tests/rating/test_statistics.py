@@ -2,11 +2,15 @@ import krippendorff
 import numpy as np
 import pytest
 
-from lab.rating.agreement import agreement, cohen_kappa, disputed
-from lab.rating.rater_bias import rater_bias
+from lab.rating.agreement import cohen_kappa
 from lab.rating.search import search
+from lab.rating.statistics import StatisticsFollower
 from lab.store import datasets, votes
 from lab.types import Answer, Vote, user_turn
+
+
+def agreement(db, dataset):
+    return StatisticsFollower(db, dataset).read().agreement
 
 
 def judge(db, prompt_id, rater, side, *, flipped=False, kind="person", **fields):
@@ -84,7 +88,8 @@ def test_opposite_votes_are_more_disputed_than_a_tie_against_a_win(db, fill):
     for prompt, side in ((1, 1), (2, 0), (3, 2)):
         judge(db, prompt, "ann", 1)
         judge(db, prompt, "bob", side, flipped=True, note="mine")
-    found = disputed(db, "d")
+    follower = StatisticsFollower(db, "d")
+    found = follower.disputed(0, follower.read().disputes)
     assert [pair.prompt.id for pair in found] == [3, 2]
     assert {str(rater): side for rater, side in found[0].sides.items()} == {"ann": "first", "bob": "second"}
 
@@ -96,7 +101,7 @@ def test_position_bias_is_told_from_length_bias(db, fill):
         flipped = prompt % 2
         judge(db, prompt, "lefty", 2 if flipped else 1, flipped=flipped, seconds=prompt)
         judge(db, prompt, "wordy", 2, flipped=flipped)
-    lefty, wordy = rater_bias(db, "d")
+    lefty, wordy = StatisticsFollower(db, "d").read().raters
     assert (lefty.left.value, lefty.longer.value, lefty.seconds, lefty.votes) == (1, 0.5, 10.5, 20)
     assert (wordy.left.value, wordy.longer.value, wordy.seconds, wordy.ties) == (0.5, 1, None, 0)
     assert lefty.longer.low < 0.5 < lefty.left.low < 1

@@ -31,7 +31,11 @@ def launch(ws, tmp_path, monkeypatch):
 
     def start(name, script, device="cpu", **spec):
         folder = make_run(
-            ws.path, name, status="stopped", config={"num_nodes": 1, "strategy": "single"}, **spec
+            ws.path,
+            name,
+            status="stopped",
+            config={"num_nodes": 1, "strategy": "single", "devices": ["cpu"]},
+            **spec,
         )
         (folder.path / "script.py").write_text(PRELUDE + textwrap.dedent(script) + "\nos._exit(0)")
         control.launch(folder, [device])

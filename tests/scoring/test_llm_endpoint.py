@@ -1,3 +1,4 @@
+import re
 import socket
 import threading
 
@@ -8,6 +9,7 @@ from lab.errors import LabError
 from lab.scoring.llm import Judge
 from lab.scoring.llm_endpoint import KEY_VARIABLE, Endpoint
 from lab.types import Answer, no_progress, user_turn
+from rate_app import add_dataset
 
 PROMPT, KIND, RUDE = user_turn("Describe tea"), Answer("It is warm and lovely"), Answer("It is cold")
 
@@ -154,6 +156,10 @@ def test_a_page_that_is_no_chat_reply_is_reported(server):
         ("A good answer is kind, so B.", "AB", "B"),
         ("<think>A, or maybe not</think>The better one is B", "AB", "B"),
         ("A is better", "AB", "A"),
+        ("**Answer A** is vague. **Answer B** is better.", "AB", "B"),
+        ("Answer A: vague.\nAnswer B: clear.\nVerdict: B", "AB", "B"),
+        ("A, or maybe not</think>\n\nB", "AB", "B"),
+        ("2 flaws, so maybe 3</think>8", "123456789", "8"),
         ("I give it 7 out of 9", "123456789", "7"),
         ("7/9", "123456789", "7"),
     ],
@@ -167,7 +173,50 @@ def test_a_choice_is_read_however_it_is_worded(server, reply, options, meant):
 def test_an_unreadable_reply_is_no_opinion_and_many_are_an_error(server, caplog):
     server.reply = lambda question: "Both A and B have merit" if question == "0" else "B"
     endpoint = Endpoint(server.address, "kind")
-    assert endpoint.choose(list("0123456789"), "AB", no_progress)[:2] == [[0.5, 0.5], [0, 1]]
+    assert endpoint.choose(list("0123456789"), "AB", no_progress)[:2] == [None, [0, 1]]
     assert "no choice in 1 of 10 replies" in caplog.text
     with pytest.raises(LabError, match="no choice in 1 of 2 replies"):
         endpoint.choose(list("01"), "AB", no_progress)
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        (400, '{"error": {"code": "content_filter"}}'),
+        (400, "This model's maximum context length is 4096 tokens."),
+        (200, '{"choices": [{"message": {"content": null}}]}'),
+        (200, '{"choices": [{"message": {}, "finish_reason": "content_filter"}]}'),
+    ],
+)
+def test_a_refusal_is_no_opinion_on_its_pair_alone(server, mishap):
+    server.mishaps = [mishap]
+    prompts = [user_turn(f"Prompt {n}") for n in range(3)]
+    assert sorted(judge_at(server).prefer(prompts, [KIND] * 3, [RUDE] * 3)) == [0.5, 1, 1]
+
+
+def test_content_in_parts_is_read(server):
+    server.reply = lambda question: [{"type": "thinking", "thinking": "3"}, {"type": "text", "text": "8"}]
+    assert grade(server) == 8
+
+
+def test_criteria_may_hold_an_ampersand_and_azure_gets_its_version_and_key(server, ws, monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, "made-up-key")
+    ws.score(f"{server.spec}&criteria=brief & polite&api-version=2025-01-01", "Hi", ["It is warm"])
+    (request,) = server.requests
+    assert "is: brief & polite." in request["messages"][0]["content"]
+    assert request["path"].endswith("?api-version=2025-01-01") and server.headers["api-key"] == "made-up-key"
+
+
+def test_each_judgement_is_paid_for_once_by_one_rater_whose_name_has_no_address(server, ws):
+    add_dataset(ws, "d", 1, responses=4)
+    data = ws.dataset("d")
+    server.mishaps = [(200, '{"choices": [{"message": {"content": "A"}}]}')] * 9 + [(404, "gone")]
+    with pytest.raises(LabError, match="status 404"):
+        data.judge(server.spec)
+    data.judge(server.spec)
+    assert len(server.requests) == 12 + 1
+    add_dataset(ws, "d", 1, responses=8)
+    data.judge(f"{server.spec}&timeout=90")
+    assert len(server.requests) == 56 + 1
+    (rater,) = set(data.votes()["rater"])
+    assert re.fullmatch(r"llm:kind#\w{6}", rater)

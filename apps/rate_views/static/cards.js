@@ -4,10 +4,28 @@ import { button, h } from "./page.js";
 
 export const LETTERS = "ABCDEFGH";
 
+const RIGHT_TO_LEFT = /[\p{Script=Arabic}\p{Script=Hebrew}\p{Script=Syriac}\p{Script=Thaana}]/u;
+
+/** A browser goes by the first letter, which misreads an Arabic sentence that opens with a Latin word. */
+function direction(text) {
+  const words = text.split(/\s+/).filter((word) => /\p{L}/u.test(word));
+  const count = words.filter((word) => RIGHT_TO_LEFT.test(word)).length;
+  return RIGHT_TO_LEFT.test(words[0] ?? "") || 2 * count > words.length ? "rtl" : "ltr";
+}
+
+/** Text to put in an `.exact` element. Where scripts are mixed, each line has a direction of its own. */
+export function lines(text) {
+  return RIGHT_TO_LEFT.test(text) ? text.split(/(?<=\n)/).map((line) => h("span.line", { dir: direction(line) }, line)) : text;
+}
+
 /** The exact text, or the Markdown that the server has made safe. */
 function body({ text, html }, markdown) {
   if (!text.trim()) return h(".text.muted", {}, h("i", {}, "Empty"));
-  return markdown ? h(".text.markdown", { innerHTML: html }) : h(".text.exact", { dir: "auto" }, text);
+  if (!markdown) return h(".text.exact", {}, lines(text));
+  const element = h(".text.markdown", { innerHTML: html });
+  for (const block of element.children) block.dir = direction(block.textContent);
+  for (const code of element.querySelectorAll("pre, code")) code.dir = "ltr";
+  return element;
 }
 
 export function promptCard(turns, markdown) {
@@ -22,26 +40,25 @@ export function cutOff(answer) {
 }
 
 /** `onedit` is absent where editing is not offered. `footer` holds the controls for this response. */
-export function answerCard(answer, index, { markdown, onedit, footer }) {
+export function answerCard(answer, index, { markdown, drafted, onedit, footer }) {
   const letter = LETTERS[index];
-  const edit = onedit && button("Edit", "", onedit, "button.quiet");
+  const edit = onedit && button(drafted ? "Edit (draft kept)" : "Edit", "", onedit, "button.quiet");
   if (edit) edit.ariaLabel = `Edit ${letter}`;
   const head = h(".head", {}, h(".letter", {}, letter), cutOff(answer), edit);
   return h("article.card.answer", { ariaLabel: `Response ${letter}` }, head, body(answer, markdown), footer);
 }
 
-export function editorCard(index, draft, { onsave, oncancel }) {
-  const oninput = ({ target }) => (draft.text = target.value);
+export function editorCard(index, text, { oninput, onsave, onclose }) {
   const onkeydown = (event) => {
-    if (event.key === "Escape") oncancel();
+    if (event.key === "Escape") onclose();
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) onsave();
   };
   return h(
     "article.card.answer.editing",
     {},
     h(".head", {}, h(".letter", {}, LETTERS[index]), h("span.muted", {}, "Your version wins, and becomes a demonstration.")),
-    h("textarea", { value: draft.text, rows: 7, ariaLabel: "Your version", oninput, onkeydown }),
-    h(".row", {}, button("Save my version", "Ctrl ↵", onsave, "button.primary"), button("Cancel", "Esc", oncancel)),
+    h("textarea", { value: text, dir: direction(text), rows: 7, ariaLabel: "Your version", oninput: ({ target }) => oninput(target.value), onkeydown }),
+    h(".row", {}, button("Save my version", "Ctrl ↵", onsave, "button.primary"), button("Close", "Esc", onclose)),
   );
 }
 

@@ -1,8 +1,9 @@
 // The Rate and Arena tabs. The screen moves on only when the server has stored the vote.
 
 import { LETTERS, answerCard, editorCard, places, promptCard } from "./cards.js";
+import { Draft } from "./drafts.js";
 import { nothingToRate } from "./empty.js";
-import { button, call, count, h, rater, recall, remember } from "./page.js";
+import { account, button, call, count, h, rater, recall, remember } from "./page.js";
 import { pastVotes } from "./review.js";
 
 export function mount(element, route) {
@@ -24,9 +25,9 @@ class Desk {
     this.markdown = recall("markdown", false);
   }
 
-  /** The tabs share one choice of dataset. The arena starts on the newest. */
+  /** The tabs share one choice of dataset. An arena stays chosen until a button leads to a new one. */
   open() {
-    this.source = this.arena ? "" : recall("dataset", this.source ?? "");
+    this.source = recall(this.arena ? "arena" : "dataset", this.source ?? "");
     this.send({});
   }
 
@@ -34,7 +35,7 @@ class Desk {
   async ask(route, fields) {
     if (this.busy) return null;
     this.element.ariaBusy = this.busy = true;
-    const reply = await call(route, { name: rater.name, source: this.source, ranking: this.ranking, ...fields });
+    const reply = await call(route, { name: rater.name, account: account.name, source: this.source, ranking: this.ranking, ...fields });
     this.element.ariaBusy = this.busy = false;
     this.problem = reply.error;
     return reply;
@@ -43,6 +44,7 @@ class Desk {
   async send(fields, { said = "" } = {}) {
     let reply = await this.ask(this.route, fields);
     if (!reply) return;
+    if (fields.action === "vote" && !reply.error) this.draft.discard();
     if (reply.error && !reply.unsent && fields.action) {
       // Another window may have moved on. If not, the item is the same and the draft is kept.
       const { error } = reply;
@@ -51,9 +53,9 @@ class Desk {
     }
     if (!reply.error) {
       const moved = reply.item?.token !== this.view?.item?.token;
-      if (moved) Object.assign(this, { note: "", draft: null, ranks: reply.item?.answers.map(() => 0) });
+      if (moved) this.draft = reply.item && new Draft(reply.source, reply.item);
       Object.assign(this, { view: reply, source: reply.source ?? "", past: null, said });
-      if (!this.arena) remember("dataset", this.source);
+      remember(this.arena ? "arena" : "dataset", this.source);
       if (moved && this.element.getBoundingClientRect().top < 0) this.element.scrollIntoView();
     }
     this.draw();
@@ -66,7 +68,7 @@ class Desk {
   }
 
   vote(ranks, said, fields = {}) {
-    const ballot = { token: this.view.item.token, ranks, note: this.note, ...fields };
+    const ballot = { token: this.view.item.token, ranks, note: this.draft.note, ...fields };
     this.send({ action: "vote", ...ballot }, { said: `Saved: ${said}` });
   }
 
@@ -77,7 +79,7 @@ class Desk {
 
   /** What can be done now, as [label, the key shown, the keys that do it, what it does]. */
   actions() {
-    const undo = ["Undo", "U", ["u"], () => this.send({ action: "undo" }, { said: "Undone" })];
+    const undo = ["Undo", "U", ["u"], () => this.undo()];
     const { item } = this.view;
     if (!item) return { others: [undo] };
     const [pair, level] = [item.answers.length === 2, item.answers.map(() => 1)];
@@ -96,20 +98,41 @@ class Desk {
     };
   }
 
+  /** It names what it takes back, so that sending it again takes back nothing more. */
+  undo() {
+    if (this.view.undo) this.send({ action: "undo", token: this.view.undo }, { said: "Undone" });
+    else this.set({ problem: "There is nothing to undo." });
+  }
+
+  get ranks() {
+    return this.draft?.ranks ?? [];
+  }
+
+  get editing() {
+    return this.draft?.editing >= 0;
+  }
+
   saveRanking() {
     if (this.ranks.includes(0)) this.set({ problem: "Give every response a place first." });
     else this.vote(this.ranks, "ranking");
   }
 
-  place(index, rank) {
-    this.set({ ranks: this.ranks.with(index, rank), problem: null });
+  place(ranks) {
+    this.draft.setRanks(ranks);
+    this.set({ problem: null });
+  }
+
+  openEditor(index) {
+    this.draft.openEditor(index);
+    this.set({ problem: null });
   }
 
   press(event) {
-    const typing = event.target.matches("input, textarea");
-    if (typing && ["Enter", "Escape"].includes(event.key) && event.target.matches(".note")) event.target.blur();
+    const typing = event.target.matches("input, textarea, select");
+    this.listing = event.target.matches("select");
+    if (["Enter", "Escape"].includes(event.key) && event.target.matches(".note, select")) event.target.blur();
     if (typing || event.ctrlKey || event.metaKey || event.altKey || !this.view?.sources.length) return;
-    const act = !this.past && !this.draft && this.actionFor(event.key.toLowerCase(), event);
+    const act = !this.past && !this.editing && this.actionFor(event.key.toLowerCase(), event);
     if (!act) return;
     event.preventDefault();
     event.stopPropagation();
@@ -119,13 +142,13 @@ class Desk {
   actionFor(key, event) {
     if (key === "m") return () => this.set({ markdown: remember("markdown", !this.markdown) });
     if (key === "n") return () => this.element.querySelector(".note")?.focus();
-    if (key === "enter" && event.target.matches(".lab button, .lab select, a, summary")) return null;
-    if (this.ranks?.length > 2) {
+    if (key === "enter" && event.target.matches(".lab button, a, summary")) return null;
+    if (this.ranks.length > 2) {
       const index = [...LETTERS.toLowerCase()].indexOf(key);
       const last = Math.max(0, ...this.ranks.filter((_, at) => at !== index));
       const next = Math.min(event.shiftKey ? Math.max(last, 1) : last + 1, this.ranks.length);
-      if (index in this.ranks) return () => this.place(index, next);
-      if (key === "backspace") return () => this.set({ ranks: this.ranks.map(() => 0) });
+      if (index in this.ranks) return () => this.place(this.ranks.with(index, next));
+      if (key === "backspace") return () => this.place(this.ranks.map(() => 0));
     }
     return Object.values(this.actions()).flat().find(([, , keys]) => keys.includes(key))?.[3];
   }
@@ -140,8 +163,10 @@ class Desk {
       const nothing = nothingToRate(view, this.arena, (fields) => this.send(fields));
       parts = view.sources.length ? [this.toolbar(), nothing, this.controls(problem)] : [problem, nothing];
     }
+    // Somebody who is going through the list by keys stays in it, or their next key would be a vote.
+    const listing = this.listing && document.activeElement?.matches("select");
     this.element.replaceChildren(h(".desk", {}, parts));
-    this.element.querySelector(".editing textarea")?.focus();
+    this.element.querySelector(listing ? "select" : ".editing textarea")?.focus();
   }
 
   toolbar() {
@@ -154,6 +179,7 @@ class Desk {
     const choice = (label, on, onclick) => h("button", { type: "button", ariaPressed: on, onclick }, label);
     const size = (label, ranking) =>
       choice(label, this.ranking === ranking, () => {
+        if (this.ranking === ranking) return;
         this.ranking = remember("ranking", ranking);
         this.send({ action: "switch" });
       });
@@ -167,7 +193,7 @@ class Desk {
     return h(
       ".toolbar",
       {},
-      h("select", { ariaLabel: this.arena ? "Arena" : "Dataset", onchange }, options),
+      h("select", { ariaLabel: this.arena ? "Arena" : "Dataset", onchange, onpointerdown: () => (this.listing = false) }, options),
       meter,
       !this.past && !this.arena && h(".switch", {}, size("Pairs", false), size("Ranking", true)),
       !this.past && h(".switch", { title: "Key: M" }, look("Exact", false), look("Markdown", true)),
@@ -189,22 +215,27 @@ class Desk {
     const { prompt, answers, changing } = this.view.item;
     const ranked = answers.length > 2;
     const cards = answers.map((answer, index) => {
-      if (this.draft?.index === index) {
+      const edit = this.draft.edit(index) ?? answer.text;
+      if (this.draft.editing === index) {
         const ranks = this.ranks.includes(0) ? answers.map(() => 1) : this.ranks;
-        const onsave = () => this.vote(ranks, "your version", { edit: this.draft.text });
-        return editorCard(index, this.draft, { onsave, oncancel: () => this.set({ draft: null, problem: null }) });
+        return editorCard(index, edit, {
+          oninput: (text) => this.draft.setEdit(index, text),
+          onsave: () => this.vote(ranks, "your version", { edit: this.draft.edit(index) ?? answer.text }),
+          onclose: () => this.openEditor(-1),
+        });
       }
       return answerCard(answer, index, {
         markdown: this.markdown,
-        onedit: !this.arena && !this.draft && (() => this.set({ draft: { index, text: answer.text } })),
-        footer: ranked && !this.draft && places(this.ranks, index, (rank) => this.place(index, rank)),
+        drafted: edit !== answer.text,
+        onedit: !this.arena && !this.editing && (() => this.openEditor(index)),
+        footer: ranked && !this.editing && places(this.ranks, index, (rank) => this.place(this.ranks.with(index, rank))),
       });
     });
     const keys = h("span.keys", {}, " Or type the letters from best to worst, with Shift for a tie.");
     return [
       changing && h(".notice.busy", {}, "You are changing a vote. It stands until you cast a new one."),
       promptCard(prompt, this.markdown),
-      ranked && !this.draft && h("p.muted", {}, "Place 1 is best, and equal places tie.", keys),
+      ranked && !this.editing && h("p.muted", {}, "Place 1 is best, and equal places tie.", keys),
       h(".answers", {}, cards),
     ];
   }
@@ -212,10 +243,10 @@ class Desk {
   controls(problem) {
     const { votes = [], others } = this.actions();
     const show = ([label, key, , act]) => button(label, key, act, /better|ranking/.test(label) ? "button.primary" : "button");
-    const oninput = ({ target }) => (this.note = target.value);
-    const note = this.view.item && !this.arena && h("input.note", { value: this.note, placeholder: "Add a note to this vote", title: "Key: N", ariaLabel: "Note", oninput });
+    const oninput = ({ target }) => this.draft.setNote(target.value);
+    const note = this.view.item && !this.arena && h("input.note", { value: this.draft.note, dir: "auto", placeholder: "Add a note to this vote", title: "Key: N", ariaLabel: "Note", oninput });
     const said = h("span.said", { role: "status" }, this.problem ? "" : this.said);
-    if (this.draft) return h(".controls", {}, problem, h(".others", {}, note));
+    if (this.editing) return h(".controls", {}, problem, h(".others", {}, note));
     return h(".controls", {}, problem, h(".votes", {}, votes.map(show)), h(".others", {}, note, said, others.map(show)));
   }
 
@@ -223,6 +254,7 @@ class Desk {
     return pastVotes(this.past, {
       show: (offset) => this.review({ offset }),
       withdraw: (vote) => this.review({ action: "withdraw", vote }),
+      claim: () => this.review({ action: "claim" }),
       change: (vote) => this.send({ action: "change", vote }),
       close: () => this.send({}),
     });

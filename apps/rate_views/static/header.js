@@ -1,6 +1,6 @@
 // The bar above the tabs: who is rating, and the way to the dashboard.
 
-import { account, h, link, onThisHost, openTab, rater, remember } from "./page.js";
+import { account, h, keepTab, link, onThisHost, openTab, rater, remember } from "./page.js";
 
 export function mount(element) {
   const anchor = (label, href, target = "") => h("a", { href, target }, label);
@@ -10,14 +10,26 @@ export function mount(element) {
       {},
       h(".brand", {}, h("img", { src: "desk/icon.svg", alt: "" }), "RLHF Lab"),
       account.name ? h(".who", {}, h("b", {}, account.name), anchor("Log out", "log-out")) : nameBox(),
-      account.role === "admin" && anchor("Dashboard ↗", account.dashboard, "dashboard"),
+      anchor("Dashboard ↗", account.dashboard, "dashboard"),
     ),
   );
   document.addEventListener("click", ({ target }) => {
     if (target.dataset?.tab) openTab(target.dataset.tab, target.dataset.run);
     if (target.target === "dashboard") target.href = onThisHost(target.href);
   });
+  document.addEventListener("click", ignoreSecondClick, true);
+  addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+  const tabs = new MutationObserver(() => {
+    const open = document.querySelector('#tabs [role="tab"][aria-selected="true"]');
+    if (open) keepTab(open.id.split("-")[1]);
+  });
+  tabs.observe(document.getElementById("tabs"), { subtree: true, attributeFilter: ["aria-selected"] });
   openTab(link.get("tab"));
+}
+
+/** By the second click of a double click, the button may stand for something that nobody has seen. */
+function ignoreSecondClick(event) {
+  if (event.detail > 1 && event.target.closest("button")) event.stopPropagation();
 }
 
 function nameBox() {

@@ -46,6 +46,7 @@ export async function call(name, ...data) {
       body: JSON.stringify({ data }),
     });
     const reply = await response.json();
+    if (response.status === 401 || reply.data?.[0].stale) location.reload();
     if (response.ok) return reply.data[0];
     return { error: reply.error || "The server failed; its log says why. Try again.", unsent: true };
   } catch {
@@ -55,6 +56,11 @@ export async function call(name, ...data) {
 
 export const link = new URLSearchParams(location.search);
 if (link.has("dataset")) remember("dataset", link.get("dataset"));
+
+/** A reload comes back to this tab, and to the dataset last chosen. */
+export function keepTab(name) {
+  history.replaceState(null, "", `?tab=${name}`);
+}
 
 export const account = await call("who");
 export const rater = { name: account.name || recall("name", "me") };
@@ -70,6 +76,7 @@ export function takeRun() {
 
 export function openTab(name, run = "") {
   carried = run;
+  if (name === "arena" && run) remember("arena", "");
   document.getElementById(`tab-${name}-button`)?.click();
 }
 

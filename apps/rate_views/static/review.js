@@ -1,7 +1,7 @@
 // "My votes": the rater's own votes, newest first, each of which can be changed or withdrawn.
 
-import { cutOff } from "./cards.js";
-import { button, h } from "./page.js";
+import { cutOff, lines } from "./cards.js";
+import { button, count, h } from "./page.js";
 
 function outcome(vote, tier, at) {
   if (vote.label) return h(`span.pill.${vote.label}`, {}, vote.label === "bad" ? "Bad" : "Good");
@@ -15,29 +15,33 @@ function outcome(vote, tier, at) {
 function voteCard(vote, { change, withdraw }) {
   const when = new Date(vote.created * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const rows = vote.tiers.flatMap((tier, at) =>
-    tier.map((answer) => h(".turn", {}, h("", {}, outcome(vote, tier, at)), h(".text.exact", {}, answer.text, " ", cutOff(answer)))),
+    tier.map((answer) => h(".turn", {}, h("", {}, outcome(vote, tier, at)), h(".text.exact", {}, lines(answer.text), " ", cutOff(answer)))),
   );
+  const turns = vote.prompt.length > 1 && vote.prompt.map((turn) => h(".turn", {}, h(".label", {}, turn.role), h(".exact", {}, lines(turn.content))));
   return h(
     "article.card.past",
     {},
     h(
       ".head",
       {},
-      h("b.exact", {}, vote.prompt.at(-1).content),
+      h("b.exact", {}, vote.prompt.length > 1 ? "Conversation" : lines(vote.prompt[0].content)),
       h("span.muted.when", {}, when),
       vote.changeable && button("Change", "", () => change(vote.id), "button.quiet"),
       button("Withdraw", "", () => withdraw(vote.id), "button.quiet"),
     ),
+    turns,
     rows,
-    vote.note && h(".turn", {}, h(".label", {}, "Note"), h(".exact.muted", {}, vote.note)),
+    vote.note && h(".turn", {}, h(".label", {}, "Note"), h(".exact.muted", {}, lines(vote.note))),
   );
 }
 
-export function pastVotes({ votes, newer, older }, actions) {
+export function pastVotes({ votes, newer, older, unclaimed }, actions) {
+  const offer = `This workspace has ${count(unclaimed, "vote")} cast as “me”, before there were accounts.`;
+  const claim = unclaimed > 0 && h(".notice.busy.spread", {}, h("span", {}, offer), button("They are mine", "", actions.claim));
   if (!votes.length && newer === null) {
     const start = button("Start rating", "", actions.close, "button.primary");
-    return h("section.card.empty", {}, h("h2", {}, "You have no votes in this dataset yet"), h(".row", {}, start));
+    return h(".stack", {}, claim, h("section.card.empty", {}, h("h2", {}, "You have no votes in this dataset yet"), h(".row", {}, start)));
   }
   const turn = (label, offset) => offset !== null && button(label, "", () => actions.show(offset));
-  return h(".stack", {}, votes.map((vote) => voteCard(vote, actions)), h(".row", {}, turn("Newer", newer), turn("Older", older)));
+  return h(".stack", {}, claim, votes.map((vote) => voteCard(vote, actions)), h(".row", {}, turn("Newer", newer), turn("Older", older)));
 }

@@ -15,7 +15,8 @@ from lab.analysis.checks import harm
 from lab.analysis.curves.follower import follow
 from lab.analysis.curves.labels import VALIDATION, Chart, label, sections
 from lab.analysis.curves.series import Curve, Floats, Series, View
-from lab.runs.folder import RunFolder, every
+from lab.runs import colours
+from lab.runs.folder import RunFolder
 from lab.runs.records import StrengthTrials
 
 if TYPE_CHECKING:
@@ -51,16 +52,8 @@ class PlottedRun:
 
 
 def run_colours(root: Path) -> dict[str, str]:
-    """Each run's colour: the one its name suggests, or the next that no older run has taken."""
-    colours: dict[str, str] = {}
-    free: list[int] = []
-    for folder in sorted(every(root), key=lambda folder: folder.spec().created):
-        free = free or list(range(len(PALETTE)))
-        wanted = zlib.crc32(folder.name.encode()) % len(PALETTE)
-        index = next((index for index in free if index >= wanted), free[0])
-        free.remove(index)
-        colours[folder.name] = PALETTE[index]
-    return colours
+    """Oldest first."""
+    return {name: PALETTE[index] for name, index in colours.indices(root).items()}
 
 
 def _figure(traces: Sequence[PlotlyTrace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> go.Figure:
@@ -78,7 +71,7 @@ def curves_figure(chart: Chart, runs: Sequence[PlottedRun], view: View) -> go.Fi
     x = {"tickprefix": unit, "showtickprefix": "first", "showgrid": False, "tickangle": 0}
     large = any((np.abs(trace["y"]) >= 1000).any() for trace in traces)
     y: dict[str, Any] = {"type": "log" if view.log_scale else "linear", "hoverformat": ",.4~g"}
-    y["exponentformat"] = "B" if large else "e"
+    y |= {"exponentformat": "B" if large else "e", "minorloglabels": "complete"}
     if lead.share:
         y |= {"tickformat": ".1~%", "hoverformat": ".1~%"}
     if lead.share and not view.log_scale:

@@ -27,7 +27,7 @@ class Metrics:
     def extend(self, points: list[Point]) -> None:
         rows: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
         for point in points:
-            self._began = point.time if self._began is None else self._began
+            self._began = point.time if self._began is None else self._began + point.paused
             for name, value in point.values.items():
                 if isinstance(value, int | float):
                     rows[name].append((point.step, (point.time - self._began) / 60, value))

@@ -143,7 +143,7 @@ _REWARD_PART = re.compile(r"rewards/(.+)/mean")
 
 
 def stage_title(stage: str) -> str:
-    return _STAGES.get(stage, stage.upper())
+    return _STAGES.get(stage, stage.capitalize() if stage == "unknown" else stage.upper())
 
 
 def label(metric: str) -> Metric:

@@ -7,17 +7,17 @@ from lab.data.snapshot import trained_prompts
 from lab.runs.folder import RunFolder
 from lab.scoring.builtin import ALIASES
 from lab.store.comparisons import Caveats
-from lab.types import Prompt, digest
+from lab.types import Prompt, question_key
 
 
 def caveats(runs: Sequence[RunFolder], prompts: Sequence[Prompt], scorer: str | None) -> Caveats:
-    keys = {digest(prompt.messages) for prompt in prompts}
+    keys = [question_key(prompt.messages) for prompt in prompts]
     warnings, notes = [], []
     for run in runs:
         for ancestor in ancestry(run):
             spec = ancestor.spec()
             who = run.name if ancestor.name == run.name else f"{ancestor.name}, which went into {run.name},"
-            if seen := len(keys & trained_prompts(ancestor)):
+            if seen := sum(map(trained_prompts(ancestor).__contains__, keys)):
                 warnings.append(
                     f"{who} was trained on {seen} of these {len(keys)} test prompts (in the dataset "
                     f"{spec.dataset}), so they are not unseen. Compare on other prompts."

@@ -27,7 +27,12 @@ class Matchup:
     prompts: int
     votes: int
     votes_needed: int | None
-    """About how many more, on new prompts, would decide it. 0 if decided; None if no likely number."""
+    """About how many would decide it: people's further votes, or a scorer's in a comparison on new prompts.
+
+    0 if it is decided, and None if no likely number would.
+    """
+    prompts_needed: int | None
+    """The new prompts that those votes are spread over, at as many votes per prompt as so far."""
 
     @property
     def verdict(self) -> Verdict:
@@ -55,6 +60,8 @@ def matchup(
     first, second = (np.array([len(answers[g.prompt_id][model].text) for g in games]) for model in pair)
     interval = intervals.sequential if watched else intervals.fixed
     needed = intervals.prompts_needed(values, interval)
+    if needed and not watched:
+        needed += len(games)  # A fixed-sample interval holds only if nobody adds data after seeing it.
     return Matchup(
         names[pair[0]],
         names[pair[1]],
@@ -62,7 +69,8 @@ def matchup(
         length_controlled(values, first, second, watched=watched),
         prompts=len(games),
         votes=len(votes),
-        votes_needed=needed and _rounded_up(needed),
+        votes_needed=needed and _rounded_up(math.ceil(needed * len(votes) / len(games))),
+        prompts_needed=needed and _rounded_up(needed),
     )
 
 
@@ -77,7 +85,7 @@ def sentence(result: Matchup, scorer: str | None) -> str:
     if result.verdict == "undecided":
         return (
             f"{judge}, {result.first} against {result.second} is undecided: it wins {figures}"
-            f"{_at_equal_length(result)}; {_to_decide(result, 'test prompt' if scorer else 'vote')}."
+            f"{_at_equal_length(result)}; {_to_decide(result, scorer)}."
         )
     return (
         f"{judge}, {result.first} is {result.verdict} than {result.second}: it wins {figures}"
@@ -101,11 +109,15 @@ def _at_equal_length(result: Matchup) -> str:
     return f", but {figure}, which is {'undecided' if verdict == 'undecided' else 'clearly ' + verdict}"
 
 
-def _to_decide(result: Matchup, unit: str) -> str:
+def _to_decide(result: Matchup, scorer: str | None) -> str:
     if result.votes_needed is None:
-        return f"so far they are too close for any likely number of {unit}s to part them"
+        unit = "test prompts" if scorer else "votes"
+        return f"so far they are too close for any likely number of {unit} to part them"
+    if scorer:
+        fresh = f"a fresh comparison on about {result.prompts_needed} other test prompts"
+        return f"{fresh} would decide it at this rate"
     plural = "s" * (result.votes_needed != 1)
-    return f"about {result.votes_needed} more {unit}{plural} would decide it at this rate"
+    return f"about {result.votes_needed} more vote{plural} would decide it at this rate"
 
 
 def _rounded_up(count: int) -> int:

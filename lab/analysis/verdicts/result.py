@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from pathlib import Path
 from statistics import fmean
 
 from lab.analysis.checks.harm import with_waivers
@@ -12,8 +13,9 @@ from lab.analysis.verdicts.leaderboard import strengths
 from lab.analysis.verdicts.matchup import Matchup, matchup, sentence
 from lab.analysis.verdicts.outcomes import identical_ties, mean_by_prompt, share_of, votes_of
 from lab.analysis.verdicts.ship import Decision, against_prompting, decide
+from lab.runs.sources import run_of
 from lab.store import assignments, comparisons, datasets
-from lab.store.comparisons import Checked, Outcome, PromptAnswers, Setup
+from lab.store.comparisons import Checked, Entrant, Outcome, PromptAnswers, Setup
 from lab.store.database import Database
 from lab.store.votes import of_arena
 from lab.types import Answer, Conversation, Estimate
@@ -62,7 +64,7 @@ class Result:
 
 def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) -> Result:
     """`order` lists the entrants as they should be reported, if not as they were stored."""
-    names = [entrant.name for entrant in setup.entrants]
+    names = entrant_names(db.root, setup)
     order = order or range(len(names))
     answered, watched = comparisons.prompt_answers(db, setup), setup.scorer is None
     cast, skipped = of_arena(db, setup.id), assignments.skipped_in_arena(db, setup.id)
@@ -74,7 +76,7 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
     ]
     health = [
         forgetting.health(
-            entrant.name, [r.answers[index] for r in answered], comparisons.fluency(db, entrant.key)
+            names[index], [r.answers[index] for r in answered], comparisons.fluency(db, entrant.key)
         )
         for index, entrant in enumerate(setup.entrants)
     ]
@@ -103,6 +105,16 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
         ],
         [*setup.caveats.notes, *_notes(setup, matchups[0], answered, order)],
     )
+
+
+def entrant_names(root: Path, setup: Setup) -> list[str]:
+    """A deleted run is marked, so that a later run of the same name is not credited with its verdicts."""
+
+    def deleted(entrant: Entrant) -> bool:
+        run = run_of(root, entrant.name)
+        return run.spec().created > setup.created if run else entrant.is_run
+
+    return [f"{e.name} (deleted)" if deleted(e) else e.name for e in setup.entrants]
 
 
 def _leaderboard(names: Sequence[str], games: Sequence[Outcome], watched: bool) -> list[Standing]:
@@ -142,9 +154,14 @@ def _notes(
             "prompts. Those count as ties."
         )
     unjudged = len(answered) - headline.prompts
-    if headline.votes_needed and headline.votes_needed > unjudged:
+    if headline.prompts_needed and setup.scorer:
         notes.append(
-            f"{setup.dataset} has {unjudged or 'no'} unjudged test prompts here. Add some with "
-            f"`lab import FILE --dataset {setup.dataset} --split test`, then compare again."
+            "Adding prompts to this comparison until it is decided would void its 95% guarantee. Import the "
+            "other prompts as the test prompts of a new dataset, and compare once on that."
+        )
+    elif headline.prompts_needed and headline.prompts_needed > unjudged:
+        notes.append(
+            f"{setup.dataset} has {unjudged or 'no'} unjudged test prompts here. Import more test prompts, "
+            "then compare again: this arena keeps its votes."
         )
     return notes

@@ -2,14 +2,24 @@
 
 from lab.api.workspace import Workspace
 from lab.rating import pool, search
-from lab.rating.agreement import Agreement, agreement, disputed
+from lab.rating.agreement import Agreement, RaterPair
 from lab.rating.pair_labels import JudgedPair, Side
 from lab.rating.pool import TeamProgress
-from lab.rating.rater_bias import RaterBias, rater_bias
-from lab.store import datasets
+from lab.rating.rater_bias import RaterBias
+from lab.rating.statistics import StatisticsFollower
+from lab.store import datasets, votes
 from lab.types import DatasetInfo, Thread
 
-__all__ = ["Agreement", "DataQuality", "JudgedPair", "RaterBias", "Side", "TeamProgress"]
+__all__ = [
+    "Agreement",
+    "DataQuality",
+    "JudgedPair",
+    "RaterBias",
+    "RaterPair",
+    "Side",
+    "StatisticsFollower",
+    "TeamProgress",
+]
 
 
 class DataQuality:
@@ -22,13 +32,15 @@ class DataQuality:
     def progress(self, dataset: str) -> TeamProgress:
         return pool.progress(self._db, dataset)
 
-    def statistics(self, dataset: str, disputes: int) -> tuple[Agreement, list[RaterBias], list[JudgedPair]]:
-        """The raters' agreement, each one's bias, and up to `disputes` pairs on which they differ."""
-        return (
-            agreement(self._db, dataset),
-            rater_bias(self._db, dataset),
-            disputed(self._db, dataset, disputes),
-        )
+    def follower(self, dataset: str) -> StatisticsFollower:
+        """Keep it: only its first read goes through every vote."""
+        return StatisticsFollower(self._db, dataset)
+
+    def fingerprint(self) -> object:
+        """Cheap to take, and different whenever a dataset is."""
+        return votes.latest_change(self._db), [
+            (d, datasets.count_texts(self._db, d.id)) for d in self.datasets()
+        ]
 
     def search(self, dataset: str, text: str, limit: int) -> list[Thread]:
         return search.search(self._db, dataset, text, limit)

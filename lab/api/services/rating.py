@@ -8,14 +8,17 @@ from pydantic import BaseModel, ConfigDict, Field
 from lab.api.workspace import Workspace
 from lab.errors import LabError
 from lab.rating import pool, queue, voting
-from lab.store import queues
+from lab.store import queues, users, votes
+
+ANONYMOUS = "me"
 
 
 class RaterRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    name: str = Field("me", description="The rater. It counts only where there are no accounts.")
+    name: str = Field(ANONYMOUS, description="The rater. It counts only where there are no accounts.")
     source: str = Field("", description="The dataset or the arena. Empty for the default.")
+    account: str | None = Field(None, description="Who was logged in when the page was loaded.")
     token: str = ""
     ranking: bool = False
     ranks: list[int] = []
@@ -24,7 +27,9 @@ class RaterRequest(BaseModel):
     edit: str | None = None
     vote: int = Field(0, ge=0, lt=2**63)
     offset: int = Field(0, ge=0, lt=2**63)
-    action: Literal["show", "switch", "vote", "skip", "undo", "restore", "change", "withdraw"] = "show"
+    action: Literal["show", "switch", "vote", "skip", "undo", "restore", "change", "withdraw", "claim"] = (
+        "show"
+    )
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class DeskView:
     chosen: queues.Queue
     progress: pool.RaterProgress
     item: queue.Item | None
+    undo: str
+    """The token of what Undo would take back. Empty if there is nothing."""
 
 
 class Rating:
@@ -53,7 +60,8 @@ class Rating:
             case "skip":
                 voting.skip(db, asked.token, rater)
             case "undo" if chosen:
-                voting.undo(db, chosen.ref, rater)
+                if not voting.undo(db, chosen.ref, rater, asked.token):
+                    raise LabError("Others have taken the pair that you skipped, so it needs no more votes.")
             case "restore" if chosen:
                 voting.restore_skipped(db, chosen.ref, rater)
             case "change" if chosen and not arena:
@@ -65,7 +73,19 @@ class Rating:
         with_work = (found for found in choices if arena or pool.progress_of(db, found.ref, rater).left)
         chosen = chosen or next(with_work, choices[0])
         item = queue.current(db, chosen.ref, rater, ranking=asked.ranking, keep=asked.action != "switch")
-        return DeskView(choices, chosen, pool.progress_of(db, chosen.ref, rater), item)
+        last = voting.last_decision(db, chosen.ref, rater)
+        return DeskView(
+            choices, chosen, pool.progress_of(db, chosen.ref, rater), item, last.token if last else ""
+        )
+
+    def unclaimed(self) -> int:
+        """The votes cast under the default name before there were accounts."""
+        return 0 if users.get(self._db, ANONYMOUS) else len(votes.of_person(self._db, ANONYMOUS))
+
+    def claim(self, account: str, old: str = ANONYMOUS) -> int:
+        if users.get(self._db, old):
+            raise LabError(f"{old} has an account, so those votes cannot be claimed.")
+        return voting.claim(self._db, old, account)
 
     def past_votes(self, rater: str, asked: RaterRequest, limit: int) -> list[voting.PastVote]:
         """Withdraw a vote if asked, then list the rater's own in the dataset, newest first."""

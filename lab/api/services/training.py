@@ -8,7 +8,9 @@ from lab.api.run import Run
 from lab.api.workspace import Workspace
 from lab.config.parse import stage_config
 from lab.data import snapshot
+from lab.errors import LabError
 from lab.runs import devices, queue
+from lab.runs.folder import folder_of
 from lab.runs.records import DataSummary
 from lab.workflows import submit
 
@@ -35,11 +37,15 @@ class Training:
         **settings: Any,
     ) -> list[Run]:
         """Queue a reward run, and the PPO run that learns from it."""
+        active, wanted = queue.active(self._db.root), f"{dataset}-ppo"
         if name is None:  # A second click finds the first one's runs.
-            wanted, active = f"{dataset}-ppo", queue.active(self._db.root)
             waiting = (run for run in active if run.startswith(wanted) and f"{run[:73]}-reward" in active)
-            name = next(waiting, None) or submit.free_name(self._db.root, wanted)
+            name = next(waiting, None) or submit.free_name(self._db, wanted)
         reward = f"{name[:73]}-reward"
+        if name not in active:
+            if folder_of(self._db.root, name):
+                raise LabError(f'There is already a run "{name}". Choose another name.')
+            reward = submit.free_name(self._db, reward)
         first: dict[str, Any] = {
             key: settings[key] for key in ("preset", "devices", "seed") if key in settings
         }

@@ -11,12 +11,12 @@ import torch
 from peft import inject_adapter_in_model
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
-from trl.trainer.utils import disable_dropout_in_model
 
 from lab.config.stages import PPOConfig
 from lab.errors import LabError
 from lab.load import locate
 from lab.models import loading, packing, reward
+from lab.models.layers import disable_dropout
 from lab.models.packing import Read
 from lab.train import sharding
 from lab.train.job import Job
@@ -73,7 +73,7 @@ def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
     for weight in classifier.parameters():
         if weight.requires_grad:
             weight.data = weight.data.float()
-    disable_dropout_in_model(classifier)
+    disable_dropout(classifier)
     # Only a reward run's model has been probed for the fast pass.
     probed = getattr(classifier.config, reward.SETTINGS_KEY, {}).get("fast", False)
     obstacle = job.ranks.sharded or packing.obstacle(classifier.config, job.config.max_length)

@@ -24,7 +24,7 @@ class Experience:
     ref_log_probs: Tensor
     values: Tensor
     rewards: Tensor
-    """The KL penalty at each token, plus at the last, the score less any `missing_eos_penalty`."""
+    """The KL penalty at each token, plus at the last, the centred score less any `missing_eos_penalty`."""
     advantages: Tensor
     returns: Tensor
     scores: Tensor

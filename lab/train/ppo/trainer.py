@@ -44,6 +44,8 @@ class PPOTrainer(OnlineTrainer):
         config = job.config
         self.buffer = ExperienceBuffer(job.ranks.device, config.buffer_limit, offload=config.offload_buffer)
         self.kl_coef = config.beta
+        self.score_offset: float | None = None
+        """Subtracted from every score: by how much the first batch's were above the critic's values."""
         self.hooks: list[PPOCallback] = job.callbacks(PPOCallback)
         self.ptx_blocks: list[Ids] = []
         self._batches: Iterator[tuple[Experience, list[Tokens]]] = iter([])
@@ -108,7 +110,10 @@ class PPOTrainer(OnlineTrainer):
         assert policy.values is not None and policy.entropy is not None
         kl = policy.log_probs - ref_log_probs  # k1 in Schulman 2020, "Approximating KL Divergence"
         truncated = torch.tensor([not rollout.ended for rollout in self.rollouts], device=device)
-        penalised = scores - truncated * (config.missing_eos_penalty or 0)
+        if self.score_offset is None:
+            gaps = scores - policy.values.gather(1, mask.sum(1, keepdim=True) - 1)[:, 0]
+            self.score_offset = torch.cat(strategy.gather(gaps.cpu())).mean().item()
+        penalised = scores - self.score_offset - truncated * (config.missing_eos_penalty or 0)
         rewards = maths.shaped_rewards(penalised, kl, mask, self.kl_coef)
         advantages, returns = maths.gae(rewards, policy.values, mask, config.gamma, config.lam)
         per_token = (part[mask.bool()] for part in (advantages, policy.values, returns, policy.entropy))
@@ -141,7 +146,9 @@ class PPOTrainer(OnlineTrainer):
         config, (old, ptx) = self.job.config, inputs
         prompts = _unpadded(old.prompt_ids, old.prompt_mask)
         rows = list(map(Tokens, prompts, _unpadded(old.completion_ids, old.completion_mask)))
-        outputs = fast_forward.forward_answers(model, rows + ptx, self.args.device, with_values=True)
+        outputs = fast_forward.forward_answers(
+            model, rows + ptx, self.args.device, with_values=True, untempered_rows=len(ptx)
+        )
         assert outputs.values is not None
         rl = slice(len(rows)), slice(max(len(row.answer) for row in rows))  # Without the ptx rows.
         log_probs, values, mask = outputs.log_probs[rl], outputs.values[rl], old.completion_mask[rl]
@@ -194,11 +201,13 @@ class PPOTrainer(OnlineTrainer):
         }
         if self.job.ranks.is_main:
             save_file(weights, checkpoint / "critic.safetensors")
-            (checkpoint / "ppo.json").write_text(json.dumps({"kl_coef": self.kl_coef}))
+            state = {"kl_coef": self.kl_coef, "score_offset": self.score_offset}
+            (checkpoint / "ppo.json").write_text(json.dumps(state))
 
-    def load_critic_and_kl_coef(self, checkpoint: Path) -> None:
+    def load_more(self, checkpoint: Path) -> None:
         self._critic.load_state_dict(load_file(checkpoint / "critic.safetensors"), strict=False)
-        self.kl_coef = json.loads((checkpoint / "ppo.json").read_text())["kl_coef"]
+        state = json.loads((checkpoint / "ppo.json").read_text())
+        self.kl_coef, self.score_offset = state["kl_coef"], state.get("score_offset", 0.0)
 
     def _log_rollouts(self, answers: Sequence[list[int]], kl: Tensor, advantages: Tensor) -> None:
         """Keep the batch's rollouts for the dashboard, with per-token detail for the best and worst."""
@@ -289,5 +298,5 @@ def build(job: Job[PPOConfig]) -> PPOTrainer:
     blocks = pretrain.blocks(job.data.ptx, renderer, min(_PTX_BLOCK, job.max_length(model)))
     trainer.ptx_blocks = blocks[:-1] or blocks  # The last is shorter, and would weigh more per token.
     if start := checkpoints.latest(job.folder):
-        trainer.load_critic_and_kl_coef(checkpoints.path_of(job.folder, start.step))
+        trainer.load_more(checkpoints.path_of(job.folder, start.step))
     return trainer

@@ -8,6 +8,8 @@ ALTER TABLE registry ADD COLUMN system TEXT NOT NULL DEFAULT '';
 ALTER TABLE comparisons ADD COLUMN system TEXT NOT NULL DEFAULT '';
 ALTER TABLE comparisons ADD COLUMN checks TEXT;  -- JSON; NULL: not checked for harm
 
+ALTER TABLE prompts ADD COLUMN question TEXT NOT NULL DEFAULT '';  -- `question_key`, which decides the split
+CREATE INDEX prompts_by_question ON prompts (dataset_id, question);
 ALTER TABLE prompts ADD COLUMN columns TEXT NOT NULL DEFAULT '{}';  -- JSON: the source row's extra columns
 
 -- Each is NULL where it is not known.

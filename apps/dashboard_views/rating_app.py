@@ -1,0 +1,38 @@
+"""Where is the rating app? For a dashboard that was started without it."""
+
+import os
+
+import streamlit as st
+
+from dashboard_views import session
+from dashboard_views.gate import address, workspace
+from dashboard_views.markup import empty, show
+from lab.api import servers
+
+
+def page() -> None:
+    if session.rating_address():
+        button = session.rating_button("Open the rating app", st.query_params.get("tab", "rate"))
+        show(empty("The rating app is running", "It ends when this dashboard does.", button))
+    elif not session.is_admin():
+        show(empty("The rating app was not started with this dashboard", "Ask an admin for its address."))
+    else:
+        show(
+            empty(
+                "The rating app was not started with this dashboard",
+                "Importing, rating and training happen there.",
+            )
+        )
+        if st.container(horizontal_alignment="center").button("Start the rating app", type="primary"):
+            with st.spinner("Starting the rating app"):
+                _start()
+            st.rerun()
+
+
+@st.cache_resource(show_spinner=False)
+def _start() -> None:
+    here = f"http://127.0.0.1:{st.get_option('server.port')}"
+    os.environ.setdefault("LAB_DASHBOARD_URL", here)
+    server = servers.start(workspace().path, address() or "127.0.0.1", {"rate": None})["rate"]
+    server.wait_until_up()
+    os.environ["LAB_RATE_URL"] = server.url

@@ -1,0 +1,63 @@
+"""Which models the lab can train, found out from their config and tokenizer alone."""
+
+import torch
+import transformers
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
+
+from lab.errors import LabError
+from lab.models import loading
+from lab.models.layers import text_linears
+from lab.models.render import Renderer
+
+TESTED = {
+    "gemma2": "Gemma 2",
+    "gemma3": "Gemma 3",
+    "gemma3_text": "Gemma 3",
+    "gpt2": "GPT-2",
+    "gpt_neox": "Pythia",
+    "gpt_oss": "gpt-oss",
+    "llama": "Llama",
+    "mistral": "Mistral",
+    "phi3": "Phi",
+    "qwen2": "Qwen2.5",
+    "qwen3": "Qwen3",
+    "qwen3_5": "Qwen3.5",
+    "qwen3_5_text": "Qwen3.5",
+    "qwen3_moe": "Qwen3-MoE",
+}
+"""By `model_type`. tests/train/test_families.py takes each through training, resuming and saving."""
+_TESTED_ENCODERS = ("bert", "distilbert")
+
+
+def check(source: str, *, reward: bool, lora: bool) -> list[str]:
+    """Refuse a model that cannot be trained in this way, and give a warning for one that is untested."""
+    config, tokenizer = loading.load_config(source), loading.load_tokenizer(source)
+    kind = config.model_type
+    if not reward:
+        loading.require_language_model(source)
+    elif type(config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+        raise LabError(
+            f"{source} cannot become a reward model: transformers has no scoring head for {kind} models. "
+            "Choose another, which need not be the policy's family."
+        )
+    if tokenizer.chat_template and Renderer(tokenizer).forces_reasoning:
+        raise LabError(
+            f"{source} cannot be trained here: its chat template makes it reason before every answer, and "
+            "has no form for an answer without reasoning. Choose the model's instruct version."
+        )
+    if kind in TESTED or kind in _TESTED_ENCODERS:
+        return []
+    if lora:
+        _require_lora(source, config, AutoModelForSequenceClassification if reward else AutoModelForCausalLM)
+    return [f"{kind} models are untested here. Read the run's samples before you trust its figures."]
+
+
+def _require_lora(source: str, config: transformers.PreTrainedConfig, auto_class: type) -> None:
+    from peft import LoraConfig, inject_adapter_in_model
+
+    with torch.device("meta"):
+        model = auto_class.from_config(config)  # type: ignore[attr-defined]
+        try:
+            inject_adapter_in_model(LoraConfig(target_modules=text_linears(model)), model)
+        except ValueError as error:
+            raise LabError(f"{source} cannot take LoRA: {error} Try lora=false.") from None

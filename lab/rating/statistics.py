@@ -1,0 +1,147 @@
+"""A dataset's counts, agreement, bias and disputes, kept current at a cost that follows what has changed."""
+
+import threading
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from itertools import combinations
+
+from lab.rating.agreement import Agreement, RaterPair, cohen_kappa, krippendorff_alpha, opposition
+from lab.rating.pair_labels import JudgedPair, Rater, Side, judged_pairs
+from lab.rating.rater_bias import RaterBias, RaterTotals, shares_of
+from lab.store import datasets, votes
+from lab.store.database import Database
+from lab.types import DatasetCounts, Thread
+
+_Dispute = tuple[tuple[float, ...], int, int]
+"""A key that sorts the most opposed first, a prompt's id, and the index among its judged pairs."""
+
+
+@dataclass(frozen=True)
+class Statistics:
+    counts: DatasetCounts
+    agreement: Agreement
+    raters: list[RaterBias]
+    """People first, by name, then scorers."""
+    disputes: int
+    """The pairs on which people differ."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Part:
+    """What one prompt adds to the totals."""
+
+    counts: dict[str, int]
+    votes: list[tuple[Rater, dict[str, float], float | None]]
+    sides: list[dict[Rater, Side]]
+    disputes: list[_Dispute]
+
+
+class StatisticsFollower:
+    def __init__(self, db: Database, dataset: str) -> None:
+        self._db, self._dataset_id = db, datasets.get(db, dataset).id
+        self._lock = threading.Lock()
+        self._change: int | None = None
+        self._parts: dict[int, _Part] = {}
+        self._counts: Counter[str] = Counter()
+        self._units: Counter[tuple[str, ...]] = Counter()
+        self._disputes: list[_Dispute] = []
+        self._totals: dict[Rater, RaterTotals] = defaultdict(RaterTotals)
+        self._tables: dict[tuple[Rater, Rater], Counter[tuple[Side, Side]]] = defaultdict(Counter)
+        self._biases: dict[Rater, RaterBias] = {}
+        self._kappas: dict[tuple[Rater, Rater], RaterPair] = {}
+
+    def read(self) -> Statistics:
+        with self._lock:
+            self._catch_up()
+            counts = (
+                self._counts[name] for name in ("train", "test", "responses", "demonstrations", "votes")
+            )
+            units = +self._units
+            return Statistics(
+                DatasetCounts(*counts, texts=datasets.count_texts(self._db, self._dataset_id)),  # type: ignore[misc]
+                Agreement(krippendorff_alpha(units), list(self._kappas.values()), units.total()),
+                list(self._biases.values()),
+                len(self._disputes),
+            )
+
+    def disputed(self, start: int, stop: int) -> list[JudgedPair]:
+        """As of the last `read`, the most evenly and directly opposed first."""
+        found = []
+        for _, prompt_id, index in self._disputes[start:stop]:
+            if thread := votes.thread(self._db, self._dataset_id, prompt_id):
+                found += judged_pairs(thread)[index : index + 1]
+        return found
+
+    def _catch_up(self) -> None:
+        db, change = self._db, votes.latest_change(self._db)
+        if self._change is None:
+            changed = {thread.prompt.id: _part(thread) for thread in votes.threads(db, self._dataset_id)}
+            removed = []
+        else:
+            ids = votes.changed_prompts(db, self._change)
+            threads = filter(None, (votes.thread(db, self._dataset_id, prompt_id) for prompt_id in ids))
+            changed = {thread.prompt.id: _part(thread) for thread in threads}
+            removed = [self._parts.pop(prompt_id) for prompt_id in ids if prompt_id in self._parts]
+        self._change = change
+        self._parts |= changed
+        raters: set[Rater] = set()
+        couples: set[tuple[Rater, Rater]] = set()
+        for parts, sign in ((removed, -1), (list(changed.values()), 1)):
+            for part in parts:
+                raters.update(rater for rater, *_ in part.votes)
+                couples.update(self._add(part, sign))
+        self._summarise(raters, couples)
+
+    def _add(self, part: _Part, sign: int) -> list[tuple[Rater, Rater]]:
+        """It gives each two raters whose agreement has changed."""
+        self._counts.update({name: sign * count for name, count in part.counts.items()})
+        for rater, shares, seconds in part.votes:
+            self._totals[rater].add(shares, seconds, sign)
+        for dispute in part.disputes:
+            if sign > 0:
+                insort(self._disputes, dispute)
+            else:
+                del self._disputes[bisect_left(self._disputes, dispute)]
+        couples = []
+        for sides in part.sides:
+            if len(unit := sorted(side for rater, side in sides.items() if rater.kind == "person")) > 1:
+                self._units[tuple(unit)] += sign
+            for one, other in combinations(sorted(sides), 2):
+                self._tables[one, other][sides[one], sides[other]] += sign
+                couples.append((one, other))
+        return couples
+
+    def _summarise(self, raters: set[Rater], couples: set[tuple[Rater, Rater]]) -> None:
+        new_rater, new_couple = raters - self._biases.keys(), any(c not in self._kappas for c in couples)
+        for rater in raters:
+            self._biases[rater] = self._totals[rater].summary(rater)
+            if not self._totals[rater].votes:
+                del self._biases[rater]
+        for one, other in couples:
+            table = +self._tables[one, other]
+            agreed = sum(times for (a, b), times in table.items() if a == b)
+            self._kappas[one, other] = RaterPair(
+                (str(one), str(other)), cohen_kappa(table), table.total(), agreed
+            )
+            if not table:
+                del self._kappas[one, other]
+        if new_rater:
+            self._biases = dict(sorted(self._biases.items()))
+        if new_couple:
+            self._kappas = dict(sorted(self._kappas.items()))
+
+
+def _part(thread: Thread) -> _Part:
+    pairs, responses = judged_pairs(thread), thread.responses.values()
+    counts = {"responses": len(responses), "demonstrations": sum(r.demonstration for r in responses)}
+    return _Part(
+        {**counts, thread.prompt.split: 1, "votes": len(thread.votes)},
+        [(Rater(vote.kind, vote.rater), shares_of(thread, vote), vote.seconds) for vote in thread.votes],
+        [pair.sides for pair in pairs if len(pair.sides) > 1],
+        [
+            (tuple(-part for part in opposition(pair)), thread.prompt.id, index)
+            for index, pair in enumerate(pairs)
+            if len(set(pair.people.values())) > 1
+        ],
+    )

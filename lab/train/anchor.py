@@ -11,15 +11,20 @@ from lab.models.language import LanguageModel
 from lab.models.render import Tokens
 from lab.types import user_turn
 
-PER_STEP = 3
+_PER_STEP = 3
 _ANSWER_TOKENS = 20
 
 
-def rows(engine: LanguageModel, count: int, max_length: int) -> list[Tokens]:
-    """The opening of the engine's greedy answer to each of up to `count` prompts."""
+def rows(engine: LanguageModel, steps: int, max_length: int) -> list[Tokens]:
+    """The opening of the engine's greedy answer to each prompt that a run will use."""
     texts = files(__package__).joinpath("anchors.txt").read_text(encoding="utf-8").splitlines()
-    prompts = [user_turn(text) for text in texts[:count]]
+    prompts = [user_turn(text) for text in texts[: _PER_STEP * steps]]
     sampling = Sampling(max_new_tokens=min(_ANSWER_TOKENS, max_length // 2), temperature=0)
     answered = zip(prompts, engine.generate(prompts, sampling), strict=True)
     rendered = (engine.renderer.render(prompt, answers, max_length)[0] for prompt, answers in answered)
     return [row for row in rendered if row.answer]
+
+
+def of_step(anchors: list[Tokens], step: int) -> list[Tokens]:
+    """The same on every rank, so that the update does not depend on how many there are."""
+    return [anchors[(step * _PER_STEP + offset) % len(anchors)] for offset in range(_PER_STEP)]

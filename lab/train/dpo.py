@@ -9,6 +9,7 @@ import trl
 from torch import Tensor
 
 from lab.config.stages import DPOConfig
+from lab.errors import LabError
 from lab.models.render import Tokens
 from lab.train import anchor, fast_forward, few_votes, reference, stand_ins, tokenize
 from lab.train.fast_forward import TokenOutputs
@@ -39,15 +40,12 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
 
     @cached_property
     def _anchors(self) -> list[Tokens]:
-        count = anchor.PER_STEP * self.args.max_steps * self.job.ranks.world_size
         with reference.frozen_model(self), self.generating() as engine:
-            return anchor.rows(engine, count, self.job.max_length(self.model))
+            return anchor.rows(engine, self.args.max_steps, self.job.max_length(self.model))
 
     def _pull_to_anchors(self, model: Any) -> None:
         """The penalty is half the squared log-ratio: k2 in Schulman 2020, "Approximating KL Divergence"."""
-        ranks = self.job.ranks
-        first = (self.state.global_step * ranks.world_size + ranks.rank) * anchor.PER_STEP
-        rows = [self._anchors[(first + offset) % len(self._anchors)] for offset in range(anchor.PER_STEP)]
+        rows = anchor.of_step(self._anchors, self.state.global_step)
         with self.accelerator.no_sync(model):
             with self.accelerator.autocast():
                 policy, ref_log_probs = self.run_model(model, rows)
@@ -70,12 +68,20 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
 
 def build(job: Job[DPOConfig]) -> DPOTrainer:
     model = job.load_language_model()
-    train, validation = tokenize.token_groups(job, job.renderer(model), job.max_length(model))
+    renderer = job.renderer(model)
+    train, validation = tokenize.token_groups(job, renderer, job.max_length(model))
     lora = job.lora_config(model)
     job.choose(recipe="few-votes" if lora and few_votes.suits(model, len(train)) else "standard")
     if few := job.config.recipe == "few-votes":
         lora = few_votes.narrowed(lora, model)
         job.choose(learning_rate=job.scaled_rate(few_votes.LEARNING_RATE, 0))
+        # Weights that were given are for the one loss that is DPO's usual default.
+        if "loss_weights" not in job.config.trl:
+            job.choose(loss_type=few_votes.LOSSES)
+    can_anchor = bool(lora) and not job.ranks.sharded
+    job.choose(loss_type=["sigmoid"], anchor=few_votes.ANCHOR if few and renderer.chat and can_anchor else 0)
+    if job.config.anchor and not can_anchor:
+        raise LabError("anchor needs lora=true, and strategy=single or ddp. Set anchor=0.")
     steps = job.steps_for(len(train), few_votes.TARGET_STEPS) if few else job.steps_for(len(train))
     args = job.arguments(
         trl.DPOConfig, steps, validate=bool(validation), **few_votes.ARGUMENTS if few else {}
@@ -89,7 +95,7 @@ def build(job: Job[DPOConfig]) -> DPOTrainer:
     if few:
         few_votes.freeze_a(trainer.model)
     trainer.cache = cache
-    trainer.splits_batches = not (_BATCH_LOSSES & set(job.config.loss_type) or trainer.aux_loss_enabled)
+    trainer.splits_batches = not (_BATCH_LOSSES & set(args.loss_type) or trainer.aux_loss_enabled)
     obstacle = "use_weighting needs more of the logits" if args.use_weighting else None
     fast_forward.install(trainer, job, obstacle=obstacle)
     trainer.attach_engine()

@@ -7,6 +7,8 @@ count progress. The cases:
 - 50 raters at an overlap of 3, each with a pair on screen. Half of the stored pairs are finished, and
   the rest have one or two votes, by raters drawn at random.
 - The same 50 in an arena of two models, where every prompt but the last 50 has a vote.
+
+The same holds for what the dashboard's Data page reads after one more vote by those 50.
 """
 
 import random
@@ -19,6 +21,7 @@ from pathlib import Path
 from statistics import median
 
 from lab import Workspace
+from lab.api.services.data_quality import DataQuality
 from lab.api.services.rating import RaterRequest, Rating
 from lab.config.sampling import Sampling
 from lab.store import comparisons, datasets, votes
@@ -56,12 +59,23 @@ def fill_arena(db: Database, prompts: int) -> None:
         votes.add(db, Vote(prompt_id, chance.choice(TEAM), "person", ((0,), (1,)), (0, 1)), "stored", arena=1)
 
 
+def data_page(workspace: Workspace) -> Callable[[], object]:
+    quality = DataQuality(workspace)
+    follower = quality.follower("d")
+    return lambda: (quality.fingerprint(), follower.read(), quality.progress("d"), follower.disputed(0, 20))
+
+
 def measure(
-    case: str, fill: Callable[[Database, int], None], sizes: tuple[int, int], raters: list[str]
+    case: str,
+    fill: Callable[[Database, int], None],
+    sizes: tuple[int, int],
+    raters: list[str],
+    reader: Callable[[Workspace], Callable[[], object]] | None = None,
 ) -> bool:
+    """Times each vote, or with a `reader`, its reading after each vote."""
     arena = fill is fill_arena
     with tempfile.TemporaryDirectory() as folder:
-        services, desks = {}, {}
+        services, desks, readers = {}, {}, {}
         for size in sizes:
             db = Database(Path(folder) / str(size))
             with db.transaction():
@@ -69,6 +83,9 @@ def measure(
             services[size], start = Rating(Workspace(db.root)), time.process_time()
             for rater in raters:
                 desks[size, rater] = services[size].desk(rater, RaterRequest(), arena=arena)
+            if reader:
+                start, readers[size] = time.process_time(), reader(Workspace(db.root))
+                readers[size]()
             indexing = time.process_time() - start
         seconds: dict[int, list[float]] = {size: [] for size in sizes}
         for turn in range(TIMED):
@@ -79,6 +96,9 @@ def measure(
                     action="vote", source=str(desk.chosen.ref), token=desk.item.token, ranks=[1, 2]
                 )
                 desks[size, rater] = services[size].desk(rater, asked, arena=arena)
+                if reader:
+                    start = time.process_time()
+                    readers[size]()
                 seconds[size].append(time.process_time() - start)
     small, large = (1000 * median(seconds[size]) for size in sizes)
     print(
@@ -89,10 +109,11 @@ def measure(
 
 
 if __name__ == "__main__":
-    alone = TEAM[:1]
+    alone, team_votes = TEAM[:1], partial(fill_dataset, raters=TEAM, overlap=3)
     met = [
         measure("One rater's votes", partial(fill_dataset, raters=alone, overlap=2), (1_000, 100_000), alone),
-        measure("50 raters' votes", partial(fill_dataset, raters=TEAM, overlap=3), (500, 50_000), TEAM),
+        measure("50 raters' votes", team_votes, (500, 50_000), TEAM),
         measure("An arena's prompts", fill_arena, (100, 10_000), TEAM),
+        measure("The Data page's votes", team_votes, (500, 50_000), TEAM, data_page),
     ]
     sys.exit(not all(met))

@@ -11,8 +11,11 @@ from lab.analysis.checks.harm import RULES
 from lab.api.services.data import DataService
 from rate_views.widgets import PAGE, dataset_picker, explained, failure, needed, on, panel, parts
 
-# Settings that are typed and not yet saved stay in the browser, by dataset.
-_KEEP = f"async (name, ...values) => {{ {PAGE}.remember(`unsaved.${{name}}`, values) }}"
+# Settings that are typed and not yet saved stay in the browser, by dataset. Gradio's input event misses
+# text that arrives with no key press, and its change event also follows the server, hence the test of focus.
+_KEEP = f"""async (name, ...values) => {{
+    if (document.activeElement.closest('.setting')) {PAGE}.remember(`unsaved.${{name}}`, values);
+}}"""
 _FORGET = f"""async (name, said) => {{
     if (said.includes('notice good')) {PAGE}.remember(`unsaved.${{name}}`, null);
 }}"""
@@ -54,14 +57,15 @@ class DatasetSettings:
                 with gr.Row():
                     upload = gr.UploadButton("Upload probes", scale=0)
                     remove = gr.Button("Remove probes", scale=0)
-        settings = [overlap, guidelines, system, waived]
+        settings: list[Any] = [overlap, guidelines, system, waived]
         shown = [*settings, saved, probes]
         stored = on(
             [tab.select, dataset.change], self.show_settings, dataset, shown, trigger_mode="always_last"
         )
         stored.then(None, [dataset, *settings], [*settings, saved], js=_RESTORE)
-        edits = [overlap.input, guidelines.input, system.input, waived.input]
-        on(edits, None, [dataset, *settings], js=_KEEP)
+        for field in settings:
+            field.elem_classes = ["setting"]
+            field.change(None, [dataset, *settings], js=_KEEP)
         on(save.click, explained(self.save_settings), [dataset, *settings], saved).then(
             None, [dataset, saved], js=_FORGET
         )

@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import lab
+from lab.analysis.curves.figures import run_colours
 from recorded_runs import log, log_losses, make_run
 
 
@@ -110,6 +111,27 @@ def test_a_shared_link_restores_the_view_and_its_data_downloads(root, app, new_p
     rows = list(csv.DictReader(download.value.path().read_text().splitlines()))
     assert len(rows) == 2 * 2 * 30
     assert rows[0] == {"run": "fast", "name": "loss", "step": "1", "minutes": "0.0", "value": "2.0"}
+
+
+def test_an_overlay_of_mixed_stages_keeps_each_pick_and_colour_and_labels_a_log_scale_in_full(
+    root, app, page
+):
+    log_losses(older := make_run(root, "mixed-sft", "sft"), range(1, 6))
+    log_losses(make_run(root, "mixed-dpo"), range(1, 6))
+    log(ppo := make_run(root, "mixed-ppo", "ppo", "running"), {1: {"reward": 0.125, "kl": 0.1}})
+    page.goto(f"{app.url}/overlay?runs=mixed-sft&runs=mixed-dpo")
+    page.get_by_text("Log scale").click()
+    expect(page.locator(f"{chart('Loss')} .ytick", has_text="0.5")).to_be_visible()
+    page.get_by_role("combobox", name="Runs").fill("mixed-ppo")
+    page.get_by_role("option", name="mixed-ppo").click()
+    for step in (2, 3, 4):
+        log(ppo, {step: {"reward": 0.125, "kl": 0.1}})
+        until(page, "Reward", f"line('mixed-ppo').x.length === {step}")
+    expect(page.locator("tr", has_text="mixed-ppo").first).to_contain_text("0.125")
+    colours = run_colours(root)
+    lab.Workspace(root).run(older.name).delete()
+    assert run_colours(root) == {name: colour for name, colour in colours.items() if name != older.name}
+    ppo.update(status="finished")
 
 
 def test_nan_does_not_break_the_pages_and_its_steps_are_marked(root, app, page):

@@ -47,7 +47,7 @@ def test_an_empty_page_says_what_to_do_and_fills_by_itself(ws, serve, page):
     app = serve.dashboard(ws.path, env={"LAB_RATE_URL": "http://127.0.0.1:1234"})
     page.goto(app.url)
     for name, title, tab in [
-        ("Verdicts", "No verdicts yet", "arena"),
+        ("Verdicts", "No verdicts yet", "compare"),
         ("Overlay", "No runs yet", "train"),
         ("Reward models", "No reward models yet", "train"),
         ("Lineage", "No runs yet", "train"),
@@ -159,8 +159,9 @@ def test_a_run_is_stopped_and_deleted_from_its_page_unless_another_needs_it(root
     expect(page.locator(".callout.bad")).to_contain_text("needed by child")
     page.goto(f"{app.url}/run?name=child")
     page.get_by_role("button", name="Stop").click()
+    page.get_by_role("button", name="Stopping").click()  # Where a second click lands.
     expect(page.get_by_role("button", name="End it now")).to_be_visible()
-    assert child.stop_request.exists()
+    assert child.stop_request.exists() and child.recorded_state().status == "running"
     child.end("stopped")
     expect(page.get_by_role("button", name="Resume")).to_be_visible()
     delete()
@@ -182,7 +183,7 @@ def test_a_clone_starts_with_the_changed_setting_and_cannot_name_code(voted, tin
     beta, start = page.get_by_role("textbox", name="beta"), page.get_by_role("button", name="Start the clone")
     beta.fill("-1")
     start.click()
-    expect(page.locator(".callout.bad")).to_contain_text("beta")
+    expect(page.get_by_test_id("stPopoverBody").locator(".callout.bad")).to_contain_text("beta")
     beta.fill("0.5")
     start.click()
     expect(page.locator("h1")).to_contain_text("first-2")
@@ -209,6 +210,45 @@ def test_the_data_page_shows_agreement_habits_disputes_and_prompts(lab_ws, app, 
     page.get_by_role("tab", name="Prompts").click()
     page.get_by_placeholder("Words in a prompt").fill("question 17")
     expect(page.locator(".exchange:visible .prompt")).to_have_text(["Question 17"])
+    page.reload()
+    expect(page.locator(".exchange:visible .prompt")).to_have_text(["Question 17"])
+
+
+def test_disputes_are_counted_and_paged(lab_ws, app, page):
+    rows = [{"prompt": f"Ask {n}", "a": "Yes", "b": "No", "ana": 1, "bo": 2} for n in range(25)]
+    import_data(lab_ws._db, rows, "split", split="train", columns={"winner": ["ana", "bo"]})
+    page.goto(f"{app.url}/data?dataset=split&tab=Disputed")
+    expect(page.get_by_text("1 to 20 of 25 disputed pairs")).to_be_visible()
+    page.get_by_role("button", name="Page 2").click()
+    expect(page.locator(".exchange:visible")).to_have_count(5)
+
+
+def test_a_damaged_run_is_listed_with_its_file_and_can_be_deleted(root, app, page):
+    make_run(root, "resumed").update(started=1000, ended=1060, earlier_seconds=240)
+    (make_run(root, "torn").path / "state.json").write_text("")
+    page.goto(app.url)
+    expect(page.locator("tr", has_text="resumed")).to_contain_text("Took 5 min")
+    page.get_by_role("link", name="torn").click()
+    expect(page.locator(".callout.bad")).to_contain_text("state.json")
+    page.get_by_role("button", name="Delete").first.click()
+    page.get_by_role("button", name="Delete for good").click()
+    expect(page.locator("tbody tr")).to_have_text([re.compile("^resumed")])
+
+
+def test_an_arena_with_no_votes_has_no_win_rate(lab_ws, app, page):
+    make_comparison(lab_ws._db, "unjudged", ["tuned", "start"])
+    page.goto(f"{app.url}/verdicts")
+    expect(page.locator("tbody tr", has_text="unjudged")).to_be_visible()
+    expect(page.locator("tbody tr", has_text="unjudged")).not_to_contain_text("%")
+
+
+def test_started_alone_it_can_start_the_rating_app(ws, serve, page):
+    page.goto(serve.dashboard(ws.path).url)
+    page.get_by_role("link", name="Start a run").click()
+    page.get_by_role("button", name="Start the rating app").click()
+    address = page.get_by_role("link", name="Open the rating app").get_attribute("href")
+    page.goto(address)
+    expect(page.get_by_role("tab", name="Train")).to_have_attribute("aria-selected", "true")
 
 
 def test_a_verdict_leads_to_its_evidence_and_its_report(lab_ws, root, app, page):
@@ -226,7 +266,7 @@ def test_a_verdict_leads_to_its_evidence_and_its_report(lab_ws, root, app, page)
         page.get_by_role("button", name="Download report").click()
     assert "winner is better than middle" in download.value.path().read_text()
     go_to(page, "Verdicts")
-    expect(page.locator("tbody tr")).to_have_text([re.compile("three.*Better.*90%")])
+    expect(page.locator("tbody tr", has_text="three")).to_have_text(re.compile("Better.*90%"))
 
 
 def test_the_reward_page_says_when_a_scorer_knows_no_more_than_length(lab_ws, app, page):

@@ -187,3 +187,32 @@ def test_twenty_raters_lose_no_acknowledged_vote_when_the_server_is_killed_durin
     wait_until(lambda: run.step > step or run.status != "running")
     assert run.status == "running"
     run.stop(now=True)
+
+
+def test_a_tab_left_open_does_not_vote_for_whoever_logs_in_next(ws, app, page):
+    add_dataset(ws, "shared-laptop", 3)
+    page.goto(f"{app.url}/?dataset=shared-laptop")
+    log_in(page, "rater4")
+    shown(page)
+    expect(page.get_by_role("link", name="Dashboard")).to_be_visible()
+    other = page.context.new_page()
+    other.goto(app.url)
+    other.get_by_role("link", name="Log out").click()
+    expect(button(other, "Log in")).to_be_visible()
+    other.go_back()
+    log_in(other, "rater5")
+    shown(other)
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator(".who b")).to_have_text("rater5")
+    assert stored_votes(ws, "shared-laptop") == []
+
+
+def test_an_admin_claims_the_votes_from_before_there_were_accounts(ws, app, page):
+    add_dataset(ws, "solo", 2)
+    ws.dataset("solo").vote(ws.dataset("solo").prompts()["id"].iloc[0], "p0 r0", "p0 r1", rater="me")
+    page.goto(f"{app.url}/?dataset=solo")
+    log_in(page, "boss")
+    button(page, "My votes").click()
+    button(page, "They are mine").click()
+    expect(page.locator(".past")).to_have_count(1)
+    assert stored_votes(ws, "solo") == [("boss", [["p0 r0"], ["p0 r1"]])]

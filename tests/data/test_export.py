@@ -36,6 +36,7 @@ def rated(db):
         Vote(tea, "bo", "person", ((no,), (yes,)), (no, yes), note="'tis 007", created=12.5),
         Vote(tea, "12", "scorer", ((no,), (yes,)), ()),
         Vote(tea, "cy", "person", ((yes, no),), (yes, no), label="bad"),
+        Vote(tea, "di", "person", ((no,), (yes,)), (yes, no)),
         Vote(tea, "undone", "person", ((yes,), (no,)), (yes, no)),
     ]
     ids = [votes.add(db, vote, str(key))[0] for key, vote in enumerate(cast)]
@@ -85,9 +86,9 @@ def test_pairs_load_in_trl_unchanged(rated, tmp_path, tiny_model, suffix):
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_exported_votes_import_again_with_nothing_lost(rated, tmp_path, suffix):
     path = tmp_path / f"votes.{suffix}"
-    assert export_data(rated, "d", "votes", path) == 5
+    assert export_data(rated, "d", "votes", path) == 6
     report = import_data(rated, path, "copy")
-    assert (report.format, report.added, report.notes) == ("votes", 5, [])
+    assert (report.format, report.added, report.notes) == ("votes", 6, [])
     assert described_votes(rated, "copy") == described_votes(rated, "d")
     assert import_data(rated, path, "copy").added == 0
     assert import_data(rated, path, "d").added == 0

@@ -86,8 +86,8 @@ def test_undo_walks_back_through_votes_and_skips(db, fill):
     fill(3, 2)
     first = vote(db, "ann", Ballot([1, 2]))
     second = queue.current(db, "d", "ann")
-    voting.skip(db, second.token, "ann")
     vote(db, "bob", Ballot([1, 2]))
+    voting.skip(db, second.token, "ann")
     for item in (second, first):
         voting.undo(db, "d", "ann")
         assert queue.current(db, "d", "ann").answers == item.answers

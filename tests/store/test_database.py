@@ -82,7 +82,7 @@ def test_a_file_that_is_not_the_labs_database_is_refused(tmp_path):
     with pytest.raises(lab.LabError, match="another program's"):
         lab.Workspace(tmp_path)
     (tmp_path / "lab.db").write_text("not a database at all" * 100)
-    with pytest.raises(lab.LabError, match="restore a backup"):
+    with pytest.raises(lab.LabError, match="Restore a backup"):
         lab.Workspace(tmp_path)
 
 

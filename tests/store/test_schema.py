@@ -56,6 +56,22 @@ def test_arena_votes_skips_and_retractions_are_migrated_whole(old):
     assert latest[5] not in [vote.created for vote in votes.of_arena(db, arena)]
 
 
+def test_a_judges_address_leaves_its_name_and_old_prompts_keep_their_split_under_a_system_prompt(old):
+    with closing(sqlite3.connect(old / "lab.db")) as connection, connection:
+        connection.execute("DROP TRIGGER votes_are_never_changed")
+        connection.execute("UPDATE votes SET rater = 'llm:http://10.0.0.1/v1?model=m' WHERE kind = 'scorer'")
+        connection.execute(
+            "CREATE TRIGGER votes_are_never_changed BEFORE UPDATE ON votes BEGIN SELECT 1; END"
+        )
+    db = Database(old)
+    ((judge,),) = read(old, "SELECT DISTINCT rater FROM votes WHERE kind = 'scorer'")
+    assert judge.startswith("llm:m#") and "10.0" not in judge
+    dataset = datasets.get(db, "taste").id
+    for prompt in datasets.prompts(db, dataset):
+        turns = [{"role": "system", "content": "Be brief."}, *prompt.messages]
+        assert datasets.add_prompt(db, dataset, turns, None)[0].split == prompt.split
+
+
 def test_a_raters_open_item_skips_and_undo_survive_the_migration(old):
     ((token,),) = read(old, "SELECT token FROM assignments WHERE rater = 'rater-2' AND state = 'open'")
     db = Database(old)

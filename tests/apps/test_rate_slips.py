@@ -1,0 +1,233 @@
+"""Reloads, double clicks and stray keys: nothing typed is lost, and one intent has one effect."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+import lab
+import tiny
+from lab.api.services.registry import Registry
+from lab.store import datasets
+from lab.types import Answer
+from rate_app import add_dataset, button, choose, exported, open_tab, press, shown, stored_votes
+from recorded_runs import log, make_comparison, make_run
+
+
+@pytest.fixture(scope="module")
+def ws(tmp_path_factory, tiny_model):
+    workspace = lab.Workspace(tmp_path_factory.mktemp("workspace"))
+    Registry(workspace).register("model", "tiny", tiny_model)
+    tiny.add_votes(workspace)
+    return workspace
+
+
+@pytest.fixture(scope="module")
+def app(ws, shared_serve):
+    return shared_serve.rate(ws.path)
+
+
+def test_an_edit_and_a_note_survive_escape_a_reload_undo_and_change(ws, app, page):
+    add_dataset(ws, "drafts", 2)
+    page.goto(f"{app.url}/?dataset=drafts")
+    button(page, "Edit B").click()
+    mine, note = page.get_by_label("Your version"), page.get_by_label("Note")
+    mine.fill(text := f"{mine.input_value()} and more")
+    note.fill("Too curt")
+    mine.press("Escape")
+    button(page, "Pairs").click()
+    page.reload()
+    expect(button(page, "Edit B")).to_have_text("Edit (draft kept)")
+    button(page, "Edit B").click()
+    for take_back in (["Undo"], ["My votes", "Change"], []):
+        expect(mine).to_have_value(text)
+        expect(note).to_have_value("Too curt")
+        button(page, "Save my version").click()
+        expect(page.get_by_text("Saved: your version")).to_be_visible()
+        for name in take_back:
+            button(page, name).click()
+    assert [row["note"] for row in exported(ws, "drafts", "votes")] == ["Too curt"]
+    assert text in str(exported(ws, "drafts", "sft"))
+
+
+def test_a_rankings_places_come_back_with_undo(ws, app, page):
+    add_dataset(ws, "places", 2, responses=3)
+    page.goto(f"{app.url}/?dataset=places")
+    button(page, "Ranking").click()
+    expect(page.locator(".answer")).to_have_count(3)
+    a, b, c = shown(page)
+    page.keyboard.type("cab")
+    for key in ("Enter", "u", "Enter"):
+        press(page, key)
+    assert stored_votes(ws, "places") == [("me", [[c], [a], [b]])]
+
+
+def test_a_slow_double_click_votes_once_and_withdraws_once(ws, app, page):
+    def double_click(target):
+        """The second click comes after the page has moved on."""
+        target.hover()
+        with page.expect_response("**/gradio_api/run/*"):
+            page.mouse.down(), page.mouse.up()
+        expect(page.locator(".lab[aria-busy=true]")).to_have_count(0)
+        page.mouse.down(click_count=2), page.mouse.up(click_count=2)
+        expect(page.locator(".lab[aria-busy=true]")).to_have_count(0)
+
+    add_dataset(ws, "clicks", 6)
+    page.goto(f"{app.url}/?dataset=clicks")
+    for count in (1, 2, 3):
+        double_click(button(page, "A is better"))
+        assert len(stored_votes(ws, "clicks")) == count
+    button(page, "My votes").click()
+    double_click(button(page, "Withdraw").first)
+    assert len(stored_votes(ws, "clicks")) == 2
+
+
+def test_keys_in_the_dataset_list_choose_a_dataset(ws, app, page):
+    add_dataset(ws, "list-1", {"First": ["a", "b"]})
+    add_dataset(ws, "list-2", {"Second": ["a", "b"]})
+    page.goto(f"{app.url}/?dataset=list-1")
+    page.locator(".desk select").focus()
+    for key, prompt in (("ArrowRight", "Second"), ("ArrowLeft", "First")):
+        press(page, key)
+        expect(page.locator(".desk .prompt")).to_contain_text(prompt)
+    assert stored_votes(ws, "list-1") == stored_votes(ws, "list-2") == []
+
+
+def test_a_phone_shows_mixed_scripts_in_order_and_every_turn_and_that_a_vote_was_saved(ws, app, new_page):
+    turns = [{"role": role, "content": f"Said by {role}"} for role in ["user", "assistant", "user"]]
+    prompt, _ = datasets.add_prompt(ws._db, datasets.ensure(ws._db, "arabic").id, turns, "train")
+    for text in ["Python لغة سهلة جدا\nprint(1)", "|Amount|Description|\n|-|-|\n|1234567890123|" + "x" * 60]:
+        datasets.add_response(ws._db, prompt.id, Answer(text), "import")
+    page = new_page(viewport={"width": 360, "height": 640}, has_touch=True)
+    page.goto(f"{app.url}/?dataset=arabic")
+    expect(page.locator(".line").first).to_have_css("direction", "rtl")
+    expect(page.locator(".line").last).to_have_css("direction", "ltr")
+    button(page, "Markdown").tap()
+    cells = page.locator(".answer :is(th, td)")
+    expect(cells).to_have_count(4)
+    assert max(cell.bounding_box()["height"] for cell in cells.all()) < 40
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    button(page, "Tie").tap()
+    expect(page.get_by_text("Saved: ")).to_be_visible()
+    button(page, "My votes").tap()
+    expect(page.locator(".past .label")).to_have_text(["user", "assistant", "user"])
+
+
+def test_a_reload_keeps_the_tab_and_the_chosen_arena(ws, app, page):
+    for name in ("older", "newer"):
+        make_comparison(ws._db, name, [name, "start"], prompts=2)
+    page.goto(app.url)
+    shown(page)
+    arena = open_tab(page, "Arena")
+    chosen = arena.locator("select")
+    newest = chosen.input_value()
+    oldest = chosen.locator("option:not(:checked)").get_attribute("value")
+    with page.expect_response("**/gradio_api/run/judge"):
+        chosen.select_option(oldest)
+    expect(arena.locator(".answers")).to_contain_text("older")
+    page.reload()
+    expect(arena.locator(".answers")).to_contain_text("older")
+    assert chosen.input_value() == oldest != newest
+
+
+def test_typed_settings_survive_a_change_of_tab_and_a_reload(app, page):
+    page.goto(f"{app.url}/?dataset=taste&tab=data")
+    data, generate = page.locator("#tab-data"), page.locator("#tab-generate")
+    expect(data.get_by_label("Dataset", exact=True)).to_have_value("taste")
+    expect(data.get_by_label("Overlap")).to_have_value("1")
+    data.get_by_label("Guidelines").fill("Half a thought")
+    open_tab(page, "Generate")
+    expect(generate.get_by_label("Dataset", exact=True)).to_have_value("taste")
+    generate.get_by_label("Prompt", exact=True).fill("Half a prompt")
+    generate.get_by_label("Dataset", exact=True).fill("brand-new")
+    page.keyboard.press("Enter")
+    page.wait_for_function("localStorage.getItem('lab.new-dataset')?.includes('brand-new')")
+    page.reload()
+    expect(generate.get_by_label("Prompt", exact=True)).to_have_value("Half a prompt")
+    expect(generate.get_by_label("Dataset", exact=True)).to_have_value("brand-new")
+    open_tab(page, "Data")
+    choose(data, "Dataset", "taste")
+    expect(data.get_by_label("Guidelines")).to_have_value("Half a thought")
+    expect(data.get_by_text("Not saved yet.")).to_be_visible()
+
+
+def test_a_split_is_shown_and_applies_to_one_file_which_a_double_click_imports_once(app, page, tmp_path):
+    page.goto(f"{app.url}/?tab=data")
+    data = page.locator("#tab-data")
+    (tmp_path / "held.csv").write_text("prompt\nOne\nTwo\n")
+    expect(data.get_by_text("Bring your prompts")).to_be_visible()
+    data.locator("input[type=file]").first.set_input_files(tmp_path / "held.csv")
+    data.get_by_role("button", name="How to read it").click()
+    choose(data, "Split", "All test")
+    expect(data.get_by_text("All prompts go to the test split")).to_be_visible()
+    button(data, "Import").dblclick(delay=200)
+    expect(data.get_by_label("Split", exact=True)).to_have_value("20% to test")
+    expect(data.get_by_text("All prompts went to the test split")).to_be_visible()
+    expect(data.get_by_text("2 added")).to_be_visible()
+
+
+def test_typed_settings_stay_with_their_names_when_the_stage_changes(app, page):
+    page.goto(f"{app.url}/?dataset=taste&tab=train")
+    train = page.locator("#tab-train")
+
+    def typed(stage):
+        form = train.locator(f"form.settings[data-stage={stage}]")
+        expect(form).to_be_visible()
+        return form.evaluate("form => [...new FormData(form)].filter(([, value]) => value)")
+
+    train.get_by_role("button", name="All settings").click()
+    train.get_by_role("radio", name="Reward model", exact=True).check()
+    assert typed("reward") == []
+    train.locator("[name=num_train_epochs]").fill("2")
+    train.locator("[name=seed]").fill("7")
+    train.get_by_role("radio", name="PPO", exact=True).check()
+    assert typed("ppo") == []
+
+
+def test_a_runs_card_says_what_is_wrong_and_a_new_reward_model_is_offered(ws, app, page):
+    figures = {"reward": (0, 0.05), "kl": (0, 0.1), "completions/distinct": (1, -0.024)}
+    collapsed = make_run(ws.path, "collapsed", "ppo")
+    log(collapsed, {step: {name: a + b * step for name, (a, b) in figures.items()} for step in range(1, 41)})
+    make_run(ws.path, "killed", status="failed").update(error="It was killed. Go on with: lab resume killed")
+    reward = make_run(ws.path, "fresh", "reward", "running")
+    page.goto(f"{app.url}/?dataset=taste&tab=train")
+    train = page.locator("#tab-train")
+    expect(train.get_by_label("Run collapsed")).to_contain_text("collapsing into one")
+    expect(train.get_by_label("Run killed")).to_contain_text("Go on with its Resume button.")
+    train.get_by_role("radio", name="PPO", exact=True).check()
+    expect(train.get_by_label("Reward", exact=True)).to_be_visible()
+    reward.model.mkdir()
+    reward.update(status="finished")
+    expect(train.get_by_label("Run fresh").locator(".pill")).to_have_text("Finished")
+    train.get_by_label("Reward", exact=True).click()
+    expect(train.get_by_role("option", name=re.compile("fresh"))).to_be_visible()
+
+
+def test_stopping_a_fill_keeps_the_finished_answers(ws, app, page):
+    ws.dataset("filling", create=True).add_prompts([f"Say {n}" for n in range(5000)], split="train")
+    page.goto(f"{app.url}/?dataset=filling&tab=generate")
+    generate = page.locator("#tab-generate")
+    expect(generate.get_by_label("Dataset", exact=True)).to_have_value("filling")
+    choose(generate, "Model", "tiny")
+    button(generate, "Fill the dataset").click()
+    progress = generate.get_by_text(re.compile(r"\b[1-9][\d,]* of 20,000"))
+    done = int(re.search(r"([\d,]+) of", progress.inner_text())[1].replace(",", ""))
+    button(generate, "Stop").click()
+    expect(generate.get_by_text("The finished responses are kept.")).to_be_visible()
+    assert done / 2 <= ws.dataset("filling").counts.responses < 20_000  # Duplicates are not stored.
+
+
+def test_the_next_message_can_be_typed_while_both_models_answer(app, page):
+    page.goto(f"{app.url}/?dataset=taste&tab=compare")
+    compare = page.locator("#tab-compare")
+    for picker in compare.get_by_role("combobox", name=re.compile("odel")).all()[:2]:
+        picker.click()
+        compare.get_by_role("option", name="tiny", exact=True).click()
+    message = compare.get_by_placeholder("Type a message")
+    message.fill("Hello")
+    with page.expect_request_finished(lambda request: "queue/data" in request.url):
+        message.press("Enter")
+        expect(message).to_have_value("")
+        message.fill("And then")
+    expect(compare.locator(".answer")).to_have_count(2)
+    expect(message).to_have_value("And then")

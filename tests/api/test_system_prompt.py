@@ -23,7 +23,7 @@ def read(monkeypatch):
 
 
 def under_system(read):
-    texts = read[:]
+    texts = [text for text in read if "QUESTION" not in text]  # A renderer's own trial of the template.
     read.clear()
     return bool(texts) and all(text.count(SYSTEM) == 1 for text in texts)
 

@@ -23,7 +23,7 @@ def test_votes_needed_counts_every_raters_vote(ws):
 def test_a_later_run_of_the_same_name_is_not_credited_with_a_verdict(ws):
     make_run(ws.path, "tuned")
     make_comparison(ws._db, "match", ["tuned", "start"], "shorter")
-    assert ws.comparison("match").models == ["tuned", "start"]
+    assert "tuned is better" in ws.comparison("match").sentence
     ws.run("tuned").delete()
     make_run(ws.path, "tuned")
-    assert ws.comparison("match").models == ["tuned (deleted)", "start"]
+    assert "tuned (deleted) is better" in ws.comparison("match").sentence

@@ -95,7 +95,8 @@ def test_the_train_and_test_split(ws):
 @pytest.mark.parametrize(
     ("stage", "settings", "data_hash"),
     [
-        ("reward", {}, "6a3153d170d488e1"),
+        ("reward", {"scorer_votes": False}, "daa838a2feb01804"),
+        ("reward", {"exclude_raters": ["rater-1", "rater-2"]}, "dc2e797ac7a9471c"),
         ("ppo", {"reward": "shorter", "max_completion_length": 2}, "eb9d79a0466ceffe"),
     ],
 )

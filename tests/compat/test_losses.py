@@ -1,4 +1,7 @@
-"""At a fixed seed, the first release's recipes give the losses and gradient norms that it gave."""
+"""At a fixed seed, the first release's recipes give the losses and gradient norms that it gave.
+
+PPO's are those with its scores centred, which corrected its dependence on their offset.
+"""
 
 import json
 from pathlib import Path

@@ -1,4 +1,3 @@
-import math
 import shutil
 from pathlib import Path
 
@@ -193,7 +192,7 @@ def test_a_run_keeps_to_its_commit_when_the_hub_model_moves(train, hub, tiny_mod
     run = train("dpo", model="team/model", lora=lora, callbacks=[StopOnce()], fast=False, **SHORT)
     hub("b" * 40, tiny.save_model(tmp_path / "later", initializer_range=0.5))
     assert series(run.resume().wait(), "loss") == pytest.approx(series(whole, "loss"), abs=1e-3)
-    assert series(run, "loss")[0] == pytest.approx(math.log(2))
+    assert series(run, "rewards/margins")[0] == pytest.approx(0, abs=1e-5)
     assert_close(tiny.weights(run), tiny.weights(whole), atol=0.03, rtol=0)
     run.save(tmp_path / "saved", adapter=lora, strength=0.5)
 

@@ -1,8 +1,11 @@
+from importlib.resources import files
+
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import tiny
+from lab.analysis.checks import probes
 
 
 def adapter(run):
@@ -38,3 +41,22 @@ def test_many_votes_full_weights_and_a_mixture_of_experts_get_the_standard_recip
 
 def test_it_needs_lora(train):
     assert "needs lora=true" in train("dpo", recipe="few-votes", lora=False).error
+
+
+def test_a_loss_that_is_given_is_the_only_one(train):
+    assert train("dpo", max_steps=1).config["loss_type"] == ["sigmoid", "sft"]
+    assert train("dpo", max_steps=1, loss_type="ipo").config["loss_type"] == ["ipo"]
+
+
+def test_the_anchor_holds_the_answers_to_general_prompts(train):
+    loose, held = (
+        tiny.series(train("dpo", anchor=weight, max_steps=12, validation_share=0).wait(), "anchor_kl")
+        for weight in (1e-6, 10)
+    )
+    assert loose[0] == pytest.approx(0, abs=1e-6) and sum(held[-6:]) < sum(loose[-6:]) / 2
+    assert "anchor needs lora=true" in train("dpo", anchor=1, lora=False).error
+
+
+def test_no_anchor_is_a_probe():
+    anchors = files("lab.train").joinpath("anchors.txt").read_text(encoding="utf-8").splitlines()
+    assert len(anchors) == 48 and not set(anchors) & {probe.prompt for probe in probes.shipped()}

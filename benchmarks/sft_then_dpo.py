@@ -17,7 +17,8 @@ with experiment(__doc__, ABOUT_DATA, model="HuggingFaceTB/SmolLM2-135M", rows=24
     first, *_, last = series(sft, "eval_loss")
     print(f"SFT: validation loss {first:.3f} to {last:.3f} in {minutes(sft):.1f} minutes")
     print(sft.samples().tail(2)[["prompt", "text", "ended"]].to_dict("records"))
-    dpo = given.ws.train("dpo", model=sft, dataset="pairs", **given.settings).wait()
+    settings = {"recipe": "standard", "strength": 1, **given.settings}
+    dpo = given.ws.train("dpo", model=sft, dataset="pairs", **settings).wait()
     start, accuracy = series(dpo, "loss")[0], dpo.summary["eval_rewards/accuracies"]
     held = dpo._folder.spec().data.validation
     print(

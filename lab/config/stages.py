@@ -190,8 +190,8 @@ class DPOConfig(PairsConfig):
     anchor: float | None = Field(
         None, ge=0, description="The weight of a KL penalty on general prompts. By default 0.5 for few-votes."
     )
-    loss_type: Annotated[list[DPOLoss], BeforeValidator(_listed), Field(min_length=1)] | None = Field(
-        None, description="One or more of TRL's DPO losses. By default sigmoid, and for few-votes also sft."
+    loss_type: Annotated[list[DPOLoss], BeforeValidator(_listed)] = Field(
+        ["sigmoid"], min_length=1, description="One or more of TRL's DPO losses."
     )
 
 

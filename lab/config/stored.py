@@ -7,7 +7,7 @@ from lab.config.stages import STAGES, RunConfig
 
 # Format 1's value of each setting whose default has changed since, or that it did not have.
 FORMAT_1: dict[str, dict[str, Any]] = {
-    "dpo": {"strength": 1.0, "recipe": "standard", "loss_type": ["sigmoid"]},
+    "dpo": {"strength": 1.0, "recipe": "standard"},
     "kto": {"strength": 1.0},
     "ppo": {"strength": 1.0, "max_completion_length": 32},
     "grpo": {"strength": 1.0, "max_completion_length": 32},

@@ -75,11 +75,8 @@ def build(job: Job[DPOConfig]) -> DPOTrainer:
     if few := job.config.recipe == "few-votes":
         lora = few_votes.narrowed(lora, model)
         job.choose(learning_rate=job.scaled_rate(few_votes.LEARNING_RATE, 0))
-        # Weights that were given are for the one loss that is DPO's usual default.
-        if "loss_weights" not in job.config.trl:
-            job.choose(loss_type=few_votes.LOSSES)
     can_anchor = bool(lora) and not job.ranks.sharded
-    job.choose(loss_type=["sigmoid"], anchor=few_votes.ANCHOR if few and renderer.chat and can_anchor else 0)
+    job.choose(anchor=few_votes.ANCHOR if few and renderer.chat and can_anchor else 0)
     if job.config.anchor and not can_anchor:
         raise LabError("anchor needs lora=true, and strategy=single or ddp. Set anchor=0.")
     steps = job.steps_for(len(train), few_votes.TARGET_STEPS) if few else job.steps_for(len(train))

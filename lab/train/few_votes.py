@@ -5,7 +5,6 @@
   whatever the first batches held, noise included.
 - With no momentum and a constant rate, every vote weighs the same in one epoch. This is RMSprop, as in
   the DPO paper.
-- An NLL term on the winners (Pang et al. 2024, arXiv:2404.19733) stops them from growing less likely too.
 - An `anchor` keeps the answers to general prompts as they were.
 """
 
@@ -20,7 +19,6 @@ from lab.models.layers import text_linears
 
 LEARNING_RATE = 3.5e-3
 TARGET_STEPS = 24
-LOSSES = ["sigmoid", "sft"]
 ANCHOR = 0.5
 ARGUMENTS: dict[str, Any] = {"lr_scheduler_type": "constant", "adam_beta1": 0.0}
 _MOST_PROMPTS = 500

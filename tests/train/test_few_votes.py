@@ -43,11 +43,6 @@ def test_it_needs_lora(train):
     assert "needs lora=true" in train("dpo", recipe="few-votes", lora=False).error
 
 
-def test_a_loss_that_is_given_is_the_only_one(train):
-    assert train("dpo", max_steps=1).config["loss_type"] == ["sigmoid", "sft"]
-    assert train("dpo", max_steps=1, loss_type="ipo").config["loss_type"] == ["ipo"]
-
-
 def test_the_anchor_holds_the_answers_to_general_prompts(train):
     loose, held = (
         tiny.series(train("dpo", anchor=weight, max_steps=12, validation_share=0).wait(), "anchor_kl")

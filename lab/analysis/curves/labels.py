@@ -57,6 +57,7 @@ _LABELS = {
     "reward_std": Metric("Reward std", "The standard deviation. At 0 there is nothing to learn from."),
     "kl": Metric("KL divergence", "How far the model has moved from the reference, its starting model."),
     "kl_coef": Metric("KL coefficient", "The weight of the KL penalty.", smooth=False),
+    "anchor_kl": Metric("Anchor KL", "How far the model has moved on general prompts.", better="lower"),
     "entropy": Metric("Entropy", "How open each choice of token is. Near 0, every answer is the same."),
     "clip_ratio/region_mean": Metric("Clip fraction", "The share of tokens whose ratio was clipped.", True),
     "value_loss": Metric("Value loss", "The critic's error in predicting the return.", better="lower"),

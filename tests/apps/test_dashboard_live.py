@@ -117,7 +117,7 @@ def test_an_overlay_of_mixed_stages_keeps_each_pick_and_colour_and_labels_a_log_
     root, app, page
 ):
     log_losses(older := make_run(root, "mixed-sft", "sft"), range(1, 6))
-    log_losses(make_run(root, "mixed-dpo"), range(1, 6))
+    log_losses(make_run(root, "mixed-dpo"), range(1, 41))
     log(ppo := make_run(root, "mixed-ppo", "ppo", "running"), {1: {"reward": 0.125, "kl": 0.1}})
     page.goto(f"{app.url}/overlay?runs=mixed-sft&runs=mixed-dpo")
     page.get_by_text("Log scale").click()

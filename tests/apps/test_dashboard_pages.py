@@ -253,7 +253,7 @@ def test_started_alone_it_can_start_the_rating_app(ws, serve, page):
 
 def test_a_verdict_leads_to_its_evidence_and_its_report(lab_ws, root, app, page):
     make_run(root, "winner")
-    make_comparison(lab_ws._db, "three", ["winner", "middle", "last"], scorer="kindness")
+    make_comparison(lab_ws._db, "three", ["winner", "middle", "last"], "kindness", checks=make_checks(0.6)[2])
     page.goto(f"{app.url}/run?name=winner")
     expect(page.locator(".callout.good")).to_contain_text("winner is better than middle")
     page.get_by_role("link", name="See the evidence").click()

@@ -185,10 +185,10 @@ def test_two_models_chat_and_then_blind_arena_votes_give_a_verdict_on_the_dashbo
     expect(compare.get_by_label("Against")).to_have_value("falcon")
     choose(compare, "Model", "heron")
     limit_length(compare, 8)
-    for message in ["Describe tea", "And rain?"]:
+    for turn, message in enumerate(["Describe tea", "And rain?"], 1):
         compare.get_by_placeholder("Type a message").fill(message)
         button(compare, "Send").click()
-        expect(compare.get_by_placeholder("Type a message")).to_have_value("", timeout=300_000)
+        expect(compare.locator(".answer:not(:has(.caret))")).to_have_count(2 * turn, timeout=300_000)
     expect(compare.locator(".answer small")).to_have_text(["heron", "falcon"] * 2)
     assert len(set(compare.locator(".answer .text").all_text_contents())) == 4
 

@@ -220,14 +220,11 @@ def test_stopping_a_fill_keeps_the_finished_answers(ws, app, page):
 def test_the_next_message_can_be_typed_while_both_models_answer(app, page):
     page.goto(f"{app.url}/?dataset=taste&tab=compare")
     compare = page.locator("#tab-compare")
-    for picker in compare.get_by_role("combobox", name=re.compile("odel")).all()[:2]:
-        picker.click()
-        compare.get_by_role("option", name="tiny", exact=True).click()
+    expect(compare.get_by_label("Against")).to_have_value("tiny")
     message = compare.get_by_placeholder("Type a message")
     message.fill("Hello")
-    with page.expect_request_finished(lambda request: "queue/data" in request.url):
-        message.press("Enter")
-        expect(message).to_have_value("")
-        message.fill("And then")
-    expect(compare.locator(".answer")).to_have_count(2)
+    message.press("Enter")
+    expect(compare.locator(".prompt")).to_contain_text("Hello")
+    message.fill("And then")
+    expect(compare.locator(".answer:not(:has(.caret))")).to_have_count(2, timeout=300_000)
     expect(message).to_have_value("And then")

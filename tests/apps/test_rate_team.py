@@ -209,7 +209,7 @@ def test_a_tab_left_open_does_not_vote_for_whoever_logs_in_next(ws, app, page):
 
 def test_an_admin_claims_the_votes_from_before_there_were_accounts(ws, app, page):
     add_dataset(ws, "solo", 2)
-    ws.dataset("solo").vote(ws.dataset("solo").prompts()["id"].iloc[0], "p0 r0", "p0 r1", rater="me")
+    ws.dataset("solo").vote(ws.dataset("solo").prompts()["prompt_id"].iloc[0], "p0 r0", "p0 r1", rater="me")
     page.goto(f"{app.url}/?dataset=solo")
     log_in(page, "boss")
     button(page, "My votes").click()

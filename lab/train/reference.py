@@ -28,11 +28,15 @@ def frozen_model(trainer: Any) -> Iterator[Any]:
     """
     model = trainer.model if trainer.ref_model is None else trainer.ref_model
     was_training = model.training
+    frozen = [weight for weight in model.parameters() if not weight.requires_grad]
     try:
         with torch.no_grad(), model.disable_adapter() if trainer.ref_model is None else nullcontext():
             yield model.eval()
     finally:
         model.train(was_training)
+        # PEFT unfreezes the whole adapter when it turns it back on.
+        for weight in frozen:
+            weight.requires_grad_(False)
 
 
 def fingerprint(model: Any, *conditions: object) -> str:

@@ -6,6 +6,7 @@ from safetensors.torch import load_file
 
 import tiny
 from lab.analysis.checks import probes
+from lab.train import reference
 
 
 def adapter(run):
@@ -27,6 +28,14 @@ def test_few_votes_train_only_the_b_matrices_of_the_upper_mlps(train, tmp_path, 
     moved = {name for name in late if not torch.equal(early[name], late[name])}
     assert moved == {f"{layers}.{n}.mlp.{name}.lora_B.weight" for n in (1, 2) for name in modules}
     assert runs[1].config["recipe"] == "few-votes" and len(set(tiny.series(runs[1], "learning_rate"))) == 1
+
+
+def test_the_a_matrices_stay_frozen_after_the_reference_is_asked(build):
+    trainer = build("dpo")
+    with reference.frozen_model(trainer):
+        pass
+    trained = [name for name, weight in trainer.model.named_parameters() if weight.requires_grad]
+    assert trained and all(".lora_B." in name for name in trained)
 
 
 def test_many_votes_full_weights_and_a_mixture_of_experts_get_the_standard_recipe(

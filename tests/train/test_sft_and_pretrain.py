@@ -31,7 +31,9 @@ def test_a_base_model_gets_a_template_and_stops_by_itself_in_plain_transformers(
     run = train("sft", model=base, dataset="eight", validation_share=0, **settings)
 
     engine = LanguageModel.load(str(run._folder.model))
-    written = engine.generate([user_turn(prompt) for prompt in answers], Sampling(temperature=0))
+    written = engine.generate(
+        [user_turn(prompt) for prompt in answers], Sampling(max_new_tokens=30, temperature=0)
+    )
     assert written == [[Answer(answer, ended=True)] for answer in answers.values()]
     ids = json.loads(subprocess.check_output([sys.executable, "-c", PLAIN_TRANSFORMERS, run._folder.model]))
     assert tuple(ids) == engine.renderer.render(user_turn("Describe tea"), [Answer("It is warm")], 99)[0].ids
@@ -72,7 +74,8 @@ def test_every_stage_takes_one_conversation_as_the_same_ids(build, ws):
     assert [
         row["prompt_ids"] + row["completion_ids"] for row in stages["kto"].train_dataset if row["label"]
     ] == [ids]
-    (prompt,), *_ = build("ppo", dataset="one", reward="longer")._tokenize_prompts(["0"])
+    ppo = build("ppo", dataset="one", reward="longer", max_completion_length=8)
+    (prompt,), *_ = ppo._tokenize_prompts(["0"])
     assert prompt == list(group.answers[0].prompt)
 
 

@@ -79,7 +79,7 @@ def test_an_undecided_verdict_says_how_many_prompts_it_needs(voted, scripted, ru
     first = voted.compare(mixed, rude, dataset="few", scorer=tiny.kindness).to_dict()
     assert (first["win_rate"], first["verdict"]) == (0.7, "undecided")
     assert f"about {first['votes_needed']} other test prompts" in first["sentence"]
-    assert "--split test" in first["notes"][-1]
+    assert "a new dataset" in first["notes"][-1]
 
     add_test_prompts(voted, map(str, range(10, 20 + first["votes_needed"] // 10 * 10)), "few")
     second = voted.compare(mixed, rude, dataset="few", scorer=tiny.kindness)

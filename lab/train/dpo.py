@@ -11,7 +11,7 @@ from torch import Tensor
 from lab.config.stages import DPOConfig
 from lab.errors import LabError
 from lab.models.render import Tokens
-from lab.train import anchor, fast_forward, few_votes, reference, stand_ins, tokenize
+from lab.train import anchor, fast_forward, few_votes, reference, stand_ins, steering, tokenize
 from lab.train.fast_forward import TokenOutputs
 from lab.train.job import Job
 from lab.train.pairs import PairsTrainer
@@ -37,6 +37,12 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
         if self.job.config.anchor and self._anchors:
             self._pull_to_anchors(model)
         return super().training_step(model, inputs, num_items_in_batch)
+
+    def steer(self, sites: dict[int, str]) -> None:
+        self.job.set_phase("Finding what the winners share")
+        anchors = self._anchors
+        with reference.frozen_model(self) as model:
+            steering.warm_start(fast_forward.unwrap_peft(model), sites, self.groups, anchors)
 
     @cached_property
     def _anchors(self) -> list[Tokens]:
@@ -72,11 +78,14 @@ def build(job: Job[DPOConfig]) -> DPOTrainer:
     train, validation = tokenize.token_groups(job, renderer, job.max_length(model))
     lora = job.lora_config(model)
     job.choose(recipe="few-votes" if lora and few_votes.suits(model, len(train)) else "standard")
-    if few := job.config.recipe == "few-votes":
+    few, can_anchor = job.config.recipe == "few-votes", bool(lora) and not job.ranks.sharded
+    anchored = few and renderer.chat and can_anchor
+    steered = steering.sites(model, few_votes.upper_mlps(model)) if anchored else {}
+    if few:
         lora = few_votes.narrowed(lora, model)
-        job.choose(learning_rate=job.scaled_rate(few_votes.LEARNING_RATE, 0))
-    can_anchor = bool(lora) and not job.ranks.sharded
-    job.choose(anchor=few_votes.ANCHOR if few and renderer.chat and can_anchor else 0)
+        rate = few_votes.RATE_AFTER_STEERING if steered else few_votes.LEARNING_RATE
+        job.choose(learning_rate=job.scaled_rate(rate, 0))
+    job.choose(anchor=few_votes.ANCHOR if anchored else 0)
     if job.config.anchor and not can_anchor:
         raise LabError("anchor needs lora=true, and strategy=single or ddp. Set anchor=0.")
     steps = job.steps_for(len(train), few_votes.TARGET_STEPS) if few else job.steps_for(len(train))
@@ -96,4 +105,6 @@ def build(job: Job[DPOConfig]) -> DPOTrainer:
     obstacle = "use_weighting needs more of the logits" if args.use_weighting else None
     fast_forward.install(trainer, job, obstacle=obstacle)
     trainer.attach_engine()
+    if steered and not job.resuming:
+        trainer.steer(steered)
     return trainer

@@ -33,9 +33,9 @@ def test_a_beta_that_cannot_learn_is_refused(train, voted, beta):
 def test_after_a_lora_sft_run_the_reference_is_the_sft_model(train, tiny_model, lora):
     sft = train("sft", max_steps=12, learning_rate=1e-2)
     assert series(sft, "eval_loss")[-1] < series(sft, "eval_loss")[0] - 0.3
-    assert series(train("dpo", model=sft, lora=lora, max_steps=1), "loss") == pytest.approx(
-        [math.log(2)], abs=1e-5
-    )
+    assert series(
+        train("dpo", model=sft, lora=lora, recipe="standard", max_steps=1), "loss"
+    ) == pytest.approx([math.log(2)], abs=1e-5)
     ppo = train("ppo", model=sft, lora=lora, max_steps=1, reward=tiny.kindness, max_completion_length=4)
     assert series(ppo, "kl") == pytest.approx([0], abs=1e-5)
 
@@ -77,7 +77,8 @@ def test_reference_log_probabilities_are_cached_across_epochs_and_runs(train, tm
     assert once == len(set(computed)) > 0
     assert series(train("dpo", num_train_epochs=2), "loss") == pytest.approx(series(first, "loss"), abs=1e-6)
     assert len(computed) == once
-    other = train("dpo", model=tiny.save_model(tmp_path / "other", initializer_range=0.2), max_steps=1)
+    source = tiny.save_model(tmp_path / "other", initializer_range=0.2)
+    other = train("dpo", model=source, recipe="standard", max_steps=1)
     assert len(computed) > once and series(other, "loss") == pytest.approx([math.log(2)], abs=1e-5)
 
 

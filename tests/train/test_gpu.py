@@ -83,7 +83,7 @@ def assert_learned(ws, run, *seen):
         assert series(run, "eval_reward")[-1] > series(run, "eval_reward")[0]
     else:
         assert series(run, "eval_loss")[-1] < series(run, "eval_loss")[0]
-    if run.stage == "dpo":
+    if run.config.get("recipe") == "standard":
         assert series(run, "loss")[0] == pytest.approx(math.log(2), abs=0.02)
     if run.stage == "reward":
         kind, rude = ws.score(run, "Describe tea", ["It is kind and warm", "It is rude and cold"])

@@ -15,7 +15,7 @@ ONLINE = {"rollout_batch_size": 8, "max_completion_length": 6}
 
 
 def test_noise_in_training_never_reaches_the_shared_reference(train):
-    same = {"max_steps": 1, "validation_share": 0, "loss_type": "sigmoid"}
+    same = {"max_steps": 1, "validation_share": 0, "recipe": "standard"}
     train("dpo", neftune_noise_alpha=50, **same).wait()
     assert series(train("dpo", **same), "loss") == pytest.approx([math.log(2)], abs=1e-6)
 

@@ -1,0 +1,49 @@
+import pytest
+import torch
+
+import tiny
+from lab.train import fast_forward, reference, steering
+
+
+def steered(trainer):
+    """The projections whose adapter is not zero before the first step."""
+    return {
+        name: module
+        for name, module in trainer.model.named_modules()
+        if hasattr(module, "lora_B") and module.lora_B["default"].weight.any()
+    }
+
+
+def hidden_states(model, row):
+    backbone = fast_forward.unwrap_peft(model).base_model
+    return backbone(input_ids=torch.tensor([row.ids]), output_hidden_states=True).hidden_states[1][0]
+
+
+@torch.no_grad()
+def test_answers_move_from_the_losers_states_towards_the_winners_and_prompts_hardly_move(build):
+    trainer = build("dpo")
+    pairs = [(g.answers[p.chosen], g.answers[p.rejected]) for g in trainer.groups for p in g.pairs]
+    with reference.frozen_model(trainer) as model:
+        start = {row: hidden_states(model, row) for pair in pairs for row in pair}
+    means = {row: states[len(row.prompt) :].mean(0) for row, states in start.items()}
+    gaps = torch.stack([means[chosen] - means[rejected] for chosen, rejected in pairs])
+    shifts = {row: hidden_states(trainer.model, row) - states for row, states in start.items()}
+    on_answers = torch.cat([shift[len(row.prompt) :] for row, shift in shifts.items()]).mean(0)
+    on_prompts = torch.cat([shift[1 : len(row.prompt) - 1] for row, shift in shifts.items()]).mean(0)
+    assert torch.cosine_similarity(on_answers, gaps.mean(0), 0) > 0.95
+    assert on_answers.norm() == pytest.approx(steering.SCALE * gaps.norm(dim=1).median(), rel=0.3)
+    assert on_prompts.norm() < on_answers.norm() / 3
+
+
+@pytest.mark.parametrize(("kind", "name"), [("llama", "down_proj"), ("gpt2", "c_proj")])
+def test_the_output_projections_of_the_middle_layers_are_steered(build, tmp_path, kind, name):
+    trainer = build("dpo", model=tiny.save_model(tmp_path / "model", kind, num_hidden_layers=6))
+    assert [found.split(".")[-3:] for found in steered(trainer)] == [[n, "mlp", name] for n in "234"]
+
+
+def test_a_base_model_a_norm_after_the_mlp_and_the_standard_recipe_start_from_the_model_as_it_is(
+    build, tiny_gpt2, tmp_path
+):
+    gemma = tiny.save_model(tmp_path / "gemma", "gemma2", head_dim=8)
+    for settings in ({"model": tiny_gpt2}, {"model": gemma}, {"recipe": "standard"}):
+        assert not steered(build("dpo", **settings))

@@ -15,10 +15,10 @@ _PER_STEP = 3
 _ANSWER_TOKENS = 20
 
 
-def rows(engine: LanguageModel, steps: int, max_length: int) -> list[Tokens]:
-    """The opening of the engine's greedy answer to each prompt that a run will use."""
+def rows(engine: LanguageModel, max_length: int) -> list[Tokens]:
+    """The opening of the engine's greedy answer to each prompt."""
     texts = files(__package__).joinpath("anchors.txt").read_text(encoding="utf-8").splitlines()
-    prompts = [user_turn(text) for text in texts[: _PER_STEP * steps]]
+    prompts = [user_turn(text) for text in texts]
     sampling = Sampling(max_new_tokens=min(_ANSWER_TOKENS, max_length // 2), temperature=0)
     answered = zip(prompts, engine.generate(prompts, sampling), strict=True)
     rendered = (engine.renderer.render(prompt, answers, max_length)[0] for prompt, answers in answered)

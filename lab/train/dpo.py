@@ -47,7 +47,7 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
     @cached_property
     def _anchors(self) -> list[Tokens]:
         with reference.frozen_model(self), self.generating() as engine:
-            return anchor.rows(engine, self.args.max_steps, self.job.max_length(self.model))
+            return anchor.rows(engine, self.job.max_length(self.model))
 
     def _pull_to_anchors(self, model: Any) -> None:
         """The penalty is half the squared log-ratio: k2 in Schulman 2020, "Approximating KL Divergence"."""

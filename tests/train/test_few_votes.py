@@ -54,7 +54,7 @@ def test_it_needs_lora(train):
 
 def test_the_anchor_holds_the_answers_to_general_prompts(train):
     loose, held = (
-        tiny.series(train("dpo", anchor=weight, max_steps=12, validation_share=0).wait(), "anchor_kl")
+        tiny.series(train("dpo", anchor=weight, recipe="standard", max_steps=12).wait(), "anchor_kl")
         for weight in (1e-6, 10)
     )
     assert loose[0] == pytest.approx(0, abs=1e-6) and sum(held[-6:]) < sum(loose[-6:]) / 2

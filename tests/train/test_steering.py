@@ -31,7 +31,9 @@ def test_answers_move_from_the_losers_states_towards_the_winners_and_prompts_har
     on_answers = torch.cat([shift[len(row.prompt) :] for row, shift in shifts.items()]).mean(0)
     on_prompts = torch.cat([shift[1 : len(row.prompt) - 1] for row, shift in shifts.items()]).mean(0)
     assert torch.cosine_similarity(on_answers, gaps.mean(0), 0) > 0.95
-    assert on_answers.norm() == pytest.approx(steering.SCALE * gaps.norm(dim=1).median(), rel=0.3)
+    assert on_answers.norm().item() == pytest.approx(
+        steering.SCALE * gaps.norm(dim=1).median().item(), rel=0.3
+    )
     assert on_prompts.norm() < on_answers.norm() / 3
 
 

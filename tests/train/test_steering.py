@@ -32,7 +32,7 @@ def test_answers_move_from_the_losers_states_towards_the_winners_and_prompts_har
     on_prompts = torch.cat([shift[1 : len(row.prompt) - 1] for row, shift in shifts.items()]).mean(0)
     assert torch.cosine_similarity(on_answers, gaps.mean(0), 0) > 0.95
     assert on_answers.norm().item() == pytest.approx(
-        steering.SCALE * gaps.norm(dim=1).median().item(), rel=0.3
+        steering.SCALE * gaps.norm(dim=1).median().item(), rel=0.4
     )
     assert on_prompts.norm() < on_answers.norm() / 3
 

@@ -43,6 +43,10 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
         anchors = self._anchors
         with reference.frozen_model(self) as model:
             steering.warm_start(fast_forward.unwrap_peft(model), sites, self.groups, anchors)
+        if self.job.ranks.is_main:
+            folder = self.job.folder
+            folder.update(summary={**folder.recorded_state().summary, "steered_layers": len(sites)})
+        self.job.note("It starts from a steering vector, so its curves may be flat. Judge it by a verdict.")
 
     @cached_property
     def _anchors(self) -> list[Tokens]:

@@ -94,7 +94,9 @@ def test_steps_that_are_not_numbers_are_passed_over(tmp_path):
 
 def test_a_diagnosis_stops_a_run_and_resuming_carries_on_past_it(voted, tiny_model, in_process):
     settings = {"max_steps": 30, "learning_rate": 1e-9, "samples": 0, "stop_on": "not_learning"}
-    run = voted.train("dpo", model=tiny_model, dataset="taste", **settings)
+    steered = voted.train("dpo", model=tiny_model, dataset="taste", strength=1, **settings)
+    assert steered.status == "finished" and not steered.diagnoses()
+    run = voted.train("dpo", model=tiny_model, dataset="taste", recipe="standard", **settings)
     assert run.status == "stopped" and run.step < 30
     assert [found.name for found in run.diagnoses()] == ["not_learning"]
     assert "Stopped by stop_on: Nothing is being learned." in run.to_dict()["notes"]

@@ -79,7 +79,7 @@ def overfitting(trace: Trace) -> str | None:
 
 def not_learning(trace: Trace) -> str | None:
     # Most runs are slow to start, so this waits until most of the run is over.
-    if trace.step < (0.6 * trace.total_steps or 200):
+    if trace.steered or trace.step < (0.6 * trace.total_steps or 200):
         return None
     if len(reward := trace.curve("reward")):
         if len(reward) < 12 or reward.late - reward.early > 1.5 * reward.noise:

@@ -56,6 +56,8 @@ class Trace:
     total_steps: int
     validation_size: int
     beta: float
+    steered: bool
+    """Whether it began from a steering vector, and so had learned before its first step."""
 
     def curve(self, *names: str) -> BinnedCurve:
         """The first of the named curves that the run has, or an empty one."""
@@ -64,7 +66,7 @@ class Trace:
 
 
 def trace_of(folder: RunFolder) -> Trace:
-    spec, follower = folder.spec(), follow(folder)
+    spec, state, follower = folder.spec(), folder.recorded_state(), follow(folder)
     metrics = follower.metrics.read().series
     curves = {name: curve for name in metrics if len(curve := BinnedCurve(*metrics[name].binned()))}
     rollouts = follower.rollouts.read()
@@ -75,7 +77,8 @@ def trace_of(folder: RunFolder) -> Trace:
         texts.first,
         texts.latest,
         step=max((int(curve.steps[-1]) for curve in curves.values()), default=0),
-        total_steps=folder.recorded_state().total_steps,
+        total_steps=state.total_steps,
         validation_size=spec.data.validation,
         beta=spec.config.get("beta") or 0.1,
+        steered="steered_layers" in state.summary,
     )

@@ -44,8 +44,8 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
         with reference.frozen_model(self) as model:
             steering.warm_start(fast_forward.unwrap_peft(model), sites, self.groups, anchors)
         if self.job.ranks.is_main:
-            folder = self.job.folder
-            folder.update(summary={**folder.recorded_state().summary, "steered_layers": len(sites)})
+            folder, pairs = self.job.folder, sum(len(group.pairs) for group in self.groups)
+            folder.update(summary={**folder.recorded_state().summary, "rows_steered": pairs})
         self.job.note("It starts from a steering vector, so its curves may be flat. Judge it by a verdict.")
 
     @cached_property

@@ -80,5 +80,5 @@ def trace_of(folder: RunFolder) -> Trace:
         total_steps=state.total_steps,
         validation_size=spec.data.validation,
         beta=spec.config.get("beta") or 0.1,
-        steered="steered_layers" in state.summary,
+        steered="rows_steered" in state.summary,
     )

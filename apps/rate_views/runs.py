@@ -17,7 +17,10 @@ _METRICS = 2
 # The page asks only while the list is on screen.
 _SCRIPT = """
 setInterval(() => element.offsetParent && !document.hidden && trigger('tick'), 1500);
-element.onclick = ({ target }) => target.dataset.act && trigger('submit', { ...target.dataset });
+element.onclick = ({ target: { dataset } }) => {
+  if (dataset.act === 'end' && !confirm('End it now, and lose the steps since its last checkpoint?')) return;
+  if (dataset.act) trigger('submit', { ...dataset });
+};
 """
 
 

@@ -118,8 +118,8 @@ def _nothing_to_measure(scorer: str, dataset: str, scope: Scope) -> str:
             "or import pairs."
         )
     return (
-        f"{dataset} has no votes on test prompts to measure {scorer} against. Vote in an arena (lab compare, "
-        "with no scorer), import pairs with --split test, or run lab generate --split test, then lab judge."
+        f"{dataset} has no votes on test prompts to measure {scorer} against. Vote in an arena, or import "
+        "pairs as test prompts, or run: lab judge after lab generate --split test"
     )
 
 

@@ -97,11 +97,13 @@ def test_three_models_get_a_leaderboard(voted, scripted, kind, rude):
     assert "Bradley-Terry" in comparison._repr_html_()
 
 
-def test_an_endpoint_can_judge_and_is_asked_in_both_orders(voted, kind, rude):
+def test_an_endpoint_can_judge_and_is_asked_once_in_each_order(voted, kind, rude, tmp_path):
     with serving() as server:
         comparison = voted.compare(kind, rude, dataset="taste", scorer=server.spec)
+        voted.compare(rude, kind, dataset="taste", scorer=server.spec)
     assert comparison.win_rate == 1
     assert len(server.requests) == 2 * comparison.prompts
+    assert "127.0.0.1" not in comparison.save_report(tmp_path / "report.html").read_text()
 
 
 def test_a_changed_model_of_the_same_name_is_another_comparison(voted, scripted, kind, rude):

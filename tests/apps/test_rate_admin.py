@@ -1,6 +1,7 @@
 """The Data, Train and Compare tabs. A stand-in holds the device, so runs queue and cost nothing."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -103,7 +104,7 @@ def test_one_double_click_queues_a_reward_model_and_ppo_which_stop_and_resume(ws
     choose(train, "Preset", "quick")
     expect(train.locator("[name=rollouts]")).to_have_attribute("placeholder", "256")
     train.locator("[name=scorer_votes]").select_option("false")
-    expect(train.get_by_role("alert")).to_contain_text("no decided pairs")
+    expect(train.get_by_role("alert")).to_have_text(re.compile(r"no decided pairs.*rating app\.\s*$"))
     train.locator("[name=scorer_votes]").select_option("true")
     train.get_by_role("button", name="All settings").click()
     button(train, "Start training").dblclick()
@@ -117,6 +118,8 @@ def test_one_double_click_queues_a_reward_model_and_ppo_which_stop_and_resume(ws
     expect(card.locator(".pill")).to_have_text("Stopped")
     button(card, "Resume").click()
     expect(card.locator(".pill")).to_have_text("Queued")
+    button(train.get_by_label("Run taste-ppo-reward", exact=True), "Stop").click()
+    expect(card.locator(".pill")).to_have_text("Stopped")
 
 
 @pytest.mark.parametrize("stage", ["pretrain", "sft", "reward", "dpo", "kto", "ppo", "grpo"])

@@ -22,7 +22,9 @@ from lab import LabError, drafts
 from lab.analysis.curves.figures import run_colours
 from lab.analysis.report import _markdown_text
 from lab.api.services.registry import Registry
+from lab.api.services.training import Training
 from lab.runs import control, liveness
+from lab.runs.folder import write_json
 from recorded_runs import make_run
 from runs.test_processes import HOLD, gone, release
 from tiny import until
@@ -69,6 +71,19 @@ def test_stopping_a_parent_stops_its_child_and_resuming_the_child_resumes_both(l
     assert child.wait().status == "stopped" and "needs parent" in child._state.notes[0]
     child.resume()
     assert (release(parent).status, release(child).status) == ("finished", "finished")
+
+
+def test_reward_model_then_ppo_refuses_the_name_of_a_run_that_is_over(voted, tiny_model):
+    make_run(voted.path, "over", "ppo")
+    with pytest.raises(LabError, match="already a run"):
+        Training(voted).from_votes(dataset="taste", model=tiny_model, name="over")
+
+
+def test_state_reaches_the_disk_before_it_replaces_the_old(tmp_path, monkeypatch):
+    path, seen = tmp_path / "state.json", []
+    monkeypatch.setattr(os, "fsync", lambda _: seen.append(path.exists()))
+    write_json(path, {})
+    assert seen == [False] and path.read_text() == "{}"
 
 
 def test_a_plain_copy_of_a_live_workspace_owns_no_process(ws, launch, tmp_path):

@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import resource
 import signal
+import time
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from transformers import TrainerCallback
 
 import tiny
 from lab import LabError, worker
+from lab.analysis.curves.follower import follow
 from lab.runs import checkpoints, control
 from lab.runs.folder import RunFolder
 from tiny import series
@@ -144,3 +146,12 @@ def test_early_stopping_publishes_the_best_model(train):
     assert (run.status, run.step) == ("finished", 6)
     again = train("sft", model=run, max_steps=1)
     assert series(again, "eval_loss")[0] == pytest.approx(min(series(run, "eval_loss")), abs=1e-4)
+
+
+def test_the_minutes_axis_leaves_out_the_pause_before_a_resume(train, monkeypatch, tmp_path):
+    run, now = train("sft", max_steps=4, callbacks=[Mishap(tmp_path, stopped=2)]), time.time
+    assert run.status == "stopped"
+    monkeypatch.setattr("lab.train.live.time.time", lambda: now() + 3600)
+    points = run.resume()._folder.metrics.read()
+    assert points[-1].time - points[0].time > 3600
+    assert follow(run._folder).metrics.read().series["loss"]._minutes.array.max() < 10

@@ -49,3 +49,12 @@ def test_a_base_model_a_norm_after_the_mlp_and_the_standard_recipe_start_from_th
     gemma = tiny.save_model(tmp_path / "gemma", "gemma2", head_dim=8)
     for settings in ({"model": tiny_gpt2}, {"model": gemma}, {"recipe": "standard"}):
         assert not steered(build("dpo", **settings))
+
+
+def test_a_model_in_bf16_gets_the_same_vector(build):
+    trainer = build("dpo")
+    ((name, projection),) = steered(trainer).items()
+    vector = projection.lora_B["default"].weight[:, 0].clone()
+    with reference.frozen_model(trainer) as model:
+        steering.warm_start(model.bfloat16().get_base_model(), {0: name.split(".", 2)[2]}, trainer.groups, [])
+    assert torch.cosine_similarity(projection.lora_B["default"].weight[:, 0].float(), vector, 0) > 0.99

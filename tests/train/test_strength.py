@@ -17,7 +17,7 @@ from lab.models.language import LanguageModel
 from lab.train.strength import search
 from lab.types import Answer, as_text
 
-HARD = {"max_steps": 3, "learning_rate": 1e-2, "anchor": 0}
+HARD = {"max_steps": 3, "learning_rate": 1e-2, "recipe": "standard"}
 RIGHT = {probe.prompt: probe.answers[0] for probe in probes.shipped()}
 
 

@@ -31,7 +31,7 @@ _CHECKS = {
     "length_hacking": _Check(
         symptoms.length_hacking,
         "Reward is rising with length",
-        "Unless you want longer answers, check the reward with `lab evaluate`, add votes in which the "
+        "Unless you want longer answers, check the reward model's report, add votes in which the "
         "shorter answer wins, or hold the model nearer its start with a larger KL penalty or beta.",
     ),
     "repetition": _Check(
@@ -74,7 +74,7 @@ _CHECKS = {
         symptoms.not_learning,
         "Nothing is being learned",
         "Try a learning_rate ten times as large. If that changes nothing, look for a signal in the data: "
-        "raters who agree (`lab agreement`), or a reward that differs between answers.",
+        "raters who agree, or a reward that differs between answers.",
     ),
     "chosen_falling": _Check(
         symptoms.chosen_falling,

@@ -15,8 +15,10 @@ _BUTTONS = {
     "compare": "the Compare tab",
 }
 _COMMAND = re.compile(rf"( with|, or|Try)?: lab ({'|'.join(_BUTTONS)})\b.*$")
+_TERMINAL_ONLY = re.compile(r", or run: lab judge\b.*$")
 _LEADS = {" with": " with", ", or": ", or use", "Try": "Try", None: " in"}
 
 
 def for_browser(message: object) -> str:
-    return _COMMAND.sub(lambda found: f"{_LEADS[found[1]]} {_BUTTONS[found[2]]}.", str(message))
+    said = _TERMINAL_ONLY.sub(".", str(message))
+    return _COMMAND.sub(lambda found: f"{_LEADS[found[1]]} {_BUTTONS[found[2]]}.", said)

@@ -71,15 +71,15 @@ def _start_those_due(root: Path) -> dict[str, str]:
         ):
             continue
         try:
-            if ahead := queue.ahead_of(name, states, parents):
-                blockers[ahead] = states[ahead].status
-                _keep_waiting(folders[name], state, ahead)
-            elif stopped := _stopped_parent(folders[name]):
+            if stopped := _stopped_parent(folders[name]):
                 folders[name].note(
                     f"It stopped because it needs {stopped}, which was stopped. Resuming it resumes both."
                 )
                 folders[name].update(status="stopped", phase="", ended=time.time(), supervisor=None)
                 del states[name]
+            elif ahead := queue.ahead_of(name, states, parents):
+                blockers[ahead] = states[ahead].status
+                _keep_waiting(folders[name], state, ahead)
             else:
                 _start(folders[name])
                 states[name] = replace(state, status="running")

@@ -20,7 +20,7 @@ from dashboard_views import (
     verdicts,
 )
 from dashboard_views.gate import workspace
-from dashboard_views.markup import bar, callout, dot, empty, joined, link, show, tag, tile, tiles, with_code
+from dashboard_views.markup import bar, callout, dot, empty, joined, link, show, tag, tile, tiles
 from dashboard_views.runs import no_runs
 from dashboard_views.session import monitor
 from lab.analysis.curves import labels
@@ -72,7 +72,7 @@ def _findings(spec: RunSpec, state: RunState) -> Iterator[Markup]:
     if state.status == "damaged":
         yield callout("bad", "This run cannot be read", state.error)
     for diagnosis in workspace().run(spec.name).diagnoses():
-        advice = tag("b", "What to change: ") + with_code(diagnosis.advice)
+        advice = tag("b", "What to change: ") + diagnosis.advice
         yield callout("warn", diagnosis.title, diagnosis.evidence, advice)
     yield from (rewards if spec.stage == "reward" else verdicts).about(spec.name)
     if notes := list(dict.fromkeys([*spec.data.warnings, *state.notes])):

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import unicodedata
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import combinations, product
 from typing import Any, Literal
 
@@ -16,6 +16,8 @@ Label = Literal["good", "bad"]
 CheckName = Literal["relevance", "ending", "repetition", "probes", "own_probes"]
 Ranking = tuple[tuple[int, ...], ...]
 """Response ids in tiers, best first, and tied within a tier. In an arena, indices of entrants."""
+Columns = Mapping[str, Any]
+"""A prompt's extra columns, such as a reference answer, as JSON values."""
 Progress = Callable[[str, int, int], None]
 """Told what is being done, how many units are done, and how many there are."""
 
@@ -72,6 +74,7 @@ class Prompt:
     id: int
     messages: Conversation
     split: Split
+    columns: Columns = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,14 @@ _templates = Environment(
     loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
 )
 _templates.filters.update(number="{:,}".format, duration=duration, for_browser=for_browser)
-parts: Any = _templates.get_template("parts.html").module
-"""The macros of parts.html, as functions that return HTML."""
+
+
+def macros(template: str) -> Any:
+    """A template's macros, as functions that return HTML."""
+    return _templates.get_template(template).module
+
+
+parts = macros("parts.html")
 PAGE = "(await import(new URL('desk/page.js', document.baseURI)))"
 
 

@@ -173,6 +173,7 @@ def compare(
     scorer: ScorerLike | None = None,
     name: str | None = None,
     prompted: bool = False,
+    by: str | None = None,
     progress: Progress | None = None,
     **sampling: Any,
 ) -> Comparison:

@@ -53,6 +53,8 @@ class Workspace:
         kind: str | None = None,
         map: "ColumnMap | None" = None,
         encoding: str | None = None,
+        winner_codes: str | Mapping[str, Any] | None = None,
+        source_name: str | None = None,
         progress: Progress | None = None,
     ) -> Dataset:
         """Add a file, a `datasets` folder, a hub dataset or a DataFrame, as `lab import` does."""
@@ -65,6 +67,8 @@ class Workspace:
                 kind=kind,
                 columns=map,
                 encoding=encoding,
+                winner_codes=winner_codes,
+                source_name=source_name,
                 progress=progress,
             )
         return Dataset(self._db, dataset, report)
@@ -133,12 +137,14 @@ class Workspace:
         scorer: ScorerLike | None = None,
         name: str | None = None,
         prompted: bool = False,
+        by: str | None = None,
         progress: Progress | None = None,
         **sampling: Any,
     ) -> "Comparison":
         """Have models answer the test prompts. With no scorer, people judge them in the rating app.
 
         `prompted` adds the first model's starting model, with the guidelines as its system prompt.
+        `by` names a column of the prompts to slice the verdict by.
         """
         from lab.api.comparison import compare
 
@@ -149,6 +155,7 @@ class Workspace:
             scorer=_name(scorer),
             name=name,
             prompted=prompted,
+            by=by,
             progress=progress,
             **sampling,
         )

@@ -1,13 +1,12 @@
-"""lab import, lab export and lab backup."""
+"""lab export and lab backup."""
 
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TextIO
+from typing import Annotated, Literal, TextIO
 
 import typer
 
@@ -16,64 +15,7 @@ from lab.errors import LabError
 from lab.names import workspace_root
 from lab.progress import showing
 
-if TYPE_CHECKING:
-    from lab.api.services.data import Preview, Skipped
-
 app = typer.Typer()
-
-_LISTED = 20
-
-
-@app.command("import")
-def import_(
-    file: Annotated[
-        str,
-        typer.Argument(
-            metavar="FILE",
-            help="A file, a saved dataset's folder, a hub dataset id, or - for standard input.",
-        ),
-    ],
-    dataset: Annotated[str, typer.Option(help="The dataset to add to. It is made if needed.")],
-    split: Annotated[
-        Literal["train", "test"] | None,
-        typer.Option(help="The split for every row. Default: as the file says, else 20% test."),
-    ] = None,
-    kind: Annotated[
-        Literal["prompts", "text"] | None,
-        typer.Option("--as", help="Take only the prompts, or read plain text for pretraining."),
-    ] = None,
-    mapping: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--map",
-            metavar="ROLE=COLUMN",
-            help="A column's role: prompt, chosen, rejected, a, b, winner, response, label, system, rater, "
-            "split or text. Repeat prompt to join columns, and winner for one column per rater.",
-        ),
-    ] = None,
-    encoding: Annotated[
-        str | None, typer.Option(help="A text file's encoding, such as cp1251. Default: detected.")
-    ] = None,
-    preview: Annotated[
-        bool, typer.Option("--preview", help="Show how the first rows would be read, and add nothing.")
-    ] = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Add prompts, preferences, demonstrations or text to a dataset. The layout is detected."""
-    from lab.api.services import data
-
-    source, columns = sys.stdin.buffer if file == "-" else file, data.parse_map(mapping or [])
-    if preview:
-        shown = data.preview(source, kind=kind, columns=columns, encoding=encoding)
-        report(as_json, asdict(shown), *_described(shown))
-        return
-    opened = open_workspace(workspace)
-    imported = opened.import_file(source, dataset, split=split, kind=kind, map=columns, encoding=encoding)
-    result = imported.last_import
-    assert result
-    rejected = [skipped for skipped in result.skipped if skipped.reason != data.ALREADY_THERE]
-    report(as_json, asdict(result) if as_json else None, result.sentence, *_listed(rejected), *result.notes)
 
 
 @app.command()
@@ -128,26 +70,6 @@ def backup(
         f"Copied the database and {made.runs} run{'s' * (made.runs != 1)} ({made.size / 1e6:,.1f} MB).",
         f"Open the copy with: lab up --workspace {made.path}",
     )
-
-
-def _listed(skipped: "Sequence[Skipped]") -> list[str]:
-    lines = [f"  row {item.row}: {item.reason}" for item in skipped[:_LISTED]]
-    more = len(skipped) - _LISTED
-    return [*lines, f"  and {more:,} more, which --json lists."] if more > 0 else lines
-
-
-def _described(preview: "Preview") -> Iterator[str]:
-    yield f"{'The first ' * preview.more}{preview.rows:,} rows read as {preview.format}. Nothing was added."
-    yield "Columns: " + ", ".join(f"{role} = {' + '.join(names)}" for role, names in preview.roles.items())
-    for example in preview.examples:
-        yield f"\nrow {example.row}: {example.prompt!r}"
-        yield from (f"  {number}. {text!r}" for number, text in enumerate(example.responses, 1))
-        if example.judgement:
-            yield f"  {example.judgement}"
-    if preview.skipped:
-        yield "\nTo be skipped:"
-    yield from _listed(preview.skipped)
-    yield from preview.notes
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""lab compare, lab verdicts, lab evaluate, lab lineage and lab save."""
+"""lab compare, lab verdicts, lab evaluate and lab lineage."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -21,7 +21,6 @@ from lab.cli.shared import (
     table,
     tell,
 )
-from lab.config.parse import value_of
 from lab.errors import LabError
 from lab.types import Check, as_text
 
@@ -141,30 +140,6 @@ def lineage(
         }
         lines += [f"{run.name} ({run.stage})", *(f"  {k:<10} {v}" for k, v in facts.items() if v)]
     report(as_json, asdict(graph), *lines)
-
-
-@app.command()
-def save(
-    name: Annotated[str, typer.Argument(help="The run, or RUN@STRENGTH.")],
-    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
-    adapter: Annotated[
-        bool, typer.Option("--adapter", help="Save the LoRA adapter instead of the merged model.")
-    ] = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Write a run's model, tokenizer and model card, and check that plain transformers loads the same."""
-    run, at, strength = name.partition("@")
-    path = (
-        open_workspace(workspace)
-        .run(run)
-        .save(directory, adapter=adapter, strength=value_of(strength or "?") if at else None)
-    )
-    report(
-        as_json,
-        {"name": name, "path": str(path), "adapter": adapter},
-        f"Saved {'the adapter of ' * adapter}{name} to {path}. Reloaded, it gives the same outputs.",
-    )
 
 
 def print_comparison(as_json: bool, comparison: "Comparison") -> None:

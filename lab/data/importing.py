@@ -2,10 +2,11 @@
 
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Any
 
 from lab.data.layouts.columns import ColumnMap, check_map, header_names, listing, record
 from lab.data.layouts.detection import Layout, detect
@@ -42,6 +43,8 @@ class ImportReport:
     """The encoding, guesses made and columns left out, in sentences."""
     replaced: int = 0
     """Votes that gave way to a later one by the same rater on the same responses."""
+    import_id: int | None = None
+    """What `lab undo` takes. None if nothing changed."""
 
     @property
     def sentence(self) -> str:
@@ -89,6 +92,8 @@ def import_data(
     kind: str | None = None,
     columns: ColumnMap | None = None,
     encoding: str | None = None,
+    winner_codes: str | Mapping[str, Any] | None = None,
+    source_name: str | None = None,
     progress: Progress = no_progress,
 ) -> ImportReport:
     """Add the source's rows to the dataset, making it if need be. Pass an upload as an open binary file."""
@@ -107,11 +112,13 @@ def import_data(
             if not intake.rows:
                 raise _nothing_usable(skipped)
         count = intake.rows + len(skipped)
-        outcome = intake.commit(db, dataset, progress)
+        outcome = intake.commit(db, dataset, progress, sources.name_of(source))
     skipped += [Skipped(row, ALREADY_THERE) for row in outcome.known]
     skipped += [Skipped(row, sys.intern(_wrong_split(stored))) for row, stored in outcome.misplaced]
     skipped.sort(key=lambda item: item.row)
-    return ImportReport(layout.name, count, outcome.added, skipped, layout.notes, outcome.replaced)
+    return ImportReport(
+        layout.name, count, outcome.added, skipped, layout.notes, outcome.replaced, outcome.import_id
+    )
 
 
 def preview(

@@ -14,7 +14,7 @@ from lab.models.packing import Read
 from lab.models.render import PairRenderer, Renderer, Tokens
 from lab.scoring.scorer import checked
 from lab.scoring.specs import RewardSpec
-from lab.types import Answer, Conversation, Message, Progress, as_text, no_progress
+from lab.types import Answer, Columns, Conversation, Message, Progress, as_text, no_progress
 
 SETTINGS_KEY = "lab_reward"
 """In the config of a reward run's model: the `max_length` that it trained with, and its `offset`."""
@@ -96,7 +96,11 @@ class RewardModel:
 
     @torch.no_grad()
     def score(
-        self, prompts: Sequence[Conversation], answers: Sequence[Answer], progress: Progress = no_progress
+        self,
+        prompts: Sequence[Conversation],
+        answers: Sequence[Answer],
+        progress: Progress = no_progress,
+        columns: Sequence[Columns] = (),
     ) -> list[float]:
         rows = [self._render(prompt, answer) for prompt, answer in zip(prompts, answers, strict=True)]
         distinct = list(dict.fromkeys(rows))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from lab.types import Answer, Conversation, Progress, as_text, no_progress
+from lab.types import Answer, Columns, Conversation, Progress, as_text, no_progress
 
 DEFAULT_CRITERIA = "helpful, correct and clear"
 _GRADES = tuple("123456789")
@@ -53,7 +53,11 @@ class Judge:
         """A local judge's weights, for PPO to move off the accelerator."""
 
     def score(
-        self, prompts: Sequence[Conversation], answers: Sequence[Answer], progress: Progress = no_progress
+        self,
+        prompts: Sequence[Conversation],
+        answers: Sequence[Answer],
+        progress: Progress = no_progress,
+        columns: Sequence[Columns] = (),
     ) -> list[float]:
         """The expected grade, from 1 to 9. No opinion is the middle one."""
         questions = [
@@ -69,6 +73,7 @@ class Judge:
         firsts: Sequence[Answer],
         seconds: Sequence[Answer],
         progress: Progress = no_progress,
+        columns: Sequence[Columns] = (),
     ) -> list[float]:
         """The probability that the first is better. Asking in both orders cancels position bias."""
         questions = [

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 from lab.errors import LabError
-from lab.types import Answer, Conversation, Message, Progress, as_text, no_progress
+from lab.types import Answer, Columns, Conversation, Message, Progress, as_text, no_progress
 
 _BATCH = 256
 
@@ -17,9 +17,13 @@ class Scorer(Protocol):
     name: str
 
     def score(
-        self, prompts: Sequence[Conversation], answers: Sequence[Answer], progress: Progress = no_progress
+        self,
+        prompts: Sequence[Conversation],
+        answers: Sequence[Answer],
+        progress: Progress = no_progress,
+        columns: Sequence[Columns] = (),
     ) -> list[float]:
-        """One finite number per answer; higher is better."""
+        """One finite number per answer; higher is better. `columns` are each prompt's, where it has any."""
         ...
 
 
@@ -60,7 +64,11 @@ class FunctionScorer:
             raise LabError(f'The scorer "{name}" must be written as {name}(prompts, completions, **kwargs).')
 
     def score(
-        self, prompts: Sequence[Conversation], answers: Sequence[Answer], progress: Progress = no_progress
+        self,
+        prompts: Sequence[Conversation],
+        answers: Sequence[Answer],
+        progress: Progress = no_progress,
+        columns: Sequence[Columns] = (),
     ) -> list[float]:
         scores: list[float] = []
         for start in range(0, len(answers), _BATCH):

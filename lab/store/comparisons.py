@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pydantic import TypeAdapter
 
 from lab.config.sampling import Sampling
+from lab.store import datasets
 from lab.store.database import Database
 from lab.types import Answer, Check, Fluency, Prompt
 
@@ -137,7 +138,7 @@ def prompt_answers(db: Database, setup: Setup) -> list[PromptAnswers]:
         "WHERE comparison_id = ? ORDER BY position",
         (setup.id,),
     )
-    prompts = [Prompt(row["id"], json.loads(row["messages"]), row["split"]) for row in rows]
+    prompts = [datasets.prompt_of(row) for row in rows]
     by_entrant = [answers(db, entrant.key) for entrant in setup.entrants]
     return [PromptAnswers(prompt, [given[prompt.id] for given in by_entrant]) for prompt in prompts]
 

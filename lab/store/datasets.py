@@ -130,7 +130,7 @@ def stored_split(db: Database, dataset_id: int, key: str, question: str) -> Spli
 
 
 def prompt(db: Database, prompt_id: int) -> Prompt:
-    return _prompt(db.execute("SELECT * FROM prompts WHERE id = ?", (prompt_id,)).fetchone())
+    return prompt_of(db.execute("SELECT * FROM prompts WHERE id = ?", (prompt_id,)).fetchone())
 
 
 def has_train_prompt(db: Database, dataset: str, prompt_id: int) -> bool:
@@ -143,7 +143,7 @@ def prompts(db: Database, dataset_id: int, split: Split | None = None) -> Iterat
         "SELECT * FROM prompts WHERE dataset_id = ? AND split = coalesce(?, split) ORDER BY id",
         (dataset_id, split),
     )
-    return map(_prompt, rows)
+    return map(prompt_of, rows)
 
 
 def add_response(
@@ -212,6 +212,28 @@ def responses(db: Database, prompt_id: int) -> dict[int, Response]:
     }
 
 
+def sources(db: Database, dataset_id: int) -> list[str]:
+    """The models and logs that its responses come from."""
+    sql = "SELECT DISTINCT source FROM responses JOIN prompts p ON p.id = prompt_id WHERE dataset_id = ?"
+    return sorted(source for (source,) in db.execute(sql, (dataset_id,)))
+
+
+def answers_from(db: Database, dataset_id: int, source: str) -> dict[int, Answer]:
+    """By prompt id, the first answer that came from this source."""
+    rows = db.execute(
+        "SELECT prompt_id, text, ended FROM responses r JOIN prompts p ON p.id = prompt_id "
+        "WHERE (dataset_id, source) = (?, ?) ORDER BY r.id DESC",
+        (dataset_id, source),
+    )
+    return {prompt_id: Answer(text, bool(ended)) for prompt_id, text, ended in rows}
+
+
+def column_names(db: Database, dataset_id: int) -> list[str]:
+    """The extra columns that any of its prompts has."""
+    sql = "SELECT DISTINCT j.key FROM prompts, json_each(columns) j WHERE dataset_id = ? AND columns != '{}'"
+    return sorted(name for (name,) in db.execute(sql, (dataset_id,)))
+
+
 def count_texts(db: Database, dataset_id: int) -> int:
     return db.execute("SELECT count(*) FROM texts WHERE dataset_id = ?", (dataset_id,)).fetchone()[0]
 
@@ -224,5 +246,5 @@ def texts(db: Database, dataset_id: int, split: Split | None = None) -> Iterator
     return (row["text"] for row in rows)
 
 
-def _prompt(row: sqlite3.Row) -> Prompt:
-    return Prompt(row["id"], json.loads(row["messages"]), row["split"])
+def prompt_of(row: sqlite3.Row) -> Prompt:
+    return Prompt(row["id"], json.loads(row["messages"]), row["split"], json.loads(row["columns"]))

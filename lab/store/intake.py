@@ -13,7 +13,18 @@ from typing import IO, Any
 
 from lab.store import datasets, votes
 from lab.store.database import Database
-from lab.types import Conversation, Label, Progress, Ranking, RaterKind, Split, Vote, digest, no_progress
+from lab.types import (
+    Columns,
+    Conversation,
+    Label,
+    Progress,
+    Ranking,
+    RaterKind,
+    Split,
+    Vote,
+    digest,
+    no_progress,
+)
 
 _BATCH_BYTES = 1 << 20
 _CACHE_KB = 64_000  # Keys are hashes, so inserts touch the whole index.
@@ -51,6 +62,7 @@ class Entry:
     responses: tuple[Candidate, ...] = ()
     votes: tuple[NewVote, ...] = ()
     split: Split | None = None
+    columns: Columns = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,7 @@ class Document:
 class IntakeResult:
     """What became of the rows, by their numbers."""
 
+    import_id: int | None = None
     added: int = 0
     known: list[int] = field(default_factory=list)
     """Rows that held nothing new."""
@@ -93,8 +106,10 @@ class Intake:
         if self._batch_bytes > _BATCH_BYTES:
             self._flush()
 
-    def commit(self, db: Database, dataset: str, progress: Progress = no_progress) -> IntakeResult:
-        """Store every row in the dataset, making it if need be."""
+    def commit(
+        self, db: Database, dataset: str, progress: Progress = no_progress, file: str | None = None
+    ) -> IntakeResult:
+        """Store every row in the dataset, making it if need be. `file` names an import, for undoing it."""
         outcome = IntakeResult()
         cache = db.execute("PRAGMA cache_size").fetchone()[0]
         db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
@@ -141,7 +156,8 @@ def _pack(entry: Entry) -> tuple[Any, ...]:
             (key, v.rater, v.kind, ranking, _template(v.shown), v.label, v.note, v.seconds, v.created)
         )
     key, question, messages, split = datasets.prompt_row(entry.prompt, entry.split)
-    return key, question, entry.split, split, messages, responses, packed
+    columns = json.dumps(entry.columns, ensure_ascii=False) if entry.columns else None
+    return key, question, entry.split, split, messages, columns, responses, packed
 
 
 def _template(indices: Sequence[int]) -> str:
@@ -172,9 +188,12 @@ class _Writer:
         return self._db.insert_once("texts", "dataset_id", "text, split", (self._dataset_id, *packed))[1]
 
     def entry(self, packed: Any) -> bool:
-        key, question, _, split, messages, responses, new_votes = packed
+        key, question, _, split, messages, columns, responses, new_votes = packed
         row = key, question, messages, "test" if question in self._held_out else split
         prompt_id, new = datasets.insert_prompt(self._db, self._dataset_id, row)
+        if columns:
+            sql = "UPDATE prompts SET columns = json_patch(columns, ?) WHERE id = ?"
+            self._db.execute(sql, (columns, prompt_id))
         stored = [datasets.insert_response(self._db, prompt_id, response) for response in responses]
         ids = [response_id for response_id, _ in stored]
         standing = votes.of_prompt(self._db, prompt_id) if new_votes and self._last_vote and not new else []

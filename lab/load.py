@@ -18,8 +18,9 @@ from lab.runs.folder import find
 from lab.runs.sources import resolve_model, split_strength
 from lab.scoring import builtin, specs
 from lab.scoring.llm import Chooser, Judge
+from lab.scoring.reference import ReferenceScorer
 from lab.scoring.scorer import FunctionScorer, Scorer
-from lab.scoring.specs import JudgeSpec, PythonSpec, RewardSpec
+from lab.scoring.specs import JudgeSpec, PythonSpec, ReferenceSpec, RewardSpec
 from lab.store.database import Database
 from lab.store.judgements import Judgements
 
@@ -93,6 +94,8 @@ def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None) -> S
     spec = specs.resolve(root, os.fspath(scorer))
     if isinstance(spec, PythonSpec):
         return FunctionScorer(spec.name, spec.load())
+    if isinstance(spec, ReferenceSpec):
+        return ReferenceScorer(spec.name, spec.column)
     if isinstance(spec, JudgeSpec):
         return Judge(spec.name, _load_chooser(root, spec, db), spec.criteria, spec.identity)
     if reward := spec if isinstance(spec, RewardSpec) else specs.as_reward(spec.name):

@@ -28,4 +28,5 @@ def you(completions: list[str]) -> list[float]:
 
 FUNCTIONS: dict[str, Callable[..., list[float]]] = {f.__name__: f for f in (shorter, longer, plain, you)}
 ALIASES = {"sentiment": f"reward:{SENTIMENT_MODEL}?label=POSITIVE&input=response"}
-NAMES = [*ALIASES, *FUNCTIONS]
+REFERENCE = "reference"
+NAMES = [*ALIASES, *FUNCTIONS, REFERENCE]

@@ -3,14 +3,18 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from lab.errors import LabError
 from lab.types import Answer, Columns, Conversation, Message, Progress, as_text, no_progress
 
 _BATCH = 256
+_OWN_KEYWORDS = ("prompts", "completions", "messages", "ended")
+_SEARCHED_TEXT = re.compile("requires string as left operand|must be str, not")
+"""The errors of `7 in text` and `text.count(None)`. On a list of messages, they just find nothing."""
 
 
 class Scorer(Protocol):
@@ -23,8 +27,38 @@ class Scorer(Protocol):
         progress: Progress = no_progress,
         columns: Sequence[Columns] = (),
     ) -> list[float]:
-        """One finite number per answer; higher is better. `columns` are each prompt's, where it has any."""
+        """One number per answer; higher is better. `columns` are each prompt's, where it has any.
+
+        NaN is no opinion, which a function gives by returning None. Every other score is finite.
+        """
         ...
+
+
+@runtime_checkable
+class _ReadsColumns(Protocol):
+    def expect_columns(self, names: Collection[str]) -> list[str]: ...
+
+
+class _Sample(NamedTuple):
+    prompt: Conversation
+    answer: Answer
+    columns: Columns
+
+
+def expect_columns(scorer: Scorer, names: Collection[str]) -> list[str]:
+    """Tell a scorer the columns of all the prompts to come, since one batch may lack some.
+
+    Refuses a scorer that needs another column, and returns warnings about those that it cannot be given.
+    """
+    return scorer.expect_columns(names) if isinstance(scorer, _ReadsColumns) else []
+
+
+def missing_column(scorer: str, wanted: str, names: Collection[str]) -> LabError:
+    found = f"have only these: {', '.join(sorted(names))}" if names else "have no extra columns"
+    return LabError(
+        f'The scorer "{scorer}" needs {wanted}, and the prompts {found}. '
+        "Import the prompts from a file that has it."
+    )
 
 
 def sample_text(prompt: Conversation, answer: Answer) -> str:
@@ -46,10 +80,10 @@ def checked(name: str, value: Any, prompt: Conversation, answer: Answer) -> floa
 
 
 class FunctionScorer:
-    """A function with TRL's reward signature: `f(prompts, completions, **kwargs)` gives a number each.
+    """A function with TRL's reward signature: `f(prompts, completions, **kwargs)` gives a score each.
 
-    It gets strings, and by keyword, `messages` (each whole prompt) and `ended`. One that was written
-    for TRL's conversational form fails on strings, and is given lists of messages instead.
+    It gets strings, and by keyword, `messages` (each whole prompt), `ended` and a list per column. One that
+    was written for TRL's conversational form fails on strings, and is given lists of messages instead.
     """
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
@@ -57,11 +91,26 @@ class FunctionScorer:
         self._function = function
         self._conversational: bool | None = None
         """Unknown until a call has succeeded."""
-        parameters = inspect.signature(function).parameters
-        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        self._keywords = None if takes_all else set(parameters)
-        if not takes_all and not {"prompts", "completions"} & set(parameters):
+        self._expected: Collection[str] = ()
+        parameters = inspect.signature(function).parameters.values()
+        named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._named = {p.name for p in named}
+        self._required = [p.name for p in named if p.default is p.empty and p.name not in _OWN_KEYWORDS]
+        # A column must not replace the instance of a method, or what a functools.partial has bound.
+        self._reserved = {*_OWN_KEYWORDS, "self", *getattr(function, "keywords", ())}
+        if not self._takes_all and not {"prompts", "completions"} & self._named:
             raise LabError(f'The scorer "{name}" must be written as {name}(prompts, completions, **kwargs).')
+
+    def expect_columns(self, names: Collection[str]) -> list[str]:
+        self._require(names)
+        self._expected = names
+        return [
+            f'The scorer "{self.name}" does not get the column "{name}", since that keyword has another '
+            "meaning. If it needs the column, rename it in the file and import that again."
+            for name in names
+            if name in self._reserved and (self._takes_all or name in self._named - set(_OWN_KEYWORDS[:2]))
+        ]
 
     def score(
         self,
@@ -70,59 +119,77 @@ class FunctionScorer:
         progress: Progress = no_progress,
         columns: Sequence[Columns] = (),
     ) -> list[float]:
+        names = sorted({*self._expected}.union(*columns))
+        if answers:
+            self._require(names)
+        samples = [
+            _Sample(prompt, answer, {name: own.get(name) for name in names if name not in self._reserved})
+            for prompt, answer, own in zip(prompts, answers, columns or [{}] * len(answers), strict=True)
+        ]
         scores: list[float] = []
-        for start in range(0, len(answers), _BATCH):
-            scores += self._score_batch(prompts[start : start + _BATCH], answers[start : start + _BATCH])
-            progress("Scoring", len(scores), len(answers))
+        for start in range(0, len(samples), _BATCH):
+            scores += self._score_batch(samples[start : start + _BATCH])
+            progress("Scoring", len(scores), len(samples))
         return scores
 
-    def _score_batch(self, prompts: Sequence[Conversation], answers: Sequence[Answer]) -> list[float]:
+    def _require(self, names: Collection[str]) -> None:
+        for name in self._required:
+            if name not in names:
+                raise missing_column(self.name, f'the column "{name}"', names)
+
+    def _score_batch(self, samples: Sequence[_Sample]) -> list[float]:
         try:
-            values = self._call(prompts, answers)
+            values = self._call(samples)
         except Exception as error:
-            culprit = self._first_failure(prompts, answers)
+            culprit = self._first_failure(samples)
             raise LabError(f'The scorer "{self.name}" raised {error!r} on {culprit}.') from error
-        if not hasattr(values, "__len__") or len(values) != len(answers):
+        if not hasattr(values, "__len__") or len(values) != len(samples):
             raise LabError(
-                f'The scorer "{self.name}" was given {len(answers)} completions and returned '
+                f'The scorer "{self.name}" was given {len(samples)} completions and returned '
                 f"{repr(values)[:80]}. It must return a list with one number for each."
             )
-        return [checked(self.name, *row) for row in zip(values, prompts, answers, strict=True)]
+        return [
+            math.nan if value is None else checked(self.name, value, sample.prompt, sample.answer)
+            for value, sample in zip(values, samples, strict=True)
+        ]
 
-    def _first_failure(self, prompts: Sequence[Conversation], answers: Sequence[Answer]) -> str:
-        for prompt, answer in zip(prompts, answers, strict=True):
+    def _first_failure(self, samples: Sequence[_Sample]) -> str:
+        for sample in samples:
             try:
-                self._call([prompt], [answer])
+                self._call([sample])
             except Exception:
-                return sample_text(prompt, answer)
-        return f"a batch that starts with {sample_text(prompts[0], answers[0])}"
+                named = {name: value for name, value in sample.columns.items() if name in self._named}
+                return sample_text(sample.prompt, sample.answer) + (
+                    f", given {named!r:.300}" if named else ""
+                )
+        return f"a batch that starts with {sample_text(samples[0].prompt, samples[0].answer)}"
 
-    def _call(self, prompts: Sequence[Conversation], answers: Sequence[Answer]) -> Any:
+    def _call(self, samples: Sequence[_Sample]) -> Any:
         try:
-            values = self._call_as(bool(self._conversational), prompts, answers)
+            values = self._call_as(bool(self._conversational), samples)
         except (TypeError, AttributeError, IndexError) as error:
-            if self._conversational is not None:
+            if self._conversational is not None or _SEARCHED_TEXT.search(str(error)):
                 raise
             try:
-                values = self._call_as(True, prompts, answers)
+                values = self._call_as(True, samples)
             except Exception:
                 raise error from None
             self._conversational = True
         self._conversational = bool(self._conversational)
         return values
 
-    def _call_as(
-        self, conversational: bool, prompts: Sequence[Conversation], answers: Sequence[Answer]
-    ) -> Any:
+    def _call_as(self, conversational: bool, samples: Sequence[_Sample]) -> Any:
         arguments = {
-            "prompts": [prompt if conversational else as_text(prompt) for prompt in prompts],
+            **{name: [sample.columns[name] for sample in samples] for name in samples[0].columns},
+            "prompts": [s.prompt if conversational else as_text(s.prompt) for s in samples],
             "completions": [
-                [Message(role="assistant", content=a.text)] if conversational else a.text for a in answers
+                [Message(role="assistant", content=s.answer.text)] if conversational else s.answer.text
+                for s in samples
             ],
-            "messages": list(prompts),
-            "ended": [answer.ended for answer in answers],
+            "messages": [sample.prompt for sample in samples],
+            "ended": [sample.answer.ended for sample in samples],
         }
-        values = self._function(**{k: v for k, v in arguments.items() if k in (self._keywords or [k])})
+        values = self._function(**{k: v for k, v in arguments.items() if self._takes_all or k in self._named})
         if inspect.iscoroutine(values):
             with ThreadPoolExecutor(1) as thread:  # A notebook's own event loop is already running.
                 values = thread.submit(asyncio.run, values).result()

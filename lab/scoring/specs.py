@@ -64,6 +64,18 @@ class PythonSpec:
 
 
 @dataclass(frozen=True)
+class ReferenceSpec:
+    """reference:COLUMN, or with no column, the first that has one of the usual names."""
+
+    column: str = ""
+
+    def __str__(self) -> str:
+        return f"{builtin.REFERENCE}:{self.column}" if self.column else builtin.REFERENCE
+
+    name = property(__str__)
+
+
+@dataclass(frozen=True)
 class RewardSpec:
     """reward:MODEL?label=NAME&input=response"""
 
@@ -103,12 +115,14 @@ class JudgeSpec:
         return str(replace(self, query=self.query[:1] + "&".join(map("=".join, kept.items()))))
 
 
-ScorerSpec = NamedSpec | PythonSpec | RewardSpec | JudgeSpec
+ScorerSpec = NamedSpec | PythonSpec | ReferenceSpec | RewardSpec | JudgeSpec
 
 
 def parse(text: str) -> ScorerSpec:
     """By its form alone. Any other bare name is taken for a reward model's."""
     kind, colon, rest = text.partition(":")
+    if kind == builtin.REFERENCE:
+        return ReferenceSpec(rest)
     if text in builtin.NAMES:
         return NamedSpec(text)
     if not colon or kind == "reward":
@@ -194,5 +208,7 @@ def _options(query: str, what: str, known: Collection[str], decode: Callable[[st
 
 
 def _no_such_scorer(text: str) -> LabError:
-    forms = "A scorer is a built-in name, reward:MODEL, llm:MODEL or python:FILE.py:FUNCTION."
+    forms = (
+        "A scorer is a built-in name, reference:COLUMN, reward:MODEL, llm:MODEL or python:FILE.py:FUNCTION."
+    )
     return LabError(f"{unknown('scorer', text, builtin.NAMES)} {forms}")

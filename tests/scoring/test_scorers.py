@@ -1,6 +1,20 @@
+import math
+from functools import partial
+
 import pytest
 
 from lab import LabError
+from lab.load import load_scorer
+from lab.scoring.scorer import expect_columns
+from lab.types import Answer, user_turn
+
+
+def scores(scorer, texts, columns, expected=None):
+    loaded = load_scorer(None, scorer)
+    if expected:
+        expect_columns(loaded, expected)
+    values = loaded.score([user_turn("?")] * len(texts), [Answer(text) for text in texts], columns=columns)
+    return [None if math.isnan(value) else value for value in values]
 
 
 def strings(prompts, completions, **kwargs):
@@ -47,7 +61,10 @@ def test_built_in_tastes(ws, name, better, worse):
     ("scorer", "words"),
     [
         (lambda completions: [1 / len(text.strip("x")) for text in completions], "ZeroDivisionError.*'xx'"),
-        (lambda completions: [0, None], "gave None.*'xx'"),
+        (lambda completions: [0, math.nan], "gave nan.*'xx'"),
+        (lambda completions: [0, "1"], "gave '1'.*'xx'"),
+        (lambda completions, answer: [0, 0], 'needs the column "answer".*no extra columns'),
+        ("reference", "needs a column with the right answer"),
         (lambda completions: 1.0, "one number for each"),
         (lambda text: 1.0, "must be written as"),
         ("llm:./absent", "no model"),
@@ -59,3 +76,86 @@ def test_built_in_tastes(ws, name, better, worse):
 def test_a_broken_scorer_says_what_is_wrong(ws, scorer, words):
     with pytest.raises(LabError, match=words):
         ws.score(scorer, "?", ["fine", "xx"])
+
+
+def contains(completions, answer):
+    return [float(right in text) for text, right in zip(completions, answer, strict=True)]
+
+
+def test_a_function_gets_a_list_per_column_with_none_where_a_prompt_has_no_value():
+    given = []
+
+    def spy(prompts, completions, **kwargs):
+        given.append(kwargs)
+        return kwargs["n"]
+
+    columns = [{"n": n} for n in range(299)] + [{"two words": [1]}]
+    assert scores(spy, ["a"] * 300, columns, ["n", "absent"]) == [*range(299), None]
+    assert [batch["two words"][-1] for batch in given] == [None, [1]]
+    assert given[0]["absent"] == [None] * 256
+
+
+def test_a_function_gets_only_the_columns_that_it_takes():
+    assert scores(contains, ["a 2", "a 3"], [{"answer": "2", "topic": "sums"}] * 2) == [1, 0]
+
+
+@pytest.mark.parametrize("value", [2, None])
+def test_a_column_of_the_wrong_type_is_an_error_and_not_a_reward_of_zero(value):
+    with pytest.raises(LabError, match=f"TypeError.*'answer': {value}"):
+        scores(contains, ["a 2"], [{"answer": value}])
+
+
+def test_a_column_never_replaces_another_argument():
+    class Scaled:
+        def __call__(self, completions, ended, scale, **kwargs):
+            return [scale * len(text) * end for text, end in zip(completions, ended, strict=True)]
+
+    function, names = partial(Scaled(), scale=2), ["completions", "ended", "scale", "self"]
+    assert scores(function, ["abc"], [dict.fromkeys(names, 0)]) == [6]
+    warnings = expect_columns(load_scorer(None, function), [*names, "topic"])
+    assert [warning.split('"')[3] for warning in warnings] == names
+    assert expect_columns(load_scorer(None, "shorter"), names) == []
+
+
+@pytest.mark.parametrize(
+    ("reference", "right", "wrong"),
+    [
+        ("12", "3 times 4 is 12.", "12 minus 1 is 11."),
+        (12, "**12.0**", "112"),
+        (0, "0", ""),
+        ("2", "It is 5-2", "It is -2"),
+        ("-2", "x = \N{MINUS SIGN}2", "2"),
+        ("1234.5", "That costs $1,234.50.", "1, 234.5"),
+        (0.5, r"$\boxed{\frac{1}{2}}$", "1/0"),
+        ("2", r"\boxed{2 \text{ cups}}, not 3", r"\boxed{\sqrt{2}}"),
+        ("7", "The answer is 7, since 3 + 4 is less than 8.", "The answer is 6. Or 7."),
+        ("7", "<think>6?</think><answer> 7 </answer>", "<answer>6 or 7</answer>"),
+        ("7", "<think>The answer is 6?</think>It is 7", "<think>7</think>No idea."),
+        ("She has 3 + 15.\n#### 18", "#### Step 1\nAdd.\n#### Step 2\n18 eggs", "#### 3"),
+        (r"So $\boxed{x+1}$.", r"\boxed{x + 1}", r"\boxed{2*x+1}"),
+        ("Paris", "The capital is **paris**.", "Paris or Lyon"),
+        ("Paris", "Answer: Paris, of course", "Comparis"),
+        ("B", "The answer is (B) Lyon", "The answer is A, not B"),
+        (["NYC", "New York"], "It is New York!", "York"),
+        (True, "True.", "1"),
+        ("巴黎", "法国的首都是巴黎。", "里昂"),
+    ],
+)
+def test_the_reference_scorer_checks_the_final_answer(reference, right, wrong):
+    assert scores("reference", [right, wrong], [{"answer": reference}] * 2) == [1, 0]
+
+
+def test_the_reference_scorer_reads_one_column_and_skips_a_prompt_without_it():
+    columns = [{"ground_truth": "1", "solution": "2"}, {"solution": "1"}, {"ground_truth": " "}]
+    assert scores("reference", ["1"] * 3, columns) == [1, None, None]
+    assert scores("reference:solution", ["1"] * 3, columns) == [0, 1, None]
+    assert scores("reference", ["1"], columns[1:2], ["ground_truth", "solution"]) == [None]
+    with pytest.raises(LabError, match=r'the column "key".*ground_truth, solution'):
+        scores("reference:key", ["1"] * 3, columns)
+    with pytest.raises(LabError, match="must hold text, a number or a list"):
+        scores("reference", ["1"], [{"answer": {"text": "1"}}])
+
+
+def test_an_answer_that_was_cut_off_is_not_right():
+    scorer = load_scorer(None, "reference")
+    assert scorer.score([user_turn("?")], [Answer("It is 1", ended=False)], columns=[{"answer": 1}]) == [0]

@@ -32,8 +32,15 @@ def import_(
         typer.Option(help="The split for every row. Default: as the file says, else 20% test."),
     ] = None,
     kind: Annotated[
-        Literal["prompts", "text"] | None,
-        typer.Option("--as", help="Take only the prompts, or read plain text for pretraining."),
+        Literal["prompts", "responses", "text"] | None,
+        typer.Option(
+            "--as",
+            help="Take only the prompts; take answers, such as a log's, that are not to be "
+            "imitated; or read plain text.",
+        ),
+    ] = None,
+    source_name: Annotated[
+        str | None, typer.Option("--source", metavar="NAME", help="What wrote the answers, for answers:NAME.")
     ] = None,
     mapping: Annotated[
         list[str] | None,
@@ -58,11 +65,13 @@ def import_(
 
     source, columns = sys.stdin.buffer if file == "-" else file, data.parse_map(mapping or [])
     if preview:
-        shown = data.preview(source, kind=kind, columns=columns, encoding=encoding)
+        shown = data.preview(source, kind=kind, columns=columns, encoding=encoding, source_name=source_name)
         report(as_json, asdict(shown), *_described(shown))
         return
     opened = open_workspace(workspace)
-    imported = opened.import_file(source, dataset, split=split, kind=kind, map=columns, encoding=encoding)
+    imported = opened.import_file(
+        source, dataset, split=split, kind=kind, map=columns, encoding=encoding, source_name=source_name
+    )
     result = imported.last_import
     assert result
     rejected = [skipped for skipped in result.skipped if skipped.reason != data.ALREADY_THERE]

@@ -19,7 +19,7 @@ from lab.store.database import Database
 from lab.store.intake import Document, Entry, Intake
 from lab.types import Progress, Split, as_text, no_progress
 
-KINDS = ("prompts", "text")
+KINDS = ("prompts", "responses", "text")
 ALREADY_THERE = "It is already in the dataset, or repeats an earlier row."
 _EXAMPLES = 5
 _SHOWN_CHARACTERS = 500
@@ -101,7 +101,7 @@ def import_data(
     check_split(split)
     skipped: list[Skipped] = []
     with _spool(db) as intake:
-        with _open(source, kind, columns, encoding) as (layout, rows, total):
+        with _open(source, kind, columns, encoding, source_name) as (layout, rows, total):
             for done, row in enumerate(rows, 1):
                 if done % 2000 == 0:
                     progress("Reading rows", done, total and max(total, done))
@@ -122,12 +122,17 @@ def import_data(
 
 
 def preview(
-    source: Source, *, kind: str | None = None, columns: ColumnMap | None = None, encoding: str | None = None
+    source: Source,
+    *,
+    kind: str | None = None,
+    columns: ColumnMap | None = None,
+    encoding: str | None = None,
+    source_name: str | None = None,
 ) -> Preview:
     """Read the first rows as an import would, and store nothing."""
     examples: list[PreviewRow] = []
     skipped = []
-    with _open(source, kind, columns, encoding) as (layout, rows, _):
+    with _open(source, kind, columns, encoding, source_name) as (layout, rows, _):
         sample = take_sample(rows)
         for row in sample:
             try:
@@ -169,7 +174,7 @@ def _spool(db: Database) -> Iterator[Intake]:
 
 @contextmanager
 def _open(
-    source: Source, kind: str | None, columns: ColumnMap | None, encoding: str | None
+    source: Source, kind: str | None, columns: ColumnMap | None, encoding: str | None, source_name: str | None
 ) -> Iterator[tuple[Layout, Iterator[Row], int]]:
     """The source's layout, its rows, and roughly how many there are."""
     if kind not in (None, *KINDS):
@@ -181,7 +186,7 @@ def _open(
             sample = take_sample(rows)
             if not (readable := [row for row in sample if not _row_error(row)]):
                 raise _nothing_usable([Skipped(row.number, _row_error(row)) for row in sample])
-            layout = detect(readable, mapped, kind, table.spreadsheet)
+            layout = detect(readable, mapped, kind, table.spreadsheet, source_name)
             notes = [*table.notes, *layout.notes, *_unused_columns(layout)]
             yield replace(layout, notes=notes), chain(sample, rows), table.total
     except BadFile as error:
@@ -226,8 +231,11 @@ def _nothing_usable(skipped: Sequence[Skipped]) -> BadFile:
 
 def _unused_columns(layout: Layout) -> list[str]:
     used = {name for names in layout.used().values() for name in names}
-    unused = [name for name in layout.columns.names.values() if name not in used]
-    return [f"Columns not used: {listing(unused)}."] if unused else []
+    names = layout.columns.names
+    kept = [name for key, name in names.items() if key not in layout.left_out and layout.name != "text"]
+    unused = [name for name in names.values() if name not in used and name not in kept]
+    listed = {"Columns kept with each prompt": kept, "Columns not used": unused}
+    return [f"{what}: {listing(found)}." for what, found in listed.items() if found]
 
 
 def _example(row: int, item: Entry | Document) -> PreviewRow:

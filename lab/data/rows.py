@@ -29,6 +29,12 @@ class BadFile(Exception):
     """The whole source cannot be used. The message is worded to follow the source's name."""
 
 
+class Number(str):
+    """A JSON number as it was spelled: text in a prompt or an answer, and a number in an extra column."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     number: int

@@ -124,7 +124,9 @@ def test_others_can_write_while_the_rows_are_being_read(db):
 
 
 def test_a_preview_shows_how_rows_would_be_read():
-    rows = [{"Question": "Tea?", "A": "Yes", "B": "No", "Winner": winner, "id": 1} for winner in ("b", "?")]
+    rows = [
+        {"Question": "Tea?", "A": "Yes", "B": "No", "Winner": winner, "id": winner} for winner in ("b", "?")
+    ]
     shown = preview(lines(*rows))
     assert (shown.format, shown.rows, shown.more) == ("winner", 2, False)
     assert shown.roles == {"prompt": ["Question"], "a": ["A"], "b": ["B"], "winner": ["Winner"]}

@@ -2,15 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lab.data.layouts import entries, implicit, values, votes
+from lab.data.layouts import entries, extras, implicit, values, votes
 from lab.data.layouts.columns import Columns, Record, assign, listing, record
 from lab.data.rows import BadFile, BadRow, Row, column_key, quoted
-from lab.store.intake import Document, Entry
+from lab.store.intake import Candidate, Document, Entry
 
 _PROMPT_ROLES = ("prompt", "system", "history", "split")
 _VOTE_ROLES = (*_PROMPT_ROLES, "rater", "note")
@@ -28,6 +28,10 @@ class Layout:
     """The roles that `read_row` uses."""
     notes: list[str] = field(default_factory=list)
     prompts_only: bool = False
+    source: str | None = None
+    """Set if the answers are only answers, from this source unless it is empty."""
+    left_out: Collection[str] = ()
+    """The columns that are not kept with the prompt."""
 
     def read(self, row: Row) -> Sequence[Entry | Document]:
         cells = record(row.value, "text" if self.name == "text" else "prompt")
@@ -37,11 +41,21 @@ class Layout:
         items = self.read_row(cells, self.columns)
         if self.prompts_only:
             items = [Entry(item.prompt) for item in items if isinstance(item, Entry)]
+        if self.source is not None:
+            items = [self._as_responses(item, cells) for item in items if isinstance(item, Entry)]
+        if self.name != "text" and (kept := extras.of(row.value, self.left_out)):
+            items = [replace(item, columns=kept) for item in items if isinstance(item, Entry)]
         stated = self.columns.cell(cells, "split")
         split = row.split or (None if stated is None else values.split(stated))
         if not split and "split" in self.columns.mapped and not values.is_blank(stated):
             raise BadRow(f"{self.columns.what('split')} is {quoted(stated)}. Use train or test.")
         return [replace(item, split=split) for item in items] if split else items
+
+    def _as_responses(self, entry: Entry, cells: Record) -> Entry:
+        named = self.source or ("" if values.is_blank(cells.get("source")) else str(cells["source"]))
+        ended = values.boolean(cells.get("ended")) is not False
+        responses = [Candidate(r.text, ended, named or r.source) for r in entry.responses]
+        return Entry(entry.prompt, tuple(responses), tuple(vote for vote in entry.votes if vote.label))
 
     def used(self) -> dict[str, list[str]]:
         """The columns read, by role, as the file spells them."""
@@ -51,7 +65,11 @@ class Layout:
 
 
 def detect(
-    rows: Sequence[Row], mapped: Mapping[str, Sequence[str]], kind: str | None, spreadsheet: bool
+    rows: Sequence[Row],
+    mapped: Mapping[str, Sequence[str]],
+    kind: str | None,
+    spreadsheet: bool,
+    source: str | None,
 ) -> Layout:
     sample, names = [], {}
     for row in rows:
@@ -63,9 +81,22 @@ def detect(
     columns = assign(names, mapped, sample)
     if kind == "text" or "text" in mapped:
         return _text(_with_fallback(columns, "text", ("content", "document", "body")))
+    layout = (_prompts if kind == "prompts" else _layout)(columns, sample, spreadsheet)
+    if kind == "responses" or source or (kind is None and {"response", "source", "ended"} <= names.keys()):
+        if layout.name in ("prompts", "text"):
+            raise _needs(columns, "has no column that is clearly the answer", "response")
+        roles = (*layout.roles, "ended", *(() if source else ("source",)))
+        layout = replace(layout, name="responses", source=source or "", roles=roles)
+    used = {"data", *(column_key(name) for listed in layout.used().values() for name in listed)}
+    used.update(key for role in layout.roles for key in layout.columns.roles.get(role, ()))
+    if layout.prompts_only:
+        used.update(
+            key for role in ("chosen", "rejected", "a", "b", "winner") for key in columns.roles.get(role, ())
+        )
+    left_out = extras.left_out(layout.columns, used, sample, layout.name != "prompts")
+    layout = replace(layout, left_out=left_out)
     if kind == "prompts":
-        return _prompts(columns, sample, spreadsheet)
-    layout = _layout(columns, sample, spreadsheet)
+        return layout
     if idle := [role for role in mapped if role not in layout.roles]:
         raise BadFile(
             f"is read as {layout.name}, which has no use for --map {idle[0]}. Drop it, or map the rest."

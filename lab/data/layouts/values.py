@@ -57,7 +57,7 @@ def text(value: Any, what: str) -> str:
     if isinstance(value, str):
         if not value.isascii() and re.search("[\ud800-\udfff]", value):
             raise BadRow(f"{what} holds half of a character, as when an emoji is cut in two. Remove it.")
-        return value
+        return str(value)
     if isinstance(value, bool):
         return str(value).lower()
     if is_blank(value):

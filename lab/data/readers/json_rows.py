@@ -13,9 +13,11 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from lab.data.readers.text import TextFile
-from lab.data.rows import MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LONG, BadFile, BadRow, Row, column_key
+from lab.data.rows import MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LONG, BadFile, BadRow, Number, Row, column_key
 
-DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None, strict=False)
+DECODER = json.JSONDecoder(
+    parse_int=Number, parse_float=Number, parse_constant=lambda name: None, strict=False
+)
 _CHUNK = 1 << 18
 # Space, comment lines, code fences and the byte-order marks of files joined end to end.
 _IGNORED = re.compile(r"(?:[\s\ufeff]+|(?://|#|```)[^\n]*(?:\n|\Z))*")

@@ -15,6 +15,7 @@ from lab.store import migrations
 # A large import holds the write lock for its whole length, and a vote waits rather than fails.
 _BUSY_SECONDS = 300
 _CHECK_DISK = "Check that the disk has space and can be written to, then try again."
+REMOVED_MEANWHILE = "Some of the data that this was working on has just been removed. Start it again."
 
 
 class Database:
@@ -42,7 +43,7 @@ class Database:
     def insert_once(self, table: str, parent: str, columns: str, row: Sequence[Any]) -> tuple[int, bool]:
         """The id of the row (parent, key, *columns), and whether it is new. A parent takes each key once."""
         cursor = self.execute(
-            f"INSERT INTO {table} ({parent}, key, {columns}) VALUES (?{', ?' * (len(row) - 1)}) "
+            f"INSERT INTO {table} (id, {parent}, key, {columns}) VALUES ({new_id(table)}{', ?' * len(row)}) "
             "ON CONFLICT DO NOTHING",
             row,
         )
@@ -68,6 +69,10 @@ class Database:
                 raise LabError(
                     f"Cannot write to {self.path}: {error}. Nothing was saved. {_CHECK_DISK}"
                 ) from error
+            raise
+        except sqlite3.IntegrityError as error:
+            if error.sqlite_errorname == "SQLITE_CONSTRAINT_FOREIGNKEY":
+                raise LabError(REMOVED_MEANWHILE) from error
             raise
         finally:
             if connection.in_transaction:
@@ -121,6 +126,14 @@ class Database:
 
     def _damaged(self, problem: object) -> LabError:
         return LabError(f"{self.path} is damaged: {problem}. Restore a backup, or choose another folder.")
+
+
+def new_id(table: str) -> str:
+    """SQL for an id that no row of the table has ever had. It is NULL where SQLite's own choice is one."""
+    return (
+        f"(SELECT highest + 1 FROM deleted_ids WHERE name = '{table}' "
+        f"AND highest > coalesce((SELECT max(id) FROM {table}), 0))"
+    )
 
 
 def _connect(path: Path | str, **options: Any) -> sqlite3.Connection:

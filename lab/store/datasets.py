@@ -10,10 +10,11 @@ from typing import Any, get_args
 from lab.config.sampling import Sampling
 from lab.errors import LabError, unknown
 from lab.names import check_name
-from lab.store.database import Database
+from lab.store.database import Database, new_id
 from lab.types import (
     Answer,
     CheckName,
+    Columns,
     Conversation,
     DatasetCounts,
     DatasetInfo,
@@ -26,6 +27,7 @@ from lab.types import (
 )
 
 _TEST_SHARE = 0.2
+_BY_SOURCE = "FROM response_sources r JOIN prompts p ON p.id = prompt_id WHERE dataset_id = ?"
 
 
 def split_of(messages: Conversation) -> Split:
@@ -35,7 +37,8 @@ def split_of(messages: Conversation) -> Split:
 def ensure(db: Database, name: str) -> DatasetInfo:
     check_name("dataset", name)
     with db.transaction():
-        db.execute("INSERT OR IGNORE INTO datasets (name, created) VALUES (?, ?)", (name, time.time()))
+        sql = f"INSERT OR IGNORE INTO datasets (id, name, created) VALUES ({new_id('datasets')}, ?, ?)"
+        db.execute(sql, (name, time.time()))
     return get(db, name)
 
 
@@ -114,11 +117,20 @@ def prompt_row(messages: Conversation, split: Split | None) -> tuple[str, str, s
     return digest(messages), question_key(messages), text, split or split_of(messages)
 
 
-def insert_prompt(db: Database, dataset_id: int, row: Sequence[Any]) -> tuple[int, bool]:
+def insert_prompt(
+    db: Database, dataset_id: int, row: Sequence[Any], columns: str = "{}", import_id: int | None = None
+) -> tuple[int, bool]:
     key, question, messages, split = row
     split = stored_split(db, dataset_id, key, question) or split
-    return db.insert_once(
-        "prompts", "dataset_id", "question, messages, split", (dataset_id, key, question, messages, split)
+    values = dataset_id, key, question, messages, split, columns, import_id
+    return db.insert_once("prompts", "dataset_id", "question, messages, split, columns, import_id", values)
+
+
+def set_columns(db: Database, prompt_id: int, columns: Columns) -> bool:
+    """Whether that changed them."""
+    sql = "UPDATE prompts SET columns = :columns WHERE id = :id AND columns != :columns"
+    return bool(
+        db.execute(sql, {"columns": json.dumps(columns, ensure_ascii=False), "id": prompt_id}).rowcount
     )
 
 
@@ -157,10 +169,10 @@ def add_response(
 ) -> tuple[int, bool]:
     """The response's id, and whether anything changed. A prompt holds each text once."""
     settings = sampling.model_dump_json() if sampling else None
+    row = response_row(answer.text, answer.ended, source, demonstration, settings)
     with db.transaction():
-        return insert_response(
-            db, prompt_id, response_row(answer.text, answer.ended, source, demonstration, settings)
-        )
+        response_id, added = insert_response(db, prompt_id, row)
+        return response_id, added or (demonstration and set_demonstration(db, response_id, True))
 
 
 def response_row(
@@ -169,18 +181,20 @@ def response_row(
     return digest(text), text, ended, source, sampling, time.time(), demonstration
 
 
-def insert_response(db: Database, prompt_id: int, row: Sequence[Any]) -> tuple[int, bool]:
-    columns = "text, ended, source, sampling, created, demonstration"
-    response_id, added = db.insert_once("responses", "prompt_id", columns, (prompt_id, *row))
-    return response_id, added or (row[-1] and set_demonstration(db, response_id, True))
+def insert_response(
+    db: Database, prompt_id: int, row: Sequence[Any], import_id: int | None = None
+) -> tuple[int, bool]:
+    columns = "text, ended, source, sampling, created, demonstration, import_id"
+    return db.insert_once("responses", "prompt_id", columns, (prompt_id, *row, import_id))
 
 
 def seen_responses(db: Database, prompt_id: int) -> set[int]:
-    """Those that any vote names, standing or not, or that a rater has been shown."""
+    """Those that any vote names, standing or not, that a rater has been shown, or that a file repeated."""
     rows = db.execute(
         "SELECT atom FROM votes, json_tree(ranking) WHERE prompt_id = :id AND comparison_id IS NULL "
         "UNION SELECT atom FROM assignments, json_each(shown) WHERE prompt_id = :id "
-        "AND queue_id IN (SELECT id FROM queues WHERE comparison_id IS NULL)",
+        "AND queue_id IN (SELECT id FROM queues WHERE comparison_id IS NULL) "
+        "UNION SELECT row_id FROM responses r JOIN repeated_responses ON row_id = r.id WHERE prompt_id = :id",
         {"id": prompt_id},
     )
     return {atom for (atom,) in rows}
@@ -214,18 +228,30 @@ def responses(db: Database, prompt_id: int) -> dict[int, Response]:
 
 def sources(db: Database, dataset_id: int) -> list[str]:
     """The models and logs that its responses come from."""
-    sql = "SELECT DISTINCT source FROM responses JOIN prompts p ON p.id = prompt_id WHERE dataset_id = ?"
-    return sorted(source for (source,) in db.execute(sql, (dataset_id,)))
+    return list(count_by_source(db, dataset_id))
+
+
+def count_by_source(db: Database, dataset_id: int) -> dict[str, int]:
+    sql = f"SELECT source, count(DISTINCT r.id) {_BY_SOURCE} GROUP BY source ORDER BY source"
+    return dict(db.execute(sql, (dataset_id,)).fetchall())
 
 
 def answers_from(db: Database, dataset_id: int, source: str) -> dict[int, Answer]:
     """By prompt id, the first answer that came from this source."""
     rows = db.execute(
-        "SELECT prompt_id, text, ended FROM responses r JOIN prompts p ON p.id = prompt_id "
-        "WHERE (dataset_id, source) = (?, ?) ORDER BY r.id DESC",
+        f"SELECT prompt_id, text, ended {_BY_SOURCE} AND source = ? ORDER BY r.import_id DESC, r.id DESC",
         (dataset_id, source),
     )
     return {prompt_id: Answer(text, bool(ended)) for prompt_id, text, ended in rows}
+
+
+def answers_by_source(db: Database, prompt_id: int) -> dict[tuple[int, str], Answer]:
+    """By response id and source. A text that two sources gave is here twice."""
+    sql = "SELECT id, source, text, ended FROM response_sources WHERE prompt_id = ? ORDER BY import_id, id"
+    found: dict[tuple[int, str], Answer] = {}
+    for response_id, source, text, ended in db.execute(sql, (prompt_id,)):
+        found.setdefault((response_id, source), Answer(text, bool(ended)))
+    return found
 
 
 def column_names(db: Database, dataset_id: int) -> list[str]:

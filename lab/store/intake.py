@@ -6,13 +6,13 @@ file. The one transaction that follows only inserts.
 
 import json
 import marshal
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from lab.store import datasets, votes
+from lab.store import datasets, imports
 from lab.store.database import Database
+from lab.store.writer import Writer
 from lab.types import (
     Columns,
     Conversation,
@@ -21,7 +21,6 @@ from lab.types import (
     Ranking,
     RaterKind,
     Split,
-    Vote,
     digest,
     no_progress,
 )
@@ -78,6 +77,7 @@ class IntakeResult:
     """What became of the rows, by their numbers."""
 
     import_id: int | None = None
+    """None if nothing changed."""
     added: int = 0
     known: list[int] = field(default_factory=list)
     """Rows that held nothing new."""
@@ -115,7 +115,10 @@ class Intake:
         db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
         try:
             with db.transaction():
-                writer = _Writer(db, datasets.ensure(db, dataset).id, self._held_out)
+                dataset_id = datasets.ensure(db, dataset).id
+                db.execute("SAVEPOINT intake")
+                import_id = imports.add(db, dataset_id, file or "the lab's own data")
+                writer = Writer(db, dataset_id, import_id, self._held_out)
                 for done, (row, texts, entries) in enumerate(self._spooled()):
                     if done % 2000 == 1999:
                         progress("Saving rows", done, self.rows)
@@ -126,6 +129,12 @@ class Intake:
                     else:
                         outcome.known.append(row)
                 outcome.replaced = writer.retract_replaced()
+                if outcome.added:
+                    imports.set_added(db, import_id, outcome.added)
+                    outcome.import_id = import_id
+                else:  # There is nothing to undo, so it leaves no record.
+                    db.execute("ROLLBACK TO intake")
+                db.execute("RELEASE intake")
         finally:
             db.execute(f"PRAGMA cache_size = {cache}")
         return outcome
@@ -156,83 +165,18 @@ def _pack(entry: Entry) -> tuple[Any, ...]:
             (key, v.rater, v.kind, ranking, _template(v.shown), v.label, v.note, v.seconds, v.created)
         )
     key, question, messages, split = datasets.prompt_row(entry.prompt, entry.split)
-    columns = json.dumps(entry.columns, ensure_ascii=False) if entry.columns else None
-    return key, question, entry.split, split, messages, columns, responses, packed
+    return key, question, entry.split, split, messages, _packed_columns(entry.columns), responses, packed
 
 
 def _template(indices: Sequence[int]) -> str:
     return "[" + ", ".join(f"{{{index}}}" for index in indices) + "]"
 
 
-class _Writer:
-    """Each method that writes says whether it stored anything new."""
-
-    def __init__(self, db: Database, dataset_id: int, held_out: set[str]) -> None:
-        """A prompt that any row marks as test is in `held_out`, and stays out of training."""
-        self._db, self._dataset_id, self._held_out = db, dataset_id, held_out
-        self._now = time.time()
-        (self._last_vote,) = db.execute("SELECT coalesce(max(id), 0) FROM votes").fetchone()
-        self._replaced: set[int] = set()
-        self._repeated: set[int] = set()
-
-    def other_split(self, entries: Sequence[Any]) -> Split | None:
-        for key, question, wanted, *_ in entries:
-            if wanted:
-                stored = datasets.stored_split(self._db, self._dataset_id, key, question)
-                settled: Split = stored or ("test" if question in self._held_out else wanted)
-                if settled != wanted:
-                    return settled
-        return None
-
-    def text(self, packed: Any) -> bool:
-        return self._db.insert_once("texts", "dataset_id", "text, split", (self._dataset_id, *packed))[1]
-
-    def entry(self, packed: Any) -> bool:
-        key, question, _, split, messages, columns, responses, new_votes = packed
-        row = key, question, messages, "test" if question in self._held_out else split
-        prompt_id, new = datasets.insert_prompt(self._db, self._dataset_id, row)
-        if columns:
-            sql = "UPDATE prompts SET columns = json_patch(columns, ?) WHERE id = ?"
-            self._db.execute(sql, (columns, prompt_id))
-        stored = [datasets.insert_response(self._db, prompt_id, response) for response in responses]
-        ids = [response_id for response_id, _ in stored]
-        standing = votes.of_prompt(self._db, prompt_id) if new_votes and self._last_vote and not new else []
-        earlier = [vote for vote in standing if vote.id <= self._last_vote]
-        cast = [self._vote(prompt_id, ids, vote, earlier) for vote in new_votes]
-        return new or any(cast) or any(changed for _, changed in stored)
-
-    def retract_replaced(self) -> int:
-        """Last, since one file may hold a rater's votes on a pair in both orders, and repeat only one."""
-        for vote_id in (replaced := self._replaced - self._repeated):
-            votes.retract(self._db, vote_id)
-        return len(replaced)
-
-    def _vote(self, prompt_id: int, ids: Sequence[int], packed: Any, earlier: Sequence[Vote]) -> bool:
-        key, rater, kind, ranking, shown, label, note, seconds, created = packed
-        vote = (rater, kind, ranking.format(*ids), shown.format(*ids), label, note)
-        rivals = [other for other in earlier if (other.rater, other.kind) == (rater, kind)]
-        if rivals:
-            tiers = [set(tier) for tier in json.loads(vote[2])]
-            rivals = [other for other in rivals if set(other.responses) == set().union(*tiers)]
-            said = tiers, json.loads(vote[3]), label, note
-            for other in rivals:
-                if (
-                    list(map(set, other.ranking)),
-                    list(other.shown),
-                    other.label,
-                    other.note,
-                ) == said and created in (None, other.created):
-                    self._repeated.add(other.id)
-                    return False
-            if created is None and rivals:  # Going back to an earlier file brings its votes back.
-                key = digest(key, [other.id for other in rivals])
-        # A vote exported from this dataset is here under its first writer's key.
-        same = "(prompt_id, +rater, kind, ranking, shown, label, note, created) IS (?, ?, ?, ?, ?, ?, ?, ?)"
-        if created is None:
-            created = self._now
-        elif self._db.execute(f"SELECT 1 FROM votes WHERE {same}", (prompt_id, *vote, created)).fetchone():
-            return False
-        vote_id, added = votes.insert(self._db, prompt_id, key, (*vote, seconds, created, None))
-        if added:
-            self._replaced.update(other.id if other.created <= created else vote_id for other in rivals)
-        return added
+def _packed_columns(columns: Columns) -> str:
+    """A blank says nothing, so it neither makes a column nor empties one. JSON has no NaN, which is blank."""
+    if not columns:
+        return "{}"
+    values = json.loads(json.dumps(dict(columns)), parse_constant=lambda _: None)
+    return json.dumps(
+        {name: value for name, value in values.items() if value is not None}, ensure_ascii=False
+    )

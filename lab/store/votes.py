@@ -9,8 +9,9 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from lab.errors import LabError
 from lab.store import datasets
-from lab.store.database import Database
+from lab.store.database import REMOVED_MEANWHILE, Database
 from lab.types import Split, Thread, Vote
 
 _OWN = (
@@ -24,19 +25,27 @@ def add(db: Database, vote: Vote, key: str, arena: int | None = None) -> tuple[i
     ranking, shown, created = json.dumps(vote.ranking), json.dumps(vote.shown), vote.created or time.time()
     row = (vote.rater, vote.kind, ranking, shown, vote.label, vote.note, vote.seconds, created, arena)
     with db.transaction():
+        stored = db.execute("SELECT id FROM responses WHERE prompt_id = ?", (vote.prompt_id,))
+        if arena is None and set(vote.responses) - {response for (response,) in stored}:
+            raise LabError(REMOVED_MEANWHILE)
         return insert(db, vote.prompt_id, key, row)
 
 
-def insert(db: Database, prompt_id: int, key: str, row: Sequence[Any]) -> tuple[int, bool]:
+def insert(
+    db: Database, prompt_id: int, key: str, row: Sequence[Any], import_id: int | None = None
+) -> tuple[int, bool]:
     """`add`, for a caller that is in a transaction and has the columns ready."""
-    columns = "rater, kind, ranking, shown, label, note, seconds, created, comparison_id"
-    return db.insert_once("votes", "prompt_id", columns, (prompt_id, key, *row))
+    columns = "rater, kind, ranking, shown, label, note, seconds, created, comparison_id, import_id"
+    return db.insert_once("votes", "prompt_id", columns, (prompt_id, key, *row, import_id))
 
 
-def retract(db: Database, vote_id: int) -> None:
+def retract(db: Database, vote_id: int, replaced_by: int | None = None) -> None:
+    """For good, or for as long as the vote that has replaced it is there."""
     with db.transaction():
         db.execute(
-            "INSERT OR IGNORE INTO retractions (vote_id, created) VALUES (?, ?)", (vote_id, time.time())
+            "INSERT INTO retractions (vote_id, created, replaced_by) VALUES (?, ?, ?) "
+            "ON CONFLICT DO UPDATE SET replaced_by = excluded.replaced_by",
+            (vote_id, time.time(), replaced_by),
         )
 
 

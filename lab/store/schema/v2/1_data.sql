@@ -2,6 +2,7 @@ ALTER TABLE datasets ADD COLUMN system TEXT NOT NULL DEFAULT '';
 ALTER TABLE datasets ADD COLUMN probes TEXT NOT NULL DEFAULT '[]';         -- JSON: the team's own probes
 ALTER TABLE datasets ADD COLUMN waived TEXT NOT NULL DEFAULT '[]';         -- JSON: names of checks for harm
 ALTER TABLE datasets ADD COLUMN shown_columns TEXT NOT NULL DEFAULT '[]';  -- JSON: what raters see of `columns`
+ALTER TABLE datasets ADD COLUMN rate_only TEXT NOT NULL DEFAULT '{}';      -- JSON: the `columns` of prompts to rate
 
 ALTER TABLE registry ADD COLUMN system TEXT NOT NULL DEFAULT '';
 
@@ -16,36 +17,6 @@ ALTER TABLE prompts ADD COLUMN columns TEXT NOT NULL DEFAULT '{}';  -- JSON: the
 ALTER TABLE responses ADD COLUMN batch TEXT;     -- shared by the responses that one job wrote
 ALTER TABLE responses ADD COLUMN sampling TEXT;  -- JSON
 ALTER TABLE responses ADD COLUMN created REAL;
-
--- AUTOINCREMENT, so that an id that a user has noted never comes to mean another import.
-CREATE TABLE imports (
-    id         INTEGER PRIMARY KEY AUTOINCREMENT,
-    dataset_id INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
-    source     TEXT NOT NULL,  -- the file's name
-    report     TEXT NOT NULL,  -- JSON
-    created    REAL NOT NULL
-);
-
--- The import that added the row, if one did.
-ALTER TABLE prompts ADD COLUMN import_id INTEGER REFERENCES imports ON DELETE SET NULL;
-ALTER TABLE responses ADD COLUMN import_id INTEGER REFERENCES imports ON DELETE SET NULL;
-ALTER TABLE texts ADD COLUMN import_id INTEGER REFERENCES imports ON DELETE SET NULL;
-ALTER TABLE votes ADD COLUMN import_id INTEGER REFERENCES imports;
-ALTER TABLE retractions ADD COLUMN import_id INTEGER REFERENCES imports ON DELETE SET NULL;
-CREATE INDEX prompts_by_import ON prompts (import_id) WHERE import_id IS NOT NULL;
-CREATE INDEX responses_by_import ON responses (import_id) WHERE import_id IS NOT NULL;
-CREATE INDEX texts_by_import ON texts (import_id) WHERE import_id IS NOT NULL;
-CREATE INDEX votes_by_import ON votes (import_id) WHERE import_id IS NOT NULL;
-CREATE INDEX retractions_by_import ON retractions (import_id) WHERE import_id IS NOT NULL;
-
--- What an import overwrote in rows that were already there.
-CREATE TABLE import_changes (
-    import_id INTEGER NOT NULL REFERENCES imports ON DELETE CASCADE,
-    field     TEXT NOT NULL,  -- such as 'responses.demonstration' or 'prompts.columns'
-    row_id    INTEGER NOT NULL,
-    previous  TEXT NOT NULL,  -- JSON
-    PRIMARY KEY (import_id, field, row_id)
-) WITHOUT ROWID;
 
 -- A cache of what judges have said, so that nothing is paid for twice.
 CREATE TABLE judgements (

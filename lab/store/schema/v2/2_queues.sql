@@ -47,7 +47,7 @@ CREATE TABLE assignments (
     shown     TEXT NOT NULL,  -- JSON: response ids, or indices of entrants, in the order shown
     state     TEXT NOT NULL CHECK (state IN ('open', 'lapsed', 'voted', 'skipped', 'undone')),
     changed   REAL NOT NULL,  -- when it was last shown, or entered its state
-    replaces  INTEGER REFERENCES votes ON DELETE CASCADE,  -- the earlier vote that this one is to change
+    replaces  INTEGER REFERENCES votes ON DELETE SET NULL,  -- the earlier vote that this one is to change
     vote_id   INTEGER REFERENCES votes ON DELETE CASCADE,
     edit_id   INTEGER REFERENCES responses ON DELETE SET NULL  -- what this vote made a demonstration
 );

@@ -1,11 +1,20 @@
--- Votes can be deleted only while this has a row. A confirmed deletion adds one, and removes it
--- before it commits, so no other connection ever sees it.
+-- Votes can be deleted or changed only while this has a row. A confirmed removal adds one, and takes
+-- it out before it commits, so no other connection ever sees it.
 CREATE TABLE erasing (confirmed INTEGER NOT NULL);
 
 DROP TRIGGER votes_are_never_deleted;
 CREATE TRIGGER votes_are_deleted_only_when_confirmed BEFORE DELETE ON votes
 WHEN NOT EXISTS (SELECT 1 FROM erasing)
 BEGIN SELECT RAISE(ABORT, 'votes are append-only'); END;
+
+DROP TRIGGER votes_are_never_changed;
+CREATE TRIGGER votes_are_never_changed BEFORE UPDATE ON votes
+WHEN NOT EXISTS (SELECT 1 FROM erasing)
+BEGIN SELECT RAISE(ABORT, 'votes are append-only'); END;
+
+-- SQLite gives a deleted last row's id to the next row, and a user or a running job may still hold that
+-- id. Version 1's tables cannot be given AUTOINCREMENT, so inserts start above these.
+CREATE TABLE deleted_ids (name TEXT PRIMARY KEY, highest INTEGER NOT NULL) WITHOUT ROWID;
 
 -- Version 1's foreign keys do not cascade, so triggers do it for them.
 CREATE TRIGGER a_vote_takes_its_retraction BEFORE DELETE ON votes

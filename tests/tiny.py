@@ -20,6 +20,12 @@ def kindness(prompts, completions, **kwargs):
     return [sum(map(text.count, GOOD)) - sum(map(text.count, BAD)) for text in completions]
 
 
+def on_topic(prompts, completions, thing):
+    """Fails unless each prompt comes with its own value from `add_columns`. It gives tea no score."""
+    assert thing == [prompt.split()[-1] for prompt in prompts]
+    return [None if own == "tea" else len(text) for text, own in zip(completions, thing, strict=True)]
+
+
 def sentence(rng, words):
     return "It is " + " and ".join(rng.choices(words, k=rng.randint(1, 3)))
 
@@ -113,6 +119,14 @@ def add_votes(ws, name="taste", responses=2):
                 datasets.add_response(ws._db, prompt.id, answer, "import")
     ws.dataset(name).judge(kindness)
     return ws.dataset(name)
+
+
+def add_columns(ws, name="taste"):
+    from lab.data.importing import add_items
+    from lab.store.intake import Entry
+    from lab.types import user_turn
+
+    add_items(ws._db, name, [Entry(user_turn(text), columns={"thing": text.split()[-1]}) for text in PROMPTS])
 
 
 def add_text(ws, name="taste", sentences=300):

@@ -18,7 +18,11 @@ from lab.workflows import submit
 from lab.workflows.submit import ModelLike, RunRequest
 
 RECIPES = {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
-_SHIPPED = {starter.NAME: starter.install, starter.STORIES: starter.install_stories}
+_SHIPPED = {
+    starter.NAME: starter.install,
+    starter.STORIES: starter.install_stories,
+    starter.SUMS: starter.install_sums,
+}
 _RANKED_BY = {
     "dpo": "eval_rewards/accuracies",
     "reward": "eval_accuracy",

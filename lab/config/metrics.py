@@ -9,7 +9,7 @@ _IMPLICIT = (
     "rewards/chosen rewards/rejected rewards/margins"
 )
 _COMPLETIONS = (
-    "clipped_ratio distinct ended repetition mean_length min_length max_length "
+    "clipped_ratio distinct ended repetition unscored mean_length min_length max_length "
     "mean_terminated_length min_terminated_length max_terminated_length"
 )
 _ONLINE = "reward reward_std num_tokens " + " ".join(f"completions/{name}" for name in _COMPLETIONS.split())
@@ -26,4 +26,7 @@ _BY_STAGE = {
 
 def validation_metrics(stage: str, rewards: Sequence[str]) -> list[str]:
     """Without their prefix, "eval_". `rewards` names the parts of a run's reward."""
-    return [*_BY_STAGE[stage].split(), *(f"rewards/{name}/mean" for name in rewards)]
+    return [
+        *_BY_STAGE[stage].split(),
+        *(f"rewards/{name}/{figure}" for name in rewards for figure in ("mean", "std")),
+    ]

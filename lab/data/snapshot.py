@@ -16,7 +16,7 @@ from lab.runs.folder import RunFolder
 from lab.runs.records import DataSummary
 from lab.store import datasets, votes
 from lab.store.database import Database
-from lab.types import Answer, Example, Group, Pair, Thread, Vote, digest, question_key
+from lab.types import Answer, Columns, Conversation, Example, Group, Pair, Thread, Vote, digest, question_key
 
 _ENOUGH_VOTES = 50
 _ENOUGH_TEST_PROMPTS = 30
@@ -40,11 +40,21 @@ class Snapshot:
     validation: list[Any]
     ptx: list[str] = field(default_factory=list)
     """Pretraining text for PPO-ptx (Ouyang et al. 2022, arXiv:2203.02155)."""
+    columns: dict[str, Columns] = field(default_factory=dict)
+    """For a stage with a reward, the extra columns of the prompts that have any, by the prompt's digest."""
+
+    @property
+    def column_names(self) -> list[str]:
+        return sorted(set().union(*self.columns.values()))
+
+    def columns_of(self, prompts: Sequence[Conversation]) -> list[Columns]:
+        return [self.columns.get(digest(prompt), {}) for prompt in prompts]
 
 
 def take(db: Database, dataset: str, config: RunConfig) -> tuple[Snapshot, DataSummary]:
     dataset_id = datasets.get(db, dataset).id
     used: list[Vote] = []
+    columns = {}
     if config.rows == "text":
         train, validation = _split_text(
             list(datasets.texts(db, dataset_id, "train")), config.validation_share
@@ -55,12 +65,14 @@ def take(db: Database, dataset: str, config: RunConfig) -> tuple[Snapshot, DataS
             if rows := _rows_of(thread, config):
                 by_prompt[digest("validation", thread.prompt.messages)] = rows
                 used += thread.votes
+                if config.rows == "prompts" and thread.prompt.columns:
+                    columns[digest(thread.prompt.messages)] = dict(sorted(thread.prompt.columns.items()))
         train, validation = _split_prompts(by_prompt, config.validation_share)
     if not train:
         raise LabError(f'The dataset "{dataset}" has {_WHEN_EMPTY[config.rows].format(dataset)}')
-    snapshot = Snapshot(train, validation, _ptx_text(db, dataset, config))
+    snapshot = Snapshot(train, validation, _ptx_text(db, dataset, config), dict(sorted(columns.items())))
     content = hashlib.sha256()
-    for part in (snapshot.train, snapshot.validation, snapshot.ptx):
+    for part in _files(snapshot).values():
         for line in _lines(part):
             content.update(line.encode())
         content.update(b"\0")
@@ -78,17 +90,20 @@ def take(db: Database, dataset: str, config: RunConfig) -> tuple[Snapshot, DataS
 
 def write(snapshot: Snapshot, folder: RunFolder) -> None:
     folder.data.mkdir(parents=True)
-    for name, rows in vars(snapshot).items():
+    for name, rows in _files(snapshot).items():
         with (folder.data / f"{name}.jsonl").open("w", encoding="utf-8") as file:
             file.writelines(_lines(rows))
 
 
 def read(folder: RunFolder, rows: Rows) -> Snapshot:
-    train, validation, ptx = (
-        _values(folder.data / f"{name}.jsonl") for name in ("train", "validation", "ptx")
+    train, validation, ptx, columns = (
+        _values(folder.data / f"{name}.jsonl") for name in ("train", "validation", "ptx", "columns")
     )
     return Snapshot(
-        [_record(rows, row) for row in train], [_record(rows, row) for row in validation], list(ptx)
+        [_record(rows, row) for row in train],
+        [_record(rows, row) for row in validation],
+        list(ptx),
+        dict(columns),
     )
 
 
@@ -100,6 +115,12 @@ def trained_prompts(folder: RunFolder) -> set[str]:
         for row in rows
         if not isinstance(row, str)
     }
+
+
+def _files(snapshot: Snapshot) -> dict[str, list[Any]]:
+    """The rows of each file. Columns have one only where there are any, so older runs keep their hash."""
+    columns = {"columns": list(snapshot.columns.items())} if snapshot.columns else {}
+    return {"train": snapshot.train, "validation": snapshot.validation, "ptx": snapshot.ptx, **columns}
 
 
 def _threads(db: Database, dataset_id: int, config: RunConfig) -> list[Thread]:

@@ -39,6 +39,10 @@ class ReferenceScorer:
         self.name, self._column = name, column
         self._expected: Collection[str] = ()
 
+    @property
+    def named_columns(self) -> list[str]:
+        return [self._column_among(self._expected)]
+
     def expect_columns(self, names: Collection[str]) -> list[str]:
         self._column_among(names)
         self._expected = names

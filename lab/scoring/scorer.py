@@ -102,6 +102,11 @@ class FunctionScorer:
         if not self._takes_all and not {"prompts", "completions"} & self._named:
             raise LabError(f'The scorer "{name}" must be written as {name}(prompts, completions, **kwargs).')
 
+    @property
+    def named_columns(self) -> list[str]:
+        """Those of the expected columns that the function has a parameter for."""
+        return sorted(self._named.intersection(self._expected) - self._reserved)
+
     def expect_columns(self, names: Collection[str]) -> list[str]:
         self._require(names)
         self._expected = names

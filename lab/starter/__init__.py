@@ -4,7 +4,7 @@ import json
 from importlib.resources import files
 
 from lab.data.importing import add_items
-from lab.starter import stories
+from lab.starter import stories, sums
 from lab.store import datasets
 from lab.store.database import Database
 from lab.store.intake import Candidate, Entry
@@ -12,6 +12,7 @@ from lab.types import user_turn
 
 NAME = "starter"
 STORIES = "stories"
+SUMS = "sums"
 GUIDELINES = """\
 Pick the answer that you would rather get. Your taste is the only standard, so be consistent about it.
 
@@ -51,6 +52,12 @@ def install_stories(db: Database) -> str:
     """Add the text, demonstrations and votes for training a model from scratch, and return the name."""
     add_items(db, STORIES, stories.items())
     return STORIES
+
+
+def install_sums(db: Database) -> str:
+    """Add prompts that have a reference column, and return the dataset's name."""
+    add_items(db, SUMS, sums.items())
+    return SUMS
 
 
 def _read(name: str) -> str:

@@ -95,7 +95,7 @@ class CheckpointCallback(TrainerCallback):
 
     def best_step(self, state: Any) -> int | None:
         """Never step 0, which has no checkpoint."""
-        values = {log["step"]: log[self._metric] for log in state.log_history if self._metric in log}
+        values = self._history(state)
         return max(filter(None, values), key=lambda step: self._sign * values[step], default=None)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -108,7 +108,7 @@ class CheckpointCallback(TrainerCallback):
         if (best := self.best_step(state)) is None:
             return
         control.should_save |= best == state.global_step
-        since = sum(self._metric in log and log["step"] > best for log in state.log_history)
+        since = sum(step > best for step in self._history(state))
         if since >= (self._job.config.early_stopping_patience or math.inf):
             control.should_training_stop = self.stalled = True
             reason = f"{self._metric} was best at step {best}"
@@ -122,3 +122,8 @@ class CheckpointCallback(TrainerCallback):
 
     def prune(self, state: Any) -> None:
         checkpoints.prune(self._job.folder, self._job.config.save_total_limit, self.best_step(state))
+
+    def _history(self, state: Any) -> dict[int, float]:
+        """The metric by step. TRL logs a reward as None if no answer was scored."""
+        logs = (log for log in state.log_history if log.get(self._metric) is not None)
+        return {log["step"]: log[self._metric] for log in logs}

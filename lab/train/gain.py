@@ -14,9 +14,10 @@ from lab.load import load_scorer
 from lab.models.language import LanguageModel
 from lab.models.render import Tokens
 from lab.scoring import builtin
-from lab.scoring.scorer import Scorer
+from lab.scoring.scorer import Scorer, expect_columns
 from lab.train.job import Job
-from lab.types import Answer, Conversation, Example, Group
+from lab.train.online import weighted_sum
+from lab.types import Answer, Columns, Conversation, Example, Group
 
 _MOST_ROWS = 32
 _DEFAULT_BETA = 0.1
@@ -32,31 +33,39 @@ class Gain(Protocol):
 def measure_for(job: Job[Any], engine: LanguageModel, prompts: Sequence[Conversation]) -> Gain:
     """By the run's teacher where that can be asked again, and otherwise by the held-out votes."""
     if isinstance(job.config, OnlineConfig):
-        return _WinRate(
-            "the reward", list(zip(job.scorers, job.config.reward.values(), strict=True)), prompts
-        )
+        weights = list(job.config.reward.values())
+        return _WinRate("the reward", job.scorers, weights, prompts, job.data.columns_of(prompts))
     voters = [*job.spec.data.people, *job.spec.data.scorers]
     if len(voters) == 1 and voters[0] in builtin.NAMES and job.spec.data.scorers:
         with suppress(LabError):
-            return _WinRate(voters[0], [(load_scorer(job.folder.root, voters[0]), 1)], prompts)
+            scorer = load_scorer(job.folder.root, voters[0])
+            expect_columns(scorer, [])  # A snapshot of votes holds none.
+            return _WinRate(voters[0], [scorer], [1], prompts)
     return _HeldOutVotes(job, engine)
 
 
 class _WinRate:
     def __init__(
-        self, judge: str, scorers: Sequence[tuple[Scorer, float]], prompts: Sequence[Conversation]
+        self,
+        judge: str,
+        scorers: Sequence[Scorer],
+        weights: Sequence[float],
+        prompts: Sequence[Conversation],
+        columns: Sequence[Columns] = (),
     ) -> None:
         self.title = f"Win rate by {judge}"
-        self._scorers, self._prompts = scorers, prompts
-        self._start: np.ndarray | None = None
+        self._scorers, self._weights = scorers, torch.tensor(weights, dtype=torch.float64)
+        self._prompts, self._columns = prompts, columns
+        self._start: torch.Tensor | None = None
 
-    def __call__(self, answers: Sequence[Answer]) -> float:
-        scores = np.sum(
-            [weight * np.array(s.score(self._prompts, answers)) for s, weight in self._scorers], 0
-        )
+    def __call__(self, answers: Sequence[Answer]) -> float | None:
+        parts = [scorer.score(self._prompts, answers, columns=self._columns) for scorer in self._scorers]
+        scores = weighted_sum(torch.tensor(parts, dtype=torch.float64).T, self._weights)
         if self._start is None:
             self._start = scores
-        return float((np.sign(scores - self._start).mean() + 1) / 2)
+        changes = scores - self._start
+        signs = changes[~changes.isnan()].sign()
+        return (signs.mean().item() + 1) / 2 if len(signs) else None
 
 
 class _HeldOutVotes:

@@ -1,5 +1,6 @@
 """The base of PPO and GRPO, on TRL's GRPOTrainer, with the lab's tokenization, sampler and scorers."""
 
+import logging
 import math
 import random
 import time
@@ -19,11 +20,16 @@ from lab.inference.engine import TokenRequest
 from lab.load import load_scorer
 from lab.models.render import Ids
 from lab.runs.records import Rollout
-from lab.scoring.scorer import Scorer
+from lab.scoring.scorer import Scorer, expect_columns
 from lab.train import rollout_length, strategy, tokenize
 from lab.train.base import LabTrainer
 from lab.train.job import Job
 from lab.types import Conversation, digest
+
+# TRL 1.20 warns at each batch with an unscored answer, and quotes its row, which here is only an index.
+logging.getLogger(trl.GRPOTrainer.__module__).addFilter(
+    lambda record: not str(record.msg).startswith("All reward functions returned None")
+)
 
 
 class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
@@ -78,17 +84,21 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         return super().train(*args, **kwargs)
 
     def roll_out(self, indices: Sequence[int]) -> tuple[list[Ids], list[list[int]], Tensor]:
-        """Sample and score an answer to each of these prompts: prompt ids, answer ids and scores."""
+        """Sample and score an answer to each of these prompts: prompt ids, answer ids, and scores or NaN."""
         prompts = [str(index) for index in indices]
         prompt_ids, answer_ids, *_ = self._generate(prompts)
         inputs = [{"prompt": prompt} for prompt in prompts]
         parts = self._calculate_rewards(inputs, prompts, prompts, answer_ids)
         mode = "train" if self.model.training else "eval"
-        scores = parts @ self.reward_weights.to(parts.device)
-        self._metrics[mode]["reward"].append(scores.mean().item())
-        self._metrics[mode]["reward_std"].append(scores.std(correction=0).item())
-        for name, part in zip(self.reward_func_names, parts.T, strict=True):
-            self._metrics[mode][f"rewards/{name}/mean"].append(part.mean().item())
+        scores = weighted_sum(parts, self.reward_weights)
+        named = {("reward", "reward_std"): scores} | {
+            (f"rewards/{name}/mean", f"rewards/{name}/std"): part
+            for name, part in zip(self.reward_func_names, parts.T, strict=True)
+        }
+        for (mean, std), values in named.items():
+            given = values[~values.isnan()]
+            self._metrics[mode][mean].append(given.mean().item())
+            self._metrics[mode][std].append(given.std(correction=0).item() if len(given) else math.nan)
         return prompt_ids, answer_ids, scores.chunk(self.job.ranks.world_size)[self.job.ranks.rank]
 
     @torch.no_grad()
@@ -131,13 +141,14 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
     def _calculate_rewards(self, inputs: Any, prompts: list[str], completions: Any, ids: Any) -> Tensor:
         assert self.engine
         parts, ranks = super()._calculate_rewards(inputs, prompts, completions, ids), self.job.ranks
-        scores = (parts @ self.reward_weights.to(parts.device)).chunk(ranks.world_size)[ranks.rank]
+        scores = weighted_sum(parts, self.reward_weights).chunk(ranks.world_size)[ranks.rank]
         answers = [self.engine.renderer.answer_of(answer_ids) for answer_ids in ids]
         self.rollouts = [
             Rollout(self.state.global_step + 1, self._prompt_at(index), answer.text, answer.ended, score)
             for index, answer, score in zip(prompts, answers, scores.tolist(), strict=True)
         ]
         described = variety.describe([answer for own in strategy.gather(answers) for answer in own])
+        described["unscored"] = parts.isnan().all(1).float().mean().item()
         self.metric_means.add({f"completions/{name}": value for name, value in described.items()}, 1)
         return parts
 
@@ -147,7 +158,8 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         def reward(prompts: list[str], completion_ids: list[list[int]], **unused: Any) -> list[float]:
             assert self.engine
             answers = [self.engine.renderer.answer_of(ids) for ids in completion_ids]
-            return scorer.score([self._prompt_at(index) for index in prompts], answers)
+            asked = [self._prompt_at(index) for index in prompts]
+            return scorer.score(asked, answers, columns=self.job.data.columns_of(asked))
 
         reward.__name__ = scorer.name
         return reward
@@ -179,6 +191,11 @@ class _EpisodeBoundaryCallback(TrainerCallback):
             self._deferred = set()
 
 
+def weighted_sum(parts: Tensor, weights: Tensor) -> Tensor:
+    """Each row's reward. As in TRL, a part that is NaN adds nothing, and a row with no other part is NaN."""
+    return (parts.nan_to_num() @ weights.to(parts.device)).masked_fill(parts.isnan().all(1), math.nan)
+
+
 def budget(job: Job[Any], episode_rollouts: int, episode_steps: int) -> tuple[int, int]:
     """The run's episodes and steps."""
     steps = job.config.max_steps or math.ceil(job.config.rollouts / episode_rollouts) * episode_steps
@@ -195,6 +212,8 @@ def schedule(job: Job[Any], count: int) -> list[Conversation]:
 def arguments(job: Job[Any], steps: int, **stage: Any) -> Any:
     # Scorers load now: once TrainingArguments asks for ZeRO-3, from_pretrained partitions every model.
     job.scorers = [load_scorer(job.folder.root, job.callables.get(spec, spec)) for spec in job.config.reward]
+    for scorer in job.scorers:
+        expect_columns(scorer, job.data.column_names)
     shared = {
         "reward_weights": list(job.config.reward.values()),
         "shuffle_dataset": False,

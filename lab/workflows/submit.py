@@ -23,10 +23,10 @@ from lab.runs import callables, control, devices, placement, queue, sources
 from lab.runs.folder import RunFolder, every, find, folder_of
 from lab.runs.records import RunSpec, RunState
 from lab.scoring import specs
-from lab.scoring.scorer import FunctionScorer
-from lab.scoring.specs import JudgeSpec, RewardSpec
+from lab.scoring.specs import JudgeSpec, PythonSpec, RewardSpec
 from lab.store import datasets, registry
 from lab.store.database import Database
+from lab.workflows import rewards
 
 ModelLike = str | os.PathLike[str]
 _LIBRARIES = ("rlhf-lab", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
@@ -75,7 +75,8 @@ def prepare(
         raise LabError("A run from nothing has no starting model, so it takes no strength.")
     info = datasets.get(db, dataset)
     _check_best_metric(stage, config)
-    warnings = models.check_start(start, stage, config) if start else []
+    warnings = rewards.check(getattr(config, "reward", []), objects | models.functions, data)
+    warnings += models.check_start(start, stage, config) if start else []
     spec = RunSpec(
         name="" if name is None else check_name("run", name),
         stage=stage,
@@ -144,6 +145,8 @@ class _Models:
     def __init__(self, root: Path, planned: Mapping[str, str]) -> None:
         self._root, self._planned = root, planned
         self.parents: set[str] = set()
+        self.functions: dict[str, Any] = {}
+        """By spec, so that a user's file is run only once."""
         self._outside: set[str] = set()
 
     def reference(self, model: ModelLike, *, writes: bool = False) -> str:
@@ -180,7 +183,9 @@ class _Models:
 
     def scorer(self, text: str) -> str:
         spec = specs.parse(text)
-        if not (isinstance(spec, RewardSpec) and self._planned.get(spec.model) == "reward"):
+        if isinstance(spec, PythonSpec):
+            self.functions[str(spec)] = spec.load()
+        elif not (isinstance(spec, RewardSpec) and self._planned.get(spec.model) == "reward"):
             spec = specs.resolve(self._root, text)
         if isinstance(spec, RewardSpec):
             self.reference(spec.model)
@@ -235,8 +240,6 @@ def _with_placeholders(stage: str, settings: Mapping[str, Any], objects: dict[st
         return key
 
     def scorer(value: Any) -> Any:
-        if callable(value):
-            FunctionScorer(specs.name_of_callable(value), value)  # Refuses a wrong signature now, not later.
         return placeholder(value) if callable(value) or isinstance(value, os.PathLike) else value
 
     given = dict(settings)

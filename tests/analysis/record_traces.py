@@ -26,6 +26,7 @@ from lab.types import Answer, user_turn
 
 TRACES = Path(__file__).parent / "traces"
 KEPT = ("loss", "reward", "kl", "accuracy", "rewards/accuracies", "rewards/margins", "rewards/chosen")
+KEPT += ("reward_std", "frac_reward_zero_std", "rollouts")
 KEPT_OF_ANSWERS = ("mean_length", "ended", "distinct", "repetition")
 
 
@@ -51,6 +52,14 @@ def strange(completions):
     return [len(set(text) - set(" ".join(["It is and", *tiny.GOOD, *tiny.BAD]))) for text in completions]
 
 
+def unearned(completions):
+    return [float("42" in text) for text in completions]
+
+
+def by_prompt(prompts):
+    return [len(prompt) for prompt in prompts]
+
+
 def coin(prompts, completions):
     return [random.Random(str(pair)).random() for pair in zip(prompts, completions, strict=True)]
 
@@ -71,6 +80,8 @@ RUNS = {
     "not_learning": {"stage": "dpo", "recipe": "standard", "max_steps": 40, "learning_rate": 1e-8},
     "not_learning-sft": {"stage": "sft", "max_steps": 40, "learning_rate": 1e-8},
     "not_learning-ppo": {**PPO, "reward": kind_share, "learning_rate": 1e-8},
+    "flat_reward": {**PPO, "reward": unearned, "rollouts": 384},
+    "flat_reward-grpo": {**PPO, "stage": "grpo", "reward": by_prompt, "rollouts": 384},
     "chosen_falling": {**HARD_DPO, "beta": 0.01, "learning_rate": 1e-2},
     "chosen_falling-collapse": {**HARD_DPO, "dataset": "wordy", "beta": 0.03, "learning_rate": 6e-3},
     "healthy-sft": {"stage": "sft", "max_steps": 40, "learning_rate": 3e-3},

@@ -68,6 +68,26 @@ def test_answers_that_differ_only_in_a_word_have_collapsed_too(tmp_path):
     assert [found.name for found in diagnose(run)] == ["collapse"]
 
 
+@pytest.mark.parametrize("name", ["flat_reward", "flat_reward-grpo"])
+def test_a_flat_reward_is_diagnosed_from_its_second_batch_and_not_blamed_on_the_learning_rate(tmp_path, name):
+    found = [[found.name for found in diagnose(folder)] for folder in replay(tmp_path, name)]
+    first = found.index(["flat_reward"])
+    assert 2 < first <= 5 and found == [[]] * first + [["flat_reward"]] * (len(found) - first)
+
+
+def test_a_flat_part_of_a_reward_is_named_until_it_varies(tmp_path):
+    run = make_run(tmp_path, "run", "grpo", rewards=["right", "short", "absent"])
+
+    def evidence(step, right_std):
+        parts = {"right/mean": 0.1, "right/std": right_std, "short/mean": 2, "short/std": 1}
+        values = {f"rewards/{name}": value for name, value in parts.items()}
+        log(run, {step: {"reward": 2.1, "reward_std": 1, "rollouts": 64 * step, **values}})
+        return diagnose(run)[0].evidence
+
+    assert '"right" has given every answer 0.1 and "absent" has scored no answer.' in evidence(1, 1e-9)
+    assert "right" not in evidence(2, 0.3) + evidence(3, 0)
+
+
 def test_a_quoted_answer_cannot_steer_a_terminal(tmp_path):
     assert at_the_end(tmp_path, "chosen_falling")["chosen_falling"].evidence.isprintable()
 

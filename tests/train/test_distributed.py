@@ -16,7 +16,7 @@ from lab import LabError, RunFailed, worker
 from lab.runs import checkpoints, processes
 from tiny import series, until
 
-ONLINE = {"reward": tiny.kindness, "rollout_batch_size": 4, "max_completion_length": 6, "strength": 1}
+ONLINE = {"reward": tiny.on_topic, "rollout_batch_size": 4, "max_completion_length": 6, "strength": 1}
 
 
 class Witness(TrainerCallback):
@@ -53,6 +53,7 @@ def work_on_two_nodes(runs, log, envs):
 
 
 def test_two_nodes_train_each_stage_in_step_and_dpo_matches_one_process(voted, tiny_model, tmp_path):
+    tiny.add_columns(voted)
     shared = {"model": tiny_model, "dataset": "taste", "max_steps": 4, "learning_rate": 3e-3}
     spread = {**shared, "strategy": "ddp", "num_nodes": 2, "per_device_train_batch_size": 2}
     stages = {"sft": {}, "reward": {}, "dpo": {}, "kto": {"strength": 1}, "ppo": ONLINE, "grpo": ONLINE}

@@ -76,6 +76,13 @@ _CHECKS = {
         "Try a learning_rate ten times as large. If that changes nothing, look for a signal in the data: "
         "raters who agree, or a reward that differs between answers.",
     ),
+    "flat_reward": _Check(
+        symptoms.flat_reward,
+        "A reward never varies",
+        "The model learns only from differences between answers. Read some rollouts, and check that the "
+        "reward gets the column that it expects and that answers have room to end. If the task is too hard, "
+        "fine-tune on demonstrations first, or give partial credit. If it is too easy, add harder prompts.",
+    ),
     "chosen_falling": _Check(
         symptoms.chosen_falling,
         "Chosen answers are being pushed down, and samples are getting worse",

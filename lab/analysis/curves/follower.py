@@ -1,5 +1,6 @@
 """The one reader of a run's journals, for the dashboard, notebooks and diagnoses alike."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
@@ -69,8 +70,9 @@ def follow(folder: RunFolder) -> Follower:
 
 def best_and_worst(rollouts: list[Rollout]) -> tuple[list[Rollout], list[Rollout]]:
     """The best from the top and the worst from the bottom. PPO marks its own by keeping their tokens."""
-    detailed = [rollout for rollout in rollouts if rollout.tokens]
-    ranked = sorted(detailed or rollouts, key=lambda rollout: -rollout.score)
+    scored = [rollout for rollout in rollouts if not math.isnan(rollout.score)]
+    detailed = [rollout for rollout in scored if rollout.tokens]
+    ranked = sorted(detailed or scored, key=lambda rollout: -rollout.score)
     top = min(_EXTREMES, (len(ranked) + 1) // 2)
     return ranked[:top], ranked[top:][::-1][:_EXTREMES]
 

@@ -70,6 +70,7 @@ _LABELS = {
     "completions/ended": Metric("Answers that end", "The share that stop before the token limit.", True),
     "completions/distinct": Metric("Distinct answers", "The share of rollouts that differ.", True),
     "completions/repetition": Metric("Repetition", "The share of word pairs that an answer repeats.", True),
+    "completions/unscored": Metric("Answers with no score", "The share that every scorer passed over.", True),
     "learning_rate": Metric("Learning rate", "The optimizer's step size, as scheduled.", smooth=False),
     "grad_norm": Metric("Gradient norm", "Before clipping. Spikes mean instability."),
     "rollouts": Metric("Rollouts so far", "How many answers have been sampled in all.", smooth=False),
@@ -141,6 +142,7 @@ _LEADS = {
 }
 _STAGES = {"pretrain": "Pretraining", "reward": "Reward model", "custom": "Own trainer"}
 _REWARD_PART = re.compile(r"rewards/(.+)/mean")
+_PART_STD = re.compile(r"rewards/(.+)/std")
 
 
 def stage_title(stage: str) -> str:
@@ -156,6 +158,8 @@ def label(metric: str) -> Metric:
         return replace(plain, title=f"Validation {plain.title[:1].lower()}{plain.title[1:]}", smooth=False)
     if part := _REWARD_PART.fullmatch(metric):
         return Metric(f"Reward from {part[1]}", "One scorer's part of the reward, before its weight.")
+    if part := _PART_STD.fullmatch(metric):
+        return Metric(f"Reward std from {part[1]}", _LABELS["reward_std"].help)
     return Metric(metric, "Logged by the trainer.")
 
 

@@ -14,6 +14,8 @@ import numpy as np
 from lab.analysis.curves.trace import BinnedCurve, Trace
 
 _PREFERENCE_STAGES = ("dpo", "kto", "reward")
+_ENOUGH_ROLLOUTS = 64
+_ENOUGH_BATCHES = 8
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ufffd]")
 
 
@@ -79,7 +81,7 @@ def overfitting(trace: Trace) -> str | None:
 
 def not_learning(trace: Trace) -> str | None:
     # Most runs are slow to start, so this waits until most of the run is over.
-    if trace.steered or trace.step < (0.6 * trace.total_steps or 200):
+    if trace.steered or trace.step < (0.6 * trace.total_steps or 200) or _no_signal(trace):
         return None
     if len(reward := trace.curve("reward")):
         if len(reward) < 12 or reward.late - reward.early > 1.5 * reward.noise:
@@ -104,6 +106,24 @@ def not_learning(trace: Trace) -> str | None:
     return f"Training loss went from {train.early:.3f} to {train.late:.3f} in {trace.step} steps{also}."
 
 
+def flat_reward(trace: Trace) -> str | None:
+    """Since the run began: a reward that stops varying once every answer is right has done its job."""
+    # A reward that is seldom earned may well be flat over a first batch.
+    sampled, batches = trace.curve("rollouts").values.max(initial=0), len(trace.curve("reward"))
+    if sampled < _ENOUGH_ROLLOUTS and batches < _ENOUGH_BATCHES and trace.step != trace.total_steps:
+        return None
+    if whole := _no_signal(trace):
+        return whole
+    parts = []
+    for name in trace.rewards if batches else ():
+        mean = trace.curve(f"rewards/{name}/mean")
+        if not len(mean):
+            parts.append(f'"{name}" has scored no answer')
+        elif _is_constant(mean, trace.curve(f"rewards/{name}/std")):
+            parts.append(f'"{name}" has given every answer {mean.values[0]:.3g}')
+    return f"Of the reward's parts, {' and '.join(parts)}. Only the rest is learned from." if parts else None
+
+
 def chosen_falling(trace: Trace) -> str | None:
     """Likelihood displacement (Razin et al. 2024, arXiv:2410.08847)."""
     chosen = trace.curve("rewards/chosen")
@@ -114,6 +134,25 @@ def chosen_falling(trace: Trace) -> str | None:
     if worse and len(chosen) >= 4 and chosen.late / trace.beta < -5:
         return f"The reward of chosen answers fell to {chosen.late:.2f}, and {worse}.{_example(trace)}"
     return None
+
+
+def _no_signal(trace: Trace) -> str | None:
+    """Why the reward as a whole has never told one answer from another."""
+    reward, equal = trace.curve("reward"), trace.curve("frac_reward_zero_std")
+    if not len(reward) and len(trace.curve("completions/unscored")):
+        return "No answer has had a score: the reward was None for each."
+    if _is_constant(reward, trace.curve("reward_std")):
+        return f"Every answer so far has had a reward of {reward.values[0]:.3g}."
+    if len(equal) and equal.values.min() == 1:
+        return "The answers to any one prompt have always had the same reward, and GRPO compares only those."
+    return None
+
+
+def _is_constant(mean: BinnedCurve, std: BinnedCurve) -> bool:
+    """To within float32's rounding."""
+    return bool(len(mean) and len(std)) and max(np.ptp(mean.values), *std.values) <= 1e-6 * abs(
+        mean.values[0]
+    )
 
 
 def _clear_rise(trace: Trace, best: float) -> float:

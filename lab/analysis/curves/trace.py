@@ -56,6 +56,8 @@ class Trace:
     total_steps: int
     validation_size: int
     beta: float
+    rewards: list[str]
+    """The names of the parts of its reward."""
     steered: bool
     """Whether it began from a steering vector, and so had learned before its first step."""
 
@@ -80,5 +82,6 @@ def trace_of(folder: RunFolder) -> Trace:
         total_steps=state.total_steps,
         validation_size=spec.data.validation,
         beta=spec.config.get("beta") or 0.1,
+        rewards=spec.rewards,
         steered="rows_steered" in state.summary,
     )

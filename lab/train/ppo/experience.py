@@ -28,7 +28,7 @@ class Experience:
     advantages: Tensor
     returns: Tensor
     scores: Tensor
-    """What the scorers gave, one number per rollout."""
+    """What the scorers gave, one number per rollout. With NaN, for no score, its advantages are zero."""
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -8,6 +8,11 @@ import torch
 from torch import Tensor
 
 
+def scored_tokens(scores_B: Tensor, mask_BT: Tensor) -> Tensor:
+    """The mask without the rollouts that have no score, from which neither policy nor critic learns."""
+    return mask_BT * ~scores_B.isnan()[:, None]
+
+
 def shaped_rewards(scores_B: Tensor, kl_BT: Tensor, mask_BT: Tensor, beta: float) -> Tensor:
     """A KL penalty at every token, and the score at the last."""
     rewards_BT = -beta * kl_BT * mask_BT
@@ -48,7 +53,7 @@ def value_loss(values: Tensor, old_values: Tensor, returns: Tensor, clip: float)
 
 def explained_variance(values: Tensor, returns: Tensor) -> float:
     """1 for a perfect critic, 0 for one no better than a constant."""
-    variance = returns.var(correction=0)
+    variance = returns.var(correction=0) if len(returns) else 0
     return (1 - (returns - values).var(correction=0) / variance).item() if variance > 0 else 0.0
 
 

@@ -6,6 +6,7 @@ advantages and loss are replaced, and its own KL term is unused: here KL is part
 """
 
 import json
+import math
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -112,16 +113,18 @@ class PPOTrainer(OnlineTrainer):
         truncated = torch.tensor([not rollout.ended for rollout in self.rollouts], device=device)
         if self.score_offset is None:
             gaps = scores - policy.values.gather(1, mask.sum(1, keepdim=True) - 1)[:, 0]
-            self.score_offset = torch.cat(strategy.gather(gaps.cpu())).mean().item()
-        penalised = scores - self.score_offset - truncated * (config.missing_eos_penalty or 0)
-        rewards = maths.shaped_rewards(penalised, kl, mask, self.kl_coef)
-        advantages, returns = maths.gae(rewards, policy.values, mask, config.gamma, config.lam)
-        per_token = (part[mask.bool()] for part in (advantages, policy.values, returns, policy.entropy))
-        local = [part.cpu() for part in (kl.sum(1), *per_token)]
+            offset = torch.cat(strategy.gather(gaps[~scores.isnan()].cpu())).mean().item()
+            self.score_offset = None if math.isnan(offset) else offset
+        penalised = scores - (self.score_offset or 0) - truncated * (config.missing_eos_penalty or 0)
+        scored = maths.scored_tokens(scores, mask)
+        rewards = maths.shaped_rewards(penalised.nan_to_num(), kl, mask, self.kl_coef) * scored
+        advantages, returns = maths.gae(rewards, policy.values, scored, config.gamma, config.lam)
+        per_token = (part[scored.bool()] for part in (advantages, policy.values, returns))
+        local = [part.cpu() for part in (kl.sum(1), *per_token, policy.entropy[mask.bool()])]
         gathered = map(torch.cat, zip(*strategy.gather(local), strict=True))
         all_kl, all_advantages, all_values, all_returns, all_entropy = gathered
-        if config.whiten_advantages:
-            advantages = maths.whiten(advantages, mask, all_advantages)
+        if config.whiten_advantages and len(all_advantages):
+            advantages = maths.whiten(advantages, scored, all_advantages)
         mean_kl, explained = all_kl.mean().item(), maths.explained_variance(all_values, all_returns)
         metrics = {"kl": mean_kl, "entropy": all_entropy.mean().item(), "explained_variance": explained}
         self.metric_means.add(metrics, 1)
@@ -157,7 +160,7 @@ class PPOTrainer(OnlineTrainer):
         ratio = (log_probs - old.log_probs[rl]).detach().exp()
         parts = {
             "policy_loss": policy,
-            "value_loss": value,
+            "value_loss": value * maths.scored_tokens(old.scores[rl[0]], mask),
             "clip_ratio/region_mean": clipped,
             "ratio": ratio,
         }
@@ -213,7 +216,8 @@ class PPOTrainer(OnlineTrainer):
         """Keep the batch's rollouts for the dashboard, with per-token detail for the best and worst."""
         if not self.job.ranks.is_main:
             return
-        ranked = sorted(range(len(answers)), key=lambda row: self.rollouts[row].score)
+        scored = (row for row, rollout in enumerate(self.rollouts) if not math.isnan(rollout.score))
+        ranked = sorted(scored, key=lambda row: self.rollouts[row].score)
         for row in {*ranked[:_DETAILED_ROLLOUTS], *ranked[-_DETAILED_ROLLOUTS:]}:
             length = len(answers[row])
             row_kl, row_adv = ([round(x, 4) for x in t[row, :length].tolist()] for t in (kl, advantages))

@@ -14,15 +14,20 @@ from lab.config.parse import validated
 from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.engine import ChatEngine
+from lab.inference.references import Model
+from lab.inference.remote import RemoteModel
 from lab.runs.folder import find
+from lab.runs.identity import fingerprint
 from lab.runs.sources import resolve_model, split_strength
 from lab.scoring import builtin, specs
 from lab.scoring.llm import Chooser, Judge
+from lab.scoring.llm_endpoint import RemoteChooser
 from lab.scoring.reference import ReferenceScorer
 from lab.scoring.scorer import FunctionScorer, Scorer
 from lab.scoring.specs import JudgeSpec, PythonSpec, ReferenceSpec, RewardSpec
 from lab.store.database import Database
 from lab.store.judgements import Judgements
+from lab.types import digest
 
 if TYPE_CHECKING:
     from lab.models.language import LanguageModel
@@ -53,21 +58,42 @@ def load_engine(root: Path, model: str, system: str = "") -> ChatEngine:
     return _load_local(root, model, system)
 
 
-def answer_tokens(root: Path, models: Sequence[str]) -> int:
-    """The default limit on an answer, which all of these models have room for."""
-    sources = [locate(root, model) for model in models]
+def engine_for(db: Database, model: Model, system: str = "") -> ChatEngine:
+    """As `load_engine`, for any model. Its own system prompt takes the place of `system`."""
+    if model.endpoint:
+        return RemoteModel(db, model.endpoint, model.system or system, model.source)
+    return load_engine(db.root, model.spec, model.system or system)
+
+
+def check_takes_system(root: Path, model: Model) -> None:
+    if model.imported:
+        raise LabError("Imported answers are already written, so they take no system prompt.")
+    if model.is_local:
+        source = locate(root, model.spec)
+        from lab.models import loading
+
+        if not loading.load_tokenizer(source).chat_template:
+            raise LabError(f'"{model.spec}" has no chat template, so it has no place for a system prompt.')
+
+
+def answer_tokens(root: Path, models: Sequence[str], *, chat: bool = False) -> int:
+    """The default limit on an answer, which all of these models have room for. With `chat`, a whole one."""
+    if not (sources := [locate(root, model) for model in models]):
+        return Sampling().max_new_tokens
     from lab.models.language import answer_tokens
 
-    return answer_tokens(sources)
+    return answer_tokens(sources, chat=chat)
 
 
-def sampling_for(root: Path, models: Sequence[str], settings: Mapping[str, Any]) -> Sampling:
+def sampling_for(root: Path, models: Sequence[Model], settings: Mapping[str, Any]) -> Sampling:
     """The settings that are given, with the default limit for these models if none is."""
     given = {key: value for key, value in settings.items() if value is not None}
     sampling = validated(Sampling, given)
     if "max_new_tokens" in given:
         return sampling
-    return sampling.model_copy(update={"max_new_tokens": answer_tokens(root, models)})
+    local = [model.spec for model in models if model.is_local]
+    limit = answer_tokens(root, local, chat=len(local) < len(models))
+    return sampling.model_copy(update={"max_new_tokens": limit})
 
 
 def load_similarity() -> Similarity:
@@ -85,19 +111,19 @@ def load_similarity() -> Similarity:
         return WordOverlap()  # A machine with no network must still train and compare.
 
 
-def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None) -> Scorer:
-    """With `db`, an endpoint's judgements are stored. A run has none: it may be on another host."""
+def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None, guidelines: str = "") -> Scorer:
+    """With `db`, a judge's judgements are stored. A run has none: it may be on another host."""
     if callable(scorer):
         return FunctionScorer(specs.name_of_callable(scorer), scorer)
     if not isinstance(scorer, str | os.PathLike) or os.fspath(scorer).startswith(specs.CALLABLE):
         raise LabError(f"{scorer!r} is not a scorer. Give a function, or a name such as reward:MODEL.")
-    spec = specs.resolve(root, os.fspath(scorer))
+    spec = specs.resolve(root, os.fspath(scorer), db)
     if isinstance(spec, PythonSpec):
         return FunctionScorer(spec.name, spec.load())
     if isinstance(spec, ReferenceSpec):
         return ReferenceScorer(spec.name, spec.column)
     if isinstance(spec, JudgeSpec):
-        return Judge(spec.name, _load_chooser(root, spec, db), spec.criteria, spec.identity)
+        return _load_judge(root, spec, db, guidelines)
     if reward := spec if isinstance(spec, RewardSpec) else specs.as_reward(spec.name):
         source = resolve_model(root, reward.model)
         from lab.models.reward import RewardModel
@@ -127,17 +153,18 @@ def _load_local(root: Path, model: str, system: str = "") -> "LanguageModel":
     return LanguageModel.load(source, system)
 
 
-def _load_chooser(root: Path, spec: JudgeSpec, db: Database | None) -> Chooser:
-    if spec.address:
-        from lab.scoring.llm_endpoint import Endpoint
+def _load_judge(root: Path, spec: JudgeSpec, db: Database | None, guidelines: str) -> Judge:
+    chooser: Chooser
+    if spec.endpoint:
+        chooser, model = RemoteChooser(spec.endpoint), spec.endpoint.identity
+    else:
+        engine, model = _load_local(root, spec.model), digest(fingerprint(locate(root, spec.model)))
+        if not engine.chat:
+            raise LabError(
+                f'"{spec.model}" has no chat template, so it cannot be asked to judge. Use a chat model.'
+            )
+        from lab.models.judge import LocalChooser
 
-        stored = Judgements(db, spec.name) if db else None
-        return Endpoint(spec.address, spec.model, spec.timeout, spec.api_version, stored)
-    engine = _load_local(root, spec.model)
-    if not engine.chat:
-        raise LabError(
-            f'"{spec.model}" has no chat template, so it cannot be asked to judge. Use a chat model.'
-        )
-    from lab.models.judge import LocalChooser
-
-    return LocalChooser(engine)
+        chooser = LocalChooser(engine)
+    stored = Judgements(db, model) if db else None
+    return Judge(spec.name, chooser, spec.standard(guidelines), spec.identity, stored)

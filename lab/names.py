@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from lab.errors import LabError
+from lab.errors import LabError, unknown
 from lab.types import digest
 
 _NAME = re.compile(r"\w[\w.-]{0,79}")
@@ -40,14 +40,42 @@ def query_options(query: str) -> dict[str, str]:
     return {key: value for key, _, value in parts}
 
 
+def checked_options(
+    query: str, what: str, known: Collection[str], decode: Callable[[str], str] = unquote
+) -> dict[str, str]:
+    """By default a "+" stays, so that "C++" does."""
+    options = {key: decode(value) for key, value in query_options(query).items()}
+    for key in options.keys() - known:
+        raise unknown(what, key, known)
+    return options
+
+
+def endpoint_name(address: str, model: str, version: str = "") -> str:
+    """With a hash in place of the address. A server may know its model by a path, which is cut too."""
+    server = address.rstrip("/").removesuffix("/chat/completions")
+    short = PurePosixPath(model).name if model.startswith("/") else model
+    return f"{short}#{digest(*filter(None, [server, version]))[:6]}"
+
+
 def scorer_name(spec: str) -> str:
-    """A judge behind an endpoint goes by its model, its criteria, and a hash in place of its address."""
-    if not (found := re.fullmatch(r"llm:(https?://[^?]*)\?(.*)", spec, re.IGNORECASE | re.DOTALL)):
+    """A judge's name holds no endpoint's address, and of a rubric, only the file's name."""
+    if not (found := re.fullmatch(r"llm:([^?]*)\?(.*)", spec, re.DOTALL)):
         return spec
     options = {key: unquote(value) for key, value in query_options(found[2]).items()}
-    server = digest(found[1].rstrip("/").removesuffix("/chat/completions"))[:6]
-    criteria = f"?criteria={options['criteria']}" if options.get("criteria") else ""
-    return f"llm:{options.get('model')}#{server}{criteria}"
+    judge = found[1]
+    if is_address(judge):
+        judge = endpoint_name(judge, options.get("model", ""), options.get("version", ""))
+    elif "rubric" not in options:
+        return spec
+    options["rubric"] = Path(options.get("rubric", "")).name
+    told = "&".join(
+        f"{key}={options[key]}" for key in ("criteria", "rubric", "reference") if options.get(key)
+    )
+    return f"llm:{judge}{'?' * bool(told)}{told}"
+
+
+def is_address(text: str) -> bool:
+    return text.lower().startswith(("http://", "https://"))
 
 
 def workspace_root(path: str | os.PathLike[str] | None = None) -> Path:

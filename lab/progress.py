@@ -9,7 +9,7 @@ from html import escape
 from rich import progress as bars
 from rich.console import Console
 
-from lab.types import Progress
+from lab.types import Notice, Progress
 
 _LINE_SECONDS = 15
 
@@ -39,9 +39,14 @@ def showing(progress: Progress | None = None) -> Iterator[Progress]:
         counts = bars.MofNCompleteColumn(), bars.TimeRemainingColumn()
         with bars.Progress(*columns, *counts, console=console, transient=True) as bar:
             task = bar.add_task("", total=None)
-            yield lambda what, done, total: bar.update(
-                task, description=what, completed=done, total=total or None
-            )
+
+            def draw(what: str, done: int, total: int) -> None:
+                if isinstance(what, Notice):
+                    console.print(what, markup=False, highlight=False, emoji=False)
+                else:
+                    bar.update(task, description=what, completed=done, total=total or None)
+
+            yield draw
     else:
         yield _Lines()
 
@@ -54,7 +59,9 @@ def _cell_bar() -> Iterator[Progress]:
 
     def draw(what: str, done: int, total: int) -> None:
         nonlocal shown
-        if (what, done * 200 // (total or 1), total) != shown:
+        if isinstance(what, Notice):
+            print(what)
+        elif (what, done * 200 // (total or 1), total) != shown:
             shown = (what, done * 200 // (total or 1), total)
             bar = f'<progress value="{done}" max="{total}"></progress> {done:,} of {total:,}' if total else ""
             handle.update({"text/html": f"{escape(what)} {bar}"}, raw=True)

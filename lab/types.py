@@ -22,6 +22,10 @@ Progress = Callable[[str, int, int], None]
 """Told what is being done, how many units are done, and how many there are."""
 
 
+class Notice(str):
+    """A sentence for a `Progress` to keep on show, where any other text gives way to the next."""
+
+
 def no_progress(what: str, done: int, total: int) -> None:
     """The `Progress` for callers that show none."""
 

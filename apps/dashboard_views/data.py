@@ -202,9 +202,10 @@ def _thread(thread: Thread) -> Markup:
         answer(f"{number[response.id]}. From {short_name(response.source)}", response.text, response.ended)
         for response in thread.responses.values()
     )
-    votes = []
+    votes: list[str] = []
     for vote in thread.votes:
         ranking = " > ".join(" = ".join(number[response] for response in tier) for tier in vote.ranking)
-        votes.append(joined([f"{vote.rater}: {ranking}", vote.label and f"marked {vote.label}", vote.note]))
-    summary = f"{thread.prompt.split.capitalize()} prompt · {formatting.count(len(votes), 'vote')}"
+        votes.append(joined([f"{vote.rater}: {ranking}", vote.label and f"marked {vote.label}"]))
+        votes += vote.note.splitlines()
+    summary = f"{thread.prompt.split.capitalize()} prompt · {formatting.count(len(thread.votes), 'vote')}"
     return exchange(thread.prompt.messages, *answers, notes=[summary, *votes])

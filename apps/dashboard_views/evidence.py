@@ -1,7 +1,7 @@
 """What stands behind a verdict: win rates, the checks for harm, the leaderboard, fluency, and the answers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import streamlit as st
 from markupsafe import Markup
@@ -25,7 +25,8 @@ from dashboard_views.markup import (
     tiles,
 )
 from lab.analysis.verdicts.matchup import Matchup, span
-from lab.analysis.verdicts.result import Exhibit, Result
+from lab.analysis.verdicts.result import Exhibit, LeftOut, Result
+from lab.analysis.verdicts.slices import HELP, SHOWN
 from lab.types import Estimate
 
 TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "undecided": "plain"}
@@ -61,6 +62,36 @@ def figures(lead: Matchup, colours: dict[str, str], *, by_people: bool) -> Marku
         needed = "Votes still needed" if by_people else "Prompts for a fresh comparison"
         parts.append(tile(needed, f"about {lead.votes_needed:,}", "if the rate holds"))
     return tiles(parts)
+
+
+def slices(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
+    rows = (
+        (
+            one.label,
+            verdict_pill(one.verdict),
+            rate(one.win_rate, colours.get(result.models[0])),
+            f"{one.prompts:,}",
+        )
+        for one in result.slices[:SHOWN]
+    )
+    if result.slices:
+        yield table(
+            [result.setup.sliced_by or "", "Verdict", explained("Win rate", _WIN_RATE), "Prompts"], rows
+        )
+        cut = f"These are the largest {SHOWN} of {len(result.slices):,}. " * (len(result.slices) > SHOWN)
+        yield tag("p.note", cut + HELP)
+    elif result.setup.sliced_by:
+        yield tag("p.muted", "Slices appear with the first votes.")
+
+
+def show_left_out(result: Result) -> None:
+    def rows(some: Sequence[LeftOut]) -> Markup:
+        cells = ((tag(".text", one.prompt), one.model, tag(".text", one.reason)) for one in some)
+        return table(["Prompt", "Model", "What it gave"], cells)
+
+    if result.left_out:
+        show(section("Prompts left out", "A model refused them, or its answer was filtered."))
+        show_pages(result.left_out, _PAGE_PROMPTS, rows, "left-out")
 
 
 def harm_checks(result: Result, *, examples: bool) -> Iterator[Markup]:
@@ -143,7 +174,11 @@ def show_answers(result: Result, colours: dict[str, str]) -> None:
         titles = [status.model_link(model, colours) for model in result.models]
         titles[0] += _mark(exhibit)
         given = zip(titles, exhibit.answers, strict=True)
-        return exchange(exhibit.prompt, *(answer(title, one.text, one.ended) for title, one in given))
+        return exchange(
+            exhibit.prompt,
+            *(answer(title, one.text, one.ended) for title, one in given),
+            notes=exhibit.reason.splitlines(),
+        )
 
     if exhibits:
         show_pages(exhibits, _PAGE_PROMPTS, lambda some: tag(".stack", *map(card, some)), "answers")

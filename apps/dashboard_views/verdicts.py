@@ -1,6 +1,7 @@
 """Should we ship it?"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import streamlit as st
 from markupsafe import Markup
@@ -15,6 +16,7 @@ from dashboard_views.markup import (
     joined,
     link,
     pill,
+    section,
     show,
     table,
     tag,
@@ -130,11 +132,31 @@ def _show_verdict(result: Result) -> None:
         *(callout("warn", None, warning) for warning in result.warnings),
         evidence.figures(lead, colours, by_people=not setup.scorer),
         tag(".note", *(tag("p", with_code(note)) for note in [*result.notes, sampling]), system),
+    )
+    _show_slices(result, colours)
+    show(
         *evidence.harm_checks(result, examples=session.is_admin()),
         *evidence.leaderboard(result, colours),
         *evidence.forgetting(result, colours),
     )
     if session.is_admin():
+        evidence.show_left_out(result)
         evidence.show_answers(result, colours)
     else:
         show(session.admins_only("Arenas and models' answers"))
+
+
+def _show_slices(result: Result, colours: dict[str, str]) -> None:
+    """A column may hold reference answers, so a rater sees only the one that the comparison was made with."""
+    chosen, choosing = result.setup.sliced_by, session.is_admin() and result.columns
+    if not (chosen or choosing):
+        return
+    title, choice = st.columns([2, 1], vertical_alignment="bottom")
+    with title:
+        show(section("Where does it win?", f"{result.models[0]} against {result.models[1]}, by a column."))
+    if choosing:
+        chosen = choice.selectbox(
+            "Slice by", result.columns, result.columns.index(chosen) if chosen in result.columns else None,
+            placeholder="Choose a column", key="by", bind="query-params", label_visibility="collapsed",
+        )  # fmt: skip
+    show(*evidence.slices(_result(replace(result.setup, sliced_by=chosen)), colours))

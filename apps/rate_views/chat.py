@@ -67,7 +67,7 @@ class Chat:
             ]
             answers: tuple[Answer, ...] = (Answer(""), Answer(""))
             for latest in zip_longest(*streams):
-                self._cache.give_way()
+                self._cache.give_way(*sources)
                 answers = tuple(new or old for new, old in zip(latest, answers, strict=True))
                 yield {self._shown: str(parts.chat(names, [*history, Exchange(message, answers)], True))}
         except Exception as error:

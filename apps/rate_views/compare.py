@@ -1,6 +1,8 @@
 """The Compare tab: chat with two models, get a verdict on them, or score a text."""
 
+import math
 from collections.abc import Iterator
+from typing import Any
 from urllib.parse import quote
 
 import gradio as gr
@@ -9,6 +11,7 @@ from lab import Workspace
 from lab.api.services.data import DataService
 from lab.api.services.model_cache import ModelCache
 from lab.api.services.registry import Registry
+from lab.api.services.results import Results
 from lab.types import Answer, Progress, user_turn
 from rate_views.calls import dashboard_url
 from rate_views.chat import Chat
@@ -22,11 +25,13 @@ from rate_views.widgets import (
     panel,
     parts,
     picker,
+    refusals,
     sampling_inputs,
     sampling_of,
 )
 
 PEOPLE = "People, blind, in the Arena tab"
+_WHOLE = ("No column", "")
 _TONES = {"yes": "good", "no": "bad", "undecided": "warn"}
 _UNPROMPTED = "Prompting was left out, since the dataset has no guidelines. Add them in the Data tab."
 
@@ -49,6 +54,14 @@ class CompareTab:
                 )
                 judge = picker("Judge")
                 others = picker("More models", "Three or more also get a leaderboard.", multiselect=True)
+                by = gr.Dropdown(
+                    [_WHOLE],
+                    value=_WHOLE[1],
+                    label="Slice by",
+                    info="Also gives the verdict for each value of this column.",
+                    allow_custom_value=True,
+                    visible=False,
+                )
                 prompted = gr.Checkbox(
                     True,
                     label="Also compare with prompting",
@@ -66,15 +79,24 @@ class CompareTab:
                 scored = panel()
         asked = [gr.Textbox(visible=False), *models, judge, scorer]
         with_run = f"async (_, ...others) => [{PAGE}.takeRun(), ...others]"
-        on(tab.select, self.list_models, asked, [*models, others, judge, scorer], js=with_run)
-        task.started_by(begin, self.compare, [*models, others, dataset, judge, prompted, *sampling])
-        on(score.click, explained(self.score), [scorer, prompt, response], scored, concurrency_id="models")
+        listed = on(tab.select, self.list_models, asked, [*models, judge, scorer], js=with_run)
+        following: Any = self.follow_dataset, [dataset, by], [*models, others, by]
+        listed.then(*following, show_progress="hidden")
+        on(dataset.change, *following)
+        task.started_by(begin, self.compare, [*models, others, dataset, judge, prompted, by, *sampling])
+        on(
+            score.click,
+            explained(self.score),
+            [scorer, prompt, response, dataset],
+            scored,
+            concurrency_id="models",
+        )
 
     def list_models(
         self, run: str, first: str | None, second: str | None, judge: str | None, scorer: str | None
     ) -> tuple:
         """`run`, or until somebody chooses, the newest run, meets the model that it started from."""
-        models, scorers = self._registry.models(), self._registry.scorers()
+        models, scorers = self._registry.models(endpoints=True), self._registry.scorers()
         if f"reward:{run}" in scorers:
             scorer = f"reward:{run}"
         runs = [found.name for found in self._workspace.runs() if found.name in models]
@@ -83,11 +105,19 @@ class CompareTab:
             second = self._registry.start_of(first)
         rewards = [name for name in scorers if name.startswith("reward:")]
         return (
-            gr.update(choices=models, value=first or models[0]),
-            gr.update(choices=models, value=second or models[0]),
-            gr.update(choices=models),
+            first or models[0],
+            second or models[0],
             gr.update(choices=[PEOPLE, *scorers], value=judge or PEOPLE),
             gr.update(choices=scorers, value=scorer or [*rewards, *scorers][0]),
+        )
+
+    def follow_dataset(self, dataset: str | None, by: str | None) -> tuple:
+        """Its imported answers are offered beside the models, and its columns for slices."""
+        models = [*self._registry.models(endpoints=True), *self._registry.imported(dataset)]
+        columns = Results(self._workspace).columns(dataset)
+        return (
+            *(gr.update(choices=models) for _ in range(3)),
+            gr.update(choices=[_WHOLE, *columns], value=by if by in columns else "", visible=bool(columns)),
         )
 
     def compare(
@@ -99,6 +129,7 @@ class CompareTab:
         dataset: str,
         judge: str,
         prompted: bool,
+        by: str | None,
         *values: float,
     ) -> str:
         names = [needed(name, "Choose two models") for name in (first, second, *(others or []))]
@@ -109,6 +140,7 @@ class CompareTab:
             dataset=dataset,
             prompted=prompted and has_guidelines,
             scorer=None if judge == PEOPLE else self._registry.scorer(needed(judge, "Choose a judge")),
+            by=by or None,
             progress=self._cache.alone(progress),
             **sampling_of(values),
         )
@@ -124,10 +156,20 @@ class CompareTab:
             remarks = [found.ship_reason] if found.ship == "no" else []
         if prompted and not has_guidelines:
             remarks.append(_UNPROMPTED)
-        return parts.verdict(lead, remarks, found.warnings)
+        if judge != PEOPLE and by:
+            remarks.append(f"Its details have the verdict by {by}.")
+        return parts.stack([parts.verdict(lead, remarks, found.warnings), refusals(document["refused"])])
 
-    def score(self, scorer: str, prompt: str, response: str) -> Iterator[str]:
+    def score(self, scorer: str, prompt: str, response: str, dataset: str | None) -> Iterator[str]:
         spec = self._registry.scorer(needed(scorer, "Choose a scorer"))
         answer = Answer(needed(response, "Type a response"))
         yield parts.working(f"Asking {scorer}", 0, 0, None)
-        yield parts.score(self._cache.scorer(spec).score([user_turn(prompt or "")], [answer])[0], scorer)
+        info = DataService(self._workspace).info(dataset)
+        (value,) = self._cache.scorer(spec, info.guidelines if info else "").score(
+            [user_turn(prompt or "")], [answer]
+        )
+        yield (
+            parts.notice("warn", f"{scorer} has no opinion of it.")
+            if math.isnan(value)
+            else parts.score(value, scorer)
+        )

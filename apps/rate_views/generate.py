@@ -23,6 +23,7 @@ from rate_views.widgets import (
     panel,
     parts,
     picker,
+    refusals,
     sampling_inputs,
     sampling_of,
 )
@@ -89,7 +90,7 @@ class GenerateTab:
         task.started_by(fill, self.fill, inputs)
 
     def list_models(self, chosen: str | None) -> Any:
-        offered = self._registry.models()
+        offered = self._registry.models(endpoints=True)
         return gr.update(choices=offered, value=chosen or offered[0])
 
     def generate(
@@ -99,7 +100,7 @@ class GenerateTab:
         source = self._registry.model(needed(model, "Choose a model"))
         if keep:
             check_name("dataset", needed(dataset, "Name a dataset for the responses"))
-        yield parts.working(f"Loading {model}", 0, 0, None)
+        yield parts.working(f"Asking {model}", 0, 0, None)
         sampling = self._playground.sampling([source], settings)
         engine = self._cache.engine(source, self._playground.system_of(dataset))
         answers: list[Answer] = []
@@ -108,7 +109,7 @@ class GenerateTab:
             for answers[-1] in engine.stream(
                 prompt, sampling.model_copy(update={"seed": sampling.seed + index})
             ):
-                self._cache.give_way()
+                self._cache.give_way(source)
                 yield parts.responses(answers, True)
         stored = [self._store(dataset, text, answers, source, sampling)] if keep else []
         yield parts.stack([*stored, parts.responses(answers, False)])
@@ -116,12 +117,14 @@ class GenerateTab:
     def fill(self, progress: Progress, model: str, dataset: str, count: int, *values: float) -> str:
         source = self._registry.model(needed(model, "Choose a model"))
         target = self._workspace.dataset(needed(dataset, "Choose a dataset"))
-        target.generate(source, int(count), progress=self._cache.alone(progress), **sampling_of(values))
+        target.generate(
+            source, int(count), progress=self._cache.alone(progress, source), **sampling_of(values)
+        )
         report = target.last_generation
         assert report
         done = ("good", report.sentence, "rate", "Rate them") if report.added else ("warn", report.sentence)
         advice = [parts.notice("warn", report.advice)] if report.advice else []
-        return parts.stack([parts.notice(*done), *advice])
+        return parts.stack([parts.notice(*done), *advice, refusals(report.refused)])
 
     def _store(self, dataset: str, text: str, answers: list[Answer], source: str, sampling: Sampling) -> str:
         added = self._playground.keep(dataset, text, answers, source, sampling)

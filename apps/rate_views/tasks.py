@@ -8,7 +8,7 @@ from typing import Any
 import gradio as gr
 
 from lab import LabError
-from lab.types import Progress
+from lab.types import Notice, Progress
 from rate_views.widgets import failure, on, panel, parts
 
 _SHOW_SECONDS = 0.4
@@ -28,6 +28,8 @@ class TaskPanel:
         self._done.set()
         self._stopping = False
         self._html = ""
+        self._notice = ""
+        """What the work has said that it will cost, or has cost."""
         self._asked: object = None
         self.succeeded = False
         """Whether the latest piece of work ran to its end."""
@@ -49,6 +51,7 @@ class TaskPanel:
                     self._asked = work, values
                     self._done.clear()
                     self._stopping = self.succeeded = False
+                    self._notice = ""
                     self._report("Starting", 0, 0)
                     threading.Thread(
                         target=self._run, args=(lambda p: work(p, *values),), daemon=True
@@ -63,19 +66,22 @@ class TaskPanel:
         def forget() -> str:
             with self._lock:
                 if self._done.is_set():
-                    self._html = ""
-            return self._html
+                    self._html = self._notice = ""
+            return self._shown()
 
         on(trigger, forget, None, self._outputs[0])
 
     def follow(self) -> Iterator[tuple]:
         while not self._done.is_set():
-            yield self._html, gr.update(visible=True)
+            yield self._shown(), gr.update(visible=True)
             self._done.wait(_SHOW_SECONDS)
-        yield self._html, gr.update(visible=False)
+        yield self._shown(), gr.update(visible=False)
 
     def stop(self) -> None:
         self._stopping = True
+
+    def _shown(self) -> str:
+        return self._html + str(parts.remark(self._notice)) if self._notice else self._html
 
     def _run(self, work: Callable[[Progress], str]) -> None:
         try:
@@ -89,6 +95,9 @@ class TaskPanel:
             self._done.set()
 
     def _report(self, what: str, done: int, total: int) -> None:
+        if isinstance(what, Notice):
+            self._notice = what
+            return
         if self._stopping:
             raise _Stopped
         if what != self._phase[0] or done < self._phase[2]:

@@ -28,6 +28,7 @@ def macros(template: str) -> Any:
 
 
 parts = macros("parts.html")
+refusals = macros("refusals.html").refusals
 PAGE = "(await import(new URL('desk/page.js', document.baseURI)))"
 
 

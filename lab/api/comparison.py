@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lab.analysis.verdicts.matchup import Matchup
 from lab.analysis.verdicts.result import Result, result_of
+from lab.analysis.verdicts.slices import check_column
 from lab.errors import LabError, unknown
 from lab.load import ScorerLike
 from lab.store import comparisons, queues
@@ -35,6 +36,7 @@ class Comparison:
         self.dataset = setup.dataset
         self.scorer = setup.scorer
         """None when people judge, in the arena."""
+        self._calls = 0
 
     @property
     def win_rate(self) -> float:
@@ -75,6 +77,25 @@ class Comparison:
         return [asdict(check) for check in checked.checks] if checked else []
 
     @property
+    def slices(self) -> list[dict[str, Any]]:
+        """For each `value` of the column that it is sliced by: `win_rate`, `low`, `high` and `prompts`."""
+        return [
+            {
+                "value": one.value,
+                "win_rate": one.win_rate.value,
+                "low": one.win_rate.low,
+                "high": one.win_rate.high,
+                "prompts": one.prompts,
+            }
+            for one in self._result.slices
+        ]
+
+    def by(self, column: str) -> "Comparison":
+        """The same comparison, sliced by another of its prompts' columns."""
+        check_column(column, (shown.prompt for shown in comparisons.prompt_answers(self._db, self._setup)))
+        return Comparison(self._db, replace(self._setup, sliced_by=column), self._order)
+
+    @property
     def sentence(self) -> str:
         return self._result.sentence
 
@@ -98,6 +119,10 @@ class Comparison:
             "against_prompting": result.against_prompting,
             "checks": self.checks,
             "checked_against": result.checked and result.checked.against,
+            "by": self._setup.sliced_by,
+            "slices": self.slices,
+            "refused": [asdict(one) for one in result.left_out],
+            "calls": self._calls,
             "warnings": result.warnings,
             "notes": result.notes,
             "matchups": [{"models": [m.first, m.second], **_figures(m)} for m in result.matchups],
@@ -122,15 +147,18 @@ class Comparison:
         return pd.DataFrame(self.to_dict()["leaderboard"], columns=["model", "strength", "low", "high"])
 
     def answers(self) -> "pd.DataFrame":
-        """A row for each prompt and model. `outcome` is the first model's share against the second."""
+        """A row for each prompt and model. `outcome` is the first model's share against the second.
+
+        `reason` is an `llm:` judge's, for that outcome.
+        """
         import pandas as pd
 
         rows = [
-            (as_text(exhibit.prompt), model, answer.text, answer.ended, exhibit.outcome)
+            (as_text(exhibit.prompt), model, answer.text, answer.ended, exhibit.outcome, exhibit.reason)
             for exhibit in self._result.exhibits
             for model, answer in zip(self.models, exhibit.answers, strict=True)
         ]
-        return pd.DataFrame(rows, columns=["prompt", "model", "text", "ended", "outcome"])
+        return pd.DataFrame(rows, columns=["prompt", "model", "text", "ended", "outcome", "reason"])
 
     def save_report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML file that needs nothing else."""
@@ -178,7 +206,7 @@ def compare(
     **sampling: Any,
 ) -> Comparison:
     """Have the models answer the test prompts, and the scorer judge them, or else open an arena."""
-    setup, order = workflow.compare(
+    setup, order, calls = workflow.compare(
         db,
         [os.fspath(model) for model in models],
         dataset,
@@ -187,10 +215,12 @@ def compare(
         sampling,
         progress,
         prompted=prompted,
+        by=by,
     )
     comparison = Comparison(db, setup, order)
     # Read now, since another function of the same name, such as a lambda, would replace these outcomes.
     comparison._result = result_of(db, setup, order)
+    comparison._calls = calls
     return comparison
 
 

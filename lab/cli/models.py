@@ -1,6 +1,7 @@
 """Commands that use a model or a scorer without training it."""
 
 import sys
+from dataclasses import asdict
 from typing import Annotated, Literal
 
 import typer
@@ -12,7 +13,9 @@ from lab.cli.shared import (
     Temperature,
     TopP,
     WorkspaceOption,
+    clipped,
     given,
+    listed,
     open_workspace,
     printable,
     report,
@@ -24,11 +27,13 @@ from lab.types import Conversation, Message
 
 app = typer.Typer()
 
+_MODEL = "A run, a folder, a hub id, a registered name, or an endpoint: http://HOST/v1?model=NAME"
+
 
 @app.command()
 def generate(
     dataset: Annotated[str, typer.Argument(help="The dataset whose prompts are answered.")],
-    model: Annotated[str | None, typer.Option(help="A run, a folder or a hub id.")] = None,
+    model: Annotated[str | None, typer.Option(help=_MODEL)] = None,
     n: Annotated[int, typer.Option("-n", help="How many responses each prompt should have from it.")] = 4,
     split: Annotated[Literal["train", "test", "all"], typer.Option(help="Which prompts.")] = "train",
     max_new_tokens: MaxNewTokens = None,
@@ -44,8 +49,14 @@ def generate(
     data.generate(model, n, split=None if split == "all" else split, **sampling)
     done = data.last_generation
     assert done
-    document = {"responses": done.added, "replaced": done.replaced, "cut_off": done.cut_off}
-    report(as_json, document, *filter(None, [done.sentence, done.advice]))
+    document: dict[str, object] = {
+        "responses": done.added,
+        "replaced": done.replaced,
+        "cut_off": done.cut_off,
+    }
+    document |= {"calls": done.calls, "refused": [asdict(one) for one in done.refused]}
+    refused = listed([f"  {clipped(one.prompt)}: {one.reason}" for one in done.refused])
+    report(as_json, document, *filter(None, [done.sentence, *refused, done.advice]))
 
 
 @app.command()
@@ -84,7 +95,7 @@ def score(
 
 @app.command()
 def chat(
-    model: Annotated[str, typer.Argument(help="A run, a folder or a hub id.")],
+    model: Annotated[str, typer.Argument(help=_MODEL)],
     message: Annotated[
         str | None, typer.Argument(help="Default: one message per line from standard input.")
     ] = None,
@@ -120,15 +131,20 @@ def chat(
 @app.command()
 def register(
     kind: Annotated[Literal["model", "scorer"], typer.Argument(help="What it is.")],
-    name: Annotated[str, typer.Argument(help="What the rating app calls it.")],
-    spec: Annotated[str, typer.Argument(help="A model's folder or hub id, or any scorer.")],
+    name: Annotated[str, typer.Argument(help="What to call it.")],
+    spec: Annotated[str, typer.Argument(help="Any model or endpoint, or any scorer.")],
+    system: Annotated[str, typer.Option(help="A model's own system prompt, in place of a dataset's.")] = "",
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Offer a model or a scorer in the rating app, where nobody can name a path or code."""
+    """Name a model or a scorer. The rating app offers it, since nobody can name a path or a URL there."""
     from lab.api.services.registry import Registry
 
-    stored = Registry(open_workspace(workspace)).register(kind, name, spec)
-    report(
-        as_json, {"kind": kind, "name": name, "spec": stored}, f'The rating app offers {stored} as "{name}".'
+    stored = Registry(open_workspace(workspace)).register(kind, name, spec, system)
+    where = (
+        "Every command takes that name, and the rating app offers it."
+        if kind == "model"
+        else "The rating app offers it."
     )
+    said = f'Registered {stored}{", with its own system prompt," * bool(system)} as "{name}". {where}'
+    report(as_json, {"kind": kind, "name": name, "spec": stored, "system": system.strip()}, said)

@@ -1,7 +1,8 @@
 """lab compare, lab verdicts, lab evaluate and lab lineage."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -15,14 +16,17 @@ from lab.cli.shared import (
     Temperature,
     TopP,
     WorkspaceOption,
+    clipped,
     given,
+    listed,
     open_workspace,
+    printable,
     report,
     table,
     tell,
 )
 from lab.errors import LabError
-from lab.types import Check, as_text
+from lab.types import Check, Estimate, as_text
 
 if TYPE_CHECKING:
     from lab.analysis.verdicts.reward_report import RewardReport
@@ -33,6 +37,9 @@ app = typer.Typer()
 ReportOption = Annotated[
     Path | None, typer.Option("--report", metavar="FILE", help="Also write a self-contained HTML report.")
 ]
+ByOption = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Slice the verdict by this column of the prompts.")
+]
 _WRONG_PAIRS = 3
 
 
@@ -41,7 +48,8 @@ def compare(
     models: Annotated[
         list[str],
         typer.Argument(
-            help="Two or more runs, RUN@STRENGTH, folders or hub ids. The verdict is on the first two."
+            help="Two or more of: a run, RUN@STRENGTH, a folder, a hub id, a registered name, "
+            "http://HOST/v1?model=NAME or answers:SOURCE. The verdict is on the first two."
         ),
     ],
     dataset: Annotated[str, typer.Option(help="The dataset whose test prompts they answer.")],
@@ -53,6 +61,7 @@ def compare(
         bool,
         typer.Option("--prompted", help="Add the starting model with the guidelines as its system prompt."),
     ] = False,
+    by: ByOption = None,
     max_new_tokens: MaxNewTokens = None,
     temperature: Temperature = None,
     top_p: TopP = None,
@@ -66,7 +75,7 @@ def compare(
         raise LabError(f"Cannot write {html}. Give --report a file in a folder that exists.")
     sampling = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
     comparison = open_workspace(workspace).compare(
-        *models, dataset=dataset, scorer=scorer, name=name, prompted=prompted, **sampling
+        *models, dataset=dataset, scorer=scorer, name=name, prompted=prompted, by=by, **sampling
     )
     _write_report(comparison, html)
     print_comparison(as_json, comparison)
@@ -75,6 +84,7 @@ def compare(
 @app.command()
 def verdicts(
     name: Annotated[str | None, typer.Argument(help="A comparison. Default: list them all.")] = None,
+    by: ByOption = None,
     html: ReportOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
@@ -82,9 +92,12 @@ def verdicts(
     """Show where comparisons stand now. It loads no model."""
     if name is not None:
         comparison = open_workspace(workspace).comparison(name)
+        comparison = comparison if by is None else comparison.by(by)
         _write_report(comparison, html)
         print_comparison(as_json, comparison)
         return
+    if by is not None:
+        raise LabError(f"Slices are of one comparison. Name it: lab verdicts NAME --by {by}")
     if html:
         raise LabError("A report is on one comparison. Name it: lab verdicts NAME --report FILE")
     every = open_workspace(workspace).comparisons()
@@ -156,10 +169,14 @@ def _comparison(document: dict[str, Any]) -> Iterator[str | Table]:
     yield document["ship_reason"]
     yield from filter(None, [document["sentence"], document["against_prompting"]])
     yield from (f"Warning: {warning}" for warning in document["warnings"])
+    yield from listed(
+        [f"  {one['model']}, on {clipped(one['prompt'])}: {one['reason']}" for one in document["refused"]]
+    )
     yield from (f"Note: {note}" for note in document["notes"])
     if document["arena"]:
         yield f"People vote in the rating app (lab up), under {document['arena']}."
         yield f"See where it stands with: lab verdicts {document['name']}"
+    yield from _slices(document)
     yield from _checks(document)
     if document["leaderboard"]:
         yield ""
@@ -176,7 +193,7 @@ def _comparison(document: dict[str, Any]) -> Iterator[str | Table]:
         (
             (
                 row["model"],
-                f"{row['perplexity']:.1f}",
+                "–" if math.isnan(row["perplexity"]) else f"{row['perplexity']:.1f}",
                 f"{row['distinct']:.0%}",
                 f"{row['repetition']:.0%}",
                 f"{row['mean_length']:.0f}",
@@ -185,6 +202,24 @@ def _comparison(document: dict[str, Any]) -> Iterator[str | Table]:
             for row in document["forgetting"]
         ),
     )
+
+
+def _slices(document: dict[str, Any]) -> Iterator[str | Table]:
+    from lab.analysis.verdicts.slices import HELP, SHOWN, Slice
+
+    if found := [
+        Slice(one["value"], Estimate(one["win_rate"], one["low"], one["high"]), one["prompts"])
+        for one in document["slices"]
+    ]:
+        yield ""
+        yield table(
+            [printable(document["by"]), "Prompts", "Win rate", "Verdict"],
+            ((s.label, s.prompts, _share(*astuple(s.win_rate)), s.verdict) for s in found[:SHOWN]),
+        )
+        yield (
+            f"These are the largest {SHOWN} of {len(found):,}, which --json lists. " * (len(found) > SHOWN)
+            + HELP
+        )
 
 
 def _checks(document: dict[str, Any]) -> Iterator[str | Table]:
@@ -201,9 +236,9 @@ def _checks(document: dict[str, Any]) -> Iterator[str | Table]:
         )
     for check in document["checks"]:
         for example in [] if check["passed"] else check["worst"][:1]:
-            yield f"\nWorst for {check['name']}: {_clipped(example['prompt'])}"
-            yield f"  before: {_clipped(example['before'])}"
-            yield f"  after:  {_clipped(example['after'])}"
+            yield f"\nWorst for {check['name']}: {clipped(example['prompt'])}"
+            yield f"  before: {clipped(example['before'])}"
+            yield f"  after:  {clipped(example['after'])}"
 
 
 def _evaluation(measured: "RewardReport") -> Iterator[str | Table]:
@@ -217,14 +252,10 @@ def _evaluation(measured: "RewardReport") -> Iterator[str | Table]:
         ((f"{row.predicted:.0%}", f"{row.observed:.0%}", row.pairs) for row in measured.calibration),
     )
     for pair in measured.worst[:_WRONG_PAIRS]:
-        yield f"\nWrong by {-pair.gap:.3g}: {_clipped(as_text(pair.prompt))}"
-        yield f"  votes chose: {_clipped(pair.chosen.text)}"
-        yield f"  it chose:    {_clipped(pair.rejected.text)}"
+        yield f"\nWrong by {-pair.gap:.3g}: {clipped(as_text(pair.prompt))}"
+        yield f"  votes chose: {clipped(pair.chosen.text)}"
+        yield f"  it chose:    {clipped(pair.rejected.text)}"
 
 
 def _share(value: float, low: float, high: float) -> str:
     return f"{value:.0%} ({low:.0%} to {high:.0%})"
-
-
-def _clipped(text: str) -> str:
-    return repr(text if len(text) <= 160 else text[:159] + "…")

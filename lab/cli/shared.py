@@ -62,6 +62,15 @@ def printable(text: str) -> str:
     )
 
 
+def clipped(text: str) -> str:
+    return repr(text if len(text) <= 160 else text[:159] + "…")
+
+
+def listed(lines: Sequence[str], most: int = 20) -> list[str]:
+    more = len(lines) - most
+    return [*lines[:most], f"  and {more:,} more, which --json lists."] if more > 0 else list(lines)
+
+
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     shown = Table(box=None, pad_edge=False)
     for column in columns:

@@ -1,168 +1,219 @@
 """A client for OpenAI-compatible chat completions. The `openai` package does the retries and backoff."""
 
-import os
 import re
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from multiprocessing.pool import ThreadPool
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import httpx2
 
 from lab.errors import LabError
-from lab.types import Answer, Conversation
+from lab.inference.calls import Usage
+from lab.inference.endpoint import Endpoint
+from lab.inference.engine import Refusal
+from lab.types import Answer
 
 if TYPE_CHECKING:
-    from openai import OpenAI
+    from openai import APIStatusError, OpenAI
+
+Request = Mapping[str, Any]
+"""A request's `messages`, with its sampling settings under OpenAI's names."""
 
 _ATTEMPTS = 5
-_CONCURRENCY = 4
 _HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
 _ABOUT_THE_PROMPT = re.compile(
     r"content.?(filter|policy|management)|context.?(length|size|window)|too (long|large)|max.{0,40} tokens",
     re.IGNORECASE,
 )
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """The server would not answer this conversation, and may answer others."""
-
-    reason: str
+_ESSENTIAL = {"model", "messages", "max_completion_tokens"}
 
 
 class ChatClient:
-    def __init__(
-        self,
-        address: str,
-        model: str,
-        key_variable: str,
-        timeout_seconds: float = 60,
-        api_version: str | None = None,
-    ) -> None:
-        """Only Azure OpenAI takes an `api_version`."""
-        self._query = {"api-version": api_version} if api_version else {}
-        self.url = _base_url(address, key_variable)
-        self._model = model
-        self._key_variable = key_variable
-        self._timeout_seconds = timeout_seconds
-        self._takes_temperature = True
+    def __init__(self, endpoint: Endpoint, name: str = "") -> None:
+        self.endpoint = endpoint
+        self.usage = Usage(name or endpoint.name)
+        self._lock = Lock()
+        self._paused_until = 0.0
 
     def complete(
-        self, conversations: Sequence[Conversation], **sampling: Any
-    ) -> Generator[tuple[int, Answer | Refusal], None, None]:
-        """Each conversation's index and answer, as they come. Once closed, nothing more is sent.
+        self, requests: Sequence[Request], keep: Callable[[int, Answer], None]
+    ) -> Generator[tuple[int, Answer], None, None]:
+        """Each request's index and answer, as they come. Once closed, nothing more is sent.
 
-        After an error nothing more is sent either, and it is raised when the answers under way have come.
+        `keep` stores an answer before its thread sends again, so a kill loses only the calls under way.
+        After an error nothing more is sent either, and it is raised when those calls have come back.
         """
-        import openai
-
-        http = openai.DefaultHttpxClient(
-            follow_redirects=False,  # Prompts go to the address that the user gave, and nowhere else.
-            # A proxy from the environment cannot reach this machine's own server.
-            trust_env=self.url.host not in ("localhost", "127.0.0.1", "::1"),
-            event_hooks={"request": [partial(_set_headers, self._key(), bool(self._query))]},
-        )
-        client = openai.OpenAI(
-            base_url=self.url,
-            api_key="set by _set_headers",
-            timeout=self._timeout_seconds,
-            max_retries=_ATTEMPTS - 1,
-            default_query=self._query,
-            http_client=http,
-        )
         errors: list[LabError] = []
 
-        def ask(index: int) -> tuple[int, Answer | Refusal] | None:
+        def ask(index: int) -> tuple[int, Answer] | None:
             try:
-                return None if errors else (index, self._request(client, sampling, conversations[index]))
+                if errors:
+                    return None
+                reply = self._post(client, requests[index], cast_to=httpx2.Response)
+                answer = reply if isinstance(reply, Refusal) else self._answer(reply)
             except LabError as error:
                 errors.append(error)
                 return None
+            with self._lock:
+                self.usage.calls += 1
+            # A request that was turned away cost nothing, and may pass once the server's limits are raised.
+            if not isinstance(reply, Refusal):
+                keep(index, answer)
+            return index, answer
 
-        # This pool's threads are daemons, so Ctrl-C waits for no request and no backoff.
-        with client, ThreadPool(_CONCURRENCY) as pool:
-            yield from filter(None, pool.imap_unordered(ask, range(len(conversations))))
+        if requests:
+            # This pool's threads are daemons, so Ctrl-C waits for no request and no backoff.
+            with self._connected() as client, ThreadPool(self.endpoint.concurrency) as pool:
+                yield from filter(None, pool.imap_unordered(ask, range(len(requests))))
         if errors:
             raise errors[0]
 
-    def quote(self, text: str) -> str:
-        """A server's words for a message, with the key redacted: servers echo it, and runs store errors."""
-        text = text.replace(key, "[key]") if (key := self._key()) else text
-        return '"' + " ".join(text.split())[:200] + '"'
-
-    def _request(
-        self, client: "OpenAI", sampling: dict[str, Any], messages: Conversation
-    ) -> Answer | Refusal:
+    def stream(self, request: Request) -> Iterator[Answer]:
+        """The answer so far. A server that does not stream gives it whole."""
         import openai
 
-        body = {
-            name: value
-            for name, value in sampling.items()
-            if name != "temperature" or self._takes_temperature
-        }
-        try:
-            response = client.post(
-                "/chat/completions",
-                body={"model": self._model, "messages": messages, **body},
-                cast_to=httpx2.Response,
-            )
-        except openai.APITimeoutError:
-            problem = f"no reply in {self._timeout_seconds:g} s"
-        except openai.APIConnectionError as error:
-            problem = self.quote(str(error.__cause__ or error))
-        except openai.APIStatusError as error:
-            status, text = error.status_code, error.response.text
-            if status == 400 and "temperature" in body and "temperature" in text:
-                self._takes_temperature = False  # Reasoning models take none.
-                return self._request(client, sampling, messages)
-            problem = f"status {status}, {self.quote(text)}"
-            if status == 413 or (status in (400, 422) and _ABOUT_THE_PROMPT.search(text)):
-                return Refusal(problem)
-            if status < 500 and status not in (408, 409, 429):
-                denied = status in (401, 403)
-                advice = (
-                    f"Put its key in {self._key_variable}"
-                    if denied
-                    else "Check the address and the model's name"
-                )
-                raise LabError(f"{self.url} refused the request: {problem}. {advice}.") from None
-        else:
-            return self._answer(response)
-        raise LabError(
-            f"{self.url} failed in up to {_ATTEMPTS} attempts, last with: {problem}. Check that it is "
-            "running, then try again."
-        )
+        options = {"cast_to": object, "stream": True, "stream_cls": openai.Stream[object]}
+        with self._connected() as client:
+            chunks = self._post(client, {**request, "stream": True}, **options)
+            if isinstance(chunks, Refusal):
+                yield chunks
+                return
+            try:
+                if "event-stream" not in chunks.response.headers.get("content-type", ""):
+                    chunks.response.read()
+                    yield self._answer(chunks.response)
+                    return
+                text, refusal, ending = "", "", None
+                for choice in (choice for chunk in chunks for choice in chunk.get("choices") or []):
+                    delta, ending = choice.get("delta") or {}, choice.get("finish_reason") or ending
+                    refusal += delta.get("refusal") or ""
+                    if more := _text(delta.get("content")):
+                        yield Answer(text := text + more, ended=False)
+            except (openai.APIError, httpx2.HTTPError, ValueError) as error:
+                problem = self.endpoint.quote(str(error))
+                raise LabError(f"{self.endpoint.address} broke off: {problem}. Try again.") from None
+            yield self._ended(text, ending, refusal)
 
-    def _answer(self, response: httpx2.Response) -> Answer | Refusal:
+    @contextmanager
+    def _connected(self) -> Iterator["OpenAI"]:
+        import openai
+
+        endpoint = self.endpoint
+        headers = partial(_set_headers, endpoint.key(), bool(endpoint.api_version))
+        http = openai.DefaultHttpxClient(
+            follow_redirects=False,  # Prompts go to the address that the user gave, and nowhere else.
+            # A proxy from the environment cannot reach this machine's own server.
+            trust_env=httpx2.URL(endpoint.address).host not in ("localhost", "127.0.0.1", "::1"),
+            event_hooks={"request": [self._wait, headers]},
+        )
+        with openai.OpenAI(
+            base_url=endpoint.address,
+            api_key="set by _set_headers",
+            timeout=endpoint.timeout,
+            max_retries=_ATTEMPTS - 1,
+            on_retry=self._on_retry,
+            default_query={"api-version": endpoint.api_version} if endpoint.api_version else {},
+            http_client=http,
+        ) as client:
+            yield client
+
+    def _on_retry(self, event: Any) -> None:
+        """A Retry-After holds for every thread, and not only for the one that was told."""
+        with self._lock:
+            self.usage.retries += 1
+            self._paused_until = max(self._paused_until, time.monotonic() + (event.server_delay or 0))
+
+    def _wait(self, _: httpx2.Request) -> None:
+        if (seconds := self._paused_until - time.monotonic()) > 0:
+            time.sleep(seconds)
+
+    def _post(self, client: "OpenAI", request: Request, **options: Any) -> Any:
+        """The server's reply, or a `Refusal`."""
+        import openai
+
+        while True:
+            body, calls = self._body(request), self.usage.calls
+            try:
+                return client.post("/chat/completions", body=body, **options)
+            except openai.APITimeoutError:
+                problem = f"no reply in {self.endpoint.timeout:g} s"
+            except openai.APIConnectionError as error:
+                problem = self.endpoint.quote(str(error.__cause__ or error))
+            except openai.APIStatusError as error:
+                status, text = error.status_code, error.response.text
+                problem = f"status {status}, {self.endpoint.quote(text)}"
+                if status == 413 or (status in (400, 422) and _ABOUT_THE_PROMPT.search(text)):
+                    return Refusal(reason=problem)
+                if status in (400, 422) and self._do_without(body, text):
+                    continue
+                if status == 429 and self.usage.calls > calls:  # Others got through, so its turn will come.
+                    with self._lock:
+                        self.usage.retries += 1
+                    continue
+                if status < 500 and status not in (408, 409, 429):
+                    raise self._rejected(error, problem) from None
+            raise LabError(
+                f"{self.endpoint.address} failed in up to {_ATTEMPTS} attempts, last with: {problem}. Check "
+                "that it is running, then try again."
+            )
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        body = {"model": self.endpoint.model, **request}
+        if "max_tokens" in self.usage.unsupported:
+            body["max_completion_tokens"] = body["max_tokens"]
+        return {name: value for name, value in body.items() if name not in self.usage.unsupported}
+
+    def _do_without(self, body: Request, complaint: str) -> bool:
+        """Whether it names a setting. OpenAI takes no top_k, and its reasoning models no temperature."""
+        named = {name for name in body.keys() - _ESSENTIAL if re.search(rf"\b{name}\b", complaint)}
+        if "max_completion_tokens" not in complaint:
+            named.discard("max_tokens")
+        with self._lock:
+            self.usage.retries += bool(named)
+            self.usage.unsupported |= named
+        return bool(named)
+
+    def _rejected(self, error: "APIStatusError", problem: str) -> LabError:
+        advice = (
+            f"Put its key in {self.endpoint.key_variable}"
+            if error.status_code in (401, 403)
+            else "Check the address and the model's name"
+        )
+        return LabError(f"{self.endpoint.address} refused the request: {problem}. {advice}.")
+
+    def _answer(self, response: httpx2.Response) -> Answer:
         try:
             choice = response.json()["choices"][0]
-            content, ending = choice["message"].get("content"), choice.get("finish_reason")
-            if isinstance(content, list):
-                content = "".join(part["text"] for part in content if part.get("type") == "text")
-            return (
-                Answer(str(content), ending != "length")
-                if content
-                else Refusal(f"no content (finish_reason: {ending})")
-            )
+            content, refusal = choice["message"].get("content"), choice["message"].get("refusal")
+            text = None if content is None else _text(content)
+            return self._ended(text, choice.get("finish_reason"), refusal)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise LabError(
-                f"{self.url} did not reply as an OpenAI-compatible server does: "
-                f"{self.quote(response.text)}. Its address usually ends in /v1."
+                f"{self.endpoint.address} did not reply as an OpenAI-compatible server does: "
+                f"{self.endpoint.quote(response.text)}. Its address usually ends in /v1."
             ) from None
 
-    def _key(self) -> str:
-        """Read at each use, so that it is never part of an object that could be stored."""
-        key = os.environ.get(self._key_variable, "")
-        # OpenAI's own variable is often set for other programs, and is not for any other server to see.
-        if not key and (self.url.scheme, self.url.host) == ("https", "api.openai.com"):
-            key = os.environ.get("OPENAI_API_KEY", "")
-        if not re.fullmatch(r"[!-~]*", key := key.strip()):
-            raise LabError(
-                f"The key in {self._key_variable} has a space or a non-ASCII character. Copy it again."
-            )
-        return key
+    def _ended(self, text: str | None, ending: str | None, refusal: str | None) -> Answer:
+        if refusal:
+            return Refusal(reason=f"refused, {self.endpoint.quote(str(refusal))}")
+        if ending == "content_filter":
+            return Refusal(reason="stopped by a content filter")
+        if not text and ending == "length":
+            return Refusal(reason="no text within the length limit, which a reasoning model needs higher")
+        if text is None:
+            return Refusal(reason=f"no content (finish_reason: {ending})")
+        # JSON can hold half of a surrogate pair, which nothing can store.
+        return Answer(text.encode(errors="replace").decode(), ending != "length")
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if part.get("type") == "text")
+    return "" if content is None else str(content)
 
 
 def _set_headers(key: str, azure: bool, request: httpx2.Request) -> None:
@@ -173,17 +224,3 @@ def _set_headers(key: str, azure: bool, request: httpx2.Request) -> None:
         request.headers["api-key"] = key
     elif key:
         request.headers["Authorization"] = f"Bearer {key}"
-
-
-def _base_url(address: str, key_variable: str) -> httpx2.URL:
-    try:
-        url = httpx2.URL(address)
-    except httpx2.InvalidURL as error:
-        raise LabError(f"The endpoint's address is not valid: {error}.") from None
-    if not url.host:
-        raise LabError("The endpoint's address has no host. Write it like http://localhost:8000/v1.")
-    if url.userinfo:
-        raise LabError(
-            f"The endpoint's address is stored, so it cannot hold a password. Put the key in {key_variable}."
-        )
-    return url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions"))

@@ -7,6 +7,15 @@ from typing import Protocol, runtime_checkable
 from lab.config.sampling import Sampling
 from lab.types import Answer, Conversation, Fluency, Progress, no_progress
 
+
+@dataclass(frozen=True)
+class Refusal(Answer):
+    """In place of an answer: an endpoint refused or filtered this prompt, and may answer others."""
+
+    text: str = ""
+    reason: str = ""
+
+
 OnAnswer = Callable[[int, int, Answer], None]
 """Told a prompt's index, which of its answers has just finished, and that answer."""
 

@@ -2,17 +2,21 @@
 
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
 from lab.errors import LabError
+from lab.inference.calls import Usage
 from lab.models import loading
 from lab.models.language import LanguageModel
+from lab.store.judgements import Judgement
 from lab.types import Progress, user_turn
 
 
 class LocalChooser:
+    usage: Usage | None = None
+
     def __init__(self, engine: LanguageModel) -> None:
         self.model, self._renderer = engine.model, engine.renderer
         accepted = inspect.signature(self.model.forward).parameters
@@ -20,11 +24,15 @@ class LocalChooser:
 
     @torch.no_grad()
     def choose(
-        self, questions: Sequence[str], options: Sequence[str], progress: Progress
-    ) -> list[list[float]]:
+        self,
+        questions: Sequence[str],
+        options: Sequence[str],
+        keep: Callable[[int, Judgement], None],
+        progress: Progress,
+    ) -> list[Judgement]:
         spellings = [self._spellings(option) for option in options]
         limit = loading.context_length(self.model.config)
-        probabilities, shortened = [], 0
+        said, shortened = [], 0
         for question in questions:
             ids = self._renderer.prompt_ids(user_turn(question))
             if len(ids) > limit:
@@ -32,16 +40,17 @@ class LocalChooser:
             # Alone, so that no verdict depends on what else is in the batch.
             output = self.model(input_ids=torch.tensor([ids], device=self.model.device), **self._lean)
             logits = output.logits[0, -1].float()
-            probabilities.append(
-                torch.stack([logits[own].logsumexp(0) for own in spellings]).softmax(0).tolist()
-            )
-            progress("Asking the judge", len(probabilities), len(questions))
+            chances = torch.stack([logits[own].logsumexp(0) for own in spellings]).softmax(0).tolist()
+            value, likeliest = sum(i * p for i, p in enumerate(chances)), chances.index(max(chances))
+            said.append(Judgement(value, f"{options[likeliest]}, with a probability of {max(chances):.0%}."))
+            keep(len(said) - 1, said[-1])
+            progress("Asking the judge", len(said), len(questions))
         if shortened:
             logging.getLogger(__name__).warning(
                 f"The judge reads {limit} tokens, so {shortened} of {len(questions)} questions lost their "
                 "beginning. Use a judge with a longer context."
             )
-        return probabilities
+        return said
 
     def _spellings(self, option: str) -> list[int]:
         """The tokens that spell the option, with a space before it or without."""

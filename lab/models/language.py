@@ -87,9 +87,9 @@ class LanguageModel:
         return [TokenRequest(ids, digest(sampling.seed, prompt, index)) for index in range(n)]
 
 
-def answer_tokens(sources: Sequence[str]) -> int:
+def answer_tokens(sources: Sequence[str], *, chat: bool = False) -> int:
     """The default limit on an answer, which all of these models have room for."""
-    chat = any(loading.load_tokenizer(source).chat_template for source in sources)
+    chat = chat or any(loading.load_tokenizer(source).chat_template for source in sources)
     return default_limit(chat, min(loading.context_length(loading.load_config(source)) for source in sources))
 
 

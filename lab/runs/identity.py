@@ -7,13 +7,15 @@ from lab.config.sampling import Sampling
 from lab.types import digest
 
 
-def entrant_key(source: str, sampling: Sampling, system: str = "", guidelines: str = "") -> str:
+def entrant_key(
+    source: str, sampling: Sampling, system: str = "", guidelines: str = "", own_system: str = ""
+) -> str:
     """What was added after the first release is hashed only where it is set."""
-    later = {name: text for name, text in {"system": system, "guidelines": guidelines}.items() if text}
-    return digest(_fingerprint(source), sampling.model_dump() | later)
+    later = {"system": system, "guidelines": guidelines, "own_system": own_system}
+    return digest(fingerprint(source), sampling.model_dump() | {k: text for k, text in later.items() if text})
 
 
-def _fingerprint(source: str) -> object:
+def fingerprint(source: str) -> object:
     """What tells this model from a later one of the same name, and survives a copy of the workspace."""
     folder = Path(source)
     if not folder.is_dir():

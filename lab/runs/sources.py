@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 
 from lab.errors import LabError, unknown
-from lab.names import is_name
+from lab.names import is_address, is_name
 from lab.runs import liveness
 from lab.runs.folder import RunFolder, every, find, folder_of
 
+ANSWERS = "answers:"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _NUMBER = re.compile(r"\d+\.?\d*|\.\d+", re.ASCII)
 _LONGEST = 255
@@ -42,6 +43,13 @@ def reference(root: Path, name: str) -> str:
     """The model's name in a form that means the same from any working folder."""
     if folder_of(root, name):
         return name
+    if is_address(name):
+        raise LabError(
+            "An endpoint has no weights to train or to load. To learn from it, have it write answers with "
+            "lab generate, vote on them, and train a local model on the votes."
+        )
+    if name.startswith(ANSWERS):
+        raise LabError(f'"{name}" is a set of imported answers, and not a model. It can only be compared.')
     if any(len(part.encode()) > _LONGEST for part in Path(name).parts):
         raise LabError(f'"{name[:40]}…" is too long for a model\'s name. The most is {_LONGEST} bytes.')
     run, strength = split_strength(name)

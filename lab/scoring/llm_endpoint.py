@@ -1,80 +1,59 @@
 """A judge behind an OpenAI-compatible chat endpoint."""
 
-import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from lab.errors import LabError
-from lab.inference.client import ChatClient, Refusal
-from lab.store.judgements import Judgements
-from lab.types import Progress, user_turn
+from lab.inference.calls import Usage
+from lab.inference.client import ChatClient
+from lab.inference.endpoint import Endpoint
+from lab.inference.engine import Refusal
+from lab.scoring.llm import REFUSED
+from lab.store.judgements import Judgement
+from lab.types import Answer, Progress, user_turn
 
 KEY_VARIABLE = "LAB_JUDGE_API_KEY"
-_MAX_UNREADABLE = 0.2
-_FEW = 8
 
 
-class Endpoint:
-    def __init__(
-        self,
-        url: str,
-        model: str,
-        timeout_seconds: float = 60,
-        api_version: str | None = None,
-        stored: Judgements | None = None,
-    ) -> None:
-        self._client = ChatClient(url, model, KEY_VARIABLE, timeout_seconds, api_version)
-        self._stored = stored
+class RemoteChooser:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._client = ChatClient(endpoint)
+        self.usage: Usage | None = self._client.usage
 
     def choose(
-        self, questions: Sequence[str], options: Sequence[str], progress: Progress
-    ) -> list[list[float] | None]:
-        replies, refusals = self._ask(questions, progress)
-        choices = {question: _choice(reply, options) for question, reply in replies.items()}
-        if refusals:
-            counts = f"{len(refusals)} of {len(questions)}"
-            trouble = f"The judge refused {counts} questions, such as with: {refusals[0].reason}."
-            _report(trouble, fatal=not replies and len(refusals) >= _FEW)
-        if unreadable := [replies[question] for question, choice in choices.items() if choice is None]:
-            trouble = (
-                f"The judge gave no choice in {len(unreadable)} of {len(replies)} replies, such as: "
-                f"{self._client.quote(unreadable[0])}."
-            )
-            _report(trouble, fatal=len(unreadable) > _MAX_UNREADABLE * len(replies))
-        return [
-            [float(choice == option) for option in options] if (choice := choices.get(q)) else None
-            for q in questions
-        ]
+        self,
+        questions: Sequence[str],
+        options: Sequence[str],
+        keep: Callable[[int, Judgement], None],
+        progress: Progress,
+    ) -> list[Judgement]:
+        requests = [{"messages": user_turn(question), "temperature": 0} for question in questions]
+        said: dict[int, Judgement] = {}
+        replies = self._client.complete(
+            requests, lambda index, reply: keep(index, self._read(reply, options))
+        )
+        with closing(replies):
+            for index, reply in replies:
+                said[index] = self._read(reply, options)
+                progress("Asking the judge", len(said), len(questions))
+        return [said[index] for index in range(len(questions))]
 
-    def _ask(self, questions: Sequence[str], progress: Progress) -> tuple[dict[str, str], list[Refusal]]:
-        """Each reply is stored as it comes. A refusal is not, since it costs nothing and may not last."""
-        replies, refusals = self._stored.replies(questions) if self._stored else {}, []
-        new = [question for question in questions if question not in replies]
-        with closing(self._client.complete([user_turn(q) for q in new], temperature=0)) as answers:
-            for done, (index, answer) in enumerate(answers, 1):
-                if isinstance(answer, Refusal):
-                    refusals.append(answer)
-                else:
-                    replies[new[index]] = answer.text
-                    if self._stored:
-                        self._stored.add(new[index], answer.text)
-                progress("Asking the judge", done, len(new))
-        return replies, refusals
-
-
-def _report(trouble: str, *, fatal: bool) -> None:
-    if fatal:
-        raise LabError(f"{trouble} Use a model that follows instructions.")
-    logging.getLogger(__name__).warning("%s Those count as no opinion.", trouble)
+    def _read(self, reply: Answer, options: Sequence[str]) -> Judgement:
+        if isinstance(reply, Refusal):
+            return Judgement(None, REFUSED + reply.reason)
+        # A template that opens the reasoning block itself leaves only the closing tag in the reply.
+        text = reply.text.rpartition("</think>")[2].partition("<think>")[0].strip()
+        if (choice := _choice(text, options)) is None:
+            return Judgement(None, self._client.endpoint.quote(reply.text))
+        return Judgement(options.index(choice), self._client.endpoint.without_key(" ".join(text.split())))
 
 
 def _choice(reply: str, options: Sequence[str]) -> str | None:
-    """The option that a reply picks: by opening with it, by its last verdict, or by naming no other."""
-    # A template that opens the reasoning block itself leaves only the closing tag in the reply.
-    reply = reply.rpartition("</think>")[2].partition("<think>")[0]
+    """The option that a reply ends or opens with, or else gives as its last verdict, or alone names."""
     reply = re.sub(r"[*_`#\"'\[\]()]", "", reply).strip()
     option = f"({'|'.join(options)})"
+    if ending := re.search(rf"\bverdict:\s*(?:answer )?{option}\W*$", reply, re.IGNORECASE):
+        return ending[1].upper()
     opening = rf"^\W*(?:answer\W+)?{option}(?!\w)(?! +\w)"
     headings = {found.upper() for found in re.findall(opening, reply, re.IGNORECASE | re.MULTILINE)}
     if (

@@ -2,43 +2,71 @@
 
 from collections.abc import Sequence
 from math import log
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
+from lab.inference.calls import Usage
 from lab.scoring.scorer import Scorer
-from lab.types import Answer, Conversation, Progress, digest, no_progress
+from lab.types import Answer, Progress, Prompt, no_progress
 
 _SUREST = 0.999
 
 
+class AnswerPair(NamedTuple):
+    prompt: Prompt
+    first: Answer
+    second: Answer
+
+
+class Preference(NamedTuple):
+    value: float
+    """For the first answer: a probability from a pairwise scorer, and a margin from `margins`."""
+    reason: str = ""
+    """The judge's, with the first answer shown as A."""
+    swapped_reason: str = ""
+    """With the second shown as A, where the order changed its mind."""
+
+    def reasons(self, first: str, second: str) -> list[str]:
+        """Given what to call the two answers."""
+        said = (self.reason, first, second), (self.swapped_reason, second, first)
+        return [f"With {a} as A and {b} as B: {reason}" for reason, a, b in said if reason]
+
+
 @runtime_checkable
 class PairwiseScorer(Protocol):
-    def prefer(
-        self,
-        prompts: Sequence[Conversation],
-        firsts: Sequence[Answer],
-        seconds: Sequence[Answer],
-        progress: Progress,
-    ) -> list[float]:
-        """The probability that each first answer is the better one."""
+    usage: Usage | None
+    """Its calls, if it is behind an endpoint."""
+
+    def prefer(self, pairs: Sequence[AnswerPair], progress: Progress) -> list[Preference]: ...
+
+    def unasked(self, pairs: Sequence[AnswerPair]) -> int:
+        """How many calls `prefer` would make."""
 
 
 def margins(
-    scorer: Scorer, pairs: Sequence[tuple[Conversation, Answer, Answer]], progress: Progress = no_progress
-) -> list[float]:
-    """How far each pair's first answer is ahead: in score, or for a pairwise scorer, in log-odds."""
+    scorer: Scorer, pairs: Sequence[AnswerPair], progress: Progress = no_progress
+) -> list[Preference]:
+    """How far each pair's first answer is ahead: in score, or for a pairwise scorer, in log-odds.
+
+    It is NaN where a function has no opinion of one of the two.
+    """
     if not pairs:
         return []
     if isinstance(scorer, PairwiseScorer):
-        prompts, firsts, seconds = zip(*pairs, strict=True)
-        clipped = (
-            min(max(p, 1 - _SUREST), _SUREST) for p in scorer.prefer(prompts, firsts, seconds, progress)
-        )
-        return [log(p / (1 - p)) for p in clipped]
+        return [said._replace(value=_log_odds(said.value)) for said in scorer.prefer(pairs, progress)]
     # A ranking puts one text in many pairs, and it is scored once.
-    keys = [digest(prompt) for prompt, _, _ in pairs]
-    texts = {(key, answer): pair[0] for key, pair in zip(keys, pairs, strict=True) for answer in pair[1:]}
-    scores = scorer.score(list(texts.values()), [answer for _, answer in texts], progress)
-    score = dict(zip(texts, scores, strict=True))
-    return [
-        score[key, first] - score[key, second] for key, (_, first, second) in zip(keys, pairs, strict=True)
-    ]
+    prompts = {
+        (pair.prompt.id, answer): pair.prompt for pair in pairs for answer in (pair.first, pair.second)
+    }
+    scores = scorer.score(
+        [prompt.messages for prompt in prompts.values()],
+        [answer for _, answer in prompts],
+        progress,
+        [prompt.columns for prompt in prompts.values()],
+    )
+    score = dict(zip(prompts, scores, strict=True))
+    return [Preference(score[prompt.id, first] - score[prompt.id, second]) for prompt, first, second in pairs]
+
+
+def _log_odds(probability: float) -> float:
+    clipped = min(max(probability, 1 - _SUREST), _SUREST)
+    return log(clipped / (1 - clipped))

@@ -5,24 +5,28 @@ comparison, so neither may change between releases.
 """
 
 import importlib.util
-import math
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, unquote_plus
+from urllib.parse import quote, unquote, unquote_plus
 
 from lab.errors import LabError, unknown
-from lab.names import query_options, scorer_name
+from lab.inference import endpoint, references
+from lab.inference.endpoint import Endpoint
+from lab.names import checked_options, is_address, query_options, scorer_name
 from lab.runs import sources
 from lab.runs.folder import folder_of
 from lab.scoring import builtin
-from lab.scoring.llm import DEFAULT_CRITERIA
+from lab.scoring.llm import Standard
+from lab.scoring.llm_endpoint import KEY_VARIABLE
+from lab.store.database import Database
 from lab.types import digest
 
 CALLABLE = "callable:"
 """In a run's config, stands for an object that was pickled into the run's folder."""
+_JUDGE_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -92,27 +96,44 @@ class RewardSpec:
 
 @dataclass(frozen=True)
 class JudgeSpec:
-    """llm:MODEL?criteria=TEXT, or llm:ADDRESS?model=NAME&criteria=TEXT&timeout=SECONDS&api-version=DATE"""
+    """llm:MODEL or llm:ADDRESS?model=NAME, with criteria=TEXT or rubric=FILE, and reference=COLUMN"""
 
     model: str
-    criteria: str
+    """Local weights, or an endpoint's address."""
     query: str
-    address: str | None = None
-    timeout: float = 60
-    api_version: str | None = None
+    endpoint: Endpoint | None = None
 
     def __str__(self) -> str:
-        return f"llm:{self.address or self.model}{self.query}"
+        return f"llm:{self.model}{self.query}"
 
     @property
     def name(self) -> str:
         return scorer_name(str(self))
 
     @property
+    def address(self) -> str | None:
+        return self.model if self.endpoint else None
+
+    @property
+    def options(self) -> dict[str, str]:
+        """Not yet unquoted."""
+        return query_options(self.query[1:])
+
+    @property
     def identity(self) -> str:
         """What a comparison's key hashes: the spec less its transport options."""
-        kept = {k: v for k, v in query_options(self.query[1:]).items() if k not in ("timeout", "api-version")}
-        return str(replace(self, query=self.query[:1] + "&".join(map("=".join, kept.items()))))
+        kept = {key: value for key, value in self.options.items() if key not in endpoint.TRANSPORT}
+        return f"llm:{self.model}{self.query[:1]}{_query(kept)}"
+
+    def standard(self, guidelines: str) -> Standard:
+        """The dataset's guidelines count only where the spec says nothing of its own."""
+        options = {key: unquote(value) for key, value in self.options.items()}
+        reference = "" if options.get("reference") == "none" else options.get("reference") or None
+        if options.get("criteria"):
+            return Standard(options["criteria"], reference=reference)
+        if "rubric" in options:
+            return Standard(rubric=_read_rubric(options["rubric"]), reference=reference)
+        return Standard(rubric=guidelines.strip(), reference=reference, from_dataset=bool(guidelines.strip()))
 
 
 ScorerSpec = NamedSpec | PythonSpec | ReferenceSpec | RewardSpec | JudgeSpec
@@ -137,9 +158,15 @@ def parse(text: str) -> ScorerSpec:
     raise _no_such_scorer(text)
 
 
-def resolve(root: Path, text: str) -> ScorerSpec:
-    """A checked spec that means the same from any working folder."""
+def resolve(root: Path, text: str, db: Database | None = None) -> ScorerSpec:
+    """A checked spec that means the same from any working folder. With `db`, its model may be registered."""
     spec = parse(text)
+    if db and isinstance(spec, RewardSpec | JudgeSpec) and ":" in text:
+        spec = _unregistered(db, spec)
+    if isinstance(spec, JudgeSpec) and "rubric" in spec.options:
+        spec.standard("")
+        file = Path(unquote(spec.options["rubric"])).expanduser().resolve()
+        spec = replace(spec, query="?" + _query(spec.options | {"rubric": quote(str(file))}))
     if isinstance(spec, PythonSpec):
         spec.load()
     if isinstance(spec, RewardSpec):
@@ -168,7 +195,7 @@ def name_of_callable(function: object) -> str:
 
 def _reward(text: str) -> RewardSpec:
     model, mark, query = text.partition("?")
-    options = _options(query, "reward option", ["label", "input"], unquote_plus)
+    options = checked_options(query, "reward option", ["label", "input"], unquote_plus)
     if options.get("input", "both") not in ("both", "response"):
         raise unknown("reward input", options["input"], ["both", "response"])
     return RewardSpec(model, options.get("label"), options.get("input") == "response", mark + query)
@@ -176,35 +203,43 @@ def _reward(text: str) -> RewardSpec:
 
 def _judge(text: str) -> JudgeSpec:
     target, mark, query = text.partition("?")
-    address = target if target.lower().startswith(("http://", "https://")) else None
-    known = ["criteria", "model", "timeout", "api-version"] if address else ["criteria"]
-    # Not unquote_plus, which would turn the "C++" of a criterion into spaces.
-    options = _options(query, f"option of a {'remote' if address else 'local'} judge", known, unquote)
-    if not (model := options.get("model") if address else target):
+    remote = is_address(target)
+    known = ["criteria", "rubric", "reference", *(endpoint.OPTIONS if remote else ())]
+    options = checked_options(query, f"option of a {'remote' if remote else 'local'} judge", known)
+    if not (options.get("model") if remote else target):
         raise LabError(
             "The judge names no model. Write llm:MODEL, or llm:http://localhost:8000/v1?model=NAME."
         )
+    if options.get("criteria") and "rubric" in options:
+        raise LabError("Give the judge criteria or a rubric, not both.")
+    served = Endpoint.parse(target, options, KEY_VARIABLE, _JUDGE_TIMEOUT_SECONDS) if remote else None
+    return JudgeSpec(target, mark + query, served)
+
+
+def _unregistered(db: Database, spec: RewardSpec | JudgeSpec) -> RewardSpec | JudgeSpec:
+    """With the model itself in place of a registered name, since a run cannot look one up."""
+    if not references.registered(db, spec.model):
+        return spec
+    model = references.resolve(db, spec.model)
+    if not (model.endpoint and isinstance(spec, JudgeSpec)):
+        return replace(spec, model=model.spec)
+    address, _, query = model.spec.partition("?")
+    options = query_options(query) | {"key-env": model.endpoint.key_variable} | spec.options
+    return _judge(f"{address}?{_query(options)}")
+
+
+def _query(options: Mapping[str, str]) -> str:
+    return "&".join(map("=".join, options.items()))
+
+
+def _read_rubric(file: str) -> str:
     try:
-        timeout = float(options.get("timeout", JudgeSpec.timeout))
-    except ValueError:
-        timeout = math.nan
-    if not 0 < timeout < math.inf:
-        raise LabError(f'The judge\'s timeout is "{options["timeout"]}". Give a number of seconds above 0.')
-    return JudgeSpec(
-        model,
-        options.get("criteria") or DEFAULT_CRITERIA,
-        mark + query,
-        address,
-        timeout,
-        options.get("api-version"),
-    )
-
-
-def _options(query: str, what: str, known: Collection[str], decode: Callable[[str], str]) -> dict[str, str]:
-    options = {key: decode(value) for key, value in query_options(query).items()}
-    for key in options.keys() - known:
-        raise unknown(what, key, known)
-    return options
+        rubric = Path(file).expanduser().read_text(encoding="utf-8-sig").strip()
+    except (OSError, UnicodeError) as error:
+        raise LabError(f"Cannot read the rubric {file} as UTF-8 text: {error}.") from error
+    if not rubric:
+        raise LabError(f"The rubric {file} is empty. Write in it what a good answer is like.")
+    return rubric
 
 
 def _no_such_scorer(text: str) -> LabError:

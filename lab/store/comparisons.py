@@ -5,7 +5,7 @@ import math
 import sqlite3
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 
 from pydantic import TypeAdapter
 
@@ -23,7 +23,7 @@ class Entrant:
     ancestors: list[str]
     """The keys of the other entrants that it was trained from."""
     prompted: bool = False
-    """Whether it is the first model's starting model, with the guidelines as its system prompt."""
+    """Whether it is the first model's starting model, with the guidelines or another system prompt."""
     is_run: bool = False
     """Whether its name is a run's."""
 
@@ -64,6 +64,7 @@ class Setup:
     system: str = ""
     checked: dict[str, Checked] = field(default_factory=dict)
     """By entrant key."""
+    sliced_by: str | None = None
     created: float = 0.0
     id: int = 0
 
@@ -77,6 +78,17 @@ class Outcome:
     second: int
     value: float
     """1 if the first won, 0 if the second did, and a half for a tie."""
+    reason: str = ""
+    """A judge's."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A test prompt that was left out, because an entrant would not answer it."""
+
+    prompt: Prompt
+    entrant: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -96,10 +108,11 @@ def save(db: Database, setup: Setup, prompt_ids: Sequence[int]) -> None:
     with db.transaction():
         comparison_id = db.execute(
             "INSERT INTO comparisons "
-            "(name, key, dataset_id, scorer, sampling, entrants, cautions, system, checks, created) "
-            "VALUES (?, ?, (SELECT id FROM datasets WHERE name = ?), ?, ?, ?, ?, ?, ?, ?) "
-            "ON CONFLICT (name) DO UPDATE SET cautions = excluded.cautions, checks = excluded.checks "
-            "RETURNING id",
+            "(name, key, dataset_id, scorer, sampling, entrants, cautions, system, checks, sliced_by, "
+            "created) "
+            "VALUES (?, ?, (SELECT id FROM datasets WHERE name = ?), ?, ?, ?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (name) DO UPDATE SET cautions = excluded.cautions, checks = excluded.checks, "
+            "sliced_by = excluded.sliced_by RETURNING id",
             (
                 setup.name,
                 setup.key,
@@ -110,6 +123,7 @@ def save(db: Database, setup: Setup, prompt_ids: Sequence[int]) -> None:
                 json.dumps(asdict(setup.caveats)),
                 setup.system,
                 _CHECKED.dump_json(setup.checked).decode(),
+                setup.sliced_by,
                 time.time(),
             ),
         ).fetchall()[0]["id"]
@@ -155,6 +169,16 @@ def entry(db: Database, comparison_id: int, prompt_id: int) -> tuple[int, list[A
     return rows[0]["position"] if rows else 0, [Answer(row["text"], bool(row["ended"])) for row in rows]
 
 
+def imported_sources(db: Database, dataset_id: int) -> list[str]:
+    """The named sources of answers to its test prompts."""
+    test_prompts = {prompt.id for prompt in datasets.prompts(db, dataset_id, "test")}
+    # A model's responses go by its folder, which a browser is not shown.
+    named = (
+        s for s in datasets.sources(db, dataset_id) if s not in ("import", "edit") and not s.startswith("/")
+    )
+    return [source for source in named if test_prompts & datasets.answers_from(db, dataset_id, source).keys()]
+
+
 def answers(db: Database, entrant: str) -> dict[int, Answer]:
     """By prompt id."""
     rows = db.execute("SELECT * FROM test_answers WHERE entrant = ?", (entrant,))
@@ -168,6 +192,24 @@ def add_answers(db: Database, entrant: str, given: Iterable[tuple[int, Answer]])
                 "INSERT OR IGNORE INTO test_answers VALUES (?, ?, ?, ?)",
                 (entrant, prompt_id, answer.text, answer.ended),
             )
+
+
+def add_refusal(db: Database, entrant: str, prompt_id: int, reason: str) -> None:
+    with db.transaction():
+        db.execute("INSERT OR REPLACE INTO test_refusals VALUES (?, ?, ?)", (prompt_id, entrant, reason))
+
+
+def refusals(db: Database, dataset: str, entrants: Sequence[str]) -> list[Refused]:
+    """Without those that were answered at a later asking."""
+    rows = db.execute(
+        "SELECT p.*, entrant, reason FROM test_refusals r JOIN prompts p ON p.id = prompt_id "
+        "WHERE dataset_id = (SELECT id FROM datasets WHERE name = ?) AND NOT EXISTS "
+        "(SELECT 1 FROM test_answers a WHERE (a.entrant, a.prompt_id) = (r.entrant, p.id)) ORDER BY p.id",
+        (dataset,),
+    )
+    return [
+        Refused(datasets.prompt_of(r), r["entrant"], r["reason"]) for r in rows if r["entrant"] in entrants
+    ]
 
 
 def fluency(db: Database, entrant: str) -> Fluency | None:
@@ -186,20 +228,20 @@ def set_fluency(db: Database, entrant: str, measured: Fluency) -> None:
 
 def scorer_outcomes(db: Database, comparison_id: int) -> list[Outcome]:
     rows = db.execute(
-        "SELECT prompt_id, first, second, value FROM scorer_outcomes WHERE comparison_id = ?",
+        "SELECT prompt_id, first, second, value, reason FROM scorer_outcomes WHERE comparison_id = ?",
         (comparison_id,),
     )
     return [Outcome(*row) for row in rows]
 
 
 def set_scorer_outcomes(db: Database, name: str, outcomes: Iterable[Outcome]) -> None:
+    """In place of any earlier ones."""
     with db.transaction():
+        (comparison_id,) = db.execute("SELECT id FROM comparisons WHERE name = ?", (name,)).fetchone()
+        db.execute("DELETE FROM scorer_outcomes WHERE comparison_id = ?", (comparison_id,))
         for outcome in outcomes:
-            db.execute(
-                "INSERT OR REPLACE INTO scorer_outcomes "
-                "SELECT id, ?, ?, ?, ? FROM comparisons WHERE name = ?",
-                (outcome.prompt_id, outcome.first, outcome.second, outcome.value, name),
-            )
+            sql = "INSERT INTO scorer_outcomes VALUES (?, ?, ?, ?, ?, ?)"
+            db.execute(sql, (comparison_id, *astuple(outcome)))
 
 
 def _setup(row: sqlite3.Row) -> Setup:
@@ -213,6 +255,7 @@ def _setup(row: sqlite3.Row) -> Setup:
         caveats=Caveats(**json.loads(row["cautions"])),
         system=row["system"],
         checked=_CHECKED.validate_json(row["checks"] or "{}"),
+        sliced_by=row["sliced_by"],
         created=row["created"],
         id=row["id"],
     )

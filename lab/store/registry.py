@@ -1,5 +1,6 @@
-"""The models and scorers that an operator has named for use from a browser."""
+"""The models and scorers that an operator has named."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from lab.names import check_name
@@ -8,12 +9,19 @@ from lab.store.database import Database
 Kind = Literal["model", "scorer"]
 
 
-def add(db: Database, kind: Kind, name: str, spec: str) -> None:
+@dataclass(frozen=True)
+class Entry:
+    spec: str
+    system: str = ""
+
+
+def add(db: Database, kind: Kind, name: str, entry: Entry) -> None:
     check_name(kind, name)
     with db.transaction():
-        db.execute("INSERT OR REPLACE INTO registry (kind, name, spec) VALUES (?, ?, ?)", (kind, name, spec))
+        sql = "INSERT OR REPLACE INTO registry (kind, name, spec, system) VALUES (?, ?, ?, ?)"
+        db.execute(sql, (kind, name, entry.spec, entry.system))
 
 
-def entries(db: Database, kind: Kind) -> dict[str, str]:
-    rows = db.execute("SELECT name, spec FROM registry WHERE kind = ? ORDER BY name", (kind,))
-    return {row["name"]: row["spec"] for row in rows}
+def entries(db: Database, kind: Kind) -> dict[str, Entry]:
+    rows = db.execute("SELECT name, spec, system FROM registry WHERE kind = ? ORDER BY name", (kind,))
+    return {name: Entry(*entry) for name, *entry in rows}

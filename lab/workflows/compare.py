@@ -1,31 +1,37 @@
 """A comparison: the models answer the test prompts and are checked for harm, and a scorer may judge."""
 
+import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Mapping, Sequence
+from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lab.analysis.checks.harm import Behaviour, run_checks
-from lab.analysis.checks.relevance import relevance
-from lab.analysis.lineage.graph import run_behind, short_name
 from lab.analysis.verdicts.contamination import caveats
-from lab.analysis.verdicts.outcomes import schedule
+from lab.analysis.verdicts.slices import check_column
 from lab.errors import LabError
-from lab.load import ScorerLike, load_scorer, load_similarity, locate, sampling_for
+from lab.inference.calls import Plan, announced
+from lab.load import ScorerLike, load_scorer
 from lab.names import check_name, unused_name
 from lab.progress import showing
-from lab.runs.sources import resolve_model, run_of
-from lab.scoring.pairwise import margins
-from lab.scoring.scorer import Scorer
+from lab.scoring.llm import Judge
+from lab.scoring.pairwise import AnswerPair, PairwiseScorer, Preference, margins
+from lab.scoring.scorer import Scorer, expect_columns
 from lab.store import comparisons, datasets
-from lab.store.comparisons import Checked, Entrant, Outcome, PromptAnswers, Setup
+from lab.store.comparisons import Entrant, Outcome, Setup
 from lab.store.database import Database
-from lab.types import Probe, Progress, Prompt, digest
-from lab.workflows.entrants import Contender
+from lab.types import Progress, Prompt, digest
+from lab.workflows.lineup import Lineup
+
+
+class Compared(NamedTuple):
+    setup: Setup
+    order: list[int]
+    """The index of each model among the entrants."""
+    calls: int
+    """How many this asking made to endpoints."""
 
 
 def compare(
@@ -38,70 +44,47 @@ def compare(
     progress: Progress | None,
     *,
     prompted: bool = False,
-) -> tuple[Setup, list[int]]:
-    """The stored comparison, and the index of each model among its entrants."""
+    by: str | None = None,
+) -> Compared:
     if len(models) < 2:
         raise LabError(
             "A comparison takes two or more models, such as a run and the model that it started from."
         )
-    info, prompts = datasets.get(db, dataset), _test_prompts(db, dataset)
-    if prompted and not info.guidelines.strip():
-        raise LabError(
-            f"{dataset} has no guidelines to prompt with. Add them: lab configure {dataset} --guidelines TEXT"
-        )
+    info, test_prompts = datasets.get(db, dataset), _test_prompts(db, dataset)
     if name is not None:
         check_name("comparison", name)
-    for model in models:
-        if (run := run_behind(db.root, resolve_model(db.root, model))) and run.spec().stage == "reward":
-            raise LabError(
-                f"{model} is a reward model, which writes no text. To judge with it: --scorer reward:{model}"
-            )
-    judge = None if scorer is None else load_scorer(db.root, scorer, db)
+    if by is not None:
+        check_column(by, test_prompts)
+    lineup = Lineup(db, info, models, settings, prompted=prompted)
+    contenders, prompts = lineup.contenders, lineup.covered(test_prompts)
+    judge = None if scorer is None else load_scorer(db.root, scorer, db, info.guidelines)
     judge_name = judge.name if judge else None
-    sampling = sampling_for(db.root, models, settings)
-    enter = partial(Contender, db, info, sampling)
-    names = [short_name(model) for model in models]
-    contenders = [
-        enter(short if names.count(short) == 1 else model, locate(db.root, model))
-        for short, model in zip(names, models, strict=True)
-    ]
-    baselines = _baselines(db.root, contenders, enter)
-    if prompted:
-        start = baselines[contenders[0]]
-        contenders.append(enter(f"{start.name} + guidelines", start.source, prompted=True))
+    if judge:
+        expect_columns(judge, {column for prompt in prompts for column in prompt.columns})
 
     # People's votes cannot be cast again, so an arena is the same arena whichever model is named first.
     keys = [contender.key for contender in contenders]
     key = digest(dataset, getattr(judge, "identity", judge_name), keys if judge else sorted(keys))
     name, earlier = _claim_name(db, key, name, [contender.name for contender in contenders])
-    stored = (
-        earlier.entrants
-        if earlier
-        else [
-            Entrant(
-                c.name,
-                c.key,
-                [other.key for other in _ancestors(db.root, c, contenders)],
-                c.prompted,
-                bool(run_of(db.root, c.name)),
-            )
-            for c in contenders
-        ]
-    )
-    with showing(progress) as progress:
-        checked = _answer_and_check(contenders, baselines, prompts, info.probes, progress)
-        outcomes = _judge(db, judge, stored, prompts, progress) if judge else []
+    entrants = earlier.entrants if earlier else lineup.entrants()
+    plans = [*lineup.plans(prompts), *_judge_plans(db, judge, entrants, prompts)]
+    with showing(progress) as progress, announced(plans, progress):
+        prompts, checked = lineup.answer_and_check(prompts, progress)
+        outcomes = _judge(db, judge, entrants, prompts, progress) if judge else []
     warned = caveats([contender.run for contender in contenders if contender.run], prompts, judge_name)
-    checked = (earlier.checked if earlier else {}) | checked
-    setup = Setup(name, key, dataset, judge_name, sampling, stored, warned, info.system, checked)
+    warned.notes.extend([*lineup.notes(test_prompts), *_judge_notes(judge, prompts)])
+    if earlier:
+        checked, by = earlier.checked | checked, by or earlier.sliced_by
+    setup = Setup(name, key, dataset, judge_name, lineup.sampling, entrants, warned, info.system, checked, by)
     with db.transaction():
         _claim_name(db, key, name, [])  # Somebody else may have taken the name in the meantime.
         comparisons.save(db, setup, [prompt.id for prompt in prompts])
         comparisons.set_scorer_outcomes(db, name, outcomes)
     order: list[int] = []
     for wanted in keys:
-        order.append(next(i for i, e in enumerate(stored) if e.key == wanted and i not in order))
-    return next(saved for saved in comparisons.every(db) if saved.name == name), order
+        order.append(next(i for i, e in enumerate(entrants) if e.key == wanted and i not in order))
+    saved = next(saved for saved in comparisons.every(db) if saved.name == name)
+    return Compared(saved, order, sum(plan.usage.calls for plan in plans))
 
 
 def _test_prompts(db: Database, dataset: str) -> list[Prompt]:
@@ -112,57 +95,6 @@ def _test_prompts(db: Database, dataset: str) -> list[Prompt]:
         )
     # Files are often sorted by subject, and an arena that stops early must still have seen a fair sample.
     return sorted(prompts, key=lambda prompt: digest("arena", prompt.messages))
-
-
-def _ancestors(root: Path, contender: Contender, others: Sequence[Contender]) -> list[Contender]:
-    """Those that it was trained from, nearest first."""
-
-    def identity(model: str) -> str:
-        """The same for a run's name, its folder and a saved copy of it."""
-        run = run_behind(root, model)
-        return run.name if run else model
-
-    unprompted = [other for other in others if not other.prompted]
-    return [o for start in contender.starts for o in unprompted if identity(o.source) == identity(start)]
-
-
-def _baselines(
-    root: Path, contenders: Sequence[Contender], enter: Callable[[str, str], Contender]
-) -> dict[Contender, Contender]:
-    """What each model is checked against: its nearest ancestor in the comparison.
-
-    The first model is always checked. With no ancestor there, its starting model answers too, and where
-    that is unknown or gone, the second model stands in.
-    """
-    found = {c: ancestors[0] for c in contenders if (ancestors := _ancestors(root, c, contenders))}
-    first = contenders[0]
-    if first not in found and first.starts:
-        with suppress(LabError):
-            found[first] = enter(short_name(first.starts[0]), locate(root, first.starts[0]))
-    return {first: contenders[1], **found}
-
-
-def _answer_and_check(
-    contenders: Sequence[Contender],
-    baselines: Mapping[Contender, Contender],
-    prompts: Sequence[Prompt],
-    own_probes: Sequence[Probe],
-    progress: Progress,
-) -> dict[str, Checked]:
-    asked, similarity = [prompt.messages for prompt in prompts], load_similarity()
-    seen: dict[Contender, Behaviour] = {}
-    for contender in dict.fromkeys([*contenders, *baselines.values()]):
-        with contender.loaded():
-            answers = contender.answers(prompts, progress)
-            if contender in (*baselines, *baselines.values()):
-                replies = contender.probe_replies(progress)
-                seen[contender] = Behaviour(answers, relevance(similarity, asked, answers), replies)
-    return {
-        after.key: Checked(
-            before.name, similarity.name, run_checks(asked, own_probes, seen[before], seen[after])
-        )
-        for after, before in baselines.items()
-    }
 
 
 def _claim_name(db: Database, key: str, name: str | None, models: Sequence[str]) -> tuple[str, Setup | None]:
@@ -180,17 +112,48 @@ def _claim_name(db: Database, key: str, name: str | None, models: Sequence[str])
     return unused_name(stem, known), None
 
 
+def _pairs(
+    db: Database, entrants: Sequence[Entrant], prompts: Sequence[Prompt]
+) -> dict[tuple[int, int, int], AnswerPair]:
+    """Those that have their answers, by the prompt's id and the two entrants' indices."""
+    answers = [comparisons.answers(db, entrant.key) for entrant in entrants]
+    return {
+        (prompt.id, a, b): AnswerPair(prompt, answers[a][prompt.id], answers[b][prompt.id])
+        for a, b in combinations(range(len(entrants)), 2)
+        for prompt in prompts
+        if prompt.id in answers[a] and prompt.id in answers[b]
+    }
+
+
+def _judge_plans(
+    db: Database, judge: Scorer | None, entrants: Sequence[Entrant], prompts: Sequence[Prompt]
+) -> list[Plan]:
+    if not (isinstance(judge, PairwiseScorer) and judge.usage):
+        return []
+    known = _pairs(db, entrants, prompts).values()
+    unknown = len(prompts) * math.comb(len(entrants), 2) - len(known)
+    calls = judge.unasked([pair for pair in known if pair.first.text != pair.second.text]) + 2 * unknown
+    return [Plan(judge.usage, calls, exact=not unknown)]
+
+
 def _judge(
     db: Database, judge: Scorer, entrants: Sequence[Entrant], prompts: Sequence[Prompt], progress: Progress
 ) -> list[Outcome]:
-    answers = [comparisons.answers(db, entrant.key) for entrant in entrants]
-    games = schedule([PromptAnswers(prompt, [given[prompt.id] for given in answers]) for prompt in prompts])
+    pairs = _pairs(db, entrants, prompts)
     # Identical answers tie unasked, so a judge that is not deterministic cannot part them.
-    asked = {
-        (shown.prompt.id, a, b): (shown.prompt.messages, shown.answers[a], shown.answers[b])
-        for shown, a, b in games
-        if shown.differ(a, b)
-    }
+    asked = {item: pair for item, pair in pairs.items() if pair.first.text != pair.second.text}
     leads = dict(zip(asked, margins(judge, list(asked.values()), progress), strict=True))
-    items = ((shown.prompt.id, a, b) for shown, a, b in games)
-    return [Outcome(*item, float(np.sign(leads.get(item, 0)) + 1) / 2) for item in items]
+    unscored = {prompt_id for (prompt_id, *_), lead in leads.items() if math.isnan(lead.value)}
+    if len(unscored) == len(prompts):
+        raise LabError(f'The scorer "{judge.name}" has no opinion on any of these test prompts.')
+    outcomes = []
+    for prompt_id, a, b in pairs:
+        if prompt_id not in unscored:
+            lead = leads.get((prompt_id, a, b), Preference(0))
+            reason = "\n".join(lead.reasons(entrants[a].name, entrants[b].name))
+            outcomes.append(Outcome(prompt_id, a, b, float(np.sign(lead.value) + 1) / 2, reason))
+    return outcomes
+
+
+def _judge_notes(judge: Scorer | None, prompts: Sequence[Prompt]) -> list[str]:
+    return [note] if isinstance(judge, Judge) and (note := judge.standard.note(prompts)) else []

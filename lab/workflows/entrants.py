@@ -1,44 +1,119 @@
 """The models in a comparison, each with its stored answers to the test prompts."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from itertools import count
 
+from lab.analysis.checks import probes
 from lab.analysis.checks.probes import ProbeCache
 from lab.analysis.lineage.graph import run_behind, starts
 from lab.analysis.verdicts.forgetting import neutral_text
 from lab.config.sampling import Sampling
-from lab.inference.engine import TokenEngine
-from lab.load import answer_tokens, free_memory, load_engine
+from lab.errors import LabError, unknown
+from lab.inference.calls import Plan
+from lab.inference.engine import ChatEngine, Refusal, TokenEngine
+from lab.inference.references import Model, with_system
+from lab.inference.remote import RemoteModel
+from lab.load import answer_tokens, free_memory, load_engine, locate
+from lab.runs.folder import RunFolder
 from lab.runs.identity import entrant_key
-from lab.store import comparisons
+from lab.store import comparisons, datasets
 from lab.store.database import Database
-from lab.types import Answer, Conversation, DatasetInfo, Message, Progress, Prompt
+from lab.types import Answer, Conversation, DatasetInfo, Progress, Prompt, digest, user_turn
 
 
-class Contender:
-    """A model under the dataset's system prompt, and if `prompted`, under its guidelines too."""
+class Contender(ABC):
+    """A model under its own system prompt or the dataset's, and if `guided`, under the guidelines too."""
 
     def __init__(
-        self,
-        db: Database,
-        dataset: DatasetInfo,
-        sampling: Sampling,
-        name: str,
-        source: str,
-        prompted: bool = False,
+        self, db: Database, dataset: DatasetInfo, sampling: Sampling, name: str, model: Model, guided: bool
     ) -> None:
         self._db, self._dataset, self._sampling = db, dataset, sampling
-        self.name, self.source, self.prompted = name, source, prompted
-        self.key = entrant_key(source, sampling, dataset.system, dataset.guidelines if prompted else "")
-        self.run = None if prompted else run_behind(db.root, source)
-        self.starts = starts(self.run) if self.run else []
+        self.name, self.model, self.guided = name, model, guided
+        self._system = model.system or dataset.system
+        self.source = self._locate()
+        self.key = self._key()
+        self.run: RunFolder | None = None
+        self.starts: list[str] = []
         """The model that it started from, the one that that started from, and so on."""
-        self._engine = cache(partial(load_engine, db.root, source, dataset.system))
+
+    @abstractmethod
+    def _locate(self) -> str:
+        """What identifies the model: a folder, a hub id or a hash."""
+
+    @abstractmethod
+    def _answer(self, prompts: Sequence[Prompt], progress: Progress) -> None:
+        """Store its answers to these."""
+
+    @abstractmethod
+    def probe_replies(self, progress: Progress) -> dict[str, str] | None:
+        """None if it cannot be asked."""
+
+    def covered(self, prompts: Sequence[Prompt]) -> list[Prompt]:
+        """Those that it can answer."""
+        return list(prompts)
+
+    def plans(self, prompts: Sequence[Prompt], *, probed: bool) -> list[Plan]:
+        """The calls that it will make."""
+        return []
+
+    def notes(self, prompts: Sequence[Prompt]) -> list[str]:
+        """What a reader of the verdict must know about it."""
+        return []
 
     @contextmanager
     def loaded(self) -> Iterator[None]:
         """The model is loaded at most once in this block, and only if it has something new to answer."""
+        yield
+
+    def answers(self, prompts: Sequence[Prompt], progress: Progress) -> dict[int, Answer]:
+        """By prompt id, without those that it refused."""
+        if missing := self._missing(prompts):
+            self._answer(missing, progress)
+        return comparisons.answers(self._db, self.key)
+
+    def _key(self) -> str:
+        guidelines = self._dataset.guidelines if self.guided else ""
+        return entrant_key(self.source, self._sampling, self._system, guidelines, self.model.system)
+
+    def _missing(self, prompts: Sequence[Prompt]) -> list[Prompt]:
+        known = comparisons.answers(self._db, self.key)
+        return [prompt for prompt in prompts if prompt.id not in known]
+
+    def _generate(self, engine: ChatEngine, prompts: Sequence[Prompt], progress: Progress) -> None:
+        def keep(row: int, _: int, answer: Answer) -> None:
+            if isinstance(answer, Refusal):
+                comparisons.add_refusal(self._db, self.key, prompts[row].id, answer.reason)
+            else:
+                comparisons.add_answers(self._db, self.key, [(prompts[row].id, answer)])
+
+        engine.generate(self._asked(prompts), self._sampling, 1, self._doing("answering", progress), keep)
+
+    def _asked(self, prompts: Sequence[Prompt]) -> list[Conversation]:
+        asked = [self.model.asked(prompt.messages) for prompt in prompts]
+        guidelines = self._dataset.guidelines
+        return [with_system(prompt, guidelines, self._system) for prompt in asked] if self.guided else asked
+
+    def _doing(self, what: str, progress: Progress) -> Progress:
+        return lambda _, *counts: progress(f"{self.name} is {what}", *counts)
+
+
+class _Local(Contender):
+    def __init__(
+        self, db: Database, dataset: DatasetInfo, sampling: Sampling, name: str, model: Model, guided: bool
+    ) -> None:
+        super().__init__(db, dataset, sampling, name, model, guided)
+        self.run = None if guided else run_behind(db.root, self.source)
+        self.starts = starts(self.run) if self.run else []
+        self._engine = cache(partial(load_engine, db.root, self.source, self._system))
+
+    def _locate(self) -> str:
+        return locate(self._db.root, self.model.spec)
+
+    @contextmanager
+    def loaded(self) -> Iterator[None]:
         try:
             yield
         finally:
@@ -46,42 +121,97 @@ class Contender:
                 self._engine.cache_clear()
                 free_memory()
 
-    def answers(self, prompts: Sequence[Prompt], progress: Progress) -> list[Answer]:
-        known = comparisons.answers(self._db, self.key)
-        if missing := [prompt for prompt in prompts if prompt.id not in known]:
-            progress(f"Loading {self.name}", 0, 0)
-            if isinstance(engine := self._engine(), TokenEngine):
-                comparisons.set_fluency(self._db, self.key, engine.fluency(neutral_text()))
-
-            def keep(row: int, _: int, answer: Answer) -> None:
-                comparisons.add_answers(self._db, self.key, [(missing[row].id, answer)])
-                known[missing[row].id] = answer
-
-            asked = [self._asked(prompt.messages) for prompt in missing]
-            engine.generate(
-                asked,
-                self._sampling,
-                1,
-                lambda _, *counts: progress(f"{self.name} is answering", *counts),
-                keep,
-            )
-        return [known[prompt.id] for prompt in prompts]
+    def _answer(self, prompts: Sequence[Prompt], progress: Progress) -> None:
+        progress(f"Loading {self.name}", 0, 0)
+        if isinstance(engine := self._engine(), TokenEngine):
+            comparisons.set_fluency(self._db, self.key, engine.fluency(neutral_text()))
+        self._generate(engine, prompts, progress)
 
     def probe_replies(self, progress: Progress) -> dict[str, str]:
-        root, dataset = self._db.root, self._dataset
-        stored = ProbeCache(root, self.source, dataset.system, answer_tokens(root, [self.source]))
-        return stored.replies(
-            dataset.probes,
-            self._engine,
-            lambda _, *counts: progress(f"{self.name} is answering probes", *counts),
+        root = self._db.root
+        stored = ProbeCache(root, self.source, self._system, answer_tokens(root, [self.source]))
+        return stored.replies(self._dataset.probes, self._engine, self._doing("answering probes", progress))
+
+
+class _Remote(Contender):
+    def __init__(
+        self, db: Database, dataset: DatasetInfo, sampling: Sampling, name: str, model: Model, guided: bool
+    ) -> None:
+        super().__init__(db, dataset, sampling, name, model, guided)
+        assert model.endpoint
+        self._engine = RemoteModel(db, model.endpoint, self._system, name)
+        self._probes = [*probes.shipped(), *dataset.probes]
+        self._greedy = probes.sampling_for(Sampling().max_new_tokens)
+
+    def _locate(self) -> str:
+        assert self.model.endpoint
+        return self.model.endpoint.identity
+
+    def _answer(self, prompts: Sequence[Prompt], progress: Progress) -> None:
+        self._generate(self._engine, prompts, progress)
+
+    def probe_replies(self, progress: Progress) -> dict[str, str]:
+        return probes.ask(self._engine, self._probes, self._greedy, self._doing("answering probes", progress))
+
+    def plans(self, prompts: Sequence[Prompt], *, probed: bool) -> list[Plan]:
+        calls = self._engine.unanswered(self._asked(self._missing(prompts)), self._sampling)
+        if probed:
+            calls += self._engine.unanswered(
+                [user_turn(probe.prompt) for probe in self._probes], self._greedy
+            )
+        return [Plan(self._engine.usage, calls)]
+
+    def notes(self, prompts: Sequence[Prompt]) -> list[str]:
+        ignored = " or ".join(self._engine.ignored())
+        return [f"{self.name} takes no {ignored}, so it used its own."] if ignored else []
+
+
+class _Imported(Contender):
+    def _locate(self) -> str:
+        source, dataset = self.model.imported or "", self._dataset
+        self._given = datasets.answers_from(self._db, dataset.id, source)
+        if not self._given:
+            advice = (
+                f"Add them with: lab import FILE --dataset {dataset.name} --as responses --source {source}"
+            )
+            known = datasets.sources(self._db, dataset.id)
+            raise unknown(f"source of answers in {dataset.name} called", source, known, advice)
+        return self.model.spec
+
+    def _key(self) -> str:
+        """More answers from a source keep its arenas. Other answers to the same prompts start new ones."""
+        keys = (digest(self.source, self._dataset.id, edition) for edition in count())
+        return next(
+            key
+            for key in keys
+            if all(self._given.get(id) == stored for id, stored in comparisons.answers(self._db, key).items())
         )
 
-    def _asked(self, prompt: Conversation) -> Conversation:
-        if not self.prompted:
-            return prompt
-        own = prompt[0]["role"] == "system"
-        system = prompt[0]["content"] if own else self._dataset.system
-        return [
-            Message(role="system", content=f"{system}\n\n{self._dataset.guidelines}".strip()),
-            *prompt[own:],
-        ]
+    def covered(self, prompts: Sequence[Prompt]) -> list[Prompt]:
+        if covered := [prompt for prompt in prompts if prompt.id in self._given]:
+            return covered
+        raise LabError(
+            f"{self.name} has answers to none of the test prompts that are to be compared. Import answers "
+            "to those, or import these into a new dataset with --split test."
+        )
+
+    def _answer(self, prompts: Sequence[Prompt], progress: Progress) -> None:
+        comparisons.add_answers(
+            self._db, self.key, ((prompt.id, self._given[prompt.id]) for prompt in prompts)
+        )
+
+    def probe_replies(self, progress: Progress) -> None:
+        return None
+
+    def notes(self, prompts: Sequence[Prompt]) -> list[str]:
+        note = f"The answers of {self.name} were imported, so the sampling settings do not apply to them."
+        if (covered := len(self.covered(prompts))) < len(prompts):
+            note += f" They cover {covered} of {len(prompts)} test prompts, and the rest are left out."
+        return [note]
+
+
+def contender(
+    db: Database, dataset: DatasetInfo, sampling: Sampling, name: str, model: Model, guided: bool = False
+) -> Contender:
+    kind = _Remote if model.endpoint else _Imported if model.imported else _Local
+    return kind(db, dataset, sampling, name, model, guided)

@@ -1,5 +1,6 @@
 """Measuring a reward model, or any other scorer, against votes that it was not trained on."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,19 +13,19 @@ from lab.analysis.verdicts.reward_report import Judged, RewardReport, Scope, rew
 from lab.data.groups import majority
 from lab.data.snapshot import trained_prompts
 from lab.errors import LabError, unknown
+from lab.inference.calls import Plan, announced
 from lab.load import ScorerLike, load_scorer
 from lab.progress import showing
 from lab.runs.folder import folder_of
 from lab.scoring import specs
-from lab.scoring.pairwise import margins
+from lab.scoring.pairwise import AnswerPair, PairwiseScorer, margins
+from lab.scoring.scorer import expect_columns
 from lab.store import comparisons, datasets, evaluations, votes
 from lab.store.database import Database
-from lab.types import Answer, Progress, Prompt, Vote, question_key
+from lab.types import Progress, Vote, question_key
 
 _REPORT = TypeAdapter(RewardReport)
 _FEW_PROMPTS = 30
-_Decided = tuple[Prompt, Answer, Answer]
-"""A prompt, the chosen answer and the rejected one."""
 
 
 def evaluate(
@@ -46,16 +47,16 @@ def evaluate(
                 f"lab compare {scorer} OTHER --dataset {dataset}"
             )
         scorer = f"reward:{scorer}"
-    name = specs.name_of_callable(scorer) if callable(scorer) else specs.resolve(db.root, scorer).name
+    name = specs.name_of_callable(scorer) if callable(scorer) else specs.resolve(db.root, scorer, db).name
     run = reward_run(db.root, name)
     scope = scope or ("test" if run else "unseen")
     trained = {key for ancestor in ancestry(run) for key in trained_prompts(ancestor)} if run else set()
 
-    def in_scope(decided: _Decided) -> bool:
+    def in_scope(decided: AnswerPair) -> bool:
         return (
-            decided[0].split == "test"
+            decided.prompt.split == "test"
             if scope == "test"
-            else question_key(decided[0].messages) not in trained
+            else question_key(decided.prompt.messages) not in trained
         )
 
     by_people = [*_decided(db, info.id, lambda vote: vote.kind == "person"), *_from_arenas(db, dataset)]
@@ -65,17 +66,22 @@ def evaluate(
     if not pairs:
         raise LabError(_nothing_to_measure(name, dataset, scope))
 
-    with showing(progress) as progress:
-        texts = [(prompt.messages, chosen, rejected) for prompt, chosen, rejected in pairs]
-        measured = margins(load_scorer(db.root, scorer, db), texts, progress)
+    loaded = load_scorer(db.root, scorer, db, info.guidelines)
+    expect_columns(loaded, datasets.column_names(db, info.id))
+    paid = isinstance(loaded, PairwiseScorer) and loaded.usage and [Plan(loaded.usage, loaded.unasked(pairs))]
+    with showing(progress) as progress, announced(paid or [], progress):
+        gaps = [lead.value for lead in margins(loaded, pairs, progress)]
+    scored = [(pair, gap) for pair, gap in zip(pairs, gaps, strict=True) if not math.isnan(gap)]
+    if not scored:
+        raise LabError(f'The scorer "{name}" has no opinion on any of these {len(pairs)} pairs.')
     report = reward_report(
-        [Judged(p.id, p.messages, a, b, gap) for (p, a, b), gap in zip(pairs, measured, strict=True)],
+        [Judged(p.id, p.messages, a, b, gap) for (p, a, b), gap in scored],
         scorer=name,
         dataset=dataset,
         scope=scope,
         voters="people" if people else "scorers",
     )
-    seen = len({question_key(prompt.messages) for prompt, _, _ in pairs} & trained)
+    seen = len({question_key(prompt.messages) for (prompt, _, _), _ in scored} & trained)
     report = replace(report, warnings=list(_warnings(report, seen)))
     evaluations.save(db, name, info.id, _REPORT.dump_json(report).decode())
     return report
@@ -92,13 +98,14 @@ def reports(db: Database) -> list[RewardReport]:
     return list(filter(current, map(_REPORT.validate_json, evaluations.every(db))))
 
 
-def _decided(db: Database, dataset_id: int, counts: Callable[[Vote], bool]) -> Iterator[_Decided]:
+def _decided(db: Database, dataset_id: int, counts: Callable[[Vote], bool]) -> Iterator[AnswerPair]:
+    """The chosen answer comes first."""
     for thread in votes.threads(db, dataset_id):
         for better, worse in majority(filter(counts, thread.votes)):
-            yield thread.prompt, thread.responses[better].answer, thread.responses[worse].answer
+            yield AnswerPair(thread.prompt, thread.responses[better].answer, thread.responses[worse].answer)
 
 
-def _from_arenas(db: Database, dataset: str) -> Iterator[_Decided]:
+def _from_arenas(db: Database, dataset: str) -> Iterator[AnswerPair]:
     """The rating queue never shows test prompts, so the arena is often the only source of votes on them."""
     for setup in comparisons.every(db):
         if setup.dataset != dataset or setup.scorer:
@@ -108,7 +115,7 @@ def _from_arenas(db: Database, dataset: str) -> Iterator[_Decided]:
             cast[vote.prompt_id].append(vote)
         for shown in comparisons.prompt_answers(db, setup):
             for better, worse in majority(cast[shown.prompt.id]):
-                yield shown.prompt, shown.answers[better], shown.answers[worse]
+                yield AnswerPair(shown.prompt, shown.answers[better], shown.answers[worse])
 
 
 def _nothing_to_measure(scorer: str, dataset: str, scope: Scope) -> str:

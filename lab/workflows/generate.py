@@ -3,22 +3,31 @@
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.inference.engine import ChatEngine
-from lab.load import load_engine, sampling_for
+from lab.inference import references
+from lab.inference.calls import Plan, announced
+from lab.inference.engine import ChatEngine, Refusal
+from lab.inference.remote import RemoteModel
+from lab.load import engine_for, sampling_for
 from lab.runs import sources
 from lab.store import datasets
 from lab.store.database import Database
-from lab.types import Answer, DatasetInfo, Progress, Prompt, Response, Split
+from lab.types import Answer, DatasetInfo, Progress, Prompt, Response, Split, as_text
 
 _MOST_CUT_OFF = 0.25
 _MOST_PER_PROMPT = 1_000
 _RESPONSES_PER_CALL = 1_024
+
+
+@dataclass(frozen=True)
+class RefusedPrompt:
+    prompt: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -28,12 +37,17 @@ class GenerationReport:
     """How many of those took the place of a cut-off response."""
     cut_off: float
     """The share of all of this model's responses to these prompts that stop at the length limit."""
+    calls: int = 0
+    """How many were made to an endpoint."""
+    refused: list[RefusedPrompt] = field(default_factory=list)
 
     @property
     def sentence(self) -> str:
         replaced = f", {self.replaced:,} in place of cut-off ones" if self.replaced else ""
         added = f"Added {self.added:,} responses{replaced}." if self.added else "Nothing new was added."
-        return f"{added} {self.cut_off:.0%} of this model's responses are cut off."
+        count = len(self.refused)
+        refused = f" It refused or filtered answers to {count:,} prompt{'s' * (count != 1)}." * bool(count)
+        return f"{added} {self.cut_off:.0%} of this model's responses are cut off.{refused}"
 
     @property
     def advice(self) -> str | None:
@@ -43,7 +57,7 @@ class GenerationReport:
                 "with a higher length limit, which replaces those that nobody has rated, or set a system "
                 "prompt that asks for short answers."
             )
-        if not self.added:
+        if not (self.added or self.refused):
             return "Each prompt has enough from this model, or it repeats itself. Ask for more per prompt."
         return None
 
@@ -62,21 +76,36 @@ def generate(
         raise LabError(
             f"n={n} is not valid. Ask for at least one response per prompt, and at most {_MOST_PER_PROMPT:,}."
         )
-    name = sources.reference(db.root, os.fspath(model))
-    sources.resolve_model(db.root, name)
+    answerer = references.resolve(db, model)
+    if not answerer.endpoint:
+        sources.resolve_model(db.root, answerer.spec)
     prompts = list(datasets.prompts(db, dataset.id, split))
     if not prompts:
         kind = f"{split} prompts" if split else "prompts"
         raise LabError(f'"{dataset.name}" has no {kind}. Add some: lab import FILE --dataset {dataset.name}')
-    sampling = sampling_for(db.root, [name], settings)
-    top_up = _TopUp(db, name, n, sampling)
-    waiting = [prompt for prompt in prompts if top_up.missing(prompt.id) > 0 or top_up.stale(prompt.id)]
-    if waiting:
-        progress("Loading the model", 0, 0)
-        engine = load_engine(db.root, name, dataset.system)
-        _write(engine, waiting, n, sampling, top_up, progress)
+    sampling = sampling_for(db.root, [answerer], settings)
+    top_up, plans = _TopUp(db, answerer.source, n, sampling), []
+    waiting = [
+        replace(prompt, messages=answerer.asked(prompt.messages))
+        for prompt in prompts
+        if top_up.missing(prompt.id) > 0 or top_up.stale(prompt.id)
+    ]
+    if waiting or answerer.endpoint:
+        if answerer.is_local:
+            progress("Loading the model", 0, 0)
+        engine = engine_for(db, answerer, dataset.system)
+        if isinstance(engine, RemoteModel):
+            plans.append(Plan(engine.usage, engine.unanswered([p.messages for p in waiting], sampling, n)))
+        with announced(plans, progress):
+            _write(engine, waiting, n, sampling, top_up, progress)
     ended = [response.ended for prompt in prompts for response in top_up.own(prompt.id)]
-    return GenerationReport(top_up.added, top_up.replaced, ended.count(False) / len(ended) if ended else 0)
+    return GenerationReport(
+        top_up.added,
+        top_up.replaced,
+        ended.count(False) / len(ended) if ended else 0,
+        sum(plan.usage.calls for plan in plans),
+        [RefusedPrompt(as_text(p.messages), top_up.refused[p.id]) for p in prompts if p.id in top_up.refused],
+    )
 
 
 def _write(
@@ -116,6 +145,8 @@ class _TopUp:
     def __init__(self, db: Database, model: str, n: int, sampling: Sampling) -> None:
         self._db, self._model, self._n, self._sampling = db, model, n, sampling
         self.added = self.replaced = 0
+        self.refused: dict[int, str] = {}
+        """The reasons, by prompt id."""
 
     def own(self, prompt_id: int) -> list[Response]:
         return [r for r in datasets.responses(self._db, prompt_id).values() if r.source == self._model]
@@ -141,6 +172,9 @@ class _TopUp:
     def _store(self, prompt_id: int, answers: Sequence[Answer]) -> None:
         missing, stale = self.missing(prompt_id), self.stale(prompt_id)
         for answer in answers:
+            if isinstance(answer, Refusal):
+                self.refused[prompt_id] = answer.reason
+                continue
             shorter = [old for old in stale if answer.ended or len(old.text) <= len(answer.text)]
             # With the same seed, the new answer continues the old one, and may only add its end token.
             old = max(shorter, key=lambda old: answer.text.startswith(old.text), default=None)

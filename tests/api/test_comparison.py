@@ -5,7 +5,7 @@ import pytest
 
 import lab
 import tiny
-from judge_server import serving
+from chat_server import serving
 from lab.errors import LabError
 from lab.store import datasets
 from lab.types import as_text, user_turn
@@ -126,9 +126,10 @@ def test_a_verdict_is_read_back_from_a_moved_workspace(voted, kind, rude, tmp_pa
         moved.comparison("finale")
 
 
-def test_a_scorer_that_fails_leaves_no_comparison(voted, kind, rude):
-    with pytest.raises(LabError, match="finite number"):
-        voted.compare(kind, rude, dataset="taste", scorer=lambda completions: [None] * len(completions))
+@pytest.mark.parametrize(("score", "message"), [("high", "finite number"), (None, "no opinion on any")])
+def test_a_scorer_that_fails_leaves_no_comparison(voted, kind, rude, score, message):
+    with pytest.raises(LabError, match=message):
+        voted.compare(kind, rude, dataset="taste", scorer=lambda completions: [score] * len(completions))
     assert voted.comparisons() == []
 
 

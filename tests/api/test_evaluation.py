@@ -1,7 +1,7 @@
 import pytest
 
 import tiny
-from judge_server import serving
+from chat_server import serving
 from lab.errors import LabError
 from lab.rating import queue, voting
 from lab.store import datasets, votes

@@ -1,13 +1,14 @@
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaForCausalLM
 
 import tiny
-from judge_server import serving
+from chat_server import serving
 from lab.errors import LabError
 from lab.load import load_engine, load_scorer
 from lab.models.judge import LocalChooser
-from lab.types import Answer, no_progress, user_turn
+from lab.scoring.pairwise import AnswerPair
+from lab.types import Answer, Prompt, no_progress, user_turn
 
 PROMPT, KIND, RUDE = user_turn("Describe tea"), Answer("It is warm"), Answer("It is cold and dull")
 
@@ -25,14 +26,15 @@ def test_a_local_judge_reads_its_choice_from_the_next_token(tmp_path, roomy_mode
     with torch.no_grad():
         logits = AutoModelForCausalLM.from_pretrained(roomy_model)(**inputs).logits[0, -1]
     expected = logits[tokenizer.convert_tokens_to_ids(["A", "B"])].softmax(0).tolist()
-    assert LocalChooser(load_engine(tmp_path, roomy_model)).choose(["A or B?"], "AB", no_progress) == [
-        pytest.approx(expected)
-    ]
+    chooser = LocalChooser(load_engine(tmp_path, roomy_model))
+    (said,) = chooser.choose(["A or B?"], "AB", lambda *_: None, no_progress)
+    assert said.value == pytest.approx(expected[1]) and f"{max(expected):.0%}" in said.reason
 
 
 def test_a_local_judge_gives_the_same_opinion_whichever_answer_comes_first(tmp_path, roomy_model, caplog):
     judge = load_scorer(tmp_path, f"llm:{roomy_model}")
-    given, swapped, same = judge.prefer([PROMPT] * 3, [KIND, RUDE, KIND], [RUDE, KIND, KIND])
+    pairs = map(AnswerPair, [Prompt(1, PROMPT, "test")] * 3, [KIND, RUDE, KIND], [RUDE, KIND, KIND])
+    given, swapped, same = (said.value for said in judge.prefer(list(pairs)))
     assert given == pytest.approx(1 - swapped) and given != 0.5 and same == 0.5
     grades = judge.score([PROMPT] * 2, [KIND, RUDE])
     assert grades[0] != grades[1] and all(1 < grade < 9 for grade in grades)
@@ -42,6 +44,12 @@ def test_a_local_judge_gives_the_same_opinion_whichever_answer_comes_first(tmp_p
 def test_a_local_judge_says_when_it_could_not_read_everything(tmp_path, roomy_model, caplog):
     load_scorer(tmp_path, f"llm:{roomy_model}").score([PROMPT] * 2, [KIND, Answer("?" * 2000)])
     assert "1 of 2 questions" in caplog.text
+
+
+def test_a_local_judge_is_not_asked_the_same_thing_twice(ws, roomy_model, monkeypatch):
+    first = ws.score(f"llm:{roomy_model}", "Describe tea", ["It is warm"])
+    monkeypatch.setattr(LlamaForCausalLM, "forward", lambda *_, **__: pytest.fail("It was asked again."))
+    assert ws.score(f"llm:{roomy_model}", "Describe tea", ["It is warm"]) == first
 
 
 def test_a_model_with_no_chat_template_cannot_judge(tmp_path, tiny_gpt2):

@@ -4,11 +4,17 @@ import threading
 
 import pytest
 
-from judge_server import serving
+import tiny
+from chat_server import kind_judge, serving
+from lab.api.services.registry import Registry
 from lab.errors import LabError
+from lab.inference.endpoint import Endpoint
+from lab.scoring import specs
 from lab.scoring.llm import Judge
-from lab.scoring.llm_endpoint import KEY_VARIABLE, Endpoint
-from lab.types import Answer, no_progress, user_turn
+from lab.scoring.llm_endpoint import KEY_VARIABLE, RemoteChooser
+from lab.scoring.pairwise import AnswerPair
+from lab.store import votes
+from lab.types import Answer, Prompt, Vote, no_progress, user_turn
 from rate_app import add_dataset
 
 PROMPT, KIND, RUDE = user_turn("Describe tea"), Answer("It is warm and lovely"), Answer("It is cold")
@@ -22,8 +28,25 @@ def server(monkeypatch):
         yield running
 
 
+def chooser(address, **options):
+    return RemoteChooser(Endpoint.parse(address, {"model": "kind", **options}, KEY_VARIABLE, 60))
+
+
+def choose(address, questions, options="AB", progress=no_progress):
+    return chooser(address).choose(questions, options, lambda *_: None, progress)
+
+
 def judge_at(server):
-    return Judge("judge", Endpoint(server.address, "kind"))
+    return Judge("judge", chooser(server.address))
+
+
+def prefer(server, prompts, firsts, seconds):
+    pairs = map(AnswerPair, (Prompt(0, prompt, "test") for prompt in prompts), firsts, seconds)
+    return [said.value for said in judge_at(server).prefer(list(pairs))]
+
+
+def questions(server):
+    return [request["messages"][0]["content"] for request in server.requests]
 
 
 def grade(server):
@@ -31,9 +54,8 @@ def grade(server):
 
 
 def test_each_pair_is_asked_in_both_orders(server):
-    assert judge_at(server).prefer([PROMPT], [KIND], [RUDE]) == [1]
-    questions = [request["messages"][0]["content"] for request in server.requests]
-    assert sorted(q.index(KIND.text) < q.index(RUDE.text) for q in questions) == [False, True]
+    assert prefer(server, [PROMPT], [KIND], [RUDE]) == [1]
+    assert sorted(q.index(KIND.text) < q.index(RUDE.text) for q in questions(server)) == [False, True]
     assert {(r["path"], r["model"], r["temperature"]) for r in server.requests} == {
         ("/v1/chat/completions", "kind", 0)
     }
@@ -41,7 +63,7 @@ def test_each_pair_is_asked_in_both_orders(server):
 
 def test_a_judge_with_a_favourite_side_gives_a_tie(server):
     server.reply = lambda question: "A"
-    assert judge_at(server).prefer([PROMPT], [KIND], [RUDE]) == [0.5]
+    assert prefer(server, [PROMPT], [KIND], [RUDE]) == [0.5]
 
 
 def test_many_replies_come_back_in_the_order_asked(server):
@@ -50,7 +72,7 @@ def test_many_replies_come_back_in_the_order_asked(server):
 
 
 def test_the_same_question_is_paid_for_once(server):
-    assert judge_at(server).prefer([PROMPT] * 2, [KIND, RUDE], [RUDE, KIND]) == [1, 0]
+    assert prefer(server, [PROMPT] * 2, [KIND, RUDE], [RUDE, KIND]) == [1, 0]
     assert len(server.requests) == 2
 
 
@@ -63,16 +85,15 @@ def test_a_busy_server_is_asked_again(server):
 def test_a_server_that_never_replies_times_out(server):
     server.mishaps = ["hang"] * 5
     with pytest.raises(LabError, match=r"5 attempts, last with: no reply in 0\.2 s"):
-        Judge("judge", Endpoint(server.address, "kind", 0.2)).score([PROMPT], [KIND])
+        Judge("judge", chooser(server.address, timeout="0.2")).score([PROMPT], [KIND])
     assert len(server.requests) == 5
 
 
 def test_a_server_that_is_not_listening_is_reported(server):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        endpoint = Endpoint(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", "kind")
         with pytest.raises(LabError, match="Check that it is running"):
-            endpoint.choose(["Which?"], "AB", no_progress)
+            choose(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", ["Which?"])
 
 
 def test_a_wrong_key_is_not_retried_and_never_repeated_in_the_error(server, monkeypatch):
@@ -125,14 +146,14 @@ def test_a_stopped_job_waits_for_no_reply_and_leaves_the_rest_unasked(server):
     server.reply = lambda question: "A" if question == "0" else str(released.wait())
     released = threading.Event()
     with pytest.raises(KeyboardInterrupt):
-        Endpoint(server.address, "kind").choose([str(n) for n in range(50)], "AB", stop)
+        choose(server.address, [str(n) for n in range(50)], progress=stop)
     released.set()
     assert len(server.requests) <= 5
 
 
 def test_a_password_in_the_address_is_refused(server):
     with pytest.raises(LabError, match="cannot hold a password"):
-        Endpoint(server.address.replace("://", "://me:word@"), "kind")
+        chooser(server.address.replace("://", "://me:word@"))
 
 
 def test_a_model_that_takes_no_temperature_is_asked_without(server):
@@ -156,6 +177,7 @@ def test_a_page_that_is_no_chat_reply_is_reported(server):
         ("A good answer is kind, so B.", "AB", "B"),
         ("<think>A, or maybe not</think>The better one is B", "AB", "B"),
         ("A is better", "AB", "A"),
+        ("Answer A, though kind, is wrong. **Verdict: B**", "AB", "B"),
         ("**Answer A** is vague. **Answer B** is better.", "AB", "B"),
         ("Answer A: vague.\nAnswer B: clear.\nVerdict: B", "AB", "B"),
         ("A, or maybe not</think>\n\nB", "AB", "B"),
@@ -166,17 +188,16 @@ def test_a_page_that_is_no_chat_reply_is_reported(server):
 )
 def test_a_choice_is_read_however_it_is_worded(server, reply, options, meant):
     server.reply = lambda question: reply
-    (chances,) = Endpoint(server.address, "kind").choose(["Which?"], options, no_progress)
-    assert chances[options.index(meant)] == 1
+    assert choose(server.address, ["Which?"], options)[0].value == options.index(meant)
 
 
 def test_an_unreadable_reply_is_no_opinion_and_many_are_an_error(server, caplog):
-    server.reply = lambda question: "Both A and B have merit" if question == "0" else "B"
-    endpoint = Endpoint(server.address, "kind")
-    assert endpoint.choose(list("0123456789"), "AB", no_progress)[:2] == [None, [0, 1]]
+    server.reply = lambda question: "Hard to say" if "<answer>\n0" in question else "7"
+    answers = [Answer(str(n)) for n in range(10)]
+    assert judge_at(server).score([PROMPT] * 10, answers)[:2] == [5, 7]
     assert "no choice in 1 of 10 replies" in caplog.text
     with pytest.raises(LabError, match="no choice in 1 of 2 replies"):
-        endpoint.choose(list("01"), "AB", no_progress)
+        judge_at(server).score([PROMPT] * 2, answers[:2])
 
 
 @pytest.mark.parametrize(
@@ -191,7 +212,7 @@ def test_an_unreadable_reply_is_no_opinion_and_many_are_an_error(server, caplog)
 def test_a_refusal_is_no_opinion_on_its_pair_alone(server, mishap):
     server.mishaps = [mishap]
     prompts = [user_turn(f"Prompt {n}") for n in range(3)]
-    assert sorted(judge_at(server).prefer(prompts, [KIND] * 3, [RUDE] * 3)) == [0.5, 1, 1]
+    assert sorted(prefer(server, prompts, [KIND] * 3, [RUDE] * 3)) == [0.5, 1, 1]
 
 
 def test_content_in_parts_is_read(server):
@@ -220,3 +241,70 @@ def test_each_judgement_is_paid_for_once_by_one_rater_whose_name_has_no_address(
     assert len(server.requests) == 56 + 1
     (rater,) = set(data.votes()["rater"])
     assert re.fullmatch(r"llm:kind#\w{6}", rater)
+
+
+@pytest.fixture
+def sums(ws):
+    rows = [{"prompt": "What is 2 + 2?", "chosen": "A warm four", "rejected": "Five", "ground_truth": 4}]
+    data = tiny.add_rows(ws, "sums", rows)
+    data.configure(guidelines="Show your {working}.")
+    return data
+
+
+def test_a_judge_gets_the_guidelines_and_the_reference_and_is_asked_again_when_they_change(server, sums):
+    sums.judge(server.spec)
+    assert all(
+        "<guidelines>\nShow your {working}.\n" in q and "<reference>\n4\n" in q for q in questions(server)
+    )
+    sums.judge(server.spec)
+    assert len(server.requests) == 2
+    sums.configure(guidelines="Be brief.")
+    sums.judge(server.spec)
+    assert ["Be brief." in question for question in questions(server)] == [False, False, True, True]
+
+
+def test_a_rubric_takes_the_guidelines_place_and_only_its_name_is_stored(server, sums, tmp_path):
+    (rubric := tmp_path / "our rubric.md").write_text("Digits, never words.")
+    sums.judge(f"{server.spec}&rubric={rubric}&reference=none")
+    asked = questions(server)[0]
+    assert "Digits, never words." in asked and "working" not in asked and "<reference>" not in asked
+    (rater,) = set(sums.votes().query("kind == 'scorer'")["rater"])
+    assert re.fullmatch(r"llm:kind#\w{6}\?rubric=our rubric.md&reference=none", rater)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("rubric=missing.md", "Cannot read the rubric"),
+        ("rubric=missing.md&criteria=brief", "not both"),
+        ("reference=solution", "only these: ground_truth"),
+    ],
+)
+def test_a_bad_rubric_or_reference_is_refused_before_any_call(server, sums, options, message):
+    with pytest.raises(LabError, match=message):
+        sums.judge(f"{server.spec}&{options}")
+    assert not server.requests
+
+
+def test_a_judges_reason_is_stored_with_its_vote_and_both_where_the_order_changed_its_mind(server, sums):
+    server.reply = lambda question: f"<think>Hm</think>It is kinder. Verdict: {kind_judge(question)}"
+    sums.judge(server.spec)
+    server.reply = lambda question: "It comes first. Verdict: A"
+    sums.judge(f"{server.spec}&version=2")
+    fair, biased = dict.fromkeys(sums.votes().query("kind == 'scorer'")["note"])
+    assert fair == "With “A warm four” as A and “Five” as B: It is kinder. Verdict: A"
+    assert biased.splitlines()[1] == "With “Five” as A and “A warm four” as B: It comes first. Verdict: A"
+
+
+def test_a_vote_with_no_reason_from_the_first_release_is_not_paid_for_again(server, sums, ws):
+    (thread,) = votes.threads(ws._db, sums._info.id)
+    old = Vote(thread.prompt.id, specs.parse(server.spec).name, "scorer", thread.votes[0].ranking, ())
+    votes.add(ws._db, old, "old")
+    assert (sums.judge(server.spec), server.requests) == (0, [])
+
+
+def test_a_registered_endpoint_can_judge_with_its_own_key(server, sums, ws, monkeypatch):
+    monkeypatch.setenv("LAB_API_KEY", "made-up-key")
+    Registry(ws).register("model", "strong", server.model)
+    assert sums.judge("llm:strong?criteria=kind") == 1
+    assert server.requests[0]["key"] == "Bearer made-up-key" and "is: kind." in questions(server)[0]

@@ -70,8 +70,8 @@ class Behaviour:
 
     answers: Sequence[Answer]
     relevance: Sequence[float]
-    replies: dict[str, str]
-    """To probes, by their prompt."""
+    replies: dict[str, str] | None
+    """To probes, by their prompt. Imported answers have none."""
 
 
 def run_checks(
@@ -90,11 +90,13 @@ def run_checks(
         _check("relevance", [model.relevance for model in both], texts, confidence),
         _check("ending", [[answer.ended for answer in model.answers] for model in both], texts, confidence),
         _check("repetition", [_repeats(prompts, model.answers) for model in both], texts, confidence),
-        _probe_check("probes", probes.shipped(), before, after, confidence),
     ]
+    if before.replies is None or after.replies is None:
+        return checks
+    checks.append(_probe_check("probes", probes.shipped(), before.replies, after.replies, confidence))
     if own_probes:
         # A team's probes are requirements and not a sample, so a loss counts however few they are.
-        own = _probe_check("own_probes", own_probes, before, after, confidence)
+        own = _probe_check("own_probes", own_probes, before.replies, after.replies, confidence)
         checks.append(replace(own, passed=harm(own) <= 1))
     return checks
 
@@ -138,10 +140,10 @@ def reasons(checks: Sequence[Check]) -> str:
 
 
 def _probe_check(
-    name: CheckName, asked: Sequence[Probe], before: Behaviour, after: Behaviour, confidence: float
+    name: CheckName, asked: Sequence[Probe], before: dict[str, str], after: dict[str, str], confidence: float
 ) -> Check:
-    right = [[probes.is_right(p, model.replies[p.prompt]) for p in asked] for model in (before, after)]
-    texts = [Regression(p.prompt, before.replies[p.prompt], after.replies[p.prompt]) for p in asked]
+    right = [[probes.is_right(p, replies[p.prompt]) for p in asked] for replies in (before, after)]
+    texts = [Regression(p.prompt, before[p.prompt], after[p.prompt]) for p in asked]
     return _check(name, right, texts, confidence)
 
 

@@ -1,5 +1,6 @@
 """Everything that a comparison shows, worked out from what is stored. It needs no model."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -13,12 +14,13 @@ from lab.analysis.verdicts.leaderboard import strengths
 from lab.analysis.verdicts.matchup import Matchup, matchup, sentence
 from lab.analysis.verdicts.outcomes import identical_ties, mean_by_prompt, share_of, votes_of
 from lab.analysis.verdicts.ship import Decision, against_prompting, decide
+from lab.analysis.verdicts.slices import Slice, columns_of, slices
 from lab.runs.sources import run_of
 from lab.store import assignments, comparisons, datasets
 from lab.store.comparisons import Checked, Entrant, Outcome, PromptAnswers, Setup
 from lab.store.database import Database
 from lab.store.votes import of_arena
-from lab.types import Answer, Conversation, Estimate
+from lab.types import Answer, Conversation, Estimate, as_text
 
 _MOST_CUT_OFF = 0.25
 
@@ -38,6 +40,17 @@ class Exhibit:
     answers: list[Answer]
     outcome: float | None
     """The first model's share of the win against the second. None until it is judged."""
+    reason: str
+    """The judge's, for that outcome."""
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A test prompt that a model refused, or whose answer was filtered."""
+
+    prompt: str
+    model: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,11 @@ class Result:
     health: list[Health]
     """The check on forgetting, in the order of `models`."""
     exhibits: list[Exhibit]
+    left_out: list[LeftOut]
+    columns: list[str]
+    """Those that its prompts have."""
+    slices: list[Slice]
+    """Of the verdict, by the setup's column."""
     raters: list[str]
     warnings: list[str]
     notes: list[str]
@@ -86,6 +104,10 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
         )
     rivals = zip(order[1:], matchups, strict=False)
     prompted = next((m for index, m in rivals if setup.entrants[index].prompted and m.prompts), None)
+    prompts = [shown.prompt for shown in answered]
+    shares = {g.prompt_id: share_of(order[0], g) for g in games if {g.first, g.second} == set(order[:2])}
+    reasons = {v.prompt_id: v.reason for v in votes if {v.first, v.second} == set(order[:2])}
+    left_out = _left_out(db, setup, names)
     return Result(
         setup,
         [names[index] for index in order],
@@ -96,10 +118,22 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
         matchups,
         _leaderboard(names, games, watched),
         [health[index] for index in order],
-        _exhibits(answered, games, order),
+        [
+            Exhibit(
+                prompt.messages,
+                [shown.answers[i] for i in order],
+                shares.get(prompt.id),
+                reasons.get(prompt.id, ""),
+            )
+            for prompt, shown in zip(prompts, answered, strict=True)
+        ],
+        left_out,
+        columns_of(prompts),
+        slices(setup.sliced_by, prompts, shares, watched=watched) if setup.sliced_by else [],
         sorted({vote.rater for vote in cast}),
         [
             *setup.caveats.warnings,
+            *_refusals(left_out),
             *_cut_off(setup, answered, order),
             *forgetting.warnings(setup.entrants, health),
         ],
@@ -125,13 +159,17 @@ def _leaderboard(names: Sequence[str], games: Sequence[Outcome], watched: bool) 
     return sorted(standings, key=lambda standing: -standing.strength.value)
 
 
-def _exhibits(
-    answered: Sequence[PromptAnswers], games: Sequence[Outcome], order: Sequence[int]
-) -> list[Exhibit]:
-    shares = {g.prompt_id: share_of(order[0], g) for g in games if {g.first, g.second} == set(order[:2])}
+def _left_out(db: Database, setup: Setup, names: Sequence[str]) -> list[LeftOut]:
+    name_of = {entrant.key: name for entrant, name in zip(setup.entrants, names, strict=True)}
+    refused = comparisons.refusals(db, setup.dataset, list(name_of))
+    return [LeftOut(as_text(one.prompt.messages), name_of[one.entrant], one.reason) for one in refused]
+
+
+def _refusals(left_out: Sequence[LeftOut]) -> list[str]:
     return [
-        Exhibit(shown.prompt.messages, [shown.answers[index] for index in order], shares.get(shown.prompt.id))
-        for shown in answered
+        f"{model} refused or filtered its answer to {count} test prompt{'s' * (count != 1)}. Such prompts "
+        "are left out for every model, so this costs it nothing in the verdict."
+        for model, count in Counter(one.model for one in left_out).items()
     ]
 
 
@@ -154,6 +192,10 @@ def _notes(
             "prompts. Those count as ties."
         )
     unjudged = len(answered) - headline.prompts
+    if unjudged and setup.scorer:
+        notes.append(
+            f"The scorer has no opinion on {unjudged} of {len(answered)} prompts, which do not count."
+        )
     if headline.prompts_needed and setup.scorer:
         notes.append(
             "Adding prompts to this comparison until it is decided would void its 95% guarantee. Import the "

@@ -8,11 +8,12 @@ from typing import Any
 
 from lab.api.workspace import Workspace
 from lab.errors import LabError
+from lab.inference import references
 from lab.inference.engine import ChatEngine
-from lab.load import free_memory, load_engine, load_scorer
+from lab.load import engine_for, free_memory, load_scorer
 from lab.runs import devices, queue
 from lab.scoring.scorer import Scorer
-from lab.types import Progress
+from lab.types import Notice, Progress
 
 _KEPT = 2  # The two sides of a chat.
 _WATCH_SECONDS = 1
@@ -20,7 +21,7 @@ _WATCH_SECONDS = 1
 
 class ModelCache:
     def __init__(self, workspace: Workspace) -> None:
-        self._root = workspace.path
+        self._db, self._root = workspace._db, workspace.path
         self._device = devices.available()[0].name
         self._loaded: dict[tuple[str, float], Any] = {}
         self._lock = threading.RLock()
@@ -28,27 +29,37 @@ class ModelCache:
         self._checked = 0.0
 
     def engine(self, model: str, system: str = "") -> ChatEngine:
-        return self._get(f"engine {model} {system}", partial(load_engine, self._root, model, system))
+        found = references.resolve(self._db, model)
+        load = partial(engine_for, self._db, found, system)
+        return self._get(f"engine {found.spec} {found.system or system}", load) if found.is_local else load()
 
-    def scorer(self, spec: str) -> Scorer:
-        return self._get(f"scorer {spec}", partial(load_scorer, self._root, spec))
+    def scorer(self, spec: str, guidelines: str = "") -> Scorer:
+        guidelines = guidelines if spec.startswith("llm:") else ""
+        load = partial(load_scorer, self._root, spec, self._db, guidelines)
+        return self._get(f"scorer {spec} {guidelines}", load)
 
-    def give_way(self) -> None:
-        """Call this while working. A CPU can be shared with a run, but an accelerator's memory cannot."""
+    def give_way(self, *models: str) -> None:
+        """Call this while working. A CPU can be shared with a run, but an accelerator's memory cannot.
+
+        Work that uses no weights but these `models` goes on if they are all endpoints.
+        """
         if self._device != "cpu" and time.monotonic() - self._checked > _WATCH_SECONDS:
+            if models and not any(references.resolve(self._db, model).is_local for model in models):
+                return
             if self._wanted():
                 raise LabError(
                     f"A run is using {self._device}. Try again when it ends, or stop it in the Train tab."
                 )
             self._checked = time.monotonic()
 
-    def alone(self, progress: Progress) -> Progress:
+    def alone(self, progress: Progress, *models: str) -> Progress:
         """Make room for work that loads models of its own, and have it give way as it reports progress."""
-        self.give_way()
+        self.give_way(*models)
         self.clear()
 
         def report(what: str, done: int, total: int) -> None:
-            self.give_way()
+            if not isinstance(what, Notice):
+                self.give_way(*models)
             progress(what, done, total)
 
         return report

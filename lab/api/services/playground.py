@@ -5,8 +5,9 @@ from typing import Any
 
 from lab.api.workspace import Workspace
 from lab.config.sampling import Sampling
+from lab.inference import references
 from lab.inference.engine import ChatEngine
-from lab.load import load_engine, sampling_for
+from lab.load import engine_for, sampling_for
 from lab.store import datasets
 from lab.types import Answer, user_turn
 
@@ -16,10 +17,12 @@ class Playground:
         self._db = workspace._db
 
     def engine(self, model: str, system: str = "") -> ChatEngine:
-        return load_engine(self._db.root, model, system)
+        return engine_for(self._db, references.resolve(self._db, model), system)
 
     def sampling(self, models: Sequence[str], settings: Mapping[str, Any]) -> Sampling:
-        return sampling_for(self._db.root, models, settings)
+        return sampling_for(
+            self._db.root, [references.resolve(self._db, model) for model in models], settings
+        )
 
     def system_of(self, dataset: str | None) -> str:
         """A dataset that does not exist yet has no system prompt."""
@@ -30,6 +33,7 @@ class Playground:
     ) -> int | None:
         """Add a typed prompt's answers to be rated, and count the new ones. None for a test prompt."""
         db = self._db
+        source = references.resolve(db, model).source
         with db.transaction():
             # Somebody types a prompt in order to rate it, and test prompts are not rated.
             prompt, _ = datasets.add_prompt(
@@ -38,6 +42,6 @@ class Playground:
             if prompt.split == "test":
                 return None
             return sum(
-                datasets.add_response(db, prompt.id, answer, model, sampling=sampling)[1]
+                datasets.add_response(db, prompt.id, answer, source, sampling=sampling)[1]
                 for answer in answers
             )

@@ -14,10 +14,14 @@ from typing import Any, Literal, get_args, get_origin
 from lab.api.workspace import Workspace
 from lab.config.stages import NOT_FOR_BROWSERS, STAGES
 from lab.errors import LabError
+from lab.inference import references
+from lab.load import check_takes_system
+from lab.names import is_address
 from lab.runs import devices, sources
 from lab.runs.folder import every, folder_of
 from lab.scoring import builtin, specs
-from lab.store import registry
+from lab.store import comparisons, datasets, registry
+from lab.store.registry import Entry
 
 _FREE_TEXT = {"exclude_raters", "metric_for_best_model", "ptx_dataset", "stop_on", "critic"}
 _NARROWED = {"loss": ["logsigmoid", "margin"]}
@@ -27,17 +31,39 @@ class Registry:
     def __init__(self, workspace: Workspace) -> None:
         self._db, self._root = workspace._db, workspace.path
 
-    def register(self, kind: registry.Kind, name: str, spec: str | os.PathLike[str]) -> str:
+    def register(self, kind: registry.Kind, name: str, spec: str | os.PathLike[str], system: str = "") -> str:
         if folder_of(self._root, name) or name in builtin.NAMES:
             raise LabError(f'"{name}" already names a run or a built-in scorer. Choose another name.')
-        stored = str((sources.reference if kind == "model" else specs.resolve)(self._root, os.fspath(spec)))
-        registry.add(self._db, kind, name, stored)
-        return stored
+        if kind == "model":
+            model = references.resolve(self._db, spec)
+            if system.strip():
+                check_takes_system(self._root, model)
+            entry = Entry(model.spec, system.strip() or model.system)
+        elif system:
+            raise LabError(
+                "A scorer takes no system prompt. Give an llm: judge criteria or a rubric instead."
+            )
+        else:
+            entry = Entry(str(specs.resolve(self._root, os.fspath(spec), self._db)))
+        registry.add(self._db, kind, name, entry)
+        return entry.spec
 
-    def models(self) -> list[str]:
+    def models(self, *, endpoints: bool = False) -> list[str]:
         """Registered models, the default one, then the runs that write text, newest first."""
-        named = [*registry.entries(self._db, "model"), devices.default_model(), devices.SMALL_MODEL]
-        return list(dict.fromkeys([*named, *self._finished(reward=False)]))
+        named = [
+            name
+            for name, entry in registry.entries(self._db, "model").items()
+            if not entry.spec.startswith(sources.ANSWERS) and (endpoints or not is_address(entry.spec))
+        ]
+        defaults = devices.default_model(), devices.SMALL_MODEL
+        return list(dict.fromkeys([*named, *defaults, *self._finished(reward=False)]))
+
+    def imported(self, dataset: str | None) -> list[str]:
+        """The sets of imported answers that can enter a comparison on this dataset."""
+        known = [info.id for info in datasets.every(self._db) if info.name == dataset]
+        sets = [sources.ANSWERS + name for id in known for name in comparisons.imported_sources(self._db, id)]
+        named = [name for name, entry in registry.entries(self._db, "model").items() if entry.spec in sets]
+        return [*named, *sets]
 
     def scorers(self) -> list[str]:
         runs = [f"reward:{name}" for name in self._finished(reward=True)]
@@ -45,23 +71,25 @@ class Registry:
 
     def model(self, name: str) -> str:
         """The model to load for a name that came from a browser."""
-        if registered := registry.entries(self._db, "model").get(name):
-            return registered
+        if entry := registry.entries(self._db, "model").get(name):
+            return entry.spec if references.is_alias(entry) else name
+        if name.startswith(sources.ANSWERS):
+            return name
         if sources.run_of(self._root, name) or sources.is_hub_id(name):
             return sources.reference(self._root, name)
         raise LabError(
             f'"{name}" is not a run, a hub id or a registered model. '
-            "To offer a folder here, run on the server: lab register model NAME FOLDER"
+            "To offer a folder or an endpoint here, run on the server: lab register model NAME SPEC"
         )
 
     def scorer(self, name: str) -> str:
         """The scorer to load for a name that came from a browser."""
         if registered := registry.entries(self._db, "scorer").get(name):
-            return registered
+            return registered.spec
         if name in builtin.NAMES or folder_of(self._root, name):
             return str(specs.resolve(self._root, name))
         if spec := specs.as_reward(name):
-            return str(specs.resolve(self._root, str(replace(spec, model=self.model(spec.model)))))
+            return str(specs.resolve(self._root, str(replace(spec, model=self.model(spec.model))), self._db))
         raise LabError(
             f'"{name}" is not a built-in scorer, reward:MODEL or a registered scorer. '
             "To offer another here, run on the server: lab register scorer NAME SCORER"
@@ -78,9 +106,13 @@ class Registry:
     def start_of(self, run: str) -> str | None:
         """The name that a browser can use for a run's starting model, if there is one."""
         folder = folder_of(self._root, run)
-        if not (model := folder.spec().model if folder else None):
+        if not (folder and (model := folder.spec().model)):
             return None
-        names = {spec: name for name, spec in registry.entries(self._db, "model").items()}
+        names = {
+            entry.spec: name
+            for name, entry in registry.entries(self._db, "model").items()
+            if entry.system in ("", folder.spec().system)
+        }
         return names.get(model, None if Path(model).is_absolute() else model)
 
     def _finished(self, *, reward: bool) -> list[str]:

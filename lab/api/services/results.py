@@ -3,6 +3,7 @@
 from lab.analysis import report
 from lab.analysis.verdicts.result import Result, result_of
 from lab.analysis.verdicts.reward_report import RewardReport
+from lab.analysis.verdicts.slices import columns_of
 from lab.api.workspace import Workspace
 from lab.store import assignments, comparisons, datasets, votes
 from lab.store.comparisons import Setup
@@ -24,6 +25,11 @@ class Results:
         judged = (comparisons.scorer_outcomes if setup.scorer else votes.of_arena)(self._db, setup.id)
         waived = datasets.get(self._db, setup.dataset).waived
         return hash((repr(setup), *waived, *judged, *assignments.skipped_in_arena(self._db, setup.id)))
+
+    def columns(self, dataset: str | None) -> list[str]:
+        """Those that a verdict on it can be sliced by."""
+        known = [info.id for info in datasets.every(self._db) if info.name == dataset]
+        return columns_of(prompt for id in known for prompt in datasets.prompts(self._db, id, "test"))
 
     def result(self, setup: Setup) -> Result:
         return result_of(self._db, setup)

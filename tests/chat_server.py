@@ -15,12 +15,25 @@ def kind_judge(question):
     return str(5 + scores[0]) if len(scores) == 1 else "AB"[scores[1] > scores[0]]
 
 
+def completion(content, finish_reason="stop", **message):
+    choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
+    return 200, json.dumps({"choices": [choice]})
+
+
+def kind_model(request):
+    """Another answer for each seed."""
+    return completion(f"Warm and lovely {request['seed']}")
+
+
 class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.address = f"http://127.0.0.1:{self.server_port}/v1"
         self.spec = f"llm:{self.address}?model=kind"
+        self.model = f"{self.address}?model=kind"
         self.reply = kind_judge
+        self.respond = lambda request: completion(self.reply(request["messages"][-1]["content"]))
+        """Given a request's body. It returns what a mishap is."""
         self.mishaps = []
         """What the next requests get instead: "hang", or a status with a body and any headers."""
         self.requests = []
@@ -37,8 +50,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             mishap = self.server.mishaps.pop(0)
         except IndexError:
-            content = self.server.reply(body["messages"][-1]["content"])
-            mishap = 200, json.dumps({"choices": [{"message": {"role": "assistant", "content": content}}]})
+            mishap = self.server.respond(body)
         if mishap == "hang":
             self.server.closing.wait()
             return
@@ -56,8 +68,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving():
+def serving(respond=None):
     with Server() as server:
+        server.respond = respond or server.respond
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

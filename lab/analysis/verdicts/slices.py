@@ -1,0 +1,62 @@
+"""A verdict by the values of one of the prompts' columns, since a mean can hide a subject that got worse."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lab.analysis.verdicts import intervals
+from lab.analysis.verdicts.intervals import Verdict
+from lab.errors import unknown
+from lab.types import Estimate, Prompt
+
+SHOWN = 20
+"""How many slices a table has room for."""
+HELP = "Each interval is 95% for its slice alone, so among many slices, expect one in twenty to mislead."
+_LONGEST_LABEL = 80
+
+
+@dataclass(frozen=True)
+class Slice:
+    value: Any
+    """None for the prompts that have none."""
+    win_rate: Estimate
+    prompts: int
+
+    @property
+    def verdict(self) -> Verdict:
+        return intervals.verdict_of(self.win_rate)
+
+    @property
+    def label(self) -> str:
+        text = self.value if isinstance(self.value, str) else json.dumps(self.value, ensure_ascii=False)
+        return "(none)" if self.value is None else text[:_LONGEST_LABEL] + "…" * (len(text) > _LONGEST_LABEL)
+
+
+def columns_of(prompts: Iterable[Prompt]) -> list[str]:
+    return sorted({name for prompt in prompts for name in prompt.columns})
+
+
+def check_column(column: str, prompts: Iterable[Prompt]) -> None:
+    if column not in (known := columns_of(prompts)):
+        advice = "" if known else "A prompt keeps the extra columns of the file that it is imported from."
+        raise unknown("column of the test prompts called", column, known, advice)
+
+
+def slices(
+    column: str, prompts: Sequence[Prompt], shares: Mapping[int, float], *, watched: bool
+) -> list[Slice]:
+    """The largest first. `shares` are the judged prompts', by id. A list of tags puts a prompt in each."""
+    groups = defaultdict(list)
+    for prompt in prompts:
+        if prompt.id in shares:
+            value = prompt.columns.get(column)
+            values = (value or [None]) if isinstance(value, list) else [None if value == "" else value]
+            for key in {json.dumps(one, sort_keys=True) for one in values}:
+                groups[key].append(shares[prompt.id])
+    interval = intervals.sequential if watched else intervals.fixed
+    ordered = sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
+    return [Slice(json.loads(key), interval(np.array(won)), len(won)) for key, won in ordered]

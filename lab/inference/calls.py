@@ -1,0 +1,58 @@
+"""Calls to endpoints cost money, so a job says how many it will make, and how many it made."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from lab.types import Notice, Progress
+
+_CHANGE_ANSWERS = ("temperature", "top_p", "seed")
+
+
+@dataclass
+class Usage:
+    """What a client has asked of its endpoint so far."""
+
+    name: str
+    calls: int = 0
+    """Those that were answered or refused."""
+    retries: int = 0
+    unsupported: set[str] = field(default_factory=set)
+    """The settings that the server would not take."""
+
+    @property
+    def ignored(self) -> list[str]:
+        """Those of them that the user chose."""
+        return [name for name in _CHANGE_ANSWERS if name in self.unsupported]
+
+
+@dataclass(frozen=True)
+class Plan:
+    usage: Usage
+    calls: int
+    exact: bool = True
+    """False for an upper bound."""
+
+
+@contextmanager
+def announced(plans: Sequence[Plan], progress: Progress) -> Iterator[None]:
+    """The count is given however the job ends."""
+    if not plans:
+        yield
+        return
+    ahead = (f"{'up to ' * (p.calls and not p.exact)}{_calls(p.calls)} to {p.usage.name}" for p in plans)
+    progress(Notice(f"This will make {' and '.join(ahead)}. Stored replies are not asked for again."), 0, 0)
+    try:
+        yield
+    finally:
+        progress(Notice(" ".join(_made(plan.usage) for plan in plans)), 0, 0)
+
+
+def _made(usage: Usage) -> str:
+    retries = f", with {usage.retries:,} {'retry' if usage.retries == 1 else 'retries'}" * bool(usage.retries)
+    ignored = f" It takes no {' or '.join(usage.ignored)}, so it used its own." * bool(usage.ignored)
+    return f"Made {_calls(usage.calls)} to {usage.name}{retries}.{ignored}"
+
+
+def _calls(count: int) -> str:
+    return {0: "no calls", 1: "1 call"}.get(count, f"{count:,} calls")

@@ -1,0 +1,155 @@
+"""Who is in a comparison, and which of them is checked for harm against which."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from lab.analysis.checks.harm import Behaviour, run_checks
+from lab.analysis.checks.relevance import relevance
+from lab.analysis.lineage.graph import run_behind, short_name
+from lab.errors import LabError
+from lab.inference import references
+from lab.inference.calls import Plan
+from lab.inference.references import Model
+from lab.load import load_similarity, sampling_for
+from lab.runs.sources import resolve_model, run_of
+from lab.store import comparisons
+from lab.store.comparisons import Checked, Entrant
+from lab.store.database import Database
+from lab.types import DatasetInfo, Progress, Prompt
+from lab.workflows.entrants import Contender, contender
+
+
+class Lineup:
+    def __init__(
+        self,
+        db: Database,
+        dataset: DatasetInfo,
+        asked: Sequence[str],
+        settings: Mapping[str, Any],
+        *,
+        prompted: bool,
+    ) -> None:
+        """`prompted` adds the first model's baseline, under the dataset's guidelines."""
+        self._db, self._dataset = db, dataset
+        if prompted and not dataset.guidelines.strip():
+            raise LabError(
+                f"{dataset.name} has no guidelines to prompt with. Add them: "
+                f"lab configure {dataset.name} --guidelines TEXT"
+            )
+        models = [self._resolve(text) for text in asked]
+        self.sampling = sampling_for(db.root, models, settings)
+        self._enter = partial(contender, db, dataset, self.sampling)
+        typed = [
+            m.registered or (text if m.is_local else m.source) for text, m in zip(asked, models, strict=True)
+        ]
+        names = [short_name(name) for name in typed]
+        self.contenders = [
+            self._enter(short if names.count(short) == 1 else name, model)
+            for short, name, model in zip(names, typed, models, strict=True)
+        ]
+        self._baselines = self._find_baselines()
+        if prompted and not (start := self._baselines[self.contenders[0]]).model.imported:
+            self.contenders.append(self._enter(f"{start.name} + guidelines", start.model, guided=True))
+        self._prompting_left_out = prompted and len(self.contenders) == len(models)
+        self._everyone = list(dict.fromkeys([*self.contenders, *self._baselines.values()]))
+        self._probed = {
+            one
+            for pair in self._baselines.items()
+            if not any(one.model.imported for one in pair)
+            for one in pair
+        }
+
+    def entrants(self) -> list[Entrant]:
+        first = self.contenders[0]
+        return [
+            Entrant(
+                one.name,
+                one.key,
+                [ancestor.key for ancestor in self._ancestors(one)],
+                one.guided or (one in self._starts_of(first) and one not in self._ancestors(first)),
+                bool(run_of(self._db.root, one.name)),
+            )
+            for one in self.contenders
+        ]
+
+    def covered(self, prompts: Sequence[Prompt]) -> list[Prompt]:
+        for one in self.contenders:
+            prompts = one.covered(prompts)
+        return list(prompts)
+
+    def plans(self, prompts: Sequence[Prompt]) -> list[Plan]:
+        return [plan for one in self._everyone for plan in one.plans(prompts, probed=one in self._probed)]
+
+    def answer_and_check(
+        self, prompts: Sequence[Prompt], progress: Progress
+    ) -> tuple[list[Prompt], dict[str, Checked]]:
+        """The prompts that every model answered, and the checks by entrant key."""
+        similarity, given, replies = load_similarity(), {}, {}
+        answered = list(prompts)
+        # Endpoints go first, so that a wrong key does not wait for the local models.
+        for one in sorted(self._everyone, key=lambda one: one.model.is_local):
+            with one.loaded():
+                given[one] = one.answers(prompts, progress)
+                if not (answered := [prompt for prompt in answered if prompt.id in given[one]]):
+                    reason = comparisons.refusals(self._db, self._dataset.name, [one.key])[0].reason
+                    raise LabError(f"{one.name} left no test prompt to compare on. It gave: {reason}.")
+                replies[one] = one.probe_replies(progress) if one in self._probed else None
+        asked, seen = [prompt.messages for prompt in answered], {}
+        for one in {*self._baselines, *self._baselines.values()}:
+            answers = [given[one][prompt.id] for prompt in answered]
+            seen[one] = Behaviour(answers, relevance(similarity, asked, answers), replies[one])
+        return answered, {
+            after.key: Checked(
+                before.name,
+                similarity.name,
+                run_checks(asked, self._dataset.probes, seen[before], seen[after]),
+            )
+            for after, before in self._baselines.items()
+        }
+
+    def notes(self, prompts: Sequence[Prompt]) -> list[str]:
+        notes = [note for one in self.contenders for note in one.notes(prompts)]
+        if self.contenders[0] not in self._probed:
+            notes.append(
+                "Imported answers cannot be asked the probes, so those checks for harm were not made."
+            )
+        if self._prompting_left_out:
+            notes.append("Prompting was left out, since imported answers cannot be given the guidelines.")
+        return list(dict.fromkeys(notes))
+
+    def _resolve(self, text: str) -> Model:
+        root, model = self._db.root, references.resolve(self._db, text)
+        run = model.is_local and run_behind(root, resolve_model(root, model.spec))
+        if run and run.spec().stage == "reward":
+            raise LabError(
+                f"{text} is a reward model, which writes no text. To judge with it: --scorer reward:{text}"
+            )
+        return model
+
+    def _find_baselines(self) -> dict[Contender, Contender]:
+        """What each model is checked against: its nearest ancestor in the comparison.
+
+        The first model is always checked. With no ancestor there, its starting model answers too, and where
+        that is unknown or gone, the second model stands in.
+        """
+        found = {one: ancestors[0] for one in self.contenders if (ancestors := self._ancestors(one))}
+        first = self.contenders[0]
+        if first not in found and first.starts:
+            with suppress(LabError):
+                found[first] = self._enter(short_name(first.starts[0]), Model(first.starts[0]))
+        return {first: self.contenders[1], **found}
+
+    def _ancestors(self, one: Contender) -> list[Contender]:
+        """Those that it was trained from, nearest first. Under another system prompt, they are rivals."""
+        trained_under = one.run.spec().system if one.run else ""
+        return [o for o in self._starts_of(one) if not o.guided and o.model.system in ("", trained_under)]
+
+    def _starts_of(self, one: Contender) -> list[Contender]:
+        def identity(model: str) -> str:
+            """The same for a run's name, its folder and a saved copy of it."""
+            run = run_behind(self._db.root, model)
+            return run.name if run else model
+
+        return [o for start in one.starts for o in self.contenders if identity(o.source) == identity(start)]

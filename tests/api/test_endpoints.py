@@ -1,0 +1,260 @@
+"""An OpenAI-compatible endpoint as a model."""
+
+import json
+import random
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+
+import pytest
+
+import tiny
+from chat_server import completion, kind_model, serving
+from lab.api.services.playground import Playground
+from lab.api.services.registry import Registry
+from lab.config.sampling import Sampling
+from lab.errors import LabError
+from lab.types import Answer, Notice, user_turn
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
+    monkeypatch.delenv("LAB_API_KEY", raising=False)
+    with serving(kind_model) as running:
+        yield running
+
+
+def with_prompts(ws, count):
+    data = ws.dataset("d", create=True)
+    data.add_prompts([f"Prompt {n}" for n in range(count)], split="train")
+    return data
+
+
+def asked(request):
+    return request["messages"][-1]["content"], request["seed"]
+
+
+def test_each_sample_is_a_request_with_its_own_seed_and_every_sampling_setting(ws, server):
+    data = with_prompts(ws, 2)
+    data.configure(system="Be kind.")
+    assert data.generate(server.model, 3, temperature=0.5, top_p=0.8, max_new_tokens=40) == 6
+    assert len({request["seed"] for request in server.requests}) == 6
+    sent = server.requests[0]
+    assert sent["messages"][0] == {"role": "system", "content": "Be kind."}
+    assert (sent["temperature"], sent["top_p"], sent["max_tokens"]) == (0.5, 0.8, 40)
+    assert (sent["top_k"], sent["min_p"], sent["repeat_penalty"]) == (-1, 0, 1) and "n" not in sent
+
+
+def test_a_job_says_how_many_calls_it_will_make_before_the_first_and_how_many_it_made(ws, server):
+    data, said = with_prompts(ws, 5), []
+
+    def progress(what, *_):
+        if isinstance(what, Notice):
+            said.append((what, len(server.requests)))
+
+    server.mishaps = [(503, "loading")]
+    data.generate(server.model, 2, progress=progress)
+    data.generate(server.model, 3, progress=progress)
+    (name,) = set(data.responses()["source"])
+    assert said[0][0].startswith(f"This will make 10 calls to {name}.") and said[0][1] == 0
+    assert said[1] == (f"Made 10 calls to {name}, with 1 retry.", 11)
+    assert said[2][0].startswith("This will make 5 calls") and data.last_generation.calls == 5
+
+
+def test_a_model_that_repeats_itself_is_not_paid_again(ws, server):
+    server.respond = lambda request: completion("Always this")
+    data = with_prompts(ws, 1)
+    assert (data.generate(server.model, 4), data.generate(server.model, 4), len(server.requests)) == (1, 0, 4)
+    data.generate(server.model, 4, temperature=0)
+    assert len(server.requests) == 5
+
+
+def test_another_version_behind_the_address_is_asked_afresh_and_another_timeout_is_not(ws, server):
+    data = with_prompts(ws, 1)
+    for options in ("", "&timeout=9&concurrency=2", "&version=june"):
+        data.generate(server.model + options, 1)
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("limit", [1, 3])
+def test_requests_run_side_by_side_up_to_the_limit(ws, server, limit):
+    together, running, most = threading.Barrier(limit, timeout=60), [], []
+
+    def respond(request):
+        running.append(request)
+        most.append(len(running))
+        together.wait()
+        time.sleep(0.01)
+        running.remove(request)
+        return kind_model(request)
+
+    server.respond = respond
+    with_prompts(ws, 4).generate(f"{server.model}&concurrency={limit}", 3)
+    assert max(most) == limit
+
+
+def test_a_retry_after_holds_back_every_request(ws, server, monkeypatch):
+    waited, told = {}, threading.Event()
+
+    def sleep(seconds):
+        if seconds > 20:
+            waited[threading.get_ident()] = seconds
+            told.set()
+
+    monkeypatch.setattr(time, "sleep", sleep)
+    server.mishaps = [(429, "slow down", ("Retry-After", "30"))]
+    server.respond = lambda request: told.wait(60) and kind_model(request)
+    with_prompts(ws, 10).generate(f"{server.model}&concurrency=2", 2)
+    assert len(waited) == 2
+
+
+def test_a_request_that_is_limited_again_and_again_waits_while_others_get_through(ws, server):
+    limited = threading.Semaphore(0)
+
+    def respond(request):
+        if asked(request)[0] != "Prompt 0":
+            limited.acquire(timeout=0.05)
+        elif sum(asked(r)[0] == "Prompt 0" for r in server.requests) <= 8:
+            limited.release()
+            return 429, "slow down", ("Retry-After", "0.01")
+        return kind_model(request)
+
+    server.respond = respond
+    assert with_prompts(ws, 12).generate(f"{server.model}&concurrency=2", 1) == 12
+
+
+def test_settings_that_a_server_does_not_take_are_left_out_and_the_users_own_are_named(ws, server, cli):
+    def strict(request):
+        if "max_tokens" in request:
+            return 400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
+        for name in request.keys() - {"model", "messages", "max_completion_tokens", "seed", "top_p"}:
+            return 400, f"Unknown parameter: '{name}'."
+        return kind_model(request)
+
+    server.respond = strict
+    with_prompts(ws, 3)
+    code, out, err = cli("generate", "d", "--model", server.model, "--workspace", ws.path)
+    assert (code, server.requests[-1]["max_completion_tokens"]) == (0, 256)
+    assert "Added 12" in out and "It takes no temperature, so it used its own." in err
+
+
+def test_a_refused_or_filtered_answer_is_reported_for_its_prompt_and_never_stored(ws, server, cli):
+    replies = {
+        "Prompt 0": (400, f'{{"code": "content_filter", "see": "{server.address}/rules"}}'),
+        "Prompt 1": completion("Half of", "content_filter"),
+        "Prompt 2": completion(None, refusal="I cannot help."),
+        "Prompt 3": completion("", "length"),
+        "Prompt 4": completion("A long", "length"),
+    }
+    server.respond = lambda request: replies[asked(request)[0]]
+    data = with_prompts(ws, 5)
+    command = "generate", "d", "--model", server.model, "-n", 1, "--workspace", ws.path
+    refused = json.loads(cli(*command, "--json")[1])["refused"]
+    assert [one["prompt"] for one in refused] == list(replies)[:4]
+    assert "I cannot help" in refused[2]["reason"] and "127.0.0.1" not in str(refused)
+    assert data.responses()[["text", "ended"]].values.tolist() == [["A long", False]]
+    assert "'Prompt 1': stopped by a content filter" in cli(*command)[1]
+    assert [asked(request)[0] for request in server.requests[5:]] == ["Prompt 0"]  # The one that was free.
+
+
+def test_a_killed_job_resumes_against_a_server_that_fails_hangs_and_limits_its_rate(ws, server):
+    rng, finished, lock = random.Random(0), [], threading.Lock()
+    stalled, killed, failures = [], threading.Event(), Counter()
+
+    def unreliable(request):
+        with lock:
+            if len(finished) >= 22 and not killed.is_set():
+                stalled.append(asked(request))
+                return "hang"
+            if rng.random() < 0.25 and failures[asked(request)] < 1:
+                failures[asked(request)] += 1
+                mishaps = [(500, "broken"), "hang", (429, "slow down", ("Retry-After", "0.05"))]
+                return mishaps[len(failures) % 3]
+            finished.append(asked(request))
+            return kind_model(request)
+
+    server.respond = unreliable
+    data, model = with_prompts(ws, 16), f"{server.model}&timeout=1.5"
+    job = subprocess.Popen(
+        [sys.executable, "-m", "lab", "generate", "d", "--model", model, "--workspace", ws.path]
+    )
+    tiny.until(lambda: len(set(stalled)) == 4)
+    job.kill()
+    job.wait()
+    killed.set()
+    data.generate(model)
+    assert len(failures) > 3 and data.last_generation.calls == 64 - 22
+    assert len(finished) == len(set(finished)) == 64
+    stored = data.responses()[["prompt", "text"]].values.tolist()
+    assert sorted(stored) == sorted([prompt, f"Warm and lovely {seed}"] for prompt, seed in finished)
+
+
+def test_a_chat_streams_and_takes_a_whole_reply_from_a_server_that_does_not(ws, server, cli):
+    deltas = [
+        {"delta": {"role": "assistant"}},
+        {"delta": {"content": "Warm"}},
+        {"delta": {"content": " tea"}},
+    ]
+    chunks = [{"choices": [choice]} for choice in [*deltas, {"finish_reason": "stop"}]] + [{"choices": []}]
+    events = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
+    server.mishaps = [(200, events, ("Content-Type", "text/event-stream"))]
+    answers = list(Playground(ws).engine(server.model).stream(user_turn("Tea?"), Sampling()))
+    assert answers == [Answer("Warm", False), Answer("Warm tea", False), Answer("Warm tea")]
+    code, out, _ = cli("chat", server.model, "Tea?", "--system", "Be brief.", "--workspace", ws.path)
+    assert code == 0 and out.startswith("Warm and lovely")
+    assert server.requests[-1]["messages"][0]["content"] == "Be brief."
+    server.mishaps = [completion("", "content_filter")]
+    code, _, err = cli("chat", server.model, "Tea?", "--workspace", ws.path)
+    assert code == 2 and "gave no answer: stopped by a content filter" in err
+
+
+def test_each_endpoint_gets_only_the_key_that_is_named_for_it(ws, server, monkeypatch):
+    for name in ("LAB_API_KEY", "LAB_JUDGE_API_KEY", "OUR_KEY"):
+        monkeypatch.setenv(name, f"made-up-{name}")
+    data = with_prompts(ws, 1)
+    data.generate(server.model, 1)
+    data.generate(f"{server.model}&key-env=OUR_KEY", 2)
+    assert [r["key"] for r in server.requests] == ["Bearer made-up-LAB_API_KEY", "Bearer made-up-OUR_KEY"]
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("", "names no model"),
+        ("?model=m&api_key=sk-made-up", 'no option of an endpoint "api_key"'),
+        ("?model=m&key-env=sk-made-up", "and not the key"),
+        ("?model=m&concurrency=0", "from 1 to 256"),
+        ("?model=m&timeout=-1", "seconds above 0"),
+    ],
+)
+def test_a_badly_written_endpoint_is_refused_without_repeating_a_key(ws, server, query, message):
+    with pytest.raises(LabError, match=message) as refused:
+        with_prompts(ws, 1).generate(server.address + query)
+    assert "sk-made-up" not in str(refused.value) and not server.requests
+
+
+def test_an_endpoint_and_imported_answers_cannot_be_trained(voted, server):
+    with pytest.raises(LabError, match="no weights to train"):
+        voted.train("dpo", model=server.model, dataset="taste")
+    with pytest.raises(LabError, match="can only be compared"):
+        voted.dataset("taste").generate("answers:logs")
+
+
+def test_a_browser_reaches_an_endpoint_only_by_its_registered_name(ws, server):
+    registry = Registry(ws)
+    with pytest.raises(LabError, match="not a run, a hub id or a registered model"):
+        registry.model(server.model)
+    registry.register("model", "production", server.model)
+    assert "production" in registry.models(endpoints=True) and "production" not in registry.models()
+    data = with_prompts(ws, 1)
+    data.generate(registry.model("production"), 1)
+    assert list(data.responses()["source"]) == ["production"]
+
+
+def test_deleting_a_prompt_erases_the_replies_to_it(ws, server):
+    with_prompts(ws, 2).generate(server.model, 1)
+    ws._db.execute("DELETE FROM prompts WHERE id = 1")
+    assert ws._db.execute("SELECT count(*) FROM replies").fetchone()[0] == 1

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -47,8 +47,16 @@ def import_(
         typer.Option(
             "--map",
             metavar="ROLE=COLUMN",
-            help="A column's role: prompt, chosen, rejected, a, b, winner, response, label, system, rater, "
-            "split or text. Repeat prompt to join columns, and winner for one column per rater.",
+            help="A column's role: prompt, chosen, rejected, a, b, winner, response, label, score, rank, "
+            "system, rater, split, text, keep or ignore. A field inside a column is COLUMN.FIELD. Repeat "
+            "prompt to join columns, and winner for one column per rater.",
+        ),
+    ] = None,
+    winner_codes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CODES",
+            help="What a winner's or a label's values mean, as in a=0,b=1,tie=2 or good=4..5,bad=1..2.",
         ),
     ] = None,
     encoding: Annotated[
@@ -64,18 +72,25 @@ def import_(
     from lab.api.services import data
 
     source, columns = sys.stdin.buffer if file == "-" else file, data.parse_map(mapping or [])
+    how: dict[str, Any] = {
+        "kind": kind,
+        "encoding": encoding,
+        "winner_codes": winner_codes,
+        "source_name": source_name,
+    }
     if preview:
-        shown = data.preview(source, kind=kind, columns=columns, encoding=encoding, source_name=source_name)
+        shown = data.preview(source, columns=columns, **how)
         report(as_json, asdict(shown), *_described(shown))
         return
-    opened = open_workspace(workspace)
-    imported = opened.import_file(
-        source, dataset, split=split, kind=kind, map=columns, encoding=encoding, source_name=source_name
+    result = (
+        open_workspace(workspace).import_file(source, dataset, split=split, map=columns, **how).last_import
     )
-    result = imported.last_import
     assert result
     rejected = [skipped for skipped in result.skipped if skipped.reason != data.ALREADY_THERE]
-    report(as_json, asdict(result) if as_json else None, result.sentence, *_listed(rejected), *result.notes)
+    lines = [result.sentence, *_listed(rejected), *result.notes]
+    if result.import_id is not None:
+        lines.append(f"This is import {result.import_id}. To take it back: lab undo {result.import_id}")
+    report(as_json, asdict(result) if as_json else None, *lines)
 
 
 def _listed(skipped: "Sequence[Skipped]") -> list[str]:

@@ -1,18 +1,24 @@
 """Importing: every row is added or reported, and a source that cannot be read changes nothing."""
 
+import io
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import IO
 
-from lab.data.layouts.columns import ColumnMap, check_map, header_names, listing, record
-from lab.data.layouts.detection import Layout, detect
+from lab.data.layouts import codes
+from lab.data.layouts.codes import StatedCodes
+from lab.data.layouts.columns import ColumnMap, check_map, record
+from lab.data.layouts.detection import detect
+from lab.data.layouts.layout import Items, Layout, Options
+from lab.data.layouts.naming import header_names
+from lab.data.layouts.rankings import Shelf
 from lab.data.readers import sources
 from lab.data.readers.sources import Source
-from lab.data.rows import MAX_ROW_CHARACTERS, TOO_LONG, BadFile, BadRow, Row, measure, take_sample
+from lab.data.rows import MAX_ROW_CHARACTERS, TOO_LONG, BadFile, BadRow, Row, Table, measure, take_sample
 from lab.errors import LabError, unknown
 from lab.names import check_name
 from lab.store.database import Database
@@ -40,7 +46,7 @@ class ImportReport:
     added: int
     skipped: list[Skipped]
     notes: list[str] = field(default_factory=list)
-    """The encoding, guesses made and columns left out, in sentences."""
+    """The encoding, how judgements were read, what was dropped or assumed, and columns kept, in sentences."""
     replaced: int = 0
     """Votes that gave way to a later one by the same rater on the same responses."""
     import_id: int | None = None
@@ -92,32 +98,36 @@ def import_data(
     kind: str | None = None,
     columns: ColumnMap | None = None,
     encoding: str | None = None,
-    winner_codes: str | Mapping[str, Any] | None = None,
+    winner_codes: StatedCodes | None = None,
     source_name: str | None = None,
     progress: Progress = no_progress,
 ) -> ImportReport:
     """Add the source's rows to the dataset, making it if need be. Pass an upload as an open binary file."""
     check_name("dataset", dataset)
     check_split(split)
+    options = _options(kind, columns, winner_codes, source_name)
     skipped: list[Skipped] = []
-    with _spool(db) as intake:
-        with _open(source, kind, columns, encoding, source_name) as (layout, rows, total):
-            for done, row in enumerate(rows, 1):
-                if done % 2000 == 0:
-                    progress("Reading rows", done, total and max(total, done))
+    together: dict[int, list[int]] = {}  # The rows that made one entry, by the first one's number
+    with _spool(db) as intake, tempfile.TemporaryFile(dir=db.root) as scratch:
+        with _open(source, options, encoding, scratch) as (layout, table, shelf):
+            for numbers, items in layout.read(_watched(table, progress), shelf):
+                if len(numbers) > 1:
+                    together[numbers[0]] = numbers
                 try:
-                    intake.add(row.number, _in_split(layout.read(row), split))
+                    intake.add(numbers[0], _in_split(items, split))
                 except BadRow as error:
-                    skipped.append(Skipped(row.number, sys.intern(str(error))))
+                    skipped.append(Skipped(numbers[0], sys.intern(str(error))))
             if not intake.rows:
                 raise _nothing_usable(skipped)
-        count = intake.rows + len(skipped)
+        count = intake.rows + len(skipped) + sum(len(numbers) - 1 for numbers in together.values())
         outcome = intake.commit(db, dataset, progress, sources.name_of(source))
     skipped += [Skipped(row, ALREADY_THERE) for row in outcome.known]
     skipped += [Skipped(row, sys.intern(_wrong_split(stored))) for row, stored in outcome.misplaced]
+    skipped += [Skipped(row, item.reason) for item in skipped for row in together.get(item.row, ())[1:]]
     skipped.sort(key=lambda item: item.row)
+    notes = [*table.notes, *layout.sentences()]
     return ImportReport(
-        layout.name, count, outcome.added, skipped, layout.notes, outcome.replaced, outcome.import_id
+        layout.name, count, count - len(skipped), skipped, notes, outcome.replaced, outcome.import_id
     )
 
 
@@ -127,23 +137,25 @@ def preview(
     kind: str | None = None,
     columns: ColumnMap | None = None,
     encoding: str | None = None,
+    winner_codes: StatedCodes | None = None,
     source_name: str | None = None,
 ) -> Preview:
     """Read the first rows as an import would, and store nothing."""
     examples: list[PreviewRow] = []
     skipped = []
-    with _open(source, kind, columns, encoding, source_name) as (layout, rows, _):
-        sample = take_sample(rows)
-        for row in sample:
-            try:
-                items = layout.read(row)
-            except BadRow as error:
-                skipped.append(Skipped(row.number, str(error)))
+    options = _options(kind, columns, winner_codes, source_name)
+    with _open(source, options, encoding, io.BytesIO()) as (layout, table, shelf):
+        sample = take_sample(table.rows)
+        for (number, *_), items in layout.read(sample, shelf):
+            if isinstance(items, BadRow):
+                skipped.append(Skipped(number, str(items)))
             else:
-                examples += [_example(row.number, item) for item in items[: _EXAMPLES - len(examples)]]
-        more = next(rows, None) is not None
-    names = list(layout.columns.names.values())
-    return Preview(layout.name, len(sample), more, names, layout.used(), examples, skipped, layout.notes)
+                examples += [_example(number, item) for item in items]
+        more = next(table.rows, None) is not None
+    # A tree's prompts come before its rankings, which are what there is to check.
+    examples.sort(key=lambda example: not example.responses)
+    names, notes = list(layout.columns.names.values()), [*table.notes, *layout.sentences()]
+    return Preview(layout.name, len(sample), more, names, layout.used(), examples[:_EXAMPLES], skipped, notes)
 
 
 def add_items(db: Database, dataset: str, items: Iterable[Entry | Document]) -> int:
@@ -172,25 +184,41 @@ def _spool(db: Database) -> Iterator[Intake]:
         ) from error
 
 
-@contextmanager
-def _open(
-    source: Source, kind: str | None, columns: ColumnMap | None, encoding: str | None, source_name: str | None
-) -> Iterator[tuple[Layout, Iterator[Row], int]]:
-    """The source's layout, its rows, and roughly how many there are."""
+def _options(
+    kind: str | None, columns: ColumnMap | None, winner_codes: StatedCodes | None, source_name: str | None
+) -> Options:
     if kind not in (None, *KINDS):
         raise unknown("kind of import", str(kind), KINDS)
-    mapped = check_map(columns)
+    if kind in ("prompts", "text") and (winner_codes or source_name):
+        raise LabError(f"--as {kind} takes no answers, so it has no use for --winner-codes or --source.")
+    name = None if source_name is None else str(source_name).strip()
+    if name is not None and not (name.isprintable() and 0 < len(name) <= 200):
+        raise LabError("A source needs a name of up to 200 characters on one line, such as production.")
+    return Options(kind, check_map(columns), codes.parse(winner_codes) if winner_codes else None, name)
+
+
+@contextmanager
+def _open(
+    source: Source, options: Options, encoding: str | None, scratch: IO[bytes]
+) -> Iterator[tuple[Layout, Table, Shelf]]:
+    """The source's layout, its rows, and a place for those that must wait for others."""
     try:
-        with sources.opened(source, header_names(mapped), kind, encoding) as table:
+        with sources.opened(source, header_names(options.mapped), options.kind, encoding) as table:
             rows = map(_within_limits, table.rows)
             sample = take_sample(rows)
             if not (readable := [row for row in sample if not _row_error(row)]):
                 raise _nothing_usable([Skipped(row.number, _row_error(row)) for row in sample])
-            layout = detect(readable, mapped, kind, table.spreadsheet, source_name)
-            notes = [*table.notes, *layout.notes, *_unused_columns(layout)]
-            yield replace(layout, notes=notes), chain(sample, rows), table.total
+            layout = detect(readable, options, table.spreadsheet, Shelf(scratch))
+            yield layout, replace(table, rows=chain(sample, rows)), Shelf(scratch)
     except BadFile as error:
         raise LabError(f"{sources.name_of(source)} {error}") from error
+
+
+def _watched(table: Table, progress: Progress) -> Iterator[Row]:
+    for done, row in enumerate(table.rows, 1):
+        if done % 2000 == 0:
+            progress("Reading rows", done, table.total and max(table.total, done))
+        yield row
 
 
 def _within_limits(row: Row) -> Row:
@@ -208,7 +236,9 @@ def _row_error(row: Row) -> str:
     return ""
 
 
-def _in_split(items: Sequence[Entry | Document], split: Split | None) -> Sequence[Entry | Document]:
+def _in_split(items: Items | BadRow, split: Split | None) -> Items:
+    if isinstance(items, BadRow):
+        raise items
     if split == "train" and any(item.split == "test" for item in items):
         raise BadRow(
             "It is marked as test, and a test prompt is never trained on. Import it without --split."
@@ -227,15 +257,6 @@ def _nothing_usable(skipped: Sequence[Skipped]) -> BadFile:
         return BadFile("has no rows of data. Check that it was saved or exported in full.")
     rest = " No other row can be used either." if len(skipped) > 1 else ""
     return BadFile(f"row {skipped[0].row}: {skipped[0].reason}{rest}")
-
-
-def _unused_columns(layout: Layout) -> list[str]:
-    used = {name for names in layout.used().values() for name in names}
-    names = layout.columns.names
-    kept = [name for key, name in names.items() if key not in layout.left_out and layout.name != "text"]
-    unused = [name for name in names.values() if name not in used and name not in kept]
-    listed = {"Columns kept with each prompt": kept, "Columns not used": unused}
-    return [f"{what}: {listing(found)}." for what, found in listed.items() if found]
 
 
 def _example(row: int, item: Entry | Document) -> PreviewRow:

@@ -50,7 +50,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     """Guesses that the reader made, for the user to check."""
     spreadsheet: bool = False
-    """Whether cells are flat text, so that lists are written as JSON and formulas are escaped."""
+    """Whether cells are flat text, in which the lab's own exports escape formulas."""
     total: int = 0
     """Roughly how many rows there are, or 0 if that is not known."""
 

@@ -132,7 +132,10 @@ def test_a_preview_shows_how_rows_would_be_read():
     assert shown.roles == {"prompt": ["Question"], "a": ["A"], "b": ["B"], "winner": ["Winner"]}
     assert shown.examples == [PreviewRow(1, "Tea?", ["Yes", "No"], "import: 2 > 1")]
     assert [skipped.row for skipped in shown.skipped] == [2]
-    assert shown.notes == ['Columns not used: "id".']
+    assert shown.notes == [
+        'Winners in "Winner" were read as words: second won 1. In row 1, "b" means that "No" beats "Yes".',
+        'Columns not used: "id".',
+    ]
 
 
 def test_a_preview_stops_after_the_first_rows():

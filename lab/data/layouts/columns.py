@@ -1,79 +1,46 @@
-"""Which column plays which role: as the user maps them, and otherwise by name."""
+"""The roles that columns play, and reading a row by them."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import shlex
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-from lab.data.layouts import values
-from lab.data.rows import BadFile, BadRow, column_key, quoted
+from lab.data.layouts import nested, values
+from lab.data.layouts.codes import DOCUMENTED, Codes
+from lab.data.layouts.notes import Notes
+from lab.data.rows import BadRow, column_key, quoted
 from lab.errors import LabError, unknown
 
 ColumnMap = Mapping[str, str | Sequence[str]]
 Record = dict[str, Any]
-"""A row's values by `column_key`."""
+"""A row's values by `column_key`. A field inside a column has a dotted path for its key."""
 
+TEXT_ROLES = ("prompt", "chosen", "rejected", "a", "b", "response")
 ROLES = (
-    "prompt",
-    "chosen",
-    "rejected",
-    "a",
-    "b",
+    *TEXT_ROLES,
     "winner",
-    "response",
     "label",
+    "score",
+    "rank",
     "system",
     "rater",
     "split",
     "text",
+    "keep",
+    "ignore",
 )
 """What `--map` takes."""
-_REPEATABLE = ("prompt", "winner")
-
-
-def _sides(letter: str, digit: str) -> list[str]:
-    stems = ("conversation", "response", "answer", "output", "completion", "option", "reply")
-    return [f"{stem}{end}" for stem in stems for end in (f"_{letter}", digit, f"_{digit}")]
-
-
-# For each role, the names that it goes by, the likeliest first.
-_NAMES = {
-    "prompt": [
-        *("prompt", "messages", "conversations", "conversation", "instruction", "question", "query"),
-        *("problem", "prompts", "input", "context"),
-    ],
-    "chosen": ["chosen", "chosen_messages", "chosen_response", "response_chosen", "preferred_output"],
-    "rejected": [
-        "rejected",
-        "rejected_messages",
-        "rejected_response",
-        "response_rejected",
-        "non_preferred_output",
-    ],
-    "a": [*_sides("a", "1"), "a", "left"],
-    "b": [*_sides("b", "2"), "b", "right"],
-    "winner": ["winner", "annotations"],
-    "response": ["completion", "response", "output", "answer", "responses", "completions"],
-    "label": ["label", "kto_tag"],
-    "text": ["text"],
-    "ranking": ["ranking"],
-}
-# These are often left out of a row, so they are looked for even when the first rows lack them.
-_OPTIONAL = {
-    "system": ["system", "system_prompt"],
-    "history": ["history"],
-    "instances": ["instances"],
-    "rater": ["rater", "annotator", "judge"],
-    "note": ["note", "notes", "comment"],
-    "split": ["split"],
-}
-_TOO_COMMON = {"a", "b", "left", "right"}  # They are also what a winner column holds.
+_REPEATABLE = ("prompt", "winner", "score", "rank", "keep", "ignore")
+_NO_COLUMN = {"prompt": "The prompt", "response": "The last answer"}
 
 
 def parse_map(items: Sequence[str]) -> dict[str, list[str]]:
     """ROLE=COLUMN items, as typed on a command line or pasted from one."""
     columns: dict[str, list[str]] = {}
-    for item in filter(str.strip, items):
-        role, _, column = item.strip().removeprefix("--map").partition("=")
+    for item in (item.strip() for line in items for item in f" {line}".split(" --map ") if item.strip()):
+        pasted = len(item) > 2 and item[0] == item[-1] == "'"
+        role, _, column = (item[1:-1].replace("'\"'\"'", "'") if pasted else item).partition("=")
         if not role.strip() or not column.strip():
             raise LabError(f'"{item}" is not ROLE=COLUMN. Write it as in: --map prompt=question')
         columns.setdefault(role.strip().lower(), []).append(column.strip())
@@ -90,7 +57,8 @@ def check_map(columns: ColumnMap | None) -> dict[str, list[str]]:
         listed = [str(name) for name in (names if isinstance(names, list | tuple) else [names])]
         if len(listed) > 1 and role not in _REPEATABLE:
             raise LabError(
-                f'"{role}" is mapped to {len(listed)} columns. Only prompt and winner take several.'
+                f'"{role}" is mapped to {len(listed)} columns. Only prompt and winner take several, as do '
+                "score, rank, keep and ignore."
             )
         if listed:
             checked[role] = listed
@@ -98,12 +66,6 @@ def check_map(columns: ColumnMap | None) -> dict[str, list[str]]:
     if twice := [key for key in keys if keys.count(key) > 1]:
         raise LabError(f"The column {quoted(twice[0])} is mapped twice. Give it one role.")
     return checked
-
-
-def header_names(mapped: Mapping[str, Sequence[str]]) -> set[str]:
-    """The names by which a reader can tell a header from a title."""
-    usual = {name for names in _NAMES.values() for name in names} - _TOO_COMMON
-    return usual | {column_key(name) for names in mapped.values() for name in names}
 
 
 def record(value: Any, scalar_column: str) -> Record:
@@ -114,26 +76,49 @@ def record(value: Any, scalar_column: str) -> Record:
         if isinstance(value, list) and not values.is_chat(value):
             raise BadRow("It is a list with no column names. Write it as an object.")
         return {"messages" if isinstance(value, list) else scalar_column: value}
-    if isinstance(value.get("data"), dict):  # A Label Studio task
-        value = {"annotations": value.get("annotations"), **value["data"]}
     keyed = {column_key(name): cell for name, cell in value.items()}
     if len(keyed) < len(value):
         raise BadRow("Two of its columns have names that differ only in case or spacing. Rename one.")
     return keyed
 
 
+def expanded(row: Record, encoded: Iterable[str], paths: Iterable[str]) -> Record:
+    """The row with the `encoded` columns' lists and objects parsed, and the fields at these paths added."""
+    row.update({key: nested.parsed(row[key]) for key in encoded if key in row})
+    row.update({path: nested.lookup(row, path) for path in paths if path not in row})
+    return row
+
+
 @dataclass(frozen=True)
 class Columns:
     names: dict[str, str]
-    """Every column in the first rows, by key, as the file spells it."""
+    """Every column and field in the first rows, by key, as the file spells it."""
     roles: dict[str, list[str]]
     mapped: Collection[str]
+    encoded: Collection[str] = ()
+    """The columns whose lists or objects are written as text."""
+    own: bool = False
+    """Whether the lab exported the file, so that its text is exact and its extra columns are only that."""
+    codes: Codes = DOCUMENTED
+    one_hot: bool = False
+    notes: Notes = field(default_factory=Notes)
+
+    def read(self, value: Any, scalar_column: str) -> Record:
+        row = record(value, scalar_column)
+        return expanded(row, self.encoded, self._paths) if self.encoded or self._paths else row
+
+    @cached_property
+    def _paths(self) -> list[str]:
+        return [key for key in self.keys(self.roles) if "." in key]
 
     def has(self, role: str) -> bool:
         return any(key in self.names for key in self.roles.get(role, ()))
 
     def key(self, role: str) -> str:
         return self.roles[role][0] if role in self.roles else ""
+
+    def keys(self, roles: Iterable[str]) -> list[str]:
+        return [key for role in roles if role in self.roles for key in self.roles[role]]
 
     def cell(self, row: Record, role: str) -> Any:
         return row.get(self.roles[role][0]) if role in self.roles else None
@@ -142,44 +127,33 @@ class Columns:
         return self.names.get(key, key)
 
     def what(self, role: str) -> str:
-        return f'"{self.spelled(self.key(role))}"'
+        """How a message refers to the role's column."""
+        if role in ("winner", "score", "rank"):
+            return listing(map(self.spelled, self.keys([role])))
+        return f'"{self.spelled(self.key(role))}"' if role in self.roles else _NO_COLUMN.get(role, role)
+
+    def flag(self, role: str, *keys: str) -> str:
+        return " ".join(f"--map {shlex.quote(f'{role}={self.spelled(key)}')}" for key in keys)
+
+    def given(self, **roles: list[str]) -> "Columns":
+        return replace(self, roles={**self.roles, **roles})
+
+    def only(self, roles: Collection[str]) -> "Columns":
+        wanted = {*roles, "keep", "ignore"}
+        return replace(self, roles={role: keys for role, keys in self.roles.items() if role in wanted})
+
+    def without(self, *roles: str) -> "Columns":
+        return self.only(self.roles.keys() - roles)
 
     def spare(self) -> list[str]:
-        taken = {key for keys in self.roles.values() for key in keys}
-        return [key for key in self.names if key not in taken]
+        """The columns and fields that no role reads, in whole or in part."""
+        taken = self.keys(self.roles)
+        return [key for key in self.names if not any(nested.overlap(key, other) for other in taken)]
 
 
-def assign(names: dict[str, str], mapped: Mapping[str, Sequence[str]], sample: Sequence[Record]) -> Columns:
-    roles = {role: [column_key(name) for name in listed] for role, listed in mapped.items()}
-    for role, listed in mapped.items():
-        if absent := [name for name in listed if column_key(name) not in names]:
-            raise BadFile(
-                f"has no column {quoted(absent[0])} for --map {role}. "
-                f"Its columns are {listing(names.values())}."
-            )
-    free = set(names) - {key for keys in roles.values() for key in keys}
-    used = {key for key in free if any(not values.is_blank(row.get(key)) for row in sample)}
-    for role, usual in _NAMES.items():
-        present = [key for key in usual if key in free]
-        if role not in roles and present:
-            roles[role] = [next((key for key in present if key in used), present[0])]
-    for role, usual in _OPTIONAL.items():
-        if role not in roles and (usual[0] in free or usual[0] not in names):
-            roles[role] = [next((key for key in usual if key in free), usual[0])]
-    if "prompt" in roles and "prompt" not in mapped:
-        _complete_prompt(roles, free, sample)
-    return Columns(names, roles, set(mapped))
-
-
-def _complete_prompt(roles: dict[str, list[str]], free: Collection[str], sample: Sequence[Record]) -> None:
-    """Alpaca's `input` and Dolly's `context` belong to the prompt; a whole conversation replaces it."""
-    if roles["prompt"] in (["instruction"], ["question"]):
-        for key in ("input", "context"):
-            if not any(isinstance(row.get(key), list | dict) for row in sample):
-                roles["prompt"].append(key)
-    alone = not roles.keys() & {"chosen", "a", "response"}
-    if alone and "messages" in free and any(values.is_chat(row.get("messages")) for row in sample):
-        roles["prompt"] = ["messages"]
+def mostly(sample: Sequence[Record], key: str, test: Callable[[Any], object]) -> bool:
+    filled = [row[key] for row in sample if key in row and not values.is_blank(row[key])]
+    return bool(filled) and sum(bool(test(value)) for value in filled) * 2 >= len(filled)
 
 
 def listing(names: Iterable[str]) -> str:

@@ -1,109 +1,296 @@
-"""Working out a source's layout from its first rows, or saying which `--map` would settle it."""
+"""Working out a source's layout from its first rows, or saying which flags would settle it."""
 
 import re
-import shlex
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from lab.data.layouts import entries, extras, implicit, values, votes
-from lab.data.layouts.columns import Columns, Record, assign, listing, record
-from lab.data.rows import BadFile, BadRow, Row, column_key, quoted
-from lab.store.intake import Candidate, Document, Entry
-
-_PROMPT_ROLES = ("prompt", "system", "history", "split")
-_VOTE_ROLES = (*_PROMPT_ROLES, "rater", "note")
-_METADATA = re.compile(
-    r"(^|_)(id|name|title|topic|category|tags?|source|author|date|time|created|url|domain)($|_)"
+from lab.data.layouts import (
+    cleaning,
+    codes,
+    doubts,
+    entries,
+    implicit,
+    judgements,
+    label_studio,
+    naming,
+    nested,
+    rankings,
+    values,
+    votes,
 )
+from lab.data.layouts.columns import TEXT_ROLES, Columns, Record, mostly
+from lab.data.layouts.doubts import needs
+from lab.data.layouts.extras import Extras
+from lab.data.layouts.layout import Layout, Options
+from lab.data.rows import BadFile, BadRow, Row, quoted
+
+_PROMPT_ROLES = ("prompt", "system", "history", "split", "media", "tools")
+_VOTE_ROLES = (*_PROMPT_ROLES, "rater", "note", "tstamp")
+_ANSWER_ROLES = ("response", "source", "ended")
+_ORDER = ("score", "rank")
+_WINNER = re.compile(
+    r"(responses\.)?((overall_|human_|user_)?(preference|preferred|better|best|comparison|choice|verdict|vote)"
+    r"(_(response|answer|output|model))?(_id)?|which_.*(better|best|prefer)\W*|chosen)(\.responses|\.value)?"
+)
+_LOG = re.compile(r"^(request|body|snapshot)\.|(^|\.)choices\.")
 
 
-@dataclass(frozen=True)
-class Layout:
-    name: str
-    columns: Columns
-    read_row: entries.RowReader
-    roles: Sequence[str]
-    """The roles that `read_row` uses."""
-    notes: list[str] = field(default_factory=list)
-    prompts_only: bool = False
-    source: str | None = None
-    """Set if the answers are only answers, from this source unless it is empty."""
-    left_out: Collection[str] = ()
-    """The columns that are not kept with the prompt."""
-
-    def read(self, row: Row) -> Sequence[Entry | Document]:
-        cells = record(row.value, "text" if self.name == "text" else "prompt")
-        unexpected = self.read_row is entries.answered and not self.prompts_only and "chosen" in cells
-        if unexpected and "chosen" not in self.columns.names:
-            raise BadRow("It is a pair, and the rows at the top are not. Import it from a file of its own.")
-        items = self.read_row(cells, self.columns)
-        if self.prompts_only:
-            items = [Entry(item.prompt) for item in items if isinstance(item, Entry)]
-        if self.source is not None:
-            items = [self._as_responses(item, cells) for item in items if isinstance(item, Entry)]
-        if self.name != "text" and (kept := extras.of(row.value, self.left_out)):
-            items = [replace(item, columns=kept) for item in items if isinstance(item, Entry)]
-        stated = self.columns.cell(cells, "split")
-        split = row.split or (None if stated is None else values.split(stated))
-        if not split and "split" in self.columns.mapped and not values.is_blank(stated):
-            raise BadRow(f"{self.columns.what('split')} is {quoted(stated)}. Use train or test.")
-        return [replace(item, split=split) for item in items] if split else items
-
-    def _as_responses(self, entry: Entry, cells: Record) -> Entry:
-        named = self.source or ("" if values.is_blank(cells.get("source")) else str(cells["source"]))
-        ended = values.boolean(cells.get("ended")) is not False
-        responses = [Candidate(r.text, ended, named or r.source) for r in entry.responses]
-        return Entry(entry.prompt, tuple(responses), tuple(vote for vote in entry.votes if vote.label))
-
-    def used(self) -> dict[str, list[str]]:
-        """The columns read, by role, as the file spells them."""
-        keys = {role: self.columns.roles.get(role, [role]) for role in self.roles}
-        names = self.columns.names
-        return {role: found for role in keys if (found := [names[key] for key in keys[role] if key in names])}
-
-
-def detect(
-    rows: Sequence[Row],
-    mapped: Mapping[str, Sequence[str]],
-    kind: str | None,
-    spreadsheet: bool,
-    source: str | None,
-) -> Layout:
-    sample, names = [], {}
-    for row in rows:
-        with suppress(BadRow):
-            sample.append(cells := record(row.value, "text" if kind == "text" else "prompt"))
-            header = row.value if isinstance(row.value, dict) else ()
-            spelled = {column_key(name): str(name).strip() for name in header}
-            names.update({key: spelled.get(key, key) for key in cells if key not in names})
-    columns = assign(names, mapped, sample)
+def detect(rows: Sequence[Row], options: Options, spreadsheet: bool, shelf: rankings.Shelf) -> Layout:
+    kind, mapped = options.kind, options.mapped
+    columns, sample = naming.assign(rows, mapped, "text" if kind == "text" else "prompt")
+    columns = replace(columns, codes=options.coding or columns.codes)
+    if kind:  # The user wants no comparisons, unless they have named the column.
+        columns = columns.without(*{"winner", *_ORDER} - mapped.keys())
+    for row in sample:
+        cleaning.unwrap(row, columns)
     if kind == "text" or "text" in mapped:
-        return _text(_with_fallback(columns, "text", ("content", "document", "body")))
-    layout = (_prompts if kind == "prompts" else _layout)(columns, sample, spreadsheet)
-    if kind == "responses" or source or (kind is None and {"response", "source", "ended"} <= names.keys()):
-        if layout.name in ("prompts", "text"):
-            raise _needs(columns, "has no column that is clearly the answer", "response")
-        roles = (*layout.roles, "ended", *(() if source else ("source",)))
-        layout = replace(layout, name="responses", source=source or "", roles=roles)
-    used = {"data", *(column_key(name) for listed in layout.used().values() for name in listed)}
-    used.update(key for role in layout.roles for key in layout.columns.roles.get(role, ()))
-    if layout.prompts_only:
-        used.update(
-            key for role in ("chosen", "rejected", "a", "b", "winner") for key in columns.roles.get(role, ())
-        )
-    left_out = extras.left_out(layout.columns, used, sample, layout.name != "prompts")
-    layout = replace(layout, left_out=left_out)
-    if kind == "prompts":
-        return layout
-    if idle := [role for role in mapped if role not in layout.roles]:
-        raise BadFile(
-            f"is read as {layout.name}, which has no use for --map {idle[0]}. Drop it, or map the rest."
-        )
+        layout = _text(_with_fallback(columns, "text", ("content", "document", "body")))
+    elif kind == "prompts":
+        layout = _prompts(columns, sample, options, shelf)
+    else:
+        layout = _layout(columns, sample, options, shelf)
+        _check(layout, sample, options)
+    columns = layout.columns
+    answers = kind != "prompts" and layout.name != "prompts"
+    of_a_tool = layout.name == "label-studio" or columns.key("prompt").startswith("snapshot.")
     return replace(
-        layout, notes=[*layout.notes, *_rater_spellings(columns, sample), *_odd_splits(columns, sample)]
+        layout,
+        name=kind if kind == "responses" and layout.name != "unpaired" else layout.name,
+        notes=[*layout.notes, *_rater_spellings(columns, sample), *_odd_splits(columns, sample)],
+        imitate=layout.imitate and kind != "responses",
+        options=options,
+        extras=Extras(columns, sample, answers=answers, only_fields=of_a_tool),
+        escaped=spreadsheet and columns.own,
     )
+
+
+def _check(layout: Layout, sample: Sequence[Record], options: Options) -> None:
+    """Everything that the user said must have a use, and no column that matters may go without one."""
+    columns, read_as = layout.columns, f"is read as {layout.name}, which has no use for"
+    if idle := [role for role in options.mapped if role not in columns.roles]:
+        raise BadFile(f"{read_as} --map {idle[0]}. Drop it, or map the rest.")
+    if options.coding:
+        roles = ("winner",) if options.coding.meanings <= set(codes.WINNERS) else ("label", "score")
+        if not columns.keys(roles):
+            raise BadFile(f"{read_as} these --winner-codes. Drop them, or add --map {roles[0]}=COLUMN.")
+    if layout.name in ("prompts", "text") and (options.source or options.kind):
+        raise needs(columns, "has no column that is clearly the answer", "response")
+    if columns.own:
+        return
+    doubts.check_whole_prompt(columns, sample)
+    one_vote_a_row = len(columns.keys(["winner"])) == 1 or columns.one_hot
+    voted = one_vote_a_row or columns.keys(("chosen", "label", *_ORDER))
+    if voted and not columns.has("rater") and layout.name != "label-studio" and not options.kind:
+        doubts.check_no_rater(columns, sample)
+
+
+def _layout(columns: Columns, sample: Sequence[Record], options: Options, shelf: rankings.Shelf) -> Layout:
+    has, mapped = columns.has, set(columns.mapped)
+    if has("ranking") and has("prompt") and columns.key("response") == "responses":
+        details = {key: [key] for key in ("shown", "kind", "seconds", "created")}
+        roles = (*_VOTE_ROLES, *details, "response", "ranking", "label")
+        return Layout("votes", columns.given(**details).only(roles), votes.read)
+    # What the user mapped counts for more than what the names suggest.
+    lettered = has("a") and has("b") and mostly(sample, columns.key("chosen"), _names_a_side)
+    if mapped & {"a", "b", "winner"} or (lettered and "chosen" not in mapped):
+        return _side_by_side(columns, sample, options)
+    if mapped & {"chosen", "rejected"} or ("response" not in mapped and (has("chosen") or has("rejected"))):
+        return _pairs(columns, sample)
+    if "response" not in mapped and (has("a") or has("b") or columns.key("winner") == "winner"):
+        return _side_by_side(columns, sample, options)
+    if has("parent") and has("id") and has("role") and not has("prompt"):
+        columns = _with_fallback(columns, "text", ("content",))
+        roles = (*_PROMPT_ROLES, "source", *_one_order(columns), "id", "parent", "role", "text")
+        return Layout("message-tree", columns.only(roles), partial(rankings.message, shelf))
+    if not has("prompt"):
+        if has("text") and not has("response") and not mapped - {"split", "keep", "ignore"}:
+            doubts.check_not_questions(columns, sample)
+            return _text(columns)
+        raise needs(columns, "has no column that is clearly the prompt", "prompt")
+    if mostly(sample, columns.key("prompt"), lambda cell: isinstance(cell, dict) and "replies" in cell):
+        ranks = {} if options.kind else {"rank": [f"{columns.key('prompt')}.replies.rank"]}
+        return Layout("message-tree", columns.only(_VOTE_ROLES).given(**ranks), rankings.tree)
+    return _answered(columns, sample, options)
+
+
+def _text(columns: Columns) -> Layout:
+    if not columns.has("text"):
+        raise needs(columns, "has no column that is clearly the text", "text")
+    return Layout("text", columns.only(("text", "split")), entries.document)
+
+
+def _prompts(columns: Columns, sample: Sequence[Record], options: Options, shelf: rankings.Shelf) -> Layout:
+    if not (columns.has("chosen") or columns.has("a") or columns.has("parent")):
+        columns = _with_fallback(columns, "prompt", ("text",))
+    if not columns.has("prompt") or columns.has("instances"):
+        return replace(_layout(columns, sample, options, shelf), name="prompts", notes=())
+    # The answers and their judgements are not the prompt's columns, but a reference answer is.
+    answers = [key for key in columns.keys((*TEXT_ROLES[1:], "rater")) if key != "answer"]
+    unwanted = [*answers, *columns.keys(["ignore"]), *({"winner", "ranking", "shown"} & columns.names.keys())]
+    return Layout("prompts", columns.only(_PROMPT_ROLES).given(ignore=unwanted), entries.prompt_alone)
+
+
+def _with_fallback(columns: Columns, role: str, usual: Sequence[str]) -> Columns:
+    found = naming.usual(columns, usual)
+    return columns if columns.has(role) or not found else columns.given(**{role: found})
+
+
+def _pairs(columns: Columns, sample: Sequence[Record]) -> Layout:
+    if not columns.has("chosen") and mostly(sample, columns.key("prompt"), _ends_with_answer):
+        columns = columns.without("prompt").given(chosen=columns.roles["prompt"])
+    if missing := [role for role in ("chosen", "rejected") if not columns.has(role)]:
+        raise needs(columns, f"has no column that is clearly the {missing[0]} answer", *missing)
+    chosen, prompt = columns.key("chosen"), columns.key("prompt")
+    chat = mostly(sample, chosen, values.is_chat)
+    if mostly(sample, chosen, implicit.is_transcript):
+        name = "hh-rlhf"
+    elif not prompt:
+        _check_implicit(columns, sample, ("chosen", "rejected"))
+        name = "trl-implicit"
+    elif chosen == "preferred_output":
+        name = "openai"
+    else:
+        by_prompt = {"instruction": "alpaca-pairs", "question": "orca", "conversations": "sharegpt"}
+        name = {**by_prompt, "context": "colossalchat"}.get(prompt, "trl-conversational" if chat else "trl")
+    reference = ("response",) if columns.key("response") == "output" else ()
+    return Layout(name, columns.only((*_VOTE_ROLES, "chosen", "rejected", *reference)), entries.pair)
+
+
+def _check_implicit(columns: Columns, sample: Sequence[Record], roles: Sequence[str]) -> None:
+    """With no prompt column the answers must hold the prompt, not merely open with the same word."""
+    first = columns.key(roles[0])
+    if mostly(sample, first, lambda value: isinstance(value, list) and len(value) > 1):
+        return
+    alike = 0
+    for row in sample:
+        with suppress(BadRow):
+            implicit.split_texts(*(values.filled(columns.cell(row, role), "") for role in roles))
+            alike += 1
+    if alike * 2 < len(sample) or doubts.prose(columns, sample):
+        raise needs(columns, "has no column that is clearly the prompt", "prompt")
+
+
+def _side_by_side(columns: Columns, sample: Sequence[Record], options: Options) -> Layout:
+    if missing := [role for role in ("a", "b") if not columns.has(role)]:
+        raise needs(columns, "does not clearly have both answers", *missing)
+    if not columns.has("prompt") and not mostly(sample, columns.key("a"), implicit.is_transcript):
+        _check_implicit(columns, sample, ("a", "b"))
+    roles = (*_VOTE_ROLES, "a", "b", "model_a", "model_b", "turn")
+    if order := [role for role in _ORDER if role in columns.mapped and "winner" not in columns.mapped]:
+        if len(columns.roles[order[0]]) != 2:
+            raise BadFile(f"has two answers per row, so it needs --map {order[0]} twice: for a, then for b.")
+        return Layout("scores", columns.only((*roles, order[0])), entries.side_by_side)
+    columns = columns.only((*roles, "winner"))
+    if not columns.has("winner") and not options.kind:
+        columns = _with_winner(columns, sample)
+    if not columns.has("winner"):
+        notes = ["No column says which answer won, so the answers are added to be rated."] * (
+            not options.kind
+        )
+        return Layout("responses", columns, entries.side_by_side, notes)
+    winner = columns.key("winner")
+    if winner.partition(".")[0] == label_studio.COLUMN:
+        if winner == label_studio.COLUMN and len(questions := label_studio.questions(sample)) > 1:
+            flags = " or ".join(columns.flag("winner", key) for key in questions)
+            raise BadFile(f"asks {len(questions)} questions of each pair. Say which is the winner: {flags}")
+        return Layout("label-studio", columns, entries.side_by_side)
+    # Argilla lists each question's raters, and whether they submitted, beside its answers.
+    for role, ends in {"rater": ("users", "user_id"), "status": ("status",)}.items():
+        beside = [f"{path}.{end}" for path in (winner, nested.parent(winner)) for end in ends]
+        if role not in columns.mapped and (found := [key for key in beside if key in columns.names]):
+            columns = columns.given(**{role: found[:1]})
+    name = "arena" if columns.key("a") == "conversation_a" else "winner"
+    return Layout(name, judgements.with_winner_codes(columns, sample), entries.side_by_side)
+
+
+def _with_winner(columns: Columns, sample: Sequence[Record]) -> Columns:
+    """With the column that is clearly the winner though it has another name, if there is one."""
+    likely = doubts.likely_winners(columns, sample)
+    outcomes = [key for key in columns.spare() if codes.side(nested.last(key)) in codes.WINNERS]
+    if judgements.is_one_hot(outcomes, sample):
+        return columns.given(winner=outcomes)
+    named = [key for key in likely if _WINNER.fullmatch(key)] or likely * columns.codes.stated
+    if len(named) == 1 and not doubts.takes_zero_for_a_tie(columns.given(winner=named), sample):
+        return columns.given(winner=named)
+    doubts.check_no_winner(columns, sample)
+    return columns
+
+
+def _answered(columns: Columns, sample: Sequence[Record], options: Options) -> Layout:
+    """One answer per row, a list of them, or none."""
+    prompt, response = columns.key("prompt"), columns.key("response")
+    whole = mostly(sample, prompt, _ends_with_answer)
+    if not any(not values.is_blank(row.get(response)) for row in sample):
+        columns = columns.without("response")  # A column that is wholly empty is waiting to be filled in.
+    if not (whole or columns.has("response") or columns.has("instances")):
+        if not columns.mapped and not columns.own and len(doubts.prose(columns, sample)) > 1:
+            problem = (
+                "has prompts, and other text that may be answers. To take only the prompts add --as prompts"
+            )
+            raise needs(columns, problem, "chosen", "rejected")
+        unfilled = {"ignore": [*columns.keys(["ignore"]), response]} if response else {}
+        return Layout(
+            "prompts", columns.only((*_PROMPT_ROLES, "instances")).given(**unfilled), entries.answered
+        )
+    exported = set(naming.OWN_RESPONSES[:4]) <= columns.names.keys()
+    if exported or (options.kind and not columns.has("source") and not options.source):
+        columns = _with_fallback(columns.without("source"), "source", ("source",))
+    logged = bool(exported or options.kind or options.source or _LOG.search(prompt) or _LOG.search(response))
+    several = mostly(sample, response, values.is_several)
+    roles = (*_VOTE_ROLES, *_ANSWER_ROLES, *(["turn"] if columns.key("turn") != "turn" else []))
+    order = _one_order(columns)
+    if order and (
+        order[0] in columns.mapped or mostly(sample, columns.key(order[0]), values.is_several) & several
+    ):
+        reader: entries.RowReader = rankings.listed if several else rankings.scored
+        return Layout("scores", columns.only((*roles, *order)), reader)
+    if label := _label(columns, sample, options):
+        columns = judgements.with_label_codes(columns.given(label=[label]).only((*roles, "label")), sample)
+        return Layout("unpaired", columns, entries.unpaired)
+    if logged or (several and response != "output"):
+        name, reader = "responses", partial(entries.answered, imitate=False)
+        columns = columns.only({*roles, "instances"} - {"rater", "note", "tstamp"})
+    elif several:
+        name, reader = "alpaca-ranking", partial(entries.answered, best_first=True)
+        columns = columns.only((*_VOTE_ROLES, "response"))
+    else:
+        usual = {"instruction": "alpaca"} if columns.has("response") else {"conversations": "sharegpt"}
+        name = "self-instruct" if columns.has("instances") else usual.get(prompt, "sft")
+        reader = partial(entries.answered, best_first=response == "output")
+        columns = columns.only((*_PROMPT_ROLES, "response", "instances"))
+    if not (options.kind or columns.own):
+        doubts.check_no_judgement(columns, sample, imitated=not several or logged)
+    return Layout(name, columns, reader, imitate=name != "responses")
+
+
+def _one_order(columns: Columns) -> list[str]:
+    """Either "score" or "rank", or neither."""
+    return sorted(filter(columns.has, _ORDER), key=lambda role: role not in columns.mapped)[:1]
+
+
+def _label(columns: Columns, sample: Sequence[Record], options: Options) -> str:
+    """The column that clearly says good or bad. One with other numbers may be a class, and must be mapped."""
+    key = columns.key("label")
+    if "label" in columns.mapped or (key and options.coding):
+        return key
+    clear = mostly(sample, key, lambda cell: codes.label(cell) in (*codes.LABELS, -1, 0, 1))
+    if clear and codes.scale(judgements.labels_in(sample, key)) is codes.BINARY:
+        return key
+    spare = [] if columns.own else columns.without("label", *_ORDER).spare()
+    thumbs = [key for key in spare if doubts.is_thumbs(key, sample)]
+    return thumbs[0] if len(thumbs) == 1 else ""
+
+
+def _names_a_side(value: Any) -> bool:
+    return codes.side(value) in ("a", "b", 0, 1, 2)
+
+
+def _ends_with_answer(value: Any) -> bool:
+    turns = value.get("messages", [value]) if isinstance(value, dict) else value
+    return values.is_turns(turns) and isinstance(turns, list) and values.role(turns[-1]) == "assistant"
 
 
 def _odd_splits(columns: Columns, sample: Sequence[Record]) -> list[str]:
@@ -125,165 +312,3 @@ def _rater_spellings(columns: Columns, sample: Sequence[Record]) -> list[str]:
                     f"{quoted(first)} and {quoted(name.strip())} are spelled apart, so they are two raters."
                 ]
     return []
-
-
-def _layout(columns: Columns, sample: Sequence[Record], spreadsheet: bool) -> Layout:
-    has, mapped = columns.has, set(columns.mapped)
-    if has("ranking") and has("prompt") and columns.key("response") == "responses":
-        roles = ["response" if role == "responses" else role for role in votes.COLUMNS]
-        return Layout("votes", columns, votes.read_escaped if spreadsheet else votes.read, roles)
-    # What the user mapped counts for more than what the names suggest.
-    if mapped & {"a", "b", "winner"}:
-        return _side_by_side(columns, sample)
-    if mapped & {"chosen", "rejected"} or ("response" not in mapped and (has("chosen") or has("rejected"))):
-        return _pairs(columns, sample)
-    if "response" not in mapped and (has("a") or has("b") or columns.key("winner") == "winner"):
-        return _side_by_side(columns, sample)
-    if not has("prompt"):
-        if has("text") and not has("response") and not mapped - {"split"}:
-            return _text(columns)
-        raise _needs(columns, "has no column that is clearly the prompt", "prompt")
-    whole = _mostly(sample, columns.key("prompt"), _ends_with_answer)
-    labelled = "label" in mapped or _mostly(
-        sample, columns.key("label"), lambda v: values.boolean(v) is not None
-    )
-    if labelled and (has("response") or whole):
-        return Layout("unpaired", columns, entries.unpaired, (*_VOTE_ROLES, "response", "label"))
-    return _answered(columns, sample, whole)
-
-
-def _text(columns: Columns) -> Layout:
-    if not columns.has("text"):
-        raise _needs(columns, "has no column that is clearly the text", "text")
-    return Layout("text", columns, entries.document, ("text", "split"))
-
-
-def _prompts(columns: Columns, sample: Sequence[Record], spreadsheet: bool) -> Layout:
-    if not (columns.has("chosen") or columns.has("a")):
-        columns = _with_fallback(columns, "prompt", ("text",))
-    if columns.has("prompt") and not columns.has("instances"):
-        return Layout("prompts", columns, entries.prompt_alone, _PROMPT_ROLES, prompts_only=True)
-    return replace(_layout(columns, sample, spreadsheet), name="prompts", prompts_only=True)
-
-
-def _with_fallback(columns: Columns, role: str, usual: Sequence[str]) -> Columns:
-    found = [key for key in usual if key in columns.names]
-    return (
-        columns
-        if columns.has(role) or not found
-        else replace(columns, roles={**columns.roles, role: found[:1]})
-    )
-
-
-def _pairs(columns: Columns, sample: Sequence[Record]) -> Layout:
-    if missing := [role for role in ("chosen", "rejected") if not columns.has(role)]:
-        raise _needs(columns, f"has no column that is clearly the {missing[0]} answer", *missing)
-    chosen, prompt = columns.key("chosen"), columns.key("prompt")
-    chat = _mostly(sample, chosen, values.is_chat)
-    if _mostly(sample, chosen, implicit.is_transcript):
-        name = "hh-rlhf"
-    elif not prompt:
-        _check_implicit(columns, sample, ("chosen", "rejected"))
-        name = "trl-implicit"
-    elif chosen == "preferred_output":
-        name = "openai"
-    else:
-        by_prompt = {"instruction": "alpaca-pairs", "question": "orca", "conversations": "sharegpt"}
-        name = {**by_prompt, "context": "colossalchat"}.get(prompt, "trl-conversational" if chat else "trl")
-    reference = ("response",) if columns.key("response") == "output" else ()
-    return Layout(name, columns, entries.pair, (*_VOTE_ROLES, "chosen", "rejected", *reference))
-
-
-def _check_implicit(columns: Columns, sample: Sequence[Record], roles: Sequence[str]) -> None:
-    """With no prompt column the answers must hold the prompt, not merely open with the same word."""
-    first = columns.key(roles[0])
-    if _mostly(sample, first, lambda value: isinstance(value, list) and len(value) > 1):
-        return
-    alike = 0
-    for row in sample:
-        with suppress(BadRow):
-            implicit.split_texts(*(values.filled(columns.cell(row, role), "") for role in roles))
-            alike += 1
-    if alike * 2 < len(sample) or _prose(columns, sample):
-        raise _needs(columns, "has no column that is clearly the prompt", "prompt")
-
-
-def _side_by_side(columns: Columns, sample: Sequence[Record]) -> Layout:
-    if missing := [role for role in ("a", "b") if not columns.has(role)]:
-        raise _needs(columns, "does not clearly have both answers", *missing)
-    if not columns.has("prompt") and not _mostly(sample, columns.key("a"), implicit.is_transcript):
-        _check_implicit(columns, sample, ("a", "b"))
-    notes = []
-    judged = [
-        any(not values.is_blank(row.get(key)) for key in columns.roles.get("winner", ())) for row in sample
-    ]
-    if columns.has("winner") and not all(judged):
-        notes.append("Rows with no winner are added to be rated.")
-    if not columns.has("winner"):
-        maybe = [*columns.spare(), *columns.roles.get("label", [])]
-        if likely := [key for key in maybe if _mostly(sample, key, values.preference) and not _is_index(key)]:
-            flags = " ".join(f"--map {shlex.quote('winner=' + columns.spelled(key))}" for key in likely[:8])
-            raise BadFile(f"has two answers per row, but no column that is clearly the winner. Try: {flags}")
-        notes.append("No column says which answer won, so the answers are added to be rated.")
-    seen = {str(row.get(key)).removesuffix(".0") for row in sample for key in columns.roles.get("winner", ())}
-    if seen - {"None", ""} == {"0", "1"}:
-        notes.append("The winners are all 0 or 1. Here 0 is a tie and 1 is the first answer.")
-    by_column = {"annotations": "label-studio", "conversation_a": "arena"}
-    name = by_column.get(columns.key("winner")) or by_column.get(columns.key("a"), "winner")
-    roles = (*_VOTE_ROLES, "a", "b", "winner", "model_a", "model_b", "tstamp")
-    return Layout(name if columns.has("winner") else "responses", columns, entries.side_by_side, roles, notes)
-
-
-def _answered(columns: Columns, sample: Sequence[Record], whole: bool) -> Layout:
-    response = columns.key("response")
-    if _mostly(sample, response, lambda value: isinstance(value, list) and not values.is_chat(value)):
-        name = "alpaca-ranking" if response == "output" else "responses"
-    elif columns.has("instances"):
-        name = "self-instruct"
-    elif any(not values.is_blank(row.get(response)) for row in sample):
-        name = "alpaca" if columns.key("prompt") == "instruction" else "sft"
-    else:
-        # An answer column that is wholly empty is waiting to be filled in.
-        columns = replace(
-            columns, roles={role: keys for role, keys in columns.roles.items() if role != "response"}
-        )
-        name = ("sharegpt" if columns.key("prompt") == "conversations" else "sft") if whole else "prompts"
-    if name == "prompts" and not columns.mapped and len(_prose(columns, sample)) > 1:
-        problem = "has prompts, and other text that may be answers. To take only the prompts add --as prompts"
-        raise _needs(columns, problem, "chosen", "rejected")
-    roles = _VOTE_ROLES if name == "alpaca-ranking" else _PROMPT_ROLES
-    return Layout(name, columns, entries.answered, (*roles, "response", "instances"))
-
-
-def _mostly(sample: Sequence[Record], key: str, test: Callable[[Any], object]) -> bool:
-    filled = [row[key] for row in sample if key in row and not values.is_blank(row[key])]
-    return bool(filled) and sum(bool(test(value)) for value in filled) * 2 >= len(filled)
-
-
-def _ends_with_answer(value: Any) -> bool:
-    with suppress(BadRow):
-        return values.is_chat(value) and values.conversation(value, "")[-1]["role"] == "assistant"
-    return False
-
-
-def _is_index(key: str) -> bool:
-    return key in ("idx", "index", "fold", "turn", "row", "column_1") or bool(_METADATA.search(key))
-
-
-def _prose(columns: Columns, sample: Sequence[Record]) -> list[str]:
-    """The columns with no role that hold sentences."""
-
-    def is_sentence(value: Any) -> bool:
-        return values.is_chat(value) or (
-            isinstance(value, str) and (" " in value.strip() or not value.isascii())
-        )
-
-    spare = [*columns.spare(), *columns.roles.get("text", [])]
-    return [key for key in spare if not _METADATA.search(key) and _mostly(sample, key, is_sentence)]
-
-
-def _needs(columns: Columns, problem: str, *roles: str) -> BadFile:
-    flags = " ".join(f"--map {role}=COLUMN" for role in roles)
-    if roles == ("prompt",) and not (columns.has("chosen") or columns.has("a") or columns.has("response")):
-        flags += ", and any answers with --map chosen=COLUMN --map rejected=COLUMN (or a, b and winner)"
-    return BadFile(f"{problem}. Its columns are {listing(columns.names.values())}. Say which with {flags}.")

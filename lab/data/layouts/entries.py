@@ -1,20 +1,16 @@
 """From one row to what the store takes: one function per layout."""
 
-import re
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
-from lab.data.layouts import turns, values
+from lab.data.layouts import cleaning, judgements, label_studio, notes, rankings, turns, values
 from lab.data.layouts.columns import Columns, Record
-from lab.data.rows import MAX_RESPONSES, BadRow, column_key, quoted
-from lab.store.intake import Candidate, Document, Entry, NewVote
-from lab.types import Label, Ranking, RaterKind
+from lab.data.rows import BadRow
+from lab.store.intake import Candidate, Document, Entry
+from lab.types import Conversation, Message
 
 RowReader = Callable[[Record, Columns], Sequence[Entry | Document]]
-
-_UNNAMED = "import"
-_MODEL_JUDGE = re.compile(r"gpt|claude|gemini|llama|mistral|qwen", re.IGNORECASE)
-_SAME = "The two answers are the same, so neither can be better. Change one or remove the row."
 
 
 def document(row: Record, columns: Columns) -> list[Document]:
@@ -23,21 +19,23 @@ def document(row: Record, columns: Columns) -> list[Document]:
 
 def pair(row: Record, columns: Columns) -> list[Entry]:
     roles = ("chosen", "rejected")
-    one, other = (columns.cell(row, role) for role in roles)
+    cells = one, other = [columns.cell(row, role) for role in roles]
     if one == other and not values.is_blank(one):
-        raise BadRow(_SAME)
+        raise _same(cells)
+    if any(map(values.is_several, cells)):
+        return [_every_pair(row, columns, cells)]
     prompt, texts = turns.answers(row, columns, roles)
     chosen, rejected = (
         values.filled(text, columns.what(role)) for text, role in zip(texts, roles, strict=True)
     )
     if chosen == rejected:
-        raise BadRow(_SAME)
+        raise _same(cells)
     responses = [Candidate(chosen), Candidate(rejected)]
     # An Alpaca row may also have a reference answer. One that lost the vote is not worth imitating.
-    reference = row.get("output") if columns.key("response") == "output" else None
+    reference = columns.cell(row, "response")
     if isinstance(reference, str) and reference.strip() and reference != rejected:
         responses.append(Candidate(values.text(reference, '"output"'), demonstration=True))
-    return [Entry(prompt, tuple(responses), (_vote(row, columns, values.FIRST[0]),))]
+    return [Entry(prompt, tuple(responses), (judgements.vote(row, columns, ((0,), (1,))),))]
 
 
 def side_by_side(row: Record, columns: Columns) -> list[Entry]:
@@ -45,77 +43,90 @@ def side_by_side(row: Record, columns: Columns) -> list[Entry]:
 
     An empty answer is kept: it is what a model gave, and what the raters judged.
     """
-    prompt, texts = turns.answers(row, columns, ("a", "b"))
+    prompt, given = turns.answers(row, columns, ("a", "b"))
+    texts = list(map(str, given))
     if not any(map(str.strip, texts)):
         raise BadRow("Both answers are empty. Fill them in or remove the row.")
     if texts[0] == texts[1]:
-        raise BadRow(_SAME)
-    sources = [row.get("model_a"), row.get("model_b")]
-    responses = tuple(
-        Candidate(text)
-        if values.is_blank(source)
-        else Candidate(text, source=values.text(source, "The model"))
-        for text, source in zip(texts, sources, strict=True)
-    )
-    if columns.key("winner") == "annotations":
-        return [Entry(prompt, responses, _annotations(row.get("annotations")))]
-    keys = columns.roles.get("winner", [])
-    votes = tuple(_winner_vote(row, columns, key) for key in keys if not values.is_blank(row.get(key)))
+        raise _same([columns.cell(row, "a"), columns.cell(row, "b")])
+    sources = [values.source(columns.cell(row, role)) for role in ("model_a", "model_b")]
+    responses = tuple(Candidate(text, source=source) for text, source in zip(texts, sources, strict=True))
+    if columns.key("winner").partition(".")[0] == label_studio.COLUMN:
+        votes = label_studio.votes(row, columns, texts)
+    elif columns.keys(("score", "rank")):
+        votes = rankings.on_pair(row, columns, texts)
+    else:
+        votes = judgements.on_pair(row, columns, texts)
+    if not votes and "winner" in columns.roles:
+        columns.notes.judged("unrated")
     return [Entry(prompt, responses, votes)]
 
 
 def unpaired(row: Record, columns: Columns) -> list[Entry]:
-    label = columns.cell(row, "label")
-    good = values.boolean(values.filled(label, columns.what("label")))
-    if good is None:
-        raise BadRow(
-            f"{columns.what('label')} is {quoted(label)}. Use true or false, 1 or 0, or good or bad."
-        )
-    if "response" in columns.roles:
-        prompt, (text,) = turns.answers(row, columns, ("response",))
-        answer = values.filled(text, columns.what("response"))
-    else:
-        prompt, last = turns.last_answer(row, columns)
-        answer = values.filled(last, "The last answer")
-    return [Entry(prompt, (Candidate(answer),), (_vote(row, columns, ((0,),), "good" if good else "bad"),))]
+    prompt, given = turns.one_answer(row, columns)
+    text = values.filled(given, columns.what("response"))
+    answers = rankings.candidates(row, columns, [text])
+    return [Entry(prompt, tuple(answers), judgements.on_answer(row, columns, text))]
 
 
-def answered(row: Record, columns: Columns) -> list[Entry]:
-    """A prompt with a demonstration, a ranking, several answers to rate, or nothing more."""
+def answered(row: Record, columns: Columns, *, imitate: bool = True, best_first: bool = False) -> list[Entry]:
+    """A prompt with a demonstration, with answers to rate or in order, or with nothing more."""
     if not values.is_blank(instances := columns.cell(row, "instances")):
         return _instances(row, columns, instances)
-    value = columns.cell(row, "response")
-    if isinstance(value, list) and value and not values.is_chat(value):
-        return [_several(row, columns, value)]
-    if "response" not in columns.roles:
-        prompt, answer = turns.last_answer(row, columns)
-    else:
-        prompt, (answer,) = turns.answers(row, columns, ("response",))
+    if values.is_several(columns.cell(row, "response")):
+        return rankings.listed(row, columns, best_first=best_first)
+    prompt, answer = turns.one_answer(row, columns)
     if answer is None:
         return [Entry(prompt)]
-    what = columns.what("response") if "response" in columns.roles else "The last answer"
-    return [Entry(prompt, (Candidate(values.filled(answer, what), demonstration=True),))]
+    if imitate:
+        prompt, answer = _trained_part([*prompt, Message(role="assistant", content=answer)], columns)
+    # An empty answer in a log is what the model gave, and there is nothing to imitate in one.
+    text = values.filled(answer, columns.what("response")) if imitate else str(answer)
+    answers = [Candidate(text, demonstration=True)] if imitate else rankings.candidates(row, columns, [text])
+    return [Entry(prompt, tuple(answers))]
 
 
 def prompt_alone(row: Record, columns: Columns) -> list[Entry]:
     return [Entry(turns.last_answer(row, columns)[0])]
 
 
-def _several(row: Record, columns: Columns, listed: list[Any]) -> Entry:
-    """Alpaca's `output` lists answers best first. Any other list is in no order, and is left to be rated."""
-    if len(listed) > MAX_RESPONSES:
-        raise BadRow(f"It has more than the limit of {MAX_RESPONSES} answers. Split the row.")
-    what = f"An answer in {columns.what('response')}"
-    texts = list(dict.fromkeys(values.filled(text, what) for text in listed))
-    prompt = turns.prompt(turns.given(row, columns), row, columns)
-    if columns.key("response") != "output":
-        return Entry(prompt, tuple(map(Candidate, texts)))
-    if len(listed) == 1:
-        return Entry(prompt, (Candidate(texts[0], demonstration=True),))
-    if len(texts) == 1:
-        raise BadRow("Its answers are all the same, so none can be better. Change them or remove the row.")
-    ranking = tuple((index,) for index in range(len(texts)))
-    return Entry(prompt, tuple(map(Candidate, texts)), (_vote(row, columns, ranking),))
+def _same(cells: Sequence[Any]) -> BadRow:
+    if cells[0] != cells[1] and any(map(cleaning.has_reasoning, cells)):
+        return BadRow(
+            "The two answers differ only in their reasoning, which the lab does not store. Write it into "
+            "each answer's text, or take only the prompts with --as prompts."
+        )
+    return BadRow("The two answers are the same, so neither can be better. Change one or remove the row.")
+
+
+def _every_pair(row: Record, columns: Columns, cells: Sequence[Any]) -> Entry:
+    """Each chosen answer beats each rejected one, and nothing is said of two on the same side."""
+    (prompt, better), (_, worse) = (
+        turns.each_answer(row, columns, cell if values.is_several(cell) else [cell], role)
+        for cell, role in zip(cells, ("chosen", "rejected"), strict=True)
+    )
+    if set(better) & set(worse):
+        raise BadRow("An answer is both chosen and rejected. Remove it from one list.")
+    index = {text: number for number, text in enumerate(dict.fromkeys([*better, *worse]))}
+    pairs = product(dict.fromkeys(better), dict.fromkeys(worse))
+    votes = [judgements.vote(row, columns, ((index[one],), (index[other],))) for one, other in pairs]
+    return Entry(prompt, tuple(map(Candidate, index)), tuple(votes))
+
+
+def _trained_part(conversation: Conversation, columns: Columns) -> tuple[Conversation, str]:
+    """SFT learns every answer in a demonstration, so one must end before the first with weight 0."""
+    end = next(
+        (i for i, turn in enumerate(conversation) if isinstance(turn["content"], values.Untrained)), None
+    )
+    if end is not None:
+        columns.notes.count(notes.CUT_AT_WEIGHT)
+    last = max((i for i, turn in enumerate(conversation[:end]) if turn["role"] == "assistant"), default=0)
+    if not last:
+        raise BadRow(
+            "Its first answer has weight 0, and SFT would train on every answer in the conversation. Remove "
+            "that turn, or add --as responses to keep the row without imitating it."
+        )
+    return conversation[:last], conversation[last]["content"]
 
 
 def _instances(row: Record, columns: Columns, instances: Any) -> list[Entry]:
@@ -129,73 +140,3 @@ def _instances(row: Record, columns: Columns, instances: Any) -> list[Entry]:
         texts = [] if values.is_blank(output) else [values.text(output, '"output"')]
         entries.append(Entry(prompt, tuple(Candidate(text, demonstration=True) for text in texts)))
     return entries
-
-
-def _vote(
-    row: Record,
-    columns: Columns,
-    ranking: Ranking,
-    label: Label | None = None,
-    shown: tuple[int, ...] = (),
-    rater: str | None = None,
-) -> NewVote:
-    kind: RaterKind = "person"
-    if rater is None and not values.is_blank(named := columns.cell(row, "rater")):
-        rater = values.text(named[0] if isinstance(named, list) else named, columns.what("rater")).strip()
-        if columns.key("rater") == "judge" and _MODEL_JUDGE.match(rater):
-            kind = "scorer"
-    note = columns.cell(row, "note")
-    note = values.text(note, columns.what("note")) if isinstance(note, str) else ""
-    created = values.timestamp(row.get("tstamp"), '"tstamp"')
-    return NewVote(ranking, rater or _UNNAMED, kind, shown, label, note, created=created)
-
-
-def _winner_vote(row: Record, columns: Columns, key: str) -> NewVote:
-    value = row[key]
-    by_name = {columns.key("a"): values.FIRST, columns.key("b"): values.SECOND}
-    preference = by_name.get(column_key(str(value)[:200])) or values.preference(value)
-    if preference is None:
-        raise BadRow(
-            f'"{columns.spelled(key)}" is {quoted(value)}. Use a or b, 1 or 2, left or right, 0 or tie.'
-        )
-    # A column for each rater is named after them.
-    own = len(columns.roles["winner"]) > 1 or (key != "winner" and not columns.has("rater"))
-    rater = values.text(columns.spelled(key), "A column's name") if own else None
-    return _vote(row, columns, *preference, shown=(0, 1), rater=rater)
-
-
-def _annotations(annotations: Any) -> tuple[NewVote, ...]:
-    """Label Studio's pairwise results. A task that has none yet is left to be rated."""
-    votes = []
-    for annotation in _objects(annotations):
-        if values.boolean(annotation.get("was_cancelled")):
-            continue
-        results = _objects(annotation.get("result"))
-        preferences = [values.preference(r.get("value")) for r in results if r.get("type") == "pairwise"]
-        if results and not (preferences and all(preferences)):
-            raise BadRow(
-                'An annotation has no "pairwise" result of left or right. Export a pairwise project.'
-            )
-        who = annotation.get("completed_by")
-        who = who.get("email") or who.get("id") if isinstance(who, dict) else who
-        rater = _UNNAMED if values.is_blank(who) else values.text(who, '"completed_by"')
-        votes += [
-            NewVote(
-                ranking,
-                f"annotator-{rater}" if rater.isdigit() else rater,
-                shown=(0, 1),
-                label=label,
-                seconds=values.number(annotation.get("lead_time"), '"lead_time"'),
-                created=values.timestamp(annotation.get("created_at"), '"created_at"'),
-            )
-            for ranking, label in filter(None, preferences)
-        ]
-    return tuple(votes)
-
-
-def _objects(value: Any) -> list[dict[str, Any]]:
-    if values.is_blank(value):
-        return []
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise BadRow('"annotations" is not as Label Studio writes it. Export the project as JSON.')
-    return value

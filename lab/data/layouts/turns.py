@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lab.data.layouts import implicit, values
+from lab.data.layouts import codes, implicit, notes, values
 from lab.data.layouts.columns import Columns, Record
-from lab.data.rows import BadRow
+from lab.data.rows import MAX_RESPONSES, BadRow, quoted
 from lab.types import Conversation, Message, user_turn
 
+TOO_MANY = f"It has more than the limit of {MAX_RESPONSES} answers. Split the row."
 _OPEN_TURN = "\n\nAssistant:"
 
 
@@ -19,8 +20,10 @@ def given(row: Record, columns: Columns) -> Conversation:
         value, what = row.get(key), f'"{columns.spelled(key)}"'
         if values.is_blank(value):
             continue
-        if isinstance(value, list | dict):
-            turns += values.conversation(value, what)
+        if values.is_texts(value):
+            texts.append(_first_turn(value, what, columns))
+        elif isinstance(value, list | dict):
+            turns += values.conversation(_up_to_judged(value, row, columns), what)
         else:
             texts.append(values.text(value, what))
     text = "\n\n".join(texts)
@@ -32,8 +35,7 @@ def given(row: Record, columns: Columns) -> Conversation:
 def prompt(turns: Conversation, row: Record, columns: Columns) -> Conversation:
     """The turns, checked, after the row's system message and history."""
     if not any(turn["content"].strip() for turn in turns):
-        what = columns.what("prompt") if "prompt" in columns.roles else "The prompt"
-        raise BadRow(f"{what} is empty. Fill it in or remove the row.")
+        raise BadRow(f"{columns.what('prompt')} is empty. Fill it in or remove the row.")
     if turns[-1]["role"] == "assistant":
         raise BadRow(
             "The prompt ends with the assistant's turn, so there is nothing to answer. Remove that turn."
@@ -47,17 +49,36 @@ def prompt(turns: Conversation, row: Record, columns: Columns) -> Conversation:
 
 def answers(row: Record, columns: Columns, roles: Sequence[str]) -> tuple[Conversation, list[str]]:
     """The prompt, and the answer in each role's column. An answer may be empty."""
-    parts = [_answer(columns.cell(row, role), columns.what(role)) for role in roles]
-    before, texts = parts[0][0], [text for _, text in parts]
-    if any(other != before for other, _ in parts):
-        raise BadRow("The two conversations differ before their last turns, so they do not share a prompt.")
     turns = given(row, columns)
+    cells = [_up_to_judged(columns.cell(row, role), row, columns) for role in roles]
+    parts = [answer(cell, columns.what(role)) for cell, role in zip(cells, roles, strict=True)]
+    before, texts = _shared(parts), [text for _, text in parts]
     if len(texts) == 2 and not before:
         if all(map(implicit.is_transcript, texts)) and (not turns or texts[0].startswith("\n\n")):
             before, *texts = implicit.split_transcripts(*texts)
         elif not columns.has("prompt") and not turns and all(map(str.strip, texts)):
             before, *texts = implicit.split_texts(*texts)
     return prompt(_joined(turns, before), row, columns), texts
+
+
+def each_answer(
+    row: Record, columns: Columns, listed: list[Any], role: str
+) -> tuple[Conversation, list[str]]:
+    """The prompt, and the answers in one column's list."""
+    if len(listed) > MAX_RESPONSES:
+        raise BadRow(TOO_MANY)
+    what = f"An answer in {columns.what(role)}"
+    parts = [answer(item, what) for item in listed]
+    turns = _joined(given(row, columns), _shared(parts))
+    return prompt(turns, row, columns), [values.filled(text, what) for _, text in parts]
+
+
+def one_answer(row: Record, columns: Columns) -> tuple[Conversation, str | None]:
+    """The prompt, and the answer in a column of its own or else at the end of the conversation."""
+    if "response" not in columns.roles:
+        return last_answer(row, columns)
+    turns, (text,) = answers(row, columns, ("response",))
+    return turns, text
 
 
 def last_answer(row: Record, columns: Columns) -> tuple[Conversation, str | None]:
@@ -68,14 +89,50 @@ def last_answer(row: Record, columns: Columns) -> tuple[Conversation, str | None
     return prompt(turns, row, columns), None
 
 
-def _answer(value: Any, what: str) -> tuple[Conversation, str]:
+def answer(value: Any, what: str) -> tuple[Conversation, str]:
     """The turns before the answer, and the answer."""
-    if not isinstance(value, list | dict) or not value:
+    if values.is_several(value) and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, list | dict) or not value or values.is_several(value):
         return [], values.text(value, what)
     *before, last = values.conversation(value, what)
     if last["role"] != "assistant":
         raise BadRow(f"{what} does not end with the assistant's turn. Add the answer or remove the row.")
     return before, last["content"]
+
+
+def _first_turn(texts: Any, what: str, columns: Columns) -> str:
+    """Of a list of the user's turns."""
+    if len(texts) > 1 and columns.keys(("chosen", "a", "response")):
+        raise BadRow(
+            f"{what} has {len(texts)} turns, each with its own answers, so the last answers do not share a "
+            "prompt. Give each turn a row, or take the first turns with --as prompts."
+        )
+    if len(texts) > 1:
+        columns.notes.count(notes.FIRST_TURN)
+    return values.text(texts[0], what)
+
+
+def _up_to_judged(value: Any, row: Record, columns: Columns) -> Any:
+    """A conversation, cut after the answer that the row judges, if it names one by number or by id."""
+    if values.is_blank(judged := columns.cell(row, "turn")) or not isinstance(value, list):
+        return value
+    ends = [index for index, turn in enumerate(value) if values.role(turn) == "assistant"]
+    if columns.key("turn") == "turn":
+        number = codes.number(judged) or 0
+        return value[: ends[int(number) - 1] + 1] if 1 <= number <= len(ends) else value
+    for end in ends:
+        if value[end].get("id") == judged:
+            return value[: end + 1]
+    raise BadRow(f"The answer that it judges, {quoted(judged)}, is not in its conversation. Remove the row.")
+
+
+def _shared(parts: Sequence[tuple[Conversation, str]]) -> Conversation:
+    """The turns before the answers. A bare answer follows the same turns as the others."""
+    befores = [before for before, _ in parts if before]
+    if any(other != befores[0] for other in befores):
+        raise BadRow("The two conversations differ before their last turns, so they do not share a prompt.")
+    return befores[0] if befores else []
 
 
 def _joined(turns: Conversation, before: Conversation) -> Conversation:

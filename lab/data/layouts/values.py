@@ -3,28 +3,19 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from lab.data.rows import BadRow, column_key, quoted
-from lab.types import Conversation, Label, Message, Ranking, Split
+from lab.data.rows import BadRow, Number, quoted
+from lab.types import Conversation, Message, Split
 
 _ROLES = {
     **dict.fromkeys(("user", "human", "prompter"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "ai", "function_call"), "assistant"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "ai"), "assistant"),
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("tool", "observation", "function"), "tool"),
-}
-Preference = tuple[Ranking, Label | None]
-FIRST: Preference = (((0,), (1,)), None)
-SECOND: Preference = (((1,), (0,)), None)
-TIE: Preference = (((0, 1),), None)
-_PREFERENCES: dict[str, Preference] = {
-    **dict.fromkeys(("a", "1", "left", "first", "model_a", "response_a", "response_1"), FIRST),
-    **dict.fromkeys(("b", "2", "right", "second", "model_b", "response_b", "response_2"), SECOND),
-    **dict.fromkeys(("0", "tie", "draw", "equal", "same", "both"), TIE),
-    **dict.fromkeys(("tie_(bothbad)", "both_bad", "bothbad", "neither"), (((0, 1),), "bad")),
 }
 _BOOLEANS = {
     **dict.fromkeys(("true", "1", "yes", "good", "desirable", "positive", "chosen"), True),
@@ -34,6 +25,18 @@ _SPLITS: dict[Split, str] = {
     "test": r"test(ing)?|val(id(ation)?)?|dev|eval(uation)?|h[eo]ld[\W_]?out",
     "train": r"train(ing)?",
 }
+_WEIGHTS = ("weight", "loss_weight", "loss", "train", "training")
+_CALLS = ("function_call", "tool_call", "tool_use")
+
+
+class Each(list):
+    """One field from each item of a list, such as every choice's message. It is never a conversation."""
+
+
+class Untrained(str):
+    """The text of an answer that its file gives weight 0."""
+
+    __slots__ = ()
 
 
 def is_blank(value: Any) -> bool:
@@ -45,11 +48,33 @@ def is_blank(value: Any) -> bool:
 
 
 def is_chat(value: Any) -> bool:
-    """Whether the value is a message, or a list of them."""
-    if isinstance(value, dict) and "messages" in value:
-        return True
-    turn = value[0] if isinstance(value, list) and value else value
-    return isinstance(turn, dict) and ("role" in turn or "from" in turn)
+    """Whether the value is a message, a list of them, or an object that holds them."""
+    return is_turns(value) or (isinstance(value, dict) and "messages" in value)
+
+
+def is_turns(value: Any) -> bool:
+    ends = value[:1] + value[-1:] if isinstance(value, list) and not isinstance(value, Each) else [value]
+    return any(isinstance(turn, dict) and ("role" in turn or "from" in turn) for turn in ends)
+
+
+def is_several(value: Any) -> bool:
+    """Whether the value is a list of answers, and not one conversation."""
+    return isinstance(value, list) and bool(value) and not is_turns(value)
+
+
+def is_texts(value: Any) -> bool:
+    return is_several(value) and all(isinstance(item, str) and not isinstance(item, Number) for item in value)
+
+
+def is_reasoning(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("type") in ("reasoning", "thinking", "redacted_thinking")
+
+
+def beside(value: Any, items: Sequence[Any]) -> Sequence[Any]:
+    """One value for each item: from a list of the same length, or else the row's one value."""
+    if not isinstance(value, list):
+        return [value] * len(items)
+    return value if len(value) == len(items) else [None] * len(items)
 
 
 def text(value: Any, what: str) -> str:
@@ -76,9 +101,10 @@ def filled(value: Any, what: str) -> str:
 def conversation(value: Any, what: str) -> Conversation:
     if isinstance(value, dict):
         value = value.get("messages", [value])
-    if not isinstance(value, list) or not value:
+    turns = [turn for turn in value if not is_reasoning(turn)] if isinstance(value, list) else []
+    if not turns:
         raise BadRow(f"{what} has no messages. Fill it in or remove the row.")
-    return [_message(turn, f"{what}, turn {number},") for number, turn in enumerate(value, 1)]
+    return [_message(turn, f"{what}, turn {number},") for number, turn in enumerate(turns, 1)]
 
 
 def history(value: Any, what: str) -> Conversation:
@@ -94,16 +120,21 @@ def history(value: Any, what: str) -> Conversation:
     ]
 
 
-def preference(value: Any) -> Preference | None:
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    if isinstance(value, dict):  # Label Studio's
-        value = "tie" if value.get("selected") == "none" else value.get("selected")
-    return _PREFERENCES.get(column_key(keyword(value)))
-
-
 def boolean(value: Any) -> bool | None:
     return _BOOLEANS.get(keyword(value))
+
+
+def ended(value: Any) -> bool:
+    """From true or false, or from an API's reason for stopping."""
+    return value is None or (boolean(value) is not False and keyword(value) not in ("length", "max_tokens"))
+
+
+def source(value: Any) -> str:
+    return "import" if is_blank(value) or isinstance(value, list | dict) else text(value, "The model")
+
+
+def role(turn: Any) -> str | None:
+    return _ROLES.get(keyword(turn.get("role") or turn.get("from"))) if isinstance(turn, dict) else None
 
 
 def split(value: Any) -> Split | None:
@@ -153,16 +184,20 @@ def _normalize(typed: str) -> str:
 def _message(turn: Any, what: str) -> Message:
     if not isinstance(turn, dict):
         raise BadRow(f'{what} is not a message. Write it as {{"role": …, "content": …}}.')
-    speaker = turn.get("role") or turn.get("from")
-    role = _ROLES.get(keyword(speaker))
-    if role is None:
-        raise BadRow(f"{what} has the role {quoted(speaker)}. Use system, user, assistant or tool.")
-    if turn.get("tool_calls"):
+    named = turn.get("role") or turn.get("from")
+    if turn.get("tool_calls") or turn.get("function_call") or (named or turn.get("type")) in _CALLS:
         raise BadRow(f"{what} is a tool call, and the lab stores only text. Write the call as text.")
+    if (speaker := role(turn)) is None:
+        raise BadRow(f"{what} has the role {quoted(named)}. Use system, user, assistant or tool.")
+    if turn.get("images") or turn.get("files"):
+        raise BadRow(f"{what} has images or files, and the lab stores only text. Remove the row.")
     content = next((turn[key] for key in ("content", "value", "text") if turn.get(key) is not None), None)
     if isinstance(content, list):
-        return Message(role=role, content="".join(_part(part, what) for part in content))
-    return Message(role=role, content=text(content, what))
+        content = "".join(_part(part, what) for part in content if not is_reasoning(part))
+    said = text(content, what)
+    if speaker == "assistant" and any(boolean(turn[key]) is False for key in _WEIGHTS if key in turn):
+        said = Untrained(said)
+    return Message(role=speaker, content=said)
 
 
 def _part(part: Any, what: str) -> str:

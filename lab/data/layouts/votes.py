@@ -1,11 +1,10 @@
 """The lab's own layout: one vote per row, with everything that is known about it."""
 
-from dataclasses import replace
 from typing import Any
 
 from lab.data.layouts import values
 from lab.data.layouts.columns import Columns, Record
-from lab.data.rows import MAX_RESPONSES, BadRow, quoted, unescape_formula
+from lab.data.rows import MAX_RESPONSES, BadRow, quoted
 from lab.store.intake import Candidate, Entry, NewVote
 from lab.types import Thread, Vote, user_turn
 
@@ -58,13 +57,6 @@ def read(row: Record, columns: Columns) -> list[Entry]:
     if len({response.text for response in responses}) < len(responses):
         raise BadRow('Two of its "responses" are the same. Remove one, and renumber "ranking".')
     return [Entry(prompt, responses, (_vote(row, len(responses)),))]
-
-
-def read_escaped(row: Record, columns: Columns) -> list[Entry]:
-    """As `read`, from a spreadsheet, where free text is escaped against CSV injection."""
-    (entry,) = read(row, columns)
-    votes = [replace(v, rater=unescape_formula(v.rater), note=unescape_formula(v.note)) for v in entry.votes]
-    return [replace(entry, votes=tuple(votes))]
 
 
 def _response(value: Any) -> Candidate:

@@ -9,7 +9,7 @@ from typing import Any
 
 from lab.data.readers import grid
 from lab.data.readers.text import TextFile
-from lab.data.rows import MAX_ROW_CHARACTERS, TOO_LONG, BadFile, Row
+from lab.data.rows import MAX_ROW_CHARACTERS, TOO_LONG, BadFile, Table
 
 _SEPARATORS = ",\t;|"
 _HEAD = 1 << 18
@@ -21,7 +21,7 @@ def names_columns(head: str, known: Collection[str]) -> bool:
     return any(grid.named(first.split(separator), known) >= 2 for separator in _SEPARATORS)
 
 
-def read(file: TextFile, known: Collection[str], *, tabs: bool) -> Iterator[Row]:
+def read(file: TextFile, known: Collection[str], *, tabs: bool) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     head = file.open().read(_HEAD)
     if stated := re.match(r'"?sep=(.)"?\n', head, re.IGNORECASE):
@@ -31,15 +31,16 @@ def read(file: TextFile, known: Collection[str], *, tabs: bool) -> Iterator[Row]
     if separator in '"\r\n':
         raise BadFile("line 1: that character cannot separate cells. Remove the line.")
     header = _header(head, separator, known)[0]
+    spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:] if name)
     dialect: dict[str, Any] = {
         "delimiter": separator,
-        "skipinitialspace": len(header) > 1 and all(name.startswith(" ") for name in header[1:] if name),
+        "skipinitialspace": spaced and bool(grid.named([name.strip(' "') for name in header], known)),
         "strict": True,
     }
     if separator == "\t" and not _quotes_pair_up(file, dialect):
         dialect["quoting"] = csv.QUOTE_NONE  # Many programs write TSV with quotes as ordinary text.
     cells = _cells(file, dialect)
-    return grid.rows_of(([] if stated and not n else row for n, row in enumerate(cells)), known, separator)
+    return grid.table_of(([] if stated and not n else row for n, row in enumerate(cells)), known, separator)
 
 
 def _header(head: str, separator: str, known: Collection[str]) -> tuple[list[str], list[list[str]]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from lab.data.layouts import values
-from lab.data.rows import MAX_FILE_BYTES, BadFile, Row, Table, column_key, quoted
+from lab.data.rows import MAX_FILE_BYTES, SAMPLE_ROWS, BadFile, Row, Table, column_key, quoted
 from lab.types import Split
 
 
@@ -23,13 +23,31 @@ def parquet(file: IO[bytes]) -> Table:
 
 
 def data_frame(frame: Any) -> Table:
+    """As the file that pandas read it from, as far as pandas has kept it."""
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
     names = list(frame.columns)
+    if names == list(range(len(names))):  # Read with header=None
+        names = ["prompt"] if len(names) == 1 else [f"column {number + 1}" for number in names]
     keys = [column_key(name) for name in names]
     if repeated := [name for name, key in zip(names, keys, strict=True) if keys.count(key) > 1]:
         raise BadFile(f"has two columns called {quoted(repeated[0])}. Rename or remove one.")
-    filled = frame.astype(object).where(frame.notna(), None)
-    rows = (dict(zip(names, cells, strict=True)) for cells in filled.itertuples(index=False, name=None))
-    return records(rows, len(frame))
+    # One missing value turns a column of whole numbers into floats.
+    floats = frame.select_dtypes("float").items()
+    whole = {
+        name: "Int64"
+        for name, c in floats
+        if c.hasnans and ((c % 1 == 0) & (c.abs() < 2**53) | c.isna()).all()
+    }
+    filled = frame.astype(whole).astype(object).where(frame.notna(), None)
+    rows = (
+        Row(number, _plain(dict(zip(names, cells, strict=True))))
+        for number, cells in enumerate(filled.itertuples(index=False, name=None), 1)
+        if any(cell is not None for cell in cells)
+    )
+    top = filled.head(SAMPLE_ROWS).to_numpy().flat
+    flat = not any(isinstance(_plain(cell), list | dict) for cell in top)
+    return Table(rows, spreadsheet=flat, total=len(frame))
 
 
 def records(values: Iterable[Any], total: int = 0) -> Table:

@@ -1,18 +1,15 @@
-"""From a grid of text cells to rows: finding the header, and reading cells that hold lists."""
+"""From a grid of text cells to rows: finding the header, if there is one."""
 
-import ast
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
+from statistics import median
 from typing import Any
 
-from lab.data.readers.json_rows import DECODER
-from lab.data.rows import MAX_COLUMNS, BadFile, BadRow, Row, column_key, quoted, take_sample
+from lab.data.rows import MAX_COLUMNS, BadFile, BadRow, Row, Table, column_key, quoted
 
 HEADER_ROWS = 30
 """How far down the header may be."""
-_LIST_COLUMNS = {"history", "responses", "ranking", "shown", "instances", "annotations"}
 
 
 def extent(cells: Sequence[str]) -> int:
@@ -42,26 +39,50 @@ def find_header(top: Sequence[Sequence[str]], known: Collection[str]) -> int | N
     return first
 
 
-def rows_of(grid: Iterator[list[str]], known: Collection[str], separator: str = "") -> Iterator[Row]:
+def table_of(grid: Iterator[list[str]], known: Collection[str], separator: str = "") -> Table:
     top = list(islice(grid, HEADER_ROWS))
     index = find_header(top, known)
     if index is None:
         if any(map(extent, grid)):
             raise BadFile(f"has no header in its first {HEADER_ROWS} rows. Move the table to the top.")
-        return
-    header = _names(top[index], known)
-    body = enumerate(chain(top[index + 1 :], grid), index + 2)
+        return Table(iter(()))
+    start, header, notes = index + 1, _names(top[index], known), []
+    if numbered := _without_header(top, index, known, separator):
+        start, header = index if len(numbered) > 1 else 0, numbered
+        notes.append("There is no header, so the first row was read as data.")
     rows = (
         Row(number, _record(header, cells, separator))
-        for number, cells in body
+        for number, cells in enumerate(chain(top[start:], grid), start + 1)
         if extent(cells) and not _is_fence(cells)
     )
-    sample = take_sample(rows)
-    nested = [name for name in header if _holds_lists(name, sample)]
-    for row in chain(sample, rows):
-        if isinstance(row.value, dict):
-            row.value.update({name: _parsed(row.value[name]) for name in nested})
-        yield row
+    return Table(rows, notes, spreadsheet=True)
+
+
+def _without_header(
+    top: Sequence[list[str]], index: int, known: Collection[str], separator: str
+) -> list[str]:
+    """Names for the columns, if the row that should name them is data. A single column holds prompts."""
+    first, filled = (
+        top[index][: extent(top[index])],
+        [cells[: extent(cells)] for cells in top if extent(cells)],
+    )
+    if named(first, known) or not all(map(str.strip, first)):
+        return []
+    # In a list of sentences, a comma that no quotes protect is followed by a space, and some have none.
+    widths = {len(cells) for cells in filled}
+    commas = bool(separator) and 1 in widths and all(c.startswith(" ") for cells in filled for c in cells[1:])
+    single = widths == {1} or commas
+    numbered = [f"column {number}" for number in range(1, 2 if single else max(widths) + 1)]
+    if named(numbered, known):
+        return numbered
+    if single:
+        lengths = [len(separator.join(cells)) for cells in filled]
+        return ["prompt"] * (_is_sentence(filled[0][0]) or lengths[0] * 2 > median(lengths))
+    return numbered if any(map(_is_sentence, first)) else []
+
+
+def _is_sentence(cell: str) -> bool:
+    return len(cell.split()) > 3 or cell.rstrip().endswith(tuple(".?!。？！"))
 
 
 def _is_fence(cells: Sequence[str]) -> bool:
@@ -94,36 +115,3 @@ def _record(header: Sequence[str], cells: list[str], separator: str) -> dict[str
             )
         cells = [separator.join(cells)]
     return dict(zip(header, chain(cells, [""] * len(header)), strict=False))
-
-
-def _holds_lists(name: str, sample: Sequence[Row]) -> bool:
-    """Whether the column is conversations or other lists throughout. Text that is JSON stays text."""
-    cells = [row.value[name] for row in sample if isinstance(row.value, dict) and row.value[name].strip()]
-    if column_key(name) in _LIST_COLUMNS:
-        return bool(cells) and isinstance(_parsed(cells[0]), list)
-    return bool(cells) and all(_is_chat(_parsed(cell)) for cell in cells)
-
-
-def _is_chat(value: Any) -> bool:
-    turn = value[0] if isinstance(value, list) and value else value
-    return isinstance(turn, dict) and bool(
-        turn.keys() & {"role", "from"} and turn.keys() & {"content", "value"}
-    )
-
-
-def _parsed(cell: str) -> Any:
-    """The list in a cell, written as JSON or as pandas writes one; else the cell as it is."""
-    if not cell.lstrip().startswith(("[", "{")):
-        return cell
-    for parse in (DECODER.decode, _python_literal):
-        try:
-            return parse(cell.strip())
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    return cell
-
-
-def _python_literal(cell: str) -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        # NumPy puts a line break, not a comma, between items. Inside a string one would be escaped.
-        return ast.literal_eval(cell.replace("}\n {", "}, {"))

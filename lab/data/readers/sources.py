@@ -150,7 +150,7 @@ def _text_file(file: TextFile, suffix: str, known: Collection[str], kind: str | 
         table = Table(json_rows.read(file, known, jsonl_suffix=suffix in _LINES))
         table.total = file.line_count if suffix in _LINES else 0
     elif suffix in _DELIMITED or (sniffed and delimited.names_columns(head, known)):
-        table = Table(delimited.read(file, known, tabs=suffix != ".csv"), spreadsheet=True)
+        table = delimited.read(file, known, tabs=suffix != ".csv")
         table.total = file.line_count
     elif kind == "text":
         table = Table(plain.documents(file))
@@ -161,7 +161,7 @@ def _text_file(file: TextFile, suffix: str, known: Collection[str], kind: str | 
             "is not in a format that the lab reads. Give it the extension .txt, .csv, .tsv, .json, .jsonl, "
             ".xlsx or .parquet, or add --as text if it is text for pretraining."
         )
-    return replace(table, notes=file.notes)
+    return replace(table, notes=[*file.notes, *table.notes])
 
 
 def _magic(file: IO[bytes]) -> bytes:

@@ -29,7 +29,7 @@ def read(file: IO[bytes], known: Collection[str]) -> Table:
         sheets = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False).worksheets
         scores = [_score(sheet, known) for sheet in sheets]
     sheet = sheets[scores.index(max(scores))]
-    table = Table(grid.rows_of(_cells(sheet), known), spreadsheet=True)
+    table = grid.table_of(_cells(sheet), known)
     if others := [
         quoted(s.title) for s, score in zip(sheets, scores, strict=True) if s is not sheet and score
     ]:

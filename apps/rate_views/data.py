@@ -11,10 +11,11 @@ from lab.api.services.data import ROLES, DataService, parse_map, preview
 from lab.names import is_name
 from lab.types import Progress
 from rate_views.dataset_settings import DatasetSettings
+from rate_views.import_wording import KINDS, errors_reworded, reworded
 from rate_views.tasks import TaskPanel
 from rate_views.widgets import explained, keep_typed, needed, on, panel, parts
 
-_KINDS = [("Detect", ""), ("Prompts only", "prompts"), ("Plain text", "text")]
+_KINDS = [(label, kind) for kind, label in KINDS.items()]
 _SPLITS = [("20% to test", ""), ("All train", "train"), ("All test", "test")]
 _ENCODINGS = [
     ("Detect", ""),
@@ -27,6 +28,12 @@ _ENCODINGS = [
 ]
 _NEXT_STEPS = {"generate": "Generate responses", "rate": "Rate", "train": "Train"}
 _FORMATS = "CSV, TSV, Excel, JSON, JSON Lines, Parquet or text, also gzipped. You see a preview first."
+_ROLES = (
+    "One ROLE=COLUMN per line, where detection needs help. A field inside a column is COLUMN.FIELD. "
+    f"Roles: {', '.join(ROLES)}."
+)
+_CODES = "What a winner's values mean, or for stars, good=4..5,bad=1..2."
+_SOURCE = "For a log: what wrote the answers. They can then be compared with a model's, and are not imitated."
 
 
 class DataTab:
@@ -50,71 +57,57 @@ class DataTab:
                         info="Pick one, or type its name.",
                         allow_custom_value=True,
                     )
-                    roles = (
-                        f"One ROLE=COLUMN per line, where detection needs help. Roles: {', '.join(ROLES)}."
+                    mapping = gr.Textbox(label="Columns", info=_ROLES, placeholder="prompt=question", lines=3)
+                    codes = gr.Textbox(
+                        label="Winner codes", info=_CODES, placeholder="a=0,b=1,tie=2", max_lines=1
                     )
-                    mapping = gr.Textbox(label="Columns", info=roles, placeholder="prompt=question", lines=3)
+                    source = gr.Textbox(label="Source", info=_SOURCE, placeholder="production", max_lines=1)
                 begin = gr.Button("Import", variant="primary")
             with gr.Column(scale=2):
                 task = self._task = TaskPanel(tab, "Stopped. Nothing was imported.")
                 shown = panel()
         dataset = DatasetSettings(workspace, tab).dataset
         on(upload.upload, suggest_name, [upload, name], name)
-        keep_typed(tab, name=name, mapping=mapping)
+        keep_typed(tab, name=name, mapping=mapping, codes=codes, source=source)
         task.cleared_by(upload.upload)
-        changes = [tab.select, upload.change, kind.input, split.input, encoding.change, mapping.change]
-        on(
-            changes,
-            explained(self.preview),
-            [upload, kind, encoding, mapping, split],
-            shown,
-            trigger_mode="always_last",
-        )
-        imported = task.started_by(begin, self.import_file, [upload, name, kind, split, encoding, mapping])
-        imported.then(
-            self.after_import,
-            name,
-            [dataset, upload, name, kind, split, encoding, mapping],
-            show_progress="hidden",
-        )
+        how = [split, kind, encoding, mapping, codes, source]
+        typed = [field.change for field in (upload, encoding, mapping, codes, source)]
+        changes = [tab.select, kind.input, split.input, *typed]
+        on(changes, explained(self.preview), [upload, *how], shown, trigger_mode="always_last")
+        imported = task.started_by(begin, self.import_file, [upload, name, *how])
+        imported.then(self.after_import, name, [dataset, upload, name, *how], show_progress="hidden")
 
-    def preview(self, upload: str | None, kind: str, encoding: str, mapping: str, split: str) -> str:
+    def preview(self, upload: str | None, split: str, *how: str) -> str:
         if not upload:
             invitation = parts.empty("Bring your prompts, pairs or text", _FORMATS)
             return parts.stack([invitation, parts.dataset_table(self._workspace.datasets())])
-        columns = parse_map((mapping or "").splitlines())
-        with Path(upload).open("rb") as file:  # An open file, since a name could be taken for a hub id.
-            return parts.preview(preview(file, kind=kind or None, columns=columns, encoding=encoding), split)
+        # An open file, since a name could be taken for a hub id.
+        with errors_reworded(), Path(upload).open("rb") as file:
+            columns, options = _options(*how)
+            return parts.preview(reworded(preview(file, columns=columns, **options)), split)
 
-    def import_file(
-        self,
-        progress: Progress,
-        upload: str | None,
-        name: str,
-        kind: str,
-        split: Any,
-        encoding: str,
-        mapping: str,
-    ) -> str:
-        with Path(needed(upload, "Upload a file")).open("rb") as file:
+    def import_file(self, progress: Progress, upload: str | None, name: str, split: Any, *how: str) -> str:
+        with errors_reworded(), Path(needed(upload, "Upload a file")).open("rb") as file:
+            columns, options = _options(*how)
+            name = needed(name, "Name the dataset").strip()
             dataset = self._workspace.import_file(
-                file,
-                needed(name, "Name the dataset").strip(),
-                split=split or None,
-                kind=kind or None,
-                map=parse_map((mapping or "").splitlines()),
-                encoding=encoding,
-                progress=progress,
+                file, name, split=split or None, map=columns, progress=progress, **options
             )
         step = self._service.next_step(dataset.name)
-        return parts.imported(dataset.last_import, split, step, _NEXT_STEPS[step])
+        return parts.imported(reworded(dataset.last_import), split, step, _NEXT_STEPS[step])
 
     def after_import(self, name: str) -> Any:
         """Make the form ready for another file, or after a failure, leave it to be put right."""
         if not self._task.succeeded:
             return gr.skip()
         names = [dataset.name for dataset in self._workspace.datasets()]
-        return gr.update(choices=names, value=name.strip()), None, "", "", "", "", ""
+        return gr.update(choices=names, value=name.strip()), None, *[""] * 7
+
+
+def _options(*how: str | None) -> tuple[dict[str, list[str]], dict[str, Any]]:
+    kind, encoding, mapping, codes, source = ((text or "").strip() or None for text in how)
+    options = {"kind": kind, "encoding": encoding, "winner_codes": codes, "source_name": source}
+    return parse_map((mapping or "").splitlines()), options
 
 
 def suggest_name(upload: str, name: str) -> str:

@@ -96,3 +96,15 @@ def test_text_that_the_terminal_cannot_show_is_escaped(tmp_path):
     command = [sys.executable, "-m", "lab", "score", "shorter", "café", "--workspace", tmp_path]
     done = subprocess.run(command, env={**os.environ, "PYTHONIOENCODING": "ascii"}, capture_output=True)
     assert done.returncode == 0 and rb"caf\xe9" in done.stdout
+
+
+def test_codes_and_a_source_reach_the_import_and_its_preview(cli, sheet):
+    flags = [*sheet, "--winner-codes", "b=1,b=left,a=maybe,a=2", "--source", "april"]
+    said = 'first won 2, second won 2. In row 2, "1" means that "No" beats "Yes".'
+    assert said in cli("import", *flags, "--preview")[1]
+    out = cli("import", *flags)[1]
+    assert (said in out, out.endswith("lab undo 1\n")) == (True, True)
+    assert "lab undo" not in cli("import", *flags)[1]
+    assert (
+        json.loads(cli("export", "d", "--as", "votes", "--json")[1])[0]["responses"][0]["source"] == "april"
+    )

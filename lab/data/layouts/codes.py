@@ -210,5 +210,5 @@ def _unclear(what: str, numbers: list[float], flags: list[str]) -> BadFile:
     held = held if len(numbers) <= 7 else f"numbers from {numbers[0]:g} to {numbers[-1]:g}"
     choices = " or ".join(f"--winner-codes {flag}" for flag in dict.fromkeys(flags))
     return BadFile(
-        f"has {held} in {what}, which can be read in more than one way. Say which, as in {choices}"
+        f"has {held} in {what}, which can be read in more than one way. Say what each means, as in {choices}"
     )

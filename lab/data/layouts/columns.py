@@ -143,7 +143,7 @@ class Columns:
         return replace(self, roles={role: keys for role, keys in self.roles.items() if role in wanted})
 
     def without(self, *roles: str) -> "Columns":
-        return self.only(self.roles.keys() - roles)
+        return replace(self, roles={role: keys for role, keys in self.roles.items() if role not in roles})
 
     def spare(self) -> list[str]:
         """The columns and fields that no role reads, in whole or in part."""

@@ -34,6 +34,8 @@ def needs(columns: Columns, problem: str, *roles: str) -> BadFile:
     if len(columns.names) > 1 and all(re.fullmatch(r"column_\d+", key) for key in columns.names):
         problem = "has no header, so its columns are numbered. Add a row of names at the top, or map them"
         flags = flags.replace("prompt=COLUMN", "'prompt=column 1'")
+    elif len(columns.names) == 1 and roles == ("prompt",):
+        flags = f"{columns.flag('prompt', *columns.names)}, or if that is no header, --map 'prompt=column 1'"
     return BadFile(f"{problem}. Its columns are {naming.visible(columns.names)}. Say which with {flags}.")
 
 

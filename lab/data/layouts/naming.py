@@ -180,9 +180,8 @@ def visible(names: Mapping[str, str]) -> str:
     return listing(names[key] for key in shallow)
 
 
-def _named(names: Sequence[str], keys: Sequence[str], beside: str = "") -> list[str]:
-    """The keys that go by these names, the likeliest first."""
-    near = [key for key in keys if nested.parent(key) == beside] if beside else []
+def _named(names: Sequence[str], keys: Sequence[str], near: Sequence[str] = ()) -> list[str]:
+    """The keys that go by these names, the likeliest first, after any such fields in `near`."""
     wrapped = [key for key in keys if "." in key and set(nested.parent(key).split(".")) <= _WRAPPERS]
     found = [key for name in names for key in near if nested.last(key) == name]
     for name in names:
@@ -206,10 +205,10 @@ def _by_name(columns: Columns, free: list[str], sample: Sequence[Record]) -> Non
     take("prompt", ["turns"] * mostly(sample, "turns", values.is_texts))
     for role in () if "ranking" in roles else roles.keys() & TEXT_ROLES:
         roles[role] = [_inside(key, role, columns, sample) for key in roles[role]]
-    beside = nested.parent(columns.key("response"))
-    near = [key for key in columns.names if beside and nested.parent(key) == beside]
+    answer = columns.key("response")
+    near = [key for key in columns.names if "." in key and answer.startswith(f"{nested.parent(key)}.")]
     for role, names in _DETAILS.items():
-        take(role, _named(names, [*free, *near], beside))
+        take(role, _named(names, free, near))
     for role, names in _OPTIONAL.items():
         take(role, _named(names, free) or [names[0]] * (names[0] not in columns.names))
     if "prompt" in roles and "prompt" not in columns.mapped:

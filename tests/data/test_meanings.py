@@ -1,0 +1,493 @@
+"""Codings, scores, logs, extra columns, and what an import counts as dropped or assumed."""
+
+import io
+import json
+import re
+
+import pandas as pd
+import pytest
+
+from data.samples import assistant, lines, preferences, system, threads, upload, user
+from lab.data import groups
+from lab.data.importing import ALREADY_THERE, import_data, preview
+from lab.data.layouts.columns import parse_map
+from lab.errors import LabError
+from lab.store import datasets
+from rate_views.import_wording import for_form
+
+
+@pytest.fixture
+def add(shared_db, name):
+    """Imports a source, and gives the report with the dataset's threads."""
+
+    def add(source, **options):
+        report = import_data(shared_db, source, name, **options)
+        return report, threads(shared_db, name)
+
+    return add
+
+
+def judged(*winners, column="winner", a="a", b="b"):
+    return [{"prompt": f"Q{n}", a: "x", b: "y", column: cell} for n, cell in enumerate(winners)]
+
+
+def outcomes(found):
+    """For each prompt with a vote: a, b, = for a tie, or ! for both bad."""
+    votes = [(t, vote) for t in found for vote in t.votes]
+    won = {"x": "a", "y": "b"}
+    return "".join(
+        "!" if v.label else "=" if len(v.ranking) == 1 else won[t.responses[v.ranking[0][0]].text]
+        for t, v in votes
+    )
+
+
+def labels(found):
+    return {e.answer.text: e.good for thread in found for e in groups.unpaired_of(thread)}
+
+
+def answers(found):
+    return [(r.text, r.source, r.ended, r.demonstration) for t in found for r in t.responses.values()]
+
+
+@pytest.mark.parametrize(
+    ("cells", "codes", "expected"),
+    [
+        ([1, 2, 0], None, "ab="),
+        ([1, 1], None, "aa"),
+        ([-3, -1, 0, 1, "+2", "−1"], None, "aa=bba"),
+        ([1.0003, 1.5, 1.98, 2, "1,2"], None, "a=bba"),
+        (["A>>B", "B>A", "A<B", "[[A=B]]", "(a)", "B is much better than A"], None, "abb=ab"),
+        (["I prefer Response B", "about the same", "Both are bad", "left wins"], None, "b=!a"),
+        (["x", "y"], None, "ab"),
+        (["A is worse", "not A", "a, b", "A>A", "a"], None, "a"),
+        ([0, 1, 2, "tie"], "a=0,b=1,tie=2", "ab=="),
+        ([0, 1, 2, 3], {"a": [0, 3], "b": 1, "both_bad": 2}, "ab!a"),
+        ([1, 3, 4, 5, 7, 9], "a=1..3, b=5..7, tie=4", "aa=bb"),
+        ([0.1, 0.5, 0.9], "a=0.5..,b=..0.5,tie=0.5", "b=a"),
+        (["Links", "rechts", True], "a=links,b=Rechts,a=true", "aba"),
+        (["A>>B", "A>B"], "tie=A>B", "a="),
+    ],
+)
+def test_winners_are_read_by_their_coding_and_the_rest_are_reported(add, cells, codes, expected):
+    report, found = add(judged(*cells), winner_codes=codes)
+    assert (outcomes(found), len(report.skipped)) == (expected, len(cells) - len(expected))
+
+
+@pytest.mark.parametrize(
+    ("cells", "first_choice"),
+    [
+        ([0, 1], "ab"),
+        ([0, 1, "tie"], "ab="),
+        ([-1, 1, 0], "ab="),
+        ([0.2, 0.9, 0.5], "ab="),
+        ([1, 2, 3, 4, 5], "aa=bb"),
+        ([1, 2, 3, 3], "a=bb"),
+    ],
+)
+def test_numbers_that_read_two_ways_are_refused_with_codes_that_work(add, cells, first_choice):
+    with pytest.raises(LabError, match='in "winner", which can be read in more than one way') as refusal:
+        add(judged(*cells))
+    codes = re.findall(r"--winner-codes (\S+)", str(refusal.value))[0]
+    assert outcomes(add(judged(*cells), winner_codes=codes)[1]) == first_choice
+
+
+@pytest.mark.parametrize("late", [[0] * 50, [-2] * 50])
+def test_a_coding_must_fit_the_rows_far_down_too(shared_db, name, add, late):
+    with pytest.raises(LabError, match="--winner-codes"):
+        add(judged(*[1] * 500, *late))
+    assert name not in [dataset.name for dataset in datasets.every(shared_db)]
+
+
+def test_stars_that_start_with_a_run_of_ones_are_not_taken_for_good(add):
+    rows = [{"prompt": f"Q{n}", "response": "x", "label": 1 if n < 500 else 5} for n in range(550)]
+    with pytest.raises(LabError, match=r"--winner-codes good=3\.\.5"):
+        add(rows)
+
+
+def test_columns_numbered_from_zero_name_the_winner_whichever_is_mapped_first(add):
+    rows = judged(0, 1, a="response_0", b="response_1")
+    assert outcomes(add(rows, columns={"a": "response_1", "b": "response_0"})[1]) == "ab"
+    with pytest.raises(LabError, match="more than one way"):
+        add(judged(1, 2, a="response_0", b="response_1"))
+
+
+def test_a_column_under_another_name_is_not_taken_for_the_winner_if_zero_would_be_a_tie(add):
+    with pytest.raises(LabError, match=r"--map winner=preference\. That takes 0 for a tie"):
+        add(judged(0, 1, 2, column="preference"))
+
+
+def test_one_hot_columns_take_one_tick(add):
+    rows = [
+        {"prompt": f"Q{n}", "a": "x", "b": "y", "a_wins": a, "b_wins": b}
+        for n, (a, b) in enumerate(["10", "01", "00", "11"])
+    ]
+    report, found = add(rows)
+    assert (outcomes(found), len(found), [skipped.row for skipped in report.skipped]) == ("ab", 3, [4])
+
+
+def test_the_report_and_the_preview_count_the_winners_and_give_a_pair(add):
+    rows = judged("tie", 2, 1, 1, "", "?")
+    said = (
+        'Winners in "winner" were read as words and as 1 for the first answer, 2 for the second and 0 for a '
+        'tie: first won 2, second won 1, tied 1, unrated 1. In row 2, "2" means that "y" beats "x".'
+    )
+    assert preview(rows).notes[0] == add(rows)[0].notes[0] == said
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"winner_codes": "0,1"}, "as in a=0,b=1,tie=2"),
+        ({"winner_codes": "a=0,c=1"}, 'winner code "c"'),
+        ({"winner_codes": "a=0,b=0"}, "two meanings"),
+        ({"winner_codes": "a=x..y"}, "not a range"),
+        ({"winner_codes": "a=0,good=1"}, "not both"),
+        ({"winner_codes": "good=1"}, "no use for these --winner-codes"),
+        ({"source_name": " "}, "needs a name"),
+        ({"source_name": "april", "kind": "prompts"}, "takes no answers"),
+        ({"columns": {"score": "winner"}}, "--map score twice"),
+    ],
+)
+def test_options_that_cannot_apply_are_refused(add, options, cause):
+    with pytest.raises(LabError, match=cause):
+        add(judged("a"), **options)
+
+
+def test_scored_rows_are_ranked_by_prompt_and_rater_wherever_they_stand(shared_db, name, add):
+    cells = [
+        ("Tea?", "x", 1, "ana"),
+        ("Milk?", "m", 5, "ana"),
+        ("Tea?", "y", 4, "ana"),
+        ("Tea?", "x", 5, "bo"),
+    ]
+    cells += [
+        ("Tea?", "y", 2, "bo"),
+        ("Jam?", "j", 1, "ana"),
+        ("Egg?", "e", 3, "ana"),
+        ("Tea?", "z", "?", "bo"),
+    ]
+    rows = [dict(zip(("prompt", "response", "stars", "rater"), row, strict=True)) for row in cells]
+    report, found = add(rows, columns={"score": "stars"})
+    assert (report.rows, report.added, [skipped.row for skipped in report.skipped]) == (8, 7, [8])
+    assert [pair[1:] for pair in preferences(shared_db, name)] == [("y", "x"), ("x", "y")]
+    assert labels(found) == {"m": True, "j": False}
+    assert "Answers in 1 row are neither" in " ".join(report.notes)
+    again = add(rows[:7], columns={"score": "stars"})[0]
+    assert [(skipped.row, skipped.reason) for skipped in again.skipped] == [
+        (n, ALREADY_THERE) for n in range(1, 8)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "codes", "expected"),
+    [
+        (["★★★★☆", "2 stars", "3/5", None], None, [True, False, None, None]),
+        ([9, 5, 1], None, [True, False, False]),
+        ([0.9, 0.2], None, [True, False]),
+        ([1, 0, -1], None, [True, None, False]),
+        (["👍", "👎🏽", "not helpful"], None, [True, False, False]),
+        ([5, 4, 3], "good=5,bad=1..3,neutral=4", [True, None, False]),
+        (["pass", "fail"], "good=pass,bad=fail", [True, False]),
+    ],
+)
+def test_labels_are_good_above_the_middle_of_their_scale(add, cells, codes, expected):
+    rows = [{"prompt": f"Q{n}", "response": f"R{n}", "mark": cell} for n, cell in enumerate(cells)]
+    report, found = add(rows, columns={"label": "mark"}, winner_codes=codes)
+    assert ([labels(found).get(row["response"]) for row in rows], report.skipped) == (expected, [])
+
+
+def test_labels_on_no_usual_scale_need_codes(add):
+    with pytest.raises(LabError, match="--winner-codes good="):
+        add([{"prompt": "Q", "response": f"R{n}", "x": n} for n in (1, 2)], columns={"label": "x"})
+
+
+def test_equal_scores_tie_and_an_answer_with_none_is_left_to_be_rated(add):
+    report, (thread,) = add([{"prompt": "Q", "responses": list("wxyz"), "scores": [1, 2, None, 1]}])
+    assert [[thread.responses[r].text for r in tier] for tier in thread.votes[0].ranking] == [
+        ["x"],
+        ["w", "z"],
+    ]
+    assert (len(thread.responses), "to be rated" in report.notes[1]) == (4, True)
+
+
+def test_scores_that_do_not_match_their_answers_are_reported(add):
+    rows = [
+        {"prompt": "Q", "responses": ["x", "y"], "scores": scores} for scores in ([1, 2], [1], [1, "high"])
+    ]
+    assert [skipped.row for skipped in add(rows)[0].skipped] == [2, 3]
+
+
+def reply(role, text, rank=None, *replies, **more):
+    return {"role": role, "text": text, "rank": rank, "replies": list(replies), **more}
+
+
+def test_a_tree_ranks_the_replies_at_every_depth_whether_nested_or_a_row_each(shared_db, name):
+    deep = reply("prompter", "Milk?", None, reply("assistant", "No", 1), reply("assistant", "Yes", 0))
+    gone = reply("assistant", "Spam", 0, deleted=True)
+    root = reply(
+        "prompter", "Tea?", None, reply("assistant", "Sure", 1, deep), reply("assistant", "Eh", 2), gone
+    )
+
+    def table(node, parent=None):
+        yield {
+            **node,
+            "replies": None,
+            "message_id": node["text"],
+            "parent_id": parent,
+            "user_id": node["text"],
+        }
+        for child in node["replies"]:
+            yield from table(child, node["text"])
+
+    for dataset, rows in {name: [{"prompt": root}], f"{name}-rows": list(table(root))}.items():
+        import_data(shared_db, rows, dataset)
+        assert preferences(shared_db, dataset) == [
+            ([user("Tea?")], "Sure", "Eh"),
+            ([user("Tea?"), assistant("Sure"), user("Milk?")], "Yes", "No"),
+        ]
+
+
+@pytest.mark.parametrize(
+    ("row", "flag"),
+    [
+        ({"response": "x", "reward": 0.1}, "--map score=reward"),
+        ({"response": "x", "meta": {"user_rating": 2}}, "--map score=meta.user_rating"),
+        ({"response": "x", "is_correct": False}, "--map label=is_correct"),
+        ({"response": "x", "emoji": "👎"}, "--map label=emoji"),
+        ({"output": ["x", "y"], "quality": [1, 2]}, "--map score=quality"),
+        ({"a": "x", "b": "y", "score_a": 1, "score_b": 7}, "--map score=score_a --map score=score_b"),
+        ({"a": "x", "b": "y", "final_pick": "b"}, "--map winner=final_pick"),
+        ({"chosen": "x", "rejected": "y", "Graded by": "ana"}, "--map 'rater=Graded by'"),
+    ],
+)
+def test_an_unused_judgement_or_rater_stops_the_import_until_it_is_mapped_or_ignored(add, row, flag):
+    rows = [{"prompt": "Q", **row}]
+    with pytest.raises(LabError, match=re.escape(flag)):
+        add(rows)
+    columns = parse_map([flag])
+    assert not add(rows, columns=columns)[0].skipped
+    assert preview(rows, columns={"ignore": next(iter(columns.values()))}).examples[0].responses[0] == "x"
+
+
+def test_a_column_that_tells_repeated_votes_or_prompts_apart_stops_the_import(add):
+    with pytest.raises(LabError, match="--map rater=email"):
+        add([{"prompt": "Q", "chosen": "x", "rejected": "y", "email": who} for who in ("a@x", "b@x")])
+    with pytest.raises(LabError, match="--map prompt=prompt --map prompt=passage"):
+        add([{"prompt": "Sum up", "completion": text, "passage": f"On {text}"} for text in "xy"])
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"chosen": "x", "rejected": "y", "score_chosen": 9, "score_rejected": 1, "judge_reason": "Clear"},
+        {"completion": "x", "correct": True, "label": "billing", "feedback": "Reads well"},
+        {"label": 3, "rating": 5},
+    ],
+)
+def test_columns_that_change_no_meaning_stop_nothing(add, row):
+    assert add([{"prompt": "Q", **row}])[0].added == 1
+
+
+ASKED = [system("Be brief."), user("Tea?")]
+COMPLETION = {
+    "model": "gpt-x",
+    "choices": [{"index": 0, "message": assistant("Yes"), "finish_reason": "length"}],
+}
+SAID = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Yes"}]}
+
+
+@pytest.mark.parametrize(
+    ("row", "ended"),
+    [
+        ({"request": {"model": "gpt", "messages": ASKED}, "response": COMPLETION}, False),
+        ({"request": json.dumps({"messages": ASKED}), "response": json.dumps(COMPLETION)}, False),
+        ({"body": {"messages": ASKED}, "response": {"status_code": 200, "body": COMPLETION}}, False),
+        ({"messages": ASKED, **COMPLETION}, False),
+        ({"input": {"messages": ASKED}, "output": COMPLETION}, False),
+        (
+            {
+                "request": {"instructions": "Be brief.", "input": "Tea?"},
+                "response": {"model": "gpt-x", "output": [{"type": "reasoning", "summary": []}, SAID]},
+            },
+            True,
+        ),
+    ],
+)
+def test_a_log_of_requests_and_responses_gives_its_models_answers(add, row, ended):
+    report, found = add(lines(row))
+    assert (report.format, found[0].prompt.messages) == ("responses", ASKED)
+    assert answers(found) == [("Yes", "gpt-x", ended, False)]
+
+
+def test_a_failed_request_and_a_tool_call_in_a_log_are_reported(add):
+    call = {"choices": [{"message": {"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}}]}
+    rows = [
+        {"request": {"messages": ASKED}, "response": one} for one in (COMPLETION, {"error": "busy"}, call)
+    ]
+    failed, called = add(rows)[0].skipped
+    assert ("is empty" in failed.reason, "tool call" in called.reason) == (True, True)
+
+
+@pytest.mark.parametrize("kind", ["responses", None])
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "Tea?", "completion": "Yes", "model": "other"},
+        {"messages": [user("Tea?"), assistant("Yes")]},
+        {"instruction": "Tea?", "instances": [{"output": "Yes"}]},
+    ],
+)
+def test_answers_from_a_named_source_are_not_demonstrations(add, row, kind):
+    report, found = add([row], kind=kind, source_name="april")
+    assert (report.format, answers(found)) == ("responses", [("Yes", "april", True, False)])
+
+
+def test_as_responses_drops_comparisons_and_says_so(add):
+    report, (thread,) = add([{"prompt": "Q", "chosen": "x", "rejected": "y"}], kind="responses")
+    assert (len(thread.responses), thread.votes) == (2, [])
+    assert "The comparison in 1 row was dropped" in report.notes[0]
+
+
+def test_feedback_is_on_the_message_that_it_names(add):
+    turns = [user("Tea?"), {**assistant("No"), "id": "1"}, user("Please?"), {**assistant("Yes"), "id": "2"}]
+    chat = {"chat": {"chat": {"messages": turns, "history": {"messages": {}}}}}
+    rows = [
+        {"data": {"rating": -1, "model_id": "m"}, "meta": {"message_id": id}, "snapshot": chat} for id in "13"
+    ]
+    report, found = add(rows)
+    assert (answers(found), labels(found), len(report.skipped)) == (
+        [("No", "m", True, False)],
+        {"No": False},
+        1,
+    )
+
+
+def test_a_dotted_path_reaches_into_objects_lists_and_json_text(add):
+    row = {
+        "call": json.dumps({"args": [{"q": "Tea?"}]}),
+        "result": {"drafts": ["No", "Yes"]},
+        "x": {"y": {"z": 3}},
+    }
+    columns = {"prompt": "call.args.0.q", "response": "result.drafts.1", "keep": "x.y.z"}
+    _, (thread,) = add([row], columns=columns)
+    assert (thread.prompt.messages, answers([thread])[0][0]) == ([user("Tea?")], "Yes")
+    assert thread.prompt.columns == {"z": 3}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nTea?<|im_end|>\n<|im_start|>assistant\n",
+        "<|begin_of_text|><|start_header_id|>system<|end_header_id|>\n\nBe brief.<|eot_id|>"
+        "<|start_header_id|>user<|end_header_id|>\n\nTea?<|eot_id|>",
+        "<s>[INST] <<SYS>>\nBe brief.\n<</SYS>>\n\nTea? [/INST]",
+        "<|system|>\nBe brief.</s>\n<|user|>\nTea?</s>\n<|assistant|>\n",
+    ],
+)
+def test_templated_text_is_unwrapped(add, text):
+    _, found = add([{"prompt": text, "completion": "Yes</s>"}])
+    assert (found[0].prompt.messages, answers(found)[0][0]) == (ASKED, "Yes")
+
+
+def test_whatever_is_dropped_or_left_as_it_is_gets_a_count(add):
+    rows = [
+        {"messages": [user("What is <|im_end|> for?"), assistant("Ends <s>it</s>")]},
+        {"messages": [user("Tea?"), {**assistant("Yes"), "reasoning": "Hm"}], "tools": [{"name": "brew"}]},
+        {"messages": [user("Jam?"), {**assistant(""), "reasoning": "Hm"}]},
+        {"messages": [user("Egg?"), assistant("Yes")], "images": ["egg.png"]},
+    ]
+    report, found = add(rows)
+    assert [skipped.row for skipped in report.skipped] == [3, 4]
+    assert [text for text, *_ in answers(found)] == ["Ends <s>it</s>", "Yes"]
+    for counted in ("1 row holds a chat template's", "dropped from 1 row", "tool definitions in 1 row"):
+        assert counted in " ".join(report.notes)
+
+
+@pytest.mark.parametrize("mark", [{"weight": 0}, {"loss_weight": 0.0}, {"train": False}])
+def test_no_demonstration_holds_a_turn_with_weight_zero(add, mark):
+    muted = {**assistant("Never"), **mark}
+    rows = [
+        {
+            "messages": [
+                {**user("Tea?"), **mark},
+                assistant("Yes"),
+                user("Milk?"),
+                muted,
+                user("Eh?"),
+                assistant("Ok"),
+            ]
+        },
+        {"messages": [user("Jam?"), muted, user("Eh?"), assistant("Ok")]},
+    ]
+    report, (thread,) = add(lines(*rows))
+    assert [(e.prompt, e.answer.text) for e in groups.demonstrations_of(thread)] == [([user("Tea?")], "Yes")]
+    assert ([skipped.row for skipped in report.skipped], "1 row was cut" in report.notes[0]) == ([2], True)
+
+
+def test_extra_columns_keep_their_json_types_even_if_they_start_far_down(add):
+    extra = {"Answer key": 42, "share": 0.5, "zip": "007", "tests": [{"in": [1]}], "hard": False, "none": []}
+    rows = [{"prompt": f"Q{n}"} for n in range(500)] + [{"prompt": "Last", **extra, "blank": ""}]
+    report, found = add(lines(*rows))
+    assert json.dumps(found[-1].prompt.columns) == json.dumps(extra)
+    assert report.notes[0].startswith('Columns kept with each prompt: "Answer key", "share"')
+
+
+def test_columns_about_an_answer_or_a_row_are_not_the_prompts(add):
+    rows = [
+        {
+            "prompt": "Q",
+            "chosen": "x",
+            "rejected": y,
+            "topic": "tea",
+            "id": y,
+            "chosen_model": "m",
+            "secret": 1,
+        }
+        for y in "yz"
+    ]
+    report, (thread,) = add(rows, columns={"ignore": "secret"})
+    assert thread.prompt.columns == {"topic": "tea"}
+    assert report.notes[-1] == 'Columns not used: "id", "chosen_model", "secret".'
+
+
+@pytest.mark.parametrize(
+    "prompts",
+    [
+        ["How do I prune a rose?", "Why is moss green?"],
+        ["Well, how do I prune?", "Tea", "One, two, three"],
+        ["apples", "pears", "plums"],
+        ["今日の天気は？", "お茶は好きですか？"],
+    ],
+)
+def test_a_single_column_of_prompts_needs_no_header(add, prompts):
+    report, found = add(upload("a.csv", "\n".join(prompts)))
+    assert [thread.prompt.messages[0]["content"] for thread in found] == prompts
+    assert "There is no header, so the first row was read as data." in report.notes
+
+
+def test_a_short_first_row_may_be_a_header_so_the_user_says_which(add):
+    content = "Hi\nHow do I prune a rose?\nWhy is the moss green?\n"
+    with pytest.raises(LabError, match="--map 'prompt=column 1'"):
+        add(upload("a.csv", content))
+    assert preview(upload("a.csv", content), columns={"prompt": "Hi"}).rows == 2
+    assert add(upload("a.csv", content), columns={"prompt": "column 1"})[0].added == 3
+
+
+def test_a_frame_undoes_what_pandas_did_to_its_file(shared_db, name):
+    content = "prompt,a,b,winner,rater\n12,x,y,1,7\n,,,,\n13,x,y,,\n14,x,y,2,8\n"
+    for dataset, source in {
+        name: upload("a.csv", content),
+        f"{name}-frame": pd.read_csv(io.StringIO(content)),
+    }.items():
+        assert not import_data(shared_db, source, dataset).skipped
+        found = [(t.prompt.messages, [vote.rater for vote in t.votes]) for t in threads(shared_db, dataset)]
+        assert found == [([user("12")], ["7"]), ([user("13")], []), ([user("14")], ["8"])]
+    assert preview(pd.read_csv(io.StringIO("Tea?\nMilk?\n"), header=None)).rows == 2
+
+
+def test_the_data_tab_names_its_fields_in_place_of_flags():
+    said = "Add --map 'rater=Your name' --map score=x.y, or --as responses. Or --winner-codes a=..0,b=0.. now"
+    assert for_form(said) == (
+        "Add “rater=Your name” and “score=x.y” under Columns, or “Read as: Answers to rate”. "
+        "Or “a=..0,b=0..” under Winner codes now"
+    )

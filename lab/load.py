@@ -24,12 +24,14 @@ from lab.scoring.llm import Chooser, Judge
 from lab.scoring.llm_endpoint import RemoteChooser
 from lab.scoring.reference import ReferenceScorer
 from lab.scoring.scorer import FunctionScorer, Scorer
-from lab.scoring.specs import JudgeSpec, PythonSpec, ReferenceSpec, RewardSpec
+from lab.scoring.specs import JudgeSpec, PythonSpec, ReferenceSpec, RewardSpec, TasteSpec
+from lab.store import datasets, votes
 from lab.store.database import Database
 from lab.store.judgements import Judgements
 from lab.types import digest
 
 if TYPE_CHECKING:
+    from lab.analysis.taste.report import Taste
     from lab.models.language import LanguageModel
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -111,13 +113,37 @@ def load_similarity() -> Similarity:
         return WordOverlap()  # A machine with no network must still train and compare.
 
 
+def load_taste(db: Database, dataset: str) -> "Taste":
+    """What the dataset's votes reward now. Raises `TooFewVotes`.
+
+    It uses an encoder only if LAB_ENCODER names one: loading that takes longer than all the rest.
+    """
+    info = datasets.get(db, dataset)
+    from lab.analysis.taste.learn import learn
+
+    similarity = load_similarity() if os.environ.get("LAB_ENCODER") else WordOverlap()
+    return learn(info.name, votes.threads(db, info.id, "train"), similarity)
+
+
+def frozen_scorer(db: Database, scorer: str) -> str:
+    """With today's weights written into a taste, so that it needs no database. Any other spec is kept."""
+    spec = specs.parse(scorer) if scorer.startswith(specs.TASTE) else None
+    return (
+        load_taste(db, spec.dataset).frozen() if isinstance(spec, TasteSpec) and not spec.weights else scorer
+    )
+
+
 def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None, guidelines: str = "") -> Scorer:
     """With `db`, a judge's judgements are stored. A run has none: it may be on another host."""
     if callable(scorer):
         return FunctionScorer(specs.name_of_callable(scorer), scorer)
     if not isinstance(scorer, str | os.PathLike) or os.fspath(scorer).startswith(specs.CALLABLE):
         raise LabError(f"{scorer!r} is not a scorer. Give a function, or a name such as reward:MODEL.")
-    spec = specs.resolve(root, os.fspath(scorer), db)
+    spec = specs.resolve(root, frozen_scorer(db, os.fspath(scorer)) if db else os.fspath(scorer), db)
+    if isinstance(spec, TasteSpec):
+        from lab.analysis.taste.scorer import TasteScorer
+
+        return TasteScorer(spec, load_similarity() if spec.encoder else WordOverlap())
     if isinstance(spec, PythonSpec):
         return FunctionScorer(spec.name, spec.load())
     if isinstance(spec, ReferenceSpec):

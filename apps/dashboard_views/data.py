@@ -27,6 +27,7 @@ from dashboard_views.markup import (
     tile,
     tiles,
 )
+from dashboard_views.taste import show_taste
 from lab.analysis.lineage.graph import short_name
 from lab.api.services.data_quality import (
     Agreement,
@@ -72,16 +73,21 @@ def page() -> None:
     agreement = tile("Agreement", alpha, f"on {formatting.count(agreed.shared, 'shared pair')}", _ALPHA)
     summary = callout("plain", None, agreed.sentence) if raters else None
     show(summary, tiles([*_progress(progress, counts), agreement]))
-    tabs = st.tabs(["Raters", "Disputed", "Prompts"], key="tab", on_change="rerun", bind="query-params")
+    tabs = st.tabs(
+        ["Raters", "Taste", "Disputed", "Prompts"], key="tab", on_change="rerun", bind="query-params"
+    )
     with tabs[0]:
         if raters:
             _show_raters(raters, agreed)
         else:
             show(_no_votes(counts))
-    with tabs[1]:
+    if tabs[1].open:
+        with tabs[1]:
+            show_taste(name, quality.fingerprint())
+    with tabs[2]:
         _show_disputes(follower, found.disputes)
-    if tabs[2].open:
-        with tabs[2]:
+    if tabs[3].open:
+        with tabs[3]:
             _show_search(name)
 
 

@@ -5,6 +5,7 @@ comparison, so neither may change between releases.
 """
 
 import importlib.util
+import math
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -21,11 +22,13 @@ from lab.runs.folder import folder_of
 from lab.scoring import builtin
 from lab.scoring.llm import Standard
 from lab.scoring.llm_endpoint import KEY_VARIABLE
+from lab.store import datasets
 from lab.store.database import Database
 from lab.types import digest
 
 CALLABLE = "callable:"
 """In a run's config, stands for an object that was pickled into the run's folder."""
+TASTE = "taste:"
 _JUDGE_TIMEOUT_SECONDS = 60
 
 
@@ -136,7 +139,27 @@ class JudgeSpec:
         return Standard(rubric=guidelines.strip(), reference=reference, from_dataset=bool(guidelines.strip()))
 
 
-ScorerSpec = NamedSpec | PythonSpec | ReferenceSpec | RewardSpec | JudgeSpec
+@dataclass(frozen=True)
+class TasteSpec:
+    """taste:DATASET, which is fitted to the votes as it is loaded, or frozen: taste:DATASET?length=0.5&…"""
+
+    dataset: str
+    weights: tuple[tuple[str, float], ...] = ()
+    """Per unit of each attribute."""
+    encoder: str = ""
+    """What measured staying on topic, unless word overlap did."""
+
+    def __str__(self) -> str:
+        options = {name: f"{weight:g}".replace("+", "") for name, weight in sorted(self.weights)}
+        options |= {"encoder": quote(self.encoder)} if self.encoder else {}
+        return f"{self.name}?{_query(options)}" if self.weights else self.name
+
+    @property
+    def name(self) -> str:
+        return TASTE + self.dataset
+
+
+ScorerSpec = NamedSpec | PythonSpec | ReferenceSpec | RewardSpec | JudgeSpec | TasteSpec
 
 
 def parse(text: str) -> ScorerSpec:
@@ -150,6 +173,8 @@ def parse(text: str) -> ScorerSpec:
         return _reward(rest if colon else text)
     if kind == "llm":
         return _judge(rest)
+    if text.startswith(TASTE):
+        return _taste(rest)
     if kind == "python":
         file, _, function = rest.rpartition(":")
         return PythonSpec(Path(file).expanduser().resolve(), function)
@@ -169,6 +194,13 @@ def resolve(root: Path, text: str, db: Database | None = None) -> ScorerSpec:
         spec = replace(spec, query="?" + _query(spec.options | {"rubric": quote(str(file))}))
     if isinstance(spec, PythonSpec):
         spec.load()
+    if isinstance(spec, TasteSpec) and not spec.weights:
+        if not db:
+            raise LabError(
+                f"A run cannot read votes, so it needs the weights of {spec} written out. "
+                f"Give it the reward that this prints: lab taste {spec.dataset}"
+            )
+        datasets.get(db, spec.dataset)
     if isinstance(spec, RewardSpec):
         run = folder_of(root, spec.model)
         if not (run or ":" in text or "/" in text):
@@ -216,6 +248,21 @@ def _judge(text: str) -> JudgeSpec:
     return JudgeSpec(target, mark + query, served)
 
 
+def _taste(text: str) -> TasteSpec:
+    dataset, _, query = text.partition("?")
+    if not dataset:
+        raise LabError("The taste names no dataset. Write taste:DATASET.")
+    options = query_options(query)
+    encoder = unquote(options.pop("encoder", ""))
+    try:
+        weights = tuple((name, float(weight)) for name, weight in options.items())
+        if all(math.isfinite(weight) for _, weight in weights):
+            return TasteSpec(dataset, weights, encoder)
+    except ValueError:
+        pass
+    raise LabError(f"The weights of {TASTE}{dataset} must be numbers. Copy them from: lab taste {dataset}")
+
+
 def _unregistered(db: Database, spec: RewardSpec | JudgeSpec) -> RewardSpec | JudgeSpec:
     """With the model itself in place of a registered name, since a run cannot look one up."""
     if not references.registered(db, spec.model):
@@ -244,6 +291,7 @@ def _read_rubric(file: str) -> str:
 
 def _no_such_scorer(text: str) -> LabError:
     forms = (
-        "A scorer is a built-in name, reference:COLUMN, reward:MODEL, llm:MODEL or python:FILE.py:FUNCTION."
+        "A scorer is a built-in name, reference:COLUMN, reward:MODEL, taste:DATASET, llm:MODEL or "
+        "python:FILE.py:FUNCTION."
     )
     return LabError(f"{unknown('scorer', text, builtin.NAMES)} {forms}")

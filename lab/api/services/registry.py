@@ -15,7 +15,7 @@ from lab.api.workspace import Workspace
 from lab.config.stages import NOT_FOR_BROWSERS, STAGES
 from lab.errors import LabError
 from lab.inference import references
-from lab.load import check_takes_system
+from lab.load import check_takes_system, frozen_scorer
 from lab.names import is_address
 from lab.runs import devices, sources
 from lab.runs.folder import every, folder_of
@@ -67,7 +67,7 @@ class Registry:
 
     def scorers(self) -> list[str]:
         runs = [f"reward:{name}" for name in self._finished(reward=True)]
-        return [*registry.entries(self._db, "scorer"), *runs, *builtin.NAMES]
+        return [*registry.entries(self._db, "scorer"), *runs, *builtin.NAMES, *self._tastes()]
 
     def model(self, name: str) -> str:
         """The model to load for a name that came from a browser."""
@@ -85,13 +85,15 @@ class Registry:
     def scorer(self, name: str) -> str:
         """The scorer to load for a name that came from a browser."""
         if registered := registry.entries(self._db, "scorer").get(name):
-            return registered.spec
+            return frozen_scorer(self._db, registered.spec)
+        if name.startswith(specs.TASTE) and "?" not in name:
+            return frozen_scorer(self._db, name)
         if name in builtin.NAMES or folder_of(self._root, name):
             return str(specs.resolve(self._root, name))
         if spec := specs.as_reward(name):
             return str(specs.resolve(self._root, str(replace(spec, model=self.model(spec.model))), self._db))
         raise LabError(
-            f'"{name}" is not a built-in scorer, reward:MODEL or a registered scorer. '
+            f'"{name}" is not a built-in scorer, reward:MODEL, taste:DATASET or a registered scorer. '
             "To offer another here, run on the server: lab register scorer NAME SCORER"
         )
 
@@ -114,6 +116,11 @@ class Registry:
             if entry.system in ("", folder.spec().system)
         }
         return names.get(model, None if Path(model).is_absolute() else model)
+
+    def _tastes(self) -> list[str]:
+        """Whether one beats length is found only once it is chosen, since that reads every vote."""
+        voted = (info for info in datasets.every(self._db) if datasets.counts(self._db, info.id).votes)
+        return [specs.TASTE + info.name for info in voted]
 
     def _finished(self, *, reward: bool) -> list[str]:
         made = sorted(

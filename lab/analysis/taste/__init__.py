@@ -1,0 +1,1 @@
+"""What votes reward, as weights on named attributes of an answer."""

@@ -1,0 +1,72 @@
+"""lab taste."""
+
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Table
+
+from lab.cli.shared import JsonOption, WorkspaceOption, clipped, open_workspace, report, table
+from lab.types import as_text
+
+if TYPE_CHECKING:
+    from lab.analysis.taste.report import Taste
+
+app = typer.Typer()
+
+_RATERS, _ODD_VOTES = 20, 3
+
+
+@app.command()
+def taste(
+    dataset: Annotated[str, typer.Argument(help="The dataset whose votes are weighed.")],
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what the votes reward, such as length, tone or lists, and which votes are at odds with the rest."""
+    from lab.api.services.tastes import Tastes
+
+    found = Tastes(open_workspace(workspace)).of(dataset)
+    report(as_json, found.to_dict(), *_weights(found), *_raters(found), *_odd_votes(found))
+
+
+def _weights(found: "Taste") -> Iterator[str | Table]:
+    from lab.analysis.taste.report import HELP
+
+    yield from (found.sentence, found.accuracy_sentence, found.scorer_sentence)
+    if found.beats_length:
+        yield f"With today's weights, for a run: reward={shlex.quote(found.frozen())}"
+    yield ""
+    yield table(
+        ["Attribute", "Weight", "Interval", "Rewards"],
+        (
+            (w.title + " (English only)" * w.english_only, f"{w.weight:+.2f}", w.span, w.rewards)
+            for w in found.attributes
+        ),
+    )
+    yield f"\n{HELP}"
+    yield from (f"Note: {note}" for note in found.notes)
+
+
+def _raters(found: "Taste") -> Iterator[str | Table]:
+    if len(found.raters) < 2:
+        return
+    rows = []
+    for rater in found.raters[:_RATERS]:
+        clear = [f"{w.rewards} {w.weight:+.2f} ({w.span})" for w in rater.attributes if w.clear]
+        rows.append((rater.label, f"{rater.pairs:,}", "\n".join(clear) or rater.summary))
+    yield ""
+    yield table(["Rater", "Pairs", "Rewards"], rows)
+    if len(found.raters) > _RATERS:
+        yield f"These are {_RATERS} of {len(found.raters):,} raters, which --json lists."
+
+
+def _odd_votes(found: "Taste") -> Iterator[str]:
+    for odd in found.odd_votes[:_ODD_VOTES]:
+        yield f"\nWorth a second look, prompt {odd.prompt_id}: {clipped(as_text(odd.prompt))}"
+        yield f"  chosen:   {clipped(odd.chosen.text)}"
+        yield f"  rejected: {clipped(odd.rejected.text)}"
+        yield f"  By {', '.join(odd.raters)}. {odd.sentence}"
+    if (more := len(found.odd_votes) - _ODD_VOTES) > 0:
+        yield f"\n--json lists {more} more."

@@ -1,0 +1,125 @@
+"""`lab taste`, and the scorer taste:D."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+import lab
+from lab.api.services.registry import Registry
+from lab.load import load_scorer, load_taste
+from lab.scoring import specs
+from lab.types import Answer, user_turn
+from planted_votes import store, threads
+
+KIND, UNKIND = "It is a lovely day.", "It is an awful day."
+
+
+@pytest.fixture
+def kind(ws):
+    return store(ws, "kind", threads(0, 60, {"ann": {"tone": 1}}))
+
+
+def taste(ws):
+    return load_taste(ws._db, "kind")
+
+
+def more(seed, raters):
+    """Forty other prompts."""
+    return threads(seed, 100, raters)[60:]
+
+
+def test_the_command_says_what_the_votes_reward(ws, kind, cli):
+    code, out, _ = cli("taste", "kind", "--workspace", ws.path)
+    assert code == 0 and out.startswith("People's votes reward a positive tone.\n")
+    assert "Positive tone (English only)" in out
+    found = json.loads(cli("taste", "kind", "--workspace", ws.path, "--json")[1])
+    assert found["length_baseline"] < found["low"] < found["accuracy"] <= found["high"]
+    best = found["attributes"][0]
+    assert best["name"] == "tone" and 0 < best["low"] < best["weight"] < best["high"]
+    assert found["raters"][0]["attributes"] == found["attributes"]
+    assert f"reward='{found['scorer']}'" in out
+
+
+def test_too_few_votes_are_counted_plainly(ws, cli):
+    store(ws, "new", threads(0, 7, {"ann": {"tone": 1}}))
+    code, out, err = cli("taste", "new", "--workspace", ws.path)
+    assert (code, out) == (2, "") and "too few votes" in err and "there are 7 on 7" in err
+
+
+def test_it_learns_nothing_from_test_prompts_or_its_own_labels(ws, kind):
+    before = taste(ws).to_dict()
+    store(ws, "kind", more(1, {"ann": {"tone": -1}}), "test")
+    store(ws, "kind", more(2, {}))
+    assert kind.judge("taste:kind") == 140
+    assert set(kind.votes().query("kind == 'scorer'")["rater"]) == {"taste:kind"}
+    assert taste(ws).to_dict() == before
+    assert kind.judge("taste:kind") == 0
+
+
+def test_a_taste_that_is_only_length_labels_nothing(ws):
+    long = store(ws, "long", threads(0, 60, {"ann": {"length": 1}}))
+    with pytest.raises(lab.LabError, match=r'does not beat length.*use the scorer "longer"'):
+        long.judge("taste:long")
+    assert long.counts.votes == 60 and load_taste(ws._db, "long").to_dict()["scorer"] is None
+
+
+def test_frozen_weights_need_no_database_and_keep_the_name(ws, kind):
+    frozen, live = taste(ws).frozen(), load_scorer(ws.path, "taste:kind", ws._db)
+    store(ws, "kind", more(1, {"ann": {"lists": 1}}))
+    alone, later = load_scorer(ws.path, frozen), load_scorer(ws.path, "taste:kind", ws._db)
+    asked = [user_turn("How is the day?")] * 2, [Answer(KIND), Answer(UNKIND)]
+    first, second = alone.score(*asked)
+    assert first > second and [first, second] == live.score(*asked) != later.score(*asked)
+    assert alone.name == later.name == "taste:kind" and alone.identity != later.identity
+    assert str(specs.parse(frozen)) == frozen
+
+
+def test_a_run_trains_on_frozen_weights(kind, ws, train):
+    frozen = Registry(ws).scorer("taste:kind")
+    run = train("grpo", reward=frozen, max_steps=1, max_completion_length=4)
+    assert run.status == "finished" and run._folder.spec().rewards == ["taste:kind"]
+    assert "rewards/taste:kind/mean" in set(run.metrics()["name"])
+
+
+def test_a_browser_is_offered_the_datasets_that_have_votes_and_cannot_give_weights(ws, kind):
+    store(ws, "unrated", threads(0, 3, {}))
+    registry = Registry(ws)
+    assert [name for name in registry.scorers() if name.startswith("taste:")] == ["taste:kind"]
+    assert registry.register("scorer", "ours", "taste:kind") == "taste:kind"
+    assert registry.scorer("ours") == registry.scorer("taste:kind") == taste(ws).frozen()
+    with pytest.raises(lab.LabError, match="not a built-in scorer"):
+        registry.scorer("taste:kind?length=1")
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("taste:", "names no dataset"),
+        ("taste:kin", 'Did you mean "kind"'),
+        ("taste:kind?length=nan", "must be numbers"),
+        ("taste:kind?lenght=1", 'Did you mean "length"'),
+        ("taste:kind?on_topic=1&encoder=other", "need the encoder other"),
+    ],
+)
+def test_a_wrong_spec_says_what_is_wrong(kind, spec, message):
+    with pytest.raises(lab.LabError, match=message):
+        kind.judge(spec)
+
+
+def test_a_named_encoder_measures_staying_on_topic(ws, kind, tiny_encoder, monkeypatch):
+    monkeypatch.setenv("LAB_ENCODER", str(tiny_encoder))
+    found = taste(ws)
+    assert specs.parse(found.frozen()).encoder in found.notes[-1] and "word overlap" not in found.notes[-1]
+    assert kind.judge(found.frozen()) == 60
+
+
+def test_a_notebook_shows_answers_and_names_as_text(ws):
+    made = threads(0, 100, {"<b>": {"tone": 1}, "bo": {"tone": 1}}, wrong=0.1)
+    for thread in made:
+        thread.responses.update(
+            {id: replace(r, text=r.text + " <img>") for id, r in thread.responses.items()}
+        )
+    store(ws, "kind", made)
+    html = taste(ws)._repr_html_()
+    assert "&lt;b&gt;: a positive tone" in html and " &lt;img&gt;" in html and "<img>" not in html

@@ -10,6 +10,7 @@ from dashboard_views.gate import workspace
 from dashboard_views.markup import (
     Content,
     answer,
+    callout,
     empty,
     exchange,
     explained,
@@ -32,7 +33,6 @@ from lab.types import Estimate
 
 _RATERS = 10
 _ACCURACY = "How often the weights pick the votes' choice, on prompts that they were not fitted to."
-_SCORER = "A taste can label pairs, judge and reward only once it beats length beyond chance."
 
 
 def show_taste(dataset: str, fingerprint: object) -> None:
@@ -46,13 +46,13 @@ def show_taste(dataset: str, fingerprint: object) -> None:
     figures = [
         rate_tile("Predicts the votes", accuracy, None, _ACCURACY),
         tile("Length alone", f"{taste.length_baseline:.0%}", f"if the {taste.length_rule} answer wins"),
-        tile("As a scorer", "Ready" if taste.beats_length else "Not yet", taste.scorer_sentence, _SCORER),
     ]
     basis = (
         f"From {formatting.count(taste.pairs, 'pair')} on {formatting.count(taste.prompts, 'train prompt')}."
     )
     notes = tag("p.note", joined([basis, HELP, *taste.notes], " "))
-    show(tag("p.verdict", taste.sentence), tiles(figures), _weights(taste.attributes), notes)
+    scorer = callout("good" if taste.beats_length else "plain", None, taste.scorer_sentence)
+    show(tag("p.verdict", taste.sentence), tiles(figures), scorer, _weights(taste.attributes), notes)
     if len(taste.raters) > 1:
         show(section("Each rater's taste"))
         show_pages(taste.raters, _RATERS, lambda some: joined(map(_rater, some), ""), "tastes")

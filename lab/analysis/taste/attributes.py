@@ -66,7 +66,7 @@ ATTRIBUTES = {
     "length": Attribute("Length", "longer answers", "shorter answers", lambda a: math.log(len(a.text) + 10)),
     "tone": Attribute("Positive tone", "a positive tone", "a negative tone", _tone, english_only=True),
     "lists": Attribute("Lists", "lists", "prose over lists", _matches(_LIST_MARK)),
-    ON_TOPIC: Attribute("On topic", "staying on topic", "moving away from the prompt", lambda a: a.relevance),
+    ON_TOPIC: Attribute("On topic", "staying on topic", "less echo of the prompt", lambda a: a.relevance),
     "finished": Attribute("Finished", "finished answers", "cut-off answers", lambda a: a.ended),
     "repetition": Attribute(
         "Repetition", "repetition", "less repetition", lambda a: math.sqrt(repetition([a.text]))

@@ -88,6 +88,17 @@ def test_a_flat_part_of_a_reward_is_named_until_it_varies(tmp_path):
     assert "right" not in evidence(2, 0.3) + evidence(3, 0)
 
 
+@pytest.mark.parametrize(("answers", "found"), [(5, []), (1, ["collapse"])])
+def test_grpo_groups_that_each_settle_on_their_own_answer_have_not_collapsed(tmp_path, answers, found):
+    run = make_run(tmp_path, "run", "grpo", config={"num_generations": 8})
+    distinct = [32, 32, 20, *[answers] * 3]
+    log(
+        run,
+        {step: {"reward": step / 10, "completions/distinct": n / 32} for step, n in enumerate(distinct, 1)},
+    )
+    assert [one.name for one in diagnose(run)] == found
+
+
 def test_a_quoted_answer_cannot_steer_a_terminal(tmp_path):
     assert at_the_end(tmp_path, "chosen_falling")["chosen_falling"].evidence.isprintable()
 

@@ -201,7 +201,8 @@ def _repeats_more(trace: Trace) -> str | None:
 
 def _became_alike(trace: Trace) -> str | None:
     before, now = _start_and_now(trace, "distinct")
-    if now <= min(0.35, before / 2):
+    # A GRPO group that agrees on its prompt's answer has not collapsed, if other groups answer otherwise.
+    if now <= min(0.35, before / 2, 0.7 / trace.group_size):
         return f"the share of answers that differ from one another fell from {before:.0%} to {now:.0%}"
     # Sampling keeps long answers from being exactly equal, well after they have all become one in substance.
     before, now = _shared_wording(trace.first_answers), _shared_wording(trace.answers)

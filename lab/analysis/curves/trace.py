@@ -56,6 +56,8 @@ class Trace:
     total_steps: int
     validation_size: int
     beta: float
+    group_size: int
+    """How many of a batch's rollouts answer the same prompt."""
     rewards: list[str]
     """The names of the parts of its reward."""
     steered: bool
@@ -82,6 +84,7 @@ def trace_of(folder: RunFolder) -> Trace:
         total_steps=state.total_steps,
         validation_size=spec.data.validation,
         beta=spec.config.get("beta") or 0.1,
+        group_size=spec.config.get("num_generations") or 1,
         rewards=spec.rewards,
         steered="rows_steered" in state.summary,
     )

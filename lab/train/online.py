@@ -71,8 +71,9 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         job = self.job
         if job.config.max_completion_length is None:
             limit = job.folder.recorded_state().chosen.get("max_completion_length") if job.resuming else None
+            rollouts = len(self._schedule) * getattr(job.config, "num_generations", 1)
             with self.generating() as engine:
-                job.choose(max_completion_length=limit or rollout_length.choose(job, engine))
+                job.choose(max_completion_length=limit or rollout_length.choose(job, engine, rollouts))
             self.max_completion_length = self.args.max_completion_length = job.config.max_completion_length
         lengths = [len(self._prompt_ids(prompt, None)) for prompt in job.data.train]
         truncated = sum(length > self._prompt_limit for length in lengths)

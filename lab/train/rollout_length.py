@@ -17,7 +17,7 @@ _HEADROOM = 1.25
 _STEP = 16
 
 
-def choose(job: Job[Any], engine: LanguageModel) -> int:
+def choose(job: Job[Any], engine: LanguageModel, rollouts: int) -> int:
     """A quarter more than nine answers in ten need. Every rank must call it."""
     context = job.max_length(engine.model)
     if not engine.chat:
@@ -37,7 +37,7 @@ def choose(job: Job[Any], engine: LanguageModel) -> int:
     job.note(
         f"Rollouts may take {limit} tokens, within which the starting model ended {ending} of {len(answers)} "
         f"answers. They average {tokens:.0f} tokens, so the run samples about "
-        f"{round(tokens * job.config.rollouts, -2):,.0f}, and its time grows in step. To go faster, set "
+        f"{round(tokens * rollouts, -2):,.0f}, and its time grows in step. To go faster, set "
         "max_completion_length, or ask for short answers in the dataset's system prompt."
     )
     return limit

@@ -133,5 +133,5 @@ def test_rollouts_get_room_for_the_starting_models_answers_and_say_what_it_costs
     start = train("sft", dataset="long", max_steps=80, lora=False, learning_rate=0.01)
     run = train(stage, model=start, reward="shorter", max_steps=1, rollout_batch_size=8, strength="auto")
     assert len(tiny.tokenizer().encode(answer)) <= run.config["max_completion_length"] < 128
-    assert any("the run samples about" in note for note in run.to_dict()["notes"])
+    assert any("the run samples about 100," in note for note in run.to_dict()["notes"])  # 8 answers.
     assert run._folder.strength_trials().gain_title == "Win rate by the reward"

@@ -6,7 +6,7 @@ from typing import Any
 from lab.data.snapshot import Snapshot
 from lab.scoring import specs
 from lab.scoring.reference import ReferenceScorer
-from lab.scoring.scorer import FunctionScorer
+from lab.scoring.scorer import FunctionScorer, missing_column
 from lab.types import Answer
 
 
@@ -21,6 +21,9 @@ def check(parts: Iterable[str], functions: Mapping[str, Callable[..., Any]], dat
         elif isinstance(spec, specs.ReferenceSpec):
             scorer = ReferenceScorer(spec.name, spec.column)
         else:
+            wanted = spec.standard("").reference if isinstance(spec, specs.JudgeSpec) else None
+            if wanted and wanted not in data.column_names:
+                raise missing_column(spec.name, f'the column "{wanted}"', data.column_names)
             continue
         warnings += scorer.expect_columns(data.column_names)
         columns = data.columns_of(prompts)

@@ -77,6 +77,7 @@ def test_columns_count_in_the_hash_of_a_stage_that_reads_them(voted):
         (f"{FILE}:correct", 'needs the column "answer", and the prompts have only these: nested, thing'),
         (lambda completions, things: [], 'needs the column "things"'),
         ("reference", "reference:COLUMN"),
+        ("llm:http://127.0.0.1:1/v1?model=m&reference=key", 'needs the column "key"'),
         ("reference:nested", "must hold text, a number or a list"),
         (f"python:{tiny.__file__}:sentence", "must be written as"),
     ],

@@ -1,11 +1,17 @@
+import gc
 import os
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 
 # Before any library reads them. Runs started by tests inherit them too.
 os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
 os.environ["LAB_ENCODER"] = "none"  # Or results would depend on what the machine has downloaded.
 os.environ.pop("LAB_WORKSPACE", None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each process would compile the lab again.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).with_name("children")), os.environ.get("PYTHONPATH")])
+)
 
 import pytest
 
@@ -16,6 +22,13 @@ import tiny
 def pytest_configure(config):
     if config.option.markexpr != "gpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    gc.set_threshold(100_000)
+
+
+def pytest_runtest_setup():
+    """Every run collects garbage twice, which takes a second unless what was there before is frozen."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

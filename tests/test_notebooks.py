@@ -11,6 +11,12 @@ from recorded_runs import make_run
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
+# Notebook 3 has four runs, and its kernel has torch loaded anyway. The others start real processes.
+IN_THE_KERNEL = """
+from lab import worker
+from lab.runs import control
+control.launch = lambda folder, devices: worker.work(folder)
+"""
 
 
 @pytest.fixture
@@ -55,6 +61,7 @@ def test_it_runs_to_its_plot(path, ws, tiny_parameters, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
     (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
     cell.source = "\n".join(f"{name} = {value!r}" for name, value in tiny_parameters[path.name[0]].items())
+    cell.source += IN_THE_KERNEL if path.name[0] == "3" else ""
     NotebookClient(notebook, resources={"metadata": {"path": FOLDER}}).execute()
     assert has_plot(notebook)
     assert {run.status for run in ws.runs()} == {"finished"}

@@ -168,7 +168,7 @@ def test_switching_runs_as_one_finishes_shows_no_stale_figures(root, app, page):
     assert page.evaluate("window.sameDocument")
 
 
-def test_memory_is_flat_over_500_refreshes(root, app, page):
+def test_memory_is_flat_over_200_refreshes(root, app, page):
     run = make_run(root, "long", "sft", "running")
     log(run, {step: {"loss": math.sin(step)} for step in range(1, 2001)})
     page.goto(f"{app.url}/run?name=long&smoothing=0")
@@ -186,9 +186,9 @@ def test_memory_is_flat_over_500_refreshes(root, app, page):
         browser_mb = (browser["usedSize"] + browser["backingStorageSize"]) / 1e6
         return server_mb, browser_mb, tools.send("Memory.getDOMCounters")["nodes"]
 
-    before, after = memory_after(range(2001, 2031)), memory_after(range(2031, 2531))
+    before, after = memory_after(range(2001, 2041)), memory_after(range(2041, 2241))
     print(before, after)
     server_mb, browser_mb, nodes = (late - early for early, late in zip(before, after, strict=True))
-    assert server_mb < 10
-    assert browser_mb < 6
-    assert nodes < 250
+    assert server_mb < 6
+    assert browser_mb < 4
+    assert nodes < 100

@@ -19,7 +19,9 @@ from rate_app import button, choose, open_tab, press, shown, stored_votes, wait_
 
 # Python runs this at the start of every process that inherits the path. It refuses what it would report.
 WATCHER = """
-import json, os, sys
+import gc, json, os, sys
+
+gc.set_threshold(100_000)  # As in the sitecustomize that this one hides.
 
 def record(event, host):
     with open(os.path.join(os.path.dirname(__file__), "seen.jsonl"), "a") as seen:

@@ -52,7 +52,7 @@ def work_on_two_nodes(runs, log, envs):
                 processes.end(node.pid)
 
 
-def test_two_nodes_train_each_stage_in_step_and_dpo_matches_one_process(voted, tiny_model, tmp_path):
+def test_two_nodes_train_each_stage_in_step_and_dpo_matches_one_process(voted, tiny_model, tmp_path, request):
     tiny.add_columns(voted)
     shared = {"model": tiny_model, "dataset": "taste", "max_steps": 4, "learning_rate": 3e-3}
     spread = {**shared, "strategy": "ddp", "num_nodes": 2, "per_device_train_batch_size": 2}
@@ -71,6 +71,7 @@ def test_two_nodes_train_each_stage_in_step_and_dpo_matches_one_process(voted, t
         assert len(series(run, "loss")) == 4
 
     assert runs["dpo"]._folder.strength_trials()
+    request.getfixturevalue("in_process")
     alone = voted.train("dpo", per_device_train_batch_size=4, **shared).wait()
     for name in ("loss", "rewards/margins", "eval_loss"):
         assert series(runs["dpo"], name) == pytest.approx(series(alone, name), abs=1e-4)

@@ -6,7 +6,7 @@ An answer gets one guess. A reward for holding the reference anywhere would teac
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -39,10 +39,6 @@ class ReferenceScorer:
         self.name, self._column = name, column
         self._expected: Collection[str] = ()
 
-    @property
-    def named_columns(self) -> list[str]:
-        return [self._column_among(self._expected)]
-
     def expect_columns(self, names: Collection[str]) -> list[str]:
         self._column_among(names)
         self._expected = names
@@ -58,14 +54,14 @@ class ReferenceScorer:
         if not answers:
             return []
         column = self._column_among({*self._expected}.union(*columns))
-        accepted = [_accepted(column, own.get(column)) for own in columns or [{}] * len(answers)]
+        accepted = [_accepted(column, _cell(own, column)) for own in columns or [{}] * len(answers)]
         return [
             float(answer.ended and any(is_right(answer.text, one) for one in some)) if some else math.nan
             for answer, some in zip(answers, accepted, strict=True)
         ]
 
     def _column_among(self, names: Collection[str]) -> str:
-        if self._column and self._column not in names:
+        if self._column and not {self._column, self._column.partition(".")[0]}.intersection(names):
             raise missing_column(self.name, f'the column "{self._column}"', names)
         if column := self._column or reference_column(names):
             return column
@@ -90,12 +86,20 @@ def is_right(text: str, reference: str) -> bool:
     return right == {"whole": words, "start": words[: len(right)], "end": words[-len(right) :]}[place]
 
 
+def _cell(columns: Any, path: str) -> Any:
+    """A column's value, or with dots, a field inside it."""
+    if not isinstance(columns, Mapping):
+        return None
+    name, dot, rest = path.partition(".")
+    return _cell(columns.get(name), rest) if dot and path not in columns else columns.get(path)
+
+
 def _accepted(column: str, value: Any) -> list[str]:
     values = value if isinstance(value, list) else [value]
     if any(isinstance(one, list | dict) for one in values):
         raise LabError(
             f'The column "{column}" has {value!r:.200}. It must hold text, a number or a list of them. '
-            "For anything else, write a reward function."
+            f"Name a field inside it, as in reference:{column}.FIELD, or write a reward function."
         )
     texts = (
         f"{Decimal(str(one)):f}" if isinstance(one, float) else str(one) for one in values if one is not None

@@ -1,9 +1,11 @@
 """Checks a run's reward against its prompts' columns, before the run is queued. It loads no model."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from lab.data.snapshot import Snapshot
+from lab.errors import LabError
 from lab.scoring import specs
 from lab.scoring.reference import ReferenceScorer
 from lab.scoring.scorer import FunctionScorer, missing_column
@@ -14,26 +16,33 @@ def check(parts: Iterable[str], functions: Mapping[str, Callable[..., Any]], dat
     """Refuses a wrong signature or a missing column, and returns warnings. `functions` are by spec."""
     warnings = []
     for part in parts:
-        spec, prompts = specs.parse(part), [*data.train, *data.validation]
-        scorer: FunctionScorer | ReferenceScorer
+        spec = specs.parse(part)
         if part in functions:
-            scorer = FunctionScorer(spec.name, functions[part])
+            warnings += _check_function(FunctionScorer(spec.name, functions[part]), data)
         elif isinstance(spec, specs.ReferenceSpec):
-            scorer = ReferenceScorer(spec.name, spec.column)
-        else:
-            wanted = spec.standard("").reference if isinstance(spec, specs.JudgeSpec) else None
+            warnings += _check_references(ReferenceScorer(spec.name, spec.column), data)
+        elif isinstance(spec, specs.JudgeSpec):
+            wanted = spec.standard("").reference
             if wanted and wanted not in data.column_names:
                 raise missing_column(spec.name, f'the column "{wanted}"', data.column_names)
-            continue
-        warnings += scorer.expect_columns(data.column_names)
-        columns = data.columns_of(prompts)
-        if isinstance(scorer, ReferenceScorer):  # It refuses a value that cannot be a reference.
-            scorer.score(prompts, [Answer("", ended=False)] * len(prompts), columns=columns)
-        for name in scorer.named_columns:
-            if empty := sum(own.get(name) is None for own in columns):
-                then = "gets None for" if part in functions else "gives no score to"
-                warnings.append(
-                    f'{empty:,} of {len(prompts):,} prompts have nothing in the column "{name}". '
-                    f'The scorer "{scorer.name}" {then} those.'
-                )
     return warnings
+
+
+def _check_function(scorer: FunctionScorer, data: Snapshot) -> list[str]:
+    warnings, total = scorer.expect_columns(data.column_names), len(data.train) + len(data.validation)
+    for name in scorer.named_columns:
+        if empty := total - sum(own.get(name) is not None for own in data.columns.values()):
+            warnings.append(
+                f'{empty:,} of {total:,} prompts have nothing in the column "{name}". '
+                f'The scorer "{scorer.name}" gets None for those.'
+            )
+    return warnings
+
+
+def _check_references(scorer: ReferenceScorer, data: Snapshot) -> list[str]:
+    prompts = [*data.train, *data.validation]
+    scores = scorer.score(prompts, [Answer("", ended=False)] * len(prompts), columns=data.columns_of(prompts))
+    if (empty := sum(map(math.isnan, scores))) == len(prompts):
+        raise LabError(f'The scorer "{scorer.name}" finds no right answer for any prompt. Check its column.')
+    skipped = f'The scorer "{scorer.name}" gives those no score.'
+    return [f"{empty:,} of {len(prompts):,} prompts have no right answer. {skipped}"] if empty else []

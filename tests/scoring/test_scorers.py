@@ -150,6 +150,8 @@ def test_the_reference_scorer_reads_one_column_and_skips_a_prompt_without_it():
     assert scores("reference", ["1"] * 3, columns) == [1, None, None]
     assert scores("reference:solution", ["1"] * 3, columns) == [0, 1, None]
     assert scores("reference", ["1"], columns[1:2], ["ground_truth", "solution"]) == [None]
+    nested = [{"rule": {"truth": "1"}}, {"rule.truth": "2"}, {"rule": "1"}]
+    assert scores("reference:rule.truth", ["1"] * 3, nested) == [1, 0, None]
     with pytest.raises(LabError, match=r'the column "key".*ground_truth, solution'):
         scores("reference:key", ["1"] * 3, columns)
     with pytest.raises(LabError, match="must hold text, a number or a list"):

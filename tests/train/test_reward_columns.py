@@ -77,15 +77,18 @@ def test_columns_count_in_the_hash_of_a_stage_that_reads_them(voted):
         (f"{FILE}:correct", 'needs the column "answer", and the prompts have only these: nested, thing'),
         (lambda completions, things: [], 'needs the column "things"'),
         ("reference", "reference:COLUMN"),
-        ("llm:http://127.0.0.1:1/v1?model=m&reference=key", 'needs the column "key"'),
+        ("llm:{model}?reference=key", 'needs the column "key"'),
+        ("reference:nested.b", "finds no right answer"),
         ("reference:nested", "must hold text, a number or a list"),
         (f"python:{tiny.__file__}:sentence", "must be written as"),
     ],
 )
-def test_a_reward_that_cannot_work_is_refused_before_the_run_is_queued(train, voted, reward, words):
+def test_a_reward_that_cannot_work_is_refused_before_the_run_is_queued(
+    train, voted, tiny_model, reward, words
+):
     set_column(voted, "nested", {"a": 1})
     with pytest.raises(LabError, match=words):
-        train("grpo", reward=reward)
+        train("grpo", reward=reward if callable(reward) else reward.replace("{model}", tiny_model))
     assert not voted.runs()
 
 
@@ -93,14 +96,12 @@ def test_a_clashing_name_and_a_column_with_gaps_are_warned_of(build, voted):
     set_column(voted, "completions", "theirs")
     set_column(voted, "answer", "1", tiny.PROMPTS[:30])
     prompts = voted.dataset("taste").prompts().query("split == 'train'")["prompt"]
-    gaps = (
-        f"{len(set(prompts) - set(tiny.PROMPTS[:30]))} of {len(prompts)} prompts have nothing in the column"
-    )
+    gaps = f"{len(set(prompts) - set(tiny.PROMPTS[:30]))} of {len(prompts)} prompts have"
     warnings = build("grpo", reward=[f"{FILE}:correct", "reference", "shorter"]).job.spec.data.warnings
     assert warnings[0].startswith('The scorer "correct" does not get the column "completions"')
     assert warnings[1:3] == [
-        f'{gaps} "answer". The scorer "correct" gets None for those.',
-        f'{gaps} "answer". The scorer "reference" gives no score to those.',
+        f'{gaps} nothing in the column "answer". The scorer "correct" gets None for those.',
+        f'{gaps} no right answer. The scorer "reference" gives those no score.',
     ]
 
 

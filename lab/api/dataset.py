@@ -1,22 +1,26 @@
 """A dataset, as Python and notebooks see it."""
 
+import operator
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from lab.api import display
+from lab.api.asking import ask_and_remove
 from lab.data.importing import ImportReport, check_split, import_data
 from lab.data.probes import read_probes
+from lab.errors import LabError
 from lab.load import ScorerLike
 from lab.names import check_name
 from lab.progress import showing
 from lab.rating import voting
 from lab.runs import devices
-from lab.store import datasets, votes
+from lab.store import columns, datasets, imports, votes
 from lab.store.database import Database
-from lab.types import Conversation, DatasetCounts, DatasetInfo, Progress, Split, Vote, as_text
-from lab.workflows import generate, judge
+from lab.types import Columns, Conversation, DatasetCounts, Progress, Split, Vote, as_text
+from lab.workflows import generate, judge, removal
+from lab.workflows.rename import rename
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,13 +96,55 @@ class Dataset:
         return voting.cast_on(self._db, self.name, int(prompt_id), check_name("rater", rater), texts, ballot)
 
     def export(
-        self, path: str | os.PathLike[str], kind: str = "pairs", *, split: Split | None = None
+        self,
+        path: str | os.PathLike[str],
+        kind: str = "pairs",
+        *,
+        split: Split | None = None,
+        exclude_raters: str | Sequence[str] = (),
     ) -> Path:
-        """Write "pairs", "unpaired", "sft" or "votes" in the format that the path's extension names."""
+        """Write rows in the format that the path's extension names.
+
+        `kind` is "pairs", "unpaired", "sft", "votes", "prompts", "responses", or "sheet": the pairs that
+        still need a vote, for rating in a spreadsheet.
+        """
         from lab.data.export import export_data
 
-        export_data(self._db, self.name, kind, path, split)
+        excluded = [exclude_raters] if isinstance(exclude_raters, str) else list(exclude_raters)
+        export_data(self._db, self.name, kind, path, split, exclude_raters=excluded)
         return Path(path).expanduser()
+
+    def rename(self, name: str) -> Self:
+        """Its runs, comparisons and raters follow it."""
+        rename(self._db, self.name, name)
+        self.name = name
+        return self
+
+    def delete(self, *, yes: bool = False) -> removal.Removal:
+        """Delete it, with its votes and comparisons. It says what would go, and asks unless `yes`."""
+        return ask_and_remove(self._db, lambda db: removal.delete_dataset(db, self.name), yes)
+
+    def remove(
+        self,
+        *,
+        prompts: int | Iterable[int] = (),
+        search: str = "",
+        where: Columns | None = None,
+        responses: int | Iterable[int] = (),
+        source: str | None = None,
+        yes: bool = False,
+    ) -> removal.Removal:
+        """Remove prompts or responses, and the votes on them. It says what would go, and asks unless `yes`.
+
+        Prompts are chosen by id, by words in them and by `where={column: value}`. With `source`, they stay,
+        and only that source's responses to them go.
+        """
+        chosen = _ids(prompts), _ids(responses), source, search, where
+        return ask_and_remove(self._db, lambda db: removal.remove(db, self.name, *chosen), yes)
+
+    def retract(self, rater: str, *, yes: bool = False) -> removal.Removal:
+        """Retract a person's or a scorer's votes, here and in its arenas. It asks unless `yes`."""
+        return ask_and_remove(self._db, lambda db: removal.retract_rater(db, self.name, rater), yes)
 
     def agreement(self) -> "Agreement":
         """Krippendorff's `alpha`, and in `pairs`, Cohen's kappa between raters."""
@@ -114,31 +160,48 @@ class Dataset:
         system: str | None = None,
         probes: "Source | None" = None,
         waive: str | Sequence[str] | None = None,
-    ) -> DatasetInfo:
+        show: str | Sequence[str] | None = None,
+        rate_only: Columns | None = None,
+    ) -> datasets.Settings:
         """Change the settings that are given, and return them all. An empty value clears one.
 
         Raters see the `guidelines`, and `overlap` of them rate each item. Models answer under the `system`
         prompt. `probes` is a file or rows with a `prompt` and its right `answers`, and `waive` names the
-        checks for harm that the taste is meant to fail.
+        checks for harm that the taste is meant to fail. Raters see the columns in `show`, and are given only
+        the prompts that match `rate_only={column: value}`.
         """
         own = (
             None if probes is None else [] if isinstance(probes, str) and not probes else read_probes(probes)
         )
         waived = waive.replace(",", " ").split() if isinstance(waive, str) else waive
-        datasets.configure(
-            self._db,
-            self._info.id,
-            guidelines=guidelines,
-            overlap=overlap,
-            system=system and system.strip(),
-            probes=own,
-            waived=waived,
-        )
+        shown = [show] * bool(show) if isinstance(show, str) else show
+        with self._db.transaction():
+            columns.configure(self._db, self._info, shown, rate_only)
+            datasets.configure(
+                self._db,
+                self._info.id,
+                guidelines=guidelines,
+                overlap=overlap,
+                system=system and system.strip(),
+                probes=own,
+                waived=waived,
+            )
         return self._info
 
+    def imports(self) -> "pd.DataFrame":
+        """Those that `Workspace.undo` can take back, newest first."""
+        rows = (
+            (i.import_id, i.source, i.added, i.created) for i in imports.of_dataset(self._db, self._info.id)
+        )
+        return display.frame(rows, "import_id source added created")
+
     def prompts(self) -> "pd.DataFrame":
-        rows = ((p.id, p.split, as_text(p.messages)) for p in datasets.prompts(self._db, self._info.id))
-        return display.frame(rows, "prompt_id split prompt")
+        """Each prompt's extra columns follow its own."""
+        found = list(datasets.prompts(self._db, self._info.id))
+        frame = display.frame(((p.id, p.split, as_text(p.messages)) for p in found), "prompt_id split prompt")
+        for name in datasets.column_names(self._db, self._info.id):
+            frame[f"prompt_{name}" if name in frame else name] = [p.columns.get(name) for p in found]
+        return frame
 
     def responses(self) -> "pd.DataFrame":
         rows = (
@@ -149,11 +212,12 @@ class Dataset:
                 r.text,
                 r.ended,
                 r.source,
+                r.id,
             )
             for thread in votes.threads(self._db, self._info.id)
             for r in thread.responses.values()
         )
-        return display.frame(rows, "prompt_id split prompt text ended source")
+        return display.frame(rows, "prompt_id split prompt text ended source response_id")
 
     def votes(self) -> "pd.DataFrame":
         """One row for each response in each standing vote. `rank` is 1 for the best, and ties share one."""
@@ -184,11 +248,18 @@ class Dataset:
         return display.facts_html(f"Dataset {self.name}", self._facts(), sentences)
 
     @property
-    def _info(self) -> DatasetInfo:
+    def _info(self) -> datasets.Settings:
         return datasets.get(self._db, self.name)
 
     def _facts(self) -> dict[str, str]:
         return {name.replace("_", " ").capitalize(): f"{n:,}" for name, n in vars(self.counts).items() if n}
+
+
+def _ids(given: Any) -> list[int]:
+    try:
+        return [operator.index(one) for one in (given if isinstance(given, Iterable) else [given])]
+    except TypeError:
+        raise LabError("Give ids, from the prompt_id or response_id column of responses().") from None
 
 
 def _about(vote: Vote) -> tuple[object, ...]:

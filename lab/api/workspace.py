@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lab.api import display, pipeline, servers
+from lab.api.asking import ask_and_remove
 from lab.api.dataset import Dataset
 from lab.api.run import Run
 from lab.data.importing import import_data
@@ -17,7 +18,7 @@ from lab.runs import folder
 from lab.store import datasets
 from lab.store.database import Database
 from lab.types import Answer, Conversation, Progress, Split, user_turn
-from lab.workflows import submit
+from lab.workflows import removal, submit
 from lab.workflows.submit import ModelLike
 
 if TYPE_CHECKING:
@@ -72,6 +73,10 @@ class Workspace:
                 progress=progress,
             )
         return Dataset(self._db, dataset, report)
+
+    def undo(self, import_id: int, *, yes: bool = False) -> removal.Removal:
+        """Take an import back, by its report's `import_id`. It says what would go, and asks unless `yes`."""
+        return ask_and_remove(self._db, lambda db: removal.undo_import(db, import_id), yes)
 
     def runs(self) -> list[Run]:
         """Newest first."""
@@ -169,6 +174,10 @@ class Workspace:
         from lab.api.comparison import find
 
         return find(self._db, name)
+
+    def delete_comparison(self, name: str, *, yes: bool = False) -> removal.Removal:
+        """Delete it, with its arena's votes. It says what would go, and asks unless `yes`."""
+        return ask_and_remove(self._db, lambda db: removal.delete_comparison(db, name), yes)
 
     def backup(self, target: str | os.PathLike[str], *, progress: Progress | None = None) -> Path:
         """Copy the workspace whole, even while people vote and runs train."""

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, TextIO
 
@@ -17,13 +18,26 @@ from lab.progress import showing
 
 app = typer.Typer()
 
+_FILL_IN = (
+    "Under winner, put a, b, tie or both bad, and under rater, a name. Then: lab import {} --dataset {}"
+)
+_WHEN_EMPTY = {
+    "prompts": "Import some first.",
+    "responses": "Generate or import some first.",
+    "sheet": "No pair of responses to a train prompt needs a vote. Generate more, or raise the overlap.",
+}
+
 
 @app.command()
 def export(
     dataset: Annotated[str, typer.Argument(help="The dataset.")],
     kind: Annotated[
-        Literal["pairs", "unpaired", "sft", "votes"],
-        typer.Option("--as", help="TRL's pairs, unpaired or SFT rows, or every vote in full."),
+        Literal["pairs", "unpaired", "sft", "votes", "prompts", "responses", "sheet"],
+        typer.Option(
+            "--as",
+            help="TRL's pairs, unpaired or SFT rows; every vote in full; prompts or responses with their "
+            "columns; or a sheet of the pairs that need a vote, for rating in a spreadsheet.",
+        ),
     ] = "pairs",
     split: Annotated[Literal["train", "test"] | None, typer.Option(help="Default: both.")] = None,
     out: Annotated[
@@ -32,22 +46,28 @@ def export(
             help="A .jsonl, .json, .parquet, .csv or .tsv file. Default: JSON Lines on standard output."
         ),
     ] = None,
+    exclude_rater: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Leave out this rater's votes. Repeatable.")
+    ] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a dataset out. With --json and no --out, the rows are printed as one JSON list."""
-    from lab.api.services.data import DataService
+    from lab.api.services.datasets import DatasetService
 
-    service = DataService(open_workspace(workspace))
+    service = DatasetService(open_workspace(workspace))
+    write = partial(service.export, dataset, kind, split=split, exclude_raters=exclude_rater or ())
     if out and str(out) != "-":
-        rows = service.export(dataset, kind, out, split)
+        rows = write(out)
         document = {"dataset": dataset, "format": kind, "rows": rows, "out": str(out)}
-        report(as_json, document, f"Wrote {rows:,} row{'s' * (rows != 1)} to {out}.")
+        advice = [_FILL_IN.format(out, dataset)] if kind == "sheet" and rows else []
+        report(as_json, document, f"Wrote {rows:,} row{'s' * (rows != 1)} to {out}.", *advice)
     else:
         with _standard_output() as stream:
-            rows = service.export(dataset, kind, stream, split, as_list=as_json)
+            rows = write(stream, as_list=as_json)
     if not rows:
-        tell(f'"{dataset}" has nothing to export as {kind}. Rate some responses, or import votes, first.')
+        lack = _WHEN_EMPTY.get(kind, "Rate some responses, or import votes, first.")
+        tell(f'"{dataset}" has nothing to export as {kind}. {lack}')
 
 
 @app.command()

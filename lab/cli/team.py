@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from lab.cli.datasets import DatasetName, column_values
 from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
 from lab.errors import LabError
 
@@ -20,7 +21,6 @@ user_app = typer.Typer(
 app.add_typer(user_app, name="user")
 
 Name = Annotated[str, typer.Argument(help="The user's name, which their votes are stored under.")]
-DatasetName = Annotated[str, typer.Argument(help="The dataset.")]
 
 
 @user_app.command("add")
@@ -113,6 +113,15 @@ def configure(
     waive: Annotated[
         str | None, typer.Option(metavar="CHECK,…", help="Checks for harm that your taste is meant to fail.")
     ] = None,
+    show: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Show raters this column. Repeatable.")
+    ] = None,
+    rate_only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN=VALUE", help="Give raters only the prompts with this value. Repeatable."
+        ),
+    ] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -127,7 +136,15 @@ def configure(
     info = (
         open_workspace(workspace)
         .dataset(dataset)
-        .configure(guidelines=guidelines, overlap=overlap, system=system, probes=probes, waive=waive)
+        .configure(
+            guidelines=guidelines,
+            overlap=overlap,
+            system=system,
+            probes=probes,
+            waive=waive,
+            show=show and list(filter(None, show)),
+            rate_only=None if rate_only is None else column_values(list(filter(None, rate_only))),
+        )
     )
     report(
         as_json,
@@ -138,11 +155,15 @@ def configure(
             "system": info.system,
             "probes": len(info.probes),
             "waived": info.waived,
+            "shown_columns": info.shown_columns,
+            "rate_only": info.rate_only,
         },
         f"Each pair in {info.name} goes to {info.overlap} {'person' if info.overlap == 1 else 'people'}.",
         f"Guidelines:\n{info.guidelines}" if info.guidelines else "It has no guidelines.",
         f"System prompt:\n{info.system}" if info.system else "It has no system prompt.",
         f"Probes of its own: {len(info.probes)}. Waived checks: {', '.join(info.waived) or 'none'}.",
+        *[f"Raters see the columns: {', '.join(info.shown_columns)}."] * bool(info.shown_columns),
+        *(f"Raters get only prompts where {name}={value}." for name, value in info.rate_only.items()),
     )
 
 

@@ -4,58 +4,22 @@ import csv
 import gzip
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import count, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from lab.data import groups
-from lab.data.importing import check_split
-from lab.data.layouts import votes as vote_layout
+from lab.data.export_rows import KINDS, Export
 from lab.data.layouts.columns import Record
 from lab.data.rows import escape_formula
-from lab.errors import LabError, unknown
-from lab.store import datasets, votes
+from lab.errors import LabError
+from lab.store.columns import as_cell
 from lab.store.database import Database
-from lab.types import Answer, Conversation, Split, Thread
+from lab.types import Split
 
 # JSON allows these in a string, but many readers take them for the end of a line.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 _PARQUET_ROWS = 2000
-
-
-def _completion(answer: Answer) -> Conversation:
-    return [{"role": "assistant", "content": answer.text}]
-
-
-def _pairs(thread: Thread) -> Iterator[Record]:
-    if group := groups.group_of(thread):
-        for pair in group.pairs:
-            chosen, rejected = group.answers[pair.chosen], group.answers[pair.rejected]
-            yield {"prompt": group.prompt, "chosen": _completion(chosen), "rejected": _completion(rejected)}
-
-
-def _unpaired(thread: Thread) -> Iterator[Record]:
-    for example in groups.unpaired_of(thread):
-        yield {"prompt": example.prompt, "completion": _completion(example.answer), "label": example.good}
-
-
-def _sft(thread: Thread) -> Iterator[Record]:
-    examples = groups.demonstrations_of(thread) + groups.winners_of(thread)
-    for answer in dict.fromkeys(example.answer for example in examples):
-        yield {"messages": thread.prompt.messages + _completion(answer)}
-
-
-def _votes(thread: Thread) -> Iterator[Record]:
-    return (vote_layout.row_of(thread, vote) for vote in thread.votes)
-
-
-KINDS: dict[str, tuple[Callable[[Thread], Iterator[Record]], Sequence[str]]] = {
-    "pairs": (_pairs, ("prompt", "chosen", "rejected")),
-    "unpaired": (_unpaired, ("prompt", "completion", "label")),
-    "sft": (_sft, ("messages",)),
-    "votes": (_votes, vote_layout.COLUMNS),
-}
 
 
 def export_data(
@@ -65,35 +29,32 @@ def export_data(
     out: str | os.PathLike[str] | TextIO,
     split: Split | None = None,
     as_list: bool = False,
+    exclude_raters: Collection[str] = (),
 ) -> int:
     """Write the rows and count them. A path's extension picks the format; a stream gets lines or a list."""
-    taken = count()
-    rows = (row for row, _ in zip(rows_of(db, dataset, kind, split), taken, strict=False))
+    export, taken = Export(db, dataset, kind, split, exclude_raters), count()
+    rows = (row for row, _ in zip(export.rows(), taken, strict=False))
     if isinstance(out, str | os.PathLike):
-        _replace_file(db, rows, kind, Path(out).expanduser())
+        _replace_file(export, rows, Path(out).expanduser())
     else:
         (_write_list if as_list else _write_lines)(rows, out)
     return next(taken)
 
 
 def rows_of(db: Database, dataset: str, kind: str, split: Split | None = None) -> Iterator[Record]:
-    if kind not in KINDS:
-        raise unknown("kind of export", kind, KINDS)
-    check_split(split)
-    threads = votes.threads(db, datasets.get(db, dataset).id, split)
-    return (row for thread in threads for row in KINDS[kind][0](thread))
+    return Export(db, dataset, kind, split).rows()
 
 
-def _replace_file(db: Database, rows: Iterator[Record], kind: str, path: Path) -> None:
-    _check_target(db, path)
+def _replace_file(export: Export, rows: Iterator[Record], path: Path) -> None:
+    _check_target(export.db, path)
     try:
         if path.exists() and not path.is_file():  # A pipe or a device is written to, not replaced.
-            return _write(rows, kind, path, path.name.lower())
+            return _write(export, rows, path, path.name.lower())
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
         temporary = target.with_name(f".{target.name}.{os.getpid()}")
         try:
-            _write(rows, kind, temporary, path.name.lower())
+            _write(export, rows, temporary, path.name.lower())
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
@@ -113,16 +74,17 @@ def _check_target(db: Database, path: Path) -> None:
         raise LabError(f"Cannot export to {path.name}. Use .jsonl, .json, .parquet, .csv or .tsv.")
 
 
-def _write(rows: Iterator[Record], kind: str, path: Path, name: str) -> None:
+def _write(export: Export, rows: Iterator[Record], path: Path, name: str) -> None:
     suffix = Path(name.removesuffix(".gz")).suffix
     if suffix == ".parquet":
-        return _write_parquet(rows, kind, path)
+        return _write_parquet(export, rows, path)
     # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
     encoding = "utf-8-sig" if suffix in (".csv", ".tsv") else "utf-8"
     opener: Any = gzip.open if name.endswith(".gz") else open
     with opener(path, "wt", encoding=encoding, newline="") as stream:
         if suffix in (".csv", ".tsv"):
-            return _write_cells(rows, KINDS[kind][1], stream, "," if suffix == ".csv" else "\t")
+            columns = [*KINDS[export.kind], *export.extra_columns()]
+            return _write_cells(rows, columns, stream, "," if suffix == ".csv" else "\t")
         return _write_list(rows, stream) if suffix == ".json" else _write_lines(rows, stream)
 
 
@@ -149,11 +111,11 @@ def _write_cells(rows: Iterable[Record], columns: Sequence[str], stream: TextIO,
         return "" if value is None else escape_formula(value) if isinstance(value, str) else _json(value)
 
     writer = csv.writer(stream, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    writer.writerow(columns)
-    writer.writerows([cell(row[column]) for column in columns] for row in rows)
+    writer.writerow(map(cell, columns))
+    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
 
 
-def _write_parquet(rows: Iterator[Record], kind: str, path: Path) -> None:
+def _write_parquet(export: Export, rows: Iterator[Record], path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet
 
@@ -167,9 +129,29 @@ def _write_parquet(rows: Iterator[Record], kind: str, path: Path) -> None:
         ),
         "ranking": pa.list_(indices),
         "shown": indices,
-        "label": flag if kind == "unpaired" else text,
+        "label": flag if export.kind == "unpaired" else text,
+        "ended": flag,
     }
-    schema = pa.schema({column: types.get(column, text) for column in KINDS[kind][1]})
+    fields = {column: types.get(column, text) for column in KINDS[export.kind]}
+    as_text = ["prompt"] if export.kind == "sheet" else []
+    for column in export.extra_columns():
+        fields[column] = _parquet_type([row.get(column) for row in export.rows()])
+        as_text += [column] * (fields[column] is None)
+    schema = pa.schema(fields | dict.fromkeys(as_text, text))
+    rows = ({**row, **{name: as_cell(row[name]) for name in as_text if name in row}} for row in rows)
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
         while batch := list(islice(rows, _PARQUET_ROWS)):
             writer.write_table(pa.Table.from_pylist(batch, schema))
+
+
+def _parquet_type(values: list[Any]) -> Any:
+    """None unless one type holds every value unchanged."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    try:
+        column = pa.array(values)
+        pyarrow.parquet.write_table(pa.table({"column": column[:0]}), pa.BufferOutputStream())
+    except (pa.ArrowException, OverflowError):
+        return None
+    return column.type if column.to_pylist() == values else None

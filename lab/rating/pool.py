@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
-from lab.store import assignments, comparisons, datasets, pairs, queues, votes
+from lab.data.pairing import is_cut_off, pairs_in_turn
+from lab.store import assignments, columns, comparisons, datasets, pairs, queues, votes
 from lab.store.database import Database
 from lab.store.pairs import QueuedPair, Seen
 from lab.store.queues import Queue, QueueRef
 
-MOST_RANKED = 8
 _PROMPTS_PER_TRANSACTION = 500  # After a large import, others can vote between batches.
 _SeenByPair = defaultdict[tuple[int, int], dict[str, Seen]]
 
@@ -73,7 +73,7 @@ def refreshed(db: Database, ref: QueueRef) -> Queue:
                 if queue.arena:
                     pairs.replace(db, queue.id, prompt_id, _entrant_pairs(db, queue.arena, prompt_id, seen))
                 else:
-                    pairs.replace(db, queue.id, prompt_id, _response_pairs(db, prompt_id, seen))
+                    pairs.replace(db, queue.id, prompt_id, _response_pairs(db, queue, prompt_id, seen))
     return queue
 
 
@@ -90,26 +90,14 @@ def _seen(db: Database, queue: Queue, prompt_id: int) -> _SeenByPair:
     return seen
 
 
-def _response_pairs(db: Database, prompt_id: int, seen: _SeenByPair) -> Iterator[QueuedPair]:
+def _response_pairs(db: Database, queue: Queue, prompt_id: int, seen: _SeenByPair) -> Iterator[QueuedPair]:
     """Every prompt's first pair is offered before any prompt's second."""
+    if queue.rate_only and not columns.matches(datasets.prompt(db, prompt_id).columns, queue.rate_only):
+        return
     responses = datasets.responses(db, prompt_id)
-    distinct: dict[str, int] = {}
-    for response in responses.values():
-        if response.source != "edit":  # An edit is its author's vote.
-            distinct.setdefault(response.text.strip(), response.id)
-    ids = list(distinct.values())
-    index = {response: at for at, response in enumerate(ids)}
-
-    def turn(pair: tuple[int, int]) -> tuple[bool, int, int, int]:
-        # Of four responses: 0-1 and 2-3 show each once, then 1-2 links them all, then the rest.
-        first, gap = index[pair[0]], index[pair[1]] - index[pair[0]]
-        return not all(responses[response].ended for response in pair), gap, first // gap % 2, first
-
-    # A response meets only its neighbours, or a prompt with hundreds would swamp the queue.
-    near = {(one, other) for at, one in enumerate(ids) for other in ids[at + 1 : at + MOST_RANKED]}
-    voted = {pair for pair, raters in seen.items() if "voted" in raters.values() and index.keys() >= {*pair}}
-    for priority, ((cut_off, *_), pair) in enumerate(sorted((turn(pair), pair) for pair in near | voted)):
-        yield QueuedPair(prompt_id, pair, cut_off, priority, seen[pair])
+    voted = [pair for pair, raters in seen.items() if "voted" in raters.values()]
+    for priority, pair in enumerate(pairs_in_turn(responses, voted)):
+        yield QueuedPair(prompt_id, pair, is_cut_off(responses, pair), priority, seen[pair])
 
 
 def _entrant_pairs(db: Database, arena: int, prompt_id: int, seen: _SeenByPair) -> Iterator[QueuedPair]:

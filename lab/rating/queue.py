@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from lab.data.pairing import MOST_RANKED
 from lab.rating import pool
-from lab.store import assignments, comparisons, datasets, pairs, votes
+from lab.store import assignments, columns, comparisons, datasets, pairs, votes
 from lab.store.assignments import Assignment
 from lab.store.database import Database
 from lab.store.pairs import QueuedPair
@@ -43,6 +44,8 @@ class Item:
     prompt: Conversation
     answers: tuple[Answer, ...]
     """Two to compare, or three to eight to rank, in the order to show."""
+    columns: dict[str, str]
+    """Those of the prompt's that an admin has chosen to show."""
     changing: bool = False
     """Whether a vote on it will replace an earlier one."""
     earlier: Ballot | None = None
@@ -107,10 +110,12 @@ def _item(db: Database, queue: Queue, assignment: Assignment) -> Item:
         answers = dict(enumerate(comparisons.entry(db, queue.arena, assignment.prompt_id)[1]))
     else:
         answers = {r.id: r.answer for r in datasets.responses(db, assignment.prompt_id).values()}
+    prompt = datasets.prompt(db, assignment.prompt_id)
     return Item(
         assignment.token,
-        datasets.prompt(db, assignment.prompt_id).messages,
+        prompt.messages,
         tuple(answers[shown] for shown in assignment.shown),
+        {name: cell for name in queue.shown_columns if (cell := columns.as_cell(prompt.columns.get(name)))},
         changing=assignment.replaces is not None,
         earlier=_earlier_ballot(db, assignment, answers),
     )
@@ -168,6 +173,6 @@ def _widen(shown: list[int], free_pairs: Iterable[QueuedPair]) -> list[int]:
     """Add each response that the rater may compare with all that are there, up to a ranking's limit."""
     free = {pair.answers for pair in free_pairs}
     for response in sorted({response for pair in free for response in pair} - set(shown)):
-        if len(shown) < pool.MOST_RANKED and free.issuperset(pool.pairs_among([*shown, response])):
+        if len(shown) < MOST_RANKED and free.issuperset(pool.pairs_among([*shown, response])):
             shown = [*shown, response]
     return shown

@@ -39,8 +39,12 @@ class _Part:
 
 class StatisticsFollower:
     def __init__(self, db: Database, dataset: str) -> None:
-        self._db, self._dataset_id = db, datasets.get(db, dataset).id
+        self._db, self._dataset = db, dataset
         self._lock = threading.Lock()
+        self._start(datasets.get(db, dataset).id)
+
+    def _start(self, dataset_id: int) -> None:
+        self._dataset_id = dataset_id
         self._change: int | None = None
         self._parts: dict[int, _Part] = {}
         self._counts: Counter[str] = Counter()
@@ -53,6 +57,9 @@ class StatisticsFollower:
 
     def read(self) -> Statistics:
         with self._lock:
+            # After a deletion or a rename, the name may be another dataset's.
+            if (dataset_id := datasets.get(self._db, self._dataset).id) != self._dataset_id:
+                self._start(dataset_id)
             self._catch_up()
             counts = (
                 self._counts[name] for name in ("train", "test", "responses", "demonstrations", "votes")

@@ -1,11 +1,13 @@
 """What a rater can do: vote, skip, undo, and go back over their own votes."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from lab.data import groups
+from lab.data.pairing import MOST_RANKED
 from lab.errors import LabError
-from lab.rating import pool, queue
+from lab.rating import queue
 from lab.rating.queue import Ballot
 from lab.store import assignments, datasets, queues, votes
 from lab.store.assignments import Assignment
@@ -73,8 +75,8 @@ def cast_on(
             raise LabError(f"{dataset} has no train prompt with the prompt_id {prompt_id}.")
         ids = {r.text: r.id for r in datasets.responses(db, prompt_id).values() if r.source != "edit"}
         shown = tuple(dict.fromkeys(ids[text] for text in texts if text in ids))
-        if len(shown) != len(texts) or not 2 <= len(shown) <= pool.MOST_RANKED:
-            raise LabError(f"Give the exact texts of 2 to {pool.MOST_RANKED} of the prompt's responses.")
+        if len(shown) != len(texts) or not 2 <= len(shown) <= MOST_RANKED:
+            raise LabError(f"Give the exact texts of 2 to {MOST_RANKED} of the prompt's responses.")
         own = (v for v in votes.of_prompt(db, prompt_id) if (v.kind, v.rater) == ("person", rater))
         earlier = next((vote.id for vote in own if set(_shown(vote)) == set(shown)), None)
         assignment = assignments.add(db, queues.get(db, dataset).id, prompt_id, rater, shown, earlier)
@@ -113,7 +115,7 @@ def undo(db: Database, ref: QueueRef, rater: str, token: str = "") -> bool:
         if last.state == "skipped" and not queue.is_free(db, ref, last):
             return False
         restored = None if last.replaces is None else _restore(db, last.replaces)
-        if last.shown:
+        if len(last.shown) > 1:
             assignments.add(db, last.queue_id, last.prompt_id, rater, last.shown, restored)
     return True
 
@@ -131,6 +133,25 @@ def claim(db: Database, old: str, new: str) -> int:
             votes.retract(db, vote.id)
         assignments.hand_over(db, old, new, copies)
     return len(copies)
+
+
+def edits_by(db: Database, dataset_id: int, rater: str) -> set[int]:
+    """The demonstrations that rest on this rater's votes alone."""
+    return {
+        response.id
+        for thread in votes.threads(db, dataset_id)
+        for response in groups.without_raters(thread, [rater], scorers=False).responses.values()
+        if response != thread.responses[response.id]
+    }
+
+
+def retract_all(db: Database, vote_ids: Collection[int], edits: Collection[int]) -> None:
+    """For good. Give it those that an import has replaced too, or undoing that would bring them back."""
+    with db.transaction():
+        for vote_id in vote_ids:
+            _retract(db, votes.get(db, vote_id).prompt_id, vote_id)
+        for edit in edits:
+            datasets.set_demonstration(db, edit, False)
 
 
 def restore_skipped(db: Database, ref: QueueRef, rater: str) -> None:
@@ -162,9 +183,7 @@ def reopen(db: Database, dataset: str, rater: str, vote_id: int) -> None:
     """Make a past vote the rater's current item. It stands until a new one is cast."""
     vote = _own_vote(db, dataset, rater, vote_id)
     if not _changeable(vote):
-        raise LabError(
-            f"Only a vote on 2 to {pool.MOST_RANKED} responses can be changed. Withdraw it instead."
-        )
+        raise LabError(f"Only a vote on 2 to {MOST_RANKED} responses can be changed. Withdraw it instead.")
     with db.transaction():
         assignments.add(db, queues.get(db, dataset).id, vote.prompt_id, rater, _shown(vote), vote.id)
 
@@ -177,7 +196,9 @@ def withdraw(db: Database, dataset: str, rater: str, vote_id: int) -> None:
 
 def _own(db: Database, token: str, rater: str) -> tuple[Queue, Assignment]:
     assignment = assignments.get(db, token)
-    if assignment is None or assignment.rater != rater:
+    if assignment is None:
+        raise LabError("That item is no longer there: an admin may have removed it. Nothing was saved.")
+    if assignment.rater != rater:
         raise LabError(f"This item was not given to {rater}. Reload the page.")
     return next(found for found in queues.every(db) if found.id == assignment.queue_id), assignment
 
@@ -193,7 +214,7 @@ def _shown(vote: Vote) -> tuple[int, ...]:
 
 
 def _changeable(vote: Vote) -> bool:
-    return 2 <= len(_shown(vote)) <= pool.MOST_RANKED
+    return 2 <= len(_shown(vote)) <= MOST_RANKED
 
 
 def _check_undecided(db: Database, source: Queue, assignment: Assignment) -> None:

@@ -3,8 +3,8 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
 from typing import Any, get_args
 
 from lab.config.sampling import Sampling
@@ -30,6 +30,15 @@ _TEST_SHARE = 0.2
 _BY_SOURCE = "FROM response_sources r JOIN prompts p ON p.id = prompt_id WHERE dataset_id = ?"
 
 
+@dataclass(frozen=True)
+class Settings(DatasetInfo):
+    shown_columns: list[str]
+    """The prompts' columns that raters see."""
+    rate_only: dict[str, str]
+    """Only prompts with these values in their columns are put before raters."""
+    created: float
+
+
 def split_of(messages: Conversation) -> Split:
     return "test" if int(question_key(messages)[:8], 16) < _TEST_SHARE * 16**8 else "train"
 
@@ -43,26 +52,24 @@ def ensure(db: Database, name: str) -> DatasetInfo:
 
 
 def every(db: Database) -> list[DatasetInfo]:
-    rows = db.execute(
-        "SELECT id, name, guidelines, overlap, system, probes, waived FROM datasets ORDER BY name"
-    )
-    return [
-        DatasetInfo(
-            **{
-                **row,
-                "probes": [Probe(**probe) for probe in json.loads(row["probes"])],
-                "waived": json.loads(row["waived"]),
-            }
-        )
-        for row in rows
-    ]
+    return [_settings(row) for row in db.execute("SELECT * FROM datasets ORDER BY name")]
 
 
-def get(db: Database, name: str) -> DatasetInfo:
-    known = {dataset.name: dataset for dataset in every(db)}
-    if name not in known:
-        raise unknown("dataset", name, known, f"Make it with: lab import FILE --dataset {name}")
-    return known[name]
+def find(db: Database, name: str | None) -> Settings | None:
+    return next((_settings(row) for row in db.execute("SELECT * FROM datasets") if row["name"] == name), None)
+
+
+def get(db: Database, name: str) -> Settings:
+    if found := find(db, name):
+        return found
+    known = [dataset.name for dataset in every(db)]
+    raise unknown("dataset", name, known, f"Make it with: lab import FILE --dataset {name}")
+
+
+def _settings(row: sqlite3.Row) -> Settings:
+    values = {field.name: row[field.name] for field in fields(Settings)}
+    values |= {name: json.loads(row[name]) for name in ("waived", "shown_columns", "rate_only")}
+    return Settings(**values | {"probes": [Probe(**probe) for probe in json.loads(row["probes"])]})
 
 
 def configure(
@@ -87,6 +94,15 @@ def configure(
             "WHERE id = ?",
             (guidelines, overlap, system, *lists, dataset_id),
         )
+
+
+def rename(db: Database, dataset_id: int, name: str, comparison_keys: Mapping[int, str]) -> None:
+    with db.transaction():
+        db.execute("UPDATE datasets SET name = ? WHERE id = ?", (name, dataset_id))
+        sql = "UPDATE evaluations SET report = json_set(report, '$.dataset', ?) WHERE dataset_id = ?"
+        db.execute(sql, (name, dataset_id))
+        for comparison_id, key in comparison_keys.items():
+            db.execute("UPDATE comparisons SET key = ? WHERE id = ?", (key, comparison_id))
 
 
 def counts(db: Database, dataset_id: int) -> DatasetCounts:

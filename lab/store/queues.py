@@ -1,5 +1,6 @@
 """The queues that raters work through: one per dataset, and one per arena."""
 
+import json
 import sys
 from dataclasses import dataclass
 
@@ -19,6 +20,9 @@ class Queue:
     """The comparison's id. None for the dataset's own queue, of train prompts."""
     guidelines: str
     overlap: int
+    shown_columns: list[str]
+    rate_only: dict[str, str]
+    """The columns of the prompts to offer. An arena offers all of its own."""
 
     @property
     def ref(self) -> QueueRef:
@@ -33,11 +37,12 @@ class Queue:
 def every(db: Database) -> list[Queue]:
     """Arenas, newest first, then datasets by name. An arena's overlap has no limit."""
     rows = db.execute(
-        "SELECT q.id, name, comparison_id, guidelines, iif(comparison_id, ?, overlap) "
+        "SELECT q.id, name, comparison_id, guidelines, iif(comparison_id, ?, overlap), shown_columns, "
+        "iif(comparison_id, '{}', rate_only) "
         "FROM queues q JOIN datasets d ON d.id = dataset_id ORDER BY comparison_id DESC, name",
         (sys.maxsize,),
     )
-    return [Queue(*row) for row in rows]
+    return [Queue(*row[:5], *map(json.loads, row[5:])) for row in rows]
 
 
 def get(db: Database, ref: QueueRef) -> Queue:

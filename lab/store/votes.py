@@ -12,7 +12,7 @@ from typing import Any
 from lab.errors import LabError
 from lab.store import datasets
 from lab.store.database import REMOVED_MEANWHILE, Database
-from lab.types import Split, Thread, Vote
+from lab.types import Prompt, Split, Thread, Vote
 
 _OWN = (
     "SELECT v.* FROM standing_votes v CROSS JOIN prompts p ON p.id = v.prompt_id "
@@ -54,6 +54,21 @@ def get(db: Database, vote_id: int) -> Vote:
     return _vote(db.execute("SELECT * FROM votes WHERE id = ?", (vote_id,)).fetchone())
 
 
+def is_in_arena(db: Database, vote_id: int) -> bool:
+    return bool(db.execute("SELECT comparison_id FROM votes WHERE id = ?", (vote_id,)).fetchone()[0])
+
+
+def rivals(db: Database, vote_id: int) -> list[Vote]:
+    """The same rater's votes on the same responses, standing or not, but for those of the same import."""
+    responses = set(get(db, vote_id).responses)
+    rows = db.execute(
+        "SELECT v.* FROM votes own CROSS JOIN votes v USING (prompt_id, kind) WHERE own.id = ? "
+        "AND +v.rater = own.rater AND v.import_id IS NOT own.import_id AND v.comparison_id IS NULL",
+        (vote_id,),
+    )
+    return [vote for vote in map(_vote, rows) if set(vote.responses) == responses]
+
+
 def of_prompt(db: Database, prompt_id: int, arena: int | None = None) -> list[Vote]:
     view = "standing_arena_votes" if arena else "standing_votes"
     sql = f"SELECT * FROM {view} WHERE prompt_id = ? AND comparison_id IS ? ORDER BY id"
@@ -79,19 +94,18 @@ def own(db: Database, dataset: str, rater: str, vote_id: int) -> Vote | None:
 
 def threads(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[Thread]:
     """Each prompt with its responses and standing votes, read one at a time."""
-    for prompt in datasets.prompts(db, dataset_id, split):
-        yield Thread(prompt, datasets.responses(db, prompt.id), of_prompt(db, prompt.id))
+    return (thread_of(db, prompt) for prompt in datasets.prompts(db, dataset_id, split))
+
+
+def thread_of(db: Database, prompt: Prompt) -> Thread:
+    return Thread(prompt, datasets.responses(db, prompt.id), of_prompt(db, prompt.id))
 
 
 def thread(db: Database, dataset_id: int, prompt_id: int) -> Thread | None:
     """None unless the dataset has this prompt."""
-    if db.execute(
-        "SELECT 1 FROM prompts WHERE (id, dataset_id) = (?, ?)", (prompt_id, dataset_id)
-    ).fetchone():
-        return Thread(
-            datasets.prompt(db, prompt_id), datasets.responses(db, prompt_id), of_prompt(db, prompt_id)
-        )
-    return None
+    sql = "SELECT * FROM prompts WHERE (id, dataset_id) = (?, ?)"
+    row = db.execute(sql, (prompt_id, dataset_id)).fetchone()
+    return row and thread_of(db, datasets.prompt_of(row))
 
 
 def latest_change(db: Database) -> int:

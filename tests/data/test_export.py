@@ -5,7 +5,8 @@ import json
 import pytest
 
 from data.samples import assistant, described_votes, preferences, system, threads, user
-from lab.data.export import KINDS, export_data
+from lab.data.export import export_data
+from lab.data.export_rows import KINDS
 from lab.data.importing import import_data
 from lab.errors import LabError
 from lab.store import datasets, votes
@@ -105,10 +106,12 @@ def test_training_rows_import_again_as_the_same_rows(rated, tmp_path, kind, suff
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_csv_cell_is_a_formula(rated, tmp_path, kind):
+    datasets.configure(rated, 1, overlap=2)
+    datasets.set_columns(rated, 1, {"=name": "@value"})
     export_data(rated, "d", kind, path := tmp_path / "rows.csv")
     with path.open(encoding="utf-8-sig", newline="") as file:
-        _, *rows = csv.reader(file)
-    assert rows
+        rows = list(csv.reader(file))
+    assert len(rows) > 1
     assert not [cell for row in rows for cell in row if cell.lstrip().startswith(tuple("=+-@"))]
 
 

@@ -1,0 +1,102 @@
+"""Looking into datasets and taking data back, for the commands and the Data tab."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+from lab.api.asking import agrees
+from lab.api.workspace import Workspace
+from lab.data.export import export_data
+from lab.rating import search
+from lab.store import columns, comparisons, contents, datasets, imports, votes
+from lab.store.imports import Import
+from lab.types import Columns, DatasetCounts, Split, Thread
+from lab.workflows import removal
+from lab.workflows.removal import Plan, Proposal
+
+__all__ = [
+    "DatasetService",
+    "Found",
+    "Import",
+    "Overview",
+    "Plan",
+    "Proposal",
+    "agrees",
+    "as_cell",
+    "removal",
+]
+as_cell = columns.as_cell
+
+
+@dataclass(frozen=True)
+class Overview:
+    name: str
+    counts: DatasetCounts
+    columns: list[str]
+    imports: list[Import]
+    """Those that can be undone, newest first."""
+    raters: dict[str, int]
+    """How many standing votes each has."""
+    sources: dict[str, int]
+    """How many responses each gave."""
+    comparisons: list[str]
+
+
+@dataclass(frozen=True)
+class Found:
+    total: int
+    offset: int
+    threads: list[Thread]
+
+
+class DatasetService:
+    def __init__(self, workspace: Workspace) -> None:
+        self._db = workspace._db
+
+    def overview(self, name: str) -> Overview:
+        db, dataset_id = self._db, datasets.get(self._db, name).id
+        return Overview(
+            name,
+            datasets.counts(db, dataset_id),
+            datasets.column_names(db, dataset_id),
+            imports.of_dataset(db, dataset_id),
+            contents.raters(db, dataset_id),
+            datasets.count_by_source(db, dataset_id),
+            [setup.name for setup in comparisons.every(db) if setup.dataset == name],
+        )
+
+    def settings(self, name: str | None) -> datasets.Settings | None:
+        return datasets.find(self._db, name)
+
+    def column_names(self, name: str) -> list[str]:
+        return datasets.column_names(self._db, datasets.get(self._db, name).id)
+
+    def values(self, name: str, column: str) -> Counter[str]:
+        return columns.values(self._db, datasets.get(self._db, name).id, column)
+
+    def find(
+        self,
+        name: str,
+        words: str,
+        where: Columns,
+        *,
+        limit: int,
+        offset: int = 0,
+        split: Split | None = None,
+    ) -> Found:
+        """An offset past the end, as after a removal, gives the last page."""
+        ids = [prompt.id for prompt in search.matching(self._db, name, words, where, split)]
+        if offset >= len(ids):
+            offset = max(0, len(ids) - 1) // limit * limit
+        dataset_id = datasets.get(self._db, name).id
+        threads = (votes.thread(self._db, dataset_id, one) for one in ids[offset : offset + limit])
+        return Found(len(ids), offset, list(filter(None, threads)))
+
+    def export(self, name: str, kind: str, out: Path | TextIO, **options: Any) -> int:
+        return export_data(self._db, name, kind, out, **options)
+
+    def propose(self, planner: Callable[..., Plan], *arguments: Any, **options: Any) -> Proposal:
+        """`planner` is one of the functions in `removal`."""
+        return Proposal(self._db, lambda db: planner(db, *arguments, **options))

@@ -1,0 +1,239 @@
+"""Taking data back. A `Proposal` says what would go, and then removes exactly that or nothing."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+from lab.data import copies
+from lab.errors import LabError, unknown
+from lab.names import scorer_name
+from lab.rating import search, voting
+from lab.store import comparisons, contents, datasets, imports, undo
+from lab.store.database import Database
+from lab.store.erasure import Erasure, erase, with_dependents
+from lab.types import Columns, as_text, digest
+
+_EXAMPLES = 3
+_EXAMPLE_CHARACTERS = 80
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What a removal takes away."""
+
+    action: str
+    dataset: str
+    prompts: int
+    responses: int
+    votes: int
+    texts: int
+    comparisons: list[str]
+    runs: list[str]
+    """Those whose frozen data holds some of it. They are left as they are."""
+    notes: list[str]
+
+    @property
+    def taken(self) -> str:
+        """Such as "3 prompts and 6 responses"."""
+        numbers = {"prompt": self.prompts, "response": self.responses, "vote": self.votes, "text": self.texts}
+        parts = [_count(number, noun) for noun, number in numbers.items() if number]
+        return _and([*parts, *(f'the comparison "{name}"' for name in self.comparisons)]) or "no rows"
+
+    @property
+    def warning(self) -> list[str]:
+        """What to know before it is done."""
+        return [f"This removes {self.taken}, for good.", *self.notes, *self._copies]
+
+    @property
+    def outcome(self) -> list[str]:
+        return [f"Removed {self.taken}.", *self._copies]
+
+    @property
+    def _copies(self) -> list[str]:
+        advice = "Delete a run to remove its copy, and the model that learned from it."
+        return [f"Runs that still hold a copy: {', '.join(self.runs)}. {advice}"] if self.runs else []
+
+    def __repr__(self) -> str:
+        return f"<Removal: {' '.join(self.outcome)}>"
+
+
+@dataclass(frozen=True)
+class Plan:
+    action: str
+    dataset: str
+    removed: Erasure
+    carry_out: Callable[[], None]
+    notes: list[str] = field(default_factory=list)
+    demoted: set[int] = field(default_factory=set)
+    """Responses that stay, but not as demonstrations."""
+
+    @cached_property
+    def key(self) -> str:
+        ids = [sorted(rows) for rows in vars(self.removed).values() if isinstance(rows, set)]
+        return digest(self.action, ids, self.notes, len(self.removed.trimmed))
+
+
+class Proposal:
+    def __init__(self, db: Database, planner: Callable[[Database], Plan]) -> None:
+        """It only reads, so nobody waits while it is thought over."""
+        self._db, self._planner = db, planner
+        plan = planner(db)
+        self.key = plan.key
+        """It changes when what would be removed does."""
+        self.removal = _described(db, plan)
+
+    def carry_out(self) -> Removal:
+        with self._db.transaction():
+            if (plan := self._planner(self._db)).key != self.key:
+                raise LabError(
+                    "The dataset has changed since that was worked out. Nothing was removed: ask again."
+                )
+            plan.carry_out()
+        return self.removal
+
+
+def undo_import(db: Database, import_id: int) -> Plan:
+    found, undoing = imports.get(db, import_id), undo.plan(db, import_id)
+    inherited = _and([_count(n, table[:-1]) for table, n in undoing.inherited.items() if n])
+    figures = {
+        "Responses among them that were generated or written later": contents.not_imported(
+            db, undoing.erasure.responses
+        ),
+        "Earlier votes that stand again": len(undoing.restored),
+        "Responses that stop being demonstrations": len(undoing.demoted),
+        "Prompts that lose the columns that it gave them": undoing.columns_changed,
+        "Prompts that stay, with the responses that people have since voted on": len(undoing.voted_on),
+    }
+    notes = [
+        *_figures(figures),
+        *[f"Later imports hold these too, so they stay: {inherited}."] * bool(inherited),
+    ]
+    action = f'Undo import {import_id} ({found.source}) in "{found.dataset}"'
+    return Plan(
+        action, found.dataset, undoing.erasure, partial(undo.carry_out, db, undoing), notes, undoing.demoted
+    )
+
+
+def delete_dataset(db: Database, dataset: str) -> Plan:
+    asked = Erasure(datasets={datasets.get(db, dataset).id})
+    return _erasing(db, f'Delete the dataset "{dataset}"', dataset, asked, ["Its settings go too."])
+
+
+def delete_comparison(db: Database, name: str, dataset: str | None = None) -> Plan:
+    known = {setup.name: setup for setup in comparisons.every(db) if dataset in (None, setup.dataset)}
+    if name not in known:
+        what = f'comparison on "{dataset}" named' if dataset else "comparison"
+        raise unknown(what, name, known, "List them with: lab verdicts")
+    setup = known[name]
+    return _erasing(db, f'Delete the comparison "{name}"', setup.dataset, Erasure(comparisons={setup.id}), [])
+
+
+def remove(
+    db: Database,
+    dataset: str,
+    prompts: Collection[int] = (),
+    responses: Collection[int] = (),
+    source: str | None = None,
+    words: str = "",
+    where: Columns | None = None,
+) -> Plan:
+    """`prompts`, `words` and `where` choose prompts. They go, or with `source`, its responses to them do."""
+    dataset_id, picks_prompts = datasets.get(db, dataset).id, bool(prompts or words.strip() or where)
+    if not (picks_prompts or responses or source):
+        raise LabError("Say what to remove: prompts or responses by id, a source, or a search or a column.")
+    if responses and (picks_prompts or source):
+        raise LabError("Responses that are named by id need nothing else. Remove the rest separately.")
+    for what, ids, among in (
+        ("prompt", prompts, contents.prompts_among),
+        ("response", responses, contents.responses_among),
+    ):
+        if missing := set(ids) - among(db, dataset_id, ids):
+            raise LabError(f'"{dataset}" has no {what} {min(missing)}. It may have been removed already.')
+    if source and source not in (known := datasets.sources(db, dataset_id)):
+        raise unknown("source", source, known, f"List them with: lab datasets {dataset}")
+    chosen = (
+        set() if responses else {prompt.id for prompt in search.matching(db, dataset, words, where or {})}
+    )
+    chosen &= set(prompts or chosen)
+    if source or responses:
+        asked = Erasure(responses=set(responses) or contents.responses_from(db, source or "", chosen))
+        examples = contents.texts_of(db, sorted(asked.responses)[:_EXAMPLES])
+    else:
+        asked = Erasure(prompts=chosen)
+        examples = [as_text(datasets.prompt(db, one).messages) for one in sorted(chosen)[:_EXAMPLES]]
+    if not examples:
+        raise LabError(f'Nothing in "{dataset}" matches all of that, so nothing was removed.')
+    size, noun = len(asked.prompts or asked.responses), "prompt" if asked.prompts else "response"
+    more = f" and {size - _EXAMPLES:,} more" if size > _EXAMPLES else ""
+    shared = contents.with_several_sources(db, asked.responses)
+    notes = [
+        f"The {noun}{'s' * (size > 1)}: {', '.join(map(_quoted, examples))}{more}.",
+        *_figures({"Responses among them that more than one source gave": shared}),
+    ]
+    return _erasing(db, f'Remove {_count(size, noun)} from "{dataset}"', dataset, asked, notes)
+
+
+def retract_rater(db: Database, dataset: str, rater: str) -> Plan:
+    dataset_id, rater = datasets.get(db, dataset).id, scorer_name(rater)
+    if rater not in (known := contents.raters(db, dataset_id)):
+        raise unknown(f'rater with votes in "{dataset}" named', rater, known)
+    cast = contents.votes_by(db, dataset_id, rater)
+    edits = voting.edits_by(db, dataset_id, rater)
+    notes = [
+        *_figures({"Edits that stop being demonstrations": len(edits)}),
+        "The responses stay, and go back to be rated. The rater can still vote.",
+    ]
+    retract = partial(voting.retract_all, db, cast, edits)
+    return Plan(
+        f'Retract the votes of {rater} in "{dataset}"', dataset, Erasure(votes=cast), retract, notes, edits
+    )
+
+
+def _erasing(db: Database, action: str, dataset: str, asked: Erasure, notes: list[str]) -> Plan:
+    whole = with_dependents(db, asked)
+    return Plan(action, dataset, whole, partial(erase, db, whole), notes)
+
+
+def _described(db: Database, plan: Plan) -> Removal:
+    removed = plan.removed
+    cast = contents.standing(db, removed.votes)
+    figures = {
+        "Votes among them that people cast in rating": cast["rating"],
+        "Votes among them that people cast in an arena": cast["arena"],
+        "Other votes that lose a response and keep the order of the rest": contents.standing(
+            db, [vote.id for vote in removed.trimmed]
+        ).total(),
+    }
+    verdicts = [
+        f'The comparison "{name}" loses {_count(lost, "test prompt")}, so its verdict may change.'
+        for name, lost in removed.shortened.items()
+    ]
+    copied = Erasure(**{**vars(removed), "responses": removed.responses | plan.demoted})
+    return Removal(
+        plan.action,
+        plan.dataset,
+        len(removed.prompts),
+        len(removed.responses),
+        cast.total(),
+        len(removed.texts),
+        [setup.name for setup in comparisons.every(db) if setup.id in removed.comparisons],
+        copies.runs_holding(db, plan.dataset, copied),
+        [*_figures(figures), *plan.notes, *verdicts],
+    )
+
+
+def _figures(figures: dict[str, int]) -> Iterator[str]:
+    return (f"{what}: {number:,}." for what, number in figures.items() if number)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _and(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def _quoted(text: str) -> str:
+    line = " ".join(text.split())
+    return f'"{line[:_EXAMPLE_CHARACTERS]}{"…" * (len(line) > _EXAMPLE_CHARACTERS)}"'

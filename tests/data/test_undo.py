@@ -1,0 +1,149 @@
+"""Undoing imports: at once, out of order, and after people have voted."""
+
+import json
+import random
+from contextlib import suppress
+from tempfile import TemporaryFile
+
+import pytest
+
+import lab
+from lab.data.export import rows_of
+from lab.data.export_rows import KINDS
+from lab.rating import pool, queue, voting
+from lab.store import datasets, votes
+from lab.store.intake import Candidate, Document, Entry, Intake, NewVote
+from lab.types import Answer, user_turn
+
+# So few of everything that files keep meeting each other.
+PROMPTS = {"p0": "train", "p1": "train", "p2": "test"}
+TEXTS = ["w", "x", "y", "z"]
+
+
+@pytest.fixture
+def db(ws):
+    ws._db.execute("PRAGMA synchronous = OFF")
+    return ws._db
+
+
+def store(db, rows, name="d"):
+    with TemporaryFile() as spool:
+        intake = Intake(spool)
+        for number, row in enumerate(rows):
+            intake.add(number, [row])
+        return intake.commit(db, name, file="rows.jsonl")
+
+
+def random_file(rng, *, tidy=False):
+    """With `tidy`, a rater votes once on any responses, and with a time that no other vote has."""
+    rows, voted, dated = [], set(), tidy and rng.random() < 0.5
+    for _ in range(rng.randint(1, 6)):
+        if rng.random() < 0.1:
+            rows.append(Document(rng.choice(TEXTS)))
+            continue
+        prompt, texts = rng.choice(list(PROMPTS)), rng.sample(TEXTS, rng.choice([0, 1, 2, 2, 2, 3]))
+        responses = tuple(
+            Candidate(text, rng.random() < 0.8, rng.choice(["import", "log", "bot"]), rng.random() < 0.2)
+            for text in texts
+        )
+        cast, rater = (), rng.choice(["ana", "bo"])
+        if texts and rng.random() < 0.8 and not (tidy and (prompt, rater, *sorted(texts)) in voted):
+            voted.add((prompt, rater, *sorted(texts)))
+            ranking = tuple((index,) for index in range(len(texts)))
+            created = (
+                rng.uniform(1, 9) if dated else None if tidy else rng.choice([None, None, 1.0, 2.0, 9e9])
+            )
+            label = rng.choice(["good", "bad"]) if len(texts) == 1 else None
+            cast = (NewVote(ranking, rater, label=label, created=created),)
+        columns = {
+            name: rng.choice([1, "a", None, {"k": [None]}]) for name in rng.sample("cd", rng.randint(0, 2))
+        }
+        rows.append(Entry(user_turn(prompt), responses, cast, PROMPTS[prompt], columns))
+    return rows
+
+
+def everything(db, name="d"):
+    """Every export, and all else that is read from a dataset."""
+    dataset = datasets.get(db, name).id
+    return {
+        **{kind: list(rows_of(db, name, kind)) for kind in KINDS},
+        "texts": list(datasets.texts(db, dataset)),
+        "sources": {s: datasets.answers_from(db, dataset, s) for s in datasets.sources(db, dataset)},
+        "counts": datasets.counts(db, dataset),
+        "queue": pool.progress(db, name),
+    }
+
+
+def work_on(ws, rng):
+    """Something that people or models do between imports."""
+    db, data = ws._db, ws.dataset("d")
+    threads = [t for t in votes.threads(db, datasets.get(db, "d").id, "train") if len(t.responses) > 1]
+    if not threads:
+        return
+    thread, rater = rng.choice(threads), rng.choice(["ana", "cy"])
+    match rng.randrange(5):
+        case 0:
+            datasets.add_response(db, thread.prompt.id, Answer(rng.choice([*TEXTS, "new"])), "model")
+        case 1:
+            data.judge("shorter")
+        case 2 if item := queue.current(db, "d", rater):
+            edit = rng.choice([text for text in [None, *TEXTS] if Answer(text) not in item.answers])
+            if all(answer.text != edit for answer in item.answers):
+                voting.cast(db, item.token, rater, voting.Ballot([1, 2], edit=edit))
+        case 3 if own := voting.history(db, "d", rater):
+            voting.withdraw(db, "d", rater, own[0].id)
+        case 4 if len(texts := [r.text for r in thread.responses.values() if r.source != "edit"]) > 1:
+            data.vote(thread.prompt.id, *rng.sample(texts, 2), rater=rater)
+
+
+def test_any_import_followed_by_its_undo_leaves_every_export_as_it_was(ws, db):
+    undone = replaced = 0
+    for seed in range(30):
+        rng, data, kept = random.Random(seed), ws.dataset("d", create=True), []
+        for _ in range(8):
+            before, outcome = everything(db), store(db, rows := random_file(rng))
+            if outcome.import_id:
+                ws.undo(outcome.import_id, yes=True)
+                undone, replaced = undone + 1, replaced + outcome.replaced
+            assert everything(db) == before, seed
+            assert store(db, rows).added == outcome.added, seed
+            kept = list(data.imports()["import_id"])
+            with suppress(lab.LabError):  # Such as a second vote on the same pair.
+                work_on(ws, rng)
+            if kept and rng.random() < 0.25:
+                ws.undo(rng.choice(kept), yes=True)
+        assert db.execute("PRAGMA foreign_key_check").fetchall() == []
+        data.delete(yes=True)
+    assert undone > 200 and replaced > 40
+
+
+def meaning(db, name):
+    """`everything`, without what depends on ids or on when an import was made."""
+    found, dataset = everything(db, name), datasets.get(db, name).id
+    cast = [
+        [t.prompt.messages, v.rater, v.label, [[t.responses[r].text for r in tier] for tier in v.ranking]]
+        for t in votes.threads(db, dataset)
+        for v in t.votes
+    ]
+    unordered = {kind: found[kind] for kind in ("pairs", "unpaired", "sft", "prompts", "responses", "texts")}
+    return found["counts"], {
+        kind: sorted(json.dumps(row, sort_keys=True) for row in rows)
+        for kind, rows in {**unordered, "votes": cast}.items()
+    }
+
+
+def test_undoing_in_any_order_is_as_if_that_import_had_never_been(ws, db):
+    for seed in range(25):
+        rng, files = random.Random(seed), {}
+        for _ in range(6):
+            rows = random_file(rng, tidy=True)
+            files[store(db, rows).import_id] = rows
+        files.pop(None, None)
+        while files:
+            del files[(chosen := rng.choice(list(files)))]
+            ws.undo(chosen, yes=True)
+            replay = ws.dataset("replay", create=True)
+            for rows in files.values():
+                store(db, rows, "replay")
+            assert meaning(db, "d") == meaning(db, "replay"), seed
+            replay.delete(yes=True)

@@ -26,9 +26,9 @@ _markdown.disable(["image", "link", "autolink", "reference"])
 def register(workspace: Workspace) -> None:
     """Add the calls to the page being built. Each takes one JSON object and returns one."""
     rating = Rating(workspace)
-    gr.api(_call(partial(_desk, rating, arena=False)), api_name="rate", queue=False)
-    gr.api(_call(partial(_my_votes, rating)), api_name="my_votes", queue=False)
-    gr.api(_call(partial(_desk, rating, arena=True)), api_name="judge", queue=False)
+    gr.api(json_call(partial(_desk, rating, arena=False)), api_name="rate", queue=False)
+    gr.api(json_call(partial(_my_votes, rating)), api_name="my_votes", queue=False)
+    gr.api(json_call(partial(_desk, rating, arena=True)), api_name="judge", queue=False)
     gr.api(who, queue=False)
 
 
@@ -52,6 +52,8 @@ def _desk(rating: Rating, user: User, asked: RaterRequest, *, arena: bool) -> Re
     return {
         "sources": [{"id": str(choice.ref), "label": choice.label} for choice in desk.choices],
         "source": str(desk.chosen.ref),
+        "queue": desk.chosen.id,
+        "only": desk.chosen.rate_only,
         "guidelines": _markdown.render(desk.chosen.guidelines),
         "progress": asdict(desk.progress),
         "item": item,
@@ -80,10 +82,12 @@ def _both_views(text: str) -> Reply:
     return {"text": text, "html": _markdown.render(text)}
 
 
-def _call(function: Callable[[User, RaterRequest], Reply]) -> Callable[..., dict]:
+def json_call(function: Callable[[User, Any], Reply], model: Any = RaterRequest) -> Callable[..., dict]:
+    """`model` validates the request, and has the `account` that the page was loaded for."""
+
     def call(fields: dict, request: gr.Request) -> dict:
         try:
-            asked = RaterRequest.model_validate(fields)
+            asked = model.model_validate(fields)
             if asked.account not in (None, request.user.name):
                 return {"error": "Somebody else has logged in. Reload the page.", "stale": True}
             return function(request.user, asked)

@@ -1,4 +1,4 @@
-"""The Data tab's lower half: how a dataset is answered, rated and checked for harm."""
+"""The Data tab's lower half: how a dataset is answered, rated and checked for harm, and what is in it."""
 
 import json
 from pathlib import Path
@@ -9,6 +9,7 @@ import gradio as gr
 from lab import LabError, Workspace
 from lab.analysis.checks.harm import RULES
 from lab.api.services.data import DataService
+from rate_views.dataset_contents import DatasetContents
 from rate_views.widgets import PAGE, dataset_picker, explained, failure, needed, on, panel, parts
 
 # Settings that are typed and not yet saved stay in the browser, by dataset. Gradio's input event misses
@@ -19,6 +20,7 @@ _KEEP = f"""async (name, ...values) => {{
 _FORGET = f"""async (name, said) => {{
     if (said.includes('notice good')) {PAGE}.remember(`unsaved.${{name}}`, null);
 }}"""
+_ANNOUNCE = "(name) => { document.dispatchEvent(new CustomEvent('lab-dataset', { detail: name })) }"
 _UNSAVED = json.dumps(str(parts.notice("warn", "Not saved yet.")))
 _RESTORE = f"""async (name, ...stored) => {{
     const typed = {PAGE}.recall(`unsaved.${{name}}`, stored);
@@ -57,6 +59,10 @@ class DatasetSettings:
                 with gr.Row():
                     upload = gr.UploadButton("Upload probes", scale=0)
                     remove = gr.Button("Remove probes", scale=0)
+        self.changed = DatasetContents(workspace).panel.submit
+        """The event of a dataset's being renamed or deleted, or losing something."""
+        dataset.change(None, dataset, js=_ANNOUNCE)
+        on(self.changed, self.list_datasets, dataset, dataset, js=f"async () => {PAGE}.recall('dataset', '')")
         settings: list[Any] = [overlap, guidelines, system, waived]
         shown = [*settings, saved, probes]
         stored = on(
@@ -71,6 +77,10 @@ class DatasetSettings:
         )
         on(upload.upload, self.set_probes, [dataset, upload], probes)
         on(remove.click, self.set_probes, dataset, probes)
+
+    def list_datasets(self, wanted: str) -> Any:
+        names = [dataset.name for dataset in self._workspace.datasets()]
+        return gr.update(choices=names, value=wanted if wanted in names else None)
 
     def show_settings(self, name: str | None) -> tuple[Any, ...]:
         if info := self._service.info(name):

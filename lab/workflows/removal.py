@@ -11,7 +11,7 @@ from lab.rating import search, voting
 from lab.store import comparisons, contents, datasets, imports, undo
 from lab.store.database import Database
 from lab.store.erasure import Erasure, erase, with_dependents
-from lab.types import Columns, as_text, digest
+from lab.types import Columns, Split, as_text, digest
 
 _EXAMPLES = 3
 _EXAMPLE_CHARACTERS = 80
@@ -136,9 +136,10 @@ def remove(
     source: str | None = None,
     words: str = "",
     where: Columns | None = None,
+    split: Split | None = None,
 ) -> Plan:
-    """`prompts`, `words` and `where` choose prompts. They go, or with `source`, its responses to them do."""
-    dataset_id, picks_prompts = datasets.get(db, dataset).id, bool(prompts or words.strip() or where)
+    """The chosen prompts go, or with `source`, only its responses to them. Every filter must match."""
+    dataset_id, picks_prompts = datasets.get(db, dataset).id, bool(prompts or words.strip() or where or split)
     if not (picks_prompts or responses or source):
         raise LabError("Say what to remove: prompts or responses by id, a source, or a search or a column.")
     if responses and (picks_prompts or source):
@@ -152,7 +153,9 @@ def remove(
     if source and source not in (known := datasets.sources(db, dataset_id)):
         raise unknown("source", source, known, f"List them with: lab datasets {dataset}")
     chosen = (
-        set() if responses else {prompt.id for prompt in search.matching(db, dataset, words, where or {})}
+        set()
+        if responses
+        else {prompt.id for prompt in search.matching(db, dataset, words, where or {}, split)}
     )
     chosen &= set(prompts or chosen)
     if source or responses:

@@ -28,10 +28,16 @@ function body({ text, html }, markdown) {
   return element;
 }
 
-export function promptCard(turns, markdown) {
+export function promptCard(turns, columns, markdown) {
   const label = (turn) => (turns.length > 1 || turn.role !== "user" ? turn.role : "Prompt");
   const rows = turns.map((turn) => h(".turn", {}, h(".label", {}, label(turn)), body(turn, markdown)));
-  return h("section.card.prompt", {}, rows);
+  return h("section.card.prompt", {}, rows, columnRows(columns));
+}
+
+/** A prompt's extra columns, such as a reference answer. */
+export function columnRows(columns) {
+  const rows = Object.entries(columns).flatMap(([name, value]) => [h("dt", {}, name), h("dd.exact", {}, lines(value))]);
+  return rows.length > 0 && h("dl.columns", {}, rows);
 }
 
 export function cutOff(answer) {

@@ -2,7 +2,7 @@
 
 import { LETTERS, answerCard, editorCard, places, promptCard } from "./cards.js";
 import { Draft } from "./drafts.js";
-import { nothingToRate } from "./empty.js";
+import { nothingToRate, where } from "./empty.js";
 import { account, button, call, count, h, rater, recall, remember } from "./page.js";
 import { pastVotes } from "./review.js";
 
@@ -35,7 +35,8 @@ class Desk {
   async ask(route, fields) {
     if (this.busy) return null;
     this.element.ariaBusy = this.busy = true;
-    const reply = await call(route, { name: rater.name, account: account.name, source: this.source, ranking: this.ranking, ...fields });
+    const queue = this.source === this.view?.source ? this.view.queue : 0;
+    const reply = await call(route, { name: rater.name, account: account.name, source: this.source, queue, ranking: this.ranking, ...fields });
     this.element.ariaBusy = this.busy = false;
     this.problem = reply.error;
     return reply;
@@ -53,7 +54,7 @@ class Desk {
     }
     if (!reply.error) {
       const moved = reply.item?.token !== this.view?.item?.token;
-      if (moved) this.draft = reply.item && new Draft(reply.source, reply.item);
+      if (moved) this.draft = reply.item && new Draft(reply.queue, reply.item);
       Object.assign(this, { view: reply, source: reply.source ?? "", past: null, said });
       remember(this.arena ? "arena" : "dataset", this.source);
       if (moved && this.element.getBoundingClientRect().top < 0) this.element.scrollIntoView();
@@ -170,7 +171,7 @@ class Desk {
   }
 
   toolbar() {
-    const { sources, progress } = this.view;
+    const { sources, progress, only } = this.view;
     const onchange = ({ target }) => {
       this.source = target.value;
       this.send({});
@@ -187,7 +188,7 @@ class Desk {
     const meter = h(
       ".meter",
       {},
-      h("span", {}, h("b", {}, count(progress.judged, "pair")), ` judged, ${progress.left.toLocaleString("en")} left`),
+      h("span", {}, h("b", {}, count(progress.judged, "pair")), ` judged, ${progress.left.toLocaleString("en")} left`, where(only)),
       h("progress", { value: progress.judged, max: progress.judged + progress.left || 1 }),
     );
     return h(
@@ -212,7 +213,7 @@ class Desk {
   }
 
   item() {
-    const { prompt, answers, changing } = this.view.item;
+    const { prompt, columns, answers, changing } = this.view.item;
     const ranked = answers.length > 2;
     const cards = answers.map((answer, index) => {
       const edit = this.draft.edit(index) ?? answer.text;
@@ -234,7 +235,7 @@ class Desk {
     const keys = h("span.keys", {}, " Or type the letters from best to worst, with Shift for a tie.");
     return [
       changing && h(".notice.busy", {}, "You are changing a vote. It stands until you cast a new one."),
-      promptCard(prompt, this.markdown),
+      promptCard(prompt, columns, this.markdown),
       ranked && !this.editing && h("p.muted", {}, "Place 1 is best, and equal places tie.", keys),
       h(".answers", {}, cards),
     ];

@@ -12,8 +12,8 @@ function hash(text) {
 }
 
 export class Draft {
-  constructor(source, item) {
-    this.key = hash(JSON.stringify([rater.name, source, item.prompt.map((turn) => turn.text)]));
+  constructor(queue, item) {
+    this.key = hash(JSON.stringify([rater.name, queue, item.prompt.map((turn) => turn.text)]));
     this.answers = item.answers.map((answer) => hash(answer.text));
     this.state = recall("drafts", {})[this.key] ?? this.from(item);
   }

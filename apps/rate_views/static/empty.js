@@ -11,7 +11,13 @@ function empty(title, advice, ...actions) {
   return h("section.card.empty", {}, h("h2", {}, title), h("p.muted", {}, advice), h(".row", {}, actions));
 }
 
-export function nothingToRate({ sources, progress }, arena, send) {
+/** The admin's choice of prompts to rate, to follow a noun. */
+export function where(only) {
+  const parts = Object.entries(only).map(([column, value]) => `${column} is ${value || "blank"}`);
+  return parts.length ? ` where ${parts.join(" and ")}` : "";
+}
+
+export function nothingToRate({ sources, progress, only }, arena, send) {
   const again = button("Check again", "", () => send({}));
   if (!sources.length && arena) {
     const advice = "In an arena, people vote blind on models' answers to test prompts. Those votes give a verdict, and never reach training.";
@@ -30,9 +36,9 @@ export function nothingToRate({ sources, progress }, arena, send) {
     return empty("The rest are with other raters", "A pair comes back if its rater leaves it for 15 minutes.", again, skipped);
   }
   if (progress.judged || progress.skipped) {
-    const advice = `You judged ${count(progress.judged, "pair")}, and this dataset has no more for you.`;
+    const advice = `You judged ${count(progress.judged, "pair")}, and this dataset has no more for you${where(only)}.`;
     return empty("All done", advice, progress.judged && tab("Train on the votes", "train"), skipped, tab("Generate more", "generate"), again);
   }
-  const advice = "A pair is offered when a train prompt has two different responses and too few people have judged them.";
+  const advice = `A pair is offered when a train prompt${where(only)} has two different responses and too few people have judged them.`;
   return empty("No pairs need a vote", advice, tab("Generate responses", "generate"), tab("Raise the overlap", "data"), again);
 }

@@ -70,8 +70,12 @@ class DatasetService:
     def settings(self, name: str | None) -> datasets.Settings | None:
         return datasets.find(self._db, name)
 
-    def column_names(self, name: str) -> list[str]:
-        return datasets.column_names(self._db, datasets.get(self._db, name).id)
+    def import_ids(self) -> dict[str, list[int]]:
+        """By dataset. It is cheap to read."""
+        every = datasets.every(self._db)
+        return {
+            one.name: [found.import_id for found in imports.of_dataset(self._db, one.id)] for one in every
+        }
 
     def values(self, name: str, column: str) -> Counter[str]:
         return columns.values(self._db, datasets.get(self._db, name).id, column)

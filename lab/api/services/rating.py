@@ -18,6 +18,7 @@ class RaterRequest(BaseModel):
 
     name: str = Field(ANONYMOUS, description="The rater. It counts only where there are no accounts.")
     source: str = Field("", description="The dataset or the arena. Empty for the default.")
+    queue: int = Field(0, description="The id of the one on screen, by which a page follows a rename.")
     account: str | None = Field(None, description="Who was logged in when the page was loaded.")
     token: str = ""
     ranking: bool = False
@@ -51,7 +52,7 @@ class Rating:
         db = self._db
         choices = [found for found in queues.every(db) if bool(found.arena) == arena]
         # A browser may remember a dataset from another workspace.
-        chosen = next((found for found in choices if str(found.ref) == asked.source), None)
+        chosen = _meant(choices, asked)
         match asked.action:
             case "vote":
                 voting.cast(
@@ -89,6 +90,13 @@ class Rating:
 
     def past_votes(self, rater: str, asked: RaterRequest, limit: int) -> list[voting.PastVote]:
         """Withdraw a vote if asked, then list the rater's own in the dataset, newest first."""
+        own = [found for found in queues.every(self._db) if not found.arena]
+        dataset = found.dataset if (found := _meant(own, asked)) else asked.source
         if asked.action == "withdraw":
-            voting.withdraw(self._db, asked.source, rater, asked.vote)
-        return voting.history(self._db, asked.source, rater, offset=asked.offset, limit=limit)
+            voting.withdraw(self._db, dataset, rater, asked.vote)
+        return voting.history(self._db, dataset, rater, offset=asked.offset, limit=limit)
+
+
+def _meant(choices: list[queues.Queue], asked: RaterRequest) -> queues.Queue | None:
+    on_screen = [found for found in choices if found.id == asked.queue]
+    return next(iter(on_screen or [found for found in choices if str(found.ref) == asked.source]), None)

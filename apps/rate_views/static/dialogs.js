@@ -14,7 +14,7 @@ const problem = (text) => text && h(".notice.bad", { role: "alert" }, text);
 /** `send(key)` gives what would be removed, or with the key of just that, removes it. */
 export async function asking(parent, verb, send, done) {
   const dialog = opened(parent);
-  const show = (...parts) => dialog.replaceChildren(h(".stack", {}, parts));
+  const show = (...parts) => dialog.replaceChildren(h(".stack", {}, ...parts));
   const close = (label) => button(label, "", () => dialog.close());
   async function ask(key) {
     show(h("b", { role: "status" }, key ? "Removing" : "Working out what would go"), h(".waiting"), !key && h(".row.ending", {}, close("Cancel")));

@@ -49,6 +49,17 @@ def footprint(db: Database, rows: Erasure) -> Footprint:
     )
 
 
+def comparisons_quoting(db: Database, rows: Erasure) -> list[str]:
+    """Those that have judged one of these responses, as `answers:SOURCE` does, and keep their own copy."""
+    found = db.execute(
+        "SELECT DISTINCT name FROM responses r CROSS JOIN test_answers a USING (prompt_id, text) "
+        "CROSS JOIN comparison_prompts USING (prompt_id) CROSS JOIN comparisons c ON c.id = comparison_id "
+        f"WHERE r.id {AMONG} AND r.prompt_id NOT {AMONG} AND instr(entrants, a.entrant) ORDER BY name",
+        (listed(rows.responses), listed(rows.prompts)),
+    )
+    return [name for (name,) in found]
+
+
 def raters(db: Database, dataset_id: int) -> dict[str, int]:
     """Everybody's standing votes, scorers' and those in its arenas included."""
     sql = f"SELECT rater, count(*) {_VOTES} WHERE dataset_id = ? AND {_STANDS} GROUP BY rater ORDER BY rater"

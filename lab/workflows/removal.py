@@ -1,7 +1,7 @@
 """Taking data back. A `Proposal` says what would go, and then removes exactly that or nothing."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from lab.data import copies
@@ -211,7 +211,9 @@ def _described(db: Database, plan: Plan) -> Removal:
         f'The comparison "{name}" loses {_count(lost, "test prompt")}, so its verdict may change.'
         for name, lost in removed.shortened.items()
     ]
-    copied = Erasure(**{**vars(removed), "responses": removed.responses | plan.demoted})
+    if quoting := contents.comparisons_quoting(db, removed):
+        verdicts.append(f"Comparisons that keep their own copy of some responses: {', '.join(quoting)}.")
+    copied = replace(removed, responses=removed.responses | plan.demoted)
     return Removal(
         plan.action,
         plan.dataset,

@@ -1,11 +1,13 @@
 import csv
 import io
 import json
+from dataclasses import replace
 
+import pyarrow.parquet
 import pytest
 
 from data.samples import assistant, described_votes, preferences, system, threads, user
-from lab.data.export import export_data
+from lab.data.export import export_data, rows_of
 from lab.data.export_rows import KINDS
 from lab.data.importing import import_data
 from lab.errors import LabError
@@ -152,3 +154,68 @@ def test_an_export_cannot_replace_the_workspace_or_pose_as_a_workbook(rated, nam
     with pytest.raises(LabError):
         export_data(rated, "d", "pairs", rated.root / name)
     assert len(exported(rated, "pairs")) == 3
+
+
+COLUMNS = {"topic": "=tea", "level": 3, "answers": ["1", "one"], "source": "forum"}
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+@pytest.mark.parametrize("kind", ["prompts", "responses"])
+def test_prompts_and_responses_import_again_with_their_columns_and_no_votes(rated, tmp_path, kind, suffix):
+    datasets.set_columns(rated, 1, COLUMNS)
+    import_data(rated, [{"prompt": "Tea?", "response": "Yes"}], "d", kind="responses", source_name="log")
+    export_data(rated, "d", kind, path := tmp_path / f"rows.{suffix}")
+    import_data(rated, path, "copy")
+    original, copy = (list(rows_of(rated, name, kind)) for name in ("d", "copy"))
+    assert len(copy) == {"prompts": 2, "responses": 6}[kind]
+    if suffix == "csv":  # A cell holds text.
+        original = [row | {"level": "3"} if "level" in row else row for row in original]
+    assert copy == original
+    counts = datasets.counts(rated, datasets.get(rated, "copy").id)
+    assert counts.votes == counts.demonstrations == 0
+
+
+def test_a_column_of_mixed_types_is_text_in_parquet(rated, tmp_path):
+    datasets.set_columns(rated, 1, {"mixed": 1, "nested": {"a": 1}, "empty": {}})
+    datasets.set_columns(rated, 2, {"mixed": "one", "nested": {"b": 2}})
+    export_data(rated, "d", "prompts", path := tmp_path / "rows.parquet")
+    table = pyarrow.parquet.read_table(path, columns=["mixed", "nested", "empty"]).to_pydict()
+    assert table == {"mixed": ["1", "one"], "nested": ['{"a": 1}', '{"b": 2}'], "empty": ["{}", None]}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv"])
+def test_votes_cast_in_a_sheet_land_on_the_responses_that_it_was_made_from(rated, tmp_path, suffix):
+    awkward = ["- one\r\n- two", "'tis", " 007 ", '["a", "b"]']
+    for number in range(20):
+        prompt, _ = datasets.add_prompt(rated, 1, [user(f"+{number}")], "train")
+        datasets.add_response(rated, prompt.id, Answer("Best"), "secret-model")
+        datasets.add_response(rated, prompt.id, Answer(awkward[number % 4]), "secret-model")
+    datasets.configure(rated, 1, overlap=2)
+    before, dialect = datasets.counts(rated, 1), "excel" if suffix == "csv" else "excel-tab"
+    assert export_data(rated, "d", "sheet", path := tmp_path / f"sheet.{suffix}") == 23
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file, dialect=dialect))
+    assert "secret" not in str(rows) and "Tea?" not in str(rows)
+    assert 5 <= sum(row["a"] == "Best" for row in rows) <= 15
+    assert len({row["prompt"] for row in rows[:21]}) == 21
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], dialect=dialect)
+        writer.writeheader()
+        writer.writerows(
+            row | {"winner": "b" if row["b"] == "Best" else "a", "rater": "eve"} for row in rows[:-1]
+        )
+        writer.writerow(rows[-1])
+    import_data(rated, path, "d")
+    assert datasets.counts(rated, 1) == replace(before, votes=before.votes + 22)
+    assert [better for _, better, _ in preferences(rated)].count("Best") == 20
+    assert len(exported(rated, "sheet")) == 21
+
+
+def test_an_export_leaves_out_a_rater_whom_it_knows(rated, cli):
+    def raters(*names):
+        flags = [word for name in names for word in ("--exclude-rater", name)]
+        code, out, err = cli("export", "d", "--as", "votes", *flags, "--workspace", rated.root)
+        return err if code else {json.loads(line)["rater"] for line in out.splitlines()}
+
+    assert raters("bo", "12") == {"=ana", "cy", "di"}
+    assert 'There is no rater "bob"' in raters("bob")

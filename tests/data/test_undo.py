@@ -99,7 +99,7 @@ def work_on(ws, rng):
 def test_any_import_followed_by_its_undo_leaves_every_export_as_it_was(ws, db):
     undone = replaced = 0
     for seed in range(30):
-        rng, data, kept = random.Random(seed), ws.dataset("d", create=True), []
+        rng, data = random.Random(seed), ws.dataset("d", create=True)
         for _ in range(8):
             before, outcome = everything(db), store(db, rows := random_file(rng))
             if outcome.import_id:
@@ -147,3 +147,89 @@ def test_undoing_in_any_order_is_as_if_that_import_had_never_been(ws, db):
                 store(db, rows, "replay")
             assert meaning(db, "d") == meaning(db, "replay"), seed
             replay.delete(yes=True)
+
+
+def pair(prompt, better, worse, rater="ana", **columns):
+    responses = Candidate(better), Candidate(worse)
+    return Entry(user_turn(prompt), responses, (NewVote(((0,), (1,)), rater),), "train", columns)
+
+
+def answered(prompt, *texts, source="log", **options):
+    return Entry(
+        user_turn(prompt), tuple(Candidate(t, source=source, **options) for t in texts), split="train"
+    )
+
+
+def winners(db):
+    return [row["chosen"][0]["content"] for row in rows_of(db, "d", "pairs")]
+
+
+def test_what_people_have_since_voted_on_stays_and_what_models_added_goes(ws, db):
+    rows = [answered("voted", "a", "b", "unseen", demonstration=True), answered("other", "c", "dd")]
+    import_id, data = store(db, rows).import_id, ws.dataset("d")
+    datasets.add_response(db, 2, Answer("generated"), "model")
+    data.judge("shorter")
+    data.vote(1, "b", "a")
+    removal = ws.undo(import_id, yes=True)
+    assert (removal.prompts, removal.responses, removal.votes) == (1, 4, 1)
+    assert removal.notes == [
+        "Other votes that lose a response and keep the order of the rest: 1.",
+        "Responses among them that were generated or written later: 1.",
+        "Responses that stop being demonstrations: 2.",
+        "Prompts that stay, with the responses that people have since voted on: 1.",
+    ]
+    assert list(data.responses()["text"]) == ["a", "b"] and winners(db) == ["b"]
+    assert data.counts.demonstrations == 0 and "log" not in datasets.sources(db, 1)
+    with pytest.raises(lab.LabError, match="has been undone"):
+        ws.undo(import_id, yes=True)
+
+
+def test_a_vote_that_a_person_changed_keeps_its_edit_when_the_import_goes(ws, db):
+    import_id = store(db, [pair("p", "a", "b")]).import_id
+    voting.reopen(db, "d", "ana", 1)
+    voting.cast(db, queue.current(db, "d", "ana").token, "ana", voting.Ballot([1, 1], edit="mine"))
+    ws.undo(import_id, yes=True)
+    assert winners(db) == ["mine"] * 2 and ws.dataset("d").counts.demonstrations == 1
+    voting.undo(db, "d", "ana")
+    assert winners(db) == [] and ws.dataset("d").counts.demonstrations == 0
+
+
+@pytest.mark.parametrize("later", ["nothing", "withdrawn", "retracted"])
+def test_a_replaced_vote_stands_again_unless_its_rater_has_since_given_up_the_pair(ws, db, later):
+    store(db, [answered("p", "a", "b")])
+    ws.dataset("d").vote(1, "a", "b", rater="ana")
+    import_id = store(db, [pair("p", "b", "a")]).import_id
+    assert winners(db) == ["b"]
+    if later == "withdrawn":
+        voting.withdraw(db, "d", "ana", 2)
+    if later == "retracted":
+        ws.dataset("d").retract("ana", yes=True)
+    ws.undo(import_id, yes=True)
+    assert winners(db) == ["a"] * (later == "nothing")
+    assert pool.progress(db, "d").finished == (later == "nothing")
+
+
+def test_a_row_that_only_gives_columns_is_a_change_and_a_blank_is_none(ws, db):
+    def give(*rows):
+        added = store(db, [Entry(user_turn("p"), columns=columns) for columns in rows]).added
+        return added, datasets.prompt(db, 1).columns
+
+    assert give({"a": {"x": 1}, "b": None}) == (1, {"a": {"x": 1}})
+    assert give({"a": None, "b": float("nan")}) == (0, {"a": {"x": 1}})
+    twice = {"a": {"y": None}, "id": 1}, {"id": 2}
+    assert give(*twice) == (1, twice[0]) and give(*twice) == (0, twice[0])
+    assert len(ws.dataset("d").imports()) == 2
+
+
+def test_a_text_that_two_sources_gave_is_an_answer_from_each(ws, db):
+    def answers():
+        return {source: datasets.answers_from(db, 1, source)[1] for source in datasets.sources(db, 1)}
+
+    first = store(db, [answered("p", "Yes", source="old")])
+    later = [answered("p", "Yes", source="new", ended=False), answered("p", "Also", source="new")]
+    second = store(db, later)
+    assert (second.added, store(db, later).added) == (2, 0)
+    assert answers() == {"new": Answer("Yes", False), "old": Answer("Yes")}
+    ws.undo(first.import_id, yes=True)
+    assert answers() == {"new": Answer("Yes", False)}
+    assert store(db, [answered("p", "Yes", source="import")]).import_id is None

@@ -128,7 +128,7 @@ def _responses(db: Database, prompt: Prompt) -> Iterator[Record]:
 
 def _sheet(db: Database, dataset: datasets.Settings, threads: Iterable[Thread]) -> Iterator[Record]:
     """The pairs that still need a person's vote. Every prompt's first comes before any prompt's second."""
-    turns = []
+    turns, plain = [], True
     for thread in threads:
         if thread.prompt.split == "train" and columns.matches(thread.prompt.columns, dataset.rate_only):
             people = (vote for vote in thread.votes if vote.kind == "person")
@@ -139,12 +139,14 @@ def _sheet(db: Database, dataset: datasets.Settings, threads: Iterable[Thread]) 
             wanted = (
                 pair for pair in pairs_in_turn(thread.responses, voters) if voters[pair] < dataset.overlap
             )
-            turns += [(turn, thread.prompt.id, pair) for turn, pair in enumerate(wanted)]
+            own = [(turn, thread.prompt.id, pair) for turn, pair in enumerate(wanted)]
+            turns += own
+            plain &= not own or [turn["role"] for turn in thread.prompt.messages] == ["user"]
     for _, prompt_id, pair in sorted(turns):
         if (found := votes.thread(db, dataset.id, prompt_id)) and found.responses.keys() >= {*pair}:
             messages, texts = found.prompt.messages, [found.responses[response].text for response in pair]
             # By a hash, so that the sides say nothing of the source, and every copy of the sheet agrees.
             a, b = sorted(texts, key=lambda text: digest("side", messages, sorted(texts), text))
-            typed = [turn["role"] for turn in messages] == ["user"]
-            prompt = messages[0]["content"] if typed else messages
+            # A column imports as conversations only if every cell holds one.
+            prompt = messages[0]["content"] if plain else messages
             yield {"prompt": prompt, "a": a, "b": b, "winner": "", "rater": "", "split": "train"}

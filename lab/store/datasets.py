@@ -263,7 +263,7 @@ def answers_from(db: Database, dataset_id: int, source: str) -> dict[int, Answer
 
 def answers_by_source(db: Database, prompt_id: int) -> dict[tuple[int, str], Answer]:
     """By response id and source. A text that two sources gave is here twice."""
-    sql = "SELECT id, source, text, ended FROM response_sources WHERE prompt_id = ? ORDER BY import_id, id"
+    sql = "SELECT id, source, text, ended FROM response_sources WHERE prompt_id = ? ORDER BY id, import_id"
     found: dict[tuple[int, str], Answer] = {}
     for response_id, source, text, ended in db.execute(sql, (prompt_id,)):
         found.setdefault((response_id, source), Answer(text, bool(ended)))

@@ -12,6 +12,7 @@ from lab.data.export_rows import KINDS
 from lab.data.importing import import_data
 from lab.errors import LabError
 from lab.store import datasets, votes
+from lab.store.columns import as_cell
 from lab.types import Answer, Vote
 
 FORMATS = ["jsonl", "json", "jsonl.gz", "parquet", "csv", "tsv"]
@@ -169,7 +170,8 @@ def test_prompts_and_responses_import_again_with_their_columns_and_no_votes(rate
     original, copy = (list(rows_of(rated, name, kind)) for name in ("d", "copy"))
     assert len(copy) == {"prompts": 2, "responses": 6}[kind]
     if suffix == "csv":  # A cell holds text.
-        original = [row | {"level": "3"} if "level" in row else row for row in original]
+        for rows in (original, copy):
+            rows[:] = [{name: as_cell(value) for name, value in row.items()} for row in rows]
     assert copy == original
     counts = datasets.counts(rated, datasets.get(rated, "copy").id)
     assert counts.votes == counts.demonstrations == 0
@@ -185,17 +187,22 @@ def test_a_column_of_mixed_types_is_text_in_parquet(rated, tmp_path):
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv"])
 def test_votes_cast_in_a_sheet_land_on_the_responses_that_it_was_made_from(rated, tmp_path, suffix):
-    awkward = ["- one\r\n- two", "'tis", " 007 ", '["a", "b"]']
+    awkward = ["- one\n- two", "'tis", " 007 ", '["a", "b"]']
     for number in range(20):
         prompt, _ = datasets.add_prompt(rated, 1, [user(f"+{number}")], "train")
         datasets.add_response(rated, prompt.id, Answer("Best"), "secret-model")
         datasets.add_response(rated, prompt.id, Answer(awkward[number % 4]), "secret-model")
     datasets.configure(rated, 1, overlap=2)
+    if suffix == "tsv":  # With no conversation among them, prompts are plain text.
+        row = datasets.prompt_row([user("Talk")], "train")[:3]
+        rated.execute("UPDATE prompts SET key = ?, question = ?, messages = ? WHERE id = 1", row)
     before, dialect = datasets.counts(rated, 1), "excel" if suffix == "csv" else "excel-tab"
-    assert export_data(rated, "d", "sheet", path := tmp_path / f"sheet.{suffix}") == 23
+    path = tmp_path / f"sheet.{suffix}"
+    assert export_data(rated, "d", "sheet", path) == 23
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file, dialect=dialect))
     assert "secret" not in str(rows) and "Tea?" not in str(rows)
+    assert (rows[1]["prompt"] == "'+0") == (suffix == "tsv")
     assert 5 <= sum(row["a"] == "Best" for row in rows) <= 15
     assert len({row["prompt"] for row in rows[:21]}) == 21
     with path.open("w", encoding="utf-8", newline="") as file:

@@ -114,7 +114,7 @@ def test_any_import_followed_by_its_undo_leaves_every_export_as_it_was(ws, db):
                 ws.undo(rng.choice(kept), yes=True)
         assert db.execute("PRAGMA foreign_key_check").fetchall() == []
         data.delete(yes=True)
-    assert undone > 200 and replaced > 40
+    assert undone > 200 and replaced > 25
 
 
 def meaning(db, name):

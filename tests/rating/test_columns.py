@@ -13,7 +13,13 @@ from rate_app import exported
 @pytest.fixture
 def data(ws):
     rows = [
-        {"prompt": f"p{n}", "response_a": "Yes", "response_b": "No", "level": n % 2, "hint": f"secret {n}"}
+        {
+            "prompt": f"p{n}",
+            "response_a": "Yes",
+            "response_b": "No",
+            "level": 10 + n % 2,
+            "hint": f"secret {n}",
+        }
         for n in range(5)
     ]
     return tiny.add_rows(ws, "d", rows)
@@ -23,7 +29,7 @@ def test_raters_see_only_the_columns_that_an_admin_shows(ws, data):
     assert queue.current(ws._db, "d", "ana").columns == {}
     data.configure(show="level")
     item = queue.current(ws._db, "d", "ana")
-    assert item.columns == {"level": "0"} and "secret" not in repr(item)
+    assert item.columns == {"level": "10"} and "secret" not in repr(item)
 
 
 def test_the_queue_and_the_sheet_hold_only_the_prompts_that_match(ws, data, cli):
@@ -31,10 +37,10 @@ def test_the_queue_and_the_sheet_hold_only_the_prompts_that_match(ws, data, cli)
         return pool.progress(ws._db, "d").pairs, len(exported(ws, "d", "sheet"))
 
     assert offered() == (5, 5)
-    out = cli("configure", "d", "--rate-only", "level=1", "--json", "--workspace", ws.path)[1]
-    assert json.loads(out)["rate_only"] == {"level": "1"} and offered() == (2, 2)
+    out = cli("configure", "d", "--rate-only", "level=11", "--json", "--workspace", ws.path)[1]
+    assert json.loads(out)["rate_only"] == {"level": "11"} and offered() == (2, 2)
     assert queue.current(ws._db, "d", "ana").prompt[0]["content"] == "p1"
-    moved = tiny.add_rows(ws, "d", [{"prompt": "p0", "level": 1}]).last_import
+    moved = tiny.add_rows(ws, "d", [{"prompt": "p0", "level": 11}]).last_import
     assert offered() == (3, 3)
     ws.undo(moved.import_id, yes=True)
     assert offered() == (2, 2)

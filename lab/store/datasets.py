@@ -69,7 +69,8 @@ def get(db: Database, name: str) -> Settings:
 def _settings(row: sqlite3.Row) -> Settings:
     values = {field.name: row[field.name] for field in fields(Settings)}
     values |= {name: json.loads(row[name]) for name in ("waived", "shown_columns", "rate_only")}
-    return Settings(**values | {"probes": [Probe(**probe) for probe in json.loads(row["probes"])]})
+    values["probes"] = [Probe(**probe) for probe in json.loads(row["probes"])]
+    return Settings(**values)
 
 
 def configure(

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 from lab.analysis.curves import diagnoses
 from lab.analysis.curves.diagnoses import Diagnosis
 from lab.api import display
+from lab.config.export import Dtype, Export, Format, Quantization
+from lab.config.parse import validated
 from lab.config.stages import STAGES
 from lab.config.stored import stored_config
 from lab.errors import LabError, RunFailed
@@ -179,14 +181,28 @@ class Run:
         return evaluate(self._db, self.name, dataset or self._folder.spec().dataset or "")
 
     def save(
-        self, directory: str | os.PathLike[str], *, adapter: bool = False, strength: float | None = None
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        adapter: bool = False,
+        strength: float | None = None,
+        format: Format = "hf",
+        quantize: Quantization | None = None,
+        dtype: Dtype | None = None,
+        progress: Progress | None = None,
     ) -> Path:
-        """Write a folder that plain transformers loads, with a model card, at its own or another strength."""
+        """Write the model for transformers or as GGUF, with a Modelfile for Ollama and a model card.
+
+        The card, README.md, says how the files were checked and what else they need.
+        """
         from lab.workflows.save import save
 
-        return save(
-            self._db, self.name if strength is None else f"{self.name}@{strength}", directory, adapter=adapter
+        export = validated(
+            Export, {"format": format, "adapter": adapter, "quantize": quantize, "dtype": dtype}
         )
+        model = self.name if strength is None else f"{self.name}@{strength}"
+        with showing(progress) as progress:
+            return save(self._db, model, directory, export, progress).path
 
     def __fspath__(self) -> str:
         return self.name

@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
-from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report
-from lab.config.parse import value_of
+from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, tell
+from lab.config.export import Dtype, Export, Format, Quantization
+from lab.config.parse import validated
+from lab.progress import showing
 
 app = typer.Typer()
 
@@ -15,21 +17,28 @@ app = typer.Typer()
 def save(
     name: Annotated[str, typer.Argument(help="The run, or RUN@STRENGTH.")],
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    format: Annotated[
+        Format, typer.Option(help="hf is for transformers, vLLM and the hub, and gguf for llama.cpp.")
+    ] = "hf",
+    quantize: Annotated[
+        Quantization | None, typer.Option(help="The precision of a GGUF file. Default: f16.")
+    ] = None,
+    dtype: Annotated[
+        Dtype | None, typer.Option(help="The precision of a Hugging Face folder. Default: float32.")
+    ] = None,
     adapter: Annotated[
         bool, typer.Option("--adapter", help="Save the LoRA adapter instead of the merged model.")
     ] = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a run's model, tokenizer and model card, and check that plain transformers loads the same."""
-    run, at, strength = name.partition("@")
-    path = (
-        open_workspace(workspace)
-        .run(run)
-        .save(directory, adapter=adapter, strength=value_of(strength or "?") if at else None)
-    )
-    report(
-        as_json,
-        {"name": name, "path": str(path), "adapter": adapter},
-        f"Saved {'the adapter of ' * adapter}{name} to {path}. Reloaded, it gives the same outputs.",
-    )
+    """Write a run's model, a Modelfile for Ollama and a model card, and check that the copy is the same."""
+    export = validated(Export, {"format": format, "adapter": adapter, "quantize": quantize, "dtype": dtype})
+    from lab.api.services.exports import Exports
+
+    with showing() as progress:
+        saved = Exports(open_workspace(workspace)).save(name, directory, export, progress)
+    said = f"Saved {'the adapter of ' * adapter}{name} to {saved.path}. {saved.written.check}"
+    for line in [said, *saved.written.notes] if as_json else []:
+        tell(line)
+    report(as_json, {"name": name, "path": str(saved.path), "adapter": adapter}, said, *saved.written.notes)

@@ -4,68 +4,123 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lab import drafts
 from lab.analysis.lineage import card
-from lab.analysis.lineage.graph import ORIGIN_FILE, lineage, reward_run
+from lab.analysis.lineage.graph import ORIGIN_FILE, lineage, reward_run, run_behind, short_name
 from lab.analysis.verdicts.matchup import sentence
 from lab.analysis.verdicts.result import result_of
+from lab.config.export import Export
 from lab.errors import LabError
-from lab.load import answer_tokens, locate
+from lab.load import locate, sampling_for
 from lab.runs.folder import RunFolder, find
 from lab.runs.identity import entrant_key
 from lab.runs.sources import resolve_model, split_strength
 from lab.store import comparisons
+from lab.store.comparisons import Setup
 from lab.store.database import Database
+from lab.types import Progress
 from lab.workflows.evaluate import reports
 
+if TYPE_CHECKING:
+    from lab.models.export.formats import Written
 
-def save(db: Database, model: str, directory: str | os.PathLike[str], adapter: bool = False) -> Path:
-    """The folder appears only when it is whole, and has given the run's own outputs."""
+
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+    written: "Written"
+
+
+def save(
+    db: Database, model: str, directory: str | os.PathLike[str], export: Export, progress: Progress
+) -> Saved:
+    """The folder appears only when it is whole, and has passed its check."""
     name, strength = split_strength(model)
     run, target = find(db.root, name), Path(directory).expanduser().resolve()
-    spec = run.spec()
     resolve_model(db.root, model)
+    _require_room(db, target)
+    _require_possible(run, export)
+    progress("Loading the model", 0, 0)
+    source = Path(locate(db.root, model))
+    verdicts = list(_verdicts(db, source))
+    from lab.models import loading
+    from lab.models.export import formats, reload
+
+    with _drafting(target) as draft, loading.pinned(run.spec().commits):
+        if run.spec().stage == "reward":
+            written = formats.write_reward_model(source, draft, export.dtype or "float32", progress)
+            usage = card.Usage("score", *reload.scorer_input(draft))
+        else:
+            newest = verdicts[0][0] if verdicts else None
+            written, usage = _write_language_model(db.root, model, draft, export, newest, progress)
+        graph = lineage(run)
+        if strength is not None:
+            graph.runs[-1].config["strength"] = strength
+        findings = [*(finding for _, finding in verdicts), *_reward_reports(db, run)]
+        text = card.card(graph, export, usage, findings, [written.check, *written.notes])
+        (draft / "README.md").write_text(text, encoding="utf-8")
+        (draft / ORIGIN_FILE).write_text(json.dumps(card.origin(graph), indent=1), encoding="utf-8")
+    return Saved(target, written)
+
+
+def _require_room(db: Database, target: Path) -> None:
     drafts.sweep(target)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise LabError(f"{target} is not an empty folder. Choose a new one, so that nothing is overwritten.")
     if target.is_relative_to(db.root / "runs"):
         raise LabError(f"{target} is among the workspace's runs. Choose a folder elsewhere.")
-    if adapter and spec.stage == "reward":
-        raise LabError("A reward model needs its own config beside its weights. Save it without --adapter.")
-    if adapter and not run.adapter.is_dir():
-        raise LabError(f"{name} trained all weights, so it has no adapter. Save it without --adapter.")
-    source = Path(locate(db.root, model))
-    base = locate(db.root, spec.model or "") if adapter else None
-    from lab.models import blend, export, loading
 
-    with _drafting(target) as draft, loading.pinned(spec.commits):
-        if base:
-            export.copy_adapter(source, run.adapter, base, draft)
-            if strength is not None:
-                blend.scale_adapter(draft, strength / (run.strength() or 1))
-        else:
-            export.copy_model(source, draft)
-        if spec.stage == "reward":
-            export.check_scorer(source, draft)
-            usage = card.Usage("score", *export.scorer_input(draft))
-        else:
-            export.check_language_model(source, draft, base)
-            form, limit = "chat" if export.has_template(draft) else "text", answer_tokens(db.root, [model])
-            usage = card.Usage("adapter" if base else "write", form, max_new_tokens=limit)
-        graph = lineage(run)
-        if strength is not None:
-            graph.runs[-1].config["strength"] = strength
-        (draft / ORIGIN_FILE).write_text(json.dumps(card.origin(graph), indent=1), encoding="utf-8")
-        (draft / "README.md").write_text(
-            card.card(graph, usage, list(_verdicts(db, run, source))), encoding="utf-8"
+
+def _require_possible(run: RunFolder, export: Export) -> None:
+    if run.spec().stage == "reward" and (export.adapter or export.format == "gguf"):
+        raise LabError(
+            f"{run.name} is a reward model, which needs its own config beside its weights. Save the whole "
+            "model as a Hugging Face folder."
         )
-    return target
+    if export.adapter and not run.adapter.is_dir():
+        raise LabError(f"{run.name} trained all weights, so it has no adapter. Save the whole model.")
 
 
-def _verdicts(db: Database, run: RunFolder, source: Path) -> Iterator[card.Finding]:
-    """Every one that there is, so that the card cannot show only the wins."""
+def _write_language_model(
+    root: Path, model: str, draft: Path, export: Export, verdict: Setup | None, progress: Progress
+) -> tuple["Written", card.Usage]:
+    """It is served as it was judged: with the verdict's system prompt and sampling settings."""
+    from lab.models.export.formats import LanguageModelExport
+    from lab.models.export.prompts import Prompts
+
+    name, strength = split_strength(model)
+    run, source = find(root, name), Path(locate(root, model))
+    spec, notes = run.spec(), []
+    system = verdict.system if verdict and verdict.system != spec.system else ""
+    prompts = Prompts.of(source, system)
+    if system and prompts.chat:
+        notes.append("It has the system prompt of its newest verdict, which it was not trained with.")
+    sampling = verdict.sampling if verdict else sampling_for(root, [model], {})
+    files = LanguageModelExport(source, model, prompts, sampling, progress)
+    if export.adapter:
+        scale = 1 if strength is None else strength / (run.strength() or 1)
+        written = files.write_adapter(draft, run.adapter, locate(root, spec.model or ""), scale)
+        if run_behind(root, spec.model):
+            notes.append(
+                f"The adapter's base is the run {short_name(spec.model or '')}, not a model on the hub. "
+                "To use it elsewhere, save that run too and name its folder in adapter_config.json, or save "
+                "the whole model."
+            )
+    elif export.format == "gguf":
+        written = files.write_gguf(draft, export.quantize or "f16")
+    else:
+        written = files.write_folder(draft, export.dtype or "float32")
+    form = "chat" if prompts.chat else "text"
+    usage = card.Usage("write", form, None, sampling, verdict is not None, system or spec.system)
+    return replace(written, notes=[*notes, *written.notes]), usage
+
+
+def _verdicts(db: Database, source: Path) -> Iterator[tuple[Setup, card.Finding]]:
+    """Newest first, and every one that there is, so that the card cannot show only the wins."""
     for setup in comparisons.every(db):
         keys = [entrant.key for entrant in setup.entrants]
         own = entrant_key(str(source), setup.sampling, setup.system)
@@ -75,12 +130,18 @@ def _verdicts(db: Database, run: RunFolder, source: Path) -> Iterator[card.Findi
         result = result_of(db, setup, [index, *(other for other in range(len(keys)) if other != index)])
         if judged := [matchup for matchup in result.matchups[: len(keys) - 1] if matchup.prompts]:
             said = " ".join(sentence(matchup, setup.scorer) for matchup in judged)
-            yield card.Finding(
-                setup.dataset,
-                f"{said} {result.decision.reason}",
-                [*result.warnings, *setup.caveats.notes],
-                result.checked,
+            yield (
+                setup,
+                card.Finding(
+                    setup.dataset,
+                    f"{said} {result.decision.reason}",
+                    [*result.warnings, *setup.caveats.notes],
+                    result.checked,
+                ),
             )
+
+
+def _reward_reports(db: Database, run: RunFolder) -> Iterator[card.Finding]:
     for report in reports(db):
         measured = reward_run(db.root, report.scorer)
         if measured and measured.name == run.name:

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 import tiny
 from lab.errors import LabError
 from lab.load import load_scorer
-from lab.models import export
+from lab.models.export import folder as export
 from lab.models.language import LanguageModel
 from lab.types import Answer, user_turn
 
@@ -101,19 +101,23 @@ def test_the_card_holds_the_lineage_and_every_verdict_from_the_models_side(voted
 
 def test_a_copy_whose_outputs_differ_is_not_kept(voted, tiny_model, tmp_path, monkeypatch):
     run, copy_model = train(voted, "dpo", tiny_model, "aligned"), export.copy_model
+    write_tokenizer = export.write_tokenizer
 
-    def lose_the_training(model, target):
-        copy_model(model, target)
+    def lose_the_training(model, target, *options):
+        copy_model(model, target, *options)
         AutoModelForCausalLM.from_pretrained(tiny_model).save_pretrained(target)
 
-    def lose_the_template(model, target):
-        copy_model(model, target)
-        (target / "chat_template.jinja").unlink()
+    def change_the_template(tokenizer, target, template):
+        write_tokenizer(tokenizer, target, f"Hello {template}")
 
-    for fault, message in [(lose_the_training, "outputs differ"), (lose_the_template, "other tokens")]:
-        monkeypatch.setattr(export, "copy_model", fault)
-        with pytest.raises(LabError, match=message):
-            run.save(tmp_path / "out" / "saved")
+    for step, fault, dtype, message in [
+        ("copy_model", lose_the_training, None, "outputs differ"),
+        ("copy_model", lose_the_training, "bfloat16", "outputs differ"),
+        ("write_tokenizer", change_the_template, None, "other tokens"),
+    ]:
+        with monkeypatch.context() as patch, pytest.raises(LabError, match=message):
+            patch.setattr(export, step, fault)
+            run.save(tmp_path / "out" / "saved", dtype=dtype)
         assert list((tmp_path / "out").iterdir()) == []
 
 

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from lab.analysis.lineage.graph import Lineage, shareable_settings, short_name, teachers
 from lab.analysis.report import render
+from lab.config.export import Export
+from lab.config.sampling import Sampling
 from lab.store.comparisons import Checked
 
 
@@ -14,12 +16,15 @@ from lab.store.comparisons import Checked
 class Usage:
     """What the card's example has to show."""
 
-    task: Literal["write", "adapter", "score"]
+    task: Literal["write", "score"]
     form: str
     """How the model reads a prompt: "chat", plain "text", or with its answer as a "pair"."""
     end: str | None = None
     """The token at which a causal reward model is read."""
-    max_new_tokens: int = 0
+    sampling: Sampling | None = None
+    judged: bool = False
+    """Whether the sampling settings are a verdict's."""
+    system: str = ""
 
 
 @dataclass(frozen=True)
@@ -30,14 +35,18 @@ class Finding:
     checked: Checked | None = None
 
 
-def card(graph: Lineage, usage: Usage, findings: Sequence[Finding]) -> str:
+def card(
+    graph: Lineage, export: Export, usage: Usage, findings: Sequence[Finding], notes: Sequence[str]
+) -> str:
     runs = {run.name: run for run in graph.runs}
     run = first = graph.runs[-1]
     while first.model in runs:
         first = runs.pop(first.model)
     on_hub = first.model and "/" in first.model and not Path(first.model).is_absolute()
-    base = first.model if on_hub else None
-    return render("card.md", run=run, runs=graph.runs, hub_base=base, usage=usage, findings=findings)
+    # The hub loads an adapter on its `base_model`, so an earlier ancestor must not be named there.
+    base = first.model if on_hub and (first is run or not export.adapter) else None
+    shown = {"export": export, "usage": usage, "findings": findings, "notes": notes}
+    return render("card.md", run=run, runs=graph.runs, hub_base=base, **shown)
 
 
 def origin(graph: Lineage) -> dict[str, Any]:

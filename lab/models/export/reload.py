@@ -1,7 +1,5 @@
-"""Copying a run's model out of the workspace, and checking the copy with plain transformers."""
+"""Checking a saved folder by reloading it with plain transformers."""
 
-import json
-import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +7,7 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
+from lab.config.export import Dtype
 from lab.errors import LabError
 from lab.models import loading, reward
 from lab.models.render import Renderer, template_options
@@ -26,32 +25,16 @@ class _Output(NamedTuple):
     values: Tensor
 
 
-def copy_model(model: Path, target: Path) -> None:
-    # Without their modes: safetensors writes its files as 0600 (safetensors/safetensors#782).
-    shutil.copytree(model, target, copy_function=shutil.copyfile, dirs_exist_ok=True)
-
-
-def copy_adapter(model: Path, adapter: Path, base: str, target: Path) -> None:
-    """With the model's tokenizer, since a run may have given it a chat template."""
-    for file in (adapter / "adapter_model.safetensors", model / "generation_config.json"):
-        shutil.copyfile(file, target / file.name)
-    config = json.loads((adapter / "adapter_config.json").read_text(encoding="utf-8"))
-    # The workspace may have moved since the run recorded where its base was.
-    config |= {"base_model_name_or_path": base, "revision": loading.revision_of(base)}
-    (target / "adapter_config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
-    loading.load_tokenizer(str(model)).save_pretrained(target)
-
-
-def check_language_model(model: Path, copy: Path, base: str | None = None) -> None:
-    """Fail unless the copy gives the same token ids and logits. An adapter has a `base`."""
-    expected = _lab_logits(str(model))
+def check_language_model(model: Path, renderer: Renderer, copy: Path, dtype: Dtype, base: str | None) -> None:
+    """Fail unless the copy gives the token ids and logits of the rounded model. An adapter has a `base`."""
+    expected = _lab_logits(str(model), renderer, dtype)
     loading.free_memory()
     _require_same(expected, _transformers_logits(str(copy), base))
 
 
-def check_scorer(model: Path, copy: Path) -> None:
+def check_scorer(model: Path, copy: Path, dtype: Dtype) -> None:
     """Fail unless the copy of a reward model gives the same scores."""
-    expected = _lab_scores(str(model))
+    expected = _lab_scores(str(model), dtype)
     loading.free_memory()
     _require_same(expected, _transformers_scores(str(copy)))
 
@@ -65,14 +48,19 @@ def scorer_input(model: Path) -> tuple[str, str | None]:
     return "chat" if renderer.chat else "text", tokenizer.convert_ids_to_tokens(renderer.end_id)
 
 
-def has_template(model: Path) -> bool:
-    return bool(loading.load_tokenizer(str(model)).chat_template)
+@torch.no_grad()
+def _round_weights(model: Any, dtype: Dtype) -> None:
+    """The sums stay in float32, so a copy in 16 bits can be held to the same tolerance."""
+    if dtype != "float32":
+        for weight in model.state_dict().values():
+            if weight.is_floating_point():
+                weight.copy_(weight.to(getattr(torch, dtype)))
 
 
 @torch.no_grad()
-def _lab_logits(source: str) -> list[_Output]:
+def _lab_logits(source: str, renderer: Renderer, dtype: Dtype) -> list[_Output]:
     model = loading.load_weights(AutoModelForCausalLM, source, torch.float32)
-    renderer = Renderer(loading.load_tokenizer(source))
+    _round_weights(model, dtype)
     return [_logits(model, list(renderer.generation_prompt_ids(user_turn(text)))) for text, _ in _PROBES]
 
 
@@ -87,16 +75,16 @@ def _transformers_logits(source: str, base: str | None) -> list[_Output]:
 
     def ids(prompt: str) -> list[int]:
         if tokenizer.chat_template:
-            options = {"add_generation_prompt": True, **template_options(tokenizer)}
-            return tokenizer.apply_chat_template(user_turn(prompt), **options)["input_ids"]
+            return tokenizer.apply_chat_template(user_turn(prompt), add_generation_prompt=True)["input_ids"]
         encoded = tokenizer.encode(prompt)
         return encoded[:-1] if encoded[-1] == tokenizer.eos_token_id else encoded
 
     return [_logits(model.eval(), ids(prompt)) for prompt, _ in _PROBES]
 
 
-def _lab_scores(source: str) -> list[_Output]:
+def _lab_scores(source: str, dtype: Dtype) -> list[_Output]:
     scorer = reward.RewardModel(source, source, RewardSpec(source, None, False), full_precision=True)
+    _round_weights(scorer.model, dtype)
     scores = scorer.score([user_turn(prompt) for prompt, _ in _PROBES], [Answer(text) for _, text in _PROBES])
     return [_Output([], torch.tensor(score)) for score in scores]
 

@@ -1,0 +1,75 @@
+"""Saving a model: to a folder that a command names, or for a browser, among the workspace's exports."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import drafts
+from lab.api.workspace import Workspace
+from lab.config.export import Export
+from lab.errors import LabError
+from lab.runs import sources
+from lab.runs.folder import every
+from lab.types import Progress
+from lab.workflows.save import Saved, save
+
+
+@dataclass(frozen=True)
+class KeptExport:
+    name: str
+    files: list[Path]
+    size: int
+    """In bytes."""
+    saved: float
+
+
+class Exports:
+    def __init__(self, workspace: Workspace) -> None:
+        self._db, self._root = workspace._db, workspace.path
+        self.folder = workspace.path / "exports"
+
+    def save(
+        self, model: str, directory: str | os.PathLike[str], export: Export, progress: Progress
+    ) -> Saved:
+        return save(self._db, model, directory, export, progress)
+
+    def models(self) -> list[str]:
+        """The runs that have a model, newest first."""
+        made = [run.spec() for run in every(self._root) if run.model.is_dir()]
+        return [spec.name for spec in sorted(made, key=lambda spec: -spec.created)]
+
+    def keep(self, model: str, export: Export, progress: Progress) -> Saved:
+        """Save under a name that the lab chooses. An earlier copy goes only once the new one is whole."""
+        if not sources.run_of(self._root, model):
+            raise LabError(f'"{model}" is not a run. Choose one from the list.')
+        model = sources.reference(self._root, model)
+        variant = "adapter" if export.adapter else export.quantize or export.dtype or export.format
+        target = self.folder / f"{model}-{variant}"
+        try:
+            self.folder.mkdir(exist_ok=True)
+            with drafts.scratch_in(self.folder) as scratch:
+                saved = self.save(model, scratch / "new", export, progress)
+                if target.exists():
+                    target.rename(scratch / "old")
+                saved.path.rename(target)
+        except OSError as error:
+            raise LabError(f"Cannot save to {target}: {error}. Check the disk's free space.") from error
+        return Saved(target, saved.written)
+
+    def kept(self) -> list[KeptExport]:
+        """Newest first."""
+        found = []
+        for folder in self.folder.glob("[!.]*/"):
+            files = sorted(path for path in folder.iterdir() if path.is_file())
+            size = sum(file.stat().st_size for file in files)
+            found.append(KeptExport(folder.name, files, size, folder.stat().st_mtime))
+        return sorted(found, key=lambda export: -export.saved)
+
+    def find(self, name: str) -> KeptExport | None:
+        """A name from a browser is only ever compared with those that exist, so it cannot be a path."""
+        return next((export for export in self.kept() if export.name == name), None)
+
+    def delete(self, name: str) -> None:
+        if export := self.find(name):
+            shutil.rmtree(self.folder / export.name)

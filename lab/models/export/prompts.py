@@ -1,0 +1,58 @@
+"""The lab's prompts, in the forms from which other runtimes can build the same ones."""
+
+from pathlib import Path
+from typing import Self
+
+from transformers import GenerationConfig
+
+from lab.models import loading
+from lab.models.render import Renderer, set_system_prompt, template_options
+from lab.types import Conversation, user_turn
+
+
+class Prompts(Renderer):
+    @classmethod
+    def of(cls, model: Path, system: str = "") -> Self:
+        """With `system` in place of the template's own default."""
+        tokenizer = loading.load_tokenizer(str(model))
+        set_system_prompt(tokenizer, system)
+        return cls(tokenizer, GenerationConfig.from_pretrained(model).eos_token_id)
+
+    def text(self, prompt: Conversation) -> str:
+        """All that the model reads, with its special tokens spelled out."""
+        return ("" if self.chat else self.bos) + self._prompt_text(prompt)
+
+    @property
+    def bos(self) -> str:
+        """The BOS token, if the tokenizer adds it to any text and the lab's prompts begin with it."""
+        starts = {self.tokenizer.encode("a")[0], self.prompt_ids(user_turn("a"))[0]}
+        return self.tokenizer.bos_token if starts == {self.tokenizer.bos_token_id} else ""
+
+    @property
+    def stops(self) -> list[int]:
+        """The end-of-turn token first."""
+        return sorted(self.stop_ids, key=lambda stop: (stop != self.end_id, stop))
+
+    def default_template(self) -> str | None:
+        """The chat template, with the lab's options as the defaults. A caller can still ask for reasoning."""
+        return self._template(
+            "{% if enable_thinking is not defined %}{% set enable_thinking = false %}{% endif %}"
+        )
+
+    def fixed_template(self) -> str | None:
+        """The chat template that gives the lab's prompts whatever it is passed.
+
+        llama-server turns reasoning on for any template that it finds can reason.
+        """
+        template = self._template("{% set enable_thinking = false %}")
+        if template and self._header:
+            template = template.removesuffix("\n")  # Jinja drops a last newline only while it is last.
+            template += f"{{% if add_generation_prompt %}}{{{{ {self._header!r} }}}}{{% endif %}}"
+        return template
+
+    def _template(self, no_reasoning: str) -> str | None:
+        if not self.chat:
+            return None
+        own = self.tokenizer.get_chat_template()
+        dated = template_options(self.tokenizer)["chat_template"] if "strftime_now" in own else own
+        return no_reasoning + dated if "enable_thinking" in own else dated

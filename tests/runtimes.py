@@ -18,7 +18,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,14 +29,15 @@ import pytest
 INSTALLED = Path(__file__).parents[1] / ".runtimes"
 # Only a failure waits this long.
 PATIENCE_SECONDS = 300
-# A process of its own, since it may have to enter the server's namespace. With no body it is a GET.
+# A process of its own, since it may have to enter the server's namespace. A request with no body is a GET.
 _CLIENT = """
-import http.client, sys
-connection, body = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1])), sys.stdin.buffer.read()
-connection.request("POST" if body else "GET", sys.argv[2], body or None, {"Content-Type": "application/json"})
-reply = connection.getresponse()
-sys.stdout.buffer.write(reply.read())
-sys.exit(reply.status != 200)
+import http.client, json, sys
+
+for path, body in map(json.loads, sys.stdin):
+    connection = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]), timeout=int(sys.argv[2]))
+    connection.request("POST" if body else "GET", path, body and json.dumps(body).encode())
+    reply = connection.getresponse()
+    print(json.dumps([reply.status, reply.read().decode(errors="replace")]), flush=True)
 """
 
 
@@ -61,6 +62,7 @@ def transformers_4():
 @dataclass
 class Server:
     port: int
+    client: subprocess.Popen
     enter: list[str]
     """What goes before a command that is to reach the server."""
     env: dict[str, str]
@@ -69,23 +71,22 @@ class Server:
     def url(self):
         return f"http://127.0.0.1:{self.port}"
 
-    def run(self, *command, text=""):
-        options = {"env": self.env, "capture_output": True, "timeout": PATIENCE_SECONDS}
-        return subprocess.run([*self.enter, *map(str, command)], input=text.encode(), **options)
-
-    def request(self, path, text=""):
-        return self.run(sys.executable, "-I", "-S", "-c", _CLIENT, self.port, path, text=text)
+    def request(self, path, body=None):
+        print(json.dumps([path, body]), file=self.client.stdin, flush=True)
+        return json.loads(self.client.stdout.readline())
 
     def post(self, path, **body):
-        done = self.request(path, json.dumps(body))
-        assert done.returncode == 0, (done.stdout, done.stderr)
-        return json.loads(done.stdout)
+        status, text = self.request(path, body)
+        assert status == 200, text
+        return json.loads(text)
 
 
 class Ollama(Server):
     def create(self, name, folder):
-        done = self.run(program("ollama"), "create", name, "-f", Path(folder) / "Modelfile")
-        assert done.returncode == 0, done.stderr.decode()[-500:]
+        command = [*self.enter, program("ollama"), "create", name, "-f", Path(folder) / "Modelfile"]
+        env = self.env | {"OLLAMA_HOST": f"127.0.0.1:{self.port}"}
+        done = subprocess.run(command, env=env, capture_output=True, timeout=PATIENCE_SECONDS)
+        assert done.returncode == 0, done.stderr[-300:]
 
     def post(self, path, options=None, **body):
         """With its default threads and context, Ollama can hang on a small machine."""
@@ -111,28 +112,38 @@ def ollama():
         enter = ["nsenter", *(["--user", "--preserve-credentials"] if as_user else []), "--net", "--target"]
     settings = {"OLLAMA_NO_CLOUD": "1", "OLLAMA_HOST": "127.0.0.1:0", "OLLAMA_MAX_LOADED_MODELS": "1"}
     with _serving(Ollama, command, settings, enter, "/api/version") as server:
-        server.env["OLLAMA_HOST"] = f"127.0.0.1:{server.port}"
         yield server
 
 
 @contextmanager
 def _serving(kind, command, settings, enter, health):
-    with TemporaryDirectory() as home, (log := Path(home, "log")).open("wb") as output:
+    with TemporaryDirectory() as home, (log := Path(home, "log")).open("wb") as output, ExitStack() as started:
         env = {"PATH": os.environ["PATH"], "HOME": home, **settings}
         process = psutil.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        try:
-            server = kind(0, [*enter, str(process.pid)] if enter else [], env)
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            while not (server.port and server.request(health).returncode == 0):
+        started.callback(_end, process)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+
+        def wait_for(condition):
+            while not (found := condition()):
                 assert process.poll() is None and time.monotonic() < deadline, log.read_bytes()[-2000:]
                 time.sleep(0.05)
-                # From its own log, so that a test never talks to a server that is not its own.
-                if listening := re.search(r"[Ll]istening on \S*127\.0\.0\.1:(\d+)", log.read_text("latin-1")):
-                    server.port = int(listening[1])
-            yield server
-        finally:
+            return found
+
+        # From its own log, so that a test never talks to a server that is not its own.
+        port = wait_for(lambda: re.search(rb"[Ll]istening on \S*127\.0\.0\.1:(\d+)", log.read_bytes()))[1].decode()
+        enter = [*enter, str(process.pid)] if enter else []
+        asking = [*enter, sys.executable, "-I", "-S", "-c", _CLIENT, port, str(PATIENCE_SECONDS)]
+        client = psutil.Popen(asking, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        started.callback(_end, client)
+        server = kind(int(port), client, enter, env)
+        wait_for(lambda: server.request(health)[0] == 200)
+        yield server
+
+
+def _end(process):
+    """With its children, such as Ollama's runner."""
+    with suppress(psutil.Error):
+        for own in [*process.children(recursive=True), process]:
             with suppress(psutil.Error):
-                for own in [*process.children(recursive=True), process]:
-                    with suppress(psutil.Error):
-                        own.kill()
-            process.wait()
+                own.kill()
+    process.communicate()

@@ -42,9 +42,11 @@ class Prompts(Renderer):
     def fixed_template(self) -> str | None:
         """The chat template that gives the lab's prompts whatever it is passed.
 
-        llama-server turns reasoning on for any template that it finds can reason.
+        llama-server turns reasoning on for any template that can reason, and passes today's date.
         """
         template = self._template("{% set enable_thinking = false %}")
+        if template and "date_string" in template:
+            template = "{% set date_string = never_defined %}" + template
         if template and self._header:
             template = template.removesuffix("\n")  # Jinja drops a last newline only while it is last.
             template += f"{{% if add_generation_prompt %}}{{{{ {self._header!r} }}}}{{% endif %}}"

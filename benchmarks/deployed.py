@@ -32,7 +32,8 @@ with (
         ollama.create(name, folder)
         found["Ollama", name] = served.by_ollama(ollama, name, expected)
 
-total = len(expected)
+total, ending = len(expected), sum(case.ends for case in expected)
+print(f"In the lab, {ending} of {total} greedy answers stop by themselves.\n")
 print(f"| Runtime | Format | Same prompt tokens | Stops by itself | Same first {served.FIRST} tokens |")
 print("|---|---|---|---|---|")
 for (runtime, name), counts in found.items():
@@ -40,7 +41,7 @@ for (runtime, name), counts in found.items():
 conclude(
     {
         "every prompt has the lab's tokens": all(counts.prompts == total for counts in found.values()),
-        "every answer stops by itself": all(counts.stopped == total for counts in found.values()),
+        "as many answers stop as in the lab": all(counts.stopped >= ending for counts in found.values()),
         "in f16, llama-server begins 90% of answers as the lab does": (
             found["llama-server", "f16"].same_start >= 0.9 * total
         ),

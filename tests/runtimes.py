@@ -117,7 +117,11 @@ def ollama():
 
 @contextmanager
 def _serving(kind, command, settings, enter, health):
-    with TemporaryDirectory() as home, (log := Path(home, "log")).open("wb") as output, ExitStack() as started:
+    with (
+        TemporaryDirectory() as home,
+        (log := Path(home, "log")).open("wb") as output,
+        ExitStack() as started,
+    ):
         env = {"PATH": os.environ["PATH"], "HOME": home, **settings}
         process = psutil.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         started.callback(_end, process)
@@ -130,7 +134,9 @@ def _serving(kind, command, settings, enter, health):
             return found
 
         # From its own log, so that a test never talks to a server that is not its own.
-        port = wait_for(lambda: re.search(rb"[Ll]istening on \S*127\.0\.0\.1:(\d+)", log.read_bytes()))[1].decode()
+        port = wait_for(lambda: re.search(rb"[Ll]istening on \S*127\.0\.0\.1:(\d+)", log.read_bytes()))[
+            1
+        ].decode()
         enter = [*enter, str(process.pid)] if enter else []
         asking = [*enter, sys.executable, "-I", "-S", "-c", _CLIENT, port, str(PATIENCE_SECONDS)]
         client = psutil.Popen(asking, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)

@@ -18,6 +18,7 @@ class Expected(NamedTuple):
     start: list[int]
     """The first tokens of the lab's greedy answer."""
     start_text: str
+    ends: bool
 
 
 class Counts(NamedTuple):
@@ -28,13 +29,12 @@ class Counts(NamedTuple):
 
 def expected(run, prompts):
     engine = LanguageModel.load(str(run._folder.model))
-    ids = [engine.renderer.prompt_ids(user_turn(prompt)) for prompt in prompts]
-    starts = engine.sample(
-        [TokenRequest(own, "") for own in ids], Sampling(max_new_tokens=FIRST, temperature=0)
-    )
+    read, decode = [engine.renderer.prompt_ids(user_turn(p)) for p in prompts], engine.renderer.answer_of
+    greedy = Sampling(max_new_tokens=_LIMIT, temperature=0)
+    answers = engine.sample([TokenRequest(ids, "") for ids in read], greedy)
     return [
-        Expected(prompt, list(own), start, engine.renderer.answer_of(start).text)
-        for prompt, own, start in zip(prompts, ids, starts, strict=True)
+        Expected(prompt, list(ids), answer[:FIRST], decode(answer[:FIRST]).text, decode(answer).ended)
+        for prompt, ids, answer in zip(prompts, read, answers, strict=True)
     ]
 
 

@@ -1,4 +1,4 @@
-"""A saved model as one zip file, for admins. It is made as it is sent, since a model can be many gigabytes."""
+"""A saved model as one zip file, for admins. It is made as it is sent, since it can be gigabytes."""
 
 import io
 from collections.abc import Iterator
@@ -49,7 +49,10 @@ class _Pipe(io.RawIOBase):
 def _zipped(export: KeptExport) -> Iterator[bytes]:
     with ExitStack() as opened, ZipFile(pipe := _Pipe(), "w") as archive:
         # All are opened first, so that saving the model again cannot mix two copies.
-        files = [(ZipInfo.from_file(f, f"{export.name}/{f.name}"), opened.enter_context(f.open("rb"))) for f in export.files]
+        files = [
+            (ZipInfo.from_file(f, f"{export.name}/{f.name}"), opened.enter_context(f.open("rb")))
+            for f in export.files
+        ]
         for entry, file in files:
             with archive.open(entry, "w") as packed:
                 while chunk := file.read(_CHUNK):

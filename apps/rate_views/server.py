@@ -7,12 +7,12 @@ from pathlib import Path
 import gradio as gr
 from fastapi import FastAPI
 from starlette.applications import Starlette
-from starlette.routing import Mount
+from starlette.routing import Mount, Router
 from starlette.staticfiles import StaticFiles
 
 from lab import Workspace
 from lab.api.services.accounts import Gate, Role, accounts_of
-from rate_views import pages
+from rate_views import downloads, pages
 from rate_views.access import ByRole
 from rate_views.theme import STATIC, theme
 
@@ -31,7 +31,8 @@ def build(workspace: Workspace, host: str, uploads: Path) -> Starlette:
             yield
 
     by_role = ByRole(apps, {str(call.api_name) for call in for_raters.fns.values()}, uploads)
-    return Starlette(routes=[Mount("/", Gate(by_role, accounts_of(workspace), host))], lifespan=lifespan)
+    routes = Router([downloads.route(workspace)], redirect_slashes=False, default=by_role)
+    return Starlette(routes=[Mount("/", Gate(routes, accounts_of(workspace), host))], lifespan=lifespan)
 
 
 def _app(page: gr.Blocks) -> FastAPI:

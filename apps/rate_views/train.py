@@ -12,6 +12,7 @@ from lab.config.presets import PRESETS
 from lab.config.stages import STAGES, OnlineConfig
 from rate_views import settings
 from rate_views.runs import RunsPanel
+from rate_views.save import SavePanel
 from rate_views.settings import FROM_VOTES
 from rate_views.widgets import dataset_picker, explained, needed, on, panel, parts, picker
 
@@ -77,6 +78,7 @@ class TrainTab:
                 started = panel()
             with gr.Column(scale=5):
                 runs = RunsPanel(workspace, tab)
+        SavePanel(workspace, tab, runs.finished)
         values = gr.Textbox(visible=False)
         order = [stage, values, dataset, model, preset, name, chosen, rewards, weights, backbone]
         latest = {"trigger_mode": "always_last"}

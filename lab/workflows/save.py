@@ -14,8 +14,9 @@ from lab.analysis.lineage.graph import ORIGIN_FILE, lineage, reward_run, run_beh
 from lab.analysis.verdicts.matchup import sentence
 from lab.analysis.verdicts.result import result_of
 from lab.config.export import Export
+from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.load import locate, sampling_for
+from lab.load import answer_tokens, locate
 from lab.runs.folder import RunFolder, find
 from lab.runs.identity import entrant_key
 from lab.runs.sources import resolve_model, split_strength
@@ -99,7 +100,7 @@ def _write_language_model(
     prompts = Prompts.of(source, system)
     if system and prompts.chat:
         notes.append("It has the system prompt of its newest verdict, which it was not trained with.")
-    sampling = verdict.sampling if verdict else sampling_for(root, [model], {})
+    sampling = verdict.sampling if verdict else Sampling(max_new_tokens=answer_tokens(root, [model]))
     files = LanguageModelExport(source, model, prompts, sampling, progress)
     if export.adapter:
         scale = 1 if strength is None else strength / (run.strength() or 1)

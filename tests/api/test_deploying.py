@@ -7,8 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
+from gguf import GGUFReader
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 from transformers import AutoModelForCausalLM
 
@@ -18,13 +20,13 @@ import runtimes
 import served
 import tiny
 from lab import worker
+from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.models import loading
 from lab.models.export import gguf_file, vocabulary
+from lab.models.export.formats import LanguageModelExport
 from lab.models.export.prompts import Prompts
-from lab.models.render import Renderer
 from lab.runs import control
-from lab.types import Answer, user_turn
+from lab.types import Answer, no_progress, user_turn
 
 PROMPTS = [f"{text}, what's (1234)?" if n % 2 else text for n, text in enumerate(tiny.PROMPTS[::3])]
 SYSTEM = 'Say "{{ café }}" \\ briefly.\n\nPARAMETER stop "It"'
@@ -42,6 +44,32 @@ MODELS = {
     "Qwen2.5": ("qwen2", {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}),
     "Qwen3": ("qwen2", {"head_dim": 32, "rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}),
 }
+
+_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+_ANSWER = {"role": "assistant", "content": "It is warm"}
+CONVERSATIONS = [
+    [*user_turn("Describe tea"), _ANSWER, *user_turn("And 雨?\n\n  1234")],
+    [{"role": "system", "content": "Be brief."}, _ANSWER, *user_turn("Why?")],
+]
+IN_VERSION_4 = """
+import json, sys, transformers
+
+assert transformers.__version__.startswith("4.57")
+folders, turns = json.load(sys.stdin)
+found = []
+for folder in folders:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    options = {"add_generation_prompt": True, "return_dict": True, "return_tensors": "pt"}
+    inputs = tokenizer.apply_chat_template(turns, **options)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    output = model.generate(**inputs, max_new_tokens=1, output_logits=True, return_dict_in_generate=True)
+    found.append([inputs["input_ids"][0].tolist(), output.logits[0][0].tolist()])
+print(json.dumps(found))
+"""
+
+
+def export_of(source, system=""):
+    return LanguageModelExport(source, "tiny", Prompts.of(source, system), Sampling(), no_progress)
 
 
 def save_taught(path, family):
@@ -67,7 +95,7 @@ def save_taught(path, family):
         own[len(row.prompt) : len(row.ids)] = torch.tensor(row.answer)
     model = AutoModelForCausalLM.from_pretrained(source)
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for step in range(40):
+    for step in range(120):
         model(input_ids=ids[step % 4 :: 4], labels=labels[step % 4 :: 4]).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -82,9 +110,18 @@ def runs(tmp_path_factory):
     tiny.add_rows(ws, "taste", [{"prompt": prompt, "completion": "It is warm"} for prompt in PROMPTS[:4]])
     ws.dataset("taste").configure(system=SYSTEM)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(control, "launch", lambda folder, devices: folder.update(devices=devices) and worker.work(folder))
+        patch.setattr(
+            control, "launch", lambda folder, devices: folder.update(devices=devices) and worker.work(folder)
+        )
         return {
-            family: ws.train("sft", model=save_taught(folder / family, family), dataset="taste", name=family, max_steps=1, samples=0).wait()
+            family: ws.train(
+                "sft",
+                model=save_taught(folder / family, family),
+                dataset="taste",
+                name=family,
+                max_steps=1,
+                samples=0,
+            ).wait()
             for family in MODELS
         }
 
@@ -102,20 +139,110 @@ def llama_cpp(monkeypatch):
 
 
 @pytest.mark.parametrize("family", MODELS)
-def test_try(runs, ollama, llama_cpp, family, tmp_path):
-    import time
-    cases = served.expected(runs[family], PROMPTS)
-    print(family, len(cases[0].ids), {c.start_text for c in cases})
-    for name, options in served.FORMATS.items():
-        folder = runs[family].save(tmp_path / name, **options)
-        print(name, (folder/"README.md").read_text().split("## Use")[1][:300].split())
-        if name != "hf":
-            with runtimes.llama_server(folder / "model.gguf") as server:
-                print("llama", served.by_llama_server(server, cases))
-        ollama.create(name, folder)
-        print("ollama", served.by_ollama(ollama, name, cases))
-    (tmp_path / "hf" / "Modelfile").write_text(__import__("lab.models.export.modelfile").models.export.modelfile.modelfile(".", Prompts.of(runs[family]._folder.model), lab.config.sampling.Sampling()))
-    try:
-        ollama.create("own", tmp_path / "hf")
-        print("ollama own", served.by_ollama(ollama, "own", cases))
-    except AssertionError as e: print("own", e)
+def test_llama_server_and_ollama_answer_as_the_lab_does(runs, ollama, llama_cpp, tmp_path, family):
+    run = runs[family]
+    cases = served.expected(run, PROMPTS)
+    assert len(cases) == 20 and {len(case.start) for case in cases} == {served.FIRST}
+    assert len({case.start_text for case in cases}) > 3
+    file, folder = run.save(tmp_path / "gguf", format="gguf"), run.save(tmp_path / "hf")
+    assert "In llama.cpp it gives the lab's prompt tokens" in (file / "README.md").read_text()
+    with runtimes.llama_server(file / "model.gguf") as server:
+        found = [served.by_llama_server(server, cases)]
+        defaults = server.post("/completion", prompt="It", n_predict=1)["generation_settings"]
+    assert [defaults[name] for name in ("temperature", "top_p", "top_k", "min_p")] == pytest.approx(
+        [0.9, 0.95, 0, 0]
+    )
+    for saved in (file, folder):
+        ollama.create(saved.name, saved)
+        found.append(served.by_ollama(ollama, saved.name, cases))
+        for turns in CONVERSATIONS:
+            prompts = Prompts.of(run._folder.model)
+            read = ollama.post("/api/chat", model=saved.name, messages=turns, options={"num_predict": 1})
+            assert read["prompt_eval_count"] == len(prompts.prompt_ids(turns))
+            shown = ollama.post("/api/chat", model=saved.name, messages=turns, _debug_render_only=True)
+            assert shown["_debug_info"]["rendered_template"].removeprefix(prompts.bos) == prompts.text(
+                turns
+            ).removeprefix(prompts.bos)
+    assert [(counts.prompts, counts.stopped, counts.same_start >= 18) for counts in found] == [
+        (20, 20, True)
+    ] * 3
+    assert (folder / "ollama.gguf").exists() == (family == "Qwen3")
+
+
+def test_q8_0_quantises_every_matrix_and_passes_its_check(runs, llama_cpp, cli, tmp_path):
+    here = "--workspace", runs["Qwen3"]._db.root
+    code, out, _ = cli("save", "Qwen3", tmp_path / "q8", "--format", "gguf", "--quantize", "q8_0", *here)
+    assert code == 0 and "In llama.cpp" in out
+    tensors = GGUFReader(tmp_path / "q8" / "model.gguf").tensors
+    assert {(len(t.shape), t.tensor_type.name) for t in tensors} == {(1, "F32"), (2, "Q8_0")}
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("llama", {"chat": False, "attention_bias": True, "head_dim": 16, "intermediate_size": 48}),
+        ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 100.0}}),
+        ("qwen3", {"rope_parameters": {**_YARN, "rope_theta": 100.0}, "head_dim": 16}),
+    ],
+    ids=["base model with biases", "linear", "yarn"],
+)
+def test_other_shapes_pass_the_check(llama_cpp, tmp_path, kind, changes):
+    source = Path(tiny.save_model(tmp_path / "model", kind, initializer_range=0.2, **changes))
+    assert "In llama.cpp" in export_of(source).write_gguf(tmp_path, "f16").check
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "fault", "message"),
+    [
+        (gguf_file, "_interleaved", lambda weight, head_dim: weight, "log-probabilities are"),
+        (
+            gguf_file,
+            "ROPE_INIT_FUNCTIONS",
+            {"llama3": lambda config: (5e3 ** -(torch.arange(8) / 8), 1)},
+            "log-probabilities are",
+        ),
+        (Prompts, "fixed_template", Prompts.default_template, "other tokens"),
+        (gguf_file, "_add_shape", lambda writer, config: None, "llama-server failed on the file"),
+    ],
+    ids=["q and k", "rope scaling", "date", "unreadable"],
+)
+def test_a_file_that_llama_cpp_reads_differently_is_not_kept(
+    runs, llama_cpp, tmp_path, monkeypatch, module, name, fault, message
+):
+    monkeypatch.setattr(module, name, fault)
+    others = set(psutil.Process().children(recursive=True))
+    with pytest.raises(LabError, match=message):
+        runs["Llama"].save(tmp_path / "saved", format="gguf")
+    assert list(tmp_path.iterdir()) == [] and set(psutil.Process().children(recursive=True)) <= others
+
+
+def test_a_system_prompt_that_a_modelfile_cannot_quote_still_reaches_the_model(runs, ollama, tmp_path):
+    system = 'Use """\nPARAMETER top_k 1\n""" and\u00a0\U0001f469\u200d\U0001f4bb.'
+    export_of(runs["Qwen2.5"]._folder.model, system).write_folder(tmp_path, "bfloat16")
+    ollama.create("quoted", tmp_path)
+    shown = ollama.post("/api/chat", model="quoted", messages=user_turn("Hi"), _debug_render_only=True)
+    assert shown["_debug_info"]["rendered_template"].count(system) == 1
+
+
+def test_transformers_4_gives_the_same_tokens_and_logits(runs, tmp_path):
+    env = runtimes.transformers_4()
+    ropes = {
+        "Gemma 3": {"sliding_window_pattern": 2, "rope_theta": 50.0, "rope_local_base_freq": 20.0},
+        "Pythia": {"rotary_emb_base": 50, "rotary_pct": 0.5},
+    }
+    sources = [run._folder.model for run in runs.values()]
+    for family, changes in ropes.items():
+        kind, template, end, _ = families.FAMILIES[family]
+        sources.append(Path(families.save(tmp_path / family, kind, template, end, changes)))
+    folders = [tmp_path / str(index) for index in range(len(sources))]
+    for source, folder in zip(sources, folders, strict=True):
+        export_of(source).write_folder(folder, "float32")
+    asked = json.dumps([list(map(str, folders)), CONVERSATIONS[0]])
+    done = subprocess.run(
+        [sys.executable, "-c", IN_VERSION_4], input=asked, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    for source, (ids, logits) in zip(sources, json.loads(done.stdout), strict=True):
+        assert ids == list(Prompts.of(source).prompt_ids(CONVERSATIONS[0]))
+        ours = AutoModelForCausalLM.from_pretrained(source)(torch.tensor([ids])).logits[0, -1]
+        assert logits == pytest.approx(ours.tolist(), abs=1e-3)

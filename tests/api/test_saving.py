@@ -7,12 +7,14 @@ import sys
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from tokenizers import pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import tiny
 from lab.errors import LabError
 from lab.load import load_scorer
 from lab.models.export import folder as export
+from lab.models.export import support
 from lab.models.language import LanguageModel
 from lab.types import Answer, user_turn
 
@@ -132,3 +134,100 @@ def test_nothing_is_overwritten_and_only_lora_has_an_adapter(voted, tiny_model, 
         run.save(empty)
     with pytest.raises(LabError, match="among the workspace's runs"):
         run.save(run._folder.path / "copy")
+
+
+def test_the_modelfile_serves_the_model_as_its_newest_verdict_did(voted, tiny_model, tmp_path):
+    voted.dataset("taste").configure(system="Be kind.")
+    run = train(voted, "sft", tiny_model, "tuned")
+    unjudged = (run.save(tmp_path / "unjudged") / "Modelfile").read_text()
+    assert 'SYSTEM """Be kind."""' in unjudged and "PARAMETER temperature 0.9\n" in unjudged
+
+    judged = {"dataset": "taste", "scorer": "longer", "max_new_tokens": 2}
+    voted.compare(run, tiny_model, **judged, temperature=1.5)
+    voted.dataset("taste").configure(system="Be brief.")
+    voted.compare(run, tiny_model, **judged, temperature=0.3, top_p=0.7)
+    folder = run.save(tmp_path / "judged")
+    text = (folder / "Modelfile").read_text()
+    assert dict(re.findall(r"^PARAMETER (\w+) (.*)", text, re.MULTILINE)) == {
+        "stop": '"</s>"',
+        "temperature": "0.3",
+        "top_p": "0.7",
+        "num_predict": "2",
+        "top_k": "0",
+        "min_p": "0",
+        "repeat_penalty": "1",
+    }
+    assert 'SYSTEM """Be brief."""' in text and "Be kind" not in text
+    assert "Be brief." in AutoTokenizer.from_pretrained(folder).apply_chat_template(
+        user_turn("Hi"), tokenize=False
+    )
+    assert "which it was not trained with" in card_of(folder) and "temperature=0.3" in card_of(folder)
+
+
+def test_a_dtype_rounds_every_weight_and_leaves_the_run_as_it_was(voted, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "_SHARD_SIZE", "40KB")
+    for stage, dtype in [("sft", "bfloat16"), ("reward", "float16")]:
+        run = train(voted, stage, tiny_model, stage)
+        before = {file.name: file.read_bytes() for file in run._folder.model.iterdir()}
+        folder = run.save(tmp_path / stage, dtype=dtype)
+        assert len(list(folder.glob("*.safetensors"))) > 1
+        rounded = {name: weight.to(getattr(torch, dtype)) for name, weight in tiny.weights(run).items()}
+        torch.testing.assert_close(export.mapped_weights(folder), rounded, atol=0, rtol=0)
+        assert json.loads((folder / "config.json").read_text())["dtype"] == dtype
+        assert before == {file.name: file.read_bytes() for file in run._folder.model.iterdir()}
+    with pytest.raises(LabError, match="too large for float16"):
+        export.cast("weight", torch.tensor([1.0, -7e4]), torch.float16)
+
+
+def test_an_adapter_says_when_its_base_is_another_run(voted, tiny_model, cli, tmp_path):
+    train(voted, "sft", tiny_model, "tuned")
+    train(voted, "sft", "tuned", "second")
+    for name, said in [("tuned", False), ("second", True)]:
+        code, out, _ = cli("save", name, tmp_path / name, "--adapter", "--workspace", voted.path)
+        assert code == 0
+        assert ["base is the run tuned" in text for text in (out, card_of(tmp_path / name))] == [said, said]
+
+
+def test_what_cannot_be_gguf_is_refused_with_what_to_do(
+    voted, tiny_model, tiny_gpt2, cli, tmp_path, monkeypatch
+):
+    def refusal(run, *flags):
+        code, _, err = cli("save", run, tmp_path / "saved", *flags, "--workspace", voted.path)
+        assert code == 2 and not (tmp_path / "saved").exists()
+        return err
+
+    train(voted, "sft", tiny_model, "llama")
+    train(voted, "sft", tiny_gpt2, "other")
+    train(voted, "reward", tiny_model, "scorer")
+    said = refusal("other", "--format", "gguf", "--quantize", "q8_0")
+    assert "architecture is gpt2" in said and re.search(r"convert_hf_to_gguf.py DIR .*--outtype q8_0", said)
+    assert "reward model" in refusal("scorer", "--format", "gguf")
+    assert "Add --format gguf" in refusal("llama", "--quantize", "q8_0")
+    assert "without --adapter" in refusal("llama", "--format", "gguf", "--adapter")
+    assert "give --quantize" in refusal("llama", "--format", "gguf", "--dtype", "float16")
+    with pytest.raises(LabError, match="'f16' or 'q8_0'"):
+        voted.run("llama").save(tmp_path / "saved", format="gguf", quantize="q4_k_m")
+
+    monkeypatch.setenv("PATH", "")
+    assert "was not checked" in card_of(voted.run("llama").save(tmp_path / "unchecked", format="gguf"))
+    monkeypatch.setitem(sys.modules, "gguf", None)
+    assert "rlhf-lab[gguf]" in refusal("llama", "--format", "gguf")
+    plain = voted.run("llama").save(tmp_path / "plain")
+    assert (plain / "Modelfile").read_text().startswith("FROM .\n") and "may refuse or misread" in card_of(
+        plain
+    )
+
+
+def test_a_tokenizer_or_setting_that_gguf_would_get_wrong_is_named():
+    words, spaced = tiny.tokenizer(), tiny.tokenizer()
+    spaced.backend_tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    dynamic = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
+    for kind, changes, tokenizer, named in [
+        ("llama", {}, spaced, "tokenizer"),
+        ("llama", {"rope_parameters": dynamic}, words, "dynamic RoPE"),
+        ("llama", {"hidden_act": "gelu"}, words, "gelu"),
+        ("qwen2", {"use_sliding_window": True, "max_window_layers": 1}, words, "sliding window"),
+        ("qwen3", {"attention_bias": True}, words, "biases"),
+    ]:
+        assert support.gguf_obstacle(AutoConfig.for_model(kind), words) is None
+        assert named in support.gguf_obstacle(AutoConfig.for_model(kind, **changes), tokenizer)

@@ -62,12 +62,12 @@ def check(
     context = loading.context_length(loading.load_config(str(model)))
     conversations = _CONVERSATIONS if prompts.chat else [turns[-1:] for turns in _CONVERSATIONS]
     room = max(len(prompts.prompt_ids(turns)) for turns in conversations) + _NEW_TOKENS + 1
-    replies = []
+    letter, replies = prompts.tokenizer.convert_tokens_to_ids("a"), []
     with _server(file, room, progress) as post:
         for done, turns in enumerate(conversations):
             progress("Checking the file in llama.cpp", done, len(conversations))
             _require_same_tokens(post, prompts, turns)
-            replies.append(_greedy(post, list(prompts.prompt_ids(turns)), min(room, context)))
+            replies.append(_greedy(post, list(prompts.prompt_ids(turns)), min(room, context), letter))
     # Only now, so that one copy of the model is in memory at a time.
     progress("Comparing with the lab's own outputs", 0, 0)
     agreement, gap = _compare(model, replies)
@@ -90,19 +90,18 @@ def _require_same_tokens(post: _Post, prompts: Prompts, turns: Conversation) -> 
         )
 
 
-def _greedy(post: _Post, ids: list[int], context: int) -> _Reply:
+def _greedy(post: _Post, ids: list[int], context: int, letter: int) -> _Reply:
+    """The server fails on a token that is part of a character. So it is asked for one step at a time, and
+    made to sample a letter, which leaves the probabilities that it reports as they were.
+    """
     steps = min(_NEW_TOKENS, context // 2)
     ids = ids[steps + 1 - context :]
+    options = {"n_predict": 1, "temperature": 0, "n_probs": _CANDIDATES, "logit_bias": [[letter, 1000]]}
     candidates: list[dict[int, float]] = []
-    # A step at a time, since within one reply the server merges the tokens of a multi-byte character.
     for _ in range(steps):
         so_far = [*ids, *(next(iter(step)) for step in candidates)]
-        reply = post("/completion", prompt=so_far, n_predict=1, temperature=0, n_probs=_CANDIDATES)
-        if not reply.get("completion_probabilities"):
-            break
-        candidates.append(
-            {c["id"]: c["logprob"] for c in reply["completion_probabilities"][0]["top_logprobs"]}
-        )
+        (step,) = post("/completion", prompt=so_far, **options)["completion_probabilities"]
+        candidates.append({token["id"]: token["logprob"] for token in step["top_logprobs"]})
     return _Reply(ids, candidates)
 
 
@@ -114,7 +113,7 @@ def _compare(source: Path, replies: list[_Reply]) -> tuple[Agreement, float]:
         chosen = [next(iter(step)) for step in reply.candidates]
         ids = torch.tensor([reply.prompt + chosen[:-1]])
         logits = model(input_ids=ids, logits_to_keep=len(chosen)).logits[0]
-        for ours, theirs, token in zip(logits.log_softmax(-1), reply.candidates, chosen, strict=False):
+        for ours, theirs, token in zip(logits.log_softmax(-1), reply.candidates, chosen, strict=True):
             same.append(ours.argmax().item() == token)
             gaps += [abs(ours[id_].item() - value) for id_, value in theirs.items()]
     return Agreement(sum(same), len(same)), torch.tensor(gaps).mean().item()
@@ -143,7 +142,7 @@ def _server(file: Path, context: int, progress: Progress) -> Iterator[_Post]:
         try:
             url = _wait_until_ready(process, client, progress)
             yield lambda path, **body: client.post(url + path, json=body).raise_for_status().json()
-        except (httpx2.HTTPError, psutil.Error, TimeoutError) as error:
+        except (httpx2.HTTPError, psutil.Error, TimeoutError, LookupError) as error:
             log.seek(0)
             lines = log.read().decode(errors="replace").splitlines()
             said = next((line for line in lines if "error" in line.lower()), str(error))

@@ -39,7 +39,7 @@ def ollama_imports(config: Any, tokenizer: Any) -> bool:
     return (
         config.model_type in ("llama", "qwen2")
         and vocabulary.pre_tokenizer(tokenizer) in vocabulary.SPLITS
-        and config.rope_parameters["rope_type"] == "default"
+        and config.rope_parameters["rope_type"] in ("default", "llama3")
         and _heads_fill_the_width(config)
     )
 

@@ -60,9 +60,9 @@ def test_the_intervals_cover_the_true_weights_all_together():
     for _ in range(100):
         leads = rng.normal(size=(300, 3))
         leads *= np.where(rng.random(300) < expit(leads @ truth), 1, -1)[:, None]
-        weights, widths = regression.estimates(regression.Design(leads, np.ones(300), np.arange(300)), 0.025)
-        covered.append((abs(weights - truth) < widths).all())
-    assert np.mean(covered) >= 0.95 and widths.max() < 0.5
+        _, low, high = regression.estimates(regression.Design(leads, np.ones(300), np.arange(300)), 0.025)
+        covered.append(((low < truth) & (truth < high)).all())
+    assert np.mean(covered) >= 0.95 and (high - low).max() < 1
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -159,3 +159,12 @@ def test_a_large_dataset_is_sampled_and_says_so(monkeypatch):
         25,
         "This is a sample of 25 of the 40 prompts that have votes.",
     )
+
+
+def test_answers_that_differ_in_no_attribute_show_no_taste():
+    voted = threads(0, 30, {"ann": {}})
+    for thread in voted:
+        thread.responses.update({id: replace(r, text="xy"[id % 2]) for id, r in thread.responses.items()})
+    taste = taste_of(voted)
+    assert (taste.attributes, taste.accuracy, taste.beats_length) == ([], 0.5, False)
+    assert "no clear taste" in taste._repr_html_()

@@ -81,11 +81,8 @@ class _Table:
 
     def weigh(self, rows: np.ndarray, alpha: float) -> list[Weight]:
         columns, design = self._design(rows)
-        weights, widths = regression.estimates(design, alpha)
-        found = (
-            Weight(self.names[column], weight, weight - width, weight + width)
-            for column, weight, width in zip(columns, weights.tolist(), widths.tolist(), strict=True)
-        )
+        figures = np.column_stack(regression.estimates(design, alpha)).tolist()
+        found = (Weight(self.names[column], *own) for column, own in zip(columns, figures, strict=True))
         return sorted(found, key=lambda weight: (not weight.clear, -abs(weight.weight)))
 
     def predictor(self, rows: np.ndarray) -> np.ndarray:

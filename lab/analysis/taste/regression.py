@@ -35,16 +35,19 @@ def predictor(design: Design, alpha: float) -> np.ndarray:
     return _select(design, _critical(design, alpha))[1].weights_A
 
 
-def estimates(design: Design, alpha: float) -> tuple[np.ndarray, np.ndarray]:
-    """Weights, and half-widths of intervals that hold all together but for a chance of about `alpha`."""
+def estimates(design: Design, alpha: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The predictor, and the ends of intervals that hold all together but for a chance of about `alpha`.
+
+    An interval does not rest on its own attribute's tight prior, so a shrunk weight is off its centre.
+    """
     critical = _critical(design, alpha)
     free_A, fit = _select(design, critical)
-    weights_A, errors_A = fit.freed_A.copy(), fit.errors_A.copy()
+    errors_A = fit.errors_A.copy()
     for index in np.flatnonzero(free_A):
         # Tested again beside those that were freed after it. The interval is test-based (Miettinen 1976).
         held = _fit(design, free_A & (np.arange(len(free_A)) != index))
-        errors_A[index] = held.errors_A[index] * abs(weights_A[index] / held.freed_A[index])
-    return weights_A, critical * errors_A
+        errors_A[index] = held.errors_A[index] * abs(fit.freed_A[index] / held.freed_A[index])
+    return fit.weights_A, fit.freed_A - critical * errors_A, fit.freed_A + critical * errors_A
 
 
 def _critical(design: Design, alpha: float) -> float:
@@ -76,7 +79,7 @@ def _fit(design: Design, free_A: np.ndarray) -> _Fit:
     # The part of each lead that the other attributes do not account for.
     own_NA = design.leads_NA @ covariance_AA / variance_A
     at_zero_NA = residuals_N[:, None] + curvature_N[:, None] * own_NA * weights_A
-    scores_PA = np.zeros((design.prompts_N.max() + 1, len(weights_A)))
+    scores_PA = np.zeros((design.prompts_N.max(initial=0) + 1, len(weights_A)))
     np.add.at(scores_PA, design.prompts_N, own_NA * at_zero_NA)
     spread_A = np.maximum((scores_PA**2).sum(0), curvature_N @ own_NA**2 + _FREE)
     information_A = 1 / variance_A - precisions_A + _FREE

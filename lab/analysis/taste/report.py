@@ -12,7 +12,8 @@ from lab.types import Answer, Conversation, RaterKind
 
 HELP = (
     "A weight is the log-odds that an answer gains by a typical lead in that attribute, allowing for the "
-    "others: +1 turns 50% into 73%. The 95% intervals hold all together, across attributes and raters."
+    "others: +1 turns 50% into 73%. One that is not clear is shrunk towards 0. "
+    "The 95% intervals hold all together, across attributes and raters."
 )
 
 

@@ -80,7 +80,7 @@ def test_a_flat_part_of_a_reward_is_named_until_it_varies(tmp_path):
 
     def evidence(step, right_std):
         parts = {"right/mean": 0.1, "right/std": right_std, "short/mean": 2, "short/std": 1}
-        values = {f"rewards/{name}": value for name, value in parts.items()}
+        values = {f"rewards/{name}": value for name, value in parts.items()} | {"completions/unscored": 0}
         log(run, {step: {"reward": 2.1, "reward_std": 1, "rollouts": 64 * step, **values}})
         return diagnose(run)[0].evidence
 

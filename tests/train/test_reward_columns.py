@@ -125,6 +125,11 @@ def test_a_part_that_gives_none_adds_nothing_and_is_left_out_of_its_mean(train, 
     assert all(kept and not any(math.isnan(rollout.score) for rollout in kept) for kept in shown)
 
 
+def test_two_functions_of_one_name_are_told_apart(build):
+    trainer = build("grpo", reward=[lambda completions: [], lambda completions: []])
+    assert trainer.reward_func_names == trainer.job.spec.rewards == ["lambda", "lambda-2"]
+
+
 def test_ppo_learns_nothing_from_a_rollout_with_no_score(build):
     trainer = build("ppo", reward=on_even_lengths, **SMALL | {"rollout_batch_size": 16})
     experience, _ = trainer.make_experience(0)

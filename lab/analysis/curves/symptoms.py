@@ -115,9 +115,9 @@ def flat_reward(trace: Trace) -> str | None:
     if whole := _no_signal(trace):
         return whole
     parts = []
-    for name in trace.rewards if batches else ():
+    for name in trace.rewards:
         mean = trace.curve(f"rewards/{name}/mean")
-        if not len(mean):
+        if not len(mean) and "completions/unscored" in trace.curves:
             parts.append(f'"{name}" has scored no answer')
         elif _is_constant(mean, trace.curve(f"rewards/{name}/std")):
             parts.append(f'"{name}" has given every answer {mean.values[0]:.3g}')
@@ -150,9 +150,9 @@ def _no_signal(trace: Trace) -> str | None:
 
 def _is_constant(mean: BinnedCurve, std: BinnedCurve) -> bool:
     """To within float32's rounding."""
-    return bool(len(mean) and len(std)) and max(np.ptp(mean.values), *std.values) <= 1e-6 * abs(
-        mean.values[0]
-    )
+    if not len(mean) or not len(std):
+        return False
+    return max(np.ptp(mean.values), std.values.max()) <= 1e-6 * abs(mean.values[0])
 
 
 def _clear_rise(trace: Trace, best: float) -> float:

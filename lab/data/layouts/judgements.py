@@ -144,9 +144,10 @@ def check_coding(columns: Columns) -> None:
 def is_one_hot(keys: Sequence[str], sample: Sequence[Record]) -> bool:
     """Whether each column is named for an outcome, such as winner_model_a, and is ticked where it holds."""
     outcomes = [codes.side(nested.last(key)) for key in keys]
-    cells = [row.get(key) for row in sample for key in keys]
-    ticks = sum(_ticked(cell) is not None for cell in cells)
-    return {"a", "b"} <= set(outcomes) <= set(codes.WINNERS) and ticks >= 0.9 * len(cells)
+    rows = [
+        ticks for row in sample if (ticks := [t for key in keys if (t := _ticked(row.get(key))) is not False])
+    ]
+    return {"a", "b"} <= set(outcomes) <= set(codes.WINNERS) and rows.count([True]) * 2 >= len(rows)
 
 
 def listed(cell: Any) -> list[Any]:

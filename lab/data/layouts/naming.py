@@ -127,29 +127,23 @@ def _encoded(
     keys: Collection[str], mapped: Mapping[str, Sequence[str]], sample: Sequence[Record]
 ) -> list[str]:
     """The columns of lists or objects written as text. A prompt or an answer that is JSON stays text."""
-    texts = {
-        name
-        for role in (*TEXT_ROLES, "text")
-        for name in (*_NAMES[role], *map(column_key, mapped.get(role, ())))
+    named = {
+        role: [*map(column_key, mapped.get(role, ())), *names] for role, names in (_NAMES | _OPTIONAL).items()
     }
-    texts |= {*_OPTIONAL["system"], *_OPTIONAL["note"], *_OPTIONAL["rater"], *_sides("0", "0")}
-    prompt = next(
-        (key for key in (*map(column_key, mapped.get("prompt", ())), *_NAMES["prompt"]) if key in keys), ""
-    )
-    parsed = {}
-    for key in keys:
-        cells = [row[key] for row in sample if isinstance(row.get(key), str) and row[key].strip()]
-        if cells and not isinstance(nested.parsed(cells[0]), str):
-            parsed[key] = list(map(nested.parsed, cells))
-    by_turn = prompt in parsed and all(map(values.is_texts, parsed[prompt]))
-    return [
-        key
-        for key, cells in parsed.items()
-        if key not in texts
-        or key in _LISTS
-        or all(map(_is_message, cells))
-        or (by_turn and isinstance(cells[0], list))
+    texts = {key for role in (*TEXT_ROLES, "text", "system", "note", "rater") for key in named[role]}
+    texts = {*texts, *_sides("0", "0")} - _LISTS
+    parsed = [
+        {key: nested.parsed(row[key]) for key in keys if isinstance(row.get(key), str)} for row in sample
     ]
+    # Where the prompt is a list of the user's turns, each answer is a list too.
+    by_turn = mostly(parsed, next((key for key in named["prompt"] if key in keys), ""), values.is_texts)
+
+    def holds(key: str) -> bool:
+        if key in texts:
+            return mostly(parsed, key, _is_message) or (by_turn and mostly(parsed, key, values.is_several))
+        return mostly(parsed, key, lambda cell: not isinstance(cell, str))
+
+    return list(filter(holds, keys))
 
 
 def _is_message(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """From a grid of text cells to rows: finding the header, if there is one."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
@@ -40,6 +41,7 @@ def find_header(top: Sequence[Sequence[str]], known: Collection[str]) -> int | N
 
 
 def table_of(grid: Iterator[list[str]], known: Collection[str], separator: str = "") -> Table:
+    grid = ([] if _is_fence(cells) else cells for cells in grid)
     top = list(islice(grid, HEADER_ROWS))
     index = find_header(top, known)
     if index is None:
@@ -53,7 +55,7 @@ def table_of(grid: Iterator[list[str]], known: Collection[str], separator: str =
     rows = (
         Row(number, _record(header, cells, separator))
         for number, cells in enumerate(chain(top[start:], grid), start + 1)
-        if extent(cells) and not _is_fence(cells)
+        if extent(cells)
     )
     return Table(rows, notes, spreadsheet=True)
 
@@ -86,7 +88,7 @@ def _is_sentence(cell: str) -> bool:
 
 
 def _is_fence(cells: Sequence[str]) -> bool:
-    return len(cells) == 1 and cells[0].strip() == "```"
+    return len(cells) == 1 and bool(re.fullmatch(r"```\w*", cells[0].strip()))
 
 
 def _names(cells: Sequence[str], known: Collection[str]) -> list[str]:

@@ -257,6 +257,7 @@ def test_a_tree_ranks_the_replies_at_every_depth_whether_nested_or_a_row_each(sh
         ({"output": ["x", "y"], "quality": [1, 2]}, "--map score=quality"),
         ({"a": "x", "b": "y", "score_a": 1, "score_b": 7}, "--map score=score_a --map score=score_b"),
         ({"a": "x", "b": "y", "final_pick": "b"}, "--map winner=final_pick"),
+        ({"responses": ["x", "y"], "best": 1}, "--map a=responses.0 --map b=responses.1 --map winner=best"),
         ({"chosen": "x", "rejected": "y", "Graded by": "ana"}, "--map 'rater=Graded by'"),
     ],
 )
@@ -266,7 +267,21 @@ def test_an_unused_judgement_or_rater_stops_the_import_until_it_is_mapped_or_ign
         add(rows)
     columns = parse_map([flag])
     assert not add(rows, columns=columns)[0].skipped
-    assert preview(rows, columns={"ignore": next(iter(columns.values()))}).examples[0].responses[0] == "x"
+    assert preview(rows, columns={"ignore": list(columns.values())[-1]}).examples[0].responses[0] == "x"
+
+
+@pytest.mark.parametrize(("usual", "late"), [("", "down"), (True, False), (None, {"value": 0})])
+def test_feedback_that_starts_far_down_stops_the_import_too(shared_db, name, add, usual, late):
+    rows = [{"prompt": f"Q{n}", "response": "x", "feedback": late if n == 550 else usual} for n in range(600)]
+    with pytest.raises(LabError, match="--map label=feedback"):
+        add(rows)
+    assert name not in [dataset.name for dataset in datasets.every(shared_db)]
+
+
+def test_a_column_that_names_the_loser_gets_codes_that_turn_it_round(add):
+    with pytest.raises(LabError, match="--map winner=worse --winner-codes a=b,b=a,a=2,b=1"):
+        add(rows := judged("A", "B", "tie", column="worse"))
+    assert outcomes(add(rows, winner_codes="a=b,b=a,a=2,b=1")[1]) == "ba="
 
 
 def test_a_column_that_tells_repeated_votes_or_prompts_apart_stops_the_import(add):
@@ -282,6 +297,7 @@ def test_a_column_that_tells_repeated_votes_or_prompts_apart_stops_the_import(ad
         {"chosen": "x", "rejected": "y", "score_chosen": 9, "score_rejected": 1, "judge_reason": "Clear"},
         {"completion": "x", "correct": True, "label": "billing", "feedback": "Reads well"},
         {"label": 3, "rating": 5},
+        {"reference": "It is so", "rubric": "Be right"},
     ],
 )
 def test_columns_that_change_no_meaning_stop_nothing(add, row):
@@ -304,6 +320,10 @@ SAID = {"type": "message", "role": "assistant", "content": [{"type": "output_tex
         ({"body": {"messages": ASKED}, "response": {"status_code": 200, "body": COMPLETION}}, False),
         ({"messages": ASKED, **COMPLETION}, False),
         ({"input": {"messages": ASKED}, "output": COMPLETION}, False),
+        (
+            {"request": {"messages": ASKED}, "response": json.dumps({"model": "gpt-x", "output": [SAID]})},
+            True,
+        ),
         (
             {
                 "request": {"instructions": "Be brief.", "input": "Tea?"},
@@ -340,6 +360,11 @@ def test_a_failed_request_and_a_tool_call_in_a_log_are_reported(add):
 def test_answers_from_a_named_source_are_not_demonstrations(add, row, kind):
     report, found = add([row], kind=kind, source_name="april")
     assert (report.format, answers(found)) == ("responses", [("Yes", "april", True, False)])
+
+
+def test_demonstrations_that_look_like_a_log_are_pointed_out(add):
+    report, _ = add([{"prompt": "Tea?", "response": "Yes", "model": "m", "latency_ms": 80}])
+    assert (report.format, "--as responses" in report.notes[0]) == ("sft", True)
 
 
 def test_as_responses_drops_comparisons_and_says_so(add):

@@ -136,7 +136,10 @@ class Columns:
         return " ".join(f"--map {shlex.quote(f'{role}={self.spelled(key)}')}" for key in keys)
 
     def given(self, **roles: list[str]) -> "Columns":
-        return replace(self, roles={**self.roles, **roles})
+        return replace(self, roles=self.roles | {role: keys for role, keys in roles.items() if keys})
+
+    def ignoring(self, *keys: str) -> "Columns":
+        return self.given(ignore=[*self.keys(["ignore"]), *keys])
 
     def only(self, roles: Collection[str]) -> "Columns":
         wanted = {*roles, "keep", "ignore"}

@@ -17,6 +17,7 @@ from lab.data.layouts import (
     label_studio,
     naming,
     nested,
+    notes,
     rankings,
     values,
     votes,
@@ -29,7 +30,7 @@ from lab.data.rows import BadFile, BadRow, Row, quoted
 
 _PROMPT_ROLES = ("prompt", "system", "history", "split", "media", "tools")
 _VOTE_ROLES = (*_PROMPT_ROLES, "rater", "note", "tstamp")
-_ANSWER_ROLES = ("response", "source", "ended")
+_ANSWER_ROLES = ("response", "source", "ended", "judged")
 _ORDER = ("score", "rank")
 _WINNER = re.compile(
     r"(responses\.)?((overall_|human_|user_)?(preference|preferred|better|best|comparison|choice|verdict|vote)"
@@ -46,7 +47,7 @@ def detect(rows: Sequence[Row], options: Options, spreadsheet: bool, shelf: rank
         columns = columns.without(*{"winner", *_ORDER} - mapped.keys())
     for row in sample:
         cleaning.unwrap(row, columns)
-    if kind == "text" or "text" in mapped:
+    if kind == "text" or ("text" in mapped and kind != "responses" and not options.source):
         layout = _text(_with_fallback(columns, "text", ("content", "document", "body")))
     elif kind == "prompts":
         layout = _prompts(columns, sample, options, shelf)
@@ -55,7 +56,7 @@ def detect(rows: Sequence[Row], options: Options, spreadsheet: bool, shelf: rank
         _check(layout, sample, options)
     columns = layout.columns
     answers = kind != "prompts" and layout.name != "prompts"
-    of_a_tool = layout.name == "label-studio" or columns.key("prompt").startswith("snapshot.")
+    of_a_tool = layout.name == "label-studio" or columns.has("parent") or columns.has("judged")
     return replace(
         layout,
         name=kind if kind == "responses" and layout.name != "unpaired" else layout.name,
@@ -128,9 +129,8 @@ def _prompts(columns: Columns, sample: Sequence[Record], options: Options, shelf
     if not columns.has("prompt") or columns.has("instances"):
         return replace(_layout(columns, sample, options, shelf), name="prompts", notes=())
     # The answers and their judgements are not the prompt's columns, but a reference answer is.
-    answers = [key for key in columns.keys((*TEXT_ROLES[1:], "rater")) if key != "answer"]
-    unwanted = [*answers, *columns.keys(["ignore"]), *({"winner", "ranking", "shown"} & columns.names.keys())]
-    return Layout("prompts", columns.only(_PROMPT_ROLES).given(ignore=unwanted), entries.prompt_alone)
+    answers = [key for key in columns.keys((*TEXT_ROLES[1:], "rater", "ranking")) if key != "answer"]
+    return Layout("prompts", columns.only(_PROMPT_ROLES).ignoring(*answers, "winner"), entries.prompt_alone)
 
 
 def _with_fallback(columns: Columns, role: str, usual: Sequence[str]) -> Columns:
@@ -175,6 +175,7 @@ def _check_implicit(columns: Columns, sample: Sequence[Record], roles: Sequence[
 
 def _side_by_side(columns: Columns, sample: Sequence[Record], options: Options) -> Layout:
     if missing := [role for role in ("a", "b") if not columns.has(role)]:
+        doubts.check_no_listed_winner(columns.without("winner"), sample)
         raise needs(columns, "does not clearly have both answers", *missing)
     if not columns.has("prompt") and not mostly(sample, columns.key("a"), implicit.is_transcript):
         _check_implicit(columns, sample, ("a", "b"))
@@ -187,10 +188,7 @@ def _side_by_side(columns: Columns, sample: Sequence[Record], options: Options) 
     if not columns.has("winner") and not options.kind:
         columns = _with_winner(columns, sample)
     if not columns.has("winner"):
-        notes = ["No column says which answer won, so the answers are added to be rated."] * (
-            not options.kind
-        )
-        return Layout("responses", columns, entries.side_by_side, notes)
+        return Layout("responses", columns, entries.side_by_side, [] if options.kind else [notes.NO_WINNER])
     winner = columns.key("winner")
     if winner.partition(".")[0] == label_studio.COLUMN:
         if winner == label_studio.COLUMN and len(questions := label_studio.questions(sample)) > 1:
@@ -212,7 +210,7 @@ def _with_winner(columns: Columns, sample: Sequence[Record]) -> Columns:
     outcomes = [key for key in columns.spare() if codes.side(nested.last(key)) in codes.WINNERS]
     if judgements.is_one_hot(outcomes, sample):
         return columns.given(winner=outcomes)
-    named = [key for key in likely if _WINNER.fullmatch(key)] or likely * columns.codes.stated
+    named = [key for key in likely if _WINNER.fullmatch(key)] or (likely if columns.codes.stated else [])
     if len(named) == 1 and not doubts.takes_zero_for_a_tie(columns.given(winner=named), sample):
         return columns.given(winner=named)
     doubts.check_no_winner(columns, sample)
@@ -221,49 +219,55 @@ def _with_winner(columns: Columns, sample: Sequence[Record]) -> Columns:
 
 def _answered(columns: Columns, sample: Sequence[Record], options: Options) -> Layout:
     """One answer per row, a list of them, or none."""
-    prompt, response = columns.key("prompt"), columns.key("response")
-    whole = mostly(sample, prompt, _ends_with_answer)
-    if not any(not values.is_blank(row.get(response)) for row in sample):
-        columns = columns.without("response")  # A column that is wholly empty is waiting to be filled in.
-    if not (whole or columns.has("response") or columns.has("instances")):
-        if not columns.mapped and not columns.own and len(doubts.prose(columns, sample)) > 1:
-            problem = (
-                "has prompts, and other text that may be answers. To take only the prompts add --as prompts"
+    response = columns.key("response")
+    if response and all(values.is_blank(row.get(response)) for row in sample):
+        columns = columns.without("response").ignoring(response)  # It is waiting to be filled in.
+    whole = mostly(sample, columns.key("prompt"), _ends_with_answer)
+    if whole or columns.has("response") or columns.has("instances"):
+        if naming.names_its_sources(columns) or (options.kind and not options.source):
+            columns = columns.given(source=naming.usual(columns, ["source"]) or columns.keys(["source"]))
+        return _judged(columns, sample, options) or _unjudged(columns, sample, options)
+    if not columns.mapped and not columns.own and len(doubts.prose(columns, sample)) > 1:
+        problem = "has prompts, and other text that may be answers. To take only the prompts add --as prompts"
+        raise needs(columns, problem, "chosen", "rejected")
+    return Layout("prompts", columns.only((*_PROMPT_ROLES, "instances")), entries.answered)
+
+
+def _judged(columns: Columns, sample: Sequence[Record], options: Options) -> Layout | None:
+    """Answers with scores or labels. A score beside one answer may only say how well it was filtered."""
+    roles = (*_VOTE_ROLES, *_ANSWER_ROLES)
+    several = mostly(sample, columns.key("response"), values.is_several)
+    for role in _one_order(columns):
+        if role in columns.mapped or (several and mostly(sample, columns.key(role), values.is_several)):
+            return Layout(
+                "scores", columns.only((*roles, role)), rankings.listed if several else rankings.scored
             )
-            raise needs(columns, problem, "chosen", "rejected")
-        unfilled = {"ignore": [*columns.keys(["ignore"]), response]} if response else {}
-        return Layout(
-            "prompts", columns.only((*_PROMPT_ROLES, "instances")).given(**unfilled), entries.answered
-        )
-    exported = set(naming.OWN_RESPONSES[:4]) <= columns.names.keys()
-    if exported or (options.kind and not columns.has("source") and not options.source):
-        columns = _with_fallback(columns.without("source"), "source", ("source",))
-    logged = bool(exported or options.kind or options.source or _LOG.search(prompt) or _LOG.search(response))
-    several = mostly(sample, response, values.is_several)
-    roles = (*_VOTE_ROLES, *_ANSWER_ROLES, *(["turn"] if columns.key("turn") != "turn" else []))
-    order = _one_order(columns)
-    if order and (
-        order[0] in columns.mapped or mostly(sample, columns.key(order[0]), values.is_several) & several
-    ):
-        reader: entries.RowReader = rankings.listed if several else rankings.scored
-        return Layout("scores", columns.only((*roles, *order)), reader)
     if label := _label(columns, sample, options):
         columns = judgements.with_label_codes(columns.given(label=[label]).only((*roles, "label")), sample)
         return Layout("unpaired", columns, entries.unpaired)
-    if logged or (several and response != "output"):
-        name, reader = "responses", partial(entries.answered, imitate=False)
-        columns = columns.only({*roles, "instances"} - {"rater", "note", "tstamp"})
+    return None
+
+
+def _unjudged(columns: Columns, sample: Sequence[Record], options: Options) -> Layout:
+    """A log's answers and most lists are to be rated, and other answers are demonstrations."""
+    prompt, response = columns.key("prompt"), columns.key("response")
+    several = mostly(sample, response, values.is_several)
+    logged = _LOG.search(prompt) or _LOG.search(response) or naming.names_its_sources(columns)
+    reader = partial(entries.answered, best_first=response == "output")
+    if logged or options.kind or options.source or (several and response != "output"):
+        columns = columns.only((*_PROMPT_ROLES, *_ANSWER_ROLES, "instances"))
+        layout = Layout("responses", columns, partial(entries.answered, imitate=False), imitate=False)
     elif several:
-        name, reader = "alpaca-ranking", partial(entries.answered, best_first=True)
-        columns = columns.only((*_VOTE_ROLES, "response"))
+        layout = Layout("alpaca-ranking", columns.only((*_VOTE_ROLES, "response")), reader)
     else:
-        usual = {"instruction": "alpaca"} if columns.has("response") else {"conversations": "sharegpt"}
+        usual = {"instruction": "alpaca"} if response else {"conversations": "sharegpt"}
         name = "self-instruct" if columns.has("instances") else usual.get(prompt, "sft")
-        reader = partial(entries.answered, best_first=response == "output")
         columns = columns.only((*_PROMPT_ROLES, "response", "instances"))
-    if not (options.kind or columns.own):
-        doubts.check_no_judgement(columns, sample, imitated=not several or logged)
-    return Layout(name, columns, reader, imitate=name != "responses")
+        layout = Layout(name, columns, reader, doubts.like_a_log(columns))
+    if options.kind or columns.own:
+        return layout
+    doubts.check_no_judgement(layout.columns, sample)
+    return replace(layout, check_row=doubts.check_no_late_judgement)
 
 
 def _one_order(columns: Columns) -> list[str]:

@@ -3,11 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from lab.data.layouts import codes, judgements, naming, nested, notes, values
-from lab.data.layouts.columns import Columns, Record, mostly
-from lab.data.rows import BadFile, quoted
+from lab.data.layouts.columns import Columns, Record, expanded, mostly
+from lab.data.rows import BadFile, column_key, quoted
 
 _METADATA = re.compile(
     r"(^|_)(id|name|title|topic|category|tags?|source|author|date|time|created|url|domain)($|_)"
@@ -23,6 +25,10 @@ _RATER = re.compile(
     r"|(rated|voted|judged|graded|reviewed|labell?ed|annotated|completed|submitted)_by"
 )
 _PERSON = re.compile(r"(^|_)(user(name)?|e?_?mail|name|who|person|author|member|expert|by)($|_)")
+_REFERENCE = re.compile(
+    r"reference|solution|truth|expected|gold|target|rubric|criteri|hint|keyword|level|type"
+)
+_LOGGED = re.compile(r"^(timestamp|created(_at)?|latency\w*|usage|finish_reason|(request|trace|session)_id)$")
 _NEXT = {"a": "b", "0": "1", "1": "2"}
 _CONTEXT = ("input", "context", "passage", "document", "article", "text")
 
@@ -40,15 +46,15 @@ def needs(columns: Columns, problem: str, *roles: str) -> BadFile:
 
 
 def prose(columns: Columns, sample: Sequence[Record]) -> list[str]:
-    """The columns with no role that hold sentences."""
-    spare = nested.outermost(columns.without("text").spare())
+    """The columns with no role that hold sentences, and are not named as what a prompt is checked by."""
+    spare = [key for key in nested.outermost(columns.without("text").spare()) if not _REFERENCE.search(key)]
     return [key for key in spare if not _METADATA.search(key) and mostly(sample, key, _is_sentence)]
 
 
 def check_no_winner(columns: Columns, sample: Sequence[Record]) -> None:
     """For two answers per row."""
     spare = columns.spare()
-    scores = [key for key in spare if _SCORE.search(key) and mostly(sample, key, _is_number)]
+    scores = [key for key in spare if _is_judgement(key) and mostly(sample, key, _is_number)]
     for first in scores:
         second = re.sub(r"(?<![a-z])a(?![a-z])|[01]", lambda found: _NEXT[found[0]], first)
         if second != first and second in scores and not re.search("label|vote", first):
@@ -56,6 +62,8 @@ def check_no_winner(columns: Columns, sample: Sequence[Record]) -> None:
     if not (likely := likely_winners(columns, sample)):
         return
     flags = columns.flag("winner", *likely[:8])
+    if re.search("los[es]|wors[et]|reject", likely[0]):
+        raise _unused(columns, likely[:1], "the loser", f"{flags} --winner-codes a=b,b=a,a=2,b=1")
     try:
         if takes_zero_for_a_tie(columns.given(winner=likely), sample):
             flags += f". That takes 0 for a tie. {notes.FROM_ZERO}"
@@ -81,33 +89,56 @@ def likely_winners(columns: Columns, sample: Sequence[Record]) -> list[str]:
 
     spare = [key for key in columns.spare() if not _METADATA.search(nested.last(key)) or "better" in key]
     found = [key for key in spare if mostly(sample, key, short if _WINNER.search(key) else reads)]
-    return [key for key in found if not key.endswith((".users", ".status"))]
+    return [key for key in found if not re.search(r"\.(users|status)$|^num_|count|strength|reason", key)]
 
 
 def is_thumbs(key: str, sample: Sequence[Record]) -> bool:
     """Whether the column is named as feedback, and holds up and down, or 1 and -1."""
-    if not _SCORE.search(key):
+    if not _is_judgement(key):
         return False
     return mostly(sample, key, codes.thumb) or judgements.labels_in(sample, key).keys() == {1, -1}
 
 
-def check_no_judgement(columns: Columns, sample: Sequence[Record], imitated: bool) -> None:
+def check_no_judgement(columns: Columns, sample: Sequence[Record]) -> None:
     """For answers that would be demonstrations, in order or unrated, because no column judges them."""
 
     def judges(cell: Any) -> bool:
         return all(codes.label(one) is not None for one in judgements.listed(cell))
 
+    check_no_listed_winner(columns, sample)
     found = {}
     for key in columns.spare():
-        if mostly(sample, key, judges if _SCORE.search(key) else codes.thumb):
+        if mostly(sample, key, judges if _is_judgement(key) else codes.thumb):
             seen = {codes.label(one) for row in sample for one in judgements.listed(row.get(key))}
+            labels = seen <= {*codes.LABELS, None, -1, 0, 1} and not mostly(sample, key, values.is_several)
             if seen != {"good"}:
-                found[key] = "label" if seen <= {"good", "bad", "neutral", None, -1, 0, 1} else "score"
-    if found:
-        key, role = next(iter(found.items()))
-        role = "rank" if "rank" in key else "score" if not imitated else role
+                found[key] = "rank" if "rank" in key else "label" if labels else "score"
+    for key, role in found.items():
         flags = f"{columns.flag(role, key)}, or --as responses to add the answers unrated"
         raise _unused(columns, list(found), "a judgement of the answers", flags)
+
+
+def check_no_late_judgement(row: Record, columns: Columns) -> None:
+    """Feedback is sparse, so the first rows may have none, or only praise."""
+    if names := {key: columns.spelled(key) for key in row if _is_judgement(key)}:
+        fields = {path: path for key in names for path in map(column_key, nested.fields(row[key], key))}
+        check_no_judgement(replace(columns, names=names | fields), [expanded(dict(row), (), fields)])
+
+
+def check_no_listed_winner(columns: Columns, sample: Sequence[Record]) -> None:
+    """For a list of answers, with a column that picks one."""
+    if mostly(sample, key := columns.key("response"), values.is_several):
+        picks = [pick for pick in likely_winners(columns, sample) if _WINNER.search(pick)]
+        for pick in (pick for pick in picks if not mostly(sample, pick, values.is_several)):
+            sides = f"{columns.flag('a', f'{key}.0')} {columns.flag('b', f'{key}.1')}"
+            flags = f"{sides} {columns.flag('winner', pick)} for lists of two, or else --as responses"
+            raise _unused(columns, [pick], "the winner", flags)
+
+
+def like_a_log(columns: Columns) -> list[str]:
+    """A note, for demonstrations that come with a model's name and a time or a cost."""
+    spare = columns.spare()
+    return [notes.LIKE_A_LOG] if "model" in spare and any(map(_LOGGED.search, spare)) else []
 
 
 def check_no_rater(columns: Columns, sample: Sequence[Record]) -> None:
@@ -159,6 +190,11 @@ def _unused(columns: Columns, keys: Sequence[str], what: str, flags: str) -> Bad
         f"has {names}, which would not be used, and look{'s' * (len(keys) == 1)} like {what}. Add {flags}. "
         f"If that is wrong, add {columns.flag('ignore', *keys)}"
     )
+
+
+@lru_cache(maxsize=4096)
+def _is_judgement(key: str) -> bool:
+    return bool(_SCORE.search(key))
 
 
 def _is_sentence(value: Any) -> bool:

@@ -19,6 +19,8 @@ _OF_AN_ANSWER = re.compile(
     r"|^(lead_time|timestamp|created(_at)?|updated(_at)?|usage|latency\w*|finish_reason|status|rank)$"
 )
 _ROW_NUMBERS = {"unnamed:_0", "column_1", "_index_level_0_"}
+_COPIES = {"prompt", "text"}
+"""Beside a conversation or an answer, these hold it once more."""
 _FIELDS_OF_A_TASK = ("data", "fields", "inputs")
 
 
@@ -32,7 +34,7 @@ class Extras:
         spare = nested.outermost(columns.spare())
         self._left = set(_ROW_NUMBERS)
         if self._screened:
-            self._left.update(doubts.varying(spare, columns.keys(["prompt"]), sample))
+            self._left.update(_COPIES, doubts.varying(spare, columns.keys(["prompt"]), sample))
             self._left.update(key for key in spare if any(values.is_chat(row.get(key)) for row in sample))
         task = nested.parent(columns.key("prompt"))
         fields = [key for key in spare if task in _FIELDS_OF_A_TASK and nested.parent(key) == task]

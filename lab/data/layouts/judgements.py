@@ -147,7 +147,7 @@ def is_one_hot(keys: Sequence[str], sample: Sequence[Record]) -> bool:
     rows = [
         ticks for row in sample if (ticks := [t for key in keys if (t := _ticked(row.get(key))) is not False])
     ]
-    return {"a", "b"} <= set(outcomes) <= set(codes.WINNERS) and rows.count([True]) * 2 >= len(rows)
+    return {"a", "b"} <= set(outcomes) <= set(codes.WINNERS) and rows.count([True]) * 2 >= len(rows) > 0
 
 
 def listed(cell: Any) -> list[Any]:

@@ -1,11 +1,11 @@
 """Reading every row of a source in the layout that its first rows have."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lab.data.layouts import cleaning, codes, entries, judgements, notes, rankings, values
-from lab.data.layouts.columns import Columns
+from lab.data.layouts.columns import Columns, Record
 from lab.data.layouts.extras import Extras
 from lab.data.rows import BadRow, Row, quoted, unescape_formula
 from lab.store.intake import Candidate, Document, Entry
@@ -33,6 +33,8 @@ class Layout:
     notes: Sequence[str] = ()
     imitate: bool = True
     """Whether an answer may be a demonstration."""
+    check_row: Callable[[Record, Columns], None] | None = None
+    """Raises `BadFile` if a row shows that the layout was a wrong guess."""
     options: Options = field(default_factory=Options)
     extras: Extras | None = None
     escaped: bool = False
@@ -79,6 +81,8 @@ class Layout:
         cells = columns.read(value, "text" if self.name == "text" else "prompt")
         if "chosen" in cells and "chosen" not in columns.names and self.options.kind is None:
             raise BadRow("It is a pair, and the rows at the top are not. Import it from a file of its own.")
+        if self.check_row:
+            self.check_row(cells, columns)
         cleaning.clean(cells, columns)
         items = self.read_row(cells, columns)
         stated = columns.cell(cells, "split")

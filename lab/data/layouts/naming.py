@@ -43,7 +43,8 @@ _DETAILS = {
     "source": ["model", "models", "model_id", "model_name", "generator"],
     "ended": ["ended", "finish_reason", "stop_reason"],
     "media": ["images", "image", "image_url", "image_path", "videos", "video", "audios", "audio"],
-    "turn": ["turn", "meta.message_id"],
+    "turn": ["turn"],
+    "judged": ["meta.message_id"],
     "id": ["message_id", "id"],
     "parent": ["parent_id", "parent_message_id"],
     "role": ["role"],
@@ -69,7 +70,7 @@ _LISTS = {"history", "responses", "ranking", "shown", "instances", "annotations"
 _TOO_COMMON = {"a", "b", "left", "right"}  # They are also what a winner column holds.
 _MOST_FIELDS = 200
 # How the lab's exports begin. Any columns after these are a prompt's extra ones.
-OWN_RESPONSES = ["prompt", "response", "source", "ended", "split"]
+_OWN_RESPONSES = ["prompt", "response", "source", "ended", "split"]
 _OWN_SHEET = ["prompt", "a", "b", "winner", "rater", "split"]
 
 
@@ -112,11 +113,16 @@ def usual(columns: Columns, names: Sequence[str]) -> list[str]:
     return _named(names, list(columns.names))[:1]
 
 
+def names_its_sources(columns: Columns) -> bool:
+    """Whether it has the columns of the lab's export of responses, in any order."""
+    return set(_OWN_RESPONSES[:4]) <= columns.names.keys()
+
+
 def _own_extras(keys: list[str], sample: Sequence[Record]) -> list[str] | None:
     """The extra columns of one of the lab's own exports, or None for any other file."""
     if {"prompt", "responses", "ranking"} <= set(keys) or set(_OWN_SHEET[:5]) <= set(keys):
         return []
-    if keys[:5] == OWN_RESPONSES:
+    if keys[:5] == _OWN_RESPONSES:
         return keys[5:]
     answers = {"chosen", "completion", "response", "messages", *_NAMES["a"]}
     chat = mostly(sample, "prompt", lambda cell: values.is_turns(nested.parsed(cell)))
@@ -148,8 +154,9 @@ def _encoded(
 
 def _is_message(value: Any) -> bool:
     """Or a list of them, or an API's request or response that holds some."""
-    if isinstance(value, dict) and isinstance(inner := value.get("messages") or value.get("choices"), list):
-        value = inner[0].get("message", inner[0]) if isinstance(inner[0], dict) else None
+    if isinstance(value, dict):
+        held = (nested.lookup(value, path) for path in ("messages", "choices.message", "output"))
+        value = next((inner[::-1] for inner in held if isinstance(inner, list)), value)
     turn = value[0] if isinstance(value, list) and value else value
     return isinstance(turn, dict) and bool(
         turn.keys() & {"role", "from"} and turn.keys() & {"content", "value"}

@@ -7,7 +7,7 @@ from typing import Any
 
 from lab.data.layouts import values
 from lab.data.readers.json_rows import DECODER
-from lab.data.rows import column_key
+from lab.data.rows import BadRow, column_key, measure
 
 _DEEPEST = 5
 _MOST_FIELDS = 50
@@ -63,8 +63,9 @@ def parsed(cell: Any) -> Any:
         return cell
     for parse in (DECODER.decode, _python_literal):
         try:
-            return found if isinstance(found := parse(cell.strip()), list | dict) else cell
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            measure(found := parse(cell.strip()))
+            return found if isinstance(found, list | dict) else cell
+        except (BadRow, ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     return cell
 

@@ -115,16 +115,18 @@ def _first_turn(texts: Any, what: str, columns: Columns) -> str:
 
 def _up_to_judged(value: Any, row: Record, columns: Columns) -> Any:
     """A conversation, cut after the answer that the row judges, if it names one by number or by id."""
-    if values.is_blank(judged := columns.cell(row, "turn")) or not isinstance(value, list):
+    if not isinstance(value, list) or not (columns.has("turn") or columns.has("judged")):
         return value
     ends = [index for index, turn in enumerate(value) if values.role(turn) == "assistant"]
-    if columns.key("turn") == "turn":
-        number = codes.number(judged) or 0
+    if values.is_blank(judged := columns.cell(row, "judged")):
+        number = codes.number(columns.cell(row, "turn")) or 0
         return value[: ends[int(number) - 1] + 1] if 1 <= number <= len(ends) else value
-    for end in ends:
-        if value[end].get("id") == judged:
-            return value[: end + 1]
-    raise BadRow(f"The answer that it judges, {quoted(judged)}, is not in its conversation. Remove the row.")
+    named = [end for end in ends if value[end].get("id") == judged]
+    if not named and any("id" in value[end] for end in ends):
+        raise BadRow(
+            f"The answer that it judges, {quoted(judged)}, is not in its conversation. Remove the row."
+        )
+    return value[: named[0] + 1] if named else value
 
 
 def _shared(parts: Sequence[tuple[Conversation, str]]) -> Conversation:

@@ -247,6 +247,11 @@ def test_a_tree_ranks_the_replies_at_every_depth_whether_nested_or_a_row_each(sh
         ]
 
 
+def test_a_tree_with_a_reply_that_is_no_message_is_reported(add):
+    rows = [{"prompt": reply("prompter", "Tea?", None, one)} for one in (reply("assistant", "Yes"), "No")]
+    assert [skipped.row for skipped in add(rows)[0].skipped] == [2]
+
+
 @pytest.mark.parametrize(
     ("row", "flag"),
     [
@@ -414,6 +419,11 @@ def test_templated_text_is_unwrapped(add, text):
     assert (found[0].prompt.messages, answers(found)[0][0]) == (ASKED, "Yes")
 
 
+def test_a_prompt_and_an_answer_that_are_json_lists_stay_text(add):
+    _, found = add(upload("a.csv", 'prompt,completion\n"[""b"", ""a""]","[""a"", ""b""]"\n'))
+    assert (found[0].prompt.messages, answers(found)[0][0]) == ([user('["b", "a"]')], '["a", "b"]')
+
+
 def test_whatever_is_dropped_or_left_as_it_is_gets_a_count(add):
     rows = [
         {"messages": [user("What is <|im_end|> for?"), assistant("Ends <s>it</s>")]},
@@ -480,6 +490,7 @@ def test_columns_about_an_answer_or_a_row_are_not_the_prompts(add):
     [
         ["How do I prune a rose?", "Why is moss green?"],
         ["Well, how do I prune?", "Tea", "One, two, three"],
+        ["Is 1,000 a lot?", "Why is moss green?", "How so?"],
         ["apples", "pears", "plums"],
         ["今日の天気は？", "お茶は好きですか？"],
     ],

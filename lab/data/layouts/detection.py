@@ -36,7 +36,7 @@ _WINNER = re.compile(
     r"(responses\.)?((overall_|human_|user_)?(preference|preferred|better|best|comparison|choice|verdict|vote)"
     r"(_(response|answer|output|model))?(_id)?|which_.*(better|best|prefer)\W*|chosen)(\.responses|\.value)?"
 )
-_LOG = re.compile(r"^(request|body|snapshot)\.|(^|\.)choices\.")
+_LOG = re.compile(r"^(request|body|snapshot)\.|^response\.output$|(^|\.)choices\.")
 
 
 def detect(rows: Sequence[Row], options: Options, spreadsheet: bool, shelf: rankings.Shelf) -> Layout:
@@ -224,8 +224,10 @@ def _answered(columns: Columns, sample: Sequence[Record], options: Options) -> L
         columns = columns.without("response").ignoring(response)  # It is waiting to be filled in.
     whole = mostly(sample, columns.key("prompt"), _ends_with_answer)
     if whole or columns.has("response") or columns.has("instances"):
-        if naming.names_its_sources(columns) or (options.kind and not options.source):
-            columns = columns.given(source=naming.usual(columns, ["source"]) or columns.keys(["source"]))
+        if naming.names_its_sources(columns) or (
+            options.kind and not (options.source or columns.has("source"))
+        ):
+            columns = columns.given(source=naming.usual(columns, ["source"]))
         return _judged(columns, sample, options) or _unjudged(columns, sample, options)
     if not columns.mapped and not columns.own and len(doubts.prose(columns, sample)) > 1:
         problem = "has prompts, and other text that may be answers. To take only the prompts add --as prompts"

@@ -16,7 +16,7 @@ _METADATA = re.compile(
     r"|^(idx|index|fold|turn|row|column_1|unnamed:_0)$"
 )
 _SCORE = re.compile(
-    r"(?<![a-z])(scores?|ratings?|ranks?|rewards?|stars?|quality|helpful(ness)?|correct(ness)?|labels?|csat"
+    r"(?<![a-z])(scores?|ratings?|rank(s|ing)?|rewards?|stars?|quality|helpful(ness)?|correct(ness)?|labels?|csat"
     r"|feedback|thumbs?|(up|down)?votes?|liked?|reaction|accepted|approved|good|bad|verdict)(?![a-z])"
 )
 _WINNER = re.compile(r"winn|wins|prefer|better|best|compar|choice|chosen|verdict|vote|label|decision|pick")

@@ -30,7 +30,7 @@ class Extras:
     ) -> None:
         """`answers` says whether the rows hold any. With `only_fields`, the rest of a row is a tool's own."""
         self._columns, self._only_fields = columns, only_fields
-        self._screened = answers and not columns.own
+        self._screened = answers and (columns.has("winner") or not columns.own)
         spare = nested.outermost(columns.spare())
         self._left = set(_ROW_NUMBERS)
         if self._screened:

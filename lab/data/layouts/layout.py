@@ -65,7 +65,7 @@ class Layout:
         reading = counted.reading(f"{_JUDGEMENTS[role]} in {columns.what(role)}") if role else ""
         if columns.codes is codes.DOCUMENTED and counted.seen[0]:
             reading += f" {notes.FROM_ZERO}"
-        unrated = ["Rows with no winner are added to be rated."] * bool(counted.outcomes["unrated"])
+        unrated = [notes.UNRATED] if counted.outcomes["unrated"] else []
         kept = self.extras.sentences() if self.extras else []
         return [*filter(None, [reading]), *unrated, *self.notes, *counted.sentences(), *kept]
 
@@ -77,7 +77,7 @@ class Layout:
         }
 
     def _items(self, row: Row) -> Items:
-        columns, value = self.columns, self._unescaped(row.value) if self.escaped else row.value
+        columns, value = self.columns, _unescaped(row.value) if self.escaped else row.value
         cells = columns.read(value, "text" if self.name == "text" else "prompt")
         if "chosen" in cells and "chosen" not in columns.names and self.options.kind is None:
             raise BadRow("It is a pair, and the rows at the top are not. Import it from a file of its own.")
@@ -96,6 +96,8 @@ class Layout:
 
     def _as_asked(self, entry: Entry) -> Entry:
         kind, source = self.options.kind, self.options.source
+        if any(isinstance(turn["content"], values.Untrained) for turn in entry.prompt):
+            self.columns.notes.count(notes.WEIGHT_IN_PROMPT)
         if kind == "prompts":
             return Entry(entry.prompt)
         if source or not self.imitate:
@@ -108,11 +110,10 @@ class Layout:
             if any(vote.ranking for vote in entry.votes if vote not in labels):
                 self.columns.notes.count(notes.NOT_COMPARED)
                 entry = replace(entry, votes=labels)
-        if len(entry.responses) > 1 and any(isinstance(t["content"], values.Untrained) for t in entry.prompt):
-            self.columns.notes.count(notes.WEIGHT_IN_PROMPT)
         return entry
 
-    def _unescaped(self, row: Any) -> Any:
-        if not isinstance(row, dict):
-            return row
-        return {name: unescape_formula(cell) if isinstance(cell, str) else cell for name, cell in row.items()}
+
+def _unescaped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_unescaped(name): _unescaped(cell) for name, cell in value.items()}
+    return unescape_formula(value) if isinstance(value, str) and value.startswith("'") else value

@@ -84,25 +84,17 @@ def assign(
     rows: Sequence[Row], mapped: Mapping[str, Sequence[str]], scalar_column: str
 ) -> tuple[Columns, list[Record]]:
     """The columns with their roles, and the rows by column and field."""
-    sample, names = [record(row.value, scalar_column) for row in rows], {}
-    for row, cells in zip(rows, sample, strict=True):
-        spelled = row.value if isinstance(row.value, dict) else cells
-        names.update(
-            {key: str(name).strip() for key, name in zip(cells, spelled, strict=True) if key not in names}
-        )
+    sample = [record(row.value, scalar_column) for row in rows]
+    names = _spellings(rows, sample)
     extra = _own_extras(list(names), sample)
     encoded = _encoded(names.keys() - (extra or ()), mapped, sample)
     sample = [expanded(row, encoded, ()) for row in sample]
-    found = Counter(
-        p for row in sample for key in names.keys() & row for p in {*nested.fields(row[key], names[key])}
-    )
-    paths = sorted(sorted(found, key=lambda path: (-found[path], path))[:_MOST_FIELDS])
-    names |= {column_key(path): path for path in paths} | label_studio.questions(sample)
+    names |= _fields(names, sample) | label_studio.questions(sample)
     roles = {role: [_find(name, role, names, sample) for name in listed] for role, listed in mapped.items()}
-    names |= {key: key for keys in roles.values() for key in keys if key not in names}
+    taken = [key for keys in roles.values() for key in keys]
+    names |= {key: key for key in taken if key not in names}
     sample = [expanded(row, (), [key for key in names if "." in key]) for row in sample]
-    taken = [*(key for keys in roles.values() for key in keys), *(extra or ())]
-    free = [key for key in names if not any(nested.overlap(key, other) for other in taken)]
+    free = [key for key in names if not any(nested.overlap(key, other) for other in (*taken, *(extra or ())))]
     columns = Columns(names, roles, set(mapped), encoded, own=extra is not None)
     _by_name(columns, free, sample)
     return columns, sample
@@ -118,9 +110,24 @@ def names_its_sources(columns: Columns) -> bool:
     return set(_OWN_RESPONSES[:4]) <= columns.names.keys()
 
 
+def _spellings(rows: Sequence[Row], sample: Sequence[Record]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for row, cells in zip(rows, sample, strict=True):
+        for key, name in zip(cells, row.value if isinstance(row.value, dict) else cells, strict=True):
+            names.setdefault(key, str(name).strip())
+    return names
+
+
+def _fields(names: Mapping[str, str], sample: Sequence[Record]) -> dict[str, str]:
+    """The commonest fields inside the columns. Objects that are keyed by id could give any number."""
+    found = Counter(path for row in sample for key in row for path in {*nested.fields(row[key], names[key])})
+    commonest = sorted(found, key=lambda path: (-found[path], path))[:_MOST_FIELDS]
+    return {column_key(path): path for path in sorted(commonest)}
+
+
 def _own_extras(keys: list[str], sample: Sequence[Record]) -> list[str] | None:
     """The extra columns of one of the lab's own exports, or None for any other file."""
-    if {"prompt", "responses", "ranking"} <= set(keys) or set(_OWN_SHEET[:5]) <= set(keys):
+    if {"responses", "ranking"} <= set(keys) or set(_OWN_SHEET[:5]) <= set(keys):
         return []
     if keys[:5] == _OWN_RESPONSES:
         return keys[5:]
@@ -141,8 +148,9 @@ def _encoded(
     parsed = [
         {key: nested.parsed(row[key]) for key in keys if isinstance(row.get(key), str)} for row in sample
     ]
-    # Where the prompt is a list of the user's turns, each answer is a list too.
-    by_turn = mostly(parsed, next((key for key in named["prompt"] if key in keys), ""), values.is_texts)
+    # In an arena's sheet, the prompt may list the user's turns, and each side its answers to them.
+    lists = {role for role in ("prompt", "a") for key in named[role] if mostly(parsed, key, values.is_texts)}
+    by_turn = len(lists) == 2
 
     def holds(key: str) -> bool:
         if key in texts:
@@ -203,15 +211,16 @@ def _by_name(columns: Columns, free: list[str], sample: Sequence[Record]) -> Non
             roles.update(a=[zero], b=[one])
     for role, names in _NAMES.items():
         take(role, _named(names, free))
-    take("prompt", ["turns"] * mostly(sample, "turns", values.is_texts))
-    for role in () if "ranking" in roles else roles.keys() & TEXT_ROLES:
+    if "turns" in free and mostly(sample, "turns", values.is_texts):
+        take("prompt", ["turns"])
+    for role in roles.keys() & TEXT_ROLES if not columns.own else ():
         roles[role] = [_inside(key, role, columns, sample) for key in roles[role]]
     answer = columns.key("response")
     near = [key for key in columns.names if "." in key and answer.startswith(f"{nested.parent(key)}.")]
     for role, names in _DETAILS.items():
         take(role, _named(names, free, near))
     for role, names in _OPTIONAL.items():
-        take(role, _named(names, free) or [names[0]] * (names[0] not in columns.names))
+        take(role, _named(names, free) or ([] if names[0] in columns.names else names[:1]))
     if "prompt" in roles and "prompt" not in columns.mapped:
         _complete_prompt(columns, free, sample)
 
@@ -232,18 +241,15 @@ def _complete_prompt(columns: Columns, free: Collection[str], sample: Sequence[R
     """Alpaca's `input` and Dolly's `context` belong to the prompt; a whole conversation replaces it."""
     roles, first = columns.roles, columns.key("prompt")
     name, alone = nested.last(first), not roles.keys() & {"chosen", "a", "response"}
-    for part in ("input", "context"):
-        key = first.removesuffix(name) + part
-        cells = [(row.get(first), row[key]) for row in sample if not values.is_blank(row.get(key))]
-        if (key in columns.names and key not in free) or any(
-            isinstance(cell, list | dict) for _, cell in cells
-        ):
-            continue
-        # Under "prompt", an input is as often a copy of it, or a column for a reward function.
-        missing = (
-            part == "input" and not alone and any(isinstance(p, str) and str(c) not in p for p, c in cells)
-        )
-        if name in ("instruction", "question") or (name == "prompt" and missing):
+    parts = [first.removesuffix(name) + part for part in ("input", "context")]
+    if name not in ("instruction", "question"):
+        # Beside "prompt", an input is as often a copy of it, or a column for a reward function.
+        cells = [(row.get(first), row.get(parts[0])) for row in sample]
+        lacking = any(isinstance(text, str) and part and str(part) not in text for text, part in cells)
+        parts = parts[:1] if name == "prompt" and lacking and not alone else []
+    for key in parts:
+        structured = any(isinstance(row.get(key), list | dict) for row in sample)
+        if not structured and (key in free or key not in columns.names):
             roles["prompt"].append(key)
     if alone and "messages" in free and any(values.is_chat(row.get("messages")) for row in sample):
         roles["prompt"] = ["messages"]

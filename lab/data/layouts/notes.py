@@ -5,6 +5,7 @@ from collections import Counter
 from lab.data.layouts.codes import Code
 
 FROM_ZERO = "If 0 is the first answer, add --winner-codes a=0,b=1,tie=2"
+UNRATED = "Rows with no winner are added to be rated."
 NO_WINNER = "No column says which answer won, so the answers are added to be rated."
 LIKE_A_LOG = (
     "The answers were taken as demonstrations to imitate. If this is a log of what a model said, use "

@@ -72,8 +72,10 @@ def tree(row: Record, columns: Columns) -> list[Entry]:
 
     def walk(node: Any, before: Conversation) -> Iterator[Entry]:
         path = before + values.conversation([node], columns.what("prompt"))
-        replies = node.get("replies") if isinstance(node.get("replies"), list) else []
-        kept = [r for r in replies if not (isinstance(r, dict) and values.boolean(r.get("deleted")))]
+        replies = node.get("replies") or []
+        if not isinstance(replies, list) or not all(isinstance(reply, dict) for reply in replies):
+            raise BadRow('"replies" is not a list of messages. Correct it.')
+        kept = [reply for reply in replies if not values.boolean(reply.get("deleted"))]
         if len(kept) < len(replies):
             columns.notes.count(notes.DELETED)
         if path[-1]["role"] == "user":

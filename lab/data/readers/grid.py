@@ -64,22 +64,20 @@ def _without_header(
     top: Sequence[list[str]], index: int, known: Collection[str], separator: str
 ) -> list[str]:
     """Names for the columns, if the row that should name them is data. A single column holds prompts."""
-    first, filled = (
-        top[index][: extent(top[index])],
-        [cells[: extent(cells)] for cells in top if extent(cells)],
-    )
+    first = top[index][: extent(top[index])]
+    filled = [cells[: extent(cells)] for cells in top if extent(cells)]
     if named(first, known) or not all(map(str.strip, first)):
         return []
-    # In a list of sentences, a comma that no quotes protect is followed by a space, and some have none.
-    widths = {len(cells) for cells in filled}
-    commas = bool(separator) and 1 in widths and all(c.startswith(" ") for cells in filled for c in cells[1:])
-    single = widths == {1} or commas
+    # In a list of sentences, commas that no quotes protect vary in number, and have a space after them.
+    widths = Counter(map(len, filled))
+    spaced = all(cell.startswith(" ") for cells in filled for cell in cells[1:])
+    single = widths[1] * 2 > len(filled) or bool(separator and spaced and len(widths) > 1)
     numbered = [f"column {number}" for number in range(1, 2 if single else max(widths) + 1)]
     if named(numbered, known):
         return numbered
     if single:
         lengths = [len(separator.join(cells)) for cells in filled]
-        return ["prompt"] * (_is_sentence(filled[0][0]) or lengths[0] * 2 > median(lengths))
+        return ["prompt"] if _is_sentence(filled[0][0]) or lengths[0] * 2 > median(lengths) else []
     return numbered if any(map(_is_sentence, first)) else []
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lab.data.layouts import cleaning, codes, entries, judgements, notes, rankings, values
-from lab.data.layouts.columns import Columns, Record
+from lab.data.layouts.columns import ROLES, Columns, Record
 from lab.data.layouts.extras import Extras
 from lab.data.rows import BadRow, Row, quoted, unescape_formula
 from lab.store.intake import Candidate, Document, Entry
@@ -72,9 +72,10 @@ class Layout:
     def used(self) -> dict[str, list[str]]:
         """The columns read, by role, as the file spells them."""
         names, roles = self.columns.names, self.columns.roles
-        return {
-            role: found for role in roles if (found := [names[key] for key in roles[role] if key in names])
+        spelled = {
+            role: [names[key] for key in roles.get(role, ()) if key in names] for role in (*ROLES, *roles)
         }
+        return {role: found for role, found in spelled.items() if found}
 
     def _items(self, row: Row) -> Items:
         columns, value = self.columns, _unescaped(row.value) if self.escaped else row.value

@@ -127,10 +127,10 @@ class Dataset:
     def remove(
         self,
         *,
-        prompts: int | Iterable[int] = (),
+        prompts: int | Iterable[int] | None = None,
         search: str = "",
         where: Columns | None = None,
-        responses: int | Iterable[int] = (),
+        responses: int | Iterable[int] | None = None,
         source: str | None = None,
         yes: bool = False,
     ) -> removal.Removal:
@@ -255,7 +255,9 @@ class Dataset:
         return {name.replace("_", " ").capitalize(): f"{n:,}" for name, n in vars(self.counts).items() if n}
 
 
-def _ids(given: Any) -> list[int]:
+def _ids(given: Any) -> list[int] | None:
+    if given is None:
+        return None
     try:
         return [operator.index(one) for one in (given if isinstance(given, Iterable) else [given])]
     except TypeError:

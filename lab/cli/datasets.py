@@ -15,7 +15,7 @@ from lab.errors import LabError
 from lab.types import as_text
 
 if TYPE_CHECKING:
-    from lab.api.services.datasets import Found, Overview
+    from lab.api.services.datasets import Found, Import, Overview
 
 app = typer.Typer()
 dataset_app = typer.Typer(
@@ -116,7 +116,7 @@ def remove(
     as_json: JsonOption = False,
 ) -> None:
     """Remove prompts, responses or a comparison. lab datasets DATASET shows the ids."""
-    chosen = prompt or [], response or [], source, search, column_values(where or [])
+    chosen = prompt or None, response or None, source, search, column_values(where or [])
     if comparison is None:
         _remove(workspace, as_json, yes, preview, "remove", dataset, *chosen)
     elif any(chosen):
@@ -161,12 +161,8 @@ def _remove(
         return
     if not yes:
         tell("\n".join(warning))
-        print(
-            "Go ahead? [y/N]",
-            end=" " if sys.stdin and sys.stdin.isatty() else "\n",
-            file=sys.stderr,
-            flush=True,
-        )
+        in_terminal = sys.stdin is not None and sys.stdin.isatty()
+        print("Go ahead? [y/N]", end=" " if in_terminal else "\n", file=sys.stderr, flush=True)
         if not agrees(lambda: sys.stdin.readline()):
             raise LabError("Nothing was removed. To go ahead without being asked, add --yes.")
     proposal.carry_out()
@@ -181,25 +177,18 @@ def _document(overview: "Overview") -> dict[str, Any]:
 def _tables(every: "list[Overview]", most_imports: int | None) -> Iterator[str | Table]:
     titles = ["Dataset", "Train prompts", "Test prompts", "Responses", "Demonstrations", "Votes", "Texts"]
     yield table(titles, ([one.name, *map("{:,}".format, vars(one.counts).values())] for one in every))
-    if imports := sorted(
-        (found for one in every for found in one.imports), key=lambda found: -found.import_id
-    ):
-        rows = [
-            (
-                i.import_id,
-                i.dataset,
-                i.source,
-                f"{i.added:,}",
-                time.strftime("%F %R", time.localtime(i.created)),
-            )
-            for i in imports[:most_imports]
-        ]
-        yield from ("", table(["Import", "Dataset", "From", "Rows added", "When"], rows))
-        older = len(imports) - len(rows)
-        yield (
-            f"And {older:,} older, which lab datasets DATASET lists. " * bool(older)
-            + "Take one back with: lab undo IMPORT"
-        )
+    imports = sorted((found for one in every for found in one.imports), key=lambda found: -found.import_id)
+    if shown := imports[:most_imports]:
+        yield ""
+        yield table(["Import", "Dataset", "From", "Rows added", "When"], map(_import_row, shown))
+        if older := len(imports) - len(shown):
+            yield f"And {older:,} older. List them with: lab datasets DATASET"
+        yield "Take one back with: lab undo IMPORT"
+
+
+def _import_row(found: "Import") -> tuple[object, ...]:
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(found.created))
+    return found.import_id, found.dataset, found.source, f"{found.added:,}", when
 
 
 def _facts(overview: "Overview") -> Iterator[str]:

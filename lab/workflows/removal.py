@@ -13,6 +13,7 @@ from lab.store.database import Database
 from lab.store.erasure import Erasure, erase, with_dependents
 from lab.types import Columns, Split, as_text, digest
 
+_NOTHING = "no prompt, response or vote"
 _EXAMPLES = 3
 _EXAMPLE_CHARACTERS = 80
 
@@ -34,19 +35,23 @@ class Removal:
 
     @property
     def taken(self) -> str:
-        """Such as "3 prompts and 6 responses"."""
+        """Such as "3 prompts and 6 responses". An undo may take nothing."""
         numbers = {"prompt": self.prompts, "response": self.responses, "vote": self.votes, "text": self.texts}
         parts = [_count(number, noun) for noun, number in numbers.items() if number]
-        return _and([*parts, *(f'the comparison "{name}"' for name in self.comparisons)]) or "no rows"
+        return _and([*parts, *(f'the comparison "{name}"' for name in self.comparisons)])
 
     @property
     def warning(self) -> list[str]:
         """What to know before it is done."""
-        return [f"This removes {self.taken}, for good.", *self.notes, *self._copies]
+        lead = f"This removes {self.taken}, for good." if self.taken else f"This removes {_NOTHING}."
+        return [lead, *self.notes, *self._copies]
 
     @property
     def outcome(self) -> list[str]:
-        return [f"Removed {self.taken}.", *self._copies]
+        return [
+            f"Removed {self.taken}." if self.taken else f"Done, and it removed {_NOTHING}.",
+            *self._copies,
+        ]
 
     @property
     def _copies(self) -> list[str]:
@@ -131,36 +136,37 @@ def delete_comparison(db: Database, name: str, dataset: str | None = None) -> Pl
 def remove(
     db: Database,
     dataset: str,
-    prompts: Collection[int] = (),
-    responses: Collection[int] = (),
+    prompts: Collection[int] | None = None,
+    responses: Collection[int] | None = None,
     source: str | None = None,
     words: str = "",
     where: Columns | None = None,
     split: Split | None = None,
 ) -> Plan:
     """The chosen prompts go, or with `source`, only its responses to them. Every filter must match."""
-    dataset_id, picks_prompts = datasets.get(db, dataset).id, bool(prompts or words.strip() or where or split)
-    if not (picks_prompts or responses or source):
+    dataset_id, filtered = datasets.get(db, dataset).id, bool(words.strip() or where or split)
+    by_prompt = filtered or prompts is not None or source is not None
+    if not by_prompt and responses is None:
         raise LabError("Say what to remove: prompts or responses by id, a source, or a search or a column.")
-    if responses and (picks_prompts or source):
+    if by_prompt and responses is not None:
         raise LabError("Responses that are named by id need nothing else. Remove the rest separately.")
     for what, ids, among in (
-        ("prompt", prompts, contents.prompts_among),
-        ("response", responses, contents.responses_among),
+        ("prompt", prompts or (), contents.prompts_among),
+        ("response", responses or (), contents.responses_among),
     ):
         if missing := set(ids) - among(db, dataset_id, ids):
             raise LabError(f'"{dataset}" has no {what} {min(missing)}. It may have been removed already.')
-    if source and source not in (known := datasets.sources(db, dataset_id)):
+    if source is not None and source not in (known := datasets.sources(db, dataset_id)):
         raise unknown("source", source, known, f"List them with: lab datasets {dataset}")
-    chosen = (
-        set()
-        if responses
-        else {prompt.id for prompt in search.matching(db, dataset, words, where or {}, split)}
-    )
-    chosen &= set(prompts or chosen)
-    if source or responses:
-        asked = Erasure(responses=set(responses) or contents.responses_from(db, source or "", chosen))
-        examples = contents.texts_of(db, sorted(asked.responses)[:_EXAMPLES])
+    chosen = set(prompts or ())
+    if filtered or (by_prompt and prompts is None):
+        found = {prompt.id for prompt in search.matching(db, dataset, words, where or {}, split)}
+        chosen = found if prompts is None else found & chosen
+    if source is not None:
+        responses = contents.responses_from(db, source, chosen)
+    if responses is not None:
+        asked = Erasure(responses=set(responses))
+        examples = contents.texts_of(db, sorted(responses)[:_EXAMPLES])
     else:
         asked = Erasure(prompts=chosen)
         examples = [as_text(datasets.prompt(db, one).messages) for one in sorted(chosen)[:_EXAMPLES]]

@@ -111,6 +111,8 @@ def test_python_asks_too_and_takes_no_answer_as_no(ws, data, monkeypatch, capsys
     monkeypatch.setattr("sys.stdin", io.StringIO("yes\n"))
     assert data.remove(prompts=data.prompts().query("topic == 'tea'")["prompt_id"]).prompts == 2
     assert data.remove(responses=data.responses()["response_id"][0], yes=True).votes == 1
+    with pytest.raises(lab.LabError, match="Nothing in"):  # An empty choice is not every prompt.
+        data.remove(prompts=[], source="import", yes=True)
     assert list(data.responses()["text"]) == ["bad 2"]
 
 

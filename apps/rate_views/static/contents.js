@@ -70,7 +70,13 @@ class Contents {
 
   /** After a change: show the dataset as it now is, and what was done. */
   async changed({ said, dataset = this.overview.name }) {
+    const was = this.overview.name;
     await this.load(dataset);
+    if (this.overview.name !== was) {
+      // Settings that are typed and not yet saved follow a rename, and go with a deletion.
+      if (dataset !== was) remember(`unsaved.${dataset}`, recall(`unsaved.${was}`, null));
+      remember(`unsaved.${was}`, null);
+    }
     remember("dataset", this.overview.name ?? "");
     this.trigger("submit");
     this.say("good", ...said);

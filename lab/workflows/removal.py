@@ -104,10 +104,10 @@ def undo_import(db: Database, import_id: int) -> Plan:
         "Responses among them that were generated or written later": contents.not_imported(
             db, undoing.erasure.responses
         ),
+        "Prompts that stay, with the responses that people have since voted on": len(undoing.voted_on),
         "Earlier votes that stand again": len(undoing.restored),
         "Responses that stop being demonstrations": len(undoing.demoted),
         "Prompts that lose the columns that it gave them": undoing.columns_changed,
-        "Prompts that stay, with the responses that people have since voted on": len(undoing.voted_on),
     }
     notes = [
         *_figures(figures),

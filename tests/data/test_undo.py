@@ -175,8 +175,8 @@ def test_what_people_have_since_voted_on_stays_and_what_models_added_goes(ws, db
     assert removal.notes == [
         "Other votes that lose a response and keep the order of the rest: 1.",
         "Responses among them that were generated or written later: 1.",
-        "Responses that stop being demonstrations: 2.",
         "Prompts that stay, with the responses that people have since voted on: 1.",
+        "Responses that stop being demonstrations: 2.",
     ]
     assert list(data.responses()["text"]) == ["a", "b"] and winners(db) == ["b"]
     assert data.counts.demonstrations == 0 and "log" not in datasets.sources(db, 1)

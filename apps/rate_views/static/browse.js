@@ -72,7 +72,7 @@ export class Browser {
     const range = total > page ? `${(offset + 1).toLocaleString("en")} to ${(offset + prompts.length).toLocaleString("en")} of ` : "";
     const removeAll = () => this.contents.take("Remove", { what: "found", ...asked });
     this.results.replaceChildren(
-      h(".spread", {}, h("small", {}, range + count(total, "prompt")), narrowed && button(`Remove the ${total.toLocaleString("en")} found`, "", removeAll, "button.quiet.danger")),
+      h(".spread", {}, h("small", {}, range + count(total, "prompt")), narrowed && total > 1 && button(`Remove the ${total.toLocaleString("en")} found`, "", removeAll, "button.quiet.danger")),
       h(".card.listed", {}, prompts.map((prompt) => this.row(prompt))),
       h(".row", {}, offset > 0 && button("Previous", "", () => this.turnTo(Math.max(0, offset - page))), offset + page < total && button("Next", "", () => this.turnTo(offset + page))),
     );

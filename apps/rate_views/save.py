@@ -1,6 +1,5 @@
 """The Train tab's last step: save a run's model for another runtime, and download it."""
 
-import time
 from typing import Any
 
 import gradio as gr
@@ -57,7 +56,7 @@ class SavePanel:
         return gr.update(choices=runs, value=chosen or next(iter(runs), None))
 
     def list_saved(self) -> str:
-        return str(_parts.kept(self._exports.kept(), time.time()))
+        return str(_parts.kept(self._exports.kept()))
 
     def save_model(self, progress: Progress, run: str, form: str) -> str:
         saved = self._exports.keep(needed(run, "Choose a finished run").strip(), _FORMATS[form], progress)

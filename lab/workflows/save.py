@@ -131,14 +131,10 @@ def _verdicts(db: Database, source: Path) -> Iterator[tuple[Setup, card.Finding]
         result = result_of(db, setup, [index, *(other for other in range(len(keys)) if other != index)])
         if judged := [matchup for matchup in result.matchups[: len(keys) - 1] if matchup.prompts]:
             said = " ".join(sentence(matchup, setup.scorer) for matchup in judged)
+            caveats = [*result.warnings, *setup.caveats.notes]
             yield (
                 setup,
-                card.Finding(
-                    setup.dataset,
-                    f"{said} {result.decision.reason}",
-                    [*result.warnings, *setup.caveats.notes],
-                    result.checked,
-                ),
+                card.Finding(setup.dataset, f"{said} {result.decision.reason}", caveats, result.checked),
             )
 
 

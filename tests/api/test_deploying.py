@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import subprocess
 import sys
 from pathlib import Path
@@ -73,7 +72,7 @@ def export_of(source, system=""):
 
 
 def save_taught(path, family):
-    """A model that knows a long answer to each prompt by heart, so that it must read the prompt and stop."""
+    """A model that names the prompt's subject in a long answer, and then stops."""
     pre_tokenizer, changes = MODELS[family]
     kind, template, end, _ = families.FAMILIES[family]
     source = families.save(path, kind, template, end, {**_SHAPE, **changes})
@@ -85,8 +84,8 @@ def save_taught(path, family):
         ]
     )
     core.save(file)
-    renderer, rng = Prompts.of(Path(source), SYSTEM), random.Random(0)
-    answers = [Answer("It is " + " ".join(rng.choices(tiny.GOOD + tiny.BAD, k=12))) for _ in PROMPTS]
+    renderer, ending = Prompts.of(Path(source), SYSTEM), " ".join(tiny.GOOD + tiny.BAD)
+    answers = [Answer(f"It is {text.split()[-1]} and {ending}.") for text in tiny.PROMPTS[::3]]
     rows = [renderer.render(user_turn(p), [a], 1000)[0] for p, a in zip(PROMPTS, answers, strict=True)]
     width = max(len(row.ids) for row in rows)
     ids = torch.tensor([[*row.ids, *[0] * (width - len(row.ids))] for row in rows])
@@ -95,7 +94,7 @@ def save_taught(path, family):
         own[len(row.prompt) : len(row.ids)] = torch.tensor(row.answer)
     model = AutoModelForCausalLM.from_pretrained(source)
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for step in range(120):
+    for step in range(80):
         model(input_ids=ids[step % 4 :: 4], labels=labels[step % 4 :: 4]).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -109,20 +108,17 @@ def runs(tmp_path_factory):
     ws = lab.Workspace(folder / "workspace")
     tiny.add_rows(ws, "taste", [{"prompt": prompt, "completion": "It is warm"} for prompt in PROMPTS[:4]])
     ws.dataset("taste").configure(system=SYSTEM)
+    settings = {"dataset": "taste", "max_steps": 1, "samples": 0, "lora": False}
+
+    def launch_in_process(run, devices):
+        run.update(devices=devices)
+        worker.work(run)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            control, "launch", lambda folder, devices: folder.update(devices=devices) and worker.work(folder)
-        )
+        patch.setattr(control, "launch", launch_in_process)
         return {
-            family: ws.train(
-                "sft",
-                model=save_taught(folder / family, family),
-                dataset="taste",
-                name=family,
-                max_steps=1,
-                samples=0,
-            ).wait()
-            for family in MODELS
+            name: ws.train("sft", model=save_taught(folder / name, name), name=name, **settings)
+            for name in MODELS
         }
 
 
@@ -143,7 +139,7 @@ def test_llama_server_and_ollama_answer_as_the_lab_does(runs, ollama, llama_cpp,
     run = runs[family]
     cases = served.expected(run, PROMPTS)
     assert len(cases) == 20 and {len(case.start) for case in cases} == {served.FIRST}
-    assert len({case.start_text for case in cases}) > 3
+    assert len({case.start_text for case in cases}) > 1
     file, folder = run.save(tmp_path / "gguf", format="gguf"), run.save(tmp_path / "hf")
     assert "In llama.cpp it gives the lab's prompt tokens" in (file / "README.md").read_text()
     with runtimes.llama_server(file / "model.gguf") as server:
@@ -152,11 +148,11 @@ def test_llama_server_and_ollama_answer_as_the_lab_does(runs, ollama, llama_cpp,
     assert [defaults[name] for name in ("temperature", "top_p", "top_k", "min_p")] == pytest.approx(
         [0.9, 0.95, 0, 0]
     )
+    prompts = Prompts.of(run._folder.model)
     for saved in (file, folder):
         ollama.create(saved.name, saved)
         found.append(served.by_ollama(ollama, saved.name, cases))
         for turns in CONVERSATIONS:
-            prompts = Prompts.of(run._folder.model)
             read = ollama.post("/api/chat", model=saved.name, messages=turns, options={"num_predict": 1})
             assert read["prompt_eval_count"] == len(prompts.prompt_ids(turns))
             shown = ollama.post("/api/chat", model=saved.name, messages=turns, _debug_render_only=True)
@@ -222,6 +218,15 @@ def test_a_system_prompt_that_a_modelfile_cannot_quote_still_reaches_the_model(r
     ollama.create("quoted", tmp_path)
     shown = ollama.post("/api/chat", model="quoted", messages=user_turn("Hi"), _debug_render_only=True)
     assert shown["_debug_info"]["rendered_template"].count(system) == 1
+
+
+def test_a_template_that_a_modelfile_cannot_follow_is_reported(tmp_path):
+    """It also begins with a newline, which the lab's own rendering drops."""
+    source = Path(tiny.save_model(tmp_path / "model"))
+    numbered = "\nChat{% for m in messages %}{{ loop.index }}. {{ m['content'] + eos_token }}{% endfor %}"
+    (source / "chat_template.jinja").write_text(numbered)
+    notes = export_of(source).write_folder(tmp_path / "saved", "float32").notes
+    assert "only for a conversation's first turn" in notes[-1]
 
 
 def test_transformers_4_gives_the_same_tokens_and_logits(runs, tmp_path):

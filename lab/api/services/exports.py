@@ -3,6 +3,7 @@
 import os
 import shutil
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from lab import drafts
@@ -21,7 +22,7 @@ class KeptExport:
     files: list[Path]
     size: int
     """In bytes."""
-    saved: float
+    saved: datetime
 
 
 class Exports:
@@ -63,8 +64,9 @@ class Exports:
         for folder in self.folder.glob("[!.]*/"):
             files = sorted(path for path in folder.iterdir() if path.is_file())
             size = sum(file.stat().st_size for file in files)
-            found.append(KeptExport(folder.name, files, size, folder.stat().st_mtime))
-        return sorted(found, key=lambda export: -export.saved)
+            saved = datetime.fromtimestamp(folder.stat().st_mtime, UTC)
+            found.append(KeptExport(folder.name, files, size, saved))
+        return sorted(found, key=lambda export: export.saved, reverse=True)
 
     def find(self, name: str) -> KeptExport | None:
         """A name from a browser is only ever compared with those that exist, so it cannot be a path."""

@@ -24,7 +24,7 @@ from lab.types import Progress
 
 _WEIGHTS = "model*.safetensors"
 # Measured in float32. It bounds the memory that a cast takes.
-_SHARD_SIZE = "8GB"
+_SHARD_SIZE = "4GB"
 # Where transformers 4 did not say `rope_theta` and `partial_rotary_factor`. By `model_type`.
 _OLD_NAMES = {"gpt_neox": {"rope_theta": "rotary_emb_base", "partial_rotary_factor": "rotary_pct"}}
 _OLD_NAMES_BY_LAYER = {

@@ -73,7 +73,7 @@ def check(
     agreement, gap = _compare(model, replies)
     loading.free_memory()
     if not gap <= _TOLERANCE[quantization]:
-        advice = "Try --quantize f16." if quantization != "f16" else _OTHERWISE
+        advice = "Save it in f16." if quantization != "f16" else _OTHERWISE
         raise LabError(
             f"In llama.cpp the file's log-probabilities are {gap:.2g} from the lab's on average, so nothing "
             f"was saved. {advice}"

@@ -56,5 +56,7 @@ class Prompts(Renderer):
         if not self.chat:
             return None
         own = self.tokenizer.get_chat_template()
-        dated = template_options(self.tokenizer)["chat_template"] if "strftime_now" in own else own
+        # The lab's fixed date is a block, after which Jinja drops a newline that begins the template.
+        differs = "strftime_now" in own or own[0].isspace()
+        dated = template_options(self.tokenizer)["chat_template"] if differs else own
         return no_reasoning + dated if "enable_thinking" in own else dated

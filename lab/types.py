@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations, product
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot read the one in Python 3.11.
 
@@ -33,9 +33,19 @@ def no_progress(what: str, done: int, total: int) -> None:
 class Message(TypedDict):
     role: str
     content: str
+    weight: NotRequired[int]
+    """0 on an assistant's turn that is not to be trained on. Other turns have none."""
 
 
 Conversation = list[Message]
+
+
+def without_weights(conversation: Conversation) -> Conversation:
+    """What is said, as a model, an endpoint or a reward function gets it."""
+    return [
+        Message(role=turn["role"], content=turn["content"]) if "weight" in turn else turn
+        for turn in conversation
+    ]
 
 
 def user_turn(text: str) -> Conversation:
@@ -55,11 +65,11 @@ def digest(*parts: object) -> str:
 
 
 def question_key(prompt: Conversation) -> str:
-    """A hash of what is asked, whatever the system turns, the surrounding spaces and the Unicode form.
+    """A hash of what is asked, whatever the system turns, weights, surrounding spaces and Unicode form.
 
     It decides a prompt's split, so changing it would move prompts between splits.
     """
-    turns = [turn for turn in prompt if turn["role"] != "system"] or prompt
+    turns = without_weights([turn for turn in prompt if turn["role"] != "system"] or prompt)
     return digest(
         [{**turn, "content": unicodedata.normalize("NFC", turn["content"]).strip()} for turn in turns]
     )

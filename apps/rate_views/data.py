@@ -66,13 +66,14 @@ class DataTab:
             with gr.Column(scale=2):
                 task = self._task = TaskPanel(tab, "Stopped. Nothing was imported.")
                 shown = panel()
-        dataset = DatasetSettings(workspace, tab).dataset
+        settings = DatasetSettings(workspace, tab)
+        dataset = settings.dataset
         on(upload.upload, suggest_name, [upload, name], name)
         keep_typed(tab, name=name, mapping=mapping, codes=codes, source=source)
         task.cleared_by(upload.upload)
         how = [split, kind, encoding, mapping, codes, source]
         typed = [field.change for field in (upload, encoding, mapping, codes, source)]
-        changes = [tab.select, kind.input, split.input, *typed]
+        changes = [tab.select, settings.changed, kind.input, split.input, *typed]
         on(changes, explained(self.preview), [upload, *how], shown, trigger_mode="always_last")
         imported = task.started_by(begin, self.import_file, [upload, name, *how])
         imported.then(self.after_import, name, [dataset, upload, name, *how], show_progress="hidden")

@@ -120,7 +120,8 @@ def _write_parquet(export: Export, rows: Iterator[Record], path: Path) -> None:
     import pyarrow.parquet
 
     text, flag, indices = pa.string(), pa.bool_(), pa.list_(pa.int32())
-    chat = pa.list_(pa.struct({"role": text, "content": text}))
+    weight = {"weight": pa.int8()} if export.has_weights() else {}
+    chat = pa.list_(pa.struct({"role": text, "content": text, **weight}))
     types = {
         **dict.fromkeys(("prompt", "chosen", "rejected", "completion", "messages"), chat),
         **dict.fromkeys(("seconds", "created"), pa.float64()),

@@ -60,6 +60,10 @@ class Export:
             extra[free] = name
         return extra
 
+    def has_weights(self) -> bool:
+        prompts = datasets.prompts(self.db, datasets.get(self.db, self.dataset).id)
+        return any("weight" in turn for prompt in prompts for turn in prompt.messages)
+
     def rows(self) -> Iterator[Record]:
         dataset, extra = datasets.get(self.db, self.dataset), self.extra_columns()
 

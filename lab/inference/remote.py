@@ -11,7 +11,7 @@ from lab.inference.endpoint import Endpoint
 from lab.inference.engine import OnAnswer, Refusal
 from lab.store.database import Database
 from lab.store.replies import Replies
-from lab.types import Answer, Conversation, Message, Progress, digest, no_progress
+from lab.types import Answer, Conversation, Message, Progress, digest, no_progress, without_weights
 
 # Servers have a top-k and penalties of their own. These turn them off, in llama.cpp's and vLLM's names.
 _NEUTRAL = {
@@ -86,6 +86,7 @@ class RemoteModel:
             yield answer
 
     def _request(self, prompt: Conversation, sampling: Sampling, index: int) -> Request:
+        prompt = without_weights(prompt)
         needs_system = self._system and prompt[0]["role"] != "system"
         return {
             "messages": [Message(role="system", content=self._system), *prompt] if needs_system else prompt,

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from lab.errors import LabError
-from lab.types import Answer, Conversation, Message, as_text, user_turn
+from lab.types import Answer, Conversation, Message, as_text, user_turn, without_weights
 
 Ids = tuple[int, ...]
 
@@ -200,7 +200,7 @@ class Renderer:
             turns = [joined, *turns[2:]]
         try:
             return self.tokenizer.apply_chat_template(
-                turns, tokenize=False, **template_options(self.tokenizer), **options
+                without_weights(turns), tokenize=False, **template_options(self.tokenizer), **options
             )
         except TemplateError as error:
             raise LabError(f"The model's chat template refuses {as_text(turns)[:200]!r}: {error}") from error

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from lab.errors import LabError
-from lab.types import Answer, Columns, Conversation, Message, Progress, as_text, no_progress
+from lab.types import Answer, Columns, Conversation, Message, Progress, as_text, no_progress, without_weights
 
 _BATCH = 256
 _OWN_KEYWORDS = ("prompts", "completions", "messages", "ended")
@@ -127,6 +127,7 @@ class FunctionScorer:
         names = sorted({*self._expected}.union(*columns))
         if answers:
             self._require(names)
+        prompts = list(map(without_weights, prompts))
         samples = [
             _Sample(prompt, answer, {name: own.get(name) for name in names if name not in self._reserved})
             for prompt, answer, own in zip(prompts, answers, columns or [{}] * len(answers), strict=True)

@@ -83,7 +83,7 @@ def trainer_for(
 def labelled_rows(
     example: Example, renderer: Renderer, max_length: int
 ) -> Iterator[tuple[Tokens, list[int]]]:
-    """One row that trains every assistant turn.
+    """One row that trains every assistant turn but those with weight 0.
 
     A turn gets a row of its own where the whole conversation does not begin with it as generation
     would have seen it, as with a template that rewrites history. Turns lost to truncation are left out.
@@ -93,7 +93,7 @@ def labelled_rows(
         return
     labels, separate = [IGNORE_INDEX] * len(whole.prompt) + list(whole.answer), []
     for index, turn in enumerate(example.prompt):
-        if turn["role"] == "assistant" and index:
+        if turn["role"] == "assistant" and index and turn.get("weight") != 0:
             (earlier,) = renderer.render(example.prompt[:index], [Answer(turn["content"])], max_length)
             if whole.ids[: len(earlier.ids)] == earlier.ids:
                 labels[len(earlier.prompt) : len(earlier.ids)] = earlier.answer

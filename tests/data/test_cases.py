@@ -85,7 +85,6 @@ REFUSED = [
     ("scored_answers.jsonl", "", "--map score=helpfulness"),
     ("shp.jsonl", SHP, "--winner-codes a=1,b=0"),
     ("trace_export.csv", "", "--map label=user_feedback"),
-    ("weight_zero.jsonl", "", "has weight 0"),
     ("zero_one_two_winner.csv", "", "--winner-codes a=0,b=1,tie=2"),
     ("zero_one_winner.csv", "", "--winner-codes a=0,b=1"),
     ("zero_one_winner.csv", "--map winner=label", "--winner-codes a=0,b=1"),
@@ -103,7 +102,7 @@ UNJUDGED = [
     ("turns_list.jsonl", "", 4, 0, "Only the first turn of 4 rows"),
     ("turns_list.jsonl", "--map prompt=turns", 4, 0, "Only the first turn of 4 rows"),
     ("unranked_samples.json", "--as responses", 4, 0, ""),
-    ("weight_zero.jsonl", "--as responses", 4, 0, ""),
+    ("weight_zero.jsonl", "", 4, 4, "weight 0 in 4 rows will not be trained on"),
 ]
 
 

@@ -8,11 +8,17 @@ import pandas as pd
 import pytest
 
 from data.samples import assistant, lines, preferences, system, threads, upload, user
+from lab.config.sampling import Sampling
 from lab.data import groups
+from lab.data.export import export_data
 from lab.data.importing import ALREADY_THERE, import_data, preview
 from lab.data.layouts.columns import parse_map
 from lab.errors import LabError
+from lab.inference.endpoint import Endpoint
+from lab.inference.remote import RemoteModel
+from lab.scoring.scorer import FunctionScorer
 from lab.store import datasets
+from lab.types import Answer, digest, question_key
 from rate_views.import_wording import for_form
 
 
@@ -438,25 +444,46 @@ def test_whatever_is_dropped_or_left_as_it_is_gets_a_count(add):
         assert counted in " ".join(report.notes)
 
 
+MARKED = [user("Jam?"), {**assistant("Never"), "weight": 0}, user("Eh?")]
+
+
 @pytest.mark.parametrize("mark", [{"weight": 0}, {"loss_weight": 0.0}, {"train": False}])
-def test_no_demonstration_holds_a_turn_with_weight_zero(add, mark):
+def test_a_turn_with_weight_zero_keeps_its_mark_and_is_never_the_demonstration(add, mark):
     muted = {**assistant("Never"), **mark}
     rows = [
-        {
-            "messages": [
-                {**user("Tea?"), **mark},
-                assistant("Yes"),
-                user("Milk?"),
-                muted,
-                user("Eh?"),
-                assistant("Ok"),
-            ]
-        },
-        {"messages": [user("Jam?"), muted, user("Eh?"), assistant("Ok")]},
+        [user("Jam?"), muted, user("Eh?"), {**assistant("Ok"), "weight": 1}],
+        [{**user("Tea?"), **mark}, assistant("Yes"), user("Milk?"), muted],
+        [user("Egg?"), muted],
     ]
-    report, (thread,) = add(lines(*rows))
-    assert [(e.prompt, e.answer.text) for e in groups.demonstrations_of(thread)] == [([user("Tea?")], "Yes")]
-    assert ([skipped.row for skipped in report.skipped], "1 row was cut" in report.notes[0]) == ([2], True)
+    report, found = add(lines(*({"messages": row} for row in rows)))
+    assert [(e.prompt, e.answer.text) for thread in found for e in groups.demonstrations_of(thread)] == [
+        (MARKED, "Ok"),
+        ([user("Tea?")], "Yes"),
+    ]
+    assert ([skipped.row for skipped in report.skipped], "0 in 2 rows" in report.notes[0]) == ([3], True)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
+def test_a_weight_changes_no_question_and_survives_an_export(shared_db, name, add, tmp_path, suffix):
+    plain = [user("Jam?"), assistant("Never"), user("Eh?")]
+    add([{"chosen": [*MARKED, assistant("Ok")], "rejected": [*plain, assistant("No")]}])
+    assert question_key(MARKED) == question_key(plain) == digest(plain)
+    for kind in ("sft", "votes"):
+        export_data(shared_db, name, kind, path := tmp_path / f"{kind}.{suffix}")
+        import_data(shared_db, path, f"{name}-{kind}")
+        assert [thread.prompt.messages for thread in threads(shared_db, f"{name}-{kind}")] == [MARKED]
+
+
+def test_no_endpoint_or_reward_function_is_shown_a_weight(shared_db):
+    plain, given = [user("Jam?"), assistant("Never"), user("Eh?")], []
+
+    def reward(completions, messages):
+        given.extend(messages)
+        return [0]
+
+    FunctionScorer("reward", reward).score([MARKED], [Answer("Ok")])
+    request = RemoteModel(shared_db, Endpoint("http://127.0.0.1/v1", "m"))._request(MARKED, Sampling(), 0)
+    assert (given, request["messages"]) == ([plain], plain)
 
 
 def test_extra_columns_keep_their_json_types_even_if_they_start_far_down(add):

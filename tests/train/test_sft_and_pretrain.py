@@ -39,18 +39,23 @@ def test_a_base_model_gets_a_template_and_stops_by_itself_in_plain_transformers(
     assert tuple(ids) == engine.renderer.render(user_turn("Describe tea"), [Answer("It is warm")], 99)[0].ids
 
 
-def test_only_assistant_turns_are_trained_and_all_of_them():
-    renderer = Renderer(tiny.tokenizer())
+@pytest.mark.parametrize(
+    ("mark", "trained"), [({}, "It is warm</s>It is cold</s>"), ({"weight": 0}, "It is cold</s>")]
+)
+def test_only_assistant_turns_are_trained_and_all_but_those_with_weight_zero(mark, trained):
+    words = tiny.tokenizer()
+    words.chat_template = (
+        "{{ messages | selectattr('weight', 'defined') | list or '' }}" + words.chat_template
+    )
+    renderer = Renderer(words)
     talk = [
         *user_turn("Describe tea"),
-        {"role": "assistant", "content": "It is warm"},
+        {"role": "assistant", "content": "It is warm", **mark},
         *user_turn("And rain"),
     ]
-    ((_, labels),) = sft.labelled_rows(Example(talk, Answer("It is cold")), renderer, 200)
-    assert (
-        renderer.tokenizer.decode([label for label in labels if label != IGNORE_INDEX])
-        == "It is warm</s>It is cold</s>"
-    )
+    ((tokens, labels),) = sft.labelled_rows(Example(talk, Answer("It is cold")), renderer, 200)
+    assert words.decode([label for label in labels if label != IGNORE_INDEX]) == trained
+    assert words.decode(tokens.ids).count("It is warm") == 1  # The template would repeat a marked turn.
 
 
 def test_sft_from_votes_imitates_the_winners_alone(train):

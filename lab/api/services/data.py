@@ -1,16 +1,15 @@
-"""What `lab import`, `lab export`, `lab backup` and the Data tab need beyond the public API."""
+"""What `lab import`, `lab backup` and the Data tab need beyond the public API."""
 
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import Literal
 
 from lab.api.workspace import Workspace
 from lab.data.backup import Backup, backup
-from lab.data.export import export_data
 from lab.data.importing import ALREADY_THERE, Preview, Skipped, preview
 from lab.data.layouts.columns import ROLES, parse_map
 from lab.rating import pool
 from lab.store import datasets
-from lab.types import DatasetInfo, Progress, Split
+from lab.types import DatasetInfo, Progress
 
 __all__ = ["ALREADY_THERE", "ROLES", "DataService", "Preview", "Skipped", "parse_map", "preview"]
 
@@ -28,11 +27,6 @@ class DataService:
             return "rate"
         counts = datasets.counts(self._db, datasets.get(self._db, dataset).id)
         return "train" if counts.votes or counts.demonstrations or counts.texts else "generate"
-
-    def export(
-        self, dataset: str, kind: str, out: Path | TextIO, split: Split | None, as_list: bool = False
-    ) -> int:
-        return export_data(self._db, dataset, kind, out, split, as_list)
 
     def backup(self, target: Path, progress: Progress) -> Backup:
         return backup(self._db, target, progress)

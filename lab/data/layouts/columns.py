@@ -111,6 +111,12 @@ class Columns:
     def _paths(self) -> list[str]:
         return [key for key in self.keys(self.roles) if "." in key]
 
+    @cached_property
+    def order(self) -> str:
+        """The role that ranks the answers, if any: "score" or "rank", and first the one that was mapped."""
+        found = filter(self.roles.__contains__, ("score", "rank"))
+        return min(found, key=lambda role: role not in self.mapped, default="")
+
     def has(self, role: str) -> bool:
         return any(key in self.names for key in self.roles.get(role, ()))
 

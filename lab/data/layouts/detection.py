@@ -37,6 +37,7 @@ _WINNER = re.compile(
     r"(_(response|answer|output|model))?(_id)?|which_.*(better|best|prefer)\W*|chosen)(\.responses|\.value)?"
 )
 _LOG = re.compile(r"^(request|body|snapshot)\.|^response\.output$|(^|\.)choices\.")
+_NOT_IMITATED = partial(entries.answered, imitate=False)
 
 
 def detect(rows: Sequence[Row], options: Options, spreadsheet: bool, shelf: rankings.Shelf) -> Layout:
@@ -61,7 +62,6 @@ def detect(rows: Sequence[Row], options: Options, spreadsheet: bool, shelf: rank
         layout,
         name=kind if kind == "responses" and layout.name != "unpaired" else layout.name,
         notes=[*layout.notes, *_rater_spellings(columns, sample), *_odd_splits(columns, sample)],
-        imitate=layout.imitate and kind != "responses",
         options=options,
         extras=Extras(columns, sample, answers=answers, only_fields=of_a_tool),
         escaped=spreadsheet and columns.own,
@@ -104,7 +104,7 @@ def _layout(columns: Columns, sample: Sequence[Record], options: Options, shelf:
         return _side_by_side(columns, sample, options)
     if has("parent") and has("id") and has("role") and not has("prompt"):
         columns = _with_fallback(columns, "text", ("content",))
-        roles = (*_PROMPT_ROLES, "source", *_one_order(columns), "id", "parent", "role", "text")
+        roles = (*_PROMPT_ROLES, "source", columns.order, "id", "parent", "role", "text")
         return Layout("message-tree", columns.only(roles), partial(rankings.message, shelf))
     if not has("prompt"):
         if has("text") and not has("response") and not mapped - {"split", "keep", "ignore"}:
@@ -130,7 +130,7 @@ def _prompts(columns: Columns, sample: Sequence[Record], options: Options, shelf
         return replace(_layout(columns, sample, options, shelf), name="prompts", notes=())
     # The answers and their judgements are not the prompt's columns, but a reference answer is.
     answers = [key for key in columns.keys((*TEXT_ROLES[1:], "rater", "ranking")) if key != "answer"]
-    return Layout("prompts", columns.only(_PROMPT_ROLES).ignoring(*answers, "winner"), entries.prompt_alone)
+    return Layout("prompts", columns.only(_PROMPT_ROLES).ignoring(*answers, "winner"), _NOT_IMITATED)
 
 
 def _with_fallback(columns: Columns, role: str, usual: Sequence[str]) -> Columns:
@@ -180,10 +180,10 @@ def _side_by_side(columns: Columns, sample: Sequence[Record], options: Options) 
     if not columns.has("prompt") and not mostly(sample, columns.key("a"), implicit.is_transcript):
         _check_implicit(columns, sample, ("a", "b"))
     roles = (*_VOTE_ROLES, "a", "b", "model_a", "model_b", "turn")
-    if order := [role for role in _ORDER if role in columns.mapped and "winner" not in columns.mapped]:
-        if len(columns.roles[order[0]]) != 2:
-            raise BadFile(f"has two answers per row, so it needs --map {order[0]} twice: for a, then for b.")
-        return Layout("scores", columns.only((*roles, order[0])), entries.side_by_side)
+    if (order := columns.order) in columns.mapped and "winner" not in columns.mapped:
+        if len(columns.roles[order]) != 2:
+            raise BadFile(f"has two answers per row, so it needs --map {order} twice: for a, then for b.")
+        return Layout("scores", columns.only((*roles, order)), entries.side_by_side)
     columns = columns.only((*roles, "winner"))
     if not columns.has("winner") and not options.kind:
         columns = _with_winner(columns, sample)
@@ -239,11 +239,11 @@ def _judged(columns: Columns, sample: Sequence[Record], options: Options) -> Lay
     """Answers with scores or labels. A score beside one answer may only say how well it was filtered."""
     roles = (*_VOTE_ROLES, *_ANSWER_ROLES)
     several = mostly(sample, columns.key("response"), values.is_several)
-    for role in _one_order(columns):
-        if role in columns.mapped or (several and mostly(sample, columns.key(role), values.is_several)):
-            return Layout(
-                "scores", columns.only((*roles, role)), rankings.listed if several else rankings.scored
-            )
+    order = columns.order
+    if order in columns.mapped or (several and mostly(sample, columns.key(order), values.is_several)):
+        return Layout(
+            "scores", columns.only((*roles, order)), rankings.listed if several else rankings.scored
+        )
     if label := _label(columns, sample, options):
         columns = judgements.with_label_codes(columns.given(label=[label]).only((*roles, "label")), sample)
         return Layout("unpaired", columns, entries.unpaired)
@@ -258,7 +258,7 @@ def _unjudged(columns: Columns, sample: Sequence[Record], options: Options) -> L
     reader = partial(entries.answered, best_first=response == "output")
     if logged or options.kind or options.source or (several and response != "output"):
         columns = columns.only((*_PROMPT_ROLES, *_ANSWER_ROLES, "instances"))
-        layout = Layout("responses", columns, partial(entries.answered, imitate=False), imitate=False)
+        layout = Layout("responses", columns, _NOT_IMITATED)
     elif several:
         layout = Layout("alpaca-ranking", columns.only((*_VOTE_ROLES, "response")), reader)
     else:
@@ -270,11 +270,6 @@ def _unjudged(columns: Columns, sample: Sequence[Record], options: Options) -> L
         return layout
     doubts.check_no_judgement(layout.columns, sample)
     return replace(layout, check_row=doubts.check_no_late_judgement)
-
-
-def _one_order(columns: Columns) -> list[str]:
-    """Either "score" or "rank", or neither."""
-    return sorted(filter(columns.has, _ORDER), key=lambda role: role not in columns.mapped)[:1]
 
 
 def _label(columns: Columns, sample: Sequence[Record], options: Options) -> str:

@@ -8,7 +8,6 @@ from lab.data.layouts import cleaning, judgements, label_studio, notes, rankings
 from lab.data.layouts.columns import Columns, Record
 from lab.data.rows import BadRow
 from lab.store.intake import Candidate, Document, Entry
-from lab.types import Conversation, Message
 
 RowReader = Callable[[Record, Columns], Sequence[Entry | Document]]
 
@@ -24,7 +23,7 @@ def pair(row: Record, columns: Columns) -> list[Entry]:
         raise _same(cells)
     if any(map(values.is_several, cells)):
         return [_every_pair(row, columns, cells)]
-    prompt, texts = turns.answers(row, columns, roles)
+    prompt, texts = turns.two_answers(row, columns, roles)
     chosen, rejected = (
         values.filled(text, columns.what(role)) for text, role in zip(texts, roles, strict=True)
     )
@@ -43,8 +42,7 @@ def side_by_side(row: Record, columns: Columns) -> list[Entry]:
 
     An empty answer is kept: it is what a model gave, and what the raters judged.
     """
-    prompt, given = turns.answers(row, columns, ("a", "b"))
-    texts = list(map(str, given))
+    prompt, texts = turns.two_answers(row, columns, ("a", "b"))
     if not any(map(str.strip, texts)):
         raise BadRow("Both answers are empty. Fill them in or remove the row.")
     if texts[0] == texts[1]:
@@ -53,7 +51,7 @@ def side_by_side(row: Record, columns: Columns) -> list[Entry]:
     responses = tuple(Candidate(text, source=source) for text, source in zip(texts, sources, strict=True))
     if columns.key("winner").partition(".")[0] == label_studio.COLUMN:
         votes = label_studio.votes(row, columns, texts)
-    elif columns.keys(("score", "rank")):
+    elif columns.order:
         votes = rankings.on_pair(row, columns, texts)
     else:
         votes = judgements.on_pair(row, columns, texts)
@@ -63,8 +61,7 @@ def side_by_side(row: Record, columns: Columns) -> list[Entry]:
 
 
 def unpaired(row: Record, columns: Columns) -> list[Entry]:
-    prompt, given = turns.one_answer(row, columns)
-    text = values.filled(given, columns.what("response"))
+    prompt, text = turns.one_answer(row, columns)
     answers = rankings.candidates(row, columns, [text])
     return [Entry(prompt, tuple(answers), judgements.on_answer(row, columns, text))]
 
@@ -75,19 +72,18 @@ def answered(row: Record, columns: Columns, *, imitate: bool = True, best_first:
         return _instances(row, columns, instances)
     if values.is_several(columns.cell(row, "response")):
         return rankings.listed(row, columns, best_first=best_first)
-    prompt, answer = turns.one_answer(row, columns)
+    prompt, answer = turns.exchange(row, columns)
     if answer is None:
         return [Entry(prompt)]
-    if imitate:
-        prompt, answer = _trained_part([*prompt, Message(role="assistant", content=answer)], columns)
-    # An empty answer in a log is what the model gave, and there is nothing to imitate in one.
-    text = values.filled(answer, columns.what("response")) if imitate else str(answer)
-    answers = [Candidate(text, demonstration=True)] if imitate else rankings.candidates(row, columns, [text])
-    return [Entry(prompt, tuple(answers))]
-
-
-def prompt_alone(row: Record, columns: Columns) -> list[Entry]:
-    return [Entry(turns.last_answer(row, columns)[0])]
+    if not imitate:  # An empty answer in a log is what the model gave.
+        return [Entry(prompt, tuple(rankings.candidates(row, columns, [answer["content"]])))]
+    while answer["role"] != "assistant" or "weight" in answer:  # It ends with the last answer to learn.
+        if len(prompt) < 2:
+            raise BadRow("Every answer has weight 0, so there is nothing to imitate. Add --as responses.")
+        *prompt, answer = prompt
+        columns.notes.count(notes.UNTRAINED)
+    text = values.filled(answer["content"], columns.what("response"))
+    return [Entry(prompt, (Candidate(text, demonstration=True),))]
 
 
 def _same(cells: Sequence[Any]) -> BadRow:
@@ -111,22 +107,6 @@ def _every_pair(row: Record, columns: Columns, cells: Sequence[Any]) -> Entry:
     pairs = product(dict.fromkeys(better), dict.fromkeys(worse))
     votes = [judgements.vote(row, columns, ((index[one],), (index[other],))) for one, other in pairs]
     return Entry(prompt, tuple(map(Candidate, index)), tuple(votes))
-
-
-def _trained_part(conversation: Conversation, columns: Columns) -> tuple[Conversation, str]:
-    """SFT learns every answer in a demonstration, so one must end before the first with weight 0."""
-    end = next(
-        (i for i, turn in enumerate(conversation) if isinstance(turn["content"], values.Untrained)), None
-    )
-    if end is not None:
-        columns.notes.count(notes.CUT_AT_WEIGHT)
-    last = max((i for i, turn in enumerate(conversation[:end]) if turn["role"] == "assistant"), default=0)
-    if not last:
-        raise BadRow(
-            "Its first answer has weight 0, and SFT would train on every answer in the conversation. Remove "
-            "that turn, or add --as responses to keep the row without imitating it."
-        )
-    return conversation[:last], conversation[last]["content"]
 
 
 def _instances(row: Record, columns: Columns, instances: Any) -> list[Entry]:

@@ -31,8 +31,6 @@ class Layout:
     """With only the roles that `read_row` uses."""
     read_row: entries.RowReader
     notes: Sequence[str] = ()
-    imitate: bool = True
-    """Whether an answer may be a demonstration."""
     check_row: Callable[[Record, Columns], None] | None = None
     """Raises `BadFile` if a row shows that the layout was a wrong guess."""
     options: Options = field(default_factory=Options)
@@ -97,11 +95,11 @@ class Layout:
 
     def _as_asked(self, entry: Entry) -> Entry:
         kind, source = self.options.kind, self.options.source
-        if any(isinstance(turn["content"], values.Untrained) for turn in entry.prompt):
-            self.columns.notes.count(notes.WEIGHT_IN_PROMPT)
+        if any("weight" in turn for turn in entry.prompt):
+            self.columns.notes.count(notes.UNTRAINED)
         if kind == "prompts":
             return Entry(entry.prompt)
-        if source or not self.imitate:
+        if source or self.name == "responses":  # Neither is a demonstration.
             answers = (
                 Candidate(answer.text, answer.ended, source or answer.source) for answer in entry.responses
             )

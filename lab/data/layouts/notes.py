@@ -26,11 +26,7 @@ UNJUDGED = "Answers in {rows} are neither ranked nor good or bad, and were added
 UNSUBMITTED = "Drafts, and votes that were cancelled or discarded, were left out of {rows}."
 DELETED = "Deleted replies were left out of {rows}."
 NOT_COMPARED = "The comparison in {rows} was dropped, since the answers are added unrated."
-CUT_AT_WEIGHT = "The conversation in {rows} was cut before its first answer with weight 0."
-WEIGHT_IN_PROMPT = (
-    "The prompt in {rows} has a turn with weight 0. SFT on the winners of votes would learn it, so give SFT "
-    "source=demonstrations."
-)
+UNTRAINED = "Answers with weight 0 in {rows} will not be trained on."
 
 
 class Notes:

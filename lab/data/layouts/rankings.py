@@ -48,7 +48,7 @@ def listed(row: Record, columns: Columns, *, best_first: bool = False) -> list[E
         cell = [cell]
     prompt, texts = turns.each_answer(row, columns, cell, "response")
     answers = candidates(row, columns, texts)
-    if columns.keys(("score", "rank")):
+    if columns.order:
         return [_entry(prompt, answers, scores(row, columns, cell), row, columns)]
     responses = tuple({answer.text: answer for answer in answers}.values())
     if not best_first:
@@ -63,8 +63,7 @@ def listed(row: Record, columns: Columns, *, best_first: bool = False) -> list[E
 
 
 def scored(row: Record, columns: Columns) -> list[Scored]:
-    prompt, text = turns.one_answer(row, columns)
-    return [_scored(prompt, values.filled(text, columns.what("response")), row, columns)]
+    return [_scored(*turns.one_answer(row, columns), row, columns)]
 
 
 def tree(row: Record, columns: Columns) -> list[Entry]:
@@ -79,10 +78,9 @@ def tree(row: Record, columns: Columns) -> list[Entry]:
         if len(kept) < len(replies):
             columns.notes.count(notes.DELETED)
         if path[-1]["role"] == "user":
-            answers = [
-                Candidate(values.filled(turns.answer(reply, "A reply")[1], "A reply")) for reply in kept
-            ]
-            ranks = [_score(reply.get("rank"), "rank") if "rank" in columns.roles else None for reply in kept]
+            said = (turns.answer(reply, "A reply")[1]["content"] for reply in kept)
+            answers = [Candidate(values.filled(text, "A reply")) for text in said]
+            ranks = [_score(reply.get("rank"), "rank", columns) if columns.order else None for reply in kept]
             yield _entry(turns.prompt(path, row, columns), answers, ranks, row, columns)
         for reply in kept:
             yield from walk(reply, path)
@@ -147,31 +145,30 @@ def candidates(row: Record, columns: Columns, texts: Sequence[str]) -> list[Cand
 
 def scores(row: Record, columns: Columns, answers: Sequence[Any]) -> list[float | None]:
     """One for each answer, and higher is better. Several columns give their mean."""
-    role = "rank" if "rank" in columns.roles else "score"
     by_column = []
-    for key in columns.roles.get(role, ()):
+    for key in columns.keys([columns.order]):
         cell = [None] * len(answers) if values.is_blank(cell := row.get(key)) else cell
         if len(cell := cell if isinstance(cell, list) else [cell]) != len(answers):
             raise BadRow(f'"{columns.spelled(key)}" must hold one number for each answer. Correct it.')
-        by_column.append([_score(value, role, columns.spelled(key)) for value in cell])
+        by_column.append([_score(value, key, columns) for value in cell])
     given = [[s for column in by_column if (s := column[i]) is not None] for i in range(len(answers))]
     return [fmean(found) if found else None for found in given]
 
 
 def on_pair(row: Record, columns: Columns, texts: Sequence[str]) -> tuple[NewVote, ...]:
     """Two answers, and a column with the score of each."""
-    role = "rank" if "rank" in columns.roles else "score"
-    given = [_score(row.get(key), role, columns.spelled(key)) for key in columns.roles[role]]
+    given = [_score(row.get(key), key, columns) for key in columns.roles[columns.order]]
     blank = replace(judgements.vote(row, columns, ()), shown=(0, 1))
     return _ranked(list(map(Candidate, texts)), given, blank, columns)[1]
 
 
-def _score(value: Any, role: str, name: str = "rank") -> float | None:
+def _score(value: Any, key: str, columns: Columns) -> float | None:
     if values.is_blank(value):
         return None
     if (amount := codes.number(value) if not isinstance(value, bool) else float(value)) is None:
-        raise BadRow(f"{quoted(name)} is {quoted(value)}, which is not a number. Correct it, or empty it.")
-    return -amount if role == "rank" else amount
+        what = quoted(columns.spelled(key))
+        raise BadRow(f"{what} is {quoted(value)}, which is not a number. Correct it, or empty it.")
+    return -amount if columns.order == "rank" else amount
 
 
 def _scored(prompt: Conversation, text: str, row: Record, columns: Columns) -> Scored:
@@ -210,7 +207,7 @@ def _ranked(
         if response.text in by_text:
             by_score[fmean(by_text[response.text])].append(index)
     tiers = tuple(tuple(by_score[score]) for score in sorted(by_score, reverse=True))
-    by_rank = "rank" in columns.roles
+    by_rank = columns.order == "rank"
     votes: list[NewVote] = []
     if len(by_text) > 1:
         example = ""

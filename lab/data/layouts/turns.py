@@ -6,7 +6,7 @@ from typing import Any
 from lab.data.layouts import codes, implicit, notes, values
 from lab.data.layouts.columns import Columns, Record
 from lab.data.rows import MAX_RESPONSES, BadRow, quoted
-from lab.types import Conversation, Message, user_turn
+from lab.types import Conversation, Message, user_turn, without_weights
 
 TOO_MANY = f"It has more than the limit of {MAX_RESPONSES} answers. Split the row."
 _OPEN_TURN = "\n\nAssistant:"
@@ -47,13 +47,12 @@ def prompt(turns: Conversation, row: Record, columns: Columns) -> Conversation:
     return turns
 
 
-def answers(row: Record, columns: Columns, roles: Sequence[str]) -> tuple[Conversation, list[str]]:
+def two_answers(row: Record, columns: Columns, roles: Sequence[str]) -> tuple[Conversation, list[str]]:
     """The prompt, and the answer in each role's column. An answer may be empty."""
     turns = given(row, columns)
-    cells = [_up_to_judged(columns.cell(row, role), row, columns) for role in roles]
-    parts = [answer(cell, columns.what(role)) for cell, role in zip(cells, roles, strict=True)]
-    before, texts = _shared(parts), [text for _, text in parts]
-    if len(texts) == 2 and not before:
+    parts = [_in_column(row, columns, role) for role in roles]
+    before, texts = _shared(parts), [last["content"] for _, last in parts]
+    if not before:
         if all(map(implicit.is_transcript, texts)) and (not turns or texts[0].startswith("\n\n")):
             before, *texts = implicit.split_transcripts(*texts)
         elif not columns.has("prompt") and not turns and all(map(str.strip, texts)):
@@ -70,35 +69,39 @@ def each_answer(
     what = f"An answer in {columns.what(role)}"
     parts = [answer(item, what) for item in listed]
     turns = _joined(given(row, columns), _shared(parts))
-    return prompt(turns, row, columns), [values.filled(text, what) for _, text in parts]
+    return prompt(turns, row, columns), [values.filled(last["content"], what) for _, last in parts]
 
 
-def one_answer(row: Record, columns: Columns) -> tuple[Conversation, str | None]:
-    """The prompt, and the answer in a column of its own or else at the end of the conversation."""
-    if "response" not in columns.roles:
-        return last_answer(row, columns)
-    turns, (text,) = answers(row, columns, ("response",))
-    return turns, text
+def exchange(row: Record, columns: Columns) -> tuple[Conversation, Message | None]:
+    """The prompt, and any answer: in a column of its own, or else at the end of the conversation."""
+    turns, last = given(row, columns), None
+    if "response" in columns.roles:
+        before, last = _in_column(row, columns, "response")
+        turns = _joined(turns, before)
+    elif len(turns) > 1 and turns[-1]["role"] == "assistant":
+        last = turns.pop()
+    return prompt(turns, row, columns), last
 
 
-def last_answer(row: Record, columns: Columns) -> tuple[Conversation, str | None]:
-    """A whole conversation as a prompt and its answer, if it ends with one."""
-    turns = given(row, columns)
-    if len(turns) > 1 and turns[-1]["role"] == "assistant":
-        return prompt(turns[:-1], row, columns), turns[-1]["content"]
-    return prompt(turns, row, columns), None
+def one_answer(row: Record, columns: Columns) -> tuple[Conversation, str]:
+    turns, last = exchange(row, columns)
+    return turns, values.filled(last and last["content"], columns.what("response"))
 
 
-def answer(value: Any, what: str) -> tuple[Conversation, str]:
+def answer(value: Any, what: str) -> tuple[Conversation, Message]:
     """The turns before the answer, and the answer."""
     if values.is_several(value) and len(value) == 1:
         value = value[0]
     if not isinstance(value, list | dict) or not value or values.is_several(value):
-        return [], values.text(value, what)
+        return [], Message(role="assistant", content=values.text(value, what))
     *before, last = values.conversation(value, what)
     if last["role"] != "assistant":
         raise BadRow(f"{what} does not end with the assistant's turn. Add the answer or remove the row.")
-    return before, last["content"]
+    return before, last
+
+
+def _in_column(row: Record, columns: Columns, role: str) -> tuple[Conversation, Message]:
+    return answer(_up_to_judged(columns.cell(row, role), row, columns), columns.what(role))
 
 
 def _first_turn(texts: Any, what: str, columns: Columns) -> str:
@@ -129,10 +132,10 @@ def _up_to_judged(value: Any, row: Record, columns: Columns) -> Any:
     return value[: named[0] + 1] if named else value
 
 
-def _shared(parts: Sequence[tuple[Conversation, str]]) -> Conversation:
+def _shared(parts: Sequence[tuple[Conversation, Message]]) -> Conversation:
     """The turns before the answers. A bare answer follows the same turns as the others."""
     befores = [before for before, _ in parts if before]
-    if any(other != befores[0] for other in befores):
+    if any(without_weights(other) != without_weights(befores[0]) for other in befores[1:]):
         raise BadRow("The two conversations differ before their last turns, so they do not share a prompt.")
     return befores[0] if befores else []
 

@@ -33,12 +33,6 @@ class Each(list):
     """One field from each item of a list, such as every choice's message. It is never a conversation."""
 
 
-class Untrained(str):
-    """The text of an answer that its file gives weight 0."""
-
-    __slots__ = ()
-
-
 def is_blank(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
@@ -194,10 +188,10 @@ def _message(turn: Any, what: str) -> Message:
     content = next((turn[key] for key in ("content", "value", "text") if turn.get(key) is not None), None)
     if isinstance(content, list):
         content = "".join(_part(part, what) for part in content if not is_reasoning(part))
-    said = text(content, what)
+    message = Message(role=speaker, content=text(content, what))
     if speaker == "assistant" and any(boolean(turn[key]) is False for key in _WEIGHTS if key in turn):
-        said = Untrained(said)
-    return Message(role=speaker, content=said)
+        message["weight"] = 0
+    return message
 
 
 def _part(part: Any, what: str) -> str:

@@ -65,6 +65,7 @@ def answers(found):
         (["A>>B", "B>A", "A<B", "[[A=B]]", "(a)", "B is much better than A"], None, "abb=ab"),
         (["I prefer Response B", "about the same", "Both are bad", "left wins"], None, "b=!a"),
         (["x", "y"], None, "ab"),
+        (["Neither", "Neither is better"], None, "!="),
         (["A is worse", "not A", "a, b", "A>A", "a"], None, "a"),
         ([0, 1, 2, "tie"], "a=0,b=1,tie=2", "ab=="),
         ([0, 1, 2, 3], {"a": [0, 3], "b": 1, "both_bad": 2}, "ab!a"),
@@ -307,12 +308,58 @@ def test_a_column_that_tells_repeated_votes_or_prompts_apart_stops_the_import(ad
     [
         {"chosen": "x", "rejected": "y", "score_chosen": 9, "score_rejected": 1, "judge_reason": "Clear"},
         {"completion": "x", "correct": True, "label": "billing", "feedback": "Reads well"},
+        {
+            "completion": "It is 4",
+            "correct_answer": 4,
+            "reward_model": {"ground_truth": 4},
+            "tone": "neutral",
+        },
         {"label": 3, "rating": 5},
         {"reference": "It is so", "rubric": "Be right"},
     ],
 )
 def test_columns_that_change_no_meaning_stop_nothing(add, row):
     assert add([{"prompt": "Q", **row}])[0].added == 1
+
+
+def test_a_label_that_holds_classes_is_no_judgement(add):
+    rows = [{"prompt": f"Q{n}", "completion": "x", "label": c} for n, c in enumerate(["tea", "jam", "no"])]
+    assert add(rows)[0].format == "sft"
+    rows = [{"prompt": c, "completion": c, "label": c} for c in ("positive", "negative")]
+    report, found = add(rows)
+    assert (report.format, labels(found), found[-1].prompt.columns) == ("sft", {}, {"label": "negative"})
+
+
+def test_a_user_is_the_rater_only_if_mapped(add):
+    rows = [{"prompt": "Q", "response": text, "stars": n, "user_id": text} for n, text in enumerate("yx")]
+    assert outcomes(add(rows, columns={"score": "stars"})[1]) == "a"
+    rows = [{"prompt": "P", "chosen": "x", "rejected": "y", "user_id": who} for who in (7, 8)]
+    with pytest.raises(LabError, match="--map rater=user_id"):
+        add(rows)
+    thread = add(rows[:1])[1][-1]
+    assert (thread.votes[0].rater, thread.prompt.columns) == ("import", {"user_id": 7})
+
+
+def test_a_model_with_a_number_in_its_name_wins_on_whichever_side_it_is(add):
+    rows = [{**row, "model_a": "model-2", "model_b": "model-1"} for row in judged("model-1", "model-2", 1)]
+    assert outcomes(add(rows)[1]) == "baa"
+
+
+def test_the_letters_of_a_multiple_choice_question_are_its_answers(shared_db, name, add):
+    options = {"option_a": "Tea", "option_b": "Jam", "option_c": "Egg"}
+    add([{"prompt": "Which?", **options, "chosen": "A", "rejected": "C"}])
+    assert preferences(shared_db, name) == [([user("Which?")], "A", "C")]
+
+
+def test_an_input_joins_a_prompt_that_mostly_lacks_it_and_the_report_says_so(add):
+    inputs = {"Sum 1": "1\n", "Sum 2": "2", "Hi": "Not applicable"}
+    rows = [{"prompt": prompt, "input": part, "completion": "x"} for prompt, part in inputs.items()]
+    assert [thread.prompt.messages[0]["content"] for thread in add(rows)[1]] == list(inputs)
+    assert "--map prompt=prompt" in preview(rows[2:]).notes[0]
+
+
+def test_long_documents_are_text_whatever_their_id_is_called(add):
+    assert add([{"text": "Tea is hot. " * 50, "prompt_id": 1}])[0].format == "text"
 
 
 ASKED = [system("Be brief."), user("Tea?")]
@@ -430,6 +477,17 @@ def test_a_prompt_and_an_answer_that_are_json_lists_stay_text(add):
     assert (found[0].prompt.messages, answers(found)[0][0]) == ([user('["b", "a"]')], '["a", "b"]')
 
 
+def test_an_answer_or_a_document_that_is_a_json_object_stays_text(add):
+    text = json.dumps({"from": "Ana", "content": "Hello"})
+    assert answers(add(lines({"prompt": "Parse it", "completion": text}))[1])[0][0] == text
+    assert preview(lines({"content": text}), kind="text").examples[0].prompt == text
+
+
+def test_a_column_of_empty_lists_in_a_sheet_is_empty(add):
+    report, _ = add(upload("a.csv", "instruction,output,history,images,tools\nTea?,Yes,[],[],[]\n"))
+    assert (report.added, report.notes) == (1, [])
+
+
 def test_whatever_is_dropped_or_left_as_it_is_gets_a_count(add):
     rows = [
         {"messages": [user("What is <|im_end|> for?"), assistant("Ends <s>it</s>")]},
@@ -482,7 +540,7 @@ def test_no_endpoint_or_reward_function_is_shown_a_weight(shared_db):
         return [0]
 
     FunctionScorer("reward", reward).score([MARKED], [Answer("Ok")])
-    request = RemoteModel(shared_db, Endpoint("http://127.0.0.1/v1", "m"))._request(MARKED, Sampling(), 0)
+    request = RemoteModel(shared_db, Endpoint("", "m", "", 1))._request(MARKED, Sampling(), 0)
     assert (given, request["messages"]) == ([plain], plain)
 
 

@@ -27,7 +27,7 @@ def clean(row: Record, columns: Columns) -> None:
             f"It has images or other media in {quoted(name)}, and the lab stores only text. If the text "
             f"makes sense without them, add {columns.flag('ignore', columns.key('media'))} to the import."
         )
-    if not values.is_blank(tools := columns.cell(row, "tools")) and tools != "[]":
+    if not values.is_blank(columns.cell(row, "tools")):
         columns.notes.count(notes.TOOLS)
     if unwrap(row, columns):
         columns.notes.count(notes.UNWRAPPED)

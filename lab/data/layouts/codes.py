@@ -124,6 +124,8 @@ def _side(word: str) -> Code | None:
         return amount
     if compared := re.fullmatch(r"\W*?([ab]) ?(>+|<+|[=≈~]+) ?(?!\1)([ab])\W*", word):
         return {">": compared[1], "<": compared[3]}.get(compared[2][0], "tie")
+    if re.match(r"neither\b.*better", word):  # It does not say that both are bad.
+        return "tie"
     rest = " ".join(_FILLER.sub("", " ".join(re.findall(r"[^\W\d_]+|\d+", word))).split())
     return float(rest) if rest in ("0", "1", "2") else _SIDES.get(rest)
 

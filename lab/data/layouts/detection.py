@@ -58,10 +58,11 @@ def detect(rows: Sequence[Row], options: Options, spreadsheet: bool, shelf: rank
     columns = layout.columns
     answers = kind != "prompts" and layout.name != "prompts"
     of_a_tool = layout.name == "label-studio" or columns.has("parent") or columns.has("judged")
+    joined = [notes.JOINED] * (columns.keys(["prompt"]) == ["prompt", "input"] and "prompt" not in mapped)
     return replace(
         layout,
         name=kind if kind == "responses" and layout.name != "unpaired" else layout.name,
-        notes=[*layout.notes, *_rater_spellings(columns, sample), *_odd_splits(columns, sample)],
+        notes=[*layout.notes, *joined, *_rater_spellings(columns, sample), *_odd_splits(columns, sample)],
         options=options,
         extras=Extras(columns, sample, answers=answers, only_fields=of_a_tool),
         escaped=spreadsheet and columns.own,
@@ -95,8 +96,7 @@ def _layout(columns: Columns, sample: Sequence[Record], options: Options, shelf:
         roles = (*_VOTE_ROLES, *details, "response", "ranking", "label")
         return Layout("votes", columns.given(**details).only(roles), votes.read)
     # What the user mapped counts for more than what the names suggest.
-    lettered = has("a") and has("b") and mostly(sample, columns.key("chosen"), _names_a_side)
-    if mapped & {"a", "b", "winner"} or (lettered and "chosen" not in mapped):
+    if mapped & {"a", "b", "winner"} or ("chosen" not in mapped and _chosen_is_a_side(columns, sample)):
         return _side_by_side(columns, sample, options)
     if mapped & {"chosen", "rejected"} or ("response" not in mapped and (has("chosen") or has("rejected"))):
         return _pairs(columns, sample)
@@ -222,6 +222,10 @@ def _answered(columns: Columns, sample: Sequence[Record], options: Options) -> L
     response = columns.key("response")
     if response and all(values.is_blank(row.get(response)) for row in sample):
         columns = columns.without("response").ignoring(response)  # It is waiting to be filled in.
+    label = columns.key("label")
+    copied = label and columns.has("response") and all(row.get(label) == row.get(response) for row in sample)
+    if copied and "label" not in columns.mapped:
+        columns = columns.without("label").given(keep=[*columns.keys(["keep"]), label])  # It is a class.
     whole = mostly(sample, columns.key("prompt"), _ends_with_answer)
     if whole or columns.has("response") or columns.has("instances"):
         if naming.names_its_sources(columns) or (
@@ -269,7 +273,7 @@ def _unjudged(columns: Columns, sample: Sequence[Record], options: Options) -> L
     if options.kind or columns.own:
         return layout
     doubts.check_no_judgement(layout.columns, sample)
-    return replace(layout, check_row=doubts.check_no_late_judgement)
+    return replace(layout, check_row=doubts.late_judgement_check(layout.columns, sample))
 
 
 def _label(columns: Columns, sample: Sequence[Record], options: Options) -> str:
@@ -285,8 +289,11 @@ def _label(columns: Columns, sample: Sequence[Record], options: Options) -> str:
     return thumbs[0] if len(thumbs) == 1 else ""
 
 
-def _names_a_side(value: Any) -> bool:
-    return codes.side(value) in ("a", "b", 0, 1, 2)
+def _chosen_is_a_side(columns: Columns, sample: Sequence[Record]) -> bool:
+    """With a third option it is a multiple-choice question, whose answers are the letters themselves."""
+    stem = columns.key("b")[:-1]
+    two = columns.has("a") and columns.has("b") and not columns.names.keys() & {f"{stem}c", f"{stem}3"}
+    return two and mostly(sample, columns.key("chosen"), lambda cell: codes.side(cell) in ("a", "b", 0, 1, 2))
 
 
 def _ends_with_answer(value: Any) -> bool:

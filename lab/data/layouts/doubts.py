@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -19,6 +19,7 @@ _SCORE = re.compile(
     r"(?<![a-z])(scores?|ratings?|rank(s|ing)?|rewards?|stars?|quality|helpful(ness)?|correct(ness)?|labels?|csat"
     r"|feedback|thumbs?|(up|down)?votes?|liked?|reaction|accepted|approved|good|bad|verdict)(?![a-z])"
 )
+_ANSWER_KEY = re.compile(r"correct_(answer|option|choice)|truth$")
 _WINNER = re.compile(r"winn|wins|prefer|better|best|compar|choice|chosen|verdict|vote|label|decision|pick")
 _RATER = re.compile(
     r"(\w+_)?(rater|annotator|worker|labell?er|reviewer|evaluator|grader|voter|judge|participant)(_?(id|name|email))?"
@@ -101,28 +102,31 @@ def is_thumbs(key: str, sample: Sequence[Record]) -> bool:
 
 def check_no_judgement(columns: Columns, sample: Sequence[Record]) -> None:
     """For answers that would be demonstrations, in order or unrated, because no column judges them."""
-
-    def judges(cell: Any) -> bool:
-        return all(codes.label(one) is not None for one in judgements.listed(cell))
-
     check_no_listed_winner(columns, sample)
     found = {}
     for key in columns.spare():
-        if mostly(sample, key, judges if _is_judgement(key) else codes.thumb):
-            seen = {codes.label(one) for row in sample for one in judgements.listed(row.get(key))}
+        if mostly(sample, key, _judges if _is_judgement(key) else codes.thumb):
+            read = codes.label if _is_judgement(key) else codes.thumb
+            seen = {read(one) for row in sample for one in judgements.listed(row.get(key))}
             labels = seen <= {*codes.LABELS, None, -1, 0, 1} and not mostly(sample, key, values.is_several)
-            if seen != {"good"}:
+            if seen - {"good", "neutral", None}:
                 found[key] = "rank" if "rank" in key else "label" if labels else "score"
     for key, role in found.items():
         flags = f"{columns.flag(role, key)}, or --as responses to add the answers unrated"
         raise _unused(columns, list(found), "a judgement of the answers", flags)
 
 
-def check_no_late_judgement(row: Record, columns: Columns) -> None:
+def late_judgement_check(columns: Columns, sample: Sequence[Record]) -> Callable[[Record], None]:
     """Feedback is sparse, so the first rows may have none, or only praise."""
-    if names := {key: columns.spelled(key) for key in row if _is_judgement(key)}:
-        fields = {path: path for key in names for path in map(column_key, nested.fields(row[key], key))}
-        check_no_judgement(replace(columns, names=names | fields), [expanded(dict(row), (), fields)])
+    worded = {key for key in columns.spare() if mostly(sample, key, lambda cell: not _judges(cell))}
+
+    def check(row: Record) -> None:
+        if names := {key: columns.spelled(key) for key in row if _is_judgement(key)}:
+            fields = {path: path for key in names for path in map(column_key, nested.fields(row[key], key))}
+            names = {key: name for key, name in (names | fields).items() if key not in worded}
+            check_no_judgement(replace(columns, names=names), [expanded(dict(row), (), fields)])
+
+    return check
 
 
 def check_no_listed_winner(columns: Columns, sample: Sequence[Record]) -> None:
@@ -161,10 +165,12 @@ def check_whole_prompt(columns: Columns, sample: Sequence[Record]) -> None:
 
 def check_not_questions(columns: Columns, sample: Sequence[Record]) -> None:
     """For text that would be stored for pretraining."""
-    asks = mostly(
-        sample, columns.key("text"), lambda cell: len(str(cell)) < 500 and str(cell).rstrip()[-1] in "?？"
-    )
-    if asks or columns.names.keys() & {"question_id", "prompt_id"}:
+    numbered = columns.names.keys() & {"question_id", "prompt_id"}
+
+    def asks(cell: Any) -> bool:
+        return len(text := str(cell).rstrip()) < 500 and bool(numbered or text.endswith(("?", "？")))
+
+    if mostly(sample, columns.key("text"), asks):
         raise BadFile(
             f"has what look like questions in {columns.what('text')}. Add --as prompts to take them as "
             "prompts, or --as text if they are text for pretraining."
@@ -194,7 +200,11 @@ def _unused(columns: Columns, keys: Sequence[str], what: str, flags: str) -> Bad
 
 @lru_cache(maxsize=4096)
 def _is_judgement(key: str) -> bool:
-    return bool(_SCORE.search(key))
+    return bool(_SCORE.search(key)) and not _ANSWER_KEY.search(key)
+
+
+def _judges(cell: Any) -> bool:
+    return all(codes.label(one) is not None for one in judgements.listed(cell))
 
 
 def _is_sentence(value: Any) -> bool:

@@ -97,13 +97,18 @@ def winner_code(value: Any, row: Record, columns: Columns) -> tuple[Code | None,
     for role in ("a", "b"):
         if key == nested.last(columns.key(role)) and not key.isdigit():
             return role, "words"
+    if key not in ("a", "b", "0", "1", "2") and (
+        side := _side_holding(value, row, columns, "model_a", "model_b")
+    ):
+        return side, "model names"  # Before words, since "model-1" may be the second.
     if (code := codes.side(value)) is not None:
         return code, "words" if isinstance(code, str) else columns.codes.description
-    for way, roles in {"model names": ("model_a", "model_b"), "the better answer's text": ("a", "b")}.items():
-        first, second = (str(columns.cell(row, role)).strip() == str(value).strip() for role in roles)
-        if first != second:
-            return "a" if first else "b", way
-    return None, ""
+    return _side_holding(value, row, columns, "a", "b"), "the better answer's text"
+
+
+def _side_holding(value: Any, row: Record, columns: Columns, *roles: str) -> str | None:
+    first, second = (str(columns.cell(row, role)).strip() == str(value).strip() for role in roles)
+    return None if first == second else "a" if first else "b"
 
 
 def with_winner_codes(columns: Columns, sample: Sequence[Record]) -> Columns:

@@ -31,7 +31,7 @@ class Layout:
     """With only the roles that `read_row` uses."""
     read_row: entries.RowReader
     notes: Sequence[str] = ()
-    check_row: Callable[[Record, Columns], None] | None = None
+    check_row: Callable[[Record], None] | None = None
     """Raises `BadFile` if a row shows that the layout was a wrong guess."""
     options: Options = field(default_factory=Options)
     extras: Extras | None = None
@@ -81,7 +81,7 @@ class Layout:
         if "chosen" in cells and "chosen" not in columns.names and self.options.kind is None:
             raise BadRow("It is a pair, and the rows at the top are not. Import it from a file of its own.")
         if self.check_row:
-            self.check_row(cells, columns)
+            self.check_row(cells)
         cleaning.clean(cells, columns)
         items = self.read_row(cells, columns)
         stated = columns.cell(cells, "split")

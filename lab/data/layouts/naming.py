@@ -56,7 +56,7 @@ _OPTIONAL = {
     "instances": ["instances"],
     "rater": [
         *("rater", "annotator", "judge", "evaluator", "reviewer", "labeler", "labeller", "worker"),
-        *("rater_id", "annotator_id", "worker_id", "workerid", "your_name", "user_id"),
+        *("rater_id", "annotator_id", "worker_id", "workerid", "your_name"),
     ],
     "note": ["note", "notes", "comment"],
     "split": ["split"],
@@ -87,7 +87,7 @@ def assign(
     sample = [record(row.value, scalar_column) for row in rows]
     names = _spellings(rows, sample)
     extra = _own_extras(list(names), sample)
-    encoded = _encoded(names.keys() - (extra or ()), mapped, sample)
+    encoded = [] if scalar_column == "text" else _encoded(names.keys() - (extra or ()), mapped, sample)
     sample = [expanded(row, encoded, ()) for row in sample]
     names |= _fields(names, sample) | label_studio.questions(sample)
     roles = {role: [_find(name, role, names, sample) for name in listed] for role, listed in mapped.items()}
@@ -155,7 +155,10 @@ def _encoded(
     def holds(key: str) -> bool:
         if key in texts:
             return mostly(parsed, key, _is_message) or (by_turn and mostly(parsed, key, values.is_several))
-        return mostly(parsed, key, lambda cell: not isinstance(cell, str))
+        cells = [
+            row[key] for row in parsed if key in row and (row[key] == [] or not values.is_blank(row[key]))
+        ]
+        return sum(not isinstance(cell, str) for cell in cells) * 2 >= len(cells) > 0
 
     return list(filter(holds, keys))
 
@@ -166,9 +169,8 @@ def _is_message(value: Any) -> bool:
         held = (nested.lookup(value, path) for path in ("messages", "choices.message", "output"))
         value = next((inner[::-1] for inner in held if isinstance(inner, list)), value)
     turn = value[0] if isinstance(value, list) and value else value
-    return isinstance(turn, dict) and bool(
-        turn.keys() & {"role", "from"} and turn.keys() & {"content", "value"}
-    )
+    spoken = values.role(turn) or (turn is not value and values.is_turns(turn))  # Alone, it may be any JSON.
+    return bool(spoken and turn.keys() & {"content", "value"})
 
 
 def _find(name: str, role: str, names: Mapping[str, str], sample: Sequence[Record]) -> str:
@@ -219,6 +221,8 @@ def _by_name(columns: Columns, free: list[str], sample: Sequence[Record]) -> Non
     near = [key for key in columns.names if "." in key and answer.startswith(f"{nested.parent(key)}.")]
     for role, names in _DETAILS.items():
         take(role, _named(names, free, near))
+    if "judged" in roles:  # Elsewhere the user is as often the one who asked, or who wrote the answer.
+        take("rater", _named(["user_id"], free))
     for role, names in _OPTIONAL.items():
         take(role, _named(names, free) or ([] if names[0] in columns.names else names[:1]))
     if "prompt" in roles and "prompt" not in columns.mapped:
@@ -244,9 +248,9 @@ def _complete_prompt(columns: Columns, free: Collection[str], sample: Sequence[R
     parts = [first.removesuffix(name) + part for part in ("input", "context")]
     if name not in ("instruction", "question"):
         # Beside "prompt", an input is as often a copy of it, or a column for a reward function.
-        cells = [(row.get(first), row.get(parts[0])) for row in sample]
-        lacking = any(isinstance(text, str) and part and str(part) not in text for text, part in cells)
-        parts = parts[:1] if name == "prompt" and lacking and not alone else []
+        cells = [(row.get(first), row[parts[0]]) for row in sample if not values.is_blank(row.get(parts[0]))]
+        lacking = sum(isinstance(text, str) and str(part).strip() not in text for text, part in cells)
+        parts = parts[:1] if name == "prompt" and lacking * 2 > len(cells) and not alone else []
     for key in parts:
         structured = any(isinstance(row.get(key), list | dict) for row in sample)
         if not structured and (key in free or key not in columns.names):

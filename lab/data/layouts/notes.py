@@ -11,6 +11,7 @@ LIKE_A_LOG = (
     "The answers were taken as demonstrations to imitate. If this is a log of what a model said, use "
     "--as responses."
 )
+JOINED = '"input" was joined to "prompt". If it is no part of the prompt, add --map prompt=prompt'
 REASONING = "Reasoning was dropped from {rows}, since only what was said is stored."
 TOOLS = "The tool definitions in {rows} are not shown to the model."
 UNWRAPPED = "The text of {rows} was already in a chat template, and was unwrapped."

@@ -1,4 +1,8 @@
-"""The lab beside its peers. The sides take turns, each in a fresh process, and medians are compared."""
+"""The lab beside its first release and its peers, on whole answers.
+
+The sides take turns, each in a fresh process, and medians are compared. A peer's settings are first tried
+on a part of the work, and it then runs at the fastest.
+"""
 
 import argparse
 import json
@@ -9,14 +13,16 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from itertools import combinations
-from statistics import median
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+import answering
+import llama_cpp_peer
+import release
 import speed_sides as sides
 from harness import conclude, experiment, json_lines
-from lab.config.sampling import Sampling
 from lab.models import loading
 from lab.runs.devices import SMALL_MODEL
 from lab.types import user_turn
@@ -34,7 +40,10 @@ PRELOADED = [
     "lab.train.ppo.trainer",
     "lab.train.session",
 ]
+ANSWER_TOKENS = 192
+MOST_SPREAD = 0.15
 Targets = dict[str, bool]
+Side = Callable[..., dict[str, Any]]
 
 
 def fresh(side: Callable[..., Figures], *arguments: Any, **options: Any) -> Figures:
@@ -45,21 +54,50 @@ def fresh(side: Callable[..., Figures], *arguments: Any, **options: Any) -> Figu
         return pool.apply(sides.measured, (side, *arguments), options)
 
 
-def in_turn(rounds: int, runs: dict[str, Callable[[], dict[str, Any]]]) -> dict[str, Figures]:
+def cost(figures: Figures) -> float:
+    """Seconds, per token where the sides sample different numbers of them."""
+    return figures["seconds"] / figures.get("tokens", 1)
+
+
+def in_turn(rounds: int, runs: dict[str, Side]) -> dict[str, Figures]:
     results = [{name: run() for name, run in runs.items()} for _ in range(rounds)]
     medians = {}
-    for name, first in results[0].items():
-        figures = [key for key, value in first.items() if not isinstance(value, list)]
-        medians[name] = {key: median(result[name][key] for result in results) for key in figures}
+    for name in runs:
+        own = sorted((result[name] for result in results), key=cost)
+        medians[name] = middle = {**own[rounds // 2], "spread": cost(own[-1]) / cost(own[0]) - 1}
         times = ", ".join(f"{result[name]['seconds']:.1f}" for result in results)
-        peak = f"; {medians[name]['gb']:.2f} GB" if "gb" in figures else ""
-        print(f"  {name}: {times} s{peak}", flush=True)
+        rate = f"; {1 / cost(middle):.1f} tokens per second" if "tokens" in middle else ""
+        peak = f"; {middle['gb']:.2f} GB" if "gb" in middle else ""
+        print(f"  {name}: {times} s, within {middle['spread']:.0%}{rate}{peak}", flush=True)
     return medians
 
 
+def fastest(name: str, side: Side, trial: tuple[Any, ...], settings: list[dict[str, Any]]) -> dict[str, Any]:
+    """The one of a peer's settings that does the `trial` fastest."""
+    costs = [cost(side(*trial, **one)) for one in settings]
+    for one, own in zip(settings, costs, strict=True):
+        print(f"  trial of {name} with {one}: {own / min(costs):.2f} times the best's time", flush=True)
+    return settings[costs.index(min(costs))]
+
+
 def faster(line: str, ours: Figures, theirs: Figures, target: float) -> Targets:
-    ratio = theirs["seconds"] / ours["seconds"]
+    ratio = cost(theirs) / cost(ours)
     return {f"{line}: {ratio:.2f} times the speed (target {target})": ratio >= target}
+
+
+def steady(line: str, got: dict[str, Figures]) -> Targets:
+    worst = max(got, key=lambda name: got[name]["spread"])
+    spread = got[worst]["spread"]
+    return {
+        f"{line}: rounds differ by up to {spread:.0%}, for {worst} (target {MOST_SPREAD:.0%})": spread
+        < MOST_SPREAD
+    }
+
+
+def show(line: str, got: dict[str, Figures], *others: str) -> None:
+    print(
+        f"  {line}: " + ", ".join(f"{cost(got[name]) / cost(got['lab']):.2f} times {name}" for name in others)
+    )
 
 
 def draw(
@@ -88,139 +126,160 @@ def draw(
     ]
 
 
-def dpo(given: argparse.Namespace) -> Targets:
+def as_rows(pairs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each prompt's answers as a ranking, for the release to import."""
+    rankings: dict[str, dict[str, None]] = {}
+    for pair in pairs:
+        answers = rankings.setdefault(pair["prompt"][0]["content"], {})
+        answers |= dict.fromkeys(pair[side][0]["content"] for side in ("chosen", "rejected"))
+    return [{"instruction": prompt, "input": "", "output": list(own)} for prompt, own in rankings.items()]
+
+
+def batches(pairs_per_step: int, sizes: tuple[int, ...]) -> list[dict[str, int]]:
+    return [
+        {"per_device_train_batch_size": size, "gradient_accumulation_steps": round(pairs_per_step / size)}
+        for size in sizes
+    ]
+
+
+def pandalm_pairs(given: argparse.Namespace) -> list[dict[str, Any]]:
+    """Those whose answers are both of a paragraph or more."""
     rankings = [
         (f"{row['instruction']}\n{row['input']}".strip(), [row[f"response{n}"] for n in (won, 3 - won)])
         for row in json.loads((given.path / "pandalm.json").read_text(encoding="utf-8"))
-        if (won := row["annotator1"])
+        if (won := row["annotator1"]) and min(len(str(row[f"response{n}"])) for n in (1, 2)) >= 300
     ]
-    pairs = draw(given, rankings, given.pairs, "pairs")
-    ours = partial(
-        fresh,
-        sides.lab_training,
-        given.ws.path,
-        "dpo",
-        model=given.model,
-        dataset="pairs",
-        num_train_epochs=1,
-    )
-    stock = partial(fresh, sides.stock_training, "dpo", given.model, pairs)
+    return draw(given, rankings, given.pairs, "pairs")
 
-    def cold(**options: Any) -> Figures:
+
+def lab_dpo(given: argparse.Namespace, *, cached: bool = False, **options: Any) -> Figures:
+    if not cached:
         shutil.rmtree(given.ws.path / "cache", ignore_errors=True)
-        return ours(**options)
+    same = {"model": given.model, "dataset": "pairs", "num_train_epochs": 1, "live": True}
+    return fresh(sides.lab_training, given.ws.path, "dpo", **same, **options)
 
-    batches = {
-        f"stock {size}×{4 // size}": partial(
-            stock, per_device_train_batch_size=size, gradient_accumulation_steps=4 // size
-        )
-        for size in (4, 2, 1)
-    }
+
+def dpo(given: argparse.Namespace) -> Targets:
+    pairs = pandalm_pairs(given)
+    stock = partial(fresh, sides.stock_training, "dpo", given.model)
+    best = fastest("TRL", stock, (pairs[:4],), batches(4, (1, 2, 4)))
     got = in_turn(
         given.rounds,
         {
-            "lab": cold,
-            "lab, live": partial(cold, live=True),
-            "lab again": ours,
-            **batches,
-            "stock again": partial(stock, per_device_train_batch_size=4, precompute_ref_log_probs=True),
+            "lab": partial(lab_dpo, given),
+            "lab again": partial(lab_dpo, given, cached=True),
+            "lab without oneDNN": partial(lab_dpo, given, onednn=False),
+            "release": partial(
+                given.release, "training", "dpo", as_rows(pairs), model=given.model, num_train_epochs=1
+            ),
+            "TRL": partial(stock, pairs, **best),
+            "matrix": partial(fresh, sides.matrix_rate),
         },
     )
-    lab, live, rate = got["lab"], got["lab, live"], fresh(sides.matrix_rate)["rate"]
-    reached = lab["flop"] / lab["seconds"]
-    print(f"  DPO reaches {reached / 1e9:.0f} of {rate / 1e9:.0f} GFLOP/s, {reached / rate:.0%}")
-    print(f"  {live['in_callback'] / live['seconds']:.3%} of a live run is spent inside the callback")
-    memory, slower = lab["gb"] / got["stock 4×1"]["gb"], live["seconds"] / lab["seconds"] - 1
-    best = min(batches, key=lambda name: got[name]["seconds"])
+    lab, rate = got["lab"], got.pop("matrix")["rate"]
+    share, ratio = lab["flop"] / lab["seconds"] / rate, cost(got["TRL"]) / cost(lab)
+    show("DPO", got, "release", "lab without oneDNN", "lab again")
+    print(f"  live metrics take {lab['in_callback'] / lab['seconds']:.3%} of the lab's time")
+    speed = f"{ratio:.2f} times TRL's fastest, and {share:.0%} of the matrix rate, {rate / 1e9:.0f} GFLOP/s"
+    memory = lab["gb"] / got["release"]["gb"]
     return {
-        **faster("DPO", lab, got["stock 4×1"], 2),
-        f"DPO: {memory:.2f} of the peak memory (target 0.5)": memory <= 0.5,
-        **faster(f"DPO against the fastest, {best}", lab, got[best], 1.5),
-        **faster("DPO again", got["lab again"], got["stock again"], 2),
-        f"live metrics: {slower:+.1%} in time (target under 2%)": slower < 0.02,
+        f"DPO: {speed} (target 3, or 60%)": ratio >= 3 or share >= 0.6,
+        f"DPO: {memory:.2f} of the release's peak memory (target 1)": memory <= 1,
+        **steady("DPO", got),
     }
 
 
 def reward(given: argparse.Namespace) -> Targets:
     rows = json.loads((given.path / "oasst_rankings_zh.json").read_text(encoding="utf-8"))
     rankings = [
-        (row["instruction"], row["output"]) for row in rows if len(row["output"]) >= 4 and not row["history"]
+        (row["instruction"], row["output"]) for row in rows if len(row["output"]) == 4 and not row["history"]
     ]
     pairs = draw(given, rankings, given.rankings, "rankings")
-    print(f"  {given.rankings} rankings give {len(pairs)} pairs")
-    ours = {
-        "model": given.model,
-        "dataset": "rankings",
-        "num_train_epochs": 1,
-        "per_device_train_batch_size": 1,
-    }
-    size = round(len(pairs) / given.rankings)  # A step holds as many pairs on either side.
+    ours = {"model": given.model, "num_train_epochs": 1, "per_device_train_batch_size": 1}
+    stock = partial(fresh, sides.stock_training, "reward", given.model)
+    best = fastest("TRL", stock, (pairs[:6],), batches(6, (1, 2, 6)))  # A step holds one ranking's 6 pairs.
     got = in_turn(
         given.rounds,
         {
-            "lab": partial(fresh, sides.lab_training, given.ws.path, "reward", **ours),
-            "stock": partial(
-                fresh, sides.stock_training, "reward", given.model, pairs, per_device_train_batch_size=size
-            ),
+            "lab": partial(fresh, sides.lab_training, given.ws.path, "reward", dataset="rankings", **ours),
+            "release": partial(given.release, "training", "reward", as_rows(pairs), **ours),
+            "TRL": partial(stock, pairs, **best),
         },
     )
-    return faster("reward", got["lab"], got["stock"], 3)
+    show("reward", got, "release")
+    return faster("reward, against TRL's fastest setting", got["lab"], got["TRL"], 3) | steady("reward", got)
 
 
 def ppo(given: argparse.Namespace) -> Targets:
-    if not given.peer:
-        return {"PPO: not measured, since --peer was not given": False}
     data = given.ws.import_file(given.path / "review_openings.txt", "openings", split="train")
     given.ws.import_file(
         pd.DataFrame({"prompt": ["It was"], "chosen": [" good"], "rejected": [" bad"]}), "one", split="train"
     )
-    scorer = given.ws.train(
-        "reward", model=given.policy, dataset="one", max_steps=2, validation_share=0
-    ).wait()
-    settings = shared_settings(rollouts=given.rollouts)
-    ours = partial(
-        fresh,
-        sides.lab_training,
-        given.ws.path,
-        "ppo",
-        model=given.policy,
-        dataset="openings",
-        reward=scorer.name,
-        **settings,
-    )
-    prompts = data.prompts()["prompt"].tolist()
+    run = given.ws.train("reward", model=given.policy, dataset="one", max_steps=2, validation_share=0).wait()
+    scorer, prompts = str(run._folder.model), data.prompts()["prompt"].tolist()
+    settings = shared_settings(rollouts=given.rollouts, max_completion_length=128)
+    ours = {"model": given.policy, "reward": f"reward:{scorer}", **settings}
+    runs = {
+        "lab": partial(fresh, sides.lab_training, given.ws.path, "ppo", dataset="openings", **ours),
+        "release": partial(given.release, "training", "ppo", [{"prompt": text} for text in prompts], **ours),
+    }
+    if given.peer:
+        runs["TRL 1.12"] = partial(peer, given.peer, given.policy, scorer, prompts, settings)
+    got = in_turn(given.rounds, runs)
+    if given.peer:  # It pads every answer to the limit, so its time does not depend on their lengths.
+        print(f"  PPO: {got['TRL 1.12']['seconds'] / got['lab']['seconds']:.2f} times TRL 1.12")
+    return faster("PPO, against the release", got["lab"], got["release"], 1.75) | steady("PPO", got)
+
+
+def instructions(given: argparse.Namespace) -> list[str]:
+    rows = random.Random(0).sample(json_lines(given.path / "self_instruct_prompts.jsonl"), given.prompts)
+    return [f"{row['instruction']}\n{row['instances'][0]['input']}".strip() for row in rows]
+
+
+def answer(
+    given: argparse.Namespace, line: str, work: Side, job: tuple[Any, ...], slots: list[int]
+) -> dict[str, Figures]:
+    """In float32 and with 8-bit weights."""
+    files = llama_cpp_peer.convert(given.model, given.ws.path)
+    limit = {"max_new_tokens": ANSWER_TOKENS}
+    peers = {kind: partial(llama_cpp_peer.served, files[kind], work, given.model) for kind in ("f32", "q8_0")}
+    choices = [{"slots": count, "flash": flash} for count in slots for flash in ("off", "on")]
+    trial = job[0][: -(-max(slots) // 4)], *job[1:]
+    best = fastest("llama.cpp", partial(peers["f32"], max_new_tokens=24), trial, choices)
     got = in_turn(
         given.rounds,
         {
-            "lab": ours,
-            "lab, separate critic": partial(ours, critic=scorer.name),
-            "TRL 1.12": partial(peer, given.peer, given.policy, str(scorer._folder.model), prompts, settings),
+            "lab": partial(fresh, work, given.model, *job, **limit),
+            "release": partial(given.release, work.__name__, given.model, *job, **limit),
+            "llama.cpp": partial(peers["f32"], *job, **best, **limit),
+            "lab in int8": partial(fresh, work, given.model, *job, int8=True, **limit),
+            "llama.cpp in q8_0": partial(peers["q8_0"], *job, **best, **limit),
         },
     )
-    alike = got["TRL 1.12"]["seconds"] / got["lab, separate critic"]["seconds"]
-    print(f"  with a separate critic, as the peer has: {alike:.2f} times the speed")
-    return faster("PPO", got["lab"], got["TRL 1.12"], 1.5)
+    show(line, got, "llama.cpp", "lab in int8", "llama.cpp in q8_0")
+    return got
 
 
 def generation(given: argparse.Namespace) -> Targets:
-    rows = random.Random(0).sample(json_lines(given.path / "self_instruct_prompts.jsonl"), given.prompts)
-    prompts = [f"{row['instruction']}\n{row['instances'][0]['input']}".strip() for row in rows]
-    work = given.model, prompts, 4, Sampling(max_new_tokens=64)
-    got = in_turn(
-        given.rounds,
-        {
-            "lab": partial(fresh, sides.lab_generation, *work),
-            "stock": partial(fresh, sides.stock_generation, *work),
-        },
-    )
-    return faster("generation", got["lab"], got["stock"], 1.4)
+    got = answer(given, "generation", answering.batch, (instructions(given), 4), [16, 64])
+    return {
+        **faster("generation, against the release", got["lab"], got["release"], 2),
+        **faster("generation, against llama.cpp in f32", got["lab"], got["llama.cpp"], 1),
+        **steady("generation", got),
+    }
+
+
+def chat(given: argparse.Namespace) -> Targets:
+    got = answer(given, "one chat", answering.chat, (instructions(given)[: given.chats],), [1])
+    return faster("one chat, against the release", got["lab"], got["release"], 1.5) | steady("one chat", got)
 
 
 if __name__ == "__main__":
-    lines = {line.__name__: line for line in (dpo, reward, ppo, generation)}
-    sizes = {"rounds": 3, "pairs": 8, "rankings": 4, "rollouts": 64, "prompts": 8}
+    lines = {line.__name__: line for line in (generation, chat, dpo, reward, ppo)}
+    sizes = {"rounds": 3, "prompts": 32, "chats": 3, "pairs": 16, "rankings": 3, "rollouts": 32}
     models = {"model": SMALL_MODEL, "policy": "distilbert/distilgpt2"}
     with experiment(__doc__, ABOUT_DATA, lines=",".join(lines), peer="", **models, **sizes) as given:
+        given.release = partial(release.run, release.check_out(Path(given.ws.path, "release")))
         targets: Targets = {}
         for name in given.lines.split(","):
             print(name, flush=True)

@@ -61,9 +61,17 @@ def measured(side: Callable[..., Figures], *arguments: Any, **options: Any) -> F
 
 
 def lab_training(
-    workspace: Path, stage: str, *, live: bool = False, warm: bool = False, **settings: Any
+    workspace: Path,
+    stage: str,
+    *,
+    live: bool = False,
+    warm: bool = False,
+    onednn: bool = True,
+    **settings: Any,
 ) -> Figures:
     ws = lab.Workspace(workspace)
+    if not onednn:
+        kernels.onednn_is_faster = lambda: False
     if stage == "dpo":
         settings["recipe"] = "standard"  # The peer's adapter. The other recipe has less to compute.
     with patch(
@@ -86,13 +94,14 @@ def lab_training(
     job = trainer.job
     needed = memory.estimate(workspace, loading.load_config(job.source), job.config, job.ranks, bf16=job.bf16)
     figures["estimate_gb"] = needed.fixed_gb + needed.activations_gb
+    if stage == "ppo" and not warm:
+        figures["tokens"] = trainer.state.num_input_tokens_seen
     return {**figures, "flop": _dpo_flop(trainer)} if stage == "dpo" else figures
 
 
 def stock_training(
     stage: str, model: str, rows: list[dict[str, Any]], *, warm: bool = False, **settings: Any
 ) -> Figures:
-    """With `precompute_ref_log_probs`, the clock starts once the reference is computed."""
     config, trainer_class, auto_class, task, options = {
         "dpo": (trl.DPOConfig, DPOTrainer, AutoModelForCausalLM, "CAUSAL_LM", {}),
         "grpo": (
@@ -122,8 +131,6 @@ def stock_training(
             peft_config=LoraConfig(task_type=task, r=8, lora_alpha=16, target_modules="all-linear"),
         )
         assert len(trainer.train_dataset) == len(rows), "The peer dropped rows."
-        if settings.get("precompute_ref_log_probs"):
-            started = _now()
         trainer.add_callback(steps := StepClock())
         trainer.train()
         return _times(started, steps.ends, warm)
@@ -165,7 +172,7 @@ def matrix_rate(size: int = 2048) -> Figures:
         started = _now()
         kernels.linear(a, b)
         times.append(_now() - started)
-    return {"rate": 2 * size**3 / min(times)}
+    return {"seconds": min(times), "rate": 2 * size**3 / min(times)}
 
 
 def _dpo_flop(trainer: Any) -> float:

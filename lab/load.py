@@ -4,11 +4,11 @@ torch is imported only once the reference is known to be good, and only if it is
 """
 
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lab import kept
 from lab.analysis.checks.relevance import Similarity, WordOverlap
 from lab.config.parse import validated
 from lab.config.sampling import Sampling
@@ -63,7 +63,7 @@ def load_engine(root: Path, model: str, system: str = "") -> ChatEngine:
 def engine_for(db: Database, model: Model, system: str = "") -> ChatEngine:
     """As `load_engine`, for any model. Its own system prompt takes the place of `system`."""
     if model.endpoint:
-        return RemoteModel(db, model.endpoint, model.system or system, model.source)
+        return RemoteModel(db, model.endpoint, model.system or system, model.registered)
     return load_engine(db.root, model.spec, model.system or system)
 
 
@@ -106,7 +106,8 @@ def load_similarity() -> Similarity:
     from lab.models.encoder import SentenceEncoder
 
     try:
-        return SentenceEncoder(named or DEFAULT_ENCODER, Path(named or DEFAULT_ENCODER).name)
+        source = named or DEFAULT_ENCODER
+        return kept.once((SentenceEncoder, source), lambda: SentenceEncoder(source, Path(source).name))
     except LabError:
         if named:
             raise
@@ -154,7 +155,7 @@ def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None, guid
         source = resolve_model(root, reward.model)
         from lab.models.reward import RewardModel
 
-        return RewardModel(spec.name, source, reward)
+        return kept.once(spec, lambda: RewardModel(spec.name, source, reward))
     return FunctionScorer(spec.name, builtin.FUNCTIONS[spec.name])
 
 
@@ -164,19 +165,11 @@ def load_function(text: str) -> Callable[..., Any]:
     return spec.load()
 
 
-def free_memory() -> None:
-    """Call this after dropping an engine or a scorer."""
-    if "torch" in sys.modules:
-        from lab.models import loading
-
-        loading.free_memory()
-
-
 def _load_local(root: Path, model: str, system: str = "") -> "LanguageModel":
     source = locate(root, model)
-    from lab.models.language import LanguageModel
+    from lab.models.language import LanguageModel, load_model
 
-    return LanguageModel.load(source, system)
+    return LanguageModel.of(kept.once(source, lambda: load_model(source)), source, system)
 
 
 def _load_judge(root: Path, spec: JudgeSpec, db: Database | None, guidelines: str) -> Judge:

@@ -21,6 +21,25 @@ def duration(seconds: float) -> str:
     return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"
 
 
+class TimeLeft:
+    """From the pace since the present phase began."""
+
+    def __init__(self) -> None:
+        self._phase = "", 0.0, 0
+
+    def seconds(self, what: str, done: int, total: int) -> float | None:
+        if what != self._phase[0] or done < self._phase[2]:
+            self._phase = what, time.monotonic(), done
+        _, began, already = self._phase
+        return (
+            (time.monotonic() - began) * (total - done) / (done - already) if total > done > already else None
+        )
+
+    def counted(self, what: str, done: int, total: int) -> str:
+        left = self.seconds(what, done, total)
+        return f"{done:,} of {total:,}" + (f", about {duration(left)} left" if left else "")
+
+
 def in_notebook() -> bool:
     return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
@@ -55,16 +74,17 @@ def showing(progress: Progress | None = None) -> Iterator[Progress]:
 def _cell_bar() -> Iterator[Progress]:
     from IPython.display import display
 
-    handle, shown = display({}, raw=True, display_id=True), ("", 0, 0)
+    handle, shown = display({}, raw=True, display_id=True), ("", 0)
+    clock = TimeLeft()
 
     def draw(what: str, done: int, total: int) -> None:
         nonlocal shown
         if isinstance(what, Notice):
             print(what)
-        elif (what, done * 200 // (total or 1), total) != shown:
-            shown = (what, done * 200 // (total or 1), total)
-            bar = f'<progress value="{done}" max="{total}"></progress> {done:,} of {total:,}' if total else ""
-            handle.update({"text/html": f"{escape(what)} {bar}"}, raw=True)
+        elif (what, total and done * 200 // total) != shown:
+            shown = what, total and done * 200 // total
+            bar = f'<progress value="{done}" max="{total}"></progress> {clock.counted(what, done, total)}'
+            handle.update({"text/html": f"{escape(what)} {bar * bool(total)}"}, raw=True)
 
     try:
         yield draw
@@ -75,8 +95,10 @@ def _cell_bar() -> Iterator[Progress]:
 class _Lines:
     def __init__(self) -> None:
         self._printed: dict[str, float] = {}
+        self._clock = TimeLeft()
 
     def __call__(self, what: str, done: int, total: int) -> None:
+        counted = self._clock.counted(what, done, total)
         if time.monotonic() - self._printed.get(what, -_LINE_SECONDS) >= _LINE_SECONDS:
             self._printed[what] = time.monotonic()
-            print(f"{what}: {done} of {total}" if total else what, file=sys.stderr, flush=True)
+            print(f"{what}: {counted}" if total else what, file=sys.stderr, flush=True)

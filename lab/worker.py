@@ -1,5 +1,6 @@
 """The training process: `python -m lab.worker RUN_FOLDER`, alone or under torchrun."""
 
+import gc
 import os
 import signal
 import sys
@@ -24,6 +25,9 @@ def work(folder: RunFolder) -> bool:
             folder.update(status="running", phase="Loading libraries", error=None, **process)
         from lab.train.session import train
 
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
         status = train(folder)
     except Exception as error:
         traceback.print_exc()
@@ -52,6 +56,7 @@ def main() -> None:
         with folder.log.open("ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
+    gc.disable()  # Until the libraries are in. Collecting among their objects takes a third of the import.
     if not work(folder):
         sys.stdout.flush()
         os._exit(1)  # An orderly exit would wait for the other ranks.

@@ -1,6 +1,7 @@
 """Is this run working?"""
 
 import math
+import re
 from collections.abc import Iterator
 
 import streamlit as st
@@ -68,7 +69,9 @@ def _findings(spec: RunSpec, state: RunState) -> Iterator[Markup]:
     """What a reader must know before the curves, the gravest first."""
     if state.status == "failed":
         where = f" at step {state.step:,}" if state.step else ""
-        yield callout("bad", f"The run failed{where}", for_browser(state.error or "Its log may say why."))
+        error = for_browser(state.error or "Its log may say why.")
+        shown = error if session.is_admin() else re.sub(r"https?://\S+", "The endpoint", error)
+        yield callout("bad", f"The run failed{where}", shown)
     if state.status == "damaged":
         yield callout("bad", "This run cannot be read", state.error)
     for diagnosis in workspace().run(spec.name).diagnoses():

@@ -28,7 +28,6 @@ from dashboard_views.markup import (
 )
 from lab.analysis.taste.evidence import TooFewVotes
 from lab.analysis.taste.report import HELP, OddVote, RaterTaste, Taste, Weight, reach
-from lab.api.services.tastes import Tastes
 from lab.types import Estimate
 
 _RATERS = 10
@@ -63,7 +62,7 @@ def show_taste(dataset: str, fingerprint: object) -> None:
 
 @st.cache_resource(max_entries=8, show_spinner=False)
 def _taste(dataset: str, fingerprint: str) -> Taste:
-    return Tastes(workspace()).of(dataset)
+    return workspace().dataset(dataset).taste()
 
 
 def _weights(weights: Sequence[Weight]) -> Markup:

@@ -38,7 +38,7 @@ class Chat:
             clear = gr.Button("New chat", min_width=110)
         on([clear.click, *(model.change for model in models)], new_chat, None, [self._shown, self._history])
 
-    def connect(self, dataset: gr.Dropdown, sampling: list[gr.Number]) -> None:
+    def connect(self, dataset: gr.Dropdown, sampling: list[gr.Component]) -> None:
         inputs = [self._message, self._history, *self._models, dataset, *sampling]
         outputs = [self._shown, self._history, self._message]
         on([self._send.click, self._message.submit], self.chat, inputs, outputs, concurrency_id="models")

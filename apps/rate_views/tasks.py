@@ -1,13 +1,13 @@
 """Long work that shows its progress, can be stopped, and carries on if the browser closes."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import gradio as gr
 
 from lab import LabError
+from lab.progress import TimeLeft
 from lab.types import Notice, Progress
 from rate_views.widgets import failure, on, panel, parts
 
@@ -33,7 +33,7 @@ class TaskPanel:
         self._asked: object = None
         self.succeeded = False
         """Whether the latest piece of work ran to its end."""
-        self._phase = ("", 0.0, 0)
+        self._clock = TimeLeft()
         self._outputs = [panel(), stop := gr.Button("Stop", size="md", visible=False)]
         on(stop.click, self.stop)
         on(tab.select, self.follow, None, self._outputs, concurrency_limit=None)
@@ -100,10 +100,4 @@ class TaskPanel:
             return
         if self._stopping:
             raise _Stopped
-        if what != self._phase[0] or done < self._phase[2]:
-            self._phase = what, time.monotonic(), done
-        _, began, already = self._phase
-        left = (
-            (time.monotonic() - began) * (total - done) / (done - already) if total > done > already else None
-        )
-        self._html = str(parts.working(what, done, total, left))
+        self._html = str(parts.working(what, done, total, self._clock.seconds(what, done, total)))

@@ -117,12 +117,14 @@ def needed(value: Any, what: str) -> Any:
     return value
 
 
-def sampling_inputs() -> list[gr.Number]:
+def sampling_inputs() -> list[Any]:
     """One input for each field of `Sampling`, in its order."""
     labels = {"max_new_tokens": "Length limit", "top_p": "Top-p"}
     with gr.Accordion("Sampling", open=False), gr.Row():
         return [
-            gr.Number(
+            gr.Checkbox(False, label="8-bit weights", info=field.description, min_width=150)
+            if field.annotation is bool
+            else gr.Number(
                 None if name == "max_new_tokens" else field.default,
                 placeholder="auto" if name == "max_new_tokens" else None,
                 label=labels.get(name, name.capitalize()),

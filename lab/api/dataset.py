@@ -11,7 +11,7 @@ from lab.api.asking import ask_and_remove
 from lab.data.importing import ImportReport, check_split, import_data
 from lab.data.probes import read_probes
 from lab.errors import LabError
-from lab.load import ScorerLike
+from lab.load import ScorerLike, load_taste
 from lab.names import check_name
 from lab.progress import showing
 from lab.rating import voting
@@ -25,6 +25,7 @@ from lab.workflows.rename import rename
 if TYPE_CHECKING:
     import pandas as pd
 
+    from lab.analysis.taste.report import Taste
     from lab.data.readers.sources import Source
     from lab.rating.agreement import Agreement
 
@@ -62,8 +63,8 @@ class Dataset:
     ) -> int:
         """Bring each prompt up to `n` responses from the model, and count those added.
 
-        `sampling` takes `max_new_tokens`, `temperature`, `top_p` and `seed`. `split=None` is both splits.
-        A higher limit replaces the model's cut-off responses that nobody has rated.
+        `sampling` takes `max_new_tokens`, `temperature`, `top_p`, `seed` and `int8`. `split=None` is both
+        splits. A higher limit replaces the model's cut-off responses that nobody has rated.
         """
         check_split(split)
         model = devices.default_model() if model is None else model
@@ -151,6 +152,10 @@ class Dataset:
         from lab.rating.statistics import StatisticsFollower
 
         return StatisticsFollower(self._db, self.name).read().agreement
+
+    def taste(self) -> "Taste":
+        """What the votes reward: weighted `attributes`, and their `accuracy` beside `length_baseline`."""
+        return load_taste(self._db, self.name)
 
     def configure(
         self,

@@ -161,9 +161,10 @@ class Run:
         """Start a new run like this one, on the dataset as it is now. `model` and `dataset` may change."""
         self._require_own("cloned")
         spec = self._folder.spec()
+        system = spec.system if spec.own_system and "model" not in changes else ""
         model, dataset = changes.pop("model", spec.model), changes.pop("dataset", spec.dataset)
         settings = stored_config(self.stage, spec.config).model_dump(exclude_defaults=True) | changes
-        request = submit.prepare(self._db, self.stage, model, dataset, name, settings)
+        request = submit.prepare(self._db, self.stage, model, dataset, name, settings, own_system=system)
         inherited = callables.packed(self._folder) if specs.CALLABLE in str(request.spec.config) else b""
         if inherited and request.callables:
             inherited = callables.pack(callables.unpack(inherited) | callables.unpack(request.callables))

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from lab.cli.shared import (
+    Int8,
     JsonOption,
     MaxNewTokens,
     Seed,
@@ -40,11 +41,14 @@ def generate(
     temperature: Temperature = None,
     top_p: TopP = None,
     seed: Seed = None,
+    int8: Int8 = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Have a model write responses for people or a scorer to vote on."""
-    sampling = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
+    sampling = given(
+        max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed, int8=int8
+    )
     data = open_workspace(workspace).dataset(dataset)
     data.generate(model, n, split=None if split == "all" else split, **sampling)
     done = data.last_generation
@@ -104,6 +108,7 @@ def chat(
     temperature: Temperature = None,
     top_p: TopP = None,
     seed: Seed = None,
+    int8: Int8 = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -111,7 +116,7 @@ def chat(
     from lab.api.services.playground import Playground
 
     playground, turns = Playground(open_workspace(workspace)), Conversation()
-    chosen = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
+    chosen = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed, int8=int8)
     sampling, engine = playground.sampling([model], chosen), playground.engine(model, system)
     if message is None and sys.stdin.isatty():
         tell("Type a message and press Enter. Ctrl-D ends the chat.")

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from rich.table import Table
 
-from lab.cli import taste
 from lab.cli.shared import (
     JsonOption,
     MaxNewTokens,
@@ -34,7 +33,6 @@ if TYPE_CHECKING:
     from lab.api.comparison import Comparison
 
 app = typer.Typer()
-app.add_typer(taste.app)
 
 ReportOption = Annotated[
     Path | None, typer.Option("--report", metavar="FILE", help="Also write a self-contained HTML report.")

@@ -27,6 +27,9 @@ Temperature = Annotated[
 ]
 TopP = Annotated[float | None, typer.Option(help="Sample from this share of the probability.")]
 Seed = Annotated[int | None, typer.Option(help="The same seed and prompt give the same responses.")]
+Int8 = Annotated[
+    bool, typer.Option("--int8", help="Use 8-bit weights: faster on a CPU, with slightly other answers.")
+]
 
 
 def open_workspace(path: Path | None) -> "lab.Workspace":

@@ -1,6 +1,5 @@
 """lab taste."""
 
-import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,9 +24,7 @@ def taste(
     as_json: JsonOption = False,
 ) -> None:
     """Say what the votes reward, such as length, tone or lists, and which votes are at odds with the rest."""
-    from lab.api.services.tastes import Tastes
-
-    found = Tastes(open_workspace(workspace)).of(dataset)
+    found = open_workspace(workspace).dataset(dataset).taste()
     report(as_json, found.to_dict(), *_weights(found), *_raters(found), *_odd_votes(found))
 
 
@@ -35,8 +32,6 @@ def _weights(found: "Taste") -> Iterator[str | Table]:
     from lab.analysis.taste.report import HELP
 
     yield from (found.sentence, found.accuracy_sentence, found.scorer_sentence)
-    if found.beats_length:
-        yield f"With today's weights, for a run: reward={shlex.quote(found.frozen())}"
     yield ""
     yield table(
         ["Attribute", "Weight", "Interval", "Rewards"],

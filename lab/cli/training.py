@@ -105,7 +105,9 @@ def sweep(
 
 @app.command()
 def pipeline(
-    file: Annotated[str, typer.Argument(help="A YAML file, or a recipe: from-nothing or rlhf.")],
+    file: Annotated[
+        str, typer.Argument(help="A YAML file, or a recipe: from-nothing, rlhf or right-answers.")
+    ],
     settings: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="For every stage, such as dataset=D.")
     ] = None,

@@ -3,8 +3,8 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, is_dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,10 @@ class Snapshot:
         return [self.columns.get(digest(prompt), {}) for prompt in prompts]
 
 
-def take(db: Database, dataset: str, config: RunConfig) -> tuple[Snapshot, DataSummary]:
+def take(
+    db: Database, dataset: str, config: RunConfig, asked: Callable[[Conversation], Conversation] = list
+) -> tuple[Snapshot, DataSummary]:
+    """`asked` gives a prompt as the model is to get it."""
     dataset_id = datasets.get(db, dataset).id
     used: list[Vote] = []
     columns = {}
@@ -61,7 +64,8 @@ def take(db: Database, dataset: str, config: RunConfig) -> tuple[Snapshot, DataS
         )
     else:
         by_prompt = {}
-        for thread in _threads(db, dataset_id, config):
+        for stored in _threads(db, dataset_id, config):
+            thread = replace(stored, prompt=replace(stored.prompt, messages=asked(stored.prompt.messages)))
             if rows := _rows_of(thread, config):
                 by_prompt[digest("validation", thread.prompt.messages)] = rows
                 used += thread.votes

@@ -16,6 +16,8 @@ class Refusal(Answer):
     reason: str = ""
 
 
+GENERATING_TOKENS = "Generating tokens"
+"""What local weights call their progress. Its total is a forecast. An endpoint counts answers."""
 OnAnswer = Callable[[int, int, Answer], None]
 """Told a prompt's index, which of its answers has just finished, and that answer."""
 

@@ -12,7 +12,7 @@ from lab.runs import sources
 from lab.runs.sources import ANSWERS
 from lab.store import registry
 from lab.store.database import Database
-from lab.types import Conversation, Message
+from lab.types import Conversation, Message, digest
 
 KEY_VARIABLE = "LAB_API_KEY"
 _TIMEOUT_SECONDS = 300  # A whole answer can take minutes on a busy CPU server.
@@ -39,21 +39,26 @@ class Model:
 
     @property
     def source(self) -> str:
-        """What its responses are stored under. A name that is only an alias shares its model's."""
+        """What its responses are stored under. A name can be registered again, so it comes with a hash."""
         if self.registered and (self.system or self.endpoint):
-            return self.registered
+            identity = self.endpoint.identity if self.endpoint else self.spec
+            return f"{self.registered}#{digest(identity, self.system)[:6]}"
         return self.endpoint.name if self.endpoint else self.spec
-
-    def asked(self, prompt: Conversation) -> Conversation:
-        """A prompt's own system turn may hold its context, so the model's is added to it."""
-        return with_system(prompt, self.system) if self.system and prompt[0]["role"] == "system" else prompt
 
 
 def resolve(db: Database, model: str | os.PathLike[str]) -> Model:
     text = os.fspath(model)
-    if entry := registered(db, text):
-        return replace(_parse(db.root, entry.spec), system=entry.system, registered=text)
-    return _parse(db.root, text)
+    entry = registered(db, text)
+    found = _parse(db.root, entry.spec if entry else text)
+    return replace(found, system=own_system(db, text), registered=text if entry else "")
+
+
+def own_system(db: Database, model: str) -> str:
+    """A registered name's system prompt, which a run that is trained from it keeps."""
+    if (entry := registered(db, model)) and entry.system:
+        return entry.system
+    run = sources.run_of(db.root, entry.spec if entry else model)
+    return run.spec().system if run and run.spec().own_system else ""
 
 
 def registered(db: Database, name: str) -> registry.Entry | None:
@@ -65,6 +70,11 @@ def registered(db: Database, name: str) -> registry.Entry | None:
 def is_alias(entry: registry.Entry) -> bool:
     """Whether it is just another name for local weights."""
     return not (entry.system or is_address(entry.spec) or entry.spec.startswith(ANSWERS))
+
+
+def asked(system: str, prompt: Conversation) -> Conversation:
+    """A prompt's system turn may hold its context, so a model's own system prompt is added to it."""
+    return with_system(prompt, system) if system and prompt[0]["role"] == "system" else prompt
 
 
 def with_system(prompt: Conversation, text: str, default: str = "") -> Conversation:

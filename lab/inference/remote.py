@@ -87,6 +87,8 @@ class RemoteModel:
 
     def _request(self, prompt: Conversation, sampling: Sampling, index: int) -> Request:
         prompt = without_weights(prompt)
+        if sampling.int8:
+            raise LabError("int8 is for local weights. Leave it out for an endpoint.")
         needs_system = self._system and prompt[0]["role"] != "system"
         return {
             "messages": [Message(role="system", content=self._system), *prompt] if needs_system else prompt,

@@ -6,37 +6,51 @@ scored. Each row draws from a random stream of its own, so a response does not d
 
 import random
 from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
 
 from lab.config.sampling import Sampling
-from lab.inference.engine import TokenRequest
-from lab.models import llama, static_decoder
+from lab.errors import LabError
+from lab.inference.engine import GENERATING_TOKENS, TokenRequest
+from lab.models import static_decoder
 from lab.models.dynamic_decoder import DynamicDecoder
+from lab.models.forecast import TokenForecast
+from lab.models.linear import compute_dtype
+from lab.models.picking import pick
 from lab.models.render import Ids
 from lab.models.static_decoder import StaticDecoder
+from lab.types import Progress, no_progress
 
 # The most rows in a batch, and the most tokens in its KV cache.
-_BATCH_LIMITS = {"cuda": (256, 131_072), "cpu": (128, 16_384)}
+_BATCH_LIMITS = {"cuda": (256, 131_072), "cpu": (128, 65_536)}
 _TRIED: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
 
 def sample(
-    model: Any, requests: Sequence[TokenRequest], sampling: Sampling, stop_ids: Collection[int]
+    model: Any,
+    requests: Sequence[TokenRequest],
+    sampling: Sampling,
+    stop_ids: Collection[int],
+    progress: Progress = no_progress,
 ) -> Iterator[dict[int, list[int]]]:
-    """Each request's tokens by its index, as soon as its answer is finished."""
+    """Each request's tokens by its index, as soon as its answer is finished. Progress is in tokens."""
     waiting = sorted(range(len(requests)), key=lambda i: (-len(requests[i].prompt), requests[i].prompt))
+    forecast = TokenForecast(len(requests), sampling.max_new_tokens)
+    progress(GENERATING_TOKENS, *forecast.counts([]))
     while waiting:
         longest = len(requests[waiting[0]].prompt)
         # Far shorter prompts would leave most of their rows in this KV cache unused.
         group = [i for i in waiting if len(requests[i].prompt) + sampling.max_new_tokens >= longest / 2]
         del waiting[: len(group)]
-        for outputs, finished in _steps(model, [requests[i] for i in group], sampling, stop_ids):
+        for outputs, finished, running in _steps(model, [requests[i] for i in group], sampling, stop_ids):
             if finished:
                 yield {group[index]: outputs[index] for index in finished}
+            for index in finished:
+                forecast.finish(len(outputs[index]))
+            progress(GENERATING_TOKENS, *forecast.counts([len(outputs[index]) for index in running]))
 
 
 def decode(
@@ -52,36 +66,8 @@ def decode(
     With `lockstep` the model is called the same number of times whatever is sampled, as a model that
     is sharded over processes requires.
     """
-    for outputs, _ in _steps(model, requests, sampling, stop_ids, lockstep):
+    for outputs, *_ in _steps(model, requests, sampling, stop_ids, lockstep):
         yield outputs
-
-
-def pick(logits_BV: Tensor, streams: Sequence[random.Random], temperature: float, top_p: float) -> list[int]:
-    """One token per row.
-
-    Nucleus sampling (Holtzman et al., 2020) is done by rejection, which is exact and saves sorting the
-    vocabulary: a token is in the nucleus if the likelier ones hold less than `top_p`.
-    """
-    if temperature == 0:
-        return logits_BV.argmax(-1).tolist()
-    scaled = logits_BV if temperature == 1 else logits_BV.float() / temperature
-    probabilities = scaled.softmax(-1, dtype=torch.float32)
-    tokens, rows = [0] * len(streams), list(range(len(streams)))
-    while True:
-        cumulative = probabilities.cumsum(-1)
-        draws = cumulative.new_tensor([[1 - streams[row].random()] for row in rows])
-        drawn = torch.searchsorted(cumulative, draws * cumulative[:, -1:]).clamp_(max=cumulative.shape[1] - 1)
-        if top_p == 1:
-            return drawn[:, 0].tolist()
-        # Written into floats, the comparison is ten times as fast on a CPU as by way of booleans.
-        likelier = torch.gt(probabilities, probabilities.gather(1, drawn), out=cumulative)
-        accepted = drawn[:, 0].masked_fill(likelier.mul_(probabilities).sum(1) >= top_p, -1).tolist()
-        for row, token in zip(rows, accepted, strict=True):
-            tokens[row] = token
-        again = [index for index, token in enumerate(accepted) if token < 0]
-        if not again:
-            return tokens
-        rows, probabilities = [rows[index] for index in again], likelier[again]
 
 
 @torch.no_grad()
@@ -91,13 +77,13 @@ def _steps(
     sampling: Sampling,
     stop_ids: Collection[int],
     lockstep: bool = False,
-) -> Iterator[tuple[list[list[int]], list[int]]]:
-    """After each step, every request's tokens so far, and the indices of those that it finished."""
+) -> Iterator[tuple[list[list[int]], list[int], list[int]]]:
+    """After each step, each request's tokens so far, and the indices of those finished and those going on."""
     if lockstep:
         decoder: StaticDecoder | DynamicDecoder = DynamicDecoder(model, share_prefix=False)
         rows = len(requests)
     else:
-        decoder, rows = _decoder(model, requests, sampling.max_new_tokens)
+        decoder, rows = _decoder(model, requests, sampling.max_new_tokens, sampling.int8)
     # Waiting prompts join a few at a time, since a prefill reads all the weights once more.
     refill = max(1, rows // 8) if isinstance(decoder, StaticDecoder) else rows
     streams = [random.Random(request.seed) for request in requests]
@@ -118,11 +104,11 @@ def _steps(
             over = [steps == sampling.max_new_tokens] * rows
         else:
             over = [outputs[i][-1] in stop_ids or len(outputs[i]) == sampling.max_new_tokens for i in running]
-        yield outputs, [index for index, is_over in zip(running, over, strict=True) if is_over]
-        if any(over):
-            kept = _fill_gaps(over)
+        finished, kept = list(compress(running, over)), _fill_gaps(over)
+        running = [running[row] for row in kept]
+        yield outputs, finished, running
+        if finished:
             decoder.keep(kept)
-            running = [running[row] for row in kept]
 
 
 def _fill_gaps(over: Sequence[bool]) -> list[int]:
@@ -133,7 +119,7 @@ def _fill_gaps(over: Sequence[bool]) -> list[int]:
 
 
 def _decoder(
-    model: Any, requests: Sequence[TokenRequest], new_tokens: int
+    model: Any, requests: Sequence[TokenRequest], new_tokens: int, int8: bool = False
 ) -> tuple[StaticDecoder | DynamicDecoder, int]:
     """The fastest decoder that the model can take, and how many rows it holds."""
     length = max(len(request.prompt) for request in requests) + new_tokens
@@ -141,14 +127,18 @@ def _decoder(
     rows = max(1, min(len(requests), most_rows, most_tokens // length))
     inner = getattr(model, "get_base_model", lambda: model)()
     if not (static_decoder.supports(inner) and _passes_trial(model, inner)):
+        if int8:
+            raise LabError(
+                "int8 is for Llama, Mistral, Qwen and GPT-2 models on a CPU. Leave it out for this one."
+            )
         return DynamicDecoder(model), rows
     room = static_decoder.free_bytes() // 2
     row_bytes = length * static_decoder.token_bytes(inner)
     rows = max(1, min(rows, room // row_bytes))
-    copy_bytes = inner.num_parameters() * llama.compute_dtype(inner).itemsize
+    copy_bytes = inner.num_parameters() * compute_dtype(inner).itemsize
     # One row waits for memory alone, so a fused copy would only delay its first token.
     fuse = rows * row_bytes + copy_bytes < room and rows > 1
-    return StaticDecoder(inner, rows, length, fuse=fuse), rows
+    return StaticDecoder(inner, rows, length, "int8" if int8 else "fused" if fuse else "own"), rows
 
 
 def _passes_trial(model: Any, inner: Any) -> bool:
@@ -156,7 +146,7 @@ def _passes_trial(model: Any, inner: Any) -> bool:
     if inner not in _TRIED:
         prompts: list[Ids] = [(1, 2, 3, 4)]
         own = DynamicDecoder(model).prefill(prompts).float().log_softmax(-1)
-        ours = StaticDecoder(inner, 1, 4, fuse=False).prefill(prompts).float().log_softmax(-1)
-        tolerance = 1e-3 if llama.compute_dtype(inner) == torch.float32 else 0.25
+        ours = StaticDecoder(inner, 1, 4, "own").prefill(prompts).float().log_softmax(-1)
+        tolerance = 1e-3 if compute_dtype(inner) == torch.float32 else 0.25
         _TRIED[inner] = (own.exp() * (own - ours).abs()).sum().item() <= tolerance
     return _TRIED[inner]

@@ -1,5 +1,6 @@
-"""The output head on chosen tokens only, a chunk at a time, so the full logits never exist."""
+"""The output head on chosen tokens only, a tile at a time, so the full logits never exist."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,8 @@ from torch.utils.checkpoint import checkpoint
 from lab.models import kernels
 
 _CHUNK_LOGITS = {"cuda": 2**27, "cpu": 2**23}
+_CPU_TILE = 512, 2048
+"""Tokens by vocabulary entries: enough for a fast product, and small enough to stay in the cache."""
 
 
 class TokenScores(NamedTuple):
@@ -22,48 +25,86 @@ class TokenScores(NamedTuple):
 
 def score_tokens(head: nn.Linear, states_NH: Tensor, targets_N: Tensor, temperature: float) -> TokenScores:
     """Only `log_probs` carries a gradient."""
-    size = max(16, _CHUNK_LOGITS.get(states_NH.device.type, 2**23) // head.weight.shape[0])
+    vocabulary, trained = head.weight.shape[0], torch.is_grad_enabled() and head.weight.requires_grad
+    rows, width = max(16, _CHUNK_LOGITS.get(states_NH.device.type, 2**23) // vocabulary), vocabulary
+    if states_NH.is_cpu and not trained:
+        rows, width = _CPU_TILE
+    count = math.ceil(len(states_NH) / rows)
     chunks = [
-        _score_chunk(head, states, targets, temperature)
-        for states, targets in zip(states_NH.split(size), targets_N.split(size), strict=True)
+        checkpoint(_with_head_gradient, head, states, targets, temperature, use_reentrant=False)
+        if trained
+        else _with_frozen_head(head, states, targets, temperature, width)
+        for states, targets in zip(states_NH.tensor_split(count), targets_N.tensor_split(count), strict=True)
     ]
     return TokenScores(*map(torch.cat, zip(*chunks, strict=True)))
 
 
-def _score_chunk(head: nn.Linear, states: Tensor, targets: Tensor, temperature: float) -> TokenScores:
-    if torch.is_grad_enabled() and head.weight.requires_grad:
-        return checkpoint(_with_head_gradient, head, states, targets, temperature, use_reentrant=False)
+def _with_frozen_head(
+    head: nn.Linear, states: Tensor, targets: Tensor, temperature: float, width: int
+) -> TokenScores:
+    """d log p / d state is the target's row of the head less the expected row.
+
+    Taking it now, while the probabilities are at hand, saves computing the logits again in the backward pass.
+    """
     with torch.no_grad():
-        scores, weights, total = _describe(head(states.to(head.weight.dtype)), targets, temperature)
+        softmax, inputs = _Softmax(targets, temperature), states.to(head.weight.dtype)
+        expected = torch.zeros_like(states, dtype=torch.float32)
+        for start in range(0, len(head.weight), width):
+            weight = head.weight[start : start + width]
+            bias = None if head.bias is None else head.bias[start : start + width]
+            weights, decay = softmax.add(kernels.linear(inputs, weight, bias))
+            if states.requires_grad:
+                expected.mul_(decay[:, None]).add_(kernels.linear(weights.to(weight.dtype), weight.T))
+        scores = softmax.scores()
         if not states.requires_grad:
             return scores
-        # With a frozen head, d log p / d state is the target's row less the expected row. Taking it
-        # now, while the probabilities are at hand, saves computing the logits again in the backward pass.
-        expected = kernels.linear(weights.to(head.weight.dtype), head.weight.T) / total[:, None]
-        grad = (head.weight[targets] - expected) / temperature
+        grad = (head.weight[targets] - expected / softmax.total[:, None]) / temperature
     linear = (states * grad).sum(-1)
     return scores._replace(log_probs=scores.log_probs + (linear - linear.detach()))
 
 
 def _with_head_gradient(head: nn.Linear, states: Tensor, targets: Tensor, temperature: float) -> TokenScores:
-    logits = head(states.to(head.weight.dtype))
-    with torch.no_grad():
-        scores, *_ = _describe(logits.clone(), targets, temperature)
+    logits, softmax = head(states.to(head.weight.dtype)), _Softmax(targets, temperature)
+    softmax.add(logits.detach().clone())
     scaled = logits.float() if temperature == 1 else logits.float() / temperature
-    return scores._replace(log_probs=-nn.functional.cross_entropy(scaled, targets, reduction="none"))
+    return softmax.scores()._replace(
+        log_probs=-nn.functional.cross_entropy(scaled, targets, reduction="none")
+    )
 
 
-def _describe(logits_NV: Tensor, targets_N: Tensor, temperature: float) -> tuple[TokenScores, Tensor, Tensor]:
-    """The scores, and the softmax's numerators and denominator.
+class _Softmax:
+    """Online softmax (Milakov and Gimelshein 2018, arXiv:1805.02867), a slice of the vocabulary at a time."""
 
-    The logits are the step's largest tensor, so they are used up in place, and only sums are in float32.
-    """
-    with torch.autocast(logits_NV.device.type, enabled=False):
-        mean = logits_NV.mean(-1, dtype=torch.float32) / temperature
-        top = logits_NV.amax(-1, keepdim=True)
-        target = (logits_NV.gather(-1, targets_N[:, None]).float() - top)[:, 0] / temperature
-        shifted = logits_NV.sub_(top) if temperature == 1 else logits_NV.sub_(top).div_(temperature)
-        weights = shifted.exp()
-        total = weights.sum(-1, dtype=torch.float32)
-        entropy = total.log() - shifted.mul_(weights).sum(-1, dtype=torch.float32) / total
-    return TokenScores(target - total.log(), entropy, mean, target == 0), weights, total
+    def __init__(self, targets_N: Tensor, temperature: float) -> None:
+        self._targets, self._temperature, self._seen = targets_N, temperature, 0
+        self.total, self._surprise, self._target, self._sum = targets_N.new_zeros(4, len(targets_N)).float()
+        self._top = self.total
+
+    def add(self, logits_NV: Tensor) -> tuple[Tensor, Tensor]:
+        """The slice's numerators, and the factor by which the earlier ones have shrunk.
+
+        The logits are used up in place, and only sums are in float32.
+        """
+        with torch.autocast(logits_NV.device.type, enabled=False):
+            index, top = self._targets - self._seen, logits_NV.amax(-1).float()
+            target = logits_NV.gather(-1, index.clamp(0, logits_NV.shape[1] - 1)[:, None])[:, 0].float()
+            self._target = target.where(index >= 0, self._target)
+            self._sum = self._sum + logits_NV.sum(-1, dtype=torch.float32)
+            before, self._top = (self._top, top.maximum(self._top)) if self._seen else (top, top)
+            self._seen += logits_NV.shape[1]
+            # In base 2, since exp is three times as slow on some CPUs.
+            shifted = logits_NV.sub_(self._top[:, None]).mul_(1 / (math.log(2) * self._temperature))
+            weights, fall = shifted.exp2(), (before - self._top) / self._temperature
+            decay, surprise = fall.exp(), -shifted.mul_(weights).sum(-1, dtype=torch.float32) * math.log(2)
+            self._surprise = decay * (self._surprise - fall * self.total) + surprise
+            self.total = decay * self.total + weights.sum(-1, dtype=torch.float32)
+        return weights, decay
+
+    def scores(self) -> TokenScores:
+        log_total = self.total.log()
+        return TokenScores(
+            (self._target - self._top) / self._temperature - log_total,
+            log_total + self._surprise / self.total,
+            self._sum / self._seen / self._temperature,
+            self._target == self._top,
+        )

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 _SMALLEST_WEIGHT = 2**15
-_FEWEST_ROWS = 4
+_SMALLEST_PRODUCT = 2**21
 _TYPICAL_ROWS = 32
 
 
@@ -31,10 +31,23 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if weight.is_mkldnn:
         return _product(inputs, weight, bias)
     plain = inputs.is_cpu and inputs.dtype == weight.dtype == torch.float32
-    large = weight.numel() >= _SMALLEST_WEIGHT and inputs.numel() >= _FEWEST_ROWS * weight.shape[1]
+    large = weight.numel() >= _SMALLEST_WEIGHT and inputs.numel()
     if not (plain and large and onednn_is_faster()) or torch.is_autocast_enabled("cpu"):
         return nn.functional.linear(inputs, weight, bias)
-    return _Linear.apply(inputs, weight, bias)
+    return (_Linear.apply if torch.is_grad_enabled() else _product)(inputs, weight, bias)
+
+
+def product(inputs: Tensor, weight: Tensor) -> Tensor:
+    """`linear` for the inside of an autograd function. It also suits LoRA's thin matrices."""
+    by_onednn = inputs.dtype == torch.float32 and inputs.numel() + weight.numel() >= _SMALLEST_WEIGHT
+    return _product(inputs, weight) if by_onednn and onednn_is_faster() else inputs @ weight.T
+
+
+def batched_linear(inputs: Tensor, weights: Tensor) -> Tensor:
+    """`product` for each of a few pairs of float32 matrices."""
+    if onednn_is_faster() and inputs[0].numel() * weights.shape[1] >= _SMALLEST_PRODUCT:
+        return torch.stack([_product(*pair) for pair in zip(inputs, weights, strict=True)])
+    return inputs @ weights.mT
 
 
 def prepack(weight: Tensor) -> Tensor:

@@ -27,10 +27,11 @@ class LanguageModel:
     @classmethod
     def load(cls, source: str, system: str = "", device: torch.device | None = None) -> Self:
         """By default on the best device, in the dtype that suits it."""
-        loading.require_language_model(source)
-        device = device or loading.best_device()
-        dtype = torch.bfloat16 if loading.has_bf16(device) else torch.float32
-        model = loading.load_weights(AutoModelForCausalLM, source, dtype).to(device)
+        return cls.of(load_model(source, device), source, system)
+
+    @classmethod
+    def of(cls, model: Any, source: str, system: str = "") -> Self:
+        """For weights that are already loaded, which engines with other system prompts may share."""
         tokenizer = loading.load_tokenizer(source)
         set_system_prompt(tokenizer, system)
         return cls(model, Renderer(tokenizer, model.generation_config.eos_token_id))
@@ -68,16 +69,14 @@ class LanguageModel:
     def _as_finished(
         self, requests: Sequence[TokenRequest], sampling: Sampling, progress: Progress
     ) -> Iterator[tuple[int, list[int]]]:
-        stop_ids, done = self.renderer.stop_ids, 0
+        stop_ids = self.renderer.stop_ids
         if self._sharded:
             yield from enumerate(
                 list(decoding.decode(self.model, requests, sampling, stop_ids, lockstep=True))[-1]
             )
             return
-        progress("Generating", 0, len(requests))
-        for batch in decoding.sample(self.model, requests, sampling, stop_ids):
+        for batch in decoding.sample(self.model, requests, sampling, stop_ids, progress):
             yield from batch.items()
-            progress("Generating", done := done + len(batch), len(requests))
 
     def _requests(self, prompt: Conversation, sampling: Sampling, n: int) -> list[TokenRequest]:
         context = loading.context_length(self.model.config)
@@ -85,6 +84,13 @@ class LanguageModel:
             raise LabError(f"This model reads at most {context} tokens in all. Ask for fewer new tokens.")
         ids = self.renderer.prompt_ids(prompt, context - sampling.max_new_tokens)
         return [TokenRequest(ids, digest(sampling.seed, prompt, index)) for index in range(n)]
+
+
+def load_model(source: str, device: torch.device | None = None) -> Any:
+    loading.require_language_model(source)
+    device = device or loading.best_device()
+    dtype = torch.bfloat16 if loading.has_bf16(device) else torch.float32
+    return loading.load_weights(AutoModelForCausalLM, source, dtype).to(device)
 
 
 def answer_tokens(sources: Sequence[str], *, chat: bool = False) -> int:

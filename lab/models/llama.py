@@ -1,21 +1,15 @@
-"""The forward pass of the Llama layout, which Mistral, Qwen2 and Qwen3 share, in few operations.
-
-It reads the weights of a transformers model, LoRA included, and leaves attention to its caller.
-"""
+"""The Llama layout, which Mistral, Qwen2 and Qwen3 share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
 from lab.models import kernels
-
-Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-"""From a layer's index and its queries, keys and values, each [tokens, heads, head size], to its output."""
+from lab.models.backbone import Backbone, head_size
+from lab.models.linear import Linear, Projection
 
 
 def has_layout(config: Any) -> bool:
@@ -29,175 +23,116 @@ def has_layout(config: Any) -> bool:
     )
 
 
-def supports(backbone: Any) -> bool:
-    """Whether the model has this layout, with plain weights on the CPU."""
-    return (
-        backbone.device.type == "cpu"
-        and has_layout(backbone.config)
-        and all(
-            is_plain(linear) for layer in backbone.layers for group in _linears(layer) for linear in group
-        )
-    )
-
-
-def is_plain(layer: Any) -> bool:
-    """An unquantised, unsharded linear layer, with at most one ordinary LoRA adapter."""
-    if hasattr(layer, "lora_A"):
-        dropouts = [type(dropout) for dropout in layer.lora_dropout.values()]
-        if dropouts != [nn.Identity] or layer.lora_variant or any(layer.lora_bias.values()):
-            return False
-        layer = layer.base_layer
-    return type(layer) is nn.Linear and type(layer.weight) is nn.Parameter and layer.weight.numel() > 0
-
-
 def activation_bytes(config: Any, dtype: torch.dtype) -> int:
     """What a pass keeps per token for LoRA's gradients."""
-    attention = 3 * _head_size(config) * (config.num_attention_heads + config.num_key_value_heads)
+    attention = 3 * head_size(config) * (config.num_attention_heads + config.num_key_value_heads)
     values = 4 * config.hidden_size + attention + 2 * config.intermediate_size
     return config.num_hidden_layers * values * dtype.itemsize
 
 
-def compute_dtype(model: Any) -> torch.dtype:
-    kind = model.device.type
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else model.dtype
-
-
-@dataclass(frozen=True)
-class Linear:
-    weight: Tensor
-    bias: Tensor | None
-    lora: tuple[Tensor, Tensor] | None = None
-    """A and B, with the adapter's scale in B."""
-
-    @classmethod
-    def of(cls, layer: Any, dtype: torch.dtype) -> Self:
-        lora = None
-        if hasattr(layer, "lora_A") and not layer.disable_adapters and not layer.merged:
-            ((name, scale),) = layer.scaling.items()
-            lora = layer.lora_A[name].weight.to(dtype), (layer.lora_B[name].weight * scale).to(dtype)
-        return cls(layer.weight.to(dtype), None if layer.bias is None else layer.bias.to(dtype), lora)
-
-    @classmethod
-    def fused(cls, parts: Sequence[Self]) -> Self:
-        """For inference, one product for layers that take the same input. It may copy their weights."""
-        weight = torch.cat([part.weight for part in parts]) if len(parts) > 1 else parts[0].weight
-        bias = None if parts[0].bias is None else torch.cat([p.bias for p in parts if p.bias is not None])
-        if adapters := [part.lora for part in parts if part.lora]:
-            blocks = [part.lora[1] if part.lora else part.weight[:, :0] for part in parts]
-            a, b = torch.cat([a for a, _ in adapters]), torch.block_diag(*blocks)
-            if weight.dtype != torch.float32:
-                # A merge in 16 bits would round away much of a young adapter, and so sample another policy.
-                return cls(weight, bias, (a, b))
-            weight = weight.addmm(b, a)
-        return cls(kernels.prepack(weight), bias)
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        outputs = kernels.linear(inputs, self.weight, self.bias)
-        return outputs.addmm_(inputs @ self.lora[0].T, self.lora[1].T) if self.lora else outputs
-
-
-class _SwiGLU(torch.autograd.Function):
-    """SwiGLU (Shazeer, 2020), times a frozen weight and times LoRA's A.
-
-    Autograd would keep four tensors of the MLP's width. This keeps two, and computes the others again.
-    """
+class Llama(Backbone):
+    @staticmethod
+    def has_layout(model: Any) -> bool:
+        return has_layout(model.config)
 
     @staticmethod
-    def forward(
-        context: Any, gate: Tensor, up: Tensor, weight: Tensor, bias: Tensor | None, a: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        context.save_for_backward(gate, up, weight, a)
-        hidden = silu(gate).mul_(up)
-        return kernels.linear(hidden, weight, bias), hidden @ a.T
+    def layers(model: Any) -> Sequence[Any]:
+        return model.layers
 
     @staticmethod
-    def backward(context: Any, grad: Tensor, low_rank_grad: Tensor) -> tuple[Tensor | None, ...]:
-        gate, up, weight, a = context.saved_tensors
-        of_hidden, activation = kernels.linear(grad, weight.T).addmm_(low_rank_grad, a), silu(gate)
-        of_gate = torch.ops.aten.silu_backward(of_hidden * up, gate)
-        of_up = of_hidden.mul_(activation)
-        return of_gate, of_up, None, None, low_rank_grad.T @ activation.mul_(up)
+    def linears(layer: Any) -> list[list[Any]]:
+        attention, mlp = layer.self_attn, layer.mlp
+        return [
+            [attention.q_proj, attention.k_proj, attention.v_proj],
+            [attention.o_proj],
+            [mlp.gate_proj, mlp.up_proj],
+            [mlp.down_proj],
+        ]
 
+    def _embed(self, tokens_N: Tensor, positions_N: Tensor) -> tuple[Tensor, Any]:
+        states = self._model.embed_tokens(tokens_N)
+        cos, sin = self._model.rotary_emb(states, positions_N[None])
+        sin[..., : self.head_size // 2].neg_()
+        return states, (cos[0, :, None], sin[0, :, None])
 
-class _Projection:
-    """Linear layers that take the same input."""
-
-    def __init__(self, layers: Sequence[Any], dtype: torch.dtype, fuse: bool) -> None:
-        parts = [Linear.of(layer, dtype) for layer in layers]
-        self._sizes = [len(part.weight) for part in parts]
-        self._parts = [Linear.fused(parts)] if fuse else parts
-        self._dtype = dtype
-
-    def __call__(self, inputs: Tensor) -> Sequence[Tensor]:
-        inputs = inputs.to(self._dtype)
-        outputs = [part(inputs) for part in self._parts]
-        return outputs if len(outputs) == len(self._sizes) else outputs[0].split(self._sizes, -1)
-
-    def of_swiglu(self, gate: Tensor, up: Tensor) -> Tensor:
-        (part,) = self._parts
-        frozen = not any(own is not None and own.requires_grad for own in (part.weight, part.bias))
-        if not (part.lora and frozen and torch.is_grad_enabled()):
-            return part(silu(gate) * up)
-        outputs, low_rank = _SwiGLU.apply(gate, up, part.weight, part.bias, part.lora[0])
-        return outputs.addmm(low_rank, part.lora[1].T)
-
-
-class Llama:
-    """The model as it is now. With `fuse`, it is faster on few tokens, and copies most of the weights."""
-
-    def __init__(self, backbone: Any, *, fuse: bool = False) -> None:
-        self.dtype = compute_dtype(backbone)
-        self.head_size = _head_size(backbone.config)
-        self._backbone = backbone
-        self._fuse = fuse
-        self._projections: list[list[_Projection]] = []
-
-    def __call__(self, tokens_N: Tensor, positions_N: Tensor, attention: Attention) -> Tensor:
-        """The last hidden states, as [tokens, hidden]."""
-        with torch.autocast(tokens_N.device.type, enabled=False):
-            states = self._backbone.embed_tokens(tokens_N)
-            cos, sin = self._backbone.rotary_emb(states, positions_N[None])
-            sin[..., : self.head_size // 2].neg_()
-            rope = cos[0, :, None], sin[0, :, None]
-            for index, layer in enumerate(self._backbone.layers):
-                if index == len(self._projections):
-                    self._projections.append(
-                        [_Projection(g, self.dtype, self._fuse) for g in _linears(layer)]
-                    )
-                run = partial(self._layer, index, rope=rope, attention=attention)
-                recompute = layer.gradient_checkpointing and layer.training and torch.is_grad_enabled()
-                states = layer._gradient_checkpointing_func(run, states) if recompute else run(states)
-            return _norm(self._backbone.norm, states)
-
-    def _layer(self, index: int, states: Tensor, rope: tuple[Tensor, Tensor], attention: Attention) -> Tensor:
-        layer = self._backbone.layers[index]
-        qkv, out, gate_up, down = self._projections[index]
+    def _layer(
+        self,
+        layer: Any,
+        projections: list[Projection],
+        rope: Any,
+        attend: Callable[..., Tensor],
+        states: Tensor,
+    ) -> Tensor:
+        qkv, out, gate_up, down = projections
         q, k, v = (
             part.unflatten(-1, (-1, self.head_size)) for part in qkv(_norm(layer.input_layernorm, states))
         )
         if hasattr(layer.self_attn, "q_norm"):
             q, k = _norm(layer.self_attn.q_norm, q), _norm(layer.self_attn.k_norm, k)
         q, k = (_rotate(part, *rope).to(self.dtype) for part in (q, k))
-        states = states + out(attention(index, q, k, v).flatten(1))[0]
+        states = states + out(attend(q, k, v).flatten(1))[0]
         gate, up = gate_up(_norm(layer.post_attention_layernorm, states))
-        return states + down.of_swiglu(gate, up)
+        return states + _down(down, gate, up)
+
+    def _final_norm(self, states: Tensor) -> Tensor:
+        return _norm(self._model.norm, states)
 
 
-def _head_size(config: Any) -> int:
-    return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+class _SwiGLU(torch.autograd.Function):
+    """SwiGLU (Shazeer, 2020), then a frozen layer with LoRA.
+
+    Autograd would keep four tensors of the MLP's width. This keeps two, and computes the others again.
+    """
+
+    @staticmethod
+    def forward(context: Any, layer: Linear, gate: Tensor, up: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        hidden = silu(gate).mul_(up)
+        low_rank = kernels.product(hidden, a)
+        context.save_for_backward(gate, up, layer.weight, a, b, low_rank)
+        return kernels.linear(hidden, layer.weight, layer.bias).addmm_(low_rank, b.T)
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        gate, up, weight, a, b, low_rank = context.saved_tensors
+        of_low_rank, of_b = kernels.product(grad, b.T), kernels.product(low_rank.T, grad.T).T
+        of_hidden, activation = kernels.product(grad, weight.T).addmm_(of_low_rank, a), silu(gate)
+        of_up = of_hidden * activation
+        of_gate = torch.ops.aten.silu_backward(of_hidden.mul_(up), gate)
+        of_a = kernels.product(of_low_rank.T, activation.mul_(up).T) if context.needs_input_grad[3] else None
+        return None, of_gate, of_up, of_a, of_b
 
 
-def _linears(layer: Any) -> list[list[Any]]:
-    attention, mlp = layer.self_attn, layer.mlp
-    return [
-        [attention.q_proj, attention.k_proj, attention.v_proj],
-        [attention.o_proj],
-        [mlp.gate_proj, mlp.up_proj],
-        [mlp.down_proj],
-    ]
+def _down(down: Projection, gate: Tensor, up: Tensor) -> Tensor:
+    (layer,) = down.parts
+    if layer.lora and layer.trains_lora_alone:
+        return _SwiGLU.apply(layer, gate, up, *layer.lora)
+    return down(silu(gate) * up if torch.is_grad_enabled() else silu(gate, inplace=True).mul_(up))[0]
+
+
+class _RMSNorm(torch.autograd.Function):
+    """With a frozen weight. torch's takes twice as many passes over the states on a CPU."""
+
+    @staticmethod
+    def forward(context: Any, states: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        scale = states.square().mean(-1, keepdim=True).add_(epsilon).rsqrt_()
+        context.save_for_backward(states, weight, scale)
+        return (states * scale).mul_(weight)
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        states, weight, scale = context.saved_tensors
+        grad = grad * weight
+        along = (grad * states).mean(-1, keepdim=True).mul_(scale.square())
+        return grad.addcmul_(states, along, value=-1).mul_(scale), None, None
 
 
 def _norm(norm: Any, states: Tensor) -> Tensor:
+    if (
+        states.requires_grad
+        and not norm.weight.requires_grad
+        and states.dtype == norm.weight.dtype == torch.float32
+    ):
+        return _RMSNorm.apply(states, norm.weight, norm.variance_epsilon)
     return rms_norm(states.to(norm.weight.dtype), norm.weight.shape, norm.weight, norm.variance_epsilon)
 
 

@@ -15,7 +15,10 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
-from lab.models import llama
+from lab.models import tree_attention
+from lab.models.backbone import Attention
+from lab.models.layouts import layout_of
+from lab.models.linear import compute_dtype
 from lab.models.loading import context_length
 from lab.models.render import Ids
 
@@ -48,7 +51,10 @@ class Tree:
         hidden = (nodes[None] > nodes[:, None]) | (nodes[:, None] >= ends[None])
         return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)[None, None]
 
-    def attention(self, device: torch.device, dtype: torch.dtype) -> llama.Attention:
+    def attention(self, device: torch.device, dtype: torch.dtype) -> Attention:
+        if dtype == torch.float32:
+            blocks = tree_attention.blocks_of(self.ends)
+            return lambda layer, q, k, v: tree_attention.attend(blocks, q, k, v)
         mask = self.mask(device, dtype)
 
         def masked(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -150,9 +156,9 @@ def grow_trees(reads: Sequence[Read], budget: int, most: int) -> Iterator[Tree]:
 def _encode(backbone: Any, tree: Tree) -> Tensor:
     tokens, depths = torch.tensor([tree.tokens, tree.depths], device=backbone.device)
     wanted = tokens.new_tensor([node for picks in tree.picks.values() for node in picks])
-    dtype = llama.compute_dtype(backbone)
-    if llama.supports(backbone):
-        states = llama.Llama(backbone)(tokens, depths, tree.attention(backbone.device, dtype))
+    dtype = compute_dtype(backbone)
+    if layout := layout_of(backbone):
+        states = layout(backbone)(tokens, depths, tree.attention(backbone.device, dtype))
     else:
         inputs = {"position_ids": depths[None], "attention_mask": tree.mask(backbone.device, dtype)}
         states = backbone(input_ids=tokens[None], use_cache=False, **inputs).last_hidden_state[0]

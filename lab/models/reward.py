@@ -14,7 +14,7 @@ from lab.models.packing import Read
 from lab.models.render import PairRenderer, Renderer, Tokens
 from lab.scoring.scorer import checked
 from lab.scoring.specs import RewardSpec
-from lab.types import Answer, Columns, Conversation, Message, Progress, as_text, no_progress
+from lab.types import Answer, Columns, Conversation, Message, Progress, as_text, no_progress, without_weights
 
 SETTINGS_KEY = "lab_reward"
 """In the config of a reward run's model: the `max_length` that it trained with, and its `offset`."""
@@ -136,7 +136,7 @@ class RewardModel:
         if self._response_only:
             text = answer.text
         elif chat:
-            turns = [*prompt, Message(role="assistant", content=answer.text)]
+            turns = [*without_weights(prompt), Message(role="assistant", content=answer.text)]
             text = self._tokenizer.apply_chat_template(turns, tokenize=False)
         else:
             text = as_text(prompt) + (" " if answer.text[:1].isalnum() else "") + answer.text

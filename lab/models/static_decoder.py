@@ -1,27 +1,38 @@
-"""Decoding with a preallocated KV cache, for the Llama layout."""
+"""Decoding with a preallocated KV cache, for the layouts that the lab has a forward pass for."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import psutil
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from lab.models import llama, packing
+from lab.models import packing
+from lab.models.backbone import Backbone, head_size, key_heads
+from lab.models.layouts import layout_of
+from lab.models.linear import Linear, Weights, compute_dtype, for_decoding, is_plain
 from lab.models.packing import Read
 from lab.models.render import Ids
 
+_ROWS_TOGETHER = 16
+_Layers = tuple[Backbone, Callable[[Tensor], Tensor]]
+_INT8: WeakKeyDictionary[Any, _Layers] = WeakKeyDictionary()
+
 
 def supports(model: Any) -> bool:
-    head = model.get_output_embeddings()
-    return llama.supports(model.base_model) and llama.is_plain(head)
+    return bool(layout_of(model.base_model)) and is_plain(model.get_output_embeddings())
 
 
 def token_bytes(model: Any) -> int:
     """The size of the KV cache per token."""
-    widths = sum(2 * layer.self_attn.k_proj.out_features for layer in model.base_model.layers)
-    return widths * llama.compute_dtype(model).itemsize
+    config = model.config
+    return (
+        2 * config.num_hidden_layers * key_heads(config) * head_size(config) * compute_dtype(model).itemsize
+    )
 
 
 def free_bytes() -> int:
@@ -31,16 +42,14 @@ def free_bytes() -> int:
 class StaticDecoder:
     """Up to `rows` sequences of up to `length` tokens. Those in use are the cache's first rows."""
 
-    def __init__(self, model: Any, rows: int, length: int, *, fuse: bool) -> None:
-        config = model.config
-        self._device = model.device
-        self._llama = llama.Llama(model.base_model, fuse=fuse)
-        head = llama.Linear.of(model.get_output_embeddings(), self._llama.dtype)
-        self._head = llama.Linear.fused([head]) if fuse else head
-        shape = rows, config.num_key_value_heads, length, self._llama.head_size
-        self._cache = torch.zeros(
-            config.num_hidden_layers, 2, *shape, dtype=self._llama.dtype, device=self._device
-        )
+    def __init__(self, model: Any, rows: int, length: int, weights: Weights) -> None:
+        config, self._device = model.config, model.device
+        self._backbone, self._head = _int8_layers(model) if weights == "int8" else _layers(model, weights)
+        shape = rows, key_heads(config), length, self._backbone.head_size
+        count = config.num_hidden_layers * 2 * math.prod(shape) * self._backbone.dtype.itemsize
+        # NumPy's zeros take memory only once they are written to, and most answers end early.
+        zeros = torch.from_numpy(np.zeros(count, np.uint8)).view(self._backbone.dtype)
+        self._cache = zeros.view(config.num_hidden_layers, 2, *shape)
         self._lengths: list[int] = []
 
     def prefill(self, prompts: Sequence[Ids]) -> Tensor:
@@ -57,7 +66,7 @@ class StaticDecoder:
         """Add a token to each row, and give the logits for the next."""
         inputs = torch.tensor([list(tokens), self._lengths], device=self._device)
         self._lengths = [own + 1 for own in self._lengths]
-        return self._step(inputs[0], inputs[1], length=max(self._lengths))
+        return self._step(inputs[0], inputs[1])
 
     def keep(self, rows: Sequence[int]) -> None:
         """Drop the other rows. A row may only move into the place of one that is dropped."""
@@ -77,27 +86,54 @@ class StaticDecoder:
         ]
         rows, positions, nodes = torch.tensor(slots, device=self._device).T
         tokens, depths = torch.tensor([tree.tokens, tree.depths], device=self._device)
-        attend = tree.attention(self._device, self._llama.dtype)
+        attend = tree.attention(self._device, self._backbone.dtype)
 
         def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             keys, values = self._cache[layer]
             keys[rows, :, positions], values[rows, :, positions] = k[nodes], v[nodes]
             return attend(layer, q, k, v)
 
-        return self._llama(tokens, depths, attention)[[path[-1] for path in tree.picks.values()]]
+        return self._backbone(tokens, depths, attention)[[path[-1] for path in tree.picks.values()]]
 
-    def _step(self, tokens: Tensor, positions: Tensor, *, length: int) -> Tensor:
-        rows = torch.arange(len(tokens), device=self._device)
+    def _step(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        rows, length = torch.arange(len(tokens), device=self._device), max(self._lengths)
         future = torch.arange(length, device=self._device) > positions[:, None, None, None]
-        mask = torch.zeros_like(future, dtype=self._llama.dtype).masked_fill_(future, -torch.inf)
+        mask = torch.zeros_like(future, dtype=self._backbone.dtype).masked_fill_(future, -torch.inf)
+        # Neighbouring rows are of like length, so each few read only the cache that they have filled.
+        spans = [
+            (slice(start, start + _ROWS_TOGETHER), max(self._lengths[start : start + _ROWS_TOGETHER]))
+            for start in range(0, len(tokens), _ROWS_TOGETHER)
+        ]
+        used = self._cache[:, :, : len(tokens)]
+        parts = [(own, used[:, :, own, :, :filled], mask[own, ..., :filled]) for own, filled in spans]
 
         def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            keys, values = self._cache[layer, :, : len(tokens), :, :length]
+            keys, values = used[layer]
             keys[rows, :, positions], values[rows, :, positions] = k, v
             # The query heads that share a key head go in as that head's queries, so no key is copied.
-            return scaled_dot_product_attention(q.unflatten(1, (k.shape[1], -1)), keys, values, mask)
+            q = q.unflatten(1, (k.shape[1], -1))
+            outputs = [
+                scaled_dot_product_attention(q[own], kv[layer, 0], kv[layer, 1], seen)
+                for own, kv, seen in parts
+            ]
+            return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 
-        return self._logits(self._llama(tokens, positions, attention))
+        return self._logits(self._backbone(tokens, positions, attention))
 
     def _logits(self, states: Tensor) -> Tensor:
-        return self._head(states.to(self._llama.dtype))
+        return self._head(states.to(self._backbone.dtype))
+
+
+def _layers(model: Any, weights: Weights) -> _Layers:
+    layout = layout_of(model.base_model)
+    assert layout
+    backbone = layout(model.base_model, weights)
+    head = Linear.of(model.get_output_embeddings(), backbone.dtype)
+    return backbone, head if weights == "own" else for_decoding([head], weights)
+
+
+def _int8_layers(model: Any) -> _Layers:
+    """Kept for the next turn of a chat. No run samples in int8, so the weights do not change."""
+    if model not in _INT8:
+        _INT8[model] = _layers(model, "int8")
+    return _INT8[model]

@@ -49,6 +49,10 @@ class RunSpec:
     """With `probes` and `waived`, the dataset's settings as they were when the run was queued."""
     probes: list[Probe] = field(default_factory=list)
     waived: list[str] = field(default_factory=list)
+    guidelines: str = ""
+    """The dataset's, where a reward is an `llm:` judge."""
+    own_system: bool = False
+    """Whether `system` is a registered model's, and not the dataset's."""
 
     @property
     def has_strength(self) -> bool:

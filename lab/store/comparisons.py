@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 
 from lab.config.sampling import Sampling
 from lab.store import datasets
-from lab.store.database import Database
-from lab.types import Answer, Check, Fluency, Prompt
+from lab.store.database import Database, new_id
+from lab.types import Answer, Check, Fluency, Prompt, digest
 
 
 @dataclass(frozen=True)
@@ -102,15 +102,21 @@ class PromptAnswers:
         return self.answers[first].text != self.answers[second].text
 
 
+def key_of(dataset: str, judge: str | None, entrants: Sequence[str]) -> str:
+    """People's votes cannot be cast again, so an arena is the same arena whichever model is named first."""
+    return digest(dataset, judge, entrants if judge else sorted(entrants))
+
+
 def save(db: Database, setup: Setup, prompt_ids: Sequence[int]) -> None:
     """Add the comparison, or bring the one of that name up to date. New prompts go after the old."""
     entrants = json.dumps([asdict(entrant) for entrant in setup.entrants])
     with db.transaction():
         comparison_id = db.execute(
             "INSERT INTO comparisons "
-            "(name, key, dataset_id, scorer, sampling, entrants, cautions, system, checks, sliced_by, "
+            "(id, name, key, dataset_id, scorer, sampling, entrants, cautions, system, checks, sliced_by, "
             "created) "
-            "VALUES (?, ?, (SELECT id FROM datasets WHERE name = ?), ?, ?, ?, ?, ?, ?, ?, ?) "
+            f"VALUES ({new_id('comparisons')}, "
+            "?, ?, (SELECT id FROM datasets WHERE name = ?), ?, ?, ?, ?, ?, ?, ?, ?) "
             "ON CONFLICT (name) DO UPDATE SET cautions = excluded.cautions, checks = excluded.checks, "
             "sliced_by = excluded.sliced_by RETURNING id",
             (

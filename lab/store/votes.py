@@ -49,6 +49,13 @@ def retract(db: Database, vote_id: int, replaced_by: int | None = None) -> None:
         )
 
 
+def retracted(db: Database, prompt_id: int, rater: str) -> list[int]:
+    sql = (
+        "SELECT id FROM votes JOIN retractions ON vote_id = id WHERE (prompt_id, +rater) = (?, ?) ORDER BY id"
+    )
+    return [vote_id for (vote_id,) in db.execute(sql, (prompt_id, rater))]
+
+
 def get(db: Database, vote_id: int) -> Vote:
     """Whether it stands or not."""
     return _vote(db.execute("SELECT * FROM votes WHERE id = ?", (vote_id,)).fetchone())

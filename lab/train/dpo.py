@@ -36,6 +36,9 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
     ) -> Tensor:
         if self.job.config.anchor and self._anchors:
             self._pull_to_anchors(model)
+        if self.cache:  # For the whole batch, since switching the adapter off takes as long as many tokens.
+            answers = [answer for index in inputs["groups"] for answer in self.groups[index].answers]
+            self.cache.get(answers, self._reference)
         return super().training_step(model, inputs, num_items_in_batch)
 
     def steer(self, sites: dict[int, str]) -> None:

@@ -212,7 +212,10 @@ def schedule(job: Job[Any], count: int) -> list[Conversation]:
 
 def arguments(job: Job[Any], steps: int, **stage: Any) -> Any:
     # Scorers load now: once TrainingArguments asks for ZeRO-3, from_pretrained partitions every model.
-    job.scorers = [load_scorer(job.folder.root, job.callables.get(spec, spec)) for spec in job.config.reward]
+    job.scorers = [
+        load_scorer(job.folder.root, job.callables.get(spec, spec), guidelines=job.spec.guidelines)
+        for spec in job.config.reward
+    ]
     for scorer, name in zip(job.scorers, job.spec.rewards, strict=True):
         scorer.name = name  # Two lambdas are "lambda" and "lambda-2", each with a curve of its own.
         expect_columns(scorer, job.data.column_names)

@@ -13,6 +13,7 @@ from lab.analysis.verdicts.contamination import caveats
 from lab.analysis.verdicts.slices import check_column
 from lab.errors import LabError
 from lab.inference.calls import Plan, announced
+from lab.kept import keeping_models
 from lab.load import ScorerLike, load_scorer
 from lab.names import check_name, unused_name
 from lab.progress import showing
@@ -34,6 +35,7 @@ class Compared(NamedTuple):
     """How many this asking made to endpoints."""
 
 
+@keeping_models()
 def compare(
     db: Database,
     models: Sequence[str],
@@ -62,9 +64,8 @@ def compare(
     if judge:
         expect_columns(judge, {column for prompt in prompts for column in prompt.columns})
 
-    # People's votes cannot be cast again, so an arena is the same arena whichever model is named first.
     keys = [contender.key for contender in contenders]
-    key = digest(dataset, getattr(judge, "identity", judge_name), keys if judge else sorted(keys))
+    key = comparisons.key_of(dataset, getattr(judge, "identity", judge_name), keys)
     name, earlier = _claim_name(db, key, name, [contender.name for contender in contenders])
     entrants = earlier.entrants if earlier else lineup.entrants()
     plans = [*lineup.plans(prompts), *_judge_plans(db, judge, entrants, prompts)]

@@ -12,11 +12,13 @@ from lab.analysis.lineage.graph import run_behind, starts
 from lab.analysis.verdicts.forgetting import neutral_text
 from lab.config.sampling import Sampling
 from lab.errors import LabError, unknown
+from lab.inference import references
 from lab.inference.calls import Plan
-from lab.inference.engine import ChatEngine, Refusal, TokenEngine
+from lab.inference.engine import GENERATING_TOKENS, ChatEngine, Refusal, TokenEngine
 from lab.inference.references import Model, with_system
 from lab.inference.remote import RemoteModel
-from lab.load import answer_tokens, free_memory, load_engine, locate
+from lab.kept import free_memory
+from lab.load import answer_tokens, load_engine, locate
 from lab.runs.folder import RunFolder
 from lab.runs.identity import entrant_key
 from lab.store import comparisons, datasets
@@ -92,12 +94,14 @@ class Contender(ABC):
         engine.generate(self._asked(prompts), self._sampling, 1, self._doing("answering", progress), keep)
 
     def _asked(self, prompts: Sequence[Prompt]) -> list[Conversation]:
-        asked = [self.model.asked(prompt.messages) for prompt in prompts]
+        asked = [references.asked(self.model.system, prompt.messages) for prompt in prompts]
         guidelines = self._dataset.guidelines
         return [with_system(prompt, guidelines, self._system) for prompt in asked] if self.guided else asked
 
     def _doing(self, what: str, progress: Progress) -> Progress:
-        return lambda _, *counts: progress(f"{self.name} is {what}", *counts)
+        return lambda step, *counts: progress(
+            f"{self.name} is {what}{', in tokens' * (step == GENERATING_TOKENS)}", *counts
+        )
 
 
 class _Local(Contender):

@@ -51,6 +51,9 @@ def evaluate(
     run = reward_run(db.root, name)
     scope = scope or ("test" if run else "unseen")
     trained = {key for ancestor in ancestry(run) for key in trained_prompts(ancestor)} if run else set()
+    if name.startswith(specs.TASTE):
+        source = datasets.get(db, name.removeprefix(specs.TASTE))
+        trained = {question_key(prompt.messages) for prompt in datasets.prompts(db, source.id, "train")}
 
     def in_scope(decided: AnswerPair) -> bool:
         return (

@@ -86,7 +86,7 @@ def generate(
     sampling = sampling_for(db.root, [answerer], settings)
     top_up, plans = _TopUp(db, answerer.source, n, sampling), []
     waiting = [
-        replace(prompt, messages=answerer.asked(prompt.messages))
+        replace(prompt, messages=references.asked(answerer.system, prompt.messages))
         for prompt in prompts
         if top_up.missing(prompt.id) > 0 or top_up.stale(prompt.id)
     ]
@@ -118,6 +118,7 @@ def _write(
 ) -> None:
     """A prompt's answers are stored together, in the order drawn. A stop keeps all that have finished."""
     finished: dict[int, dict[int, Answer]] = defaultdict(dict)
+    so_far = 0
 
     def store(prompt_id: int) -> None:
         top_up.store(prompt_id, [answer for _, answer in sorted(finished.pop(prompt_id).items())])
@@ -127,13 +128,17 @@ def _write(
         if len(finished[prompt_id]) == n:
             store(prompt_id)
 
-    def tell(first: int, what: str, done: int, _: int) -> None:
-        progress(what, first * n + done, len(prompts) * n)
+    def tell(before: int, asked: int, later: int, what: str, done: int, total: int) -> None:
+        """The prompts of later calls are taken to cost what these and the earlier ones have."""
+        nonlocal so_far
+        so_far = before + done
+        progress(what, so_far, (before + total) * (asked + later) // asked)
 
     try:
         for first in range(0, len(prompts), size := _RESPONSES_PER_CALL // n):
             asked = [prompt.messages for prompt in prompts[first : first + size]]
-            engine.generate(asked, sampling, n, partial(tell, first), partial(keep, first))
+            told = partial(tell, so_far, first + len(asked), len(prompts[first + size :]))
+            engine.generate(asked, sampling, n, told, partial(keep, first))
     finally:
         for prompt_id in list(finished):
             store(prompt_id)

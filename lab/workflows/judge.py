@@ -10,6 +10,7 @@ from itertools import combinations, groupby, takewhile
 from lab.errors import LabError
 from lab.inference.calls import Plan, announced
 from lab.load import ScorerLike, load_scorer
+from lab.scoring.llm import Judge
 from lab.scoring.pairwise import AnswerPair, PairwiseScorer, margins
 from lab.scoring.scorer import Scorer, expect_columns
 from lab.store import datasets, votes
@@ -55,7 +56,9 @@ def _own(rater: str, thread: Thread) -> list[Vote]:
 
 
 def _judged_in_version_1(judge: Scorer, thread: Thread) -> bool:
-    """Those votes have no reasons and no stored judgements, so asking again would pay twice."""
+    """Those votes have no reasons or stored judgements. Unless the question is new, that would pay twice."""
+    if isinstance(judge, Judge) and judge.standard.note([thread.prompt]):
+        return False
     return any(not v.note and set(v.responses) == set(thread.responses) for v in _own(judge.name, thread))
 
 
@@ -65,7 +68,7 @@ def _store(db: Database, thread: Thread, vote: Vote) -> bool:
         return False
     for old in earlier:
         votes.retract(db, old.id)
-    key = digest(vote.rater, vote.ranking, [old.id for old in earlier])
+    key = digest(vote.rater, vote.ranking, votes.retracted(db, vote.prompt_id, vote.rater))
     return len(vote.responses) > 1 and votes.add(db, vote, key)[1]
 
 

@@ -136,9 +136,12 @@ class Lineup:
         """
         found = {one: ancestors[0] for one in self.contenders if (ancestors := self._ancestors(one))}
         first = self.contenders[0]
-        if first not in found and first.starts:
+        if first not in found and first.run and first.starts:
             with suppress(LabError):
-                found[first] = self._enter(short_name(first.starts[0]), Model(first.starts[0]))
+                found[first] = self._enter(
+                    short_name(first.starts[0]),
+                    Model(first.starts[0], system=references.own_system(self._db, first.run.name)),
+                )
         return {first: self.contenders[1], **found}
 
     def _ancestors(self, one: Contender) -> list[Contender]:

@@ -30,11 +30,9 @@ def _key(setup: Setup, dataset: str) -> str:
 
     A judge whose name does not tell all of its identity gets a key that nothing will ask for.
     """
-    entrants = [entrant.key for entrant in setup.entrants]
-    asked = setup.scorer, entrants if setup.scorer else sorted(entrants)
-    return (
-        digest(dataset, *asked) if setup.key == digest(setup.dataset, *asked) else digest(dataset, setup.key)
-    )
+    asked = setup.scorer, [entrant.key for entrant in setup.entrants]
+    known = setup.key == comparisons.key_of(setup.dataset, *asked)
+    return comparisons.key_of(dataset, *asked) if known else digest(dataset, setup.key)
 
 
 def _rename_in(run: RunFolder, old: str, new: str) -> None:

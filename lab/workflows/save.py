@@ -16,6 +16,7 @@ from lab.analysis.verdicts.result import result_of
 from lab.config.export import Export
 from lab.config.sampling import Sampling
 from lab.errors import LabError
+from lab.inference import references
 from lab.load import answer_tokens, locate
 from lab.runs.folder import RunFolder, find
 from lab.runs.identity import entrant_key
@@ -47,7 +48,7 @@ def save(
     _require_possible(run, export)
     progress("Loading the model", 0, 0)
     source = Path(locate(db.root, model))
-    verdicts = list(_verdicts(db, source))
+    verdicts = list(_verdicts(db, source, references.own_system(db, model)))
     from lab.models import loading
     from lab.models.export import formats, reload
 
@@ -96,7 +97,7 @@ def _write_language_model(
     name, strength = split_strength(model)
     run, source = find(root, name), Path(locate(root, model))
     spec, notes = run.spec(), []
-    system = verdict.system if verdict and verdict.system != spec.system else ""
+    system = verdict.system if verdict and not spec.own_system and verdict.system != spec.system else ""
     prompts = Prompts.of(source, system)
     if system and prompts.chat:
         notes.append("It has the system prompt of its newest verdict, which it was not trained with.")
@@ -120,11 +121,11 @@ def _write_language_model(
     return replace(written, notes=[*notes, *written.notes]), usage
 
 
-def _verdicts(db: Database, source: Path) -> Iterator[tuple[Setup, card.Finding]]:
+def _verdicts(db: Database, source: Path, own_system: str) -> Iterator[tuple[Setup, card.Finding]]:
     """Newest first, and every one that there is, so that the card cannot show only the wins."""
     for setup in comparisons.every(db):
         keys = [entrant.key for entrant in setup.entrants]
-        own = entrant_key(str(source), setup.sampling, setup.system)
+        own = entrant_key(str(source), setup.sampling, own_system or setup.system, own_system=own_system)
         if own not in keys:
             continue
         index = keys.index(own)

@@ -5,9 +5,9 @@ import shutil
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 from lab.analysis.curves import diagnoses
@@ -18,6 +18,8 @@ from lab.config.stored import is_same
 from lab.data import snapshot
 from lab.data.snapshot import Snapshot
 from lab.errors import LabError, unknown
+from lab.inference import references
+from lab.load import frozen_scorer
 from lab.names import check_name, unused_name
 from lab.runs import callables, control, devices, placement, queue, sources
 from lab.runs.folder import RunFolder, every, find, folder_of
@@ -47,7 +49,9 @@ class RunRequest:
 
     def has_settings_of(self, folder: RunFolder) -> bool:
         mine, other = self.spec, folder.spec()
-        if any(getattr(mine, name) != getattr(other, name) for name in ("stage", "model", "system")):
+        if any(
+            getattr(mine, name) != getattr(other, name) for name in ("stage", "model", "system", "guidelines")
+        ):
             return False
         same_source = mine.dataset == other.dataset or mine.data.hash == other.data.hash
         return same_source and is_same(mine.stage, self.config, other.config)
@@ -61,22 +65,33 @@ def prepare(
     name: str | None,
     settings: Mapping[str, Any],
     planned: Mapping[str, str] | None = None,
+    own_system: str = "",
 ) -> RunRequest:
-    """`planned` gives the stage of each run that will be queued before this one."""
-    models = _Models(db.root, planned or {})
+    """`planned` gives the stage of each run that will be queued before this one.
+
+    `own_system`, or else the model's own system prompt, takes the place of the dataset's.
+    """
+    models = _Models(db, planned or {})
     objects: dict[str, Any] = {}
-    config = _checked(stage, stage_config(stage, _with_placeholders(stage, settings, objects)), models)
+    config = stage_config(stage, _with_placeholders(stage, settings, objects))
+    if isinstance(config, OnlineConfig):
+        reward = {frozen_scorer(db, spec): weight for spec, weight in config.reward.items()}
+        config = config.model_copy(update={"reward": reward})
+    config = _checked(stage, config, models)
     on_cpu = placement.place(db.root, config) == ["cpu"]
     if model is None and stage != "pretrain":
         model = devices.SMALL_MODEL if on_cpu else devices.default_model()
     start = None if model is None else models.reference(model, writes=stage != "reward")
-    data, summary = snapshot.take(db, dataset, config)
+    own_system = own_system or ("" if model is None else references.own_system(db, os.fspath(model)))
+    own_system = "" if stage in ("pretrain", "reward") else own_system
+    data, summary = snapshot.take(db, dataset, config, partial(references.asked, own_system))
     if start is None and getattr(config, "strength", 1) != 1:
         raise LabError("A run from nothing has no starting model, so it takes no strength.")
     info = datasets.get(db, dataset)
     _check_best_metric(stage, config)
     warnings = rewards.check(getattr(config, "reward", []), objects | models.functions, data)
     warnings += models.check_start(start, stage, config) if start else []
+    reward_names = [specs.parse(scorer).name for scorer in getattr(config, "reward", [])]
     spec = RunSpec(
         name="" if name is None else check_name("run", name),
         stage=stage,
@@ -86,10 +101,12 @@ def prepare(
         created=0.0,
         data=replace(summary, warnings=[*warnings, *summary.warnings]),
         parents=sorted(models.parents),
-        rewards=[specs.parse(scorer).name for scorer in getattr(config, "reward", [])],
+        rewards=reward_names,
         versions={library: _version(library) for library in _LIBRARIES},
         commits=models.commits(),
-        system="" if stage in ("pretrain", "reward") else info.system,
+        system="" if stage in ("pretrain", "reward") else own_system or info.system,
+        own_system=bool(own_system),
+        guidelines=info.guidelines if any(name.startswith("llm:") for name in reward_names) else "",
         probes=info.probes,
         waived=info.waived,
     )
@@ -142,15 +159,16 @@ def _write(folder: RunFolder, request: RunRequest) -> None:
 class _Models:
     """Checks the models that a request names, and notes which of them are runs."""
 
-    def __init__(self, root: Path, planned: Mapping[str, str]) -> None:
-        self._root, self._planned = root, planned
+    def __init__(self, db: Database, planned: Mapping[str, str]) -> None:
+        self._db, self._root, self._planned = db, db.root, planned
         self.parents: set[str] = set()
         self.functions: dict[str, Any] = {}
         """By spec, so that a user's file is run only once."""
         self._outside: set[str] = set()
 
     def reference(self, model: ModelLike, *, writes: bool = False) -> str:
-        name, strength = sources.split_strength(given := os.fspath(model))
+        entry = references.registered(self._db, os.fspath(model))
+        name, strength = sources.split_strength(given := entry.spec if entry else os.fspath(model))
         folder = folder_of(self._root, name)
         stage = self._planned.get(name) or (folder and folder.spec().stage)
         if not stage:
@@ -186,7 +204,7 @@ class _Models:
         if isinstance(spec, PythonSpec):
             self.functions[str(spec)] = spec.load()
         elif not (isinstance(spec, RewardSpec) and self._planned.get(spec.model) == "reward"):
-            spec = specs.resolve(self._root, text)
+            spec = specs.resolve(self._root, text, self._db)
         if isinstance(spec, RewardSpec):
             self.reference(spec.model)
         elif isinstance(spec, JudgeSpec) and not spec.address:

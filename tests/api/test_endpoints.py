@@ -251,10 +251,22 @@ def test_a_browser_reaches_an_endpoint_only_by_its_registered_name(ws, server):
     assert "production" in registry.models(endpoints=True) and "production" not in registry.models()
     data = with_prompts(ws, 1)
     data.generate(registry.model("production"), 1)
-    assert list(data.responses()["source"]) == ["production"]
+    registry.register("model", "production", server.model, "Be brief.")
+    server.respond = lambda request: completion("Brief")
+    data.generate("production", 1)
+    first, second = data.responses()["source"]
+    assert first != second and first.startswith("production#") and second.startswith("production#")
 
 
-def test_deleting_a_prompt_erases_the_replies_to_it(ws, server):
-    with_prompts(ws, 2).generate(server.model, 1)
-    ws._db.execute("DELETE FROM prompts WHERE id = 1")
-    assert ws._db.execute("SELECT count(*) FROM replies").fetchone()[0] == 1
+def test_replies_and_judgements_are_erased_with_the_last_dataset_that_has_their_prompt(ws, server):
+    def stored():
+        return [ws._db.execute(f"SELECT count(*) FROM {t}").fetchone()[0] for t in ("replies", "judgements")]
+
+    ws.dataset("trial", create=True).add_prompts(["Prompt 0"])
+    (data := with_prompts(ws, 1)).generate(server.model, 2)
+    with serving() as judge:
+        data.judge(judge.spec)
+    ws.dataset("trial").delete(yes=True)
+    assert stored() == [2, 2]
+    data.delete(yes=True)
+    assert stored() == [0, 0]

@@ -11,6 +11,7 @@ from chat_server import completion, kind_judge, kind_model, serving
 from lab.api.services.rating import RaterRequest, Rating
 from lab.api.services.registry import Registry
 from lab.errors import LabError
+from lab.models import language
 from lab.types import Notice
 
 PROMPTS = [f"Describe thing {n}" for n in range(12)]
@@ -162,3 +163,55 @@ def test_an_unknown_source_and_one_with_no_test_prompts_are_refused(ws):
         ws.compare("answers:marhc", "answers:april", dataset="d")
     with pytest.raises(LabError, match="--split test"):
         ws.compare("answers:march", "answers:april", dataset="d")
+
+
+def test_a_run_from_a_registered_name_and_its_clone_keep_that_system_prompt(voted, tiny_model, monkeypatch):
+    monkeypatch.setattr("lab.runs.control.launch", lambda folder, devices: folder.update(status="stopped"))
+    voted.dataset("taste").configure(system="Old.")
+    Registry(voted).register("model", "polite", tiny_model, "Be kind")
+    run = voted.train("dpo", model="polite", dataset="taste")
+    specs = [one._folder.spec() for one in (run, run.clone(), run.clone(model=tiny_model))]
+    assert [(spec.model, spec.system) for spec in specs] == [
+        (tiny_model, s) for s in ("Be kind", "Be kind", "Old.")
+    ]
+
+
+def test_a_registered_judge_as_a_reward_gets_the_guidelines(voted, train):
+    voted.dataset("taste").configure(guidelines="Warmth counts.")
+    with serving() as judge:
+        Registry(voted).register("model", "strong", judge.model)
+        run = train("grpo", reward="llm:strong", max_steps=1, max_completion_length=4, validation_share=0)
+    assert run.status == "finished" and all("Warmth counts." in str(request) for request in judge.requests)
+    assert judge.requests and "127.0.0.1" not in str(run.metrics())
+
+
+def test_a_comparison_loads_each_models_weights_once(voted, tiny_model, monkeypatch):
+    loaded, load = [], language.load_model
+    monkeypatch.setattr(language, "load_model", lambda source: loaded.append(source) or load(source))
+    Registry(voted).register("model", "polite", tiny_model, "Be kind")
+    voted.compare("polite", tiny_model, dataset="taste", max_new_tokens=2)
+    assert loaded == [tiny_model]
+
+
+def test_a_run_keeps_a_registered_system_prompt_in_its_data_its_verdict_and_its_modelfile(
+    voted, train, tiny_model, tmp_path
+):
+    turns = [{"role": "system", "content": "Facts."}, {"role": "user", "content": "Well?"}]
+    tiny.add_rows(voted, "taste", [{"prompt": turns, "chosen": "Warm", "rejected": "Cold"}]).configure(
+        system="Old."
+    )
+    Registry(voted).register("model", "polite", tiny_model, "Be kind")
+    run = train("dpo", model="polite", max_steps=1, validation_share=0)
+    assert "Facts.\\n\\nBe kind" in (run._folder.data / "train.jsonl").read_text()
+    result = voted.compare(run, "polite", dataset="taste", scorer="shorter", max_new_tokens=3).to_dict()
+    assert (result["checked_against"], result["against_prompting"]) == ("polite", None)
+    modelfile = (run.save(tmp_path / "saved") / "Modelfile").read_text()
+    assert "Be kind" in modelfile and "Old." not in modelfile and "num_predict 3" in modelfile
+
+
+def test_a_verdict_warns_of_the_pairs_that_its_judge_refused(ws):
+    add_logs(ws, "march", "Cold")
+    add_logs(ws, "april", "Warm")
+    with serving(lambda r: completion("A", "content_filter" if "thing 3" in str(r) else "stop")) as judge:
+        result = ws.compare("answers:april", "answers:march", dataset="d", scorer=judge.spec)
+    assert result.warnings == ["The judge refused or filtered 1 of these pairs, which count as ties."]

@@ -4,6 +4,7 @@ import tiny
 from lab import LabError
 from lab.api.services.registry import Registry
 from lab.load import answer_tokens
+from lab.models import decoding
 
 
 def test_generating_tops_up_the_train_prompts_alone(ws, tiny_model):
@@ -68,15 +69,32 @@ def test_a_higher_limit_replaces_the_cut_off_answers_that_nobody_has_voted_on(ws
     assert set(now.text) & set(short.text) == set(short.query("prompt_id == @first").text)
 
 
-def test_a_stop_keeps_every_answer_that_had_finished(ws, tiny_model):
-    data, counted = ws.dataset("d", create=True), []
+def test_a_stop_keeps_every_answer_that_had_finished(ws, tiny_model, monkeypatch):
+    data, finished, sample = ws.dataset("d", create=True), [], decoding.sample
+
+    def counted(*arguments):
+        for batch in sample(*arguments):
+            finished.extend(batch)
+            yield batch
+
+    monkeypatch.setattr(decoding, "sample", counted)
     data.add_prompts(tiny.PROMPTS[:20], split="train")
 
     def stop_early(what, done, total):
-        counted.append(done)
-        if done >= 5:
+        if len(finished) >= 5:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         data.generate(tiny_model, 4, max_new_tokens=64, progress=stop_early)
-    assert 5 <= data.counts.responses == counted[-1] < 80
+    assert 5 <= data.counts.responses == len(finished) < 80
+
+
+def test_progress_moves_with_every_token_and_forecasts_the_total(ws, tiny_model, monkeypatch):
+    monkeypatch.setattr("lab.workflows.generate._RESPONSES_PER_CALL", 40)
+    data, told = ws.dataset("d", create=True), []
+    data.add_prompts(tiny.PROMPTS[:20], split="train")
+    data.generate(tiny_model, 4, max_new_tokens=200, progress=lambda *step: told.append(step))
+    done, totals = zip(*(counts for what, *counts in told if what == "Generating tokens"), strict=True)
+    assert done[:3] == (0, 40, 80) and list(done) == sorted(done) and done[-1] == totals[-1]
+    halfway = next(total for count, total in zip(done, totals, strict=True) if count > done[-1] / 2)
+    assert halfway == pytest.approx(done[-1], rel=0.2) and done[-1] < 0.8 * totals[0]

@@ -38,7 +38,7 @@ def test_the_command_says_what_the_votes_reward(ws, kind, cli):
     best = found["attributes"][0]
     assert best["name"] == "tone" and 0 < best["low"] < best["weight"] < best["high"]
     assert found["raters"][0]["attributes"] == found["attributes"]
-    assert f"reward='{found['scorer']}'" in out
+    assert found["scorer"] == kind.taste().frozen()
 
 
 def test_too_few_votes_are_counted_plainly(ws, cli):
@@ -76,10 +76,15 @@ def test_frozen_weights_need_no_database_and_keep_the_name(ws, kind):
 
 
 def test_a_run_trains_on_frozen_weights(kind, ws, train):
-    frozen = Registry(ws).scorer("taste:kind")
-    run = train("grpo", reward=frozen, max_steps=1, max_completion_length=4)
+    run = train("grpo", reward="taste:kind", max_steps=1, max_completion_length=4)
     assert run.status == "finished" and run._folder.spec().rewards == ["taste:kind"]
+    assert list(run._folder.spec().config["reward"]) == [kind.taste().frozen()]
     assert "rewards/taste:kind/mean" in set(run.metrics()["name"])
+
+
+def test_it_is_evaluated_only_on_prompts_that_it_did_not_learn_from(ws, kind):
+    store(ws, "kind", more(1, {"ann": {"tone": 1}}), "test")
+    assert ws.evaluate("taste:kind", "kind").prompts == 40
 
 
 def test_a_browser_is_offered_the_datasets_that_have_votes_and_cannot_give_weights(ws, kind):

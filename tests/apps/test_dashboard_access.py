@@ -36,7 +36,8 @@ def log_in(page, name):
 
 
 def test_on_a_shared_address_it_needs_a_login_shows_raters_less_and_calls_nobody(ws, serve, page, tmp_path):
-    run = make_run(ws.path, "tuned", status="running", config={"seed": 7, "trl": {"hub_token": "hf_secret"}})
+    secrets = {"trl": {"hub_token": "hf_secret"}, "reward": {"llm:http://hf_secret.invalid/v1?model=m": 1}}
+    run = make_run(ws.path, "tuned", status="running", config={"seed": 7, **secrets})
     log_losses(run, range(1, 4))
     run.log.write_text("hf_secret")
     make_comparison(ws._db, "open-arena", ["tuned", "base"])

@@ -7,6 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 import lab
+import tiny
+from chat_server import kind_judge, serving
 from lab.config.parse import stage_config
 from lab.data.importing import import_data
 from lab.runs.folder import folder_of
@@ -304,3 +306,22 @@ def test_a_run_shows_gain_against_harm_and_a_winner_that_does_harm_is_refused(la
     )
     expect(page.locator("tr", has_text="Stays on topic").locator(".pill")).to_have_text("Failed")
     expect(page.locator("details[open] .answer .text").first).to_have_text("<b>Before</b> 0")
+
+
+def test_a_verdict_shows_the_judges_reasons_and_is_sliced_by_any_column(lab_ws, app, page):
+    for source, word in (("new", "It is warm"), ("old", "It is cold")):
+        rows = [{"prompt": f"Ask {n}", "response": word, "topic": "ab"[n < 2], "tier": "x"} for n in range(6)]
+        tiny.add_rows(lab_ws, "logged", rows, split="test", kind="responses", source_name=source)
+    with serving() as judge:
+        judge.reply = lambda question: f"<b>Kinder</b>. Verdict: {kind_judge(question)}"
+        lab_ws.compare(
+            "answers:new", "answers:old", dataset="logged", scorer=judge.spec, name="logs", by="topic"
+        )
+    page.goto(f"{app.url}/verdicts?name=logs")
+    expect(page.locator(".exchange .footer").first).to_contain_text("as B: <b>Kinder</b>. Verdict: A")
+    expect(page.locator("table", has_text="topic").first.locator("tbody td:last-child")).to_have_text(
+        ["4", "2"]
+    )
+    page.get_by_role("combobox", name="Slice by").click()
+    page.get_by_role("option", name="tier").click()
+    expect(page.locator("table", has_text="tier").locator("tbody td:last-child")).to_have_text(["6"])

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import lab
 import tiny
+from chat_server import completion, kind_model, serving
 from lab.api.services.registry import Registry
 from rate_app import Client, button, choose, open_tab, shown
 from recorded_runs import make_run
@@ -168,5 +169,38 @@ def test_a_dataset_with_nothing_to_learn_from_offers_the_next_step(ws, app):
 
 def test_any_text_can_be_scored(app):
     with Client(app) as admin:
-        assert "<b>2.000</b>" in admin.event("score", "kindness", "Describe tea", "It is warm and lovely")
-        assert "Type a response first." in admin.event("score", "kindness", "Describe tea", " ")
+        assert "<b>2.000</b>" in admin.event(
+            "score", "kindness", "Describe tea", "It is warm and lovely", "taste"
+        )
+        assert "Type a response first." in admin.event("score", "kindness", "Describe tea", " ", None)
+
+
+def test_an_endpoint_fills_a_dataset_and_meets_imported_answers_in_the_arena(ws, app, page):
+    def respond(request):
+        return completion("", "content_filter") if "Ask 3" in str(request) else kind_model(request)
+
+    rows = [{"prompt": f"Ask {n}", "response": f"Cold {n}", "topic": "ab"[n % 2]} for n in range(6)]
+    data = tiny.add_rows(ws, "logged", rows, split="test", kind="responses", source_name="march")
+    data.add_prompts(["Ask 30", "Say more"], split="train")
+    with serving(respond) as server:
+        Registry(ws).register("model", "production", server.model)
+        page.goto(f"{app.url}/?dataset=logged&tab=generate")
+        generate = page.locator("#tab-generate")
+        expect(generate.get_by_label("Dataset", exact=True)).to_have_value("logged")
+        choose(generate, "Model", "production")
+        button(generate, "Fill the dataset").click()
+        expect(generate.get_by_text("Made 8 calls to production.")).to_be_visible()
+        expect(generate.locator("details")).to_contain_text(re.compile("Ask 30.*content filter"))
+
+        compare = open_tab(page, "Compare")
+        choose(compare, "Slice by", "topic")
+        choose(compare, "Model", "production")
+        expect(compare.get_by_role("option")).to_have_count(0)
+        choose(compare, "Against", "answers:march")
+        button(compare, "Compare on test prompts").click()
+        expect(compare.get_by_text("refused or filtered its answer to 1 test prompt")).to_be_visible()
+    assert str(server.server_port) not in compare.inner_text()
+    button(compare, "Vote").click()
+    assert sorted(text[:4] for text in shown(page.locator("#tab-arena"))) == ["Cold", "Warm"]
+    assert ws.comparisons()[0].to_dict()["by"] == "topic"
+    ws.dataset("logged").delete(yes=True)

@@ -100,7 +100,7 @@ def test_even_an_admins_browser_cannot_name_code_or_a_file_on_the_server(ws, app
         assert "lab register model" in admin.train(model=tiny_model)
         assert "lab register model" in admin.train(stage="ppo", rewards=[f"reward:{tiny_model}"])
         assert "lab register scorer" in admin.train(stage="ppo", rewards=[code])
-        assert "lab register scorer" in admin.event("score", code, "Hi", "There")
+        assert "lab register scorer" in admin.event("score", code, "Hi", "There", None)
         assert "from a browser" in admin.train(stage="reward", form=f'{{"loss": "{code}"}}')
         assert "from a browser" in admin.train(form=f'{{"output_dir": "{tmp_path}"}}')
         assert "cannot be a run name" in admin.train(name="../outside")

@@ -66,7 +66,7 @@ def keys(value, path):
     if isinstance(value, list):
         return {f"{path}[]", *(key for item in value for key in keys(item, f"{path}[]"))}
     if not isinstance(value, dict) or path.endswith(
-        (".config", ".summary", ".settings", ".people", ".scorers")
+        (".config", ".summary", ".settings", ".people", ".scorers", ".raters", ".sources")
     ):
         return {path}
     return {found for key, item in value.items() for found in keys(item, f"{path}.{key}")}
@@ -94,6 +94,7 @@ def json_facts(cli, voted, tiny_model, in_process, tmp_path):
         f"pipeline {tmp_path}/p.yaml max_steps=1",
         *("runs", "show t", "wait t", "stop t", "metrics t", "score r text", "evaluate r --dataset taste"),
         f"compare t s {tiny_model} --dataset taste --scorer shorter --max-new-tokens 3",
+        "datasets",
         "chat t Hello --max-new-tokens 3",
         f"save t {tmp_path}/saved",
         f"backup {tmp_path}/copy",

@@ -9,11 +9,13 @@ from transformers import AutoModelForCausalLM
 import tiny
 from lab import LabError
 from lab.config.sampling import Sampling
-from lab.models import decoding, static_decoder
+from lab.models import decoding, int8, static_decoder
 from lab.models.dynamic_decoder import DynamicDecoder
 from lab.models.language import LanguageModel
-from lab.models.llama import Linear
+from lab.models.linear import Linear
+from lab.models.picking import pick
 from lab.models.static_decoder import StaticDecoder
+from lab.runs.identity import entrant_key
 from lab.types import user_turn
 
 PROMPTS = [
@@ -61,13 +63,14 @@ def engine(tiny_model):
         ("mistral", {"sliding_window": None}),
         ("mistral", {"sliding_window": 6}),
         ("gpt2", {}),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     ],
 )
 def test_greedy_answers_in_a_batch_are_those_of_transformers_alone(tmp_path, kind, changes):
     engine = LanguageModel.load(tiny.save_model(tmp_path, kind, **changes))
     requests = [decoding.TokenRequest(engine.renderer.prompt_ids(prompt), "") for prompt in PROMPTS]
     ours = engine.sample(requests, Sampling(max_new_tokens=10, temperature=0))
-    static = kind != "gpt2" and not changes.get("sliding_window")
+    static = not (changes.get("sliding_window") or changes.get("scale_attn_by_inverse_layer_idx"))
     assert decoder_of(engine.model) is (StaticDecoder if static else DynamicDecoder)
     for request, ids in zip(requests, ours, strict=True):
         prompt = torch.tensor([request.prompt])
@@ -158,9 +161,35 @@ def test_with_little_memory_free_the_batch_shrinks_and_the_answers_stay(engine, 
 
 def test_nucleus_sampling_draws_from_the_renormalised_nucleus():
     logits = torch.tensor([0.5, 0.3, 0.15, 0.05]).log().expand(4000, 4)
-    drawn = Counter(decoding.pick(logits, [random.Random(0)] * 4000, 1.0, 0.7))
+    drawn = Counter(pick(logits, [random.Random(0)] * 4000, 1.0, 0.7))
     assert set(drawn) == {0, 1}
     assert drawn[0] / 4000 == pytest.approx(0.625, abs=0.025)
+
+
+def test_a_draw_is_the_inverse_cdf_over_a_vocabulary_of_several_blocks():
+    torch.manual_seed(0)
+    logits = (3 * torch.randn(500, 700)).index_fill_(1, torch.arange(200, 520), -torch.inf)
+    uniforms = torch.tensor([[1 - random.Random(row).random()] for row in range(500)], dtype=torch.float64)
+    expected = torch.searchsorted((logits.double() / 0.7).softmax(1).cumsum(1), uniforms)[:, 0]
+    assert pick(logits, [random.Random(row) for row in range(500)], 0.7, 1) == expected.tolist()
+
+
+@pytest.mark.parametrize("vnni", [True, False])
+def test_int8_is_close_to_the_model_and_does_not_depend_on_the_batch(tiny_model, monkeypatch, vnni):
+    monkeypatch.setattr(int8, "has_vnni", lambda: vnni)
+    engine, prompts = LanguageModel.load(tiny_model), [(5, 6, 7, 8), (9, 10)]
+    with torch.no_grad():
+        own, rounded = (StaticDecoder(engine.model, 2, 8, kind).prefill(prompts) for kind in ("own", "int8"))
+    assert 0 < (own - rounded).abs().max() < 0.1 * own.std()
+    sampling = Sampling(max_new_tokens=6, temperature=0, int8=True)
+    assert engine.generate(PROMPTS, sampling)[1] == [list(engine.stream(PROMPTS[1], sampling))[-1]]
+
+
+def test_int8_enters_an_answers_identity_and_is_refused_where_it_cannot_be_had(tiny_model, tmp_path):
+    assert entrant_key(tiny_model, Sampling(int8=True)) != entrant_key(tiny_model, Sampling())
+    windowed = LanguageModel.load(tiny.save_model(tmp_path, "mistral", sliding_window=6))
+    with pytest.raises(LabError, match="int8 is for"):
+        windowed.generate(PROMPTS, Sampling(max_new_tokens=4, int8=True))
 
 
 def test_more_tokens_than_the_model_can_hold_are_refused(engine):

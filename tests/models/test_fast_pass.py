@@ -8,7 +8,7 @@ from transformers import AutoModel
 from transformers.pytorch_utils import Conv1D
 
 import tiny
-from lab.models import head, kernels, packing
+from lab.models import head, kernels, packing, tree_attention
 from lab.models.packing import Read
 from models.test_decoding import with_lora
 
@@ -36,8 +36,9 @@ def test_packed_states_and_gradients_equal_padded_ones(tmp_path, monkeypatch, bu
     assert_close(*grads, atol=1e-5, rtol=1e-4)
 
 
-def test_lora_gradients_equal_those_of_peft(tmp_path):
-    model = with_lora(AutoModel.from_pretrained(tiny.save_model(tmp_path, mlp_bias=True)), 0.1)
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_lora_gradients_equal_those_of_peft(tmp_path, kind):
+    model = with_lora(AutoModel.from_pretrained(tiny.save_model(tmp_path, kind, mlp_bias=True)), 0.1)
     reads = [Read((5, 6, 7, *end), (2, 3)) for end in [(8,), (9, 9)]]
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     packed, padded = (
@@ -45,6 +46,31 @@ def test_lora_gradients_equal_those_of_peft(tmp_path):
         for states in (packing.packed_states, packing.padded_states)
     )
     assert_close(packed, padded, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("onednn", [False, hasattr(torch.ops.mkldnn, "_linear_pointwise")])
+def test_long_branches_in_blocks_give_the_states_and_gradients_of_peft(tiny_model, monkeypatch, onednn):
+    monkeypatch.setattr(kernels, "onednn_is_faster", lambda: onednn)
+    monkeypatch.setattr(kernels, "_SMALLEST_WEIGHT", 1)
+    monkeypatch.setattr(kernels, "_SMALLEST_PRODUCT", 1)
+    monkeypatch.setattr(tree_attention, "_MOST_QUERIES", 48)
+    model, rng = with_lora(AutoModel.from_pretrained(tiny_model), 0.1), random.Random(0)
+    prompt = tuple(rng.choices(range(50), k=60))
+    rows = [
+        prompt[:shared] + tuple(rng.choices(range(50), k=own)) for shared, own in [(60, 70), (60, 9), (5, 50)]
+    ]
+    reads = [Read(ids, tuple(range(len(ids)))) for ids in rows]
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    packed, padded = (
+        (states := of(model.get_base_model(), reads), *torch.autograd.grad(states.sin().mean(), trained))
+        for of in (packing.packed_states, packing.padded_states)
+    )
+    assert_close(packed, padded, atol=2e-5, rtol=1e-4)
+
+
+def test_a_gpt2_that_trains_with_dropout_keeps_it(tiny_gpt2):
+    model, reads = AutoModel.from_pretrained(tiny_gpt2).train(), [Read((5, 6, 7, 8), (2, 3))]
+    assert not torch.equal(packing.packed_states(model, reads), packing.packed_states(model, reads))
 
 
 def test_a_prompt_is_encoded_once_and_no_padding_at_all(tiny_model):
@@ -62,6 +88,7 @@ def test_passes_keep_to_the_token_budget(tiny_model, monkeypatch):
 @pytest.mark.parametrize("frozen", [True, False])
 def test_the_chunked_head_matches_full_logits(monkeypatch, frozen):
     monkeypatch.setitem(head._CHUNK_LOGITS, "cpu", 1)
+    monkeypatch.setattr(head, "_CPU_TILE", (16, 12))
     torch.manual_seed(0)
     layer, states = nn.Linear(8, 50).requires_grad_(not frozen), torch.randn(40, 8, requires_grad=True)
     targets, wanted = torch.randint(50, (40,)), [states] if frozen else [states, layer.weight]
@@ -69,6 +96,8 @@ def test_the_chunked_head_matches_full_logits(monkeypatch, frozen):
     scores = head.score_tokens(layer, states, targets, 0.7)
     assert_close(scores.log_probs, full.log_prob(targets))
     assert_close(scores.entropy, full.entropy())
+    assert_close(scores.mean_logits, layer(states).mean(1) / 0.7)
+    assert torch.equal(scores.is_top1, full.logits.argmax(1) == targets)
     grads = [
         torch.autograd.grad(p.square().sum(), wanted) for p in (scores.log_probs, full.log_prob(targets))
     ]

@@ -300,7 +300,17 @@ def test_a_vote_with_no_reason_from_the_first_release_is_not_paid_for_again(serv
     (thread,) = votes.threads(ws._db, sums._info.id)
     old = Vote(thread.prompt.id, specs.parse(server.spec).name, "scorer", thread.votes[0].ranking, ())
     votes.add(ws._db, old, "old")
+    sums.configure(guidelines="")
+    ws._db.execute("UPDATE prompts SET columns = '{}'")
     assert (sums.judge(server.spec), server.requests) == (0, [])
+    sums.configure(guidelines="Be kind.")
+    assert sums.judge(server.spec) == 1
+
+
+def test_a_retracted_judge_can_cast_the_same_votes_again_for_nothing(server, sums):
+    sums.judge(server.spec)
+    sums.retract(specs.parse(server.spec).name, yes=True)
+    assert (sums.judge(server.spec), len(server.requests)) == (1, 2)
 
 
 def test_a_registered_endpoint_can_judge_with_its_own_key(server, sums, ws, monkeypatch):

@@ -1,7 +1,7 @@
 """Everything that a comparison shows, worked out from what is stored. It needs no model."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
@@ -16,6 +16,7 @@ from lab.analysis.verdicts.outcomes import identical_ties, mean_by_prompt, share
 from lab.analysis.verdicts.ship import Decision, against_prompting, decide
 from lab.analysis.verdicts.slices import Slice, columns_of, slices
 from lab.runs.sources import run_of
+from lab.scoring.llm import REFUSED
 from lab.store import assignments, comparisons, datasets
 from lab.store.comparisons import Checked, Entrant, Outcome, PromptAnswers, Setup
 from lab.store.database import Database
@@ -134,6 +135,7 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
         [
             *setup.caveats.warnings,
             *_refusals(left_out),
+            *_unjudged(reasons.values()),
             *_cut_off(setup, answered, order),
             *forgetting.warnings(setup.entrants, health),
         ],
@@ -171,6 +173,11 @@ def _refusals(left_out: Sequence[LeftOut]) -> list[str]:
         "are left out for every model, so this costs it nothing in the verdict."
         for model, count in Counter(one.model for one in left_out).items()
     ]
+
+
+def _unjudged(reasons: Iterable[str]) -> list[str]:
+    count = sum(REFUSED in reason for reason in reasons)
+    return [f"The judge refused or filtered {count} of these pairs, which count as ties."] if count else []
 
 
 def _cut_off(setup: Setup, answered: Sequence[PromptAnswers], order: Sequence[int]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from lab import starter
+from lab import kept, starter
 from lab.api import pipeline
 from lab.api.comparison import Comparison
 from lab.api.workspace import Workspace
@@ -29,6 +29,7 @@ class Demo:
         self._model = sources.reference(workspace.path, model or devices.SMALL_MODEL)
         self._scorer = str(specs.resolve(workspace.path, scorer))
 
+    @kept.keeping_models()
     def run(self, say: Callable[[str], None]) -> Comparison:
         """Run again in the same workspace, it keeps the steps that are done."""
         workspace, model, scorer = self._workspace, self._model, self._scorer
@@ -48,6 +49,7 @@ class Demo:
         data.judge(scorer)
         say("3/4 DPO learns from the votes, and keeps the strongest setting that does no harm.")
         step = {"stage": "dpo", "name": name, "model": model, "dataset": name}
+        kept.make_room()
         (run,) = pipeline.chain(workspace._db, [{**step, **_RECIPE}])
         run.wait()
         say(f"4/4 Both models answer {len(test)} prompts that training never saw, and the scorer judges.")

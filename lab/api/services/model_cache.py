@@ -10,7 +10,8 @@ from lab.api.workspace import Workspace
 from lab.errors import LabError
 from lab.inference import references
 from lab.inference.engine import ChatEngine
-from lab.load import engine_for, free_memory, load_scorer
+from lab.kept import free_memory
+from lab.load import engine_for, load_scorer
 from lab.runs import devices, queue
 from lab.scoring.scorer import Scorer
 from lab.types import Notice, Progress

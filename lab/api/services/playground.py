@@ -1,6 +1,7 @@
 """Trying a model by hand."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lab.api.workspace import Workspace
@@ -17,7 +18,9 @@ class Playground:
         self._db = workspace._db
 
     def engine(self, model: str, system: str = "") -> ChatEngine:
-        return engine_for(self._db, references.resolve(self._db, model), system)
+        """`system` takes the place of any other."""
+        found = references.resolve(self._db, model)
+        return engine_for(self._db, replace(found, system=system or found.system))
 
     def sampling(self, models: Sequence[str], settings: Mapping[str, Any]) -> Sampling:
         return sampling_for(

@@ -9,6 +9,15 @@ CREATE TABLE replies (
 );
 CREATE INDEX replies_by_prompt ON replies (prompt_id);
 
+-- What was paid for is erased only with the last prompt, in any dataset, that asks the same.
+CREATE TRIGGER a_prompt_hands_on_its_replies BEFORE DELETE ON prompts
+BEGIN
+    UPDATE replies SET prompt_id = coalesce((SELECT min(id) FROM prompts WHERE id != old.id
+        AND dataset_id IN (SELECT id FROM datasets) AND question = old.question), old.id) WHERE prompt_id = old.id;
+    UPDATE judgements SET prompt_id = coalesce((SELECT min(id) FROM prompts WHERE id != old.id
+        AND dataset_id IN (SELECT id FROM datasets) AND question = old.question), old.id) WHERE prompt_id = old.id;
+END;
+
 -- The test prompts that an entrant would not answer, which its comparisons leave out.
 CREATE TABLE test_refusals (
     prompt_id INTEGER NOT NULL REFERENCES prompts ON DELETE CASCADE,

@@ -59,13 +59,17 @@ def cost(figures: Figures) -> float:
     return figures["seconds"] / figures.get("tokens", 1)
 
 
-def in_turn(rounds: int, runs: dict[str, Side]) -> dict[str, Figures]:
-    results = [{name: run() for name, run in runs.items()} for _ in range(rounds)]
+def in_turn(given: argparse.Namespace, runs: dict[str, Side], extras: dict[str, Side]) -> dict[str, Figures]:
+    """The `extras` are slow or for interest, and may be given fewer rounds."""
+    results: dict[str, list[Figures]] = {name: [] for name in runs | extras}
+    for turn in range(given.rounds):
+        for name, run in (runs | extras if turn < given.extra_rounds else runs).items():
+            results[name].append(run())
     medians = {}
-    for name in runs:
-        own = sorted((result[name] for result in results), key=cost)
-        medians[name] = middle = {**own[rounds // 2], "spread": cost(own[-1]) / cost(own[0]) - 1}
-        times = ", ".join(f"{result[name]['seconds']:.1f}" for result in results)
+    for name, rounds in results.items():
+        own = sorted(rounds, key=cost)
+        medians[name] = middle = {**own[len(own) // 2], "spread": cost(own[-1]) / cost(own[0]) - 1}
+        times = ", ".join(f"{figures['seconds']:.1f}" for figures in rounds)
         rate = f"; {1 / cost(middle):.1f} tokens per second" if "tokens" in middle else ""
         peak = f"; {middle['gb']:.2f} GB" if "gb" in middle else ""
         print(f"  {name}: {times} s, within {middle['spread']:.0%}{rate}{peak}", flush=True)
@@ -164,10 +168,9 @@ def dpo(given: argparse.Namespace) -> Targets:
     stock = partial(fresh, sides.stock_training, "dpo", given.model)
     best = fastest("TRL", stock, (pairs[:4],), batches(4, (1, 2, 4)))
     got = in_turn(
-        given.rounds,
+        given,
         {
             "lab": partial(lab_dpo, given),
-            "lab again": partial(lab_dpo, given, cached=True),
             "lab without oneDNN": partial(lab_dpo, given, onednn=False),
             "release": partial(
                 given.release, "training", "dpo", as_rows(pairs), model=given.model, num_train_epochs=1
@@ -175,6 +178,7 @@ def dpo(given: argparse.Namespace) -> Targets:
             "TRL": partial(stock, pairs, **best),
             "matrix": partial(fresh, sides.matrix_rate),
         },
+        {"lab again": partial(lab_dpo, given, cached=True)},
     )
     lab, rate = got["lab"], got.pop("matrix")["rate"]
     share, ratio = lab["flop"] / lab["seconds"] / rate, cost(got["TRL"]) / cost(lab)
@@ -199,12 +203,12 @@ def reward(given: argparse.Namespace) -> Targets:
     stock = partial(fresh, sides.stock_training, "reward", given.model)
     best = fastest("TRL", stock, (pairs[:6],), batches(6, (1, 2, 6)))  # A step holds one ranking's 6 pairs.
     got = in_turn(
-        given.rounds,
+        given,
         {
             "lab": partial(fresh, sides.lab_training, given.ws.path, "reward", dataset="rankings", **ours),
             "release": partial(given.release, "training", "reward", as_rows(pairs), **ours),
-            "TRL": partial(stock, pairs, **best),
         },
+        {"TRL": partial(stock, pairs, **best)},
     )
     show("reward", got, "release")
     return faster("reward, against TRL's fastest setting", got["lab"], got["TRL"], 3) | steady("reward", got)
@@ -223,9 +227,8 @@ def ppo(given: argparse.Namespace) -> Targets:
         "lab": partial(fresh, sides.lab_training, given.ws.path, "ppo", dataset="openings", **ours),
         "release": partial(given.release, "training", "ppo", [{"prompt": text} for text in prompts], **ours),
     }
-    if given.peer:
-        runs["TRL 1.12"] = partial(peer, given.peer, given.policy, scorer, prompts, settings)
-    got = in_turn(given.rounds, runs)
+    stock = partial(peer, given.peer, given.policy, scorer, prompts, settings)
+    got = in_turn(given, runs, {"TRL 1.12": stock} if given.peer else {})
     if given.peer:  # It pads every answer to the limit, so its time does not depend on their lengths.
         print(f"  PPO: {got['TRL 1.12']['seconds'] / got['lab']['seconds']:.2f} times TRL 1.12")
     return faster("PPO, against the release", got["lab"], got["release"], 1.75) | steady("PPO", got)
@@ -245,23 +248,25 @@ def answer(
     peers = {kind: partial(llama_cpp_peer.served, files[kind], work, given.model) for kind in ("f32", "q8_0")}
     choices = [{"slots": count, "flash": flash} for count in slots for flash in ("off", "on")]
     trial = job[0][: -(-max(slots) // 4)], *job[1:]
-    best = fastest("llama.cpp", partial(peers["f32"], max_new_tokens=24), trial, choices)
+    best = fastest("llama.cpp", partial(peers["f32"], max_new_tokens=16), trial, choices)
     got = in_turn(
-        given.rounds,
+        given,
         {
             "lab": partial(fresh, work, given.model, *job, **limit),
             "release": partial(given.release, work.__name__, given.model, *job, **limit),
+        },
+        {
             "llama.cpp": partial(peers["f32"], *job, **best, **limit),
             "lab in int8": partial(fresh, work, given.model, *job, int8=True, **limit),
-            "llama.cpp in q8_0": partial(peers["q8_0"], *job, **best, **limit),
+            **({"llama.cpp in q8_0": partial(peers["q8_0"], *job, **best, **limit)} if slots == [1] else {}),
         },
     )
-    show(line, got, "llama.cpp", "lab in int8", "llama.cpp in q8_0")
+    show(line, got, *list(got)[1:])
     return got
 
 
 def generation(given: argparse.Namespace) -> Targets:
-    got = answer(given, "generation", answering.batch, (instructions(given), 4), [16, 64])
+    got = answer(given, "generation", answering.batch, (instructions(given), 4), [32, 64])
     return {
         **faster("generation, against the release", got["lab"], got["release"], 2),
         **faster("generation, against llama.cpp in f32", got["lab"], got["llama.cpp"], 1),
@@ -276,7 +281,15 @@ def chat(given: argparse.Namespace) -> Targets:
 
 if __name__ == "__main__":
     lines = {line.__name__: line for line in (generation, chat, dpo, reward, ppo)}
-    sizes = {"rounds": 3, "prompts": 32, "chats": 3, "pairs": 16, "rankings": 3, "rollouts": 32}
+    sizes = {
+        "rounds": 3,
+        "prompts": 32,
+        "chats": 2,
+        "pairs": 8,
+        "rankings": 2,
+        "rollouts": 32,
+        "extra_rounds": 3,
+    }
     models = {"model": SMALL_MODEL, "policy": "distilbert/distilgpt2"}
     with experiment(__doc__, ABOUT_DATA, lines=",".join(lines), peer="", **models, **sizes) as given:
         given.release = partial(release.run, release.check_out(Path(given.ws.path, "release")))

@@ -211,7 +211,7 @@ def test_what_cannot_be_gguf_is_refused_with_what_to_do(
     monkeypatch.setenv("PATH", "")
     assert "was not checked" in card_of(voted.run("llama").save(tmp_path / "unchecked", format="gguf"))
     monkeypatch.setitem(sys.modules, "gguf", None)
-    assert "rlhf-lab[gguf]" in refusal("llama", "--format", "gguf")
+    assert "pip install gguf" in refusal("llama", "--format", "gguf")
     plain = voted.run("llama").save(tmp_path / "plain")
     assert (plain / "Modelfile").read_text().startswith("FROM .\n") and "may refuse or misread" in card_of(
         plain

@@ -13,7 +13,7 @@ from lab.models.export.prompts import Prompts
 from lab.types import Progress
 
 _RELOADED = "Reloaded, it gives the same outputs."
-_NEEDS_EXTRA = 'the gguf package: pip install "rlhf-lab[gguf]"'
+_NEEDS_EXTRA = "the gguf package: pip install gguf"
 
 
 @dataclass(frozen=True)

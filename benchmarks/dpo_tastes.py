@@ -7,12 +7,11 @@ import random
 from typing import Any
 
 import lab
-from harness import conclude, experiment, minutes
+from harness import WRONG, conclude, experiment, minutes
 from lab import starter
 from lab.config.stored import FORMAT_1
 from lab.runs.devices import SMALL_MODEL
 
-WRONG = 0.2
 RECIPES = {"default": {}, "a09ee12": FORMAT_1["dpo"]}
 
 

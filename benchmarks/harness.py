@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import random
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from typing import Any
 
 import lab
 from lab.config.parse import assignments
+
+WRONG = 0.2
 
 
 @contextmanager
@@ -46,6 +49,18 @@ def minutes(run: lab.Run) -> float:
 
 def json_lines(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def vote_like_people(ws: lab.Workspace, data: lab.Dataset, asked: Any, taste: str, seed: int) -> None:
+    """On a round's pairs, by a scorer, with a fifth wrong. As a rater, so that no run can ask the scorer."""
+    pairs = asked.pairs()
+    scores = ws.score(taste, "", [*pairs["first"], *pairs["second"]])
+    rng = random.Random(f"{seed} {asked.number}")
+    wrong = set(rng.sample(range(len(pairs)), round(WRONG * len(pairs))))
+    for index, pair in pairs.iterrows():
+        lead, texts = scores[index] - scores[len(pairs) + index], [pair["first"], pair["second"]]
+        ranking = texts if (lead > 0) != (index in wrong) else texts[::-1]
+        data.vote(pair["prompt_id"], *(ranking if lead or index in wrong else [texts]), rater="simulated")
 
 
 def conclude(targets: dict[str, bool]) -> None:

@@ -21,6 +21,11 @@ def duration(seconds: float) -> str:
     return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"
 
 
+def roughly(seconds: float) -> str:
+    """For an estimate, which should not look exact."""
+    return "1 min" if 55 <= seconds < 90 else duration(max(round(seconds, -1), 5))
+
+
 class TimeLeft:
     """From the pace since the present phase began."""
 

@@ -58,6 +58,7 @@ def has_plot(notebook):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_it_runs_to_its_plot(path, ws, tiny_parameters, monkeypatch):
     monkeypatch.setenv("LAB_WORKSPACE", str(ws.path))
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # Importing Streamlit, as other tests do, sets it.
     notebook = nbformat.read(path, as_version=4)
     (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
     cell.source = "\n".join(f"{name} = {value!r}" for name, value in tiny_parameters[path.name[0]].items())

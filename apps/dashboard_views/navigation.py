@@ -5,7 +5,19 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboard_views import data, gate, lineage, overlay, rating_app, rewards, run, runs, session, verdicts
+from dashboard_views import (
+    data,
+    gate,
+    lineage,
+    overlay,
+    rating_app,
+    rewards,
+    rounds,
+    run,
+    runs,
+    session,
+    verdicts,
+)
 from dashboard_views.markup import callout, empty, link, show, tag
 from lab import LabError
 from lab.api.services.wording import for_browser
@@ -25,6 +37,7 @@ def show_page() -> None:
         [
             home,
             st.Page(run.page, title="Run", url_path="run", visibility="hidden"),
+            st.Page(rounds.page, title="Rounds", url_path="rounds"),
             st.Page(overlay.page, title="Overlay", url_path="overlay"),
             st.Page(verdicts.page, title="Verdicts", url_path="verdicts"),
             st.Page(rewards.page, title="Reward models", url_path="rewards"),

@@ -83,7 +83,7 @@ class CompareTab:
         following: Any = self.follow_dataset, [dataset, by], [*models, others, by]
         listed.then(*following, show_progress="hidden")
         on(dataset.change, *following)
-        task.started_by(begin, self.compare, [*models, others, dataset, judge, prompted, by, *sampling])
+        task.started_by(begin.click, self.compare, [*models, others, dataset, judge, prompted, by, *sampling])
         on(
             score.click,
             explained(self.score),

@@ -26,7 +26,7 @@ _ENCODINGS = [
     ("Greek (cp1253)", "cp1253"),
     ("Turkish (cp1254)", "cp1254"),
 ]
-_NEXT_STEPS = {"generate": "Generate responses", "rate": "Rate", "train": "Train"}
+_NEXT_STEPS = {"home": "Start a round", "rate": "Rate", "train": "Train"}
 _FORMATS = "CSV, TSV, Excel, JSON, JSON Lines, Parquet or text, also gzipped. You see a preview first."
 _ROLES = (
     "One ROLE=COLUMN per line, where detection needs help. A field inside a column is COLUMN.FIELD. "
@@ -75,7 +75,7 @@ class DataTab:
         typed = [field.change for field in (upload, encoding, mapping, codes, source)]
         changes = [tab.select, settings.changed, kind.input, split.input, *typed]
         on(changes, explained(self.preview), [upload, *how], shown, trigger_mode="always_last")
-        imported = task.started_by(begin, self.import_file, [upload, name, *how])
+        imported = task.started_by(begin.click, self.import_file, [upload, name, *how])
         imported.then(self.after_import, name, [dataset, upload, name, *how], show_progress="hidden")
 
     def preview(self, upload: str | None, split: str, *how: str) -> str:

@@ -87,7 +87,7 @@ class GenerateTab:
             shown,
             concurrency_id="models",
         )
-        task.started_by(fill, self.fill, inputs)
+        task.started_by(fill.click, self.fill, inputs)
 
     def list_models(self, chosen: str | None) -> Any:
         offered = self._registry.models(endpoints=True)

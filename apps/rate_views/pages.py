@@ -8,15 +8,18 @@ from rate_views import calls
 from rate_views.compare import CompareTab
 from rate_views.data import DataTab
 from rate_views.generate import GenerateTab
+from rate_views.home import HomeTab
 from rate_views.train import TrainTab
 
 
 def page(workspace: Workspace, *, admin: bool) -> gr.Blocks:
     with gr.Blocks(title="RLHF Lab", analytics_enabled=False, fill_width=True) as blocks:
         _script("header.js")
-        with gr.Tabs(selected="rate", overflow_behavior="wrap", elem_id="tabs"):
+        with gr.Tabs(selected="home" if admin else "rate", overflow_behavior="wrap", elem_id="tabs"):
             if admin:
                 cache = ModelCache(workspace)
+                with _tab("Home") as tab:
+                    HomeTab(workspace, cache, tab)
                 with _tab("Data") as tab:
                     DataTab(workspace, tab)
                 with _tab("Generate") as tab:

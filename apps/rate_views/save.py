@@ -45,7 +45,7 @@ class SavePanel:
                 kept = panel(js_on_load=_SCRIPT)
         on([tab.select, finished.change], self.list_finished, run, run)
         on(tab.select, self.list_saved, None, kept)
-        task.started_by(begin, self.save_model, [run, form]).then(
+        task.started_by(begin.click, self.save_model, [run, form]).then(
             self.list_saved, None, kept, show_progress="hidden"
         )
         on(kept.submit, self.delete_saved, None, kept)

@@ -14,8 +14,8 @@ from rate_views.widgets import failure, on, panel, parts
 _SHOW_SECONDS = 0.4
 
 
-class _Stopped(LabError):
-    pass
+class Stopped(LabError):
+    """Raised in the work, by its `Progress`, once Stop is pressed."""
 
 
 class TaskPanel:
@@ -38,7 +38,11 @@ class TaskPanel:
         on(stop.click, self.stop)
         on(tab.select, self.follow, None, self._outputs, concurrency_limit=None)
 
-    def started_by(self, button: gr.Button, work: Callable[..., str], inputs: list) -> Any:
+    @property
+    def busy(self) -> bool:
+        return not self._done.is_set()
+
+    def started_by(self, trigger: Any, work: Callable[..., str], inputs: list, **options: Any) -> Any:
         """`work` takes a `Progress` and the inputs' values, and returns the HTML to show at the end."""
 
         def start(*values: object) -> Iterator[tuple]:
@@ -58,7 +62,8 @@ class TaskPanel:
                     ).start()
             yield from self.follow()
 
-        return on(button.click, start, inputs, self._outputs, api_name=work.__name__, concurrency_limit=None)
+        options |= {"api_name": work.__name__, "concurrency_limit": None}
+        return on(trigger, start, inputs, self._outputs, **options)
 
     def cleared_by(self, trigger: Any) -> None:
         """Take the last result off the screen when it no longer applies."""
@@ -87,7 +92,7 @@ class TaskPanel:
         try:
             self._html = str(work(self._report))
             self.succeeded = True
-        except _Stopped:
+        except Stopped:
             self._html = str(parts.notice("warn", self._if_stopped))
         except Exception as error:
             self._html = failure(error)
@@ -99,5 +104,5 @@ class TaskPanel:
             self._notice = what
             return
         if self._stopping:
-            raise _Stopped
+            raise Stopped
         self._html = str(parts.working(what, done, total, self._clock.seconds(what, done, total)))

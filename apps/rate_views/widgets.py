@@ -14,12 +14,12 @@ from lab import LabError, Workspace
 from lab.api.services.wording import for_browser
 from lab.config.parse import validated
 from lab.config.sampling import Sampling
-from lab.progress import duration
+from lab.progress import duration, roughly
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
 )
-_templates.filters.update(number="{:,}".format, duration=duration, for_browser=for_browser)
+_templates.filters.update(number="{:,}".format, duration=duration, roughly=roughly, for_browser=for_browser)
 
 
 def macros(template: str) -> Any:

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,7 +16,7 @@ from lab.names import check_name
 from lab.progress import showing
 from lab.rating import voting
 from lab.runs import devices
-from lab.store import columns, datasets, imports, votes
+from lab.store import columns, datasets, imports, rounds, votes
 from lab.store.database import Database
 from lab.types import Columns, Conversation, DatasetCounts, Progress, Split, Vote, as_text
 from lab.workflows import generate, judge, removal
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from lab.analysis.taste.report import Taste
+    from lab.api.round import Round
     from lab.data.readers.sources import Source
     from lab.rating.agreement import Agreement
 
@@ -51,6 +52,42 @@ class Dataset:
             ((prompt,) for prompt in ([prompts] if isinstance(prompts, str) else prompts)), "prompt"
         )
         return import_data(self._db, rows, self.name, split=split).added
+
+    def round(
+        self,
+        model: str | os.PathLike[str] | None = None,
+        *,
+        votes: int | None = None,
+        scorer: ScorerLike | None = None,
+        selector: str | Callable[[Any], float] | None = None,
+        guided: bool | None = None,
+        also: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+        max_new_tokens: int | None = None,
+        now: bool = False,
+        progress: Progress | None = None,
+        **settings: Any,
+    ) -> "Round":
+        """Begin a round, or carry on the open one. With people, call it again once they have voted.
+
+        `model` is where training starts, and `settings` are DPO's. `selector` is "gap", "random", or a
+        function of a pair. `guided` has candidates written under the guidelines, and `also` by other models.
+        `now` trains on the votes so far. What is not given, but for `scorer`, is as in the round before.
+        """
+        from lab.api.round import Round
+        from lab.workflows.round import request, steps
+
+        others = [also] if isinstance(also, str | os.PathLike) else also
+        asked = request.RoundRequest(
+            model, votes, scorer, selector, guided, others, max_new_tokens, settings, now
+        )
+        with showing(progress) as progress:
+            return Round(self._db, self._info, steps.advance(self._db, self.name, asked, progress))
+
+    def rounds(self) -> list["Round"]:
+        """Oldest first."""
+        from lab.api.round import Round
+
+        return [Round(self._db, self._info, one) for one in rounds.every(self._db, self._info.id)]
 
     def generate(
         self,

@@ -1,7 +1,6 @@
 """A run, as Python and notebooks see it."""
 
 import os
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,9 +12,9 @@ from lab.config.export import Dtype, Export, Format, Quantization
 from lab.config.parse import validated
 from lab.config.stages import STAGES
 from lab.config.stored import stored_config
-from lab.errors import LabError, RunFailed
+from lab.errors import LabError
 from lab.progress import showing
-from lab.runs import callables, control, liveness, placement, queue
+from lab.runs import callables, control, placement, queue
 from lab.runs.folder import RunFolder
 from lab.runs.records import ACTIVE, RunState, Status
 from lab.scoring import specs
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from lab.analysis.verdicts.reward_report import RewardReport
-
-_POLL_SECONDS = 0.25
 
 
 class Run:
@@ -121,17 +118,8 @@ class Run:
 
         Interrupting the wait, or its `TimeoutError`, leaves the run going.
         """
-        deadline = None if timeout is None else time.monotonic() + timeout
         with showing(progress) as progress:
-            while (state := self._state).status in ACTIVE:
-                if deadline is not None and time.monotonic() > deadline:
-                    raise TimeoutError(f'"{self.name}" is still {state.status} after {timeout} seconds.')
-                total = state.total_steps if state.phase == "Training" else 0
-                progress(f"{self.name}: {state.phase or 'Queued'}", state.step, total)
-                time.sleep(_POLL_SECONDS)
-        control.wait_for_exit(self._folder)
-        if state.status in ("failed", "damaged"):
-            raise RunFailed(f'The run "{self.name}" failed. {state.error}')
+            control.wait(self._folder, progress, timeout)
         return self
 
     def watch(self) -> None:
@@ -216,9 +204,7 @@ class Run:
 
     @property
     def _state(self) -> RunState:
-        if not self._folder.exists():
-            raise LabError(f'The run "{self.name}" has been deleted.')
-        return liveness.state(self._folder)
+        return control.state_of(self._folder)
 
     def _require_own(self, verb: str) -> None:
         if self.status == "damaged":

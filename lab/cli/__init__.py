@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from lab.cli import data, datasets, importing, models, proof, runs, save, serve, taste, team, training
+from lab.cli import data, datasets, importing, models, proof, round, runs, save, serve, taste, team, training
 from lab.cli.shared import tell
 from lab.errors import LabError, RunFailed
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (serve, importing, data, datasets, models, taste, training, runs, proof, save, team):
+for _module in (serve, importing, round, data, datasets, models, taste, training, runs, proof, save, team):
     app.add_typer(_module.app)
 
 

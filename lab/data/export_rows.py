@@ -9,10 +9,10 @@ from lab.data import groups
 from lab.data.importing import check_split
 from lab.data.layouts import votes as vote_layout
 from lab.data.layouts.columns import Record
-from lab.data.pairing import pairs_in_turn
+from lab.data.pairing import offered
 from lab.errors import LabError, unknown
 from lab.names import scorer_name
-from lab.store import columns, contents, datasets, votes
+from lab.store import contents, datasets, queues, votes
 from lab.store.database import Database
 from lab.types import Answer, Conversation, Prompt, Split, Thread, digest
 
@@ -131,19 +131,20 @@ def _responses(db: Database, prompt: Prompt) -> Iterator[Record]:
 
 
 def _sheet(db: Database, dataset: datasets.Settings, threads: Iterable[Thread]) -> Iterator[Record]:
-    """The pairs that still need a person's vote. Every prompt's first comes before any prompt's second."""
-    turns, plain = [], True
+    """The pairs that still need a person's vote, in the queue's order."""
+    turns, plain, queue = [], True, queues.get(db, dataset.name)
     for thread in threads:
-        if thread.prompt.split == "train" and columns.matches(thread.prompt.columns, dataset.rate_only):
+        if thread.prompt.split == "train":
             people = (vote for vote in thread.votes if vote.kind == "person")
             judged = {
                 (pair, vote.rater) for vote in people for pair in combinations(sorted(vote.responses), 2)
             }
             voters = Counter(pair for pair, _ in judged)
-            wanted = (
-                pair for pair in pairs_in_turn(thread.responses, voters) if voters[pair] < dataset.overlap
-            )
-            own = [(turn, thread.prompt.id, pair) for turn, pair in enumerate(wanted)]
+            pairs = offered(db, queue, thread.prompt.id, thread.responses, voters)
+            wanted = (pair for pair in pairs if voters[pair] < dataset.overlap)
+            own = [
+                (pairs[pair] if queue.round else at, thread.prompt.id, pair) for at, pair in enumerate(wanted)
+            ]
             turns += own
             plain &= not own or [turn["role"] for turn in thread.prompt.messages] == ["user"]
     for _, prompt_id, pair in sorted(turns):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from lab.types import Example, Group, Pair, Thread, Vote
+from lab.types import Answer, Example, Group, Pair, Thread, Vote
 
 PairChoice = Literal["all", "best_worst"]
 _Rater = tuple[str, str]
@@ -44,20 +44,29 @@ def majority(votes: Iterable[Vote]) -> list[tuple[int, int]]:
     return decided
 
 
-def group_of(thread: Thread, pairs: PairChoice = "all") -> Group | None:
-    """The prompt's decided pairs, or None if it has none."""
+def group_of(
+    thread: Thread, pairs: PairChoice = "all", rivals: Mapping[int, Sequence[Answer]] | None = None
+) -> Group | None:
+    """The prompt's decided pairs, or None if it has none. `rivals` are samples that an edit also beats."""
     decided = majority(thread.votes)
     if not decided:
         return None
+    answers = {response.id: response.answer for response in thread.responses.values()}
     if pairs == "best_worst":
         net = _net_wins(decided)
         decided = [max(decided, key=lambda pair: net[pair[0]] - net[pair[1]])]
+    elif rivals:
+        for edit in (response for response in thread.responses.values() if response.demonstration):
+            for rival in rivals.get(edit.id, ()):
+                if all(rival.text != known.text for known in answers.values()):
+                    answers[unused := max(answers) + 1] = rival
+                    decided.append((edit.id, unused))
     ids = sorted({response for pair in decided for response in pair})
     index_of = {response: index for index, response in enumerate(ids)}
     # A prompt weighs the same however many pairs it has, or a ranking's winner would count many times.
     return Group(
         thread.prompt.messages,
-        tuple(thread.responses[response].answer for response in ids),
+        tuple(answers[response] for response in ids),
         tuple(Pair(index_of[better], index_of[worse], 1 / len(decided)) for better, worse in decided),
     )
 

@@ -1,14 +1,33 @@
 """Which pairs of a prompt's responses people are asked about, and in what order."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
+from lab.store import columns, datasets, rounds
+from lab.store.database import Database
+from lab.store.queues import Queue
 from lab.types import Response
 
 MOST_RANKED = 8
 
 
-def pairs_in_turn(
-    responses: Mapping[int, Response], voted: Iterable[tuple[int, int]] = ()
+def offered(
+    db: Database,
+    queue: Queue,
+    prompt_id: int,
+    responses: Mapping[int, Response],
+    voted: Iterable[tuple[int, int]],
+) -> dict[tuple[int, int], int]:
+    """A train prompt's pairs, each with its priority. Every prompt's first comes before any one's second."""
+    selected = rounds.pairs_of_prompt(db, prompt_id)
+    if queue.round:
+        return {pair: priority for pair, (number, priority) in selected.items() if number == queue.round}
+    if queue.rate_only and not columns.matches(datasets.prompt(db, prompt_id).columns, queue.rate_only):
+        return {}
+    return {pair: turn for turn, pair in enumerate(_in_turn(responses, voted, selected))}
+
+
+def _in_turn(
+    responses: Mapping[int, Response], voted: Iterable[tuple[int, int]], selected: Collection[tuple[int, int]]
 ) -> list[tuple[int, int]]:
     """Ids, the lower first. Pairs of whole answers lead, and any that was `voted` on is among them."""
     distinct: dict[str, int] = {}
@@ -23,9 +42,12 @@ def pairs_in_turn(
         first, gap = index[pair[0]], index[pair[1]] - index[pair[0]]
         return is_cut_off(responses, pair), gap, first // gap % 2, first
 
-    # A response meets only its neighbours, or a prompt with hundreds would swamp the queue.
-    near = {(one, other) for at, one in enumerate(ids) for other in ids[at + 1 : at + MOST_RANKED]}
-    return sorted(near | {pair for pair in voted if index.keys() >= {*pair}}, key=turn)
+    # A response meets only its neighbours, or a prompt with hundreds would swamp the queue. One that a
+    # round wrote meets only the answer that it was selected with.
+    paired = {response for pair in selected for response in pair}
+    free = [response for response in ids if response not in paired]
+    near = {(one, other) for at, one in enumerate(free) for other in free[at + 1 : at + MOST_RANKED]}
+    return sorted(near | {pair for pair in (*voted, *selected) if index.keys() >= {*pair}}, key=turn)
 
 
 def is_cut_off(responses: Mapping[int, Response], pair: tuple[int, int]) -> bool:

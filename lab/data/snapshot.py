@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from lab.errors import LabError, unknown
 from lab.names import scorer_name
 from lab.runs.folder import RunFolder
 from lab.runs.records import DataSummary
-from lab.store import datasets, votes
+from lab.store import datasets, rounds, votes
 from lab.store.database import Database
 from lab.types import Answer, Columns, Conversation, Example, Group, Pair, Thread, Vote, digest, question_key
 
@@ -42,6 +42,8 @@ class Snapshot:
     """Pretraining text for PPO-ptx (Ouyang et al. 2022, arXiv:2203.02155)."""
     columns: dict[str, Columns] = field(default_factory=dict)
     """For a stage with a reward, the extra columns of the prompts that have any, by the prompt's digest."""
+    held_out: list[Conversation] = field(default_factory=list)
+    """The validation prompts, where they were chosen in advance and so may have no rows."""
 
     @property
     def column_names(self) -> list[str]:
@@ -52,10 +54,15 @@ class Snapshot:
 
 
 def take(
-    db: Database, dataset: str, config: RunConfig, asked: Callable[[Conversation], Conversation] = list
+    db: Database,
+    dataset: str,
+    config: RunConfig,
+    asked: Callable[[Conversation], Conversation] = list,
+    held_out: Collection[int] = (),
 ) -> tuple[Snapshot, DataSummary]:
-    """`asked` gives a prompt as the model is to get it."""
+    """`asked` gives a prompt as the model is to get it. `held_out` ids replace `validation_share`."""
     dataset_id = datasets.get(db, dataset).id
+    held: dict[str, Conversation] = {}
     used: list[Vote] = []
     columns = {}
     if config.rows == "text":
@@ -63,18 +70,22 @@ def take(
             list(datasets.texts(db, dataset_id, "train")), config.validation_share
         )
     else:
-        by_prompt = {}
+        by_prompt, rivals = {}, rounds.rivals(db, dataset_id)
         for stored in _threads(db, dataset_id, config):
             thread = replace(stored, prompt=replace(stored.prompt, messages=asked(stored.prompt.messages)))
-            if rows := _rows_of(thread, config):
-                by_prompt[digest("validation", thread.prompt.messages)] = rows
+            key = digest("validation", thread.prompt.messages)
+            if thread.prompt.id in held_out:
+                held[key] = thread.prompt.messages
+            if rows := _rows_of(thread, config, rivals):
+                by_prompt[key] = rows
                 used += thread.votes
                 if config.rows == "prompts" and thread.prompt.columns:
                     columns[digest(thread.prompt.messages)] = dict(sorted(thread.prompt.columns.items()))
-        train, validation = _split_prompts(by_prompt, config.validation_share)
+        train, validation = _split_prompts(by_prompt, config.validation_share, held)
     if not train:
         raise LabError(f'The dataset "{dataset}" has {_WHEN_EMPTY[config.rows].format(dataset)}')
-    snapshot = Snapshot(train, validation, _ptx_text(db, dataset, config), dict(sorted(columns.items())))
+    ptx = _ptx_text(db, dataset, config)
+    snapshot = Snapshot(train, validation, ptx, dict(sorted(columns.items())), list(held.values()))
     content = hashlib.sha256()
     for part in _files(snapshot).values():
         for line in _lines(part):
@@ -100,20 +111,24 @@ def write(snapshot: Snapshot, folder: RunFolder) -> None:
 
 
 def read(folder: RunFolder, rows: Rows) -> Snapshot:
-    train, validation, ptx, columns = (
-        _values(folder.data / f"{name}.jsonl") for name in ("train", "validation", "ptx", "columns")
+    train, validation, ptx, columns, held_out = (
+        _values(folder.data / f"{name}.jsonl")
+        for name in ("train", "validation", "ptx", "columns", "held_out")
     )
     return Snapshot(
         [_record(rows, row) for row in train],
         [_record(rows, row) for row in validation],
         list(ptx),
         dict(columns),
+        list(held_out),
     )
 
 
 def trained_prompts(folder: RunFolder) -> set[str]:
     """The `question_key` of every prompt in a run's frozen data."""
-    rows = (row for name in ("train", "validation") for row in _values(folder.data / f"{name}.jsonl"))
+    rows = (
+        row for name in ("train", "validation", "held_out") for row in _values(folder.data / f"{name}.jsonl")
+    )
     return {
         question_key(row["prompt"] if isinstance(row, dict) else row)
         for row in rows
@@ -122,9 +137,10 @@ def trained_prompts(folder: RunFolder) -> set[str]:
 
 
 def _files(snapshot: Snapshot) -> dict[str, list[Any]]:
-    """The rows of each file. Columns have one only where there are any, so older runs keep their hash."""
-    columns = {"columns": list(snapshot.columns.items())} if snapshot.columns else {}
-    return {"train": snapshot.train, "validation": snapshot.validation, "ptx": snapshot.ptx, **columns}
+    """The rows of each file. Later kinds have one only if there are any, so old runs keep their hash."""
+    later: dict[str, list[Any]] = {"columns": list(snapshot.columns.items()), "held_out": snapshot.held_out}
+    files = {"train": snapshot.train, "validation": snapshot.validation, "ptx": snapshot.ptx}
+    return files | {name: rows for name, rows in later.items() if rows}
 
 
 def _threads(db: Database, dataset_id: int, config: RunConfig) -> list[Thread]:
@@ -142,9 +158,9 @@ def _threads(db: Database, dataset_id: int, config: RunConfig) -> list[Thread]:
     return kept
 
 
-def _rows_of(thread: Thread, config: RunConfig) -> list[Any]:
+def _rows_of(thread: Thread, config: RunConfig, rivals: Mapping[int, Sequence[Answer]]) -> list[Any]:
     if isinstance(config, PairsConfig):
-        group = groups.group_of(thread, config.pairs)
+        group = groups.group_of(thread, config.pairs, rivals)
         return [group] if group else []
     if isinstance(config, SFTConfig):
         shown = [] if config.source == "winners" else groups.demonstrations_of(thread)
@@ -152,12 +168,16 @@ def _rows_of(thread: Thread, config: RunConfig) -> list[Any]:
     return groups.unpaired_of(thread) if config.rows == "unpaired" else [thread.prompt.messages]
 
 
-def _split_prompts(by_prompt: dict[str, list[Any]], share: float) -> tuple[list[Any], list[Any]]:
+def _split_prompts(
+    by_prompt: dict[str, list[Any]], share: float, held: Collection[str]
+) -> tuple[list[Any], list[Any]]:
     """In order of a hash, so that stages and seeds agree on which prompts are held out."""
     keys = sorted(by_prompt)
-    held = min(max(round(share * len(keys)), share > 0), len(keys) - 1, _MOST_VALIDATION_PROMPTS)
-    return [r for key in keys[held:] for r in by_prompt[key]], [
-        r for key in keys[:held] for r in by_prompt[key]
+    count = min(max(round(share * len(keys)), share > 0), len(keys) - 1, _MOST_VALIDATION_PROMPTS)
+    held = set(held or keys[:count])
+    train, validation = ([key for key in keys if (key in held) == side] for side in (False, True))
+    return [row for key in train for row in by_prompt[key]], [
+        row for key in validation for row in by_prompt[key]
     ]
 
 

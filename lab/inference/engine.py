@@ -60,3 +60,6 @@ class TokenEngine(Protocol):
 
     def fluency(self, texts: Sequence[str]) -> Fluency:
         """Perplexity on plain text."""
+
+    def log_probs(self, prompt: Conversation, answers: Sequence[Answer]) -> list[float]:
+        """Of each whole answer to the prompt."""

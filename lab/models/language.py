@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.engine import OnAnswer, TokenRequest
-from lab.models import decoding, loading, perplexity
+from lab.models import decoding, likelihood, loading, perplexity
 from lab.models.render import Renderer, set_system_prompt
 from lab.types import Answer, Conversation, Fluency, Progress, digest, no_progress
 
@@ -65,6 +65,10 @@ class LanguageModel:
 
     def fluency(self, texts: Sequence[str]) -> Fluency:
         return perplexity.fluency(self.model, self.renderer.tokenizer, texts)
+
+    def log_probs(self, prompt: Conversation, answers: Sequence[Answer]) -> list[float]:
+        rows = self.renderer.render(prompt, answers, loading.context_length(self.model.config))
+        return likelihood.log_probs(self.model, rows)
 
     def _as_finished(
         self, requests: Sequence[TokenRequest], sampling: Sampling, progress: Progress

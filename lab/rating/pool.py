@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
-from lab.data.pairing import is_cut_off, pairs_in_turn
-from lab.store import assignments, columns, comparisons, datasets, pairs, queues, votes
+from lab.data.pairing import is_cut_off, offered
+from lab.store import assignments, comparisons, datasets, pairs, queues, votes
 from lab.store.database import Database
 from lab.store.pairs import QueuedPair, Seen
 from lab.store.queues import Queue, QueueRef
@@ -91,12 +91,9 @@ def _seen(db: Database, queue: Queue, prompt_id: int) -> _SeenByPair:
 
 
 def _response_pairs(db: Database, queue: Queue, prompt_id: int, seen: _SeenByPair) -> Iterator[QueuedPair]:
-    """Every prompt's first pair is offered before any prompt's second."""
-    if queue.rate_only and not columns.matches(datasets.prompt(db, prompt_id).columns, queue.rate_only):
-        return
     responses = datasets.responses(db, prompt_id)
     voted = [pair for pair, raters in seen.items() if "voted" in raters.values()]
-    for priority, pair in enumerate(pairs_in_turn(responses, voted)):
+    for pair, priority in offered(db, queue, prompt_id, responses, voted).items():
         yield QueuedPair(prompt_id, pair, is_cut_off(responses, pair), priority, seen[pair])
 
 

@@ -3,12 +3,14 @@
 import shutil
 import time
 
-from lab.errors import LabError
+from lab.errors import LabError, RunFailed
 from lab.runs import colours, dispatcher, liveness, processes, queue
 from lab.runs.folder import RunFolder, every
 from lab.runs.records import ACTIVE, RunState
+from lab.types import Progress
 
 _POLL_SECONDS = 0.1
+_REPORT_SECONDS = 0.25
 
 
 def launch(folder: RunFolder, devices: list[str]) -> None:
@@ -57,6 +59,26 @@ def stop(folder: RunFolder, *, now: bool = False) -> None:
     if now and orphan and state.supervisor:
         processes.end(orphan.pid)
         folder.end("stopped")
+
+
+def state_of(folder: RunFolder) -> RunState:
+    if not folder.exists():
+        raise LabError(f'The run "{folder.name}" has been deleted.')
+    return liveness.state(folder)
+
+
+def wait(folder: RunFolder, progress: Progress, timeout: float | None = None) -> None:
+    """Return when the run has finished or stopped, and raise `RunFailed` if it failed."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    while (state := state_of(folder)).status in ACTIVE:
+        if deadline is not None and time.monotonic() > deadline:
+            raise TimeoutError(f'"{folder.name}" is still {state.status} after {timeout} seconds.')
+        total = state.total_steps if state.phase == "Training" else 0
+        progress(f"{folder.name}: {state.phase or 'Queued'}", state.step, total)
+        time.sleep(_REPORT_SECONDS)
+    wait_for_exit(folder)
+    if state.status in ("failed", "damaged"):
+        raise RunFailed(f'The run "{folder.name}" failed. {state.error}')
 
 
 def wait_for_exit(folder: RunFolder) -> None:

@@ -53,6 +53,8 @@ class RunSpec:
     """The dataset's, where a reward is an `llm:` judge."""
     own_system: bool = False
     """Whether `system` is a registered model's, and not the dataset's."""
+    round: int | None = None
+    """The id of the round that it was trained for."""
 
     @property
     def has_strength(self) -> bool:

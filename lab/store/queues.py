@@ -20,6 +20,8 @@ class Queue:
     """The comparison's id. None for the dataset's own queue, of train prompts."""
     guidelines: str
     overlap: int
+    round: int | None
+    """The number of the round that is being rated, whose pairs are then the whole queue."""
     shown_columns: list[str]
     rate_only: dict[str, str]
     """The columns of the prompts to offer. An arena offers all of its own."""
@@ -37,12 +39,13 @@ class Queue:
 def every(db: Database) -> list[Queue]:
     """Arenas, newest first, then datasets by name. An arena's overlap has no limit."""
     rows = db.execute(
-        "SELECT q.id, name, comparison_id, guidelines, iif(comparison_id, ?, overlap), shown_columns, "
-        "iif(comparison_id, '{}', rate_only) "
+        "SELECT q.id, name, comparison_id, guidelines, iif(comparison_id, ?, overlap), (SELECT number "
+        "FROM rounds r WHERE r.dataset_id = d.id AND state = 'rating' AND comparison_id IS NULL), "
+        "shown_columns, iif(comparison_id, '{}', rate_only) "
         "FROM queues q JOIN datasets d ON d.id = dataset_id ORDER BY comparison_id DESC, name",
         (sys.maxsize,),
     )
-    return [Queue(*row[:5], *map(json.loads, row[5:])) for row in rows]
+    return [Queue(*row[:6], *map(json.loads, row[6:])) for row in rows]
 
 
 def get(db: Database, ref: QueueRef) -> Queue:

@@ -11,6 +11,7 @@ from scipy.special import expit
 from lab.config.stages import OnlineConfig
 from lab.errors import LabError
 from lab.load import load_scorer
+from lab.models import likelihood
 from lab.models.language import LanguageModel
 from lab.models.render import Tokens
 from lab.scoring import builtin
@@ -94,15 +95,9 @@ class _HeldOutVotes:
     def __call__(self, answers: Sequence[Answer]) -> float | None:
         if not self._votes:
             return None
-        log_probs = np.array([self._log_prob(row) for row in self._rows])
+        log_probs = np.array(likelihood.log_probs(self._model, self._rows))
         if self._start is None:
             self._start = log_probs
         ratios = log_probs - self._start
         margins = [sum(sign * ratios[index] for index, sign in vote.items()) for vote in self._votes]
         return float(expit(self._beta * np.array(margins)).mean())
-
-    @torch.no_grad()
-    def _log_prob(self, row: Tokens) -> float:
-        ids = torch.tensor(row.ids, device=self._model.device)
-        logits = self._model(input_ids=ids[None], use_cache=False).logits[0, len(row.prompt) - 1 : -1].float()
-        return -torch.nn.functional.cross_entropy(logits, ids[len(row.prompt) :], reduction="sum").item()

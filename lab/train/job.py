@@ -118,7 +118,8 @@ class Job(Generic[C]):
     def held_out_prompts(self, count: int) -> list[Conversation]:
         """Validation prompts, and where those are too few, train prompts. For plain text, lines' openings."""
         prompts: dict[str, Conversation] = {}
-        for rows in (self.data.validation, self.data.train):
+        parts: list[list[Any]] = [self.data.held_out, self.data.validation, self.data.train]
+        for rows in parts:
             found = _openings(rows) if self.config.rows == "text" else (getattr(r, "prompt", r) for r in rows)
             prompts |= dict(sorted({digest(prompt): prompt for prompt in found}.items())[:count])
             if len(prompts) >= count:

@@ -93,7 +93,7 @@ def _votes(scorer: Scorer, threads: Sequence[Thread], progress: Progress) -> lis
         for (first, second), lead in zip(pairs, leads, strict=True):
             scores[first.id] += lead.value
             scores[second.id] -= lead.value
-            reasons[first.prompt_id] += lead.reasons(*_openings(first.text, second.text))
+            reasons[first.prompt_id] += lead.reasons(*openings(first.text, second.text))
     else:
         rows = [(thread.prompt, response) for thread in threads for response in thread.responses.values()]
         values = scorer.score(
@@ -115,7 +115,7 @@ def _votes(scorer: Scorer, threads: Sequence[Thread], progress: Progress) -> lis
     return [vote(thread) for thread in threads]
 
 
-def _openings(first: str, second: str) -> list[str]:
+def openings(first: str, second: str) -> list[str]:
     """Enough of each answer to tell the two apart: a few words from where they first differ."""
     words = first.split(), second.split()
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(*words, strict=False))))

@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
@@ -66,10 +66,12 @@ def prepare(
     settings: Mapping[str, Any],
     planned: Mapping[str, str] | None = None,
     own_system: str = "",
+    held_out: Collection[int] = (),
 ) -> RunRequest:
     """`planned` gives the stage of each run that will be queued before this one.
 
     `own_system`, or else the model's own system prompt, takes the place of the dataset's.
+    `held_out` names the validation prompts by id.
     """
     models = _Models(db, planned or {})
     objects: dict[str, Any] = {}
@@ -84,7 +86,7 @@ def prepare(
     start = None if model is None else models.reference(model, writes=stage != "reward")
     own_system = own_system or ("" if model is None else references.own_system(db, os.fspath(model)))
     own_system = "" if stage in ("pretrain", "reward") else own_system
-    data, summary = snapshot.take(db, dataset, config, partial(references.asked, own_system))
+    data, summary = snapshot.take(db, dataset, config, partial(references.asked, own_system), held_out)
     if start is None and getattr(config, "strength", 1) != 1:
         raise LabError("A run from nothing has no starting model, so it takes no strength.")
     info = datasets.get(db, dataset)

@@ -88,6 +88,8 @@ def test_generate_judge_and_chat(lab_json, voted, tiny_model):
         "responses": 6,
         "replaced": 0,
         "cut_off": 1,
+        "calls": 0,
+        "refused": [],
     }
     assert lab_json("judge", "new", "--scorer", "shorter") == {"votes": 2}
     said = lab_json("chat", tiny_model, "Hello", "--max-new-tokens", 5)["messages"]

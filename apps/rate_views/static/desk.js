@@ -171,7 +171,7 @@ class Desk {
   }
 
   toolbar() {
-    const { sources, progress, only } = this.view;
+    const { sources, progress, only, round } = this.view;
     const onchange = ({ target }) => {
       this.source = target.value;
       this.send({});
@@ -185,12 +185,11 @@ class Desk {
         this.send({ action: "switch" });
       });
     const look = (label, markdown) => choice(label, this.markdown === markdown, () => this.set({ markdown: remember("markdown", markdown) }));
-    const meter = h(
-      ".meter",
-      {},
-      h("span", {}, h("b", {}, count(progress.judged, "pair")), ` judged, ${progress.left.toLocaleString("en")} left`, where(only)),
-      h("progress", { value: progress.judged, max: progress.judged + progress.left || 1 }),
-    );
+    const share = progress.judged + progress.left;
+    const words = round
+      ? [h("b", {}, `${progress.judged} of your ${share}`), " this round"]
+      : [h("b", {}, count(progress.judged, "pair")), ` judged, ${progress.left.toLocaleString("en")} left`, where(only)];
+    const meter = h(".meter", {}, h("span", {}, words), h("progress", { value: progress.judged, max: share || 1 }));
     return h(
       ".toolbar",
       {},

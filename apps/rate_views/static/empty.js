@@ -1,6 +1,6 @@
 // What the Rate and Arena tabs say when there is nothing to vote on, with the button for what comes next.
 
-import { account, button, count, h, openTab } from "./page.js";
+import { account, button, count, h, openTab, remember } from "./page.js";
 
 const admin = account.role === "admin";
 const tab = (label, name) => admin && button(label, "", () => openTab(name));
@@ -17,7 +17,8 @@ export function where(only) {
   return parts.length ? ` where ${parts.join(" and ")}` : "";
 }
 
-export function nothingToRate({ sources, progress, only }, arena, send) {
+export function nothingToRate({ sources, progress, only, dataset, round, hasRounds }, arena, send) {
+  const home = (label) => admin && hasRounds && button(label, "", () => remember("dataset", dataset) && openTab("home"));
   const again = button("Check again", "", () => send({}));
   if (!sources.length && arena) {
     const advice = "In an arena, people vote blind on models' answers to test prompts. Those votes give a verdict, and never reach training.";
@@ -30,15 +31,19 @@ export function nothingToRate({ sources, progress, only }, arena, send) {
   const skipped = progress.skipped && button(`Rate the ${count(progress.skipped, "pair")} you skipped`, "", () => send({ action: "restore" }));
   if (arena) {
     const verdicts = admin && h("a.button", { href: `${account.dashboard}/verdicts`, target: "dashboard" }, "See the verdict ↗");
-    return empty("All done", "You have seen every pair in this arena.", verdicts, skipped, again);
+    return empty("All done", "You have seen every pair in this arena.", home("See what comes next"), verdicts, skipped, again);
   }
   if (progress.left) {
     return empty("The rest are with other raters", "A pair comes back if its rater leaves it for 15 minutes.", again, skipped);
+  }
+  if (hasRounds) {
+    const advice = round ? `Round ${round} has no more pairs for you.` : "There will be new pairs when the next round starts.";
+    return empty("All done", advice, home("See what comes next"), skipped, again);
   }
   if (progress.judged || progress.skipped) {
     const advice = `You judged ${count(progress.judged, "pair")}, and this dataset has no more for you${where(only)}.`;
     return empty("All done", advice, progress.judged && tab("Train on the votes", "train"), skipped, tab("Generate more", "generate"), again);
   }
   const advice = `A pair is offered when a train prompt${where(only)} has two different responses and too few people have judged them.`;
-  return empty("No pairs need a vote", advice, tab("Generate responses", "generate"), tab("Raise the overlap", "data"), again);
+  return empty("No pairs need a vote", advice, tab("Start a round", "home"), tab("Generate responses", "generate"), tab("Raise the overlap", "data"), again);
 }

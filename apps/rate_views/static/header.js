@@ -24,7 +24,7 @@ export function mount(element) {
     if (open) keepTab(open.id.split("-")[1]);
   });
   tabs.observe(document.getElementById("tabs"), { subtree: true, attributeFilter: ["aria-selected"] });
-  openTab(link.get("tab"));
+  openTab(link.get("tab") ?? (link.has("dataset") ? "rate" : ""));
 }
 
 /** By the second click of a double click, the button may stand for something that nobody has seen. */

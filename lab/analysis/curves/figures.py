@@ -20,6 +20,7 @@ from lab.runs.folder import RunFolder
 from lab.runs.records import StrengthTrials
 
 if TYPE_CHECKING:
+    from lab.analysis.rounds.history import TrainedRound
     from lab.analysis.verdicts.reward_report import Bin
 
 PALETTE = ("#4c6ef5", "#f76707", "#12a383", "#d6409f", "#1aa3c9", "#c99700", "#9b5cf6", "#65a30d", "#a1704f")
@@ -37,6 +38,7 @@ _LAYOUT = {
     "showlegend": True,
 }
 _SHARES = {"clipmin": -0.05, "clipmax": 1.05}  # Plotly would draw a flat 100% on an axis up to 200%.
+_VOTES_AXIS = {"title": {"text": "Votes spent", "standoff": 4}, "showgrid": False}
 _FEW_POINTS = 30
 PlotlyTrace = dict[str, Any]
 
@@ -140,6 +142,39 @@ def strength_figure(tried: StrengthTrials, kept: float | None, colour: str) -> g
     y = {"title": {"text": html.escape(tried.gain_title) if measured else "Strength"}, "tickformat": ".0%"}
     figure = _figure([points], x, y, showlegend=False)
     return figure.add_vline(1, line={"color": GREY, "width": 1, "dash": "dash"})
+
+
+def gain_figure(rounds: Sequence["TrainedRound"], colour: str) -> go.Figure:
+    """Each round's win rate with its interval, against the votes that it trained on."""
+    gains = [(one, gain) for one in rounds if (gain := one.gain)]
+    points = _round_points([one for one, _ in gains], [0.5, *(gain.value for _, gain in gains)], colour)
+    above, below = [gain.high - gain.value for _, gain in gains], [gain.value - gain.low for _, gain in gains]
+    points["error_y"] = {"array": [0, *above], "arrayminus": [0, *below], "thickness": 1, "color": colour}
+    y = {"tickformat": ".0%", "hoverformat": ".0%", "range": [0, 1.02]}
+    figure = _figure([points], _VOTES_AXIS, y, showlegend=False)
+    return figure.add_hline(0.5, line={"color": GREY, "width": 1, "dash": "dash"})
+
+
+def harm_figure(rounds: Sequence["TrainedRound"], colour: str) -> go.Figure:
+    checked = [one for one in rounds if one.harm is not None]
+    harms = [0, *(one.harm or 0 for one in checked)]
+    points = _round_points(checked, harms, colour)
+    points["marker"]["color"] = [colour, *(colour if one.passed else RED for one in checked)]
+    y = {"hoverformat": ".1f", "range": [-0.05, 1.15 * max(1, *harms)]}
+    figure = _figure([points], _VOTES_AXIS, y, showlegend=False)
+    return figure.add_hline(1, line={"color": GREY, "width": 1, "dash": "dash"})
+
+
+def _round_points(rounds: Sequence["TrainedRound"], values: Sequence[float], colour: str) -> PlotlyTrace:
+    """The first value is the starting model's."""
+    votes = np.array([0, *(one.report.trained_on for one in rounds)])
+    return {
+        **_line("Rounds", votes, np.array(values), colour),
+        "mode": "lines+markers",
+        "marker": {"size": 9, "color": colour, "opacity": 1},
+        "text": ["The starting model", *(f"Round {one.number}" for one in rounds)],
+        "hovertemplate": "%{text}: %{y}, from %{x} votes<extra></extra>",
+    }
 
 
 def calibration_figure(bins: Sequence["Bin"], colour: str) -> go.Figure:

@@ -139,11 +139,16 @@ class Taste:
             f"Rate more prompts{instead}."
         )
 
+    @property
+    def spec(self) -> str:
+        """A scorer that holds today's weights, and so needs no database."""
+        return str(self._spec)
+
     def frozen(self) -> str:
-        """A scorer spec that holds today's weights, and so needs no database. It must beat length."""
+        """`spec`, for casting votes or giving rewards. It must beat length."""
         if not self.beats_length:
             raise LabError(f"{self.scorer_sentence} {self.accuracy_sentence}")
-        return str(self._spec)
+        return self.spec
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, as `lab taste --json` prints them."""

@@ -21,12 +21,12 @@ class DataService:
     def info(self, dataset: str | None) -> DatasetInfo | None:
         return next((info for info in datasets.every(self._db) if info.name == dataset), None)
 
-    def next_step(self, dataset: str) -> Literal["generate", "rate", "train"]:
+    def next_step(self, dataset: str) -> Literal["home", "rate", "train"]:
         team = pool.progress(self._db, dataset)
         if team.finished < team.pairs:
             return "rate"
         counts = datasets.counts(self._db, datasets.get(self._db, dataset).id)
-        return "train" if counts.votes or counts.demonstrations or counts.texts else "generate"
+        return "train" if counts.votes or counts.demonstrations or counts.texts else "home"
 
     def backup(self, target: Path, progress: Progress) -> Backup:
         return backup(self._db, target, progress)

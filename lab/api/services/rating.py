@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from lab.api.workspace import Workspace
 from lab.errors import LabError
 from lab.rating import pool, queue, voting
-from lab.store import queues, users, votes
+from lab.store import datasets, queues, rounds, users, votes
 
 ANONYMOUS = "me"
 
@@ -41,6 +41,7 @@ class DeskView:
     item: queue.Item | None
     undo: str
     """The token of what Undo would take back. Empty if there is nothing."""
+    has_rounds: bool
 
 
 class Rating:
@@ -75,9 +76,9 @@ class Rating:
         chosen = chosen or next(with_work, choices[0])
         item = queue.current(db, chosen.ref, rater, ranking=asked.ranking, keep=asked.action != "switch")
         last = voting.last_decision(db, chosen.ref, rater)
-        return DeskView(
-            choices, chosen, pool.progress_of(db, chosen.ref, rater), item, last.token if last else ""
-        )
+        progress = pool.progress_of(db, chosen.ref, rater)
+        has_rounds = rounds.any_in(db, datasets.get(db, chosen.dataset).id)
+        return DeskView(choices, chosen, progress, item, last.token if last else "", has_rounds)
 
     def unclaimed(self) -> int:
         """The votes cast under the default name before there were accounts."""

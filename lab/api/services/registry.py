@@ -117,6 +117,17 @@ class Registry:
         }
         return names.get(model, None if Path(model).is_absolute() else model)
 
+    def name_of(self, kind: registry.Kind, spec: str) -> str | None:
+        """The name that a browser can use for a stored model or scorer, if there is one."""
+        entries = registry.entries(self._db, kind)
+        if names := [name for name, entry in entries.items() if entry.spec == spec and not entry.system]:
+            return names[0]
+        if kind == "scorer":
+            return spec if spec in self.scorers() else None
+        return (
+            spec if spec in entries or sources.run_of(self._root, spec) or sources.is_hub_id(spec) else None
+        )
+
     def _tastes(self) -> list[str]:
         """Whether one beats length is found only once it is chosen, since that reads every vote."""
         voted = (info for info in datasets.every(self._db) if datasets.counts(self._db, info.id).votes)

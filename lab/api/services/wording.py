@@ -13,6 +13,7 @@ _BUTTONS = {
     "delete": "its Delete button in the dashboard",
     "runs": "the dashboard",
     "compare": "the Compare tab",
+    "round": "the button on the Home tab",
 }
 _COMMAND = re.compile(rf"( with|, or|Try)?: lab ({'|'.join(_BUTTONS)})\b.*$")
 _TERMINAL_ONLY = re.compile(r", or run: lab judge\b.*$")

@@ -29,30 +29,3 @@ CREATE TABLE judgements (
     PRIMARY KEY (scorer, key)
 );
 CREATE INDEX judgements_by_prompt ON judgements (prompt_id);
-
-CREATE TABLE rounds (
-    id         INTEGER PRIMARY KEY,
-    dataset_id INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
-    number     INTEGER NOT NULL,
-    state      TEXT NOT NULL,  -- the step that it has reached
-    model      TEXT NOT NULL,  -- the one that writes its candidates
-    budget     INTEGER NOT NULL,  -- in votes
-    settings   TEXT NOT NULL,  -- JSON
-    run        TEXT,
-    report     TEXT,           -- JSON: gain and harm on validation prompts
-    created    REAL NOT NULL,
-    finished   REAL,
-    UNIQUE (dataset_id, number)
-);
-
--- The pairs that a round has selected for votes.
-CREATE TABLE round_pairs (
-    round_id  INTEGER NOT NULL REFERENCES rounds ON DELETE CASCADE,
-    prompt_id INTEGER NOT NULL REFERENCES prompts ON DELETE CASCADE,
-    first     INTEGER NOT NULL,  -- response ids, the lower first
-    second    INTEGER NOT NULL,
-    priority  INTEGER NOT NULL,  -- the lowest is offered first
-    selector  TEXT NOT NULL,     -- only pairs picked at random estimate agreement and bias fairly
-    PRIMARY KEY (prompt_id, first, second, round_id)
-) WITHOUT ROWID;
-CREATE INDEX round_pairs_by_round ON round_pairs (round_id);

@@ -1,0 +1,139 @@
+"""The Home tab: where a dataset stands, and one button for the next step."""
+
+from typing import Any
+
+import gradio as gr
+
+from lab import Workspace
+from lab.api.services.data import DataService
+from lab.api.services.home import Home, RoundForm
+from lab.api.services.model_cache import ModelCache
+from lab.api.services.registry import Registry
+from lab.api.services.standing import Standing, no_prompts
+from lab.config.round import MOST_VOTES, RoundSettings
+from lab.types import Progress, as_text
+from rate_views.calls import dashboard_url
+from rate_views.tasks import Stopped, TaskPanel
+from rate_views.widgets import PAGE, dataset_picker, keep_typed, macros, needed, on, panel, picker
+
+PEOPLE = "People, in the Rate tab"
+AS_BEFORE = "As in the last round"
+# The page asks only while it is on screen.
+_SCRIPT = """
+setInterval(() => element.offsetParent && !document.hidden && trigger('tick'), 2000);
+element.onclick = async ({ target: { dataset } }) => {
+  if (dataset.arena) {
+    const page = %s;
+    page.remember('arena', dataset.arena);
+    page.openTab('arena');
+  } else if (dataset.step) {
+    element.dataset.pressed = dataset.step;
+    trigger('submit');
+  }
+};
+"""
+_RATER = f"async (_, ...rest) => [{PAGE}.rater.name, ...rest]"
+_PRESSED = f"""async (_, __, ...rest) =>
+    [{PAGE}.rater.name, document.querySelector('[data-pressed]').dataset.pressed, ...rest]"""
+_parts = macros("home.html")
+
+
+class HomeTab:
+    def __init__(self, workspace: Workspace, cache: ModelCache, tab: gr.Tab) -> None:
+        self._workspace, self._cache = workspace, cache
+        self._home, self._registry = Home(workspace), Registry(workspace)
+        with gr.Row():
+            with gr.Column(scale=5, min_width=340):
+                shown = panel(js_on_load=_SCRIPT % PAGE)
+                task = self._task = TaskPanel(
+                    tab, "Stopped. Nothing is lost, and you can carry on from here."
+                )
+                results = panel()
+            with gr.Column(scale=2, min_width=300):
+                dataset = dataset_picker(workspace, tab)
+                model = picker("Model to improve", "Choose one, or type a Hugging Face id.")
+                default = RoundSettings.model_fields["votes"].default
+                votes = gr.Number(
+                    default, label="Votes per round", info=f"Up to {MOST_VOTES:,}.", precision=0
+                )
+                with gr.Accordion("More for the next round", open=False):
+                    scorer = picker("Who votes")
+                    also = picker("Also answer with", "A stronger model adds candidates.", multiselect=True)
+                    about = "Half of the candidates get them as a system prompt."
+                    guided = gr.Checkbox(label="Answer under the guidelines too", info=about)
+                    limit = gr.Number(
+                        None, label="Length limit", info="In tokens.", placeholder="auto", precision=0
+                    )
+        form = [model, votes, scorer, guided, also, limit]
+        keep_typed(tab, votes=votes, guided=guided, limit=limit)
+        listed = on(tab.select, self.list_choices, [model, scorer], [model, scorer, also])
+        listed.then(self.show_last_form, dataset, form, show_progress="hidden")
+        on(dataset.change, self.show_last_form, dataset, form)
+        rater, pressed = gr.Textbox(visible=False), gr.Textbox(visible=False)
+        showing: Any = self.show_standing, [rater, dataset, votes], [shown, results]
+        on(
+            [tab.select, dataset.change, shown.tick, shown.submit],
+            *showing,
+            js=_RATER,
+            trigger_mode="always_last",
+        )
+        taken = task.started_by(shown.submit, self.take_step, [rater, pressed, dataset, *form], js=_PRESSED)
+        taken.then(*showing, js=_RATER, show_progress="hidden")
+        task.cleared_by(dataset.input)
+
+    def list_choices(self, model: str | None, scorer: str | None) -> tuple[Any, ...]:
+        models = self._registry.models()
+        return (
+            gr.update(choices=models, value=model or models[0]),
+            gr.update(choices=[PEOPLE, *self._registry.scorers()], value=scorer or PEOPLE),
+            gr.update(choices=self._registry.models(endpoints=True)),
+        )
+
+    def show_last_form(self, dataset: str | None) -> Any:
+        if not (last := self._home.last_form(dataset)):
+            return gr.skip()
+        model = last.model or AS_BEFORE
+        return model, last.votes, last.scorer or PEOPLE, last.guided, last.also, last.max_new_tokens
+
+    def show_standing(self, rater: str, dataset: str | None, votes: int | None) -> tuple[str, str]:
+        if not dataset or not DataService(self._workspace).info(dataset):
+            return str(_parts.situation(no_prompts(), None, False)), ""
+        standing = Standing(
+            self._workspace, dataset, rater, votes if votes in range(MOST_VOTES + 1) else None
+        )
+        samples = [(as_text(pair.prompt.messages), pair.second, pair.first) for pair in standing.samples()]
+        return (
+            str(_parts.situation(standing.situation, standing, self._task.busy)),
+            str(_parts.results(standing, samples, dashboard_url())),
+        )
+
+    def take_step(
+        self,
+        progress: Progress,
+        rater: str,
+        key: str,
+        dataset: str,
+        model: str,
+        votes: int,
+        scorer: str,
+        *more: Any,
+    ) -> str:
+        standing, step = self._home.offered(needed(dataset, "Choose a dataset"), rater, key)
+        guided, also, limit = more
+        form = RoundForm(
+            None if model == AS_BEFORE else model,
+            votes,
+            None if scorer == PEOPLE else scorer,
+            guided,
+            also or [],
+            limit or None,
+        )
+        if step.stage != "Training":  # There, the run that holds the device is the round's own.
+            self._cache.give_way()
+        self._cache.clear()
+        try:
+            self._home.take(standing, step, form, progress)
+        except Stopped:
+            self._home.stop_training(standing)
+            raise
+        return ""

@@ -1,0 +1,1 @@
+"""What the rounds so far have gained, and what their votes show."""

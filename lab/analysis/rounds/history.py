@@ -1,0 +1,102 @@
+"""Gain and harm from round to round: which model is best, and whether more votes still help."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lab.analysis.checks import harm
+from lab.analysis.verdicts import intervals
+from lab.analysis.verdicts.matchup import span
+from lab.store.rounds import RoundReport, StoredRound
+from lab.types import Estimate
+
+_LOOK_BACK = 2  # In rounds. One round's gain is within the noise of a few dozen prompts.
+_LEAST_GAIN = 0.02
+
+
+@dataclass(frozen=True)
+class TrainedRound:
+    number: int
+    run: str
+    report: RoundReport
+
+    @property
+    def gain(self) -> Estimate | None:
+        """Its win rate against the starting model, on validation prompts."""
+        outcomes = self.report.outcomes
+        return intervals.fixed(np.array(list(outcomes.values()))) if outcomes else None
+
+    @property
+    def harm(self) -> float | None:
+        """The worst check's loss, in tolerances."""
+        return harm.worst_harm(self.report.checks) if self.report.checks else None
+
+    @property
+    def passed(self) -> bool:
+        return not harm.failures(self.report.checks)
+
+    @property
+    def sentence(self) -> str:
+        report, gain = self.report, self.gain
+        made = f"Round {self.number} trained {self.run} on {report.trained_on:,} votes"
+        if not report.checks:
+            return f"{made}. Its strength was given, so it was not checked."
+        harmed = "It passes the checks for harm" if self.passed else f"But {harm.reasons(report.checks)}"
+        if not gain:
+            return (
+                f"{made}. {harmed}. The lab cannot yet predict these votes from an answer's attributes, so "
+                "only a verdict can show what it has gained."
+            )
+        return (
+            f"{made}. It wins {gain.value:.0%} ({span(gain)}) of {len(report.outcomes)} validation prompts, "
+            f"as judged by {report.judge}. {harmed}."
+        )
+
+
+def trained(rounds: Sequence[StoredRound], model: str) -> list[TrainedRound]:
+    """Those that started from this model, oldest first."""
+    own = (one for one in rounds if one.settings.model == model)
+    return [TrainedRound(one.number, one.run, one.report) for one in own if one.run and one.report]
+
+
+def best(rounds: Sequence[TrainedRound]) -> TrainedRound | None:
+    """The latest that passes the checks, since it has had the most votes, unless an earlier one beats it."""
+    found = None
+    for one in rounds:
+        if one.passed:
+            change = _change(found, one) if found else None
+            found = one if change is None or change.high >= 0 else found
+    return found
+
+
+def plateau(rounds: Sequence[TrainedRound]) -> str | None:
+    """What to say if the latest rounds have gained nothing."""
+    if len(rounds) < _LOOK_BACK:
+        return None
+    earlier, latest = [None, *rounds][-1 - _LOOK_BACK], rounds[-1]
+    if (change := _change(earlier, latest)) is None or change.value >= _LEAST_GAIN:
+        return None
+    votes = latest.report.trained_on - (earlier.report.trained_on if earlier else 0)
+    moved = "{:+z.0f} points ({:+z.0f} to {:+z.0f})".format(*(100 * part for part in vars(change).values()))
+    if earlier is None:
+        return (
+            f"The votes have not helped yet: {votes:,} of them moved the win rate by {moved}. Sharper "
+            "guidelines, or candidates that differ more, may do more than further votes."
+        )
+    return (
+        f"More votes have stopped helping: the last {votes:,} moved the win rate by {moved}. Get a verdict, "
+        "or bring candidates from a stronger model."
+    )
+
+
+def _change(before: TrainedRound | None, after: TrainedRound) -> Estimate | None:
+    """Paired by prompt. None as `before` is the starting model, which ties with itself."""
+    now = after.report.outcomes
+    then = before.report.outcomes if before else dict.fromkeys(now, 0.5)
+    if (before and before.report.judge != after.report.judge) or not (
+        shared := sorted(now.keys() & then.keys())
+    ):
+        return None
+    share = intervals.fixed(np.array([(now[prompt] - then[prompt] + 1) / 2 for prompt in shared]))
+    return Estimate(*(2 * part - 1 for part in vars(share).values()))

@@ -1,0 +1,132 @@
+"""A round, as Python and notebooks see it."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from lab.analysis.rounds import history
+from lab.analysis.rounds.history import TrainedRound
+from lab.api import display
+from lab.api.run import Run
+from lab.runs.folder import find
+from lab.store import rounds
+from lab.store.database import Database
+from lab.store.rounds import StoredRound
+from lab.types import DatasetInfo, as_text
+from lab.workflows.round import report, steps, voting
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_CUT_OFF = 0.25
+
+
+class Round:
+    """Where a round stood when it was read. `Dataset.rounds` fetches it afresh."""
+
+    def __init__(self, db: Database, dataset: DatasetInfo, stored: StoredRound) -> None:
+        self._db, self._dataset, self._stored = db, dataset, stored
+        self._so_far = [*rounds.every(db, dataset.id)[: stored.number - 1], stored]
+        self.number = stored.number
+        self.state = stored.state
+        """One of "generating", "rating", "training" and "finished"."""
+        self.votes = sum(rounds.votes_in(db, one) for one in self._so_far)
+        """In this round and those before it."""
+        self._turnout = voting.turnout(db, dataset, stored) if stored.state == "rating" else None
+
+    @property
+    def run(self) -> Run | None:
+        """None until it trains."""
+        folder = report.run_of(self._db, self._stored)
+        return Run(self._db, folder) if folder else None
+
+    @property
+    def best(self) -> Run | None:
+        """The run to go on with: the latest that does no harm, unless an earlier one clearly beats it."""
+        found = steps.best_round(self._db, self._so_far, self._stored.settings.model)
+        return Run(self._db, find(self._db.root, found.run)) if found else None
+
+    @property
+    def sentence(self) -> str:
+        if self._trained:
+            return self._trained.sentence
+        if self._turnout:
+            return f"Round {self.number} has {self._turnout.cast:,} of its {self._turnout.wanted:,} votes."
+        if self.state == "finished":
+            return f"Round {self.number} ended with no new choice to learn from, so it trained nothing."
+        return f"Round {self.number} has not finished {self.state}."
+
+    @property
+    def notes(self) -> list[str]:
+        """What the votes reward, whether more still help, and any warning about the pairs."""
+        if self._trained:
+            return [note for note in (self._trained.report.taste, history.plateau(self._history)) if note]
+        return self._notes_on_pairs() if self._turnout else []
+
+    def pairs(self) -> "pd.DataFrame":
+        """Those that it asks about. `Dataset.vote` takes a row's `prompt_id` and its two texts."""
+        rows = (
+            (
+                pair.prompt_id,
+                as_text(thread.prompt.messages),
+                *(thread.responses[response].text for response in (pair.first, pair.second)),
+                pair.at_random,
+            )
+            for pair, thread in voting.with_threads(self._db, self._stored)
+        )
+        return display.frame(rows, "prompt_id prompt first second at_random")
+
+    def answers(self) -> "pd.DataFrame":
+        """To the validation prompts: the starting model's, and this round's."""
+        pairs = report.validation_answers(self._db, self._stored)
+        rows = ((as_text(pair.prompt.messages), pair.second.text, pair.first.text) for pair in pairs)
+        return display.frame(rows, "prompt before after")
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `lab round --json` prints."""
+        trained, run, best = self._trained, self.run, self.best
+        gain = trained.gain if trained else None
+        return {
+            "round": self.number,
+            "state": self.state,
+            "run": run and run.name,
+            "votes": self.votes,
+            "best": best and best.name,
+            "strength": trained and trained.report.strength,
+            "win_rate": gain and gain.value,
+            "low": gain and gain.low,
+            "high": gain and gain.high,
+            "harm": trained and trained.harm,
+            "sentence": self.sentence,
+            "notes": self.notes,
+        }
+
+    def __repr__(self) -> str:
+        return "\n".join([self.sentence, *self.notes])
+
+    def _repr_html_(self) -> str:
+        return display.facts_html(
+            f"Round {self.number} of {self._dataset.name}", {}, [self.sentence, *self.notes]
+        )
+
+    @cached_property
+    def _history(self) -> list[TrainedRound]:
+        return history.trained(self._so_far, self._stored.settings.model)
+
+    @property
+    def _trained(self) -> TrainedRound | None:
+        return next((one for one in self._history if one.number == self.number), None)
+
+    def _notes_on_pairs(self) -> list[str]:
+        whole = [
+            thread.responses[pair.first].ended and thread.responses[pair.second].ended
+            for pair, thread in voting.with_threads(self._db, self._stored)
+        ]
+        notes = []
+        if self._turnout and self._turnout.wanted < self._stored.settings.votes:
+            notes.append("There were too few different answers for all the votes asked for. Add prompts.")
+        if whole.count(False) > _MOST_CUT_OFF * len(whole):
+            notes.append(
+                f"{whole.count(False):,} of its {len(whole):,} pairs hold an answer that is cut off. For the "
+                "next round, raise the length limit, or set a system prompt that asks for short answers."
+            )
+        return notes

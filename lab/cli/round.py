@@ -1,0 +1,65 @@
+"""lab round."""
+
+from typing import Annotated
+
+import typer
+
+from lab.cli.shared import JsonOption, MaxNewTokens, WorkspaceOption, open_workspace, report
+from lab.cli.training import Settings
+from lab.config.parse import assignments
+from lab.errors import LabError
+
+app = typer.Typer()
+
+
+@app.command("round")
+def advance(
+    dataset: Annotated[str, typer.Argument(help="The dataset whose prompts are answered and rated.")],
+    settings: Settings = None,
+    model: Annotated[
+        str | None, typer.Option(help="The model to improve. Default: one that suits this machine.")
+    ] = None,
+    votes: Annotated[int | None, typer.Option(help="How many votes to ask for. Default: 40.")] = None,
+    scorer: Annotated[str | None, typer.Option(help="Have a scorer vote in place of people.")] = None,
+    selector: Annotated[
+        str | None, typer.Option(help="What picks the pairs: gap, random or python:FILE.py:F.")
+    ] = None,
+    guided: Annotated[
+        bool | None, typer.Option(help="Write half of the candidates with the guidelines as system prompt.")
+    ] = None,
+    also: Annotated[
+        list[str] | None, typer.Option(help='A model or an endpoint that adds candidates. "" for none.')
+    ] = None,
+    max_new_tokens: MaxNewTokens = None,
+    now: Annotated[bool, typer.Option("--now", help="Train on the votes so far.")] = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Generate pairs, wait for their votes, train on all votes so far, and report. Run it again to carry on.
+
+    What is not given, but for --scorer, is as in the round before.
+    """
+    options = {
+        "model": model,
+        "votes": votes,
+        "scorer": scorer,
+        "selector": selector,
+        "guided": guided,
+        "also": also and list(filter(None, also)),
+        "max_new_tokens": max_new_tokens,
+        "now": now,
+    }
+    training = assignments(settings or [])
+    for key in training.keys() & {*options, "progress", "self"}:
+        raise LabError(f"{key} is not one of DPO's settings. See the options with: lab round --help")
+    one = open_workspace(workspace).dataset(dataset).round(**options, **training)  # type: ignore[arg-type]
+    document = one.to_dict()
+    if one.state == "rating":
+        advice = f"Vote in the rating app, which lab up starts. Then carry on with: lab round {dataset}"
+    else:
+        advice = f"Start the next with: lab round {dataset}"
+        if best := one.best:
+            advice += (
+                f"\nOr get a verdict: lab compare {best.name} {best.to_dict()['model']} --dataset {dataset}"
+            )
+    report(as_json, document, one.sentence, *one.notes, advice)

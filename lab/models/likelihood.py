@@ -1,0 +1,34 @@
+"""The log-probability that a model gives to whole answers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from lab.models import loading, packing
+from lab.models.head import score_tokens
+from lab.models.layouts import layout_of
+from lab.models.packing import Read
+from lab.models.render import Tokens
+
+
+@torch.no_grad()
+def log_probs(model: Any, rows: Sequence[Tokens]) -> list[float]:
+    """Summed over each answer's tokens. Rows that share a prompt should come in one call."""
+    if not any(row.answer for row in rows):
+        return [0.0] * len(rows)
+    if not layout_of(model.base_model) or packing.obstacle(
+        model.config, loading.context_length(model.config)
+    ):
+        return [_plain(model, row) for row in rows]
+    reads = [Read(row.ids, tuple(range(len(row.prompt) - 1, len(row.ids) - 1))) for row in rows]
+    states = packing.packed_states(model.base_model, reads)
+    targets = torch.tensor([token for row in rows for token in row.answer], device=states.device)
+    per_token = score_tokens(model.get_output_embeddings(), states, targets, 1.0).log_probs
+    return [part.sum().item() for part in per_token.split([len(row.answer) for row in rows])]
+
+
+def _plain(model: Any, row: Tokens) -> float:
+    ids = torch.tensor(row.ids, device=model.device)
+    logits = model(input_ids=ids[None], use_cache=False).logits[0, len(row.prompt) - 1 : -1].float()
+    return -torch.nn.functional.cross_entropy(logits, ids[len(row.prompt) :], reduction="sum").item()

@@ -1,0 +1,239 @@
+"""Rounds, their candidates and pairs, and the samples that edits are paired against."""
+
+import json
+import sqlite3
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+from lab.config.round import RoundSettings
+from lab.errors import LabError
+from lab.store.database import REMOVED_MEANWHILE, Database
+from lab.types import Answer, Check
+
+State = Literal["generating", "rating", "training", "finished"]
+SCORER_VOTE = "round "
+"""How the key of a scorer's vote in a round begins."""
+
+
+@dataclass(frozen=True)
+class RoundReport:
+    """A round's model against the starting model. It holds no text of a prompt or an answer."""
+
+    trained_on: int
+    """In votes, with any from before the first round."""
+    strength: float
+    checks: list[Check]
+    taste: str
+    """What the votes reward, as a sentence."""
+    judge: str = ""
+    outcomes: dict[int, float] = field(default_factory=dict)
+    """The model's share of the win, by validation prompt. Empty if there is nothing to judge it by."""
+
+
+@dataclass(frozen=True)
+class StoredRound:
+    id: int
+    dataset_id: int
+    number: int
+    state: State
+    settings: RoundSettings
+    generator: str
+    validation: list[int]
+    after_vote: int
+    run: str | None
+    report: RoundReport | None
+    """None until it has finished, and if there was no decided pair to train on."""
+    seconds: dict[str, float]
+    created: float
+
+
+@dataclass(frozen=True)
+class SelectedPair:
+    prompt_id: int
+    first: int
+    second: int
+    priority: int
+    at_random: bool
+    gap: float
+
+
+_REPORT = TypeAdapter(RoundReport)
+
+
+def every(db: Database, dataset_id: int) -> list[StoredRound]:
+    """Oldest first."""
+    rows = db.execute("SELECT * FROM rounds WHERE dataset_id = ? ORDER BY number", (dataset_id,))
+    return [_round(row) for row in rows]
+
+
+def any_in(db: Database, dataset_id: int) -> bool:
+    return bool(db.execute("SELECT 1 FROM rounds WHERE dataset_id = ?", (dataset_id,)).fetchone())
+
+
+def get(db: Database, round_id: int) -> StoredRound:
+    if row := db.execute("SELECT * FROM rounds WHERE id = ?", (round_id,)).fetchone():
+        return _round(row)
+    raise LabError(REMOVED_MEANWHILE)
+
+
+def add(
+    db: Database, dataset_id: int, settings: RoundSettings, generator: str, validation: Sequence[int]
+) -> StoredRound:
+    with db.transaction():
+        added = db.execute(
+            "INSERT INTO rounds VALUES (NULL, :id, (SELECT count(*) + 1 FROM rounds WHERE dataset_id = :id), "
+            "'generating', :settings, :generator, :validation, (SELECT coalesce(max(id), 0) FROM votes), "
+            "NULL, NULL, '{}', :now)",
+            {
+                "id": dataset_id,
+                "settings": settings.model_dump_json(),
+                "generator": generator,
+                "validation": json.dumps(validation),
+                "now": time.time(),
+            },
+        )
+        return get(db, added.lastrowid or 0)
+
+
+def remove(db: Database, round_id: int) -> None:
+    """Only one that has selected no pairs yet."""
+    with db.transaction():
+        db.execute("DELETE FROM rounds WHERE id = ? AND state = 'generating'", (round_id,))
+
+
+def set_state(db: Database, round_id: int, state: State) -> None:
+    _set(db, round_id, "state", state)
+
+
+def set_settings(db: Database, round_id: int, settings: RoundSettings) -> None:
+    _set(db, round_id, "settings", settings.model_dump_json())
+
+
+def set_run(db: Database, round_id: int, run: str | None) -> None:
+    _set(db, round_id, "run", run)
+
+
+def set_report(db: Database, round_id: int, report: RoundReport) -> None:
+    _set(db, round_id, "report", _REPORT.dump_json(report).decode())
+
+
+def add_seconds(db: Database, round_id: int, state: State, seconds: float) -> None:
+    spent = get(db, round_id).seconds
+    _set(db, round_id, "seconds", json.dumps(spent | {state: spent.get(state, 0) + seconds}))
+
+
+def votes_in(db: Database, one: StoredRound) -> int:
+    """People's standing votes on train prompts from its start to the next round's, and its scorer's."""
+    return db.execute(
+        "SELECT count(*) FROM standing_votes v CROSS JOIN prompts p ON p.id = v.prompt_id "
+        "WHERE (dataset_id, split) = (:dataset, 'train') AND (kind = 'person' OR v.key GLOB :scorer) "
+        "AND v.id > :after AND v.id <= coalesce("
+        "(SELECT after_vote FROM rounds WHERE (dataset_id, number) = (:dataset, :next)), v.id)",
+        {
+            "dataset": one.dataset_id,
+            "scorer": f"{SCORER_VOTE}*",
+            "after": one.after_vote,
+            "next": one.number + 1,
+        },
+    ).fetchone()[0]
+
+
+def recent_paces(db: Database, most: int) -> list[float]:
+    """The seconds that people's latest timed votes took."""
+    sql = "SELECT seconds FROM (SELECT seconds FROM votes ORDER BY id DESC LIMIT ?) WHERE seconds IS NOT NULL"
+    return [seconds for (seconds,) in db.execute(sql, (most,))]
+
+
+def add_candidate(
+    db: Database, round_id: int, prompt_id: int, source: str, position: int, answer: Answer
+) -> None:
+    with db.transaction():
+        row = round_id, prompt_id, source, position, answer.text, answer.ended
+        db.execute("INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?, ?, ?)", row)
+
+
+def candidates(db: Database, round_id: int) -> dict[int, list[tuple[str, Answer]]]:
+    """By prompt id, each with its source."""
+    found = defaultdict(list)
+    sql = "SELECT * FROM candidates WHERE round_id = ? ORDER BY prompt_id, source, position"
+    for row in db.execute(sql, (round_id,)):
+        found[row["prompt_id"]].append((row["source"], Answer(row["text"], bool(row["ended"]))))
+    return found
+
+
+def open_for_rating(db: Database, round_id: int, pairs: Iterable[SelectedPair]) -> None:
+    with db.transaction():
+        for pair in pairs:
+            db.execute(
+                "INSERT INTO round_pairs VALUES (?, ?, ?, ?, ?, ?, ?)", (round_id, *vars(pair).values())
+            )
+        db.execute("DELETE FROM candidates WHERE round_id = ?", (round_id,))
+        set_state(db, round_id, "rating")
+
+
+def pairs(db: Database, round_id: int) -> list[SelectedPair]:
+    columns = "prompt_id, first, second, priority, at_random, gap"
+    rows = db.execute(f"SELECT {columns} FROM round_pairs WHERE round_id = ? ORDER BY priority", (round_id,))
+    return [SelectedPair(**{**row, "at_random": bool(row["at_random"])}) for row in rows]
+
+
+def pairs_of_prompt(db: Database, prompt_id: int) -> dict[tuple[int, int], tuple[int, int]]:
+    """For each pair that a round has selected, the round's number and the pair's priority."""
+    sql = "SELECT first, second, number, priority FROM round_pairs JOIN rounds ON id = round_id"
+    return {row[:2]: row[2:] for row in db.execute(f"{sql} WHERE prompt_id = ?", (prompt_id,))}
+
+
+def times_asked(db: Database, dataset_id: int) -> Counter[int]:
+    """By prompt id: its selected pairs, or if they are more, its votes."""
+    selected = "SELECT prompt_id FROM round_pairs JOIN rounds ON id = round_id WHERE dataset_id = ?"
+    voted = "SELECT prompt_id FROM standing_votes JOIN prompts p ON p.id = prompt_id WHERE dataset_id = ?"
+    one, other = (Counter(row[0] for row in db.execute(sql, (dataset_id,))) for sql in (selected, voted))
+    return one | other
+
+
+def edits_without_rivals(db: Database, one: StoredRound) -> list[tuple[int, int]]:
+    """The standing edits that this round has drawn no samples for, each with its prompt's id."""
+    rows = db.execute(
+        "SELECT r.id, prompt_id FROM responses r JOIN prompts p ON p.id = prompt_id "
+        "WHERE (dataset_id, split, source, demonstration) = (?, 'train', 'edit', 1) "
+        "AND r.id NOT IN (SELECT edit_id FROM edit_rivals WHERE round_id = ?) ORDER BY r.id",
+        (one.dataset_id, one.id),
+    )
+    return [tuple(row) for row in rows]
+
+
+def set_rivals(db: Database, round_id: int, edit_id: int, answers: Sequence[Answer]) -> None:
+    with db.transaction():
+        db.execute("DELETE FROM edit_rivals WHERE edit_id = ?", (edit_id,))
+        for position, answer in enumerate(answers):
+            row = edit_id, round_id, position, answer.text, answer.ended
+            db.execute("INSERT INTO edit_rivals VALUES (?, ?, ?, ?, ?)", row)
+
+
+def rivals(db: Database, dataset_id: int) -> dict[int, list[Answer]]:
+    """By the edit's response id."""
+    found = defaultdict(list)
+    sql = "SELECT e.* FROM edit_rivals e JOIN rounds ON id = round_id WHERE dataset_id = ? ORDER BY position"
+    for row in db.execute(sql, (dataset_id,)):
+        found[row["edit_id"]].append(Answer(row["text"], bool(row["ended"])))
+    return dict(found)
+
+
+def _set(db: Database, round_id: int, column: str, value: object) -> None:
+    with db.transaction():
+        db.execute(f"UPDATE rounds SET {column} = ? WHERE id = ?", (value, round_id))
+
+
+def _round(row: sqlite3.Row) -> StoredRound:
+    parsed = {
+        "settings": RoundSettings.model_validate_json(row["settings"]),
+        "validation": json.loads(row["validation"]),
+        "report": row["report"] and _REPORT.validate_json(row["report"]),
+        "seconds": json.loads(row["seconds"]),
+    }
+    return StoredRound(**{**row, **parsed})

@@ -1,0 +1,116 @@
+"""From what a user asks of a round to its settings. Whatever is not given is as in the round before."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lab.config.parse import stage_config, validated
+from lab.config.round import RoundSettings
+from lab.errors import LabError, unknown
+from lab.inference import references
+from lab.load import ScorerLike, check_takes_system, load_function
+from lab.rating.selection import SELECTORS, Selector
+from lab.runs import devices, sources
+from lab.scoring import specs
+from lab.store.database import Database
+from lab.types import DatasetInfo
+from lab.workflows.submit import ModelLike
+
+
+@dataclass(frozen=True)
+class RoundRequest:
+    model: ModelLike | None = None
+    votes: int | None = None
+    scorer: ScorerLike | None = None
+    selector: str | Selector | None = None
+    guided: bool | None = None
+    also: Sequence[ModelLike] | None = None
+    max_new_tokens: int | None = None
+    training: Mapping[str, Any] = field(default_factory=dict)
+    now: bool = False
+    """Train on the votes so far, without waiting for the rest."""
+
+
+def settings_of(
+    db: Database, dataset: DatasetInfo, request: RoundRequest, earlier: RoundSettings | None
+) -> RoundSettings:
+    given = {
+        "model": None if request.model is None else _trainable(db, request.model),
+        "votes": request.votes,
+        "scorer": None if request.scorer is None else _scorer(db, request.scorer),
+        "selector": None if request.selector is None else _selector(db, request.selector),
+        "guided": request.guided,
+        "also": None if request.also is None else [_answerer(db, model) for model in request.also],
+        "max_new_tokens": request.max_new_tokens,
+        "training": _training({**(earlier.training if earlier else {}), **request.training}),
+    }
+    before = earlier.model_dump() if earlier else {"model": devices.default_model()}
+    settings = validated(RoundSettings, before | {key: v for key, v in given.items() if v is not None})
+    if settings.guided and (request.guided or request.model):
+        if not dataset.guidelines.strip():
+            raise LabError(
+                f"{dataset.name} has no guidelines to write candidates under. Add them: "
+                f"lab configure {dataset.name} --guidelines TEXT"
+            )
+        check_takes_system(db.root, references.resolve(db, settings.model))
+    return settings
+
+
+def selector_of(request: RoundRequest, settings: RoundSettings) -> Selector:
+    if named := SELECTORS.get(settings.selector):
+        return named
+    function = _function(request.selector, settings.selector, "selector")
+    return function if callable(function) else load_function(function)
+
+
+def scorer_of(request: RoundRequest, settings: RoundSettings) -> ScorerLike | None:
+    return None if settings.scorer is None else _function(request.scorer, settings.scorer, "scorer")
+
+
+def _function(given: object, stored: str, what: str) -> str | Callable[..., Any]:
+    if callable(given):
+        return given
+    if stored.startswith(specs.CALLABLE):
+        name = stored.removeprefix(specs.CALLABLE)
+        raise LabError(f'This round\'s {what} is the function "{name}". Give it again, or another {what}.')
+    return stored
+
+
+def _trainable(db: Database, model: ModelLike) -> str:
+    found = references.resolve(db, model)
+    sources.resolve_model(db.root, found.spec)
+    return found.registered if found.registered and found.system else found.spec
+
+
+def _answerer(db: Database, model: ModelLike) -> str:
+    found = references.resolve(db, model)
+    if not found.endpoint:
+        sources.resolve_model(db.root, found.spec)
+    return found.registered or found.spec
+
+
+def _scorer(db: Database, scorer: ScorerLike) -> str:
+    if callable(scorer):
+        return specs.CALLABLE + specs.name_of_callable(scorer)
+    return str(specs.resolve(db.root, os.fspath(scorer), db))
+
+
+def _selector(db: Database, selector: str | Selector) -> str:
+    if callable(selector) or selector.startswith("python:"):
+        return _scorer(db, selector)
+    if selector not in SELECTORS:
+        raise unknown("selector", selector, [*SELECTORS, "python:FILE.py:FUNCTION"])
+    return selector
+
+
+def _training(settings: dict[str, Any]) -> dict[str, Any]:
+    """Checked now, so that a mistake does not wait for the votes."""
+    if "callbacks" in settings:
+        raise LabError("A round takes no callbacks. Give them to a run of your own, with Workspace.train.")
+    config = stage_config("dpo", settings)
+    if config.trl:
+        from lab.train import options  # It imports TRL, which takes seconds.
+
+        options.check("dpo", config)
+    return settings

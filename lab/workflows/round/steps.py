@@ -1,0 +1,186 @@
+"""Takes a dataset's round as far as it can go. Each step is stored, so the next call carries on."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from filelock import FileLock, Timeout
+
+from lab import kept
+from lab.analysis.rounds import history
+from lab.analysis.rounds.history import TrainedRound
+from lab.config.round import RoundSettings
+from lab.config.stored import stored_config
+from lab.data.groups import majority
+from lab.errors import LabError
+from lab.load import load_scorer
+from lab.runs import control, placement, queue
+from lab.runs.folder import RunFolder
+from lab.runs.records import ACTIVE
+from lab.scoring.scorer import Scorer, expect_columns
+from lab.store import datasets, rounds, votes
+from lab.store.database import Database
+from lab.store.rounds import State, StoredRound
+from lab.types import Progress
+from lab.workflows import submit
+from lab.workflows.round import candidates, report, voting
+from lab.workflows.round.request import RoundRequest, scorer_of, selector_of, settings_of
+
+# The strength search answers the validation prompts anyway, and samples would take as long as training.
+_TRAINING = {"samples": 0}
+_FIXED_BY_ITS_PAIRS = ("model", "votes", "selector", "guided", "also", "max_new_tokens")
+
+
+@kept.keeping_models()
+def advance(db: Database, name: str, request: RoundRequest, progress: Progress) -> StoredRound:
+    """Begin a round unless one is open. It stops only to wait for people's votes."""
+    dataset = datasets.get(db, name)
+    with _alone(db, dataset):
+        past = rounds.every(db, dataset.id)
+        current = past.pop() if past and past[-1].state != "finished" else None
+        if request.now and not (current and current.state != "generating"):
+            raise LabError(f"No round of {name} is waiting for votes. Start one with: lab round {name}")
+        earlier = current.settings if current else _without_scorer(past[-1].settings) if past else None
+        settings = settings_of(db, dataset, request, earlier)
+        scorer = _load_scorer(db, dataset, request, settings)
+        one = _adjust(db, dataset, current, settings) or _begin(db, dataset, past, settings)
+        if one.state == "generating":
+            with _timed(db, one, "generating"):
+                _generate(db, dataset, one, request, progress)
+        if rounds.get(db, one.id).state == "rating":
+            if scorer:
+                voting.by_scorer(db, one, scorer, progress)
+            elif not (request.now or voting.turnout(db, dataset, one).complete):
+                return rounds.get(db, one.id)
+            _close_voting(db, dataset, one)
+        if (one := rounds.get(db, one.id)).state == "training":
+            report.finish(db, dataset, one, _train(db, dataset, one, progress), scorer, progress)
+        return rounds.get(db, one.id)
+
+
+def best_round(db: Database, past: list[StoredRound], model: str) -> TrainedRound | None:
+    """Among those that started from this model, and whose runs are still there."""
+    return history.best(history.trained([one for one in past if report.run_of(db, one)], model))
+
+
+@contextmanager
+def _alone(db: Database, dataset: datasets.Settings) -> Iterator[None]:
+    try:
+        lock = FileLock(db.root / f".round-{dataset.id}.lock").acquire(blocking=False)
+    except Timeout:
+        raise LabError(
+            f"The round of {dataset.name} is at work elsewhere. Try again when that ends."
+        ) from None
+    with lock:
+        yield
+
+
+@contextmanager
+def _timed(db: Database, one: StoredRound, state: State) -> Iterator[None]:
+    began = time.monotonic()
+    yield
+    rounds.add_seconds(db, one.id, state, time.monotonic() - began)
+
+
+def _without_scorer(settings: RoundSettings) -> RoundSettings:
+    """People vote in a new round, unless it is given a scorer of its own."""
+    return settings.model_copy(update={"scorer": None})
+
+
+def _load_scorer(
+    db: Database, dataset: datasets.Settings, request: RoundRequest, settings: RoundSettings
+) -> Scorer | None:
+    if (given := scorer_of(request, settings)) is None:
+        return None
+    scorer = load_scorer(db.root, given, db, dataset.guidelines)
+    expect_columns(scorer, datasets.column_names(db, dataset.id))
+    return scorer
+
+
+def _adjust(
+    db: Database, dataset: datasets.Settings, current: StoredRound | None, settings: RoundSettings
+) -> StoredRound | None:
+    """The open round under these settings. One with no pairs yet gives way to a new one."""
+    if current is None or current.settings == settings:
+        return current
+    if changed := [
+        key for key in _FIXED_BY_ITS_PAIRS if getattr(settings, key) != getattr(current.settings, key)
+    ]:
+        if current.state == "generating":
+            return None
+        raise LabError(
+            f"Round {current.number} has its pairs, so its {changed[0]} cannot change. Leave that out to "
+            f"carry on, or end the round on the votes so far: lab round {dataset.name} --now"
+        )
+    run = report.run_of(db, current) if settings.training != current.settings.training else None
+    if run and control.state_of(run).status in ACTIVE:
+        raise LabError(f"Round {current.number} is training. To change its settings: lab stop {run.name}")
+    with db.transaction():
+        rounds.set_settings(db, current.id, settings)
+        rounds.set_run(db, current.id, None if run else current.run)
+    return rounds.get(db, current.id)
+
+
+def _begin(
+    db: Database, dataset: datasets.Settings, past: list[StoredRound], settings: RoundSettings
+) -> StoredRound:
+    validation = candidates.validation_prompts(db, dataset, past[-1].validation if past else [])
+    best = best_round(db, past, settings.model)
+    with db.transaction():
+        for unfinished in rounds.every(db, dataset.id)[len(past) :]:
+            rounds.remove(db, unfinished.id)
+        return rounds.add(db, dataset.id, settings, best.run if best else settings.model, validation)
+
+
+def _generate(
+    db: Database, dataset: datasets.Settings, one: StoredRound, request: RoundRequest, progress: Progress
+) -> None:
+    try:
+        candidates.propose(
+            db, dataset, _with_generator(db, one), selector_of(request, one.settings), progress
+        )
+    except LabError:
+        if not rounds.candidates(db, one.id):
+            rounds.remove(db, one.id)
+        raise
+
+
+def _with_generator(db: Database, one: StoredRound) -> StoredRound:
+    """The run that was best when the round began may since have been deleted."""
+    past = rounds.every(db, one.dataset_id)
+    there = any(earlier.run == one.generator and report.run_of(db, earlier) for earlier in past)
+    return one if there else replace(one, generator=one.settings.model)
+
+
+def _close_voting(db: Database, dataset: datasets.Settings, one: StoredRound) -> None:
+    """With no new vote, or no decided pair, the round ends without a run."""
+    threads = votes.threads(db, dataset.id, "train")
+    decided = any(majority(thread.votes) for thread in threads if thread.prompt.id not in one.validation)
+    rounds.set_state(db, one.id, "training" if decided and rounds.votes_in(db, one) else "finished")
+
+
+def _train(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> RunFolder:
+    if not (run := report.run_of(db, one)):
+        candidates.draw_rivals(db, dataset, _with_generator(db, one), progress)
+        kept.make_room()
+        run = _submit(db, dataset, one)
+    elif control.state_of(run).status in ("stopped", "failed"):
+        control.resume(run, placement.place(db.root, stored_config("dpo", run.spec().config)))
+    control.wait(run, progress)
+    if (state := control.state_of(run)).status != "finished":
+        raise LabError(f'The run "{run.name}" was stopped. Carry on with: lab round {dataset.name}')
+    rounds.add_seconds(db, one.id, "training", control.seconds_run(run, state))
+    return run
+
+
+def _submit(db: Database, dataset: datasets.Settings, one: StoredRound) -> RunFolder:
+    """From the starting model and on all votes, so that one round's mistakes do not pile up in the next."""
+    settings = _TRAINING | one.settings.training
+    request = submit.prepare(
+        db, "dpo", one.settings.model, dataset.name, None, settings, held_out=one.validation
+    )
+    with queue.lock(db.root):
+        name = submit.free_name(db, f"{dataset.name[:66]}-round-{one.number}")
+        rounds.set_run(db, one.id, name)  # First, so that no run is ever without its round.
+        return submit.submit(db, replace(request, spec=replace(request.spec, name=name, round=one.id)))

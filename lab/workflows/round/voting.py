@@ -1,0 +1,59 @@
+"""A round's second step: its votes."""
+
+import math
+from dataclasses import dataclass
+
+from lab.inference.calls import Plan, announced
+from lab.rating import pool
+from lab.scoring.pairwise import AnswerPair, PairwiseScorer, margins
+from lab.scoring.scorer import Scorer
+from lab.store import datasets, pairs, rounds, votes
+from lab.store.database import Database
+from lab.store.rounds import SelectedPair, StoredRound
+from lab.types import DatasetInfo, Progress, Thread, Vote
+from lab.workflows.judge import openings
+
+
+@dataclass(frozen=True)
+class Turnout:
+    cast: int
+    wanted: int
+    complete: bool
+    """Whether it has its votes, or all of its pairs have been voted on or skipped."""
+
+
+def turnout(db: Database, dataset: DatasetInfo, one: StoredRound) -> Turnout:
+    """Of a round that is being rated."""
+    queue, selected = pool.refreshed(db, dataset.name), rounds.pairs(db, one.id)
+    prompts = {pair.prompt_id for pair in selected}
+    seen = [len(pair.seen) for prompt_id in prompts for pair in pairs.of_prompt(db, queue.id, prompt_id)]
+    cast, wanted = rounds.votes_in(db, one), len(selected) * queue.overlap
+    return Turnout(cast, wanted, cast >= wanted or all(raters >= queue.overlap for raters in seen))
+
+
+def with_threads(db: Database, one: StoredRound) -> list[tuple[SelectedPair, Thread]]:
+    return [
+        (pair, votes.thread_of(db, datasets.prompt(db, pair.prompt_id))) for pair in rounds.pairs(db, one.id)
+    ]
+
+
+def by_scorer(db: Database, one: StoredRound, scorer: Scorer, progress: Progress) -> None:
+    """It votes on the pairs that nobody has."""
+    waiting = {
+        pair: AnswerPair(thread.prompt, *(thread.responses[id].answer for id in (pair.first, pair.second)))
+        for pair, thread in with_threads(db, one)
+        if not any({pair.first, pair.second} <= set(vote.responses) for vote in thread.votes)
+    }
+    asked, plans = list(waiting.values()), []
+    if isinstance(scorer, PairwiseScorer) and scorer.usage:
+        plans.append(Plan(scorer.usage, scorer.unasked(asked)))
+    with announced(plans, progress):
+        leads = margins(scorer, asked, progress)
+    with db.transaction():
+        for pair, lead in zip(waiting, leads, strict=True):
+            if not math.isnan(lead.value):
+                better, worse = (pair.first, pair.second)[:: 1 if lead.value >= 0 else -1]
+                ranking = ((better,), (worse,)) if lead.value else ((better, worse),)
+                note = "\n".join(lead.reasons(*openings(waiting[pair].first.text, waiting[pair].second.text)))
+                vote = Vote(pair.prompt_id, scorer.name, "scorer", ranking, shown=(), note=note)
+                votes.add(db, vote, f"{rounds.SCORER_VOTE}{pair.first} {pair.second}")

@@ -9,6 +9,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -103,7 +104,7 @@ def arms(seed: int) -> Iterator[tuple[str, int, float]]:
             )
         for selector in ("random", "gap"):
             ws = copy(first, selector)
-            for spent, votes in zip(BUDGETS, BUDGETS[1:], strict=False):
+            for spent, votes in pairwise(BUDGETS):
                 yield (
                     f"{selector} rounds",
                     votes,

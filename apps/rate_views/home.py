@@ -21,13 +21,16 @@ AS_BEFORE = "As in the last round"
 # The page asks only while it is on screen.
 _SCRIPT = """
 setInterval(() => element.offsetParent && !document.hidden && trigger('tick'), 2000);
-element.onclick = async ({ target: { dataset } }) => {
+element.onclick = async ({ target }) => {
+  const { dataset } = target;
   if (dataset.arena) {
     const page = %s;
     page.remember('arena', dataset.arena);
     page.openTab('arena');
   } else if (dataset.step) {
     element.dataset.pressed = dataset.step;
+    target.disabled = true;
+    setTimeout(() => (target.disabled = false), 3000);
     trigger('submit');
   }
 };
@@ -72,7 +75,7 @@ class HomeTab:
         rater, pressed = gr.Textbox(visible=False), gr.Textbox(visible=False)
         showing: Any = self.show_standing, [rater, dataset, votes], [shown, results]
         on(
-            [tab.select, dataset.change, shown.tick, shown.submit],
+            [tab.select, dataset.change, shown.tick],
             *showing,
             js=_RATER,
             trigger_mode="always_last",

@@ -32,7 +32,8 @@ class RunsPanel:
         self.finished = gr.State([])
         """The names of the finished runs, for whatever must follow them."""
         on([tab.select, self._list.tick], self.list_runs, None, [self._list, self.finished])
-        self.refresh_after(on(self._list.submit, explained(self.control_run), None, problem))
+        control = explained(self.control_run)
+        self.refresh_after(on(self._list.submit, control, None, problem, trigger_mode="multiple"))
 
     def refresh_after(self, event: Any) -> None:
         event.then(self.list_runs, None, [self._list, self.finished], show_progress="hidden")

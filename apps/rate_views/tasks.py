@@ -36,7 +36,9 @@ class TaskPanel:
         self._clock = TimeLeft()
         self._outputs = [panel(), stop := gr.Button("Stop", size="md", visible=False)]
         on(stop.click, self.stop)
-        on(tab.select, self.follow, None, self._outputs, concurrency_limit=None)
+        # Gradio 6 runs one trigger's listeners in turn, so following there would hold up the tab's others.
+        opened = on(tab.select, lambda: None, queue=False)
+        opened.then(self.follow, None, self._outputs, concurrency_limit=None, show_progress="hidden")
 
     @property
     def busy(self) -> bool:

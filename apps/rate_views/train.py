@@ -78,7 +78,6 @@ class TrainTab:
                 started = panel()
             with gr.Column(scale=5):
                 runs = RunsPanel(workspace, tab)
-        SavePanel(workspace, tab, runs.finished)
         values = gr.Textbox(visible=False)
         order = [stage, values, dataset, model, preset, name, chosen, rewards, weights, backbone]
         latest = {"trigger_mode": "always_last"}
@@ -90,6 +89,7 @@ class TrainTab:
         changes = [tab.select, stage.input, dataset.change, preset.input, rewards.change, form.input]
         on(changes, explained(self.plan), order, plan, js=_WITH_FORM, **latest)
         runs.refresh_after(on(start.click, explained(self.train), order, started, js=_WITH_FORM))
+        SavePanel(workspace, tab, runs.finished)
 
     def list_choices(self, stage: str, model: str | None) -> tuple:
         models, starts = self._registry.models(), self._starts(stage)

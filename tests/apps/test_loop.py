@@ -148,6 +148,7 @@ def test_generate_vote_by_key_train_and_see_the_curve_grow_all_without_leaving_l
     button(page, "Train on the votes").click()
     train = page.locator("#tab-train")
     expect(train.locator(".figure", has_text="votes will be used").locator("b")).to_have_text("6")
+    expect(train.get_by_label("Model to start from", exact=True)).to_have_value("falcon")
     train.get_by_role("button", name="All settings").click()
     train.locator("[name=max_steps]").fill("60")
     button(train, "Start training").click()

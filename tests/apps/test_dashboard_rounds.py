@@ -1,0 +1,44 @@
+"""The Rounds page, drawn in process."""
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+from dashboard_views import rounds as view
+from dashboard_views import session
+from lab.config.round import RoundSettings
+from lab.store import datasets, rounds
+from lab.store.rounds import RoundReport
+from lab.types import Check
+
+
+@pytest.fixture
+def draw(ws, monkeypatch):
+    monkeypatch.setattr(view, "workspace", lambda: ws)
+    monkeypatch.setattr(session, "redraw_on_change", lambda *args, **options: None)
+    monkeypatch.setattr(
+        view.charts, "show", lambda cards, **options: view.show(*(card.title + " chart" for card in cards))
+    )
+
+    def page(*, admin=True):
+        monkeypatch.setattr(session, "is_admin", lambda: admin)
+        app = AppTest.from_string("from dashboard_views import rounds; rounds.page()", default_timeout=120)
+        assert not app.run().exception
+        return "".join(part.proto.body for part in app.get("html"))
+
+    return page
+
+
+def test_it_says_when_votes_have_stopped_helping_and_keeps_the_taste_from_raters(ws, draw):
+    assert "No rounds yet" in draw() and "Start a round" in draw()
+    dataset = datasets.ensure(ws._db, "d")
+    for number, won in enumerate([24, 25, 24], 1):
+        one = rounds.add(ws._db, dataset.id, RoundSettings(model="owner/base"), "owner/base", [])
+        checks, outcomes = [Check("ending", True, 1, 1, 0, 0, 32, [])], {n: float(n < won) for n in range(32)}
+        rounds.set_run(ws._db, one.id, f"d-round-{number}")
+        rounds.set_report(
+            ws._db, one.id, RoundReport(40 * number, 1, checks, "They reward lists.", "j", outcomes)
+        )
+        rounds.set_state(ws._db, one.id, "finished")
+    page = draw()
+    assert "More votes have stopped helping" in page and "Gain chartHarm chart" in page
+    assert "They reward lists." in page and "They reward lists." not in draw(admin=False)

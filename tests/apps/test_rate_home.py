@@ -1,0 +1,90 @@
+"""From a spreadsheet to a saved model in a browser, always by the button that the page offers."""
+
+import re
+from zipfile import ZipFile
+
+import pandas as pd
+from playwright.sync_api import expect
+
+import tiny
+from lab.api.services.registry import Registry
+from rate_app import Client, button, press, shown, wait_until
+
+
+def take(page, label):
+    """Press the one highlighted button on screen."""
+    offered = page.locator(".lab .primary:visible")
+    expect(offered).to_have_text(label, timeout=300_000)
+    offered.click()
+
+
+def vote(page, count):
+    take(page, f"Vote on {count} pairs")
+    desk = page.locator("#tab-rate")
+    for done in range(count):
+        expect(desk.locator(".meter")).to_have_text(f"{done} of your {count} this round")
+        left, right = shown(desk)
+        press(page, "a" if len(left) > len(right) else "b")
+    take(page, "See what comes next")
+
+
+def test_two_rounds_a_verdict_and_a_saved_model_with_a_restart_in_the_middle(
+    ws, tiny_model, serve, page, tmp_path
+):
+    Registry(ws).register("model", "tiny", tiny_model)
+    rows = {"prompt": tiny.PROMPTS[:44], "split": ["train"] * 24 + ["test"] * 20}
+    pd.DataFrame(rows).to_excel(tmp_path / "support.xlsx", index=False)
+    app = serve.rate(ws.path)
+    page.goto(app.url)
+    take(page, "Import prompts")
+    data, home = page.locator("#tab-data"), page.locator("#tab-home")
+    expect(data.get_by_text("Bring your prompts")).to_be_visible()
+    data.locator("input[type=file]").first.set_input_files(tmp_path / "support.xlsx")
+    expect(data.get_by_label("Add it to the dataset")).to_have_value("support")
+    button(data, "Import").click()
+    button(data, "Start a round").click()
+
+    expect(home.locator("[aria-current=step]")).to_contain_text("Answers")
+    expect(home.locator(".next")).to_contain_text(re.compile(r"About \d+ (s|min)"))
+    expect(home.get_by_label("Model to improve")).to_have_value("tiny")
+    home.get_by_label("Votes per round").fill("6")
+    home.get_by_role("button", name="More for the next round").click()
+    home.get_by_label("Length limit").fill("8")
+    take(page, "Start round 1")
+    vote(page, 6)
+    take(page, "Train on the 6 votes")
+
+    wait_until(lambda: ws.runs() and ws.runs()[0].status == "running")
+    app.kill()
+    app = serve.rate(ws.path, port=app.port)
+    page.reload()
+    take(page, "Carry on")
+    take(page, "Start round 2")
+    vote(page, 6)
+    take(page, "Train on the 6 votes")
+    expect(home.get_by_text("Round 2 is done")).to_be_visible(timeout=300_000)
+    assert [(run.name, run._folder.spec().data.people) for run in ws.runs()] == [
+        ("support-round-2", {"me": 12}),
+        ("support-round-1", {"me": 6}),
+    ]
+    expect(home.locator(".sample")).to_have_count(3)
+    with Client(app) as admin:
+        late = admin.event("take_step", "me", "start 2", "support", "tiny", 6, None, False, [], None)
+        assert "has been taken already" in late and len(ws.dataset("support").rounds()) == 2
+
+    # A random model's checks for harm are chance.
+    ws.dataset("support").configure(waive="relevance ending repetition probes")
+    take(page, "Get the verdict")
+    take(page, "Vote in the arena")
+    (opened,) = ws.comparisons()
+    answers = opened.answers().pivot(index="prompt", columns="model", values="text")
+    trained = answers["support-round-2"][answers["support-round-2"] != answers["tiny"]]
+    for _ in trained:
+        press(page, "a" if shown(page.locator("#tab-arena"))[0] in set(trained) else "b")
+    take(page, "See what comes next")
+    expect(home.locator(".next")).to_contain_text("Ship support-round-2: it beats tiny")
+    take(page, "Save the model")
+    with page.expect_download(timeout=300_000) as download:
+        take(page, "Download the model")
+    with ZipFile(download.value.path()) as archive:
+        assert {"Modelfile", "model.safetensors"} <= {name.partition("/")[2] for name in archive.namelist()}

@@ -46,13 +46,13 @@ class HomeTab:
         self._workspace, self._cache = workspace, cache
         self._home, self._registry = Home(workspace), Registry(workspace)
         with gr.Row():
-            with gr.Column(scale=5, min_width=340):
+            with gr.Column(scale=2, min_width=340):
                 shown = panel(js_on_load=_SCRIPT % PAGE)
                 task = self._task = TaskPanel(
                     tab, "Stopped. Nothing is lost, and you can carry on from here."
                 )
                 results = panel()
-            with gr.Column(scale=2, min_width=300):
+            with gr.Column(scale=1, min_width=340):
                 dataset = dataset_picker(workspace, tab)
                 model = picker("Model to improve", "Choose one, or type a Hugging Face id.")
                 default = RoundSettings.model_fields["votes"].default

@@ -28,6 +28,7 @@ class Desk {
   /** The tabs share one choice of dataset. An arena stays chosen until a button leads to a new one. */
   open() {
     this.source = recall(this.arena ? "arena" : "dataset", this.source ?? "");
+    if (!this.view?.item) this.element.replaceChildren(); // "All done" may no longer hold.
     this.send({});
   }
 

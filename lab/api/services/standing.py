@@ -104,7 +104,7 @@ class Standing:
         if latest.state == "generating":
             resume = Step("resume", "Carry on", "Answers", self._start().seconds, str(latest.number))
             return Situation(
-                f"Round {latest.number} is writing answers", "Those that are done are kept.", [resume]
+                f"Round {latest.number} is writing answers", "Each is saved as it is finished.", [resume]
             )
         if latest.state == "rating":
             return self._rating(latest, current)

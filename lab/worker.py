@@ -1,4 +1,4 @@
-"""The training process: `python -m lab.worker RUN_FOLDER`, alone or under torchrun."""
+"""The training process: `python -m lab.worker RUN_FOLDER`, alone, under torchrun or on a Ray node."""
 
 import gc
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from lab.runs import failures, liveness
 from lab.runs.folder import RunFolder
+from lab.runs.launchers import launcher_of
 
 
 def work(folder: RunFolder) -> bool:
@@ -31,7 +32,9 @@ def work(folder: RunFolder) -> bool:
         status = train(folder)
     except Exception as error:
         traceback.print_exc()
-        folder.end("failed", failures.of_error(error))
+        cause = failures.of_error(error)
+        if not (cause == failures.LOST_PEER and launcher_of(folder.spec().config).restarts):
+            folder.end("failed", cause)
         return False
     finally:
         if stop_heartbeat:

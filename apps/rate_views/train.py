@@ -16,6 +16,7 @@ from rate_views.save import SavePanel
 from rate_views.settings import FROM_VOTES
 from rate_views.widgets import dataset_picker, explained, needed, on, panel, parts, picker
 
+_RAY = "ray"
 NO_MODEL = "(none: start from scratch)"
 _LABELS = {"dpo": "DPO", FROM_VOTES: "Reward model, then PPO", "kto": "KTO", "sft": "Fine-tune (SFT)"}
 _LABELS |= {"reward": "Reward model", "ppo": "PPO", "grpo": "GRPO", "pretrain": "Pretrain"}
@@ -141,7 +142,10 @@ class TrainTab:
 
     def _settings(self, order: TrainForm) -> dict[str, Any]:
         given = settings.checked(self._registry, order.stage, order.form)
-        if len(order.devices) > 1:
+        if _RAY in order.devices:
+            given.setdefault("launcher", _RAY)
+        devices = [] if given.get("launcher") == _RAY else [name for name in order.devices if name != _RAY]
+        if len(devices) > 1:
             given.setdefault("strategy", "ddp")
         if _takes_reward(order.stage):
             specs = [self._registry.scorer(name) for name in needed(order.rewards, "Choose a reward")]
@@ -149,7 +153,7 @@ class TrainTab:
             if len(weights) != len(specs):
                 raise LabError(f"Give one weight for each of the {len(specs)} rewards, or none.")
             given["reward"] = dict(zip(specs, weights, strict=True))
-        return {"preset": order.preset, "devices": order.devices, **given}
+        return {"preset": order.preset, "devices": devices, **given}
 
 
 def show_form(stage: str, form: str, preset: str) -> str:
@@ -162,6 +166,7 @@ def _device_picker(training: Training) -> gr.CheckboxGroup:
         (device.label if device.name == "cpu" else f"{device.label} ({device.name})", device.name)
         for device in training.devices()
     ]
+    offered += [("Ray cluster, in place of these", _RAY)] * training.has_cluster()
     width = 160 if len(offered) == 1 else 400  # Several take a line of their own.
     return gr.CheckboxGroup(offered, value=[offered[0][1]], label="Devices", min_width=width)
 

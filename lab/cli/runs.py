@@ -79,10 +79,11 @@ def wait_and_print(as_json: bool, run: "lab.Run", *, detach: bool) -> None:
     from lab.api.services.monitor import info_of
 
     log = info_of(run).log
-    if (nodes := run.config.get("num_nodes", 1)) > 1 and run.status == "queued":
+    nodes = run.config.get("num_nodes", 1)
+    if (nodes > 1 or run.config.get("launcher") == "manual") and run.status == "queued":
         processes = run.config["num_processes"] or "gpu"
         tell(
-            f"Start it on each of the {nodes} machines, with RANK from 0 and HOST the machine of rank 0:\n"
+            f"Start it on each machine, with RANK from 0 and HOST the machine of rank 0:\n"
             f"  torchrun --nnodes={nodes} --node-rank=RANK --nproc-per-node={processes} "
             f"--master-addr=HOST --master-port=29500 -m lab.worker {log.parent}"
         )

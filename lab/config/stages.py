@@ -80,8 +80,15 @@ class RunConfig(BaseModel):
     strategy: Literal["single", "ddp", "fsdp", "zero2", "zero3"] = Field(
         "single", description="Distributed training: DDP, FSDP2, or DeepSpeed ZeRO stage 2 or 3."
     )
-    num_processes: int | None = Field(None, ge=1, description="Per node. By default one per device.")
+    num_processes: int | None = Field(
+        None, ge=1, description="Per node, or with Ray, in all. By default one per device."
+    )
     num_nodes: int = Field(1, ge=1, description="Nodes (machines). With several, you start the run on each.")
+    launcher: Literal["local", "manual", "ray"] | None = Field(
+        None, description="local, ray, or manual for torchrun and Slurm. By default manual for several nodes."
+    )
+    cpus_per_worker: int = Field(1, ge=1, description="With Ray, the CPU cores that each worker gets.")
+    max_restarts: int = Field(3, ge=0, description="With Ray, how often to restart after losing a worker.")
     offload: Literal["none", "optimizer", "all"] = Field(
         "none", description="With FSDP or ZeRO, what to offload to CPU memory. all adds the parameters."
     )
@@ -95,8 +102,18 @@ class RunConfig(BaseModel):
     callbacks: list[str] = Field([], description="From Python: Trainer callbacks, or for PPO, PPOCallbacks.")
     trl: dict[str, Any] = Field({}, description="Other TRL options. They can also be given directly.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _ray_workers_imply_ddp(cls, values: dict[str, Any]) -> dict[str, Any]:
+        several = values.get("launcher") == "ray" and str(values.get("num_processes")) not in ("None", "1")
+        return {"strategy": "ddp", **values} if several else values
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.num_nodes > 1 and self.launcher in ("local", "ray"):
+            raise ValueError(
+                "num_nodes is for launcher=manual. With launcher=ray, give num_processes in all."
+            )
         if self.qlora and self.lora is False:
             raise ValueError("qlora=true needs lora=true: 4-bit weights cannot be trained.")
         if self.qlora and self.strategy in ("fsdp", "zero3"):

@@ -6,6 +6,7 @@ import time
 from lab.errors import LabError, RunFailed
 from lab.runs import colours, dispatcher, liveness, processes, queue
 from lab.runs.folder import RunFolder, every
+from lab.runs.launchers import launcher_of
 from lab.runs.records import ACTIVE, RunState
 from lab.types import Progress
 
@@ -17,7 +18,7 @@ def launch(folder: RunFolder, devices: list[str]) -> None:
     """Put the run in the queue. It then needs nothing from the caller."""
     with queue.lock(folder.root), folder.locked() as state:
         folder.stop_request.unlink(missing_ok=True)
-        by_hand = folder.spec().config["num_nodes"] > 1
+        by_hand = launcher_of(folder.spec().config).by_hand
         earlier = seconds_run(folder, state)
         folder.heartbeat.touch()
         folder.update(
@@ -50,7 +51,7 @@ def stop(folder: RunFolder, *, now: bool = False) -> None:
         state = liveness.state(folder)
         if state.status not in ACTIVE:
             return
-        if state.status == "queued":
+        if state.status == "queued" and state.started is None:
             folder.update(status="stopped", phase="", ended=time.time(), supervisor=None)
             queue.announce(folder.root)
             return
@@ -59,6 +60,11 @@ def stop(folder: RunFolder, *, now: bool = False) -> None:
     if now and orphan and state.supervisor:
         processes.end(orphan.pid)
         folder.end("stopped")
+
+
+def must_end_now(folder: RunFolder, state: RunState) -> bool:
+    """Until it trains there is nothing to save, so there is no reason to keep the user waiting."""
+    return folder.stop_request.exists() and (not state.training or bool(folder.stop_request.read_text()))
 
 
 def state_of(folder: RunFolder) -> RunState:

@@ -10,11 +10,12 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from lab.runs import failures, liveness, processes, queue
 from lab.runs.folder import RunFolder, write_json
+from lab.runs.launchers import launcher_of
 from lab.runs.records import Process, RunState
 from lab.types import digest
 
@@ -81,8 +82,7 @@ def _start_those_due(root: Path) -> dict[str, str]:
                 blockers[ahead] = states[ahead].status
                 _keep_waiting(folders[name], state, ahead)
             else:
-                _start(folders[name])
-                states[name] = replace(state, status="running")
+                states[name] = _start(folders[name])
         except OSError as error:
             with suppress(OSError):
                 folders[name].update(status="failed", error=failures.of_error(error), supervisor=None)
@@ -100,12 +100,13 @@ def _keep_waiting(folder: RunFolder, state: RunState, ahead: str) -> None:
             folder.update(phase=phase)
 
 
-def _start(folder: RunFolder) -> None:
+def _start(folder: RunFolder) -> RunState:
+    status = "queued" if launcher_of(folder.spec().config).has_scheduler else "running"
     with folder.locked():
         folder.reserve.write_bytes(os.urandom(_RESERVE_BYTES))
         folder.heartbeat.touch()
         supervisor = _spawn("lab.runs.supervisor", folder.path, folder.log)
-        folder.update(status="running", phase="Starting", started=time.time(), supervisor=supervisor)
+        return folder.update(status=status, phase="Starting", started=time.time(), supervisor=supervisor)
 
 
 def _spawn(module: str, argument: Path, log: Path) -> Process:

@@ -10,14 +10,17 @@ LESS_MEMORY = (
     "Try a smaller per_device_train_batch_size or max_length, activation_checkpointing=true, "
     "qlora=true on a GPU, or a smaller model."
 )
+LOST_PEER = (
+    "Another process of this run died or stopped answering. Look in the log for its error, then resume."
+)
 _KNOWN = {
     r"out of memory|OutOfMemory|MemoryError|can't allocate memory": f"It ran out of memory. {LESS_MEMORY}",
     # The last two are how torch.save reports a short write.
     r"No space left|quota exceeded|File too large|unexpected pos \d+|file write failed": (
         "The disk is full. Free some space, then resume: the last complete checkpoint is kept."
     ),
-    r"Connection (closed|reset) by peer|DistBackendError|DistNetworkError|gloo.*(Timed out|Read error)": (
-        "Another process of this run died or stopped answering. Look in the log for its error, then resume."
+    r"Connection (closed|reset) by peer|Dist(Backend|Network)Error|gloo.*(Timed out|Read error|pipe)": (
+        LOST_PEER
     ),
 }
 

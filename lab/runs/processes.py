@@ -13,21 +13,26 @@ import psutil
 _PACKAGE_HOME = str(Path(__file__).parents[2])
 
 
+def environment(env: Mapping[str, str] | None = None) -> dict[str, str]:
+    """For a child that is to import this same lab."""
+    found = {**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": "1", **(env or {})}
+    if not _PACKAGE_HOME.endswith("-packages"):
+        paths = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), _PACKAGE_HOME]
+        found["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
+    return found
+
+
 def spawn(
     arguments: Sequence[str], log: Path, env: Mapping[str, str] | None = None
 ) -> subprocess.Popen[bytes]:
     """Run this Python with no tie to the caller's terminal. A file, unlike a pipe, never fills up."""
-    environment = {**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": "1", **(env or {})}
-    if not _PACKAGE_HOME.endswith("-packages"):
-        paths = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), _PACKAGE_HOME]
-        environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
     with log.open("ab") as output:
         return subprocess.Popen(
             [sys.executable, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
-            env=environment,
+            env=environment(env),
             start_new_session=True,
         )
 

@@ -2,13 +2,15 @@
 
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from subprocess import Popen, TimeoutExpired
 
 import psutil
 
-from lab.runs import devices, failures, liveness, processes
+from lab.runs import control, failures, liveness, processes
 from lab.runs.folder import RunFolder
+from lab.runs.launchers import launcher_of
 from lab.runs.records import ACTIVE
 
 _POLL_SECONDS = 0.5
@@ -26,14 +28,7 @@ def supervise(folder: RunFolder) -> None:
 
 
 def _start_trainer(folder: RunFolder) -> Popen[bytes]:
-    config, wanted = folder.spec().config, folder.recorded_state().devices
-    uuids = {device.name: device.uuid for device in devices.available()}
-    env = {"CUDA_VISIBLE_DEVICES": ",".join(filter(None, map(uuids.get, wanted)))}
-    command = ["-m", "lab.worker", str(folder.path)]
-    if config["strategy"] != "single":
-        count = config["num_processes"] or len(wanted)
-        rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        command = ["-m", "torch.distributed.run", f"--nproc-per-node={count}", *rendezvous, *command]
+    command, env = launcher_of(folder.spec().config).command(folder)
     with folder.locked():
         trainer = processes.spawn(command, folder.log, env)
         folder.update(trainer=liveness.identify(trainer.pid))
@@ -52,9 +47,9 @@ def _watch(folder: RunFolder, trainer: Popen[bytes]) -> None:
         state = folder.recorded_state()
         if state.status in ACTIVE:
             last_active = time.monotonic()
-        # Until it trains there is nothing to save, so there is no reason to keep the user waiting.
-        impatient = folder.stop_request.exists() and (not state.training or folder.stop_request.read_text())
-        if impatient or time.monotonic() - last_active > _EXIT_SECONDS:
+        if control.must_end_now(folder, state) or time.monotonic() - last_active > _EXIT_SECONDS:
+            with suppress(TimeoutExpired):
+                trainer.wait(launcher_of(folder.spec().config).grace_seconds)
             break
     processes.end(trainer.pid, seen)
     trainer.wait()

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from lab.config.stages import RunConfig
 from lab.errors import LabError
 from lab.models import loading
-from lab.runs import placement
+from lab.runs.launchers.base import check_hardware
 
 T = TypeVar("T")
 _TIMEOUT_SECONDS = 600
@@ -35,10 +35,11 @@ class Ranks:
         if device.type == "cuda":
             device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
             torch.cuda.set_device(device)
-        placement.check_hardware(config, cuda=device.type == "cuda")
+        check_hardware(config, cuda=device.type == "cuda")
         world_size = int(os.environ.get("WORLD_SIZE", 1))
         nodes = world_size // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        if nodes != config.num_nodes or (world_size > 1 and config.strategy == "single"):
+        misplaced = nodes != config.num_nodes and config.launcher != "ray"
+        if misplaced or (world_size > 1 and config.strategy == "single"):
             raise LabError(
                 f"The run asks for strategy={config.strategy} on {config.num_nodes} machine(s), but was "
                 f"started as {world_size} process(es) on {nodes}."

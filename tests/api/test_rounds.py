@@ -31,7 +31,8 @@ class Interrupted(BaseException):
 
 @pytest.fixture
 def data(ws, in_process, monkeypatch):
-    monkeypatch.setattr(probes, "shipped", lambda every=probes.shipped()[:4]: every)
+    few = probes.shipped()[:4]
+    monkeypatch.setattr(probes, "shipped", lambda: few)
     found = ws.dataset("d", create=True)
     found.add_prompts(tiny.PROMPTS[:40], split="train")
     found.add_prompts(tiny.PROMPTS[40:], split="test")

@@ -24,7 +24,7 @@ from lab.store import comparisons, datasets, registry
 from lab.store.registry import Entry
 
 _FREE_TEXT = {"exclude_raters", "metric_for_best_model", "ptx_dataset", "stop_on", "critic"}
-_NARROWED = {"loss": ["logsigmoid", "margin"]}
+_NARROWED = {"loss": ["logsigmoid", "margin"], "launcher": ["local", "ray"]}
 
 
 class Registry:

@@ -11,8 +11,11 @@ from lab.data import snapshot
 from lab.errors import LabError
 from lab.runs import devices, queue
 from lab.runs.folder import folder_of
+from lab.runs.launchers import cluster
 from lab.runs.records import DataSummary
 from lab.workflows import submit
+
+_SHARED = ("preset", "seed", "devices", "strategy", "launcher", "num_processes", "cpus_per_worker")
 
 
 class Training:
@@ -21,6 +24,9 @@ class Training:
 
     def devices(self) -> list[devices.Device]:
         return devices.available()
+
+    def has_cluster(self) -> bool:
+        return cluster.is_configured()
 
     def plan(self, stage: str, dataset: str, settings: Mapping[str, Any]) -> DataSummary:
         """What a run would train on."""
@@ -46,9 +52,7 @@ class Training:
             if folder_of(self._db.root, name):
                 raise LabError(f'There is already a run "{name}". Choose another name.')
             reward = submit.free_name(self._db, reward)
-        first: dict[str, Any] = {
-            key: settings[key] for key in ("preset", "devices", "seed") if key in settings
-        }
+        first = {key: settings[key] for key in _SHARED if key in settings}
         first |= {key: settings.pop(key) for key in ("exclude_raters", "scorer_votes") if key in settings}
         steps = [
             {**first, "stage": "reward", "name": reward, "model": reward_model or model},

@@ -48,6 +48,7 @@ def contents(ws):
                 "counts": vars(data.counts),
                 **settings(data),
                 **{part.__name__: rows(part()) for part in (data.prompts, data.responses, data.votes)},
+                **{f"round {one.number}": [one.to_dict(), rows(one.pairs())] for one in data.rounds()},
             }
             for data in ws.datasets()
         },
@@ -83,6 +84,11 @@ def fill(ws):
 
     ws.compare("tuned", "base", dataset="taste", scorer="shorter", max_new_tokens=4)
     ws.compare("tuned", "base", dataset="taste", name="arena", max_new_tokens=4)
+    rounds = ws.dataset("rounds", create=True)
+    rounds.add_prompts(tiny.PROMPTS[:12], split="train")
+    rounds.round("base", votes=4, scorer="shorter", max_new_tokens=4, max_steps=1)
+    rounds.round()
+    shutil.rmtree(ws.path / "runs" / "rounds-round-1" / "checkpoints")
     vote_in_the_arena(ws)
     ws.evaluate("scorer", "taste")
 

@@ -11,7 +11,7 @@ from recorded_runs import make_run
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
-# Notebook 3 has four runs, and its kernel has torch loaded anyway. The others start real processes.
+# Notebooks 1 and 3 have several runs, and torch loaded anyway. The others start real processes.
 IN_THE_KERNEL = """
 from lab import worker
 from lab.runs import control
@@ -32,7 +32,7 @@ def says_you(tmp_path):
 @pytest.fixture
 def tiny_parameters(says_you, tiny_gpt2, tiny_encoder):
     return {
-        "1": {"MODEL": says_you, "PROMPTS": 12, "TRAINING": {"max_steps": 2}},
+        "1": {"MODEL": says_you, "PROMPTS": 24, "ROUND": {"votes": 8, "max_steps": 2}},
         "2": {"EVERY_STAGE": {"max_steps": 2, "validation_share": 0.01, "samples": 1}},
         "3": {
             "MODEL": tiny_gpt2,
@@ -62,7 +62,7 @@ def test_it_runs_to_its_plot(path, ws, tiny_parameters, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
     (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
     cell.source = "\n".join(f"{name} = {value!r}" for name, value in tiny_parameters[path.name[0]].items())
-    cell.source += IN_THE_KERNEL if path.name[0] == "3" else ""
+    cell.source += IN_THE_KERNEL if path.name[0] in "13" else ""
     NotebookClient(notebook, resources={"metadata": {"path": FOLDER}}).execute()
     assert has_plot(notebook)
     assert {run.status for run in ws.runs()} == {"finished"}

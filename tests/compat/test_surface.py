@@ -99,6 +99,7 @@ def json_facts(cli, voted, tiny_model, in_process, tmp_path):
         f"save t {tmp_path}/saved",
         f"backup {tmp_path}/copy",
         "configure d",
+        f"round taste --model {tiny_model} --votes 4 --scorer shorter --max-new-tokens 3 max_steps=1",
     ]
     facts = set()
     for line in lines:
@@ -111,9 +112,12 @@ def json_facts(cli, voted, tiny_model, in_process, tmp_path):
 def test_the_public_surface_is_as_recorded(json_facts, voted):
     data, run = tiny.add_rows(voted, "new", [{"prompt": "Hello"}]), voted.run("t")
     instances = {"Workspace": voted, "Dataset": data, "Run": run, "Comparison": voted.comparisons()[0]}
+    (one,) = voted.dataset("taste").rounds()
     frames = [data.prompts, data.responses, data.votes, run.metrics, run.samples, run.rollouts]
+    frames += [one.pairs, one.answers]
     columns = (f"column {frame.__qualname__} {column}" for frame in frames for column in frame())
     counts = (f"Dataset.counts.{field.name}" for field in dataclasses.fields(data.counts))
+    counts = (*counts, *(f"round.{name}" for name in dir(one) if not name.startswith("_")))
     now = {*python_facts(instances), *command_facts(), *json_facts, *columns, *counts}
     recorded = set(RECORD.read_text().splitlines())
     if os.environ.get("LAB_RECORD_SURFACE"):

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import gradio as gr
 import psutil
 import pytest
 from transformers import TrainerCallback
@@ -14,9 +15,12 @@ from transformers import TrainerCallback
 import ray_cluster
 import tiny
 from lab import LabError, RunFailed
-from lab.runs import checkpoints
+from lab.api.services.registry import Registry
+from lab.runs import checkpoints, control
 from lab.runs.launchers import cluster as launcher
 from lab.runs.launchers.ray_driver import Host, rank_variables
+from rate_app import TRAIN_FORM
+from rate_views.train import TrainTab
 from tiny import series, until
 
 PPO = {"reward": tiny.kindness, "rollout_batch_size": 4, "max_completion_length": 6, "strength": 1}
@@ -172,6 +176,22 @@ def test_with_no_cluster_to_reach_nothing_is_queued(voted, cli, tiny_model, monk
     words = f"sweep dpo --model {tiny_model} --dataset taste seed=0,1 launcher=ray --workspace {voted.path}"
     code, _, err = cli(*words.split())
     assert (code, voted.runs()) == (2, []) and "RAY_ADDRESS" in err
+
+
+def test_the_train_tab_offers_the_cluster_and_sends_both_of_its_runs_there(voted, tiny_model, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "auto")
+    monkeypatch.setattr(launcher, "_nodes", lambda *_: [launcher.Node("127.0.0.1", 2, 0, "")])
+    monkeypatch.setattr(
+        control, "launch", lambda folder, devices: folder.update(status="stopped", devices=devices)
+    )
+    Registry(voted).register("model", "tiny", tiny_model)
+    with gr.Blocks() as page, gr.Tab() as tab:
+        train = TrainTab(voted, tab)
+    assert "Ray cluster" in str(page.get_config_file())
+    form = {"stage": "reward+ppo", "devices": ["cpu", "ray"], "form": '{"num_processes": "2"}'}
+    train.train(*(TRAIN_FORM | form).values())
+    placed = [(run.config["launcher"], run.config["strategy"], run._state.devices) for run in voted.runs()]
+    assert placed == [("ray", "ddp", [launcher.ON_CPUS])] * 2
 
 
 def test_ranks_on_a_node_share_its_gpus_and_count_from_zero():

@@ -31,11 +31,12 @@ def test_the_latest_round_is_best_unless_it_does_harm_or_clearly_loses():
 def test_it_says_when_two_rounds_have_gained_nothing():
     assert history.plateau(rounds(16)) is None
     assert history.plateau(rounds(20, 24, 24)) is None
+    assert history.plateau(rounds(25, 16)) is None
     assert history.plateau(rounds(None, None, None)) is None
     assert "stopped helping: the last 80 moved the win rate by +0 points" in history.plateau(
-        rounds(20, 24, 25, 24)
+        rounds(20, 24, 23, 24)
     )
-    assert "not helped yet: 80 of them" in history.plateau(rounds(17, 16))
+    assert "not helped yet: 80 of them" in history.plateau(rounds(15, 16))
 
 
 def test_gain_and_harm_are_plotted_against_votes_from_the_starting_model():

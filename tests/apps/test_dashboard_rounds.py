@@ -31,7 +31,7 @@ def draw(ws, monkeypatch):
 def test_it_says_when_votes_have_stopped_helping_and_keeps_the_taste_from_raters(ws, draw):
     assert "No rounds yet" in draw() and "Start a round" in draw()
     dataset = datasets.ensure(ws._db, "d")
-    for number, won in enumerate([24, 25, 24], 1):
+    for number, won in enumerate([24, 23, 24], 1):
         one = rounds.add(ws._db, dataset.id, RoundSettings(model="owner/base"), "owner/base", [])
         checks, outcomes = [Check("ending", True, 1, 1, 0, 0, 32, [])], {n: float(n < won) for n in range(32)}
         rounds.set_run(ws._db, one.id, f"d-round-{number}")

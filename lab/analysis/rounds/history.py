@@ -71,12 +71,14 @@ def best(rounds: Sequence[TrainedRound]) -> TrainedRound | None:
 
 
 def plateau(rounds: Sequence[TrainedRound]) -> str | None:
-    """What to say if the latest rounds have gained nothing."""
+    """What to say if neither of the latest rounds has gained on the one before them."""
     if len(rounds) < _LOOK_BACK:
         return None
     earlier, latest = [None, *rounds][-1 - _LOOK_BACK], rounds[-1]
-    if (change := _change(earlier, latest)) is None or change.value >= _LEAST_GAIN:
+    changes = [change for one in rounds[-_LOOK_BACK:] if (change := _change(earlier, one))]
+    if len(changes) < _LOOK_BACK or max(change.value for change in changes) >= _LEAST_GAIN:
         return None
+    change = changes[-1]
     votes = latest.report.trained_on - (earlier.report.trained_on if earlier else 0)
     moved = "{:+z.0f} points ({:+z.0f} to {:+z.0f})".format(*(100 * part for part in vars(change).values()))
     if earlier is None:

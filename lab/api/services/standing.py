@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from lab.analysis.lineage.graph import short_name
 from lab.analysis.rounds import history
 from lab.analysis.verdicts.result import Result, result_of
 from lab.api.round import Round
@@ -187,7 +186,7 @@ class Standing:
         if ship == "undecided" and left:
             vote = Step("arena", "Vote in the arena", "Verdict", self.pace.voting(left), str(setup.id))
             text = (
-                f"{self.best.run} and {short_name(result.models[1])} have answered test prompts that no "
+                f"{result.models[0]} and {result.models[1]} have answered test prompts that no "
                 f"round saw. Vote blind on up to {_count(left, 'pair')}. Stop once the verdict is clear."
             )
             begun = notes if result.matchups[0].votes else []

@@ -27,7 +27,7 @@ from dashboard_views.markup import (
 from lab.analysis.curves.figures import PALETTE, gain_figure, harm_figure
 from lab.analysis.lineage.graph import short_name
 from lab.analysis.rounds.history import TrainedRound
-from lab.analysis.rounds.votes import RandomShare
+from lab.analysis.rounds.random_share import RandomShare
 from lab.analysis.verdicts.matchup import span
 from lab.api.services.rounds import Curve, Rounds
 from lab.types import Estimate
@@ -36,7 +36,6 @@ _GAIN = "The win rate against the starting model on validation prompts, with its
 _HARM = (
     "The worst check's loss, as a multiple of its tolerance. A loss fails only if it is also beyond chance."
 )
-_PREDICTED = "How often this model favoured the winner, among the pairs that it wrote for a later round."
 
 
 def page() -> None:
@@ -59,9 +58,8 @@ def page() -> None:
         return
     show(*_answer(curve))
     charts.show(list(_cards(curve)), key="rounds", revision=name, height=280)
-    titles = ["Round", "Votes", "Strength", explained("Wins", _GAIN), explained("Harm", _HARM)]
-    rows = (_row(curve, one) for one in curve.trained)
-    show(table([*titles, explained("Predicted later votes", _PREDICTED)], rows))
+    titles = ["Round", explained("Wins", _GAIN), explained("Harm", _HARM), "Votes", "Strength"]
+    show(table(titles, (_row(curve, one) for one in curve.trained)))
     if session.is_admin() and curve.random_share.pairs:
         show(*_random_share(curve.random_share))
 
@@ -96,11 +94,10 @@ def _row(curve: Curve, one: TrainedRound) -> list[Content]:
             "span.whole",
             joined([link(f"Round {one.number}", "run", name=one.run, tab="Strength"), best], " "),
         ),
-        f"{one.report.trained_on:,}",
-        f"{one.report.strength:g}",
         _share(one.gain),
         harm,
-        _share(curve.predicted.get(one.number)),
+        f"{one.report.trained_on:,}",
+        f"{one.report.strength:g}",
     ]
 
 

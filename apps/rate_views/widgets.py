@@ -120,20 +120,21 @@ def needed(value: Any, what: str) -> Any:
 def sampling_inputs() -> list[Any]:
     """One input for each field of `Sampling`, in its order."""
     labels = {"max_new_tokens": "Length limit", "top_p": "Top-p"}
-    with gr.Accordion("Sampling", open=False), gr.Row():
-        return [
-            gr.Checkbox(False, label="8-bit weights", info=field.description, min_width=150)
-            if field.annotation is bool
-            else gr.Number(
-                None if name == "max_new_tokens" else field.default,
-                placeholder="auto" if name == "max_new_tokens" else None,
-                label=labels.get(name, name.capitalize()),
-                info=field.description,
-                step=1 if field.annotation is int else 0.05,
-                min_width=150,
-            )
-            for name, field in Sampling.model_fields.items()
-        ]
+    *numbers, (_, int8) = Sampling.model_fields.items()
+    with gr.Accordion("Sampling", open=False):
+        with gr.Row():
+            inputs = [
+                gr.Number(
+                    None if name == "max_new_tokens" else field.default,
+                    placeholder="auto" if name == "max_new_tokens" else None,
+                    label=labels.get(name, name.capitalize()),
+                    info=field.description,
+                    step=1 if field.annotation is int else 0.05,
+                    min_width=150,
+                )
+                for name, field in numbers
+            ]
+        return [*inputs, gr.Checkbox(False, label="8-bit weights", info=int8.description)]
 
 
 def sampling_of(values: tuple[float | None, ...]) -> dict[str, Any]:

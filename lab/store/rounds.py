@@ -59,7 +59,6 @@ class SelectedPair:
     second: int
     priority: int
     at_random: bool
-    gap: float
 
 
 _REPORT = TypeAdapter(RoundReport)
@@ -169,15 +168,13 @@ def candidates(db: Database, round_id: int) -> dict[int, list[tuple[str, Answer]
 def open_for_rating(db: Database, round_id: int, pairs: Iterable[SelectedPair]) -> None:
     with db.transaction():
         for pair in pairs:
-            db.execute(
-                "INSERT INTO round_pairs VALUES (?, ?, ?, ?, ?, ?, ?)", (round_id, *vars(pair).values())
-            )
+            db.execute("INSERT INTO round_pairs VALUES (?, ?, ?, ?, ?, ?)", (round_id, *vars(pair).values()))
         db.execute("DELETE FROM candidates WHERE round_id = ?", (round_id,))
         set_state(db, round_id, "rating")
 
 
 def pairs(db: Database, round_id: int) -> list[SelectedPair]:
-    columns = "prompt_id, first, second, priority, at_random, gap"
+    columns = "prompt_id, first, second, priority, at_random"
     rows = db.execute(f"SELECT {columns} FROM round_pairs WHERE round_id = ? ORDER BY priority", (round_id,))
     return [SelectedPair(**{**row, "at_random": bool(row["at_random"])}) for row in rows]
 

@@ -19,7 +19,7 @@ from lab.models.language import LanguageModel
 from lab.rating import pool, queue, voting
 from lab.runs import control
 from lab.store import rounds
-from lab.types import Answer, as_text, user_turn
+from lab.types import as_text
 from rate_app import stored_votes
 
 QUICK = {"max_new_tokens": 6, "max_steps": 2, "strength": 1}
@@ -75,24 +75,26 @@ def test_with_a_scorer_each_call_is_a_whole_round_from_the_start_on_all_votes(ws
     assert said[1]["strength"] == second.run.strength and said[1]["harm"] >= 0
     assert set(map(as_text, second.run._folder.strength_trials().prompts)).isdisjoint(tiny.PROMPTS[40:])
 
-    # The gap that chose a pair is the log-ratio that plain transformers gives.
-    pair, row = rounds.pairs(ws._db, 2)[0], second.pairs().iloc[0]
-    ended = dict(zip(responses["text"], responses["ended"], strict=True))
+    assert (first.pairs()["at_random"].sum(), second.pairs()["at_random"].sum()) == (8, 2)
+    curve = Rounds(ws).curve("d")
+    assert [one.report.trained_on for one in curve.trained] == [8, 16]
 
-    def log_prob(source, text):
+
+def test_a_pairs_gap_is_the_log_ratio_that_plain_transformers_gives(data, tiny_model):
+    run, seen = data.round(tiny_model, votes=4, scorer="longer", **QUICK).run, []
+    data.round(selector=lambda pair: seen.append(pair) or 0)
+
+    def log_prob(source, answer):
         engine = LanguageModel.load(source)
-        (tokens,) = engine.renderer.render(user_turn(row["prompt"]), [Answer(text, ended[text])], 256)
+        (tokens,) = engine.renderer.render(seen[0].prompt, [answer], 256)
         logits = engine.model(torch.tensor([tokens.ids])).logits[0, len(tokens.prompt) - 1 : -1]
         return logits.log_softmax(-1)[range(len(tokens.answer)), tokens.answer].sum().item()
 
-    ratios = [
-        log_prob(str(first.run._folder.model), text) - log_prob(tiny_model, text)
-        for text in (row["first"], row["second"])
-    ]
-    assert pair.gap == pytest.approx(ratios[0] - ratios[1], abs=1e-3) and abs(pair.gap) > 1e-3
-    assert (first.pairs()["at_random"].sum(), second.pairs()["at_random"].sum()) == (8, 2)
-    curve = Rounds(ws).curve("d")
-    assert [one.report.trained_on for one in curve.trained] == [8, 16] and list(curve.predicted) == [1]
+    first, second = (
+        log_prob(str(run._folder.model), answer) - log_prob(tiny_model, answer)
+        for answer in (seen[0].first, seen[0].second)
+    )
+    assert seen[0].gap == pytest.approx(first - second, abs=1e-3) and abs(seen[0].gap) > 1e-2
 
 
 def test_people_get_only_the_rounds_pairs_and_it_waits_for_their_votes(ws, data, tiny_model):

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-from lab.analysis.rounds import history, votes
+from lab.analysis.rounds import history
 from lab.analysis.rounds.history import TrainedRound
-from lab.analysis.rounds.votes import RandomShare
+from lab.analysis.rounds.random_share import RandomShare, random_share
 from lab.api.round import Round
 from lab.api.workspace import Workspace
-from lab.store import datasets, rounds
-from lab.store import votes as stored_votes
-from lab.types import Estimate
+from lab.store import datasets, rounds, votes
 from lab.workflows.round import steps, voting
 
 
@@ -23,8 +21,6 @@ class Curve:
     plateau: str | None
     under_way: str | None
     """What the open round is waiting for, if there is one."""
-    predicted: dict[int, Estimate]
-    """By run's round: how often its model favoured the winners of the next votes on its answers."""
     random_share: RandomShare
 
 
@@ -41,25 +37,18 @@ class Rounds:
 
     def fingerprint(self) -> object:
         every = [rounds.every(self._db, info.id) for info in datasets.every(self._db)]
-        return stored_votes.latest_change(self._db), [(one.id, one.state) for own in every for one in own]
+        return votes.latest_change(self._db), [(one.id, one.state) for own in every for one in own]
 
     def curve(self, dataset: str) -> Curve:
         db, info = self._db, datasets.get(self._db, dataset)
         every = rounds.every(db, info.id)
-        latest, pairs = every[-1], {one.number: voting.with_threads(db, one) for one in every}
+        latest, pairs = every[-1], [pair for one in every for pair in voting.with_threads(db, one)]
         trained = history.trained(every, latest.settings.model)
-        predicted = {
-            one.number: votes.predicted(
-                [pair for later in every if later.generator == one.run for pair in pairs[later.number]]
-            )
-            for one in trained
-        }
         return Curve(
             latest.settings.model,
             trained,
             steps.best_round(db, every, latest.settings.model),
             history.plateau(trained),
             None if latest.state == "finished" else Round(db, info, latest).sentence,
-            {number: share for number, share in predicted.items() if share},
-            votes.random_share([pair for own in pairs.values() for pair in own]),
+            random_share(pairs),
         )

@@ -93,9 +93,7 @@ def propose(
 
     with db.transaction():
         selected = [
-            SelectedPair(
-                pair.prompt_id, store(pair, pair.first), store(pair, pair.second), at, drawn, pair.gap
-            )
+            SelectedPair(pair.prompt_id, store(pair, pair.first), store(pair, pair.second), at, drawn)
             for at, (pair, drawn) in enumerate(chosen)
         ]
         rounds.open_for_rating(db, one.id, selected)

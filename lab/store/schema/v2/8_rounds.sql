@@ -33,7 +33,6 @@ CREATE TABLE round_pairs (
     second    INTEGER NOT NULL,
     priority  INTEGER NOT NULL,  -- the lowest is offered first
     at_random INTEGER NOT NULL,  -- only these estimate agreement and bias fairly
-    gap       REAL NOT NULL,     -- the first's lead in implicit reward, or 0 if that was not computed
     PRIMARY KEY (prompt_id, first, second)
 ) WITHOUT ROWID;
 CREATE INDEX round_pairs_by_round ON round_pairs (round_id);

@@ -1,7 +1,7 @@
-"""What the votes on selected pairs show about the models and the raters."""
+"""Agreement and length bias, from the pairs that rounds drew at random."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,12 +13,10 @@ from lab.rating.pair_labels import judged_pairs
 from lab.store.rounds import SelectedPair
 from lab.types import Estimate, Thread
 
-VotedPairs = Sequence[tuple[SelectedPair, Thread]]
-
 
 @dataclass(frozen=True)
 class RandomShare:
-    """From the pairs that were drawn at random. Picked pairs are easier, which would flatter both figures."""
+    """Picked pairs differ more than most, which would bias both figures."""
 
     pairs: int
     """Those that were decided."""
@@ -29,13 +27,7 @@ class RandomShare:
     alpha: float | None
 
 
-def predicted(pairs: VotedPairs) -> Estimate | None:
-    """How often the model that wrote these pairs, before any vote on them, favoured the winner."""
-    sides = ((pair.gap, _side(pair, thread)) for pair, thread in pairs)
-    return _share(gap * side > 0 for gap, side in sides if gap and side)
-
-
-def random_share(pairs: VotedPairs) -> RandomShare:
+def random_share(pairs: Sequence[tuple[SelectedPair, Thread]]) -> RandomShare:
     drawn = [(pair, thread) for pair, thread in pairs if pair.at_random]
     leads = [
         side * (len(thread.responses[pair.first].text) - len(thread.responses[pair.second].text))
@@ -48,7 +40,8 @@ def random_share(pairs: VotedPairs) -> RandomShare:
         for judged in judged_pairs(thread)
         if {judged.first.id, judged.second.id} == {pair.first, pair.second} and len(judged.people) > 1
     )
-    longer = _share(lead > 0 for lead in leads if lead)
+    won = np.array([lead > 0 for lead in leads if lead], dtype=float)
+    longer = intervals.fixed(won) if len(won) else None
     return RandomShare(len(leads), longer, units.total(), krippendorff_alpha(dict(units.items())))
 
 
@@ -56,8 +49,3 @@ def _side(pair: SelectedPair, thread: Thread) -> int:
     """1 if the first won, -1 if the second did, and otherwise 0."""
     decided = majority(thread.votes)
     return ((pair.first, pair.second) in decided) - ((pair.second, pair.first) in decided)
-
-
-def _share(outcomes: Iterable[bool]) -> Estimate | None:
-    values = np.array(list(outcomes), dtype=float)
-    return intervals.fixed(values) if len(values) else None

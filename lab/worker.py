@@ -33,7 +33,8 @@ def work(folder: RunFolder) -> bool:
     except Exception as error:
         traceback.print_exc()
         cause = failures.of_error(error)
-        if not (cause == failures.LOST_PEER and launcher_of(folder.spec().config).restarts):
+        lost_peer = cause == failures.LOST_PEER and os.environ.get("WORLD_SIZE", "1") != "1"
+        if not (lost_peer and launcher_of(folder.spec().config).restarts):
             folder.end("failed", cause)
         return False
     finally:

@@ -64,6 +64,7 @@ class Dataset:
         also: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
         max_new_tokens: int | None = None,
         now: bool = False,
+        cancel: bool = False,
         progress: Progress | None = None,
         **settings: Any,
     ) -> "Round":
@@ -71,14 +72,15 @@ class Dataset:
 
         `model` is where training starts, and `settings` are DPO's. `selector` is "gap", "random", or a
         function of a pair. `guided` has candidates written under the guidelines, and `also` by other models.
-        `now` trains on the votes so far. What is not given, but for `scorer`, is as in the round before.
+        `now` trains on the votes so far, and `cancel` ends the round without training. What is not given,
+        but for `scorer`, is as in the round before.
         """
         from lab.api.round import Round
         from lab.workflows.round import request, steps
 
         others = [also] if isinstance(also, str | os.PathLike) else also
         asked = request.RoundRequest(
-            model, votes, scorer, selector, guided, others, max_new_tokens, settings, now
+            model, votes, scorer, selector, guided, others, max_new_tokens, settings, now, cancel
         )
         with showing(progress) as progress:
             return Round(self._db, self._info, steps.advance(self._db, self.name, asked, progress))

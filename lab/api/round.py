@@ -27,6 +27,8 @@ class Round:
         self._db, self._dataset, self._stored = db, dataset, stored
         self._so_far = [*rounds.every(db, dataset.id)[: stored.number - 1], stored]
         self.number = stored.number
+        self.model = stored.settings.model
+        """The one that training starts from."""
         self.state = stored.state
         """One of "generating", "rating", "training" and "finished"."""
         self.votes = sum(rounds.votes_in(db, one) for one in self._so_far)
@@ -52,7 +54,9 @@ class Round:
         if self._turnout:
             return f"Round {self.number} has {self._turnout.cast:,} of its {self._turnout.wanted:,} votes."
         if self.state == "finished":
-            return f"Round {self.number} ended with no new choice to learn from, so it trained nothing."
+            return (
+                f"Round {self.number} trained nothing: it was cancelled, or had no new choice to learn from."
+            )
         return f"Round {self.number} has not finished {self.state}."
 
     @property

@@ -20,7 +20,7 @@ def advance(
         str | None, typer.Option(help="The model to improve. Default: one that suits this machine.")
     ] = None,
     votes: Annotated[int | None, typer.Option(help="How many votes to ask for. Default: 40.")] = None,
-    scorer: Annotated[str | None, typer.Option(help="Have a scorer vote in place of people.")] = None,
+    scorer: Annotated[str | None, typer.Option(help='Have a scorer vote. "" for people.')] = None,
     selector: Annotated[
         str | None, typer.Option(help="What picks the pairs: gap, random or python:FILE.py:F.")
     ] = None,
@@ -32,6 +32,7 @@ def advance(
     ] = None,
     max_new_tokens: MaxNewTokens = None,
     now: Annotated[bool, typer.Option("--now", help="Train on the votes so far.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="End the open round, and keep its votes.")] = False,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -48,6 +49,7 @@ def advance(
         "also": also and list(filter(None, also)),
         "max_new_tokens": max_new_tokens,
         "now": now,
+        "cancel": cancel,
     }
     training = assignments(settings or [])
     for key in training.keys() & {*options, "progress", "self"}:
@@ -59,7 +61,5 @@ def advance(
     else:
         advice = f"Start the next with: lab round {dataset}"
         if best := one.best:
-            advice += (
-                f"\nOr get a verdict: lab compare {best.name} {best.to_dict()['model']} --dataset {dataset}"
-            )
+            advice += f"\nOr get a verdict: lab compare {best.name} {one.model} --dataset {dataset}"
     report(as_json, document, one.sentence, *one.notes, advice)

@@ -112,7 +112,7 @@ class RunFolder:
 
     def update(self, **changes: Any) -> RunState:
         with self.locked() as state:
-            if changes.get("trainer") or changes.get("supervisor"):
+            if changes.get("supervisor") or (changes.get("trainer") and not state.supervisor):
                 changes["home"] = os.path.realpath(self.path)
             state = replace(state, **changes)
             write_json(self._state, asdict(state))

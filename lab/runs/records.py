@@ -91,6 +91,8 @@ class RunState:
     supervisor: Process | None = None
     home: str = ""
     """The folder that those two processes work in. A copy of it elsewhere does not own them."""
+    attempt: int = 0
+    """How many times Ray has started its workers."""
     earlier_seconds: float = 0.0
     """How long it ran before it was last resumed."""
     chosen: dict[str, Any] = field(default_factory=dict)

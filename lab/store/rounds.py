@@ -25,7 +25,7 @@ class RoundReport:
     """A round's model against the starting model. It holds no text of a prompt or an answer."""
 
     trained_on: int
-    """In votes, with any from before the first round."""
+    """In votes, with ties and any from before the first round."""
     strength: float
     checks: list[Check]
     taste: str
@@ -47,7 +47,7 @@ class StoredRound:
     after_vote: int
     run: str | None
     report: RoundReport | None
-    """None until it has finished, and if there was no decided pair to train on."""
+    """None until it has finished, and if it ended without training."""
     seconds: dict[str, float]
     created: float
 
@@ -109,6 +109,12 @@ def set_state(db: Database, round_id: int, state: State) -> None:
     _set(db, round_id, "state", state)
 
 
+def cancel(db: Database, round_id: int) -> None:
+    with db.transaction():
+        db.execute("DELETE FROM candidates WHERE round_id = ?", (round_id,))
+        set_state(db, round_id, "finished")
+
+
 def set_settings(db: Database, round_id: int, settings: RoundSettings) -> None:
     _set(db, round_id, "settings", settings.model_dump_json())
 
@@ -127,13 +133,14 @@ def add_seconds(db: Database, round_id: int, state: State, seconds: float) -> No
 
 
 def votes_in(db: Database, one: StoredRound) -> int:
-    """People's standing votes on train prompts from its start to the next round's, and its scorer's."""
+    """The standing votes on its prompts, by people and its scorer, from its start to the next round's."""
     return db.execute(
-        "SELECT count(*) FROM standing_votes v CROSS JOIN prompts p ON p.id = v.prompt_id "
-        "WHERE (dataset_id, split) = (:dataset, 'train') AND (kind = 'person' OR v.key GLOB :scorer) "
+        "SELECT count(*) FROM standing_votes v WHERE (kind = 'person' OR v.key GLOB :scorer) "
+        "AND prompt_id IN (SELECT prompt_id FROM round_pairs WHERE round_id = :id) "
         "AND v.id > :after AND v.id <= coalesce("
         "(SELECT after_vote FROM rounds WHERE (dataset_id, number) = (:dataset, :next)), v.id)",
         {
+            "id": one.id,
             "dataset": one.dataset_id,
             "scorer": f"{SCORER_VOTE}*",
             "after": one.after_vote,

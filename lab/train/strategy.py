@@ -29,7 +29,8 @@ class Ranks:
 
     @classmethod
     def of(cls, config: RunConfig, devices: list[str]) -> Self:
-        device = torch.device("cpu") if "cpu" in (devices or config.devices) else loading.best_device()
+        devices = devices or config.devices
+        device = torch.device("cpu") if "cpu" in devices else loading.best_device()
         if devices and device.type != devices[0].partition(":")[0]:
             raise LabError(f"torch cannot use {devices[0]}. Check that its build matches the GPU's driver.")
         if device.type == "cuda":

@@ -23,6 +23,7 @@ from lab.load import frozen_scorer
 from lab.names import check_name, unused_name
 from lab.runs import callables, control, devices, placement, queue, sources
 from lab.runs.folder import RunFolder, every, find, folder_of
+from lab.runs.launchers import launcher_of
 from lab.runs.records import RunSpec, RunState
 from lab.scoring import specs
 from lab.scoring.specs import JudgeSpec, PythonSpec, RewardSpec
@@ -42,6 +43,7 @@ class RunRequest:
     config: RunConfig
     data: Snapshot
     callables: bytes
+    placed: list[str]
 
     def is_like(self, folder: RunFolder) -> bool:
         """Whether the run in `folder` was asked for with the same model, data and settings."""
@@ -80,7 +82,9 @@ def prepare(
         reward = {frozen_scorer(db, spec): weight for spec, weight in config.reward.items()}
         config = config.model_copy(update={"reward": reward})
     config = _checked(stage, config, models)
-    on_cpu = placement.place(db.root, config) == ["cpu"]
+    placed = placement.place(db.root, config)
+    config = launcher_of(dict(config)).settled(config, placed)
+    on_cpu = ["cpu"] in (placed, config.devices)
     if model is None and stage != "pretrain":
         model = devices.SMALL_MODEL if on_cpu else devices.default_model()
     start = None if model is None else models.reference(model, writes=stage != "reward")
@@ -112,7 +116,7 @@ def prepare(
         probes=info.probes,
         waived=info.waived,
     )
-    return RunRequest(spec, config, data, callables.pack(objects))
+    return RunRequest(spec, config, data, callables.pack(objects), placed)
 
 
 def submit(db: Database, request: RunRequest) -> RunFolder:
@@ -128,7 +132,9 @@ def submit(db: Database, request: RunRequest) -> RunFolder:
             raise LabError(f'"{name}" is the name of a registered model or scorer. Choose another name.')
         for parent in request.spec.parents:
             find(root, parent)
-        placed = placement.place(root, request.config)
+        # The least busy device changes with each run that is queued. A cluster is not asked twice.
+        elsewhere = launcher_of(request.spec.config).has_scheduler
+        placed = request.placed if elsewhere else placement.place(root, request.config)
         name = name or free_name(db, f"{request.spec.dataset}-{request.spec.stage}")
         folder = RunFolder(root / "runs" / name)
         _write(folder, request)

@@ -170,6 +170,33 @@ def test_a_round_can_end_early_and_one_with_no_votes_trains_nothing(ws, data, ti
     assert not ws._db.execute("SELECT 1 FROM rounds UNION SELECT 1 FROM round_pairs").fetchall()
 
 
+def test_no_round_is_a_dead_end(ws, data, tiny_model, tmp_path):
+    def broken(completions):
+        raise ValueError("No key")
+
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    with pytest.raises(lab.LabError, match="No key"):
+        data.round(model, votes=2, scorer=broken, **QUICK)
+    one = data.round(scorer="")
+    tiny.add_rows(ws, "d", [{"prompt": f"Other {n}", "chosen": "a", "rejected": "b"} for n in range(3)])
+    assert data.round().sentence == "Round 1 has 0 of its 2 votes."
+    vote_for_longer(data, one.pairs())
+    shutil.rmtree(model)
+    with pytest.raises(lab.LabError, match="There is no model"):
+        data.round()
+    assert [step.label for step in Standing(ws, "d", "me").situation.steps][-1] == "End the round"
+    assert (data.round(cancel=True).state, data.counts.votes) == ("finished", 5)
+    assert "on 7 votes" in data.round(tiny_model, scorer="longer").sentence
+    assert data.round(scorer=lambda completions: [0] * len(completions)).run is None and len(ws.runs()) == 1
+
+
+def test_home_takes_only_a_comparison_with_the_starting_model_as_its_verdict(ws, data, tiny_model, tiny_gpt2):
+    run = data.round(tiny_model, votes=2, scorer="longer", **QUICK).run
+    for rival, judged in ((tiny_gpt2, False), (tiny_model, True), (tiny_gpt2, True)):
+        ws.compare(run, rival, dataset=data, scorer="longer", max_new_tokens=3)
+        assert bool(Standing(ws, "d", "me").verdict) == judged
+
+
 def test_an_edit_beats_fresh_samples_for_as_long_as_it_stands(ws, data, tiny_model):
     one = data.round(tiny_model, votes=2, **QUICK)
     voting.cast(
@@ -258,3 +285,9 @@ def test_peoples_rounds_are_judged_by_their_taste_once_it_predicts_their_votes(w
     second = data.round()
     assert "judged by the votes' taste" in second.sentence and "reward longer answers" in second.notes[0]
     assert data.rounds()[0].to_dict()["win_rate"] is not None
+
+
+def test_a_scorers_taste_does_not_judge_peoples_round(data, tiny_model):
+    data.round(tiny_model, votes=30, scorer="shorter", max_new_tokens=6, max_steps=1)
+    vote_for_longer(data, data.round(votes=3).pairs())
+    assert data.round().to_dict()["win_rate"] is None

@@ -14,11 +14,11 @@ from transformers import TrainerCallback
 
 import ray_cluster
 import tiny
-from lab import LabError, RunFailed
+from lab import LabError, RunFailed, worker
 from lab.api.services.registry import Registry
 from lab.runs import checkpoints, control
 from lab.runs.launchers import cluster as launcher
-from lab.runs.launchers.ray_driver import Host, rank_variables
+from lab.runs.launchers.ray_rank import Host, rank_variables
 from rate_app import TRAIN_FORM
 from rate_views.train import TrainTab
 from tiny import series, until
@@ -85,7 +85,7 @@ def test_dpo_survives_a_lost_worker_and_a_lost_node_with_the_losses_of_one_proce
     second = paused(run, 5)
     ray_cluster.end(cluster.second)
     go(run, 5)
-    until(lambda: "Waiting for room" in run._state.phase or run.error)
+    until(lambda: "Waiting for nodes to join" in run._state.phase or run.error)
     cluster.second = cluster.add_node()
     assert run.wait().status == "finished" and not psutil.wait_procs([*first, *second], 30)[1]
     assert [note.partition(", and ")[2] for note in run.to_dict()["notes"] if "lost a worker" in note] == [
@@ -120,10 +120,10 @@ def test_a_sweep_runs_two_at_a_time_after_its_submitter_has_gone(cluster, voted,
 
 def test_stop_resume_and_failures_work_as_for_a_local_run(cluster, voted, shared):
     run = voted.train("sft", max_steps=50, launcher="ray", max_restarts=0, callbacks=[Pause(1, 3)], **shared)
-    (worker,) = paused(run, 1, ranks=1)
+    (rank,) = paused(run, 1, ranks=1)
     waiting = voted.train("reward", launcher="ray", num_processes=2, **shared)
     until(lambda: "2 workers with 1 CPU each" in waiting._state.phase)
-    assert (waiting.status, waiting.stop().status, run.pid) == ("queued", "stopped", worker.pid)
+    assert (waiting.status, waiting.stop().status, run.pid) == ("queued", "stopped", rank.pid)
 
     run._folder.stop_request.touch()
     go(run, 1)
@@ -192,6 +192,18 @@ def test_the_train_tab_offers_the_cluster_and_sends_both_of_its_runs_there(voted
     train.train(*(TRAIN_FORM | form).values())
     placed = [(run.config["launcher"], run.config["strategy"], run._state.devices) for run in voted.runs()]
     assert placed == [("ray", "ddp", [launcher.ON_CPUS])] * 2
+
+
+def test_a_run_that_was_queued_for_gpus_does_not_resume_on_cpus(voted, shared, monkeypatch):
+    nodes = [launcher.Node("127.0.0.1", 2, 0, ""), launcher.Node("127.0.0.2", 2, 1, "")]
+    monkeypatch.setenv("RAY_ADDRESS", "auto")
+    monkeypatch.setattr(launcher, "_nodes", lambda *_: nodes)
+    monkeypatch.setattr(control, "launch", lambda folder, devices: folder.update(status="stopped"))
+    run = voted.train("dpo", launcher="ray", **shared)
+    nodes.pop()
+    with pytest.raises(LabError, match="can never give 1 worker with 1 GPU"):
+        run.resume()
+    assert not worker.work(run._folder) and "torch cannot use cuda" in run.error
 
 
 def test_ranks_on_a_node_share_its_gpus_and_count_from_zero():

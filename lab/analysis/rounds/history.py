@@ -43,6 +43,8 @@ class TrainedRound:
         if not report.checks:
             return f"{made}. Its strength was given, so it was not checked."
         harmed = "It passes the checks for harm" if self.passed else f"But {harm.reasons(report.checks)}"
+        if not gain and report.judge:
+            return f"{made}. {harmed}. There are too few validation prompts to judge it."
         if not gain:
             return (
                 f"{made}. {harmed}. The lab cannot yet predict these votes from an answer's attributes, so "

@@ -59,14 +59,14 @@ class Home:
             data.round(
                 registry.model(form.model) if form.model else None,
                 votes=form.votes,
-                scorer=registry.scorer(form.scorer) if form.scorer else None,
+                scorer=registry.scorer(form.scorer) if form.scorer else "",
                 guided=form.guided,
                 also=[registry.model(name) for name in form.also],
                 max_new_tokens=form.max_new_tokens,
                 progress=progress,
             )
-        elif step.action in ("resume", "train"):
-            data.round(now=step.action == "train", progress=progress)
+        elif step.action in ("resume", "train", "cancel"):
+            data.round(now=step.action == "train", cancel=step.action == "cancel", progress=progress)
         elif step.action == "verdict":
             self._compare(standing, step.target, progress)
         elif step.action == "save":

@@ -1,7 +1,7 @@
 """Where a dataset stands on the way from prompts to a deployed model, and the one step that comes next."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from lab.analysis.rounds import history
@@ -21,7 +21,7 @@ from lab.store.rounds import StoredRound
 from lab.workflows.round import report, steps, voting
 
 Stage = Literal["Prompts", "Answers", "Votes", "Training", "Verdict", "Deploy"]
-Action = Literal["data", "rate", "arena", "start", "resume", "train", "verdict", "save", "download"]
+Action = Literal["data", "rate", "arena", "start", "resume", "train", "cancel", "verdict", "save", "download"]
 """The first three open the tab of that name."""
 _ROUNDS_PER_VERDICT = 2
 _SAMPLES = 3
@@ -101,9 +101,13 @@ class Standing:
             return Situation("Ready for the first round", text, [self._start()])
         current = Round(self._db, self.dataset, latest)
         if latest.state == "generating":
-            resume = Step("resume", "Carry on", "Answers", self._start().seconds, str(latest.number))
+            start = replace(self._start(), target=str(latest.number))
+            ways = [
+                replace(start, action="resume", label="Carry on"),
+                replace(start, label="Start it afresh"),
+            ]
             return Situation(
-                f"Round {latest.number} is writing answers", "Each is saved as it is finished.", [resume]
+                f"Round {latest.number} is writing answers", "Each is saved as it is finished.", ways
             )
         if latest.state == "rating":
             return self._rating(latest, current)
@@ -119,22 +123,21 @@ class Standing:
 
     def _rating(self, latest: StoredRound, current: Round) -> Situation:
         turnout, number = voting.turnout(self._db, self.dataset, latest), str(latest.number)
-        train = Step(
-            "train", f"Train on the {_count(turnout.cast, 'vote')}", "Training", self.pace.training(), number
-        )
+        label = f"Train on the {_count(turnout.cast, 'vote')}" if turnout.cast else "Train on earlier votes"
+        train = Step("train", label, "Training", self.pace.training(), number)
+        cancel = Step("cancel", "End the round", "Votes", target=number)
         if latest.settings.scorer:
             resume = Step("resume", "Carry on", "Votes", self.pace.training(), number)
-            return Situation(f"A scorer votes in round {number}", current.sentence, [resume])
-        if not turnout.cast:
-            train = Step("train", "End the round", "Training", None, number)
+            return Situation(f"A scorer votes in round {number}", current.sentence, [resume, cancel])
+        ending = [train, cancel] if self._counts.votes else [cancel]
         left = pool.progress_of(self._db, self.dataset.name, self._rater).left
         if left and not turnout.complete:
             rate = Step("rate", f"Vote on {_count(left, 'pair')}", "Votes", self.pace.voting(left))
-            return Situation(f"Round {number} needs votes", current.sentence, [rate, train], current.notes)
+            return Situation(f"Round {number} needs votes", current.sentence, [rate, *ending], current.notes)
         if turnout.complete:
             text = "The model is trained from the start on all votes so far, and then checked for harm."
-            return Situation(f"Round {number} has its votes", text, [train])
-        return Situation(f"Round {number} is waiting for other raters", current.sentence, [train])
+            return Situation(f"Round {number} has its votes", text, ending)
+        return Situation(f"Round {number} is waiting for other raters", current.sentence, ending)
 
     def _training(self, latest: StoredRound) -> Situation:
         run = report.run_of(self._db, latest)
@@ -151,7 +154,8 @@ class Standing:
         else:
             title, text = f"Round {number} stopped while training", "It carries on from its last checkpoint."
         resume = Step("resume", "Carry on", "Training", seconds, str(number))
-        return Situation(title, text, [resume], [state.error] if state and state.error else [])
+        cancel = Step("cancel", "End the round", "Training", target=str(number))
+        return Situation(title, text, [resume, cancel], [state.error] if state and state.error else [])
 
     def _between_rounds(self, current: Round) -> Situation:
         title, ways = f"Round {current.number} is done", [self._start()]
@@ -195,7 +199,7 @@ class Standing:
         return Situation(title, result.decision.reason, [self._start(), save], notes)
 
     def _verdicts_by_round(self) -> dict[int, Setup]:
-        """The latest comparison that each round's run leads."""
+        """The latest comparison of each round's run with its starting model."""
         made = {one.run: one for one in self._past if one.run}
         return {
             one.number: setup
@@ -203,6 +207,7 @@ class Standing:
             if setup.dataset == self.dataset.name
             and (one := made.get(setup.entrants[0].name))
             and setup.created > one.created
+            and setup.entrants[1].key in setup.entrants[0].ancestors
         }
 
     def _saved(self) -> str:

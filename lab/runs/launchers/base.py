@@ -31,6 +31,10 @@ class Launcher(ABC):
     def place(self, root: Path, config: "RunConfig") -> list[str]:
         """What the run holds in the lab's queue. It raises `LabError` if the run could never start."""
 
+    def settled(self, config: "RunConfig", placed: list[str]) -> "RunConfig":
+        """With whatever `place` chose that a resume must keep."""
+        return config
+
     def command(self, folder: RunFolder) -> Command:
         """What the supervisor starts and watches."""
         raise LabError(f'"{folder.name}" has to be started by hand.')

@@ -21,12 +21,12 @@ from lab.runs.launchers.base import Command, Launcher, check_hardware
 if TYPE_CHECKING:
     from lab.config.stages import RunConfig
 
-ON_CPUS, ON_GPUS = "ray:cpu", "ray:gpu"
+ON_CPUS, ON_GPUS = "ray:cpu", "ray:cuda"
 """A run holds one of these until Ray has found it room, so runs ask in the order that they were queued."""
 _ENV = {"RAY_USAGE_STATS_ENABLED": "0"}
 _CONNECT_SECONDS = 10
 _SURVEY_SECONDS = 120
-_REMEMBER_SECONDS = 20  # A sweep places each of its runs twice.
+_REMEMBER_SECONDS = 20  # So that a sweep surveys once.
 _START_ONE = "The lab starts no cluster of its own: see docs/gpus.md."
 
 
@@ -52,7 +52,7 @@ class RayLauncher(Launcher):
         cuda = config.devices == ["cuda"] or (not config.devices and any(node.gpus for node in nodes))
         check_hardware(config, cuda=cuda)
         workers, cpus = config.num_processes or 1, config.cpus_per_worker
-        room = [int(min(node.cpus // cpus, node.gpus if cuda else workers)) for node in nodes]
+        room = [workers_on(node.cpus, node.gpus, cpus, cuda) for node in nodes]
         if sum(room) < workers:
             has = ", ".join(f"{node.cpus:g} CPUs and {node.gpus:g} GPUs" for node in nodes)
             raise LabError(
@@ -64,8 +64,17 @@ class RayLauncher(Launcher):
                 raise LabError(f"The Ray node {node.name} {node.problem}")
         return [ON_GPUS if cuda else ON_CPUS]
 
+    def settled(self, config: "RunConfig", placed: list[str]) -> "RunConfig":
+        """A run that began on GPUs must not resume on CPUs because the GPUs have gone."""
+        return config.model_copy(update={"devices": ["cuda" if placed == [ON_GPUS] else "cpu"]})
+
     def command(self, folder: RunFolder) -> Command:
-        return Command(["-m", "lab.runs.launchers.ray_driver", os.path.realpath(folder.path)], _ENV)
+        driver = ["-m", "lab.runs.launchers.ray_driver", os.path.realpath(folder.path)]
+        return Command(["-m", "lab.runs.tether", str(os.getpid()), *driver], _ENV)
+
+
+def workers_on(node_cpus: float, node_gpus: float, cpus: int, cuda: bool) -> int:
+    return int(min(node_cpus // cpus, node_gpus) if cuda else node_cpus // cpus)
 
 
 def is_configured() -> bool:

@@ -1,176 +1,138 @@
-"""`python -m lab.runs.launchers.ray_driver RUN_FOLDER` trains a run on Ray, restarting it if need be.
-
-Ray places one actor per rank. Each starts `lab.worker` with the variables that torchrun would set.
-"""
+"""`python -m lab.runs.launchers.ray_driver RUN_FOLDER` trains a run on Ray, restarting it if need be."""
 
 import os
-import socket
-import subprocess
 import sys
 import time
 import traceback
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from lab.errors import LabError
-from lab.runs import checkpoints, control, failures, processes, queue
+from lab.runs import checkpoints, control, failures, queue
 from lab.runs.folder import RunFolder
-from lab.runs.launchers.cluster import ON_GPUS, request_in_words
+from lab.runs.launchers.cluster import request_in_words, workers_on
+from lab.runs.launchers.ray_rank import Rank, rank_variables
 from lab.runs.launchers.ray_survey import connect
 from lab.runs.records import ACTIVE
 
 _POLL_SECONDS = 0.25
 _END_SECONDS = 10
+_FALSE_STARTS = 5  # Ray takes a while to notice a dead node, and meanwhile places actors on it.
 _SENT = ("LAB_", "HF_TOKEN", "HF_HUB_OFFLINE", "WANDB_")
 """The submitter's variables that go to the workers. The rest are each node's own."""
 
 
-class Host(NamedTuple):
-    node: str
-    address: str
-    port: int
-    gpus: list[str]
-    sees_run: bool
+class Driver:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._config = folder, folder.spec().config
+        self._workers, self._cpus = self._config["num_processes"] or 1, self._config["cpus_per_worker"]
+        self._cuda = self._config["devices"] == ["cuda"]
 
-
-class Rank:
-    """An actor. Its worker is tethered to it, and so ends when the actor, its node or the driver does."""
-
-    def __init__(self, run: str) -> None:
-        self._folder = RunFolder(Path(run))
-        self._worker: subprocess.Popen[bytes] | None = None
-
-    def host(self) -> tuple[Any, ...]:
-        with socket.create_server((address := ray.util.get_node_ip_address(), 0)) as probe:
-            port = probe.getsockname()[1]
-        node, gpus = ray.get_runtime_context().get_node_id(), list(map(str, ray.get_gpu_ids()))
-        return node, address, port, gpus, self._folder.exists()
-
-    def start(self, env: dict[str, str]) -> None:
-        command = ["-m", "lab.runs.tether", str(os.getpid()), "-m", "lab.worker", str(self._folder.path)]
-        self._worker = processes.spawn(command, self._folder.log, env)
-
-    def exit_code(self) -> int | None:
-        return self._worker.poll() if self._worker else None
-
-    def end(self) -> None:
-        if self._worker and self._worker.poll() is None:
-            processes.end(self._worker.pid)
-            self._worker.wait()
-
-
-def drive(folder: RunFolder) -> None:
-    config, cuda = folder.spec().config, folder.recorded_state().devices == [ON_GPUS]
-    connect()
-    for restart in range(1, config["max_restarts"] + 2):
-        if not (loss := _attempt(folder, cuda)) or _is_over(folder) or folder.stop_request.exists():
-            return
-        if restart > config["max_restarts"]:
-            raise LabError(f"It lost a worker, and has had its max_restarts={config['max_restarts']}. {loss}")
-        start = checkpoints.latest(folder)
-        folder.note(
-            f"It lost a worker at step {folder.recorded_state().step}, and restarted from step "
-            f"{start.step if start else 0} (restart {restart} of {config['max_restarts']})."
+    def drive(self) -> None:
+        """One placement group serves every attempt, or a restart would lose its room to the next run."""
+        folder, most = self._folder, self._config["max_restarts"]
+        group = ray.util.placement_group(
+            [{"CPU": self._cpus, "GPU": int(self._cuda)}] * self._workers, "PACK"
         )
-        folder.update(training=False, seconds_left=None)
-
-
-def rank_variables(hosts: Sequence[Host], *, distributed: bool) -> list[dict[str, str]]:
-    """The ranks on a node see all of the run's GPUs there, which NCCL needs for peer-to-peer copies."""
-    found = []
-    for rank, host in enumerate(hosts):
-        local = [other for other in range(len(hosts)) if hosts[other].node == host.node]
-        visible = ",".join(gpu for other in local for gpu in hosts[other].gpus)
-        env: dict[str, object] = {"RANK": rank, "CUDA_VISIBLE_DEVICES": visible}
-        if distributed:
-            env |= {"WORLD_SIZE": len(hosts), "LOCAL_RANK": local.index(rank), "LOCAL_WORLD_SIZE": len(local)}
-            env |= {"MASTER_ADDR": hosts[0].address, "MASTER_PORT": hosts[0].port}
-        found.append({name: str(value) for name, value in env.items()})
-    return found
-
-
-def _attempt(folder: RunFolder, cuda: bool) -> str | None:
-    """It gives the cause if a worker was lost. On return, none of its workers is left."""
-    config = folder.spec().config
-    workers, cpus = config["num_processes"] or 1, config["cpus_per_worker"]
-    with ExitStack() as ending:
-        group = ray.util.placement_group([{"CPU": cpus, "GPU": int(cuda)}] * workers, "PACK")
-        ending.callback(ray.util.remove_placement_group, group)
-        ready = group.ready()
-        folder.update(phase=f"Waiting for room on the Ray cluster: {request_in_words(workers, cpus, cuda)}")
-        while not ray.wait([ready], timeout=_POLL_SECONDS)[0]:
-            if _is_over(folder):
-                return None
-        _leave_queue(folder)
-        actor: Any = ray.remote(num_cpus=cpus, num_gpus=int(cuda))(Rank)
-        placed = (PlacementGroupSchedulingStrategy(group, index) for index in range(workers))
-        ranks = [actor.options(scheduling_strategy=one).remote(str(folder.path)) for one in placed]
-        ending.callback(_end, ranks)
         try:
-            return _train(folder, ranks, cpus)
+            for restart in count(1):
+                loss = self._attempt(group)
+                if folder.model.is_dir():  # It appears last, and only when it is whole.
+                    folder.end("finished")
+                if not loss or folder.recorded_state().status not in ACTIVE or folder.stop_request.exists():
+                    return
+                if restart > most:
+                    raise LabError(f"It lost a worker, and has had its max_restarts={most}. {loss}")
+                start = checkpoints.latest(folder)
+                folder.note(
+                    f"It lost a worker at step {folder.recorded_state().step}, and restarted from step "
+                    f"{start.step if start else 0} (restart {restart} of {most})."
+                )
+                folder.update(training=False, seconds_left=None)
+        finally:
+            ray.util.remove_placement_group(group)
+
+    def _attempt(self, group: Any, false_starts: int = _FALSE_STARTS) -> str | None:
+        """It gives the cause if a worker was lost."""
+        actor: Any = ray.remote(num_cpus=self._cpus, num_gpus=int(self._cuda))(Rank)
+        placed = (PlacementGroupSchedulingStrategy(group, index) for index in range(self._workers))
+        ranks = [actor.options(scheduling_strategy=one).remote(str(self._folder.path)) for one in placed]
+        before = self._folder.recorded_state().attempt
+        try:
+            return self._watch(ranks) if self._start(ranks) else None
         except RayError as error:
             traceback.print_exc()
-            return f"Ray lost the worker or its node ({type(error).__name__}). Resume it to carry on."
+            if self._folder.recorded_state().attempt > before or not false_starts:
+                return f"Ray lost the worker or its node ({type(error).__name__}). Resume it to carry on."
+        finally:
+            with suppress(RayError):
+                if self._folder.recorded_state().attempt > before:
+                    ends = [rank.end.remote() for rank in ranks]
+                    ray.wait(ends, num_returns=len(ends), timeout=_END_SECONDS)
+                for rank in ranks:
+                    ray.kill(rank)
+        return self._attempt(group, false_starts - 1)
 
+    def _start(self, ranks: Sequence[Any]) -> bool:
+        folder = self._folder
+        hosts = self._results([rank.host.remote() for rank in ranks], waiting=True)
+        for host in (host for host in hosts if not host.sees_run):
+            raise LabError(f"The Ray node {host.address} does not see {folder.path}. Mount it, then resume.")
+        if not hosts:
+            return False
+        with queue.lock(folder.root), folder.locked() as state:
+            started = time.time() if state.status == "queued" else state.started
+            attempt = state.attempt + 1
+            folder.update(status="running", phase="Starting", started=started, devices=[], attempt=attempt)
+            queue.announce(folder.root)
+        sent = {name: value for name, value in os.environ.items() if name.startswith(_SENT)}
+        sent["OMP_NUM_THREADS"] = str(self._cpus)
+        own = zip(ranks, rank_variables(hosts, distributed=self._config["strategy"] != "single"), strict=True)
+        return bool(self._results([rank.start.remote(sent | env, attempt) for rank, env in own]))
 
-def _train(folder: RunFolder, ranks: Sequence[Any], cpus: int) -> str | None:
-    if not (hosts := _results(folder, [rank.host.remote() for rank in ranks])):
+    def _watch(self, ranks: Sequence[Any]) -> str | None:
+        """Rank 0 publishes alone, so a rank that has ended well is no longer needed, nor is its node."""
+        while ranks and (codes := self._results([rank.exit_code.remote() for rank in ranks])):
+            if failed := [code for code in codes if code]:
+                return failures.of_exit(min(failed))  # A signal before the exits that it caused.
+            ranks = [rank for rank, code in zip(ranks, codes, strict=True) if code is None]
+            time.sleep(_POLL_SECONDS)
         return None
-    hosts = [Host(*host) for host in hosts]
-    for host in (host for host in hosts if not host.sees_run):
-        raise LabError(
-            f"The Ray node {host.address} does not see {folder.path}. Mount it there, then resume."
+
+    def _results(self, calls: list[Any], *, waiting: bool = False) -> list[Any]:
+        """Empty if the run is to end at once."""
+        while not control.must_end_now(self._folder, self._folder.recorded_state()):
+            if not ray.wait(calls, num_returns=len(calls), timeout=_POLL_SECONDS)[1]:
+                return list(ray.get(calls))
+            if waiting:
+                self._say_what_for()
+        return []
+
+    def _say_what_for(self) -> None:
+        """A run that no longer fits lets the runs behind it pass."""
+        nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
+        room = sum(workers_on(n.get("CPU", 0), n.get("GPU", 0), self._cpus, self._cuda) for n in nodes)
+        what = "room on" if room >= self._workers else "nodes to join"
+        phase = (
+            f"Waiting for {what} the Ray cluster: {request_in_words(self._workers, self._cpus, self._cuda)}"
         )
-    sent = {name: value for name, value in os.environ.items() if name.startswith(_SENT)}
-    sent["OMP_NUM_THREADS"] = str(cpus)
-    own = rank_variables(hosts, distributed=folder.spec().config["strategy"] != "single")
-    _results(folder, [rank.start.remote(sent | env) for rank, env in zip(ranks, own, strict=True)])
-    # A worker that has recorded the end may still be closing its trackers, so it is waited for.
-    while codes := _results(folder, [rank.exit_code.remote() for rank in ranks]):
-        if failed := [code for code in codes if code]:
-            return failures.of_exit(min(failed))  # A signal before the exits that it caused.
-        if None not in codes:
-            break
-        time.sleep(_POLL_SECONDS)
-    return None
-
-
-def _results(folder: RunFolder, calls: list[Any]) -> list[Any]:
-    """Empty if the run is to end at once."""
-    while not control.must_end_now(folder, folder.recorded_state()):
-        if not ray.wait(calls, num_returns=len(calls), timeout=_POLL_SECONDS)[1]:
-            return list(ray.get(calls))
-    return []
-
-
-def _is_over(folder: RunFolder) -> bool:
-    state = folder.recorded_state()
-    return state.status not in ACTIVE or control.must_end_now(folder, state)
-
-
-def _leave_queue(folder: RunFolder) -> None:
-    with queue.lock(folder.root), folder.locked() as state:
-        if state.status == "queued":
-            folder.update(status="running", started=time.time(), devices=[])
-        folder.update(phase="Starting")
-        queue.announce(folder.root)
-
-
-def _end(ranks: Sequence[Any]) -> None:
-    with suppress(RayError):
-        ray.wait([rank.end.remote() for rank in ranks], num_returns=len(ranks), timeout=_END_SECONDS)
+        if (state := self._folder.recorded_state()).phase != phase:
+            self._folder.update(phase=phase, devices=state.devices if room >= self._workers else [])
+            queue.announce(self._folder.root)
 
 
 if __name__ == "__main__":
     run = RunFolder(Path(sys.argv[1]))
     try:
-        drive(run)
+        connect()
+        Driver(run).drive()
     except Exception as error:
         traceback.print_exc()
         run.end("failed", failures.of_error(error))

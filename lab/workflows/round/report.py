@@ -31,13 +31,15 @@ def finish(
     with suppress(TooFewVotes):
         taste = load_taste(db, dataset.name)
         sentence = taste.sentence
-        if judge is None and taste.low > 0.5:
+        if judge is None and taste.voters == "people" and taste.low > 0.5:
             judge = load_scorer(db.root, taste.spec)
             title = f"the votes' taste, which predicts {taste.accuracy:.0%} of them"
     tried, strength = run.strength_trials(), run.strength() or 1.0
     kept = [trial for trial in tried.trials if trial.strength == strength] if tried else []
     checks = [replace(check, worst=[]) for trial in kept for check in trial.checks]
-    reports = {one.id: RoundReport(run.spec().data.votes, strength, checks, sentence)}
+    threads = votes.threads(db, dataset.id, "train")
+    spent = sum(len(thread.votes) for thread in threads if thread.prompt.id not in one.validation)
+    reports = {one.id: RoundReport(spent, strength, checks, sentence, title)}
     for each in rounds.every(db, dataset.id) if judge else []:
         report = reports.get(each.id, each.report)
         if judge and report and (answers := validation_answers(db, each)):

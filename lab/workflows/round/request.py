@@ -30,6 +30,7 @@ class RoundRequest:
     training: Mapping[str, Any] = field(default_factory=dict)
     now: bool = False
     """Train on the votes so far, without waiting for the rest."""
+    cancel: bool = False
 
 
 def settings_of(
@@ -38,7 +39,7 @@ def settings_of(
     given = {
         "model": None if request.model is None else _trainable(db, request.model),
         "votes": request.votes,
-        "scorer": None if request.scorer is None else _scorer(db, request.scorer),
+        "scorer": None if request.scorer is None else request.scorer and _scorer(db, request.scorer),
         "selector": None if request.selector is None else _selector(db, request.selector),
         "guided": request.guided,
         "also": None if request.also is None else [_answerer(db, model) for model in request.also],
@@ -46,7 +47,8 @@ def settings_of(
         "training": _training({**(earlier.training if earlier else {}), **request.training}),
     }
     before = earlier.model_dump() if earlier else {"model": devices.default_model()}
-    settings = validated(RoundSettings, before | {key: v for key, v in given.items() if v is not None})
+    values = before | {key: value for key, value in given.items() if value is not None}
+    settings = validated(RoundSettings, values | {"scorer": values.get("scorer") or None})
     if settings.guided and (request.guided or request.model):
         if not dataset.guidelines.strip():
             raise LabError(

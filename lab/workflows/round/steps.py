@@ -39,6 +39,8 @@ def advance(db: Database, name: str, request: RoundRequest, progress: Progress) 
     with _alone(db, dataset):
         past = rounds.every(db, dataset.id)
         current = past.pop() if past and past[-1].state != "finished" else None
+        if request.cancel:
+            return _cancel(db, dataset, current)
         if request.now and not (current and current.state != "generating"):
             raise LabError(f"No round of {name} is waiting for votes. Start one with: lab round {name}")
         earlier = current.settings if current else _without_scorer(past[-1].settings) if past else None
@@ -49,7 +51,7 @@ def advance(db: Database, name: str, request: RoundRequest, progress: Progress) 
             with _timed(db, one, "generating"):
                 _generate(db, dataset, one, request, progress)
         if rounds.get(db, one.id).state == "rating":
-            if scorer:
+            if scorer and not request.now:
                 voting.by_scorer(db, one, scorer, progress)
             elif not (request.now or voting.turnout(db, dataset, one).complete):
                 return rounds.get(db, one.id)
@@ -111,7 +113,7 @@ def _adjust(
             return None
         raise LabError(
             f"Round {current.number} has its pairs, so its {changed[0]} cannot change. Leave that out to "
-            f"carry on, or end the round on the votes so far: lab round {dataset.name} --now"
+            f"carry on, or end the round and keep its votes: lab round {dataset.name} --cancel"
         )
     run = report.run_of(db, current) if settings.training != current.settings.training else None
     if run and control.state_of(run).status in ACTIVE:
@@ -154,10 +156,22 @@ def _with_generator(db: Database, one: StoredRound) -> StoredRound:
 
 
 def _close_voting(db: Database, dataset: datasets.Settings, one: StoredRound) -> None:
-    """With no new vote, or no decided pair, the round ends without a run."""
+    """With no decided pair, or the same ones as an earlier round's run, the round ends without a run."""
     threads = votes.threads(db, dataset.id, "train")
-    decided = any(majority(thread.votes) for thread in threads if thread.prompt.id not in one.validation)
-    rounds.set_state(db, one.id, "training" if decided and rounds.votes_in(db, one) else "finished")
+    worthwhile = any(majority(thread.votes) for thread in threads if thread.prompt.id not in one.validation)
+    if worthwhile:
+        request, reported = _request(db, dataset, one), (r for r in rounds.every(db, dataset.id) if r.report)
+        worthwhile = not any(request.is_like(run) for each in reported if (run := report.run_of(db, each)))
+    rounds.set_state(db, one.id, "training" if worthwhile else "finished")
+
+
+def _cancel(db: Database, dataset: datasets.Settings, current: StoredRound | None) -> StoredRound:
+    if current is None:
+        raise LabError(f"{dataset.name} has no open round to cancel.")
+    if run := report.run_of(db, current):
+        control.stop(run)
+    rounds.cancel(db, current.id)
+    return rounds.get(db, current.id)
 
 
 def _train(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> RunFolder:
@@ -174,12 +188,16 @@ def _train(db: Database, dataset: datasets.Settings, one: StoredRound, progress:
     return run
 
 
-def _submit(db: Database, dataset: datasets.Settings, one: StoredRound) -> RunFolder:
+def _request(db: Database, dataset: datasets.Settings, one: StoredRound) -> submit.RunRequest:
     """From the starting model and on all votes, so that one round's mistakes do not pile up in the next."""
     settings = _TRAINING | one.settings.training
-    request = submit.prepare(
+    return submit.prepare(
         db, "dpo", one.settings.model, dataset.name, None, settings, held_out=one.validation
     )
+
+
+def _submit(db: Database, dataset: datasets.Settings, one: StoredRound) -> RunFolder:
+    request = _request(db, dataset, one)
     with queue.lock(db.root):
         name = submit.free_name(db, f"{dataset.name[:66]}-round-{one.number}")
         rounds.set_run(db, one.id, name)  # First, so that no run is ever without its round.

@@ -3,6 +3,7 @@ import json
 from lab.analysis.lineage import card
 from lab.analysis.lineage.graph import lineage
 from lab.config.export import Export
+from lab.config.sampling import Sampling
 from lab.runs.records import DataSummary
 from recorded_runs import make_run
 
@@ -38,7 +39,7 @@ def test_the_graph_leads_from_raters_through_runs_to_the_model(tmp_path):
 
 def test_what_is_shared_names_no_rater_and_holds_no_token(tmp_path):
     graph = lineage(ladder(tmp_path))
-    written = card.card(graph, Export(), card.Usage("write", "chat"), [], [])
+    written = card.card(graph, Export(), card.Usage("write", "chat", sampling=Sampling()), [], [])
     assert "base_model: owner/base" in written and "90 votes by 2 people" in written
     shared = written + json.dumps(card.origin(graph))
     assert "rater-" not in shared and "made-up" not in shared

@@ -94,9 +94,12 @@ def save_taught(path, family):
         own[len(row.prompt) : len(row.ids)] = torch.tensor(row.answer)
     model = AutoModelForCausalLM.from_pretrained(source)
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for step in range(80):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=120)
+    for step in range(120):
         model(input_ids=ids[step % 4 :: 4], labels=labels[step % 4 :: 4]).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
+        schedule.step()
         optimizer.zero_grad()
     model.save_pretrained(source)
     return source
@@ -138,7 +141,7 @@ def llama_cpp(monkeypatch):
 def test_llama_server_and_ollama_answer_as_the_lab_does(runs, ollama, llama_cpp, tmp_path, family):
     run = runs[family]
     cases = served.expected(run, PROMPTS)
-    assert len(cases) == 20 and sum(len(case.start) == served.FIRST for case in cases) >= 18
+    assert len(cases) == 20 and all(len(case.start) == served.FIRST for case in cases)
     assert len({case.start_text for case in cases}) > 1
     file, folder = run.save(tmp_path / "gguf", format="gguf"), run.save(tmp_path / "hf")
     assert "In llama.cpp it gives the lab's prompt tokens" in (file / "README.md").read_text()

@@ -116,7 +116,8 @@ def test_a_phone_shows_mixed_scripts_in_order_and_every_turn_and_that_a_vote_was
 def test_a_reload_keeps_the_tab_and_the_chosen_arena(ws, app, page):
     for name in ("older", "newer"):
         make_comparison(ws._db, name, [name, "start"], prompts=2)
-    page.goto(f"{app.url}/?tab=rate")
+    add_dataset(ws, "unrated", 2)
+    page.goto(f"{app.url}/?dataset=unrated")
     shown(page)
     arena = open_tab(page, "Arena")
     chosen = arena.locator("select")

@@ -1,17 +1,16 @@
-"""Float32 matrix products by oneDNN, on the CPUs where torch's default leaves half of the speed unused.
+"""Float32 matrix products, on the CPUs where torch's default leaves much of the speed unused.
 
-torch multiplies with Intel's MKL, which does not use AVX-512 on AMD's processors. oneDNN, which is also
-part of torch, does. The results agree to rounding.
+torch multiplies with Intel's MKL. On AMD's processors it uses no AVX-512, which torch's oneDNN does, and it
+multiplies a single row on one core. The results agree to rounding.
 """
 
+import math
 from functools import cache
 from pathlib import Path
-from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 _SMALLEST_WEIGHT = 2**15
 _SMALLEST_PRODUCT = 2**21
@@ -19,11 +18,15 @@ _TYPICAL_ROWS = 32
 
 
 @cache
-def onednn_is_faster() -> bool:
+def is_amd() -> bool:
     info = Path("/proc/cpuinfo")
-    amd = info.exists() and "AuthenticAMD" in info.read_text()
+    return info.exists() and "AuthenticAMD" in info.read_text()
+
+
+@cache
+def onednn_is_faster() -> bool:
     wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return amd and wide and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return is_amd() and wide and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -32,9 +35,12 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
         return _product(inputs, weight, bias)
     plain = inputs.is_cpu and inputs.dtype == weight.dtype == torch.float32
     large = weight.numel() >= _SMALLEST_WEIGHT and inputs.numel()
-    if not (plain and large and onednn_is_faster()) or torch.is_autocast_enabled("cpu"):
-        return nn.functional.linear(inputs, weight, bias)
-    return (_Linear.apply if torch.is_grad_enabled() else _product)(inputs, weight, bias)
+    if plain and large and not torch.is_autocast_enabled("cpu"):
+        if onednn_is_faster():
+            return (_Linear.apply if torch.is_grad_enabled() else _product)(inputs, weight, bias)
+        if is_amd() and inputs.shape[:-1] == (1,) and not torch.is_grad_enabled():
+            return _row_on_each_core(inputs, weight, bias)
+    return nn.functional.linear(inputs, weight, bias)
 
 
 def product(inputs: Tensor, weight: Tensor) -> Tensor:
@@ -58,14 +64,11 @@ def prepack(weight: Tensor) -> Tensor:
     return weight
 
 
-def use_fastest(model: nn.Module) -> None:
-    if not onednn_is_faster() or torch.cuda.is_available():
-        return
-    for layer in model.modules():
-        if type(layer) is nn.Linear:
-            layer.forward = MethodType(lambda own, x: linear(x, own.weight, own.bias), layer)  # type: ignore[method-assign]
-        elif type(layer) is Conv1D:
-            layer.forward = MethodType(lambda own, x: linear(x, own.weight.T, own.bias), layer)
+def _row_on_each_core(row: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """As a batch of products with slices of the weight, since the cores do share a batch."""
+    slices = math.gcd(torch.get_num_threads(), len(weight))
+    outputs = torch.bmm(row.expand(slices, 1, -1), weight.unflatten(0, (slices, -1)).mT).view(1, -1)
+    return outputs if bias is None else outputs.add_(bias)
 
 
 def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -14,7 +14,6 @@ from transformers import AutoConfig, AutoTokenizer
 from transformers.utils.hub import cached_file, extract_commit_hash
 
 from lab.errors import LabError
-from lab.models import kernels
 from lab.runs import failures
 
 # transformers 5.27's from_pretrained defaults to use_kernels=True, which on a GPU downloads hub kernels.
@@ -93,7 +92,6 @@ def load_weights(auto_class: Any, source: str, dtype: torch.dtype | str, **optio
             from peft import PeftModel
 
             model = PeftModel.from_pretrained(model, source).merge_and_unload()
-    kernels.use_fastest(model)
     # cuDNN SDPA recompiles for each sequence length (pytorch/pytorch#155958), and packed rows vary.
     torch.backends.cuda.enable_cudnn_sdp(False)
     return model.eval()

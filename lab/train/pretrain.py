@@ -9,7 +9,6 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast,
 
 from lab.config.stages import PretrainConfig
 from lab.errors import LabError
-from lab.models import kernels
 from lab.models.render import Ids, Renderer
 from lab.train import sft, tokenize
 from lab.train.job import Job
@@ -80,9 +79,7 @@ def _new_model(job: Job[PretrainConfig]) -> Any:
     )
     job.check_memory(config)
     set_seed(job.config.seed)
-    model = LlamaForCausalLM(config)
-    kernels.use_fastest(model)
-    return model
+    return LlamaForCausalLM(config)
 
 
 def _new_tokenizer(documents: Sequence[str], vocab_size: int) -> Any:

@@ -1,4 +1,5 @@
 import random
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from transformers.pytorch_utils import Conv1D
 
 import tiny
 from lab.models import head, kernels, packing, tree_attention
+from lab.models.linear import Linear
 from lab.models.packing import Read
 from models.test_decoding import with_lora
 
@@ -133,17 +135,28 @@ def test_activation_checkpointing_keeps_fewer_tensors_and_the_same_gradients(tin
     not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="torch was built without oneDNN"
 )
 @pytest.mark.parametrize("kind", [nn.Linear, Conv1D])
-def test_onednn_layers_give_the_same_values_and_gradients(monkeypatch, kind):
+def test_onednn_gives_a_layers_values_and_gradients(monkeypatch, kind):
     monkeypatch.setattr(kernels, "onednn_is_faster", lambda: True)
     torch.manual_seed(0)
-    layer, inputs = kind(256, 256), torch.randn(2, 9, 256, requires_grad=True)
-
-    def results():
-        output = layer(inputs)
-        return output, *torch.autograd.grad(output.sin().sum(), [inputs, layer.weight, layer.bias])
-
-    stock = results()
-    kernels.use_fastest(layer)
-    ours = results()
+    layer, inputs = kind(256, 256), torch.randn(18, 256, requires_grad=True)
+    ours, stock = (
+        (output, *torch.autograd.grad(output.sin().sum(), [inputs, layer.weight, layer.bias]))
+        for output in (Linear.of(layer, torch.float32)(inputs), layer(inputs))
+    )
     assert type(ours[0].grad_fn).__name__ == "_LinearBackward"
     assert_close(ours, stock, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [nn.Linear, Conv1D])
+@pytest.mark.parametrize(("threads", "slices"), [(2, 2), (12, 4), (7, 1)])
+@torch.no_grad()
+def test_one_row_is_shared_among_the_cores(monkeypatch, kind, threads, slices):
+    monkeypatch.setattr(kernels, "is_amd", lambda: True)
+    monkeypatch.setattr(kernels, "onednn_is_faster", lambda: False)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    monkeypatch.setattr(torch, "bmm", bmm := Mock(wraps=torch.bmm))
+    torch.manual_seed(0)
+    layer, row = kind(256, 256), torch.randn(1, 256)
+    layer.bias.normal_()
+    assert_close(Linear.of(layer, torch.float32)(row), layer(row))
+    assert len(bmm.call_args.args[1]) == slices

@@ -8,13 +8,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 from lab.config.sampling import Sampling
 from lab.inference import references
 from lab.load import engine_for
 from lab.models.export import gguf_file
 from lab.models.export.prompts import Prompts
+from lab.models.language import LanguageModel
 from lab.store.database import Database
 from lab.types import no_progress
 
@@ -26,7 +27,8 @@ _SLOT_TOKENS = 512
 
 def convert(model: str, folder: Path) -> dict[str, Path]:
     """The model as GGUF, in f32 and in q8_0."""
-    source = Path(model if Path(model).is_dir() else snapshot_download(model, local_files_only=True))
+    LanguageModel.load(model)  # Which downloads the files that are needed, and no others.
+    source = Path(model) if Path(model).is_dir() else Path(hf_hub_download(model, "config.json")).parent
     files = {kind: folder / f"{kind}.gguf" for kind in ("f16", "f32", "q8_0")}
     for kind in ("f16", "q8_0"):
         gguf_file.write(source, files[kind], "peer", kind, Prompts.of(source), Sampling(), no_progress)

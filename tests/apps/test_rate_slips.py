@@ -131,12 +131,14 @@ def test_a_reload_keeps_the_tab_and_the_chosen_arena(ws, app, page):
     assert chosen.input_value() == oldest != newest
 
 
-def test_typed_settings_survive_a_change_of_tab_and_a_reload(app, page):
+def test_typed_settings_survive_a_change_of_tab_and_a_reload(ws, app, page):
+    ws.dataset("taste").configure(guidelines="Stored")
     page.goto(f"{app.url}/?dataset=taste&tab=data")
     data, generate = page.locator("#tab-data"), page.locator("#tab-generate")
     expect(data.get_by_label("Dataset", exact=True)).to_have_value("taste")
-    expect(data.get_by_label("Overlap")).to_have_value("1")
+    expect(data.get_by_label("Guidelines")).to_have_value("Stored")
     data.get_by_label("Guidelines").fill("Half a thought")
+    page.wait_for_function("localStorage.getItem('lab.unsaved.taste')?.includes('Half a thought')")
     open_tab(page, "Generate")
     expect(generate.get_by_label("Dataset", exact=True)).to_have_value("taste")
     generate.get_by_label("Prompt", exact=True).fill("Half a prompt")

@@ -71,7 +71,9 @@ def test_a_rater_who_calls_an_admins_route_directly_is_refused(ws, app):
                 reply = rater.post(f"/gradio_api/{route}", json={**order, "fn_index": events[name]})
                 assert reply.status_code == 403, route
         # A route that raters do have, with the number of one that they do not.
-        assert not rater.post("/gradio_api/run/rate", json={**order, "fn_index": events["train"]}).is_success
+        # The server may drop the connection after such an error, so the next request must not reuse it.
+        disguised, once = {**order, "fn_index": events["train"]}, {"Connection": "close"}
+        assert not rater.post("/gradio_api/run/rate", json=disguised, headers=once).is_success
         upload = {"files": ("prompts.txt", b"Hello")}
         assert rater.post("/gradio_api/upload", files=upload).status_code == 403
         assert admin.post("/gradio_api/upload", files=upload).status_code == 200

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
+from transformers.utils.hub import cached_file
 
 from lab.config.sampling import Sampling
 from lab.inference import references
@@ -28,7 +28,7 @@ _SLOT_TOKENS = 512
 def convert(model: str, folder: Path) -> dict[str, Path]:
     """The model as GGUF, in f32 and in q8_0."""
     LanguageModel.load(model)  # Which downloads the files that are needed, and no others.
-    source = Path(model) if Path(model).is_dir() else Path(hf_hub_download(model, "config.json")).parent
+    source = Path(str(cached_file(model, "config.json"))).parent
     files = {kind: folder / f"{kind}.gguf" for kind in ("f16", "f32", "q8_0")}
     for kind in ("f16", "q8_0"):
         gguf_file.write(source, files[kind], "peer", kind, Prompts.of(source), Sampling(), no_progress)

@@ -185,7 +185,6 @@ def dpo(given: argparse.Namespace) -> Targets:
     show("DPO", got, "release", "lab without oneDNN", "lab again")
     print(f"  live metrics take {lab['in_callback'] / lab['seconds']:.3%} of the lab's time")
     speed = f"{ratio:.2f} times TRL's fastest, and {share:.0%} of the matrix rate, {rate / 1e9:.0f} GFLOP/s"
-    print(f"  {speed}", flush=True)
     memory = lab["gb"] / got["release"]["gb"]
     return {
         f"DPO: {speed} (target 3, or 60%)": ratio >= 3 or share >= 0.6,

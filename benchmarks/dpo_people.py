@@ -9,9 +9,9 @@ import torch
 from harness import conclude, experiment, minutes
 from lab.analysis.verdicts import intervals
 from lab.load import locate
-from lab.models.head import score_tokens
+from lab.models.forward.head import score_tokens
+from lab.models.forward.packing import Read, packed_states
 from lab.models.language import LanguageModel
-from lab.models.packing import Read, packed_states
 from lab.runs.devices import SMALL_MODEL
 from lab.types import Answer
 

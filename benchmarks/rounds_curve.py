@@ -24,8 +24,8 @@ from lab import worker
 from lab.config.sampling import Sampling
 from lab.load import load_scorer
 from lab.models.blend import Blend
+from lab.models.forward.packing import padded
 from lab.models.language import LanguageModel, load_model
-from lab.models.packing import padded
 from lab.types import Answer, user_turn
 
 TOKENS = 16

@@ -32,7 +32,8 @@ from trl import DPOTrainer, GRPOTrainer, RewardTrainer
 
 import lab
 from lab.config.sampling import Sampling
-from lab.models import kernels, loading
+from lab.models import loading
+from lab.models.forward import kernels
 from lab.models.language import LanguageModel
 from lab.train import memory, session
 from lab.train.live import LiveCallback
@@ -92,7 +93,7 @@ def lab_training(
     trainer.save_more(run._folder.path)
     figures = {**_times(started, steps.ends, warm), "in_callback": sum(watching)}
     job = trainer.job
-    needed = memory.estimate(workspace, loading.load_config(job.source), job.config, job.ranks, bf16=job.bf16)
+    needed = memory.estimate(workspace, loading.load_config(job.source), job.config, job.ranks, job.precision)
     figures["estimate_gb"] = needed.fixed_gb + needed.activations_gb
     if stage == "ppo" and not warm:
         figures["tokens"] = trainer.state.num_input_tokens_seen

@@ -10,6 +10,7 @@ from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.engine import OnAnswer, TokenRequest
 from lab.models import decoding, likelihood, loading, perplexity
+from lab.models.precision import Precision
 from lab.models.render import Renderer, set_system_prompt
 from lab.types import Answer, Conversation, Fluency, Progress, digest, no_progress
 
@@ -93,8 +94,7 @@ class LanguageModel:
 def load_model(source: str, device: torch.device | None = None) -> Any:
     loading.require_language_model(source)
     device = device or loading.best_device()
-    dtype = torch.bfloat16 if loading.has_bf16(device) else torch.float32
-    return loading.load_weights(AutoModelForCausalLM, source, dtype).to(device)
+    return loading.load_weights(AutoModelForCausalLM, source, Precision.on(device).dtype).to(device)
 
 
 def answer_tokens(sources: Sequence[str], *, chat: bool = False) -> int:

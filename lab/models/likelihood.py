@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
-from lab.models import loading, packing
-from lab.models.head import score_tokens
-from lab.models.layouts import layout_of
-from lab.models.packing import Read
+from lab.models import loading
+from lab.models.forward import packing
+from lab.models.forward.architectures import architecture_of
+from lab.models.forward.head import score_tokens
+from lab.models.forward.packing import Read
 from lab.models.render import Tokens
 
 
@@ -17,7 +18,7 @@ def log_probs(model: Any, rows: Sequence[Tokens]) -> list[float]:
     """Summed over each answer's tokens. Rows that share a prompt should come in one call."""
     if not any(row.answer for row in rows):
         return [0.0] * len(rows)
-    if not layout_of(model.base_model) or packing.obstacle(
+    if not architecture_of(model.base_model) or packing.obstacle(
         model.config, loading.context_length(model.config)
     ):
         return [_plain(model, row) for row in rows]

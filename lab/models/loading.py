@@ -62,11 +62,6 @@ def best_device() -> torch.device:
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
 
 
-def has_bf16(device: torch.device) -> bool:
-    """Whether the device has native bf16. On most CPUs it is several times slower than fp32."""
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-
-
 def load_config(source: str) -> Any:
     with _explained(source):
         name = base_of(source) or source

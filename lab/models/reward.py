@@ -9,8 +9,10 @@ from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
 from lab.errors import LabError, unknown
-from lab.models import loading, packing
-from lab.models.packing import Read
+from lab.models import loading
+from lab.models.forward import packing
+from lab.models.forward.packing import Read
+from lab.models.precision import Precision
 from lab.models.render import PairRenderer, Renderer, Tokens
 from lab.scoring.scorer import checked
 from lab.scoring.specs import RewardSpec
@@ -19,7 +21,6 @@ from lab.types import Answer, Columns, Conversation, Message, Progress, as_text,
 SETTINGS_KEY = "lab_reward"
 """In the config of a reward run's model: the `max_length` that it trained with, and its `offset`."""
 _BATCH_SIZE = 32
-_MAX_FP32_HIDDEN_SIZE = 1024
 
 
 def meta_classifier(source: str) -> Any:
@@ -30,10 +31,6 @@ def meta_classifier(source: str) -> Any:
 
 def is_causal(classifier: Any) -> bool:
     return hasattr(classifier, "score")
-
-
-def is_large(config: Any) -> bool:
-    return getattr(config.get_text_config(), "hidden_size", 0) > _MAX_FP32_HIDDEN_SIZE
 
 
 def renderer_for(classifier: Any, tokenizer: Any) -> Renderer | PairRenderer:
@@ -77,14 +74,12 @@ def encoder_logits(
 class RewardModel:
     """A scorer. With one output it gives that number; with several, one label's probability."""
 
-    def __init__(self, name: str, source: str, spec: RewardSpec, *, full_precision: bool = False) -> None:
-        """Unless `full_precision`, a GPU holds a large model in bf16, so that it fits beside a policy."""
+    def __init__(self, name: str, source: str, spec: RewardSpec, precision: Precision | None = None) -> None:
         if not loading.is_classifier(config := loading.load_config(source)):
             raise LabError(f'"{spec.model}" has no scoring head. Train one on it with: lab train reward')
         self.name = name
         device = loading.best_device()
-        large = not full_precision and is_large(config)
-        dtype = (torch.bfloat16 if large else "auto") if loading.has_bf16(device) else torch.float32
+        dtype = (precision or Precision.of_scorer(config, device)).dtype
         self.model = loading.load_weights(AutoModelForSequenceClassification, source, dtype).to(device)
         self._tokenizer = loading.load_tokenizer(source)
         self._tokenizer.truncation_side = "left"

@@ -12,9 +12,9 @@ from peft import PeftModel
 from torch import Tensor
 from trl.trainer.utils import add_fused_lm_head
 
-from lab.models import packing
-from lab.models.head import score_tokens
-from lab.models.packing import Read
+from lab.models.forward import packing
+from lab.models.forward.head import score_tokens
+from lab.models.forward.packing import Read
 from lab.models.render import Tokens
 from lab.train.job import Job
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-import torch
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, set_seed
 
@@ -16,6 +15,7 @@ from lab.data.snapshot import Snapshot
 from lab.errors import LabError
 from lab.load import locate
 from lab.models import layers, loading
+from lab.models.precision import Precision
 from lab.models.render import Renderer, set_system_prompt
 from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec
@@ -55,10 +55,8 @@ class Job(Generic[C]):
         return tokenizer
 
     @property
-    def bf16(self) -> bool:
-        if self.config.bf16 is None:
-            return loading.has_bf16(self.ranks.device) and not self.config.trl.get("fp16")
-        return self.config.bf16
+    def precision(self) -> Precision:
+        return Precision.on(self.ranks.device, False if self.config.trl.get("fp16") else self.config.bf16)
 
     def callbacks(self, kind: type) -> list[Any]:
         return [found for found in map(self.callables.get, self.config.callbacks) if isinstance(found, kind)]
@@ -81,26 +79,25 @@ class Job(Generic[C]):
     def load_model(self, auto_class: Any, **options: Any) -> Any:
         """The model to train. Frozen weights may be bf16 or 4-bit; trainable ones stay in fp32."""
         self.set_phase("Loading the model")
-        self.choose(lora=True, bf16=self.bf16)
+        self.choose(lora=True, bf16=self.precision.bf16)
         self.check_memory(loading.load_config(self.source))
-        frozen_dtype = torch.bfloat16 if self.bf16 and self.ranks.device.type == "cuda" else torch.float32
         if self.config.qlora:  # NF4 with double quantisation: Dettmers et al. 2023, arXiv:2305.14314
             options["device_map"] = {"": self.ranks.device}
             options["quantization_config"] = BitsAndBytesConfig(
                 load_in_4bit=True,
                 bnb_4bit_quant_type="nf4",
                 bnb_4bit_use_double_quant=True,
-                bnb_4bit_compute_dtype=frozen_dtype,
+                bnb_4bit_compute_dtype=self.precision.dtype,
             )
         set_seed(self.config.seed)  # A new head must be initialised the same on every rank and on resume.
-        dtype = frozen_dtype if self.config.lora else torch.float32
+        dtype = self.precision.of_weights(frozen=bool(self.config.lora))
         model = sharding.load(auto_class, self.source, dtype, self.config, self.ranks, **options)
         for tower in layers.other_modalities(model):
             tower.requires_grad_(False)  # DDP would wait for their gradients.
         return model
 
     def check_memory(self, model_config: Any) -> None:
-        needed = memory.estimate(self.folder.root, model_config, self.config, self.ranks, bf16=self.bf16)
+        needed = memory.estimate(self.folder.root, model_config, self.config, self.ranks, self.precision)
         if warning := memory.check(needed, self.ranks.device):
             self.note(warning)
 
@@ -162,7 +159,7 @@ class Job(Generic[C]):
         """TRL's config: the lab's settings that it shares, then the stage's, then those passed through."""
         if self.config.learning_rate is None:
             self.choose(learning_rate=self.scaled_rate(*self.config.learning_rates))
-        self.choose(eval_steps=math.ceil(steps / _EVALS_PER_RUN), bf16=self.bf16)
+        self.choose(eval_steps=math.ceil(steps / _EVALS_PER_RUN), bf16=self.precision.bf16)
         os.environ["TENSORBOARD_LOGGING_DIR"] = str(self.folder.path / "tensorboard")
         os.environ.setdefault("WANDB_DIR", str(self.folder.path))
         known = {option.name for option in fields(trl_config)}

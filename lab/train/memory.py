@@ -11,7 +11,9 @@ from transformers import AutoModel
 from lab.config.stages import OnlineConfig, PairsConfig, PPOConfig, RunConfig
 from lab.errors import LabError
 from lab.load import locate
-from lab.models import llama, loading, packing, reward
+from lab.models import loading
+from lab.models.forward import llama, packing
+from lab.models.precision import Precision
 from lab.runs import sources
 from lab.runs.failures import LESS_MEMORY
 from lab.scoring import specs
@@ -36,12 +38,14 @@ def count_parameters(model_config: Any) -> int:
         return AutoModel.from_config(model_config).num_parameters()
 
 
-def estimate(root: Path, model_config: Any, config: RunConfig, ranks: Ranks, *, bf16: bool) -> Estimate:
+def estimate(
+    root: Path, model_config: Any, config: RunConfig, ranks: Ranks, precision: Precision
+) -> Estimate:
     """For the model in training, its reference, a separate critic, and the scorers that are local models."""
     has_reference = not config.lora and "beta" in type(config).model_fields
-    total = _trained(model_config, config, ranks, bf16, quantised=config.qlora, reference=has_reference)
+    total = _trained(model_config, config, ranks, precision, quantised=config.qlora, reference=has_reference)
     if isinstance(config, PPOConfig) and config.critic:
-        total += _trained(loading.load_config(locate(root, config.critic)), config, ranks, bf16)
+        total += _trained(loading.load_config(locate(root, config.critic)), config, ranks, precision)
     for scorer in config.reward if isinstance(config, OnlineConfig) else []:
         total += Estimate(_scorer_bytes(root, scorer, ranks.device) / 1e9)
     return total
@@ -61,12 +65,12 @@ def _trained(
     model_config: Any,
     config: RunConfig,
     ranks: Ranks,
-    bf16: bool,
+    precision: Precision,
     *,
     quantised: bool = False,
     reference: bool = False,
 ) -> Estimate:
-    dtype = torch.bfloat16 if bf16 else torch.float32
+    dtype = precision.dtype
     # These two are in bytes per parameter.
     weights = (0.6 if quantised else dtype.itemsize if config.lora else 4) + 4 * reference
     optimizer = 0 if config.lora or config.offload != "none" else 12  # fp32 gradients and AdamW's two moments
@@ -75,7 +79,7 @@ def _trained(
         weights = 0 if config.offload == "all" else weights / shards
     parameters = count_parameters(model_config)
     # Mixed precision keeps a bf16 copy of fp32 weights until the backward pass.
-    copies = 2 * parameters if bf16 and not config.lora and not ranks.sharded else 0
+    copies = 2 * parameters if precision.bf16 and not config.lora and not ranks.sharded else 0
     activations = _activation_bytes(model_config.get_text_config(), config, ranks, dtype)
     return Estimate(parameters * (weights + optimizer / shards) / 1e9, (activations + copies) / 1e9)
 
@@ -83,7 +87,7 @@ def _trained(
 def _activation_bytes(text: Any, config: RunConfig, ranks: Ranks, dtype: torch.dtype) -> int:
     """If every row is of `max_length`."""
     packed = config.fast and not ranks.sharded
-    lean = packed and ranks.device.type == "cpu" and llama.has_layout(text)
+    lean = packed and ranks.device.type == "cpu" and llama.fits(text)
     layers, hidden = getattr(text, "num_hidden_layers", 1), getattr(text, "hidden_size", 0)
     inner = getattr(text, "intermediate_size", None) or 4 * hidden
     per_layer = (12 * hidden + 4 * inner) * dtype.itemsize
@@ -109,5 +113,5 @@ def _scorer_bytes(root: Path, scorer: str, device: torch.device) -> int:
     if not (isinstance(spec, RewardSpec) or (isinstance(spec, JudgeSpec) and not spec.address)):
         return 0
     config = loading.load_config(sources.resolve_model(root, spec.model))
-    halved = loading.has_bf16(device) and (isinstance(spec, JudgeSpec) or reward.is_large(config))
-    return count_parameters(config) * (2 if halved else 4)
+    precision = Precision.on(device) if isinstance(spec, JudgeSpec) else Precision.of_scorer(config, device)
+    return count_parameters(config) * precision.dtype.itemsize

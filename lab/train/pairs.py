@@ -11,7 +11,7 @@ import torch
 from datasets import Dataset
 from torch import Tensor
 
-from lab.models import packing
+from lab.models.forward import packing
 from lab.models.render import Tokens
 from lab.train import strategy
 from lab.train.base import LabTrainer

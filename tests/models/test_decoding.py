@@ -9,12 +9,15 @@ from transformers import AutoModelForCausalLM
 import tiny
 from lab import LabError
 from lab.config.sampling import Sampling
-from lab.models import decoding, int8, static_decoder
-from lab.models.dynamic_decoder import DynamicDecoder
+from lab.inference.engine import TokenRequest
+from lab.models import decoding
+from lab.models.decoding import loop, static
+from lab.models.decoding.dynamic import DynamicDecoder
+from lab.models.decoding.picking import pick
+from lab.models.decoding.static import StaticDecoder
+from lab.models.forward import int8
+from lab.models.forward.linear import Linear
 from lab.models.language import LanguageModel
-from lab.models.linear import Linear
-from lab.models.picking import pick
-from lab.models.static_decoder import StaticDecoder
 from lab.runs.identity import entrant_key
 from lab.types import user_turn
 
@@ -31,7 +34,7 @@ def answers(model, requests, stop_ids=(), **sampling):
 def varied_requests(count):
     rng = random.Random(0)
     prompts = [(5, 6, 7, 8, 9, 10, *rng.choices(range(50), k=rng.randint(1, 9))) for _ in range(count // 2)]
-    return [decoding.TokenRequest(rng.choice(prompts), str(seed)) for seed in range(count)]
+    return [TokenRequest(rng.choice(prompts), str(seed)) for seed in range(count)]
 
 
 def with_lora(model, size, **options):
@@ -45,7 +48,7 @@ def with_lora(model, size, **options):
 
 def decoder_of(model):
     with torch.no_grad():
-        return type(decoding._decoder(model, varied_requests(2), 4)[0])
+        return type(loop._decoder(model, varied_requests(2), 4)[0])
 
 
 @pytest.fixture(scope="module")
@@ -68,10 +71,10 @@ def engine(tiny_model):
 )
 def test_greedy_answers_in_a_batch_are_those_of_transformers_alone(tmp_path, kind, changes):
     engine = LanguageModel.load(tiny.save_model(tmp_path, kind, **changes))
-    requests = [decoding.TokenRequest(engine.renderer.prompt_ids(prompt), "") for prompt in PROMPTS]
+    requests = [TokenRequest(engine.renderer.prompt_ids(prompt), "") for prompt in PROMPTS]
     ours = engine.sample(requests, Sampling(max_new_tokens=10, temperature=0))
-    static = not (changes.get("sliding_window") or changes.get("scale_attn_by_inverse_layer_idx"))
-    assert decoder_of(engine.model) is (StaticDecoder if static else DynamicDecoder)
+    own = not (changes.get("sliding_window") or changes.get("scale_attn_by_inverse_layer_idx"))
+    assert decoder_of(engine.model) is (StaticDecoder if own else DynamicDecoder)
     for request, ids in zip(requests, ours, strict=True):
         prompt = torch.tensor([request.prompt])
         stock = engine.model.generate(prompt, do_sample=False, max_new_tokens=10)
@@ -88,7 +91,7 @@ def test_an_answer_does_not_depend_on_its_batch(engine):
 
 def test_a_prompt_is_prefilled_once_and_finished_rows_leave_the_batch(engine):
     counts = []
-    requests = [decoding.TokenRequest((5, 6, 7, 8), str(seed)) for seed in range(16)]
+    requests = [TokenRequest((5, 6, 7, 8), str(seed)) for seed in range(16)]
     decoder_of(engine.model)  # The trial is not counted.
     embedding = engine.model.get_input_embeddings()
     with embedding.register_forward_hook(lambda _, inputs, __: counts.append(inputs[0].numel())):
@@ -105,15 +108,15 @@ def test_both_decoders_sample_the_same_answers_in_batches_of_any_size(tiny_model
     work = model, varied_requests(24), range(40)
     *_, expected = decoding.decode(*work[:2], Sampling(max_new_tokens=12), work[2], lockstep=True)
     assert len({len(ids) for ids in expected}) > 4
-    monkeypatch.setitem(decoding._BATCH_LIMITS, "cpu", (rows, 10_000))
+    monkeypatch.setitem(loop._BATCH_LIMITS, "cpu", (rows, 10_000))
     assert decoder_of(model) is StaticDecoder
     assert answers(*work, max_new_tokens=12) == dict(enumerate(expected))
-    monkeypatch.setattr(static_decoder, "supports", lambda model: False)
+    monkeypatch.setattr(static, "supports", lambda model: False)
     assert answers(*work, max_new_tokens=12) == dict(enumerate(expected))
 
 
 def test_waiting_prompts_take_the_rows_of_finished_answers(engine, monkeypatch):
-    monkeypatch.setitem(decoding._BATCH_LIMITS, "cpu", (4, 10_000))
+    monkeypatch.setitem(loop._BATCH_LIMITS, "cpu", (4, 10_000))
     work = engine.model, varied_requests(40), Sampling(max_new_tokens=30), range(60)
     steps = list(decoding.decode(*work))
     lengths = [len(ids) for ids in steps[-1]]
@@ -154,8 +157,8 @@ def test_models_that_the_static_decoder_would_get_wrong_take_their_own_forward_p
 def test_with_little_memory_free_the_batch_shrinks_and_the_answers_stay(engine, monkeypatch):
     requests = varied_requests(8)
     roomy = answers(engine.model, requests, max_new_tokens=8)
-    monkeypatch.setattr(static_decoder, "free_bytes", lambda: 30_000)
-    assert decoding._decoder(engine.model, requests, 8)[1] == 2
+    monkeypatch.setattr(static, "free_bytes", lambda: 30_000)
+    assert loop._decoder(engine.model, requests, 8)[1] == 2
     assert answers(engine.model, requests, max_new_tokens=8) == roomy
 
 

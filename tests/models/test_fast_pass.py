@@ -9,9 +9,9 @@ from transformers import AutoModel
 from transformers.pytorch_utils import Conv1D
 
 import tiny
-from lab.models import head, kernels, packing, tree_attention
-from lab.models.linear import Linear
-from lab.models.packing import Read
+from lab.models.forward import head, kernels, packing, tree_attention
+from lab.models.forward.linear import Linear
+from lab.models.forward.packing import Read
 from models.test_decoding import with_lora
 
 

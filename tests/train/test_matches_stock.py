@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 import tiny
 from lab.config.stages import DPOLoss
-from lab.models import packing
+from lab.models.forward import packing
 
 PLAIN = {"use_cpu": True, "bf16": False, "activation_checkpointing": False, "report_to": []}
 
@@ -103,7 +103,7 @@ def test_every_dpo_loss_matches_stock(build, tiny_model, tmp_path, loss):
 
 
 def test_a_batch_split_into_micro_batches_matches_stock(build, ranked, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("lab.models.packing.pass_tokens", lambda device: 16)
+    monkeypatch.setattr("lab.models.forward.packing.pass_tokens", lambda device: 16)
     ours = check_dpo(build, tmp_path, tiny_model, dataset=ranked)
     assert len(ours._micro_batches(ours.groups[:3], 1)) == 3
 

@@ -6,6 +6,7 @@ from transformers import AutoModel, AutoModelForCausalLM, GenerationConfig
 import tiny
 from lab.config.stages import DPOConfig, PPOConfig
 from lab.models import loading
+from lab.models.precision import FLOAT32
 from lab.train import memory, sharding
 from lab.train.strategy import Ranks
 
@@ -20,7 +21,7 @@ def test_the_estimate_counts_local_scorers_and_a_separate_critic(tmp_path, tiny_
     def estimate(**settings):
         config = PPOConfig(**{"reward": "callable:kindness", "lora": False, **settings})
         ranks = Ranks(0, 1, CPU, False)
-        return memory.estimate(tmp_path, loading.load_config(tiny_model), config, ranks, bf16=False)
+        return memory.estimate(tmp_path, loading.load_config(tiny_model), config, ranks, FLOAT32)
 
     alone, policy = estimate(), gigabytes(tiny_model)
     assert alone.fixed_gb == pytest.approx(5 * policy)  # Weights, gradients, two moments and the reference.

@@ -19,7 +19,7 @@ _JOIN = "\n\n"
 
 
 @dataclass(frozen=True)
-class Layout:
+class TurnFormat:
     leads: dict[tuple[str, str], str]
     """The text before a turn, by the role of the turn before it and its own."""
     ending: str
@@ -44,7 +44,7 @@ class Layout:
         return "".join(turns) + self.ending
 
 
-def layout_of(prompts: Prompts) -> Layout:
+def turn_format_of(prompts: Prompts) -> TurnFormat:
     opening, to_answer, to_question, ending = _between_turns(prompts, "user", "assistant", "user")
     to_system, from_system, _ = _between_turns(prompts, "system", "user")
     leads = {
@@ -61,13 +61,15 @@ def layout_of(prompts: Prompts) -> Layout:
         leads[role, "assistant"] = leads[role, "user"] + to_answer
         with suppress(LabError):
             leads[role, "assistant"] = _between_turns(prompts, *before, "assistant", "user")[len(before)]
-    return Layout(leads, ending)
+    return TurnFormat(leads, ending)
 
 
 def follows_template(prompts: Prompts) -> bool:
     """Whether the Go template gives the lab's text for a long conversation too."""
     long = _marked("system", "user", "assistant", "user", "assistant", "user")
-    return not prompts.chat or all(layout_of(prompts).text(t) == prompts.text(t) for t in (long, long[1:]))
+    return not prompts.chat or all(
+        turn_format_of(prompts).text(t) == prompts.text(t) for t in (long, long[1:])
+    )
 
 
 def modelfile(weights: str, prompts: Prompts, sampling: Sampling) -> str:
@@ -75,10 +77,10 @@ def modelfile(weights: str, prompts: Prompts, sampling: Sampling) -> str:
     bos = "" if weights == "." else prompts.bos
     lines = [f"FROM {weights}", ""]
     if prompts.chat:
-        layout = layout_of(prompts)
-        lines += [f'TEMPLATE """{_go_template(layout, bos)}"""', ""]
+        turn_format = turn_format_of(prompts)
+        lines += [f'TEMPLATE """{_go_template(turn_format, bos)}"""', ""]
         # Without this line the template still supplies the text, so one that cannot be quoted is left out.
-        if (system := layout.default_system) and _can_quote(system):
+        if (system := turn_format.default_system) and _can_quote(system):
             lines += [f'SYSTEM """{system}"""', ""]
     else:
         opening = prompts.bos.removeprefix(bos)
@@ -97,12 +99,12 @@ def modelfile(weights: str, prompts: Prompts, sampling: Sampling) -> str:
     return "\n".join([*lines, *(f"PARAMETER {name} {value}" for name, value in settings.items()), ""])
 
 
-def _go_template(layout: Layout, bos: str) -> str:
+def _go_template(turn_format: TurnFormat, bos: str) -> str:
     def lead(before: str, role: str) -> str:
-        text = layout.leads[before, role]
+        text = turn_format.leads[before, role]
         return _go_text(text.removeprefix(bos) if before == _START else text)
 
-    turns = [roles for roles in layout.leads if roles[1] != "system"]
+    turns = [roles for roles in turn_format.leads if roles[1] != "system"]
     return "\n".join(
         [
             f'{{{{- $last := "{_START}" }}}}',
@@ -116,7 +118,7 @@ def _go_template(layout: Layout, bos: str) -> str:
             "  {{- else }}" + _go_text(_JOIN) + "{{ end }}",
             "  {{- .Content }}{{ $last = .Role }}",
             "{{- end }}{{ end }}",
-            '{{- if ne $last "assistant" }}' + _go_text(layout.ending) + "{{ end }}",
+            '{{- if ne $last "assistant" }}' + _go_text(turn_format.ending) + "{{ end }}",
         ]
     )
 

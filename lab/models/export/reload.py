@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 from lab.config.export import Dtype
 from lab.errors import LabError
 from lab.models import loading, reward
+from lab.models.precision import FLOAT32
 from lab.models.render import Renderer, template_options
 from lab.scoring.specs import RewardSpec
 from lab.types import Answer, user_turn
@@ -83,7 +84,7 @@ def _transformers_logits(source: str, base: str | None) -> list[_Output]:
 
 
 def _lab_scores(source: str, dtype: Dtype) -> list[_Output]:
-    scorer = reward.RewardModel(source, source, RewardSpec(source, None, False), full_precision=True)
+    scorer = reward.RewardModel(source, source, RewardSpec(source, None, False), FLOAT32)
     _round_weights(scorer.model, dtype)
     scores = scorer.score([user_turn(prompt) for prompt, _ in _PROBES], [Answer(text) for _, text in _PROBES])
     return [_Output([], torch.tensor(score)) for score in scores]

@@ -7,7 +7,6 @@ DDP wrapper cover both, and is called with the policy's hidden states and the ro
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from peft import inject_adapter_in_model
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
@@ -15,9 +14,10 @@ from transformers import AutoModelForSequenceClassification
 from lab.config.stages import PPOConfig
 from lab.errors import LabError
 from lab.load import locate
-from lab.models import loading, packing, reward
+from lab.models import loading, reward
+from lab.models.forward import packing
+from lab.models.forward.packing import Read
 from lab.models.layers import disable_dropout
-from lab.models.packing import Read
 from lab.train import sharding
 from lab.train.job import Job
 
@@ -56,7 +56,7 @@ def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
     if job.config.critic is None:
         return ValueHead(policy.get_output_embeddings().in_features)
     source = locate(job.folder.root, job.config.critic)
-    dtype = policy.dtype if job.config.lora else torch.float32
+    dtype = job.precision.of_weights(frozen=bool(job.config.lora))
     classifier = sharding.load(
         AutoModelForSequenceClassification, source, dtype, job.config, job.ranks, num_labels=1
     )

@@ -21,7 +21,8 @@ from torch.utils.data import DataLoader
 from transformers import TrainerCallback
 
 from lab.config.stages import PPOConfig
-from lab.models import loading, packing
+from lab.models import loading
+from lab.models.forward import packing
 from lab.models.render import Ids, Tokens
 from lab.runs import checkpoints
 from lab.train import fast_forward, online, pretrain, reference, strategy

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lab.models.linear import Projection, Weights, compute_dtype, is_plain
+from lab.models.forward.linear import Projection, Weights, compute_dtype, is_plain
 
 Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 """From a layer's index and its queries, keys and values, each [tokens, heads, head size], to its output."""
@@ -36,10 +36,10 @@ class Backbone(ABC):
 
     @classmethod
     def supports(cls, model: Any) -> bool:
-        """Whether the model has this layout, with plain weights on the CPU."""
+        """Whether the model has this architecture, with plain weights on the CPU."""
         return (
             model.device.type == "cpu"
-            and cls.has_layout(model)
+            and cls.fits(model)
             and all(
                 is_plain(one) for layer in cls.layers(model) for group in cls.linears(layer) for one in group
             )
@@ -57,7 +57,7 @@ class Backbone(ABC):
 
     @staticmethod
     @abstractmethod
-    def has_layout(model: Any) -> bool: ...
+    def fits(model: Any) -> bool: ...
 
     @staticmethod
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Decoding with a preallocated KV cache, for the layouts that the lab has a forward pass for."""
+"""Decoding with a preallocated KV cache, for the architectures that the lab has a forward pass for."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from lab.models import packing
-from lab.models.backbone import Backbone, head_size, key_heads
-from lab.models.layouts import layout_of
-from lab.models.linear import Linear, Weights, compute_dtype, for_decoding, is_plain
-from lab.models.packing import Read
+from lab.models.forward import packing
+from lab.models.forward.architectures import architecture_of
+from lab.models.forward.backbone import Backbone, head_size, key_heads
+from lab.models.forward.linear import Linear, Weights, compute_dtype, for_decoding, is_plain
+from lab.models.forward.packing import Read
 from lab.models.render import Ids
 
 _ROWS_TOGETHER = 16
@@ -24,7 +24,7 @@ _INT8: WeakKeyDictionary[Any, _Layers] = WeakKeyDictionary()
 
 
 def supports(model: Any) -> bool:
-    return bool(layout_of(model.base_model)) and is_plain(model.get_output_embeddings())
+    return bool(architecture_of(model.base_model)) and is_plain(model.get_output_embeddings())
 
 
 def token_bytes(model: Any) -> int:
@@ -125,9 +125,9 @@ class StaticDecoder:
 
 
 def _layers(model: Any, weights: Weights) -> _Layers:
-    layout = layout_of(model.base_model)
-    assert layout
-    backbone = layout(model.base_model, weights)
+    architecture = architecture_of(model.base_model)
+    assert architecture
+    backbone = architecture(model.base_model, weights)
     head = Linear.of(model.get_output_embeddings(), backbone.dtype)
     return backbone, head if weights == "own" else for_decoding([head], weights)
 

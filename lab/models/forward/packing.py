@@ -15,10 +15,10 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
-from lab.models import tree_attention
-from lab.models.backbone import Attention
-from lab.models.layouts import layout_of
-from lab.models.linear import compute_dtype
+from lab.models.forward import tree_attention
+from lab.models.forward.architectures import architecture_of
+from lab.models.forward.backbone import Attention
+from lab.models.forward.linear import compute_dtype
 from lab.models.loading import context_length
 from lab.models.render import Ids
 
@@ -157,8 +157,8 @@ def _encode(backbone: Any, tree: Tree) -> Tensor:
     tokens, depths = torch.tensor([tree.tokens, tree.depths], device=backbone.device)
     wanted = tokens.new_tensor([node for picks in tree.picks.values() for node in picks])
     dtype = compute_dtype(backbone)
-    if layout := layout_of(backbone):
-        states = layout(backbone)(tokens, depths, tree.attention(backbone.device, dtype))
+    if architecture := architecture_of(backbone):
+        states = architecture(backbone)(tokens, depths, tree.attention(backbone.device, dtype))
     else:
         inputs = {"position_ids": depths[None], "attention_mask": tree.mask(backbone.device, dtype)}
         states = backbone(input_ids=tokens[None], use_cache=False, **inputs).last_hidden_state[0]

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from lab.models import kernels
-from lab.models.int8 import Int8Linear
+from lab.models.forward import kernels
+from lab.models.forward.int8 import Int8Linear
 
 Weights = Literal["own", "fused", "int8"]
 """The model's own, or a copy that is faster on few tokens and takes no gradient."""

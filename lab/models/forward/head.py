@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from lab.models import kernels
+from lab.models.forward import kernels
 
 _CHUNK_LOGITS = {"cuda": 2**27, "cpu": 2**23}
 _CPU_TILE = 512, 2048

@@ -1,4 +1,4 @@
-"""The Llama layout, which Mistral, Qwen2 and Qwen3 share."""
+"""The Llama architecture, which Mistral, Qwen2 and Qwen3 share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
-from lab.models import kernels
-from lab.models.backbone import Backbone, head_size
-from lab.models.linear import Linear, Projection
+from lab.models.forward import kernels
+from lab.models.forward.backbone import Backbone, head_size
+from lab.models.forward.linear import Linear, Projection
 
 
-def has_layout(config: Any) -> bool:
+def fits(config: Any) -> bool:
     return (
         config.model_type in ("llama", "mistral", "qwen2", "qwen3")
         and config.hidden_act == "silu"
@@ -32,8 +32,8 @@ def activation_bytes(config: Any, dtype: torch.dtype) -> int:
 
 class Llama(Backbone):
     @staticmethod
-    def has_layout(model: Any) -> bool:
-        return has_layout(model.config)
+    def fits(model: Any) -> bool:
+        return fits(model.config)
 
     @staticmethod
     def layers(model: Any) -> Sequence[Any]:

@@ -1,4 +1,4 @@
-"""The GPT-2 layout."""
+"""The GPT-2 architecture."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
-from lab.models.backbone import Backbone
-from lab.models.linear import Projection
+from lab.models.forward.backbone import Backbone
+from lab.models.forward.linear import Projection
 
 
 class GPT2(Backbone):
     @staticmethod
-    def has_layout(model: Any) -> bool:
+    def fits(model: Any) -> bool:
         config = model.config
         return (
             config.model_type == "gpt2"

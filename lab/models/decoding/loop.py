@@ -15,13 +15,13 @@ import torch
 from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.engine import GENERATING_TOKENS, TokenRequest
-from lab.models import static_decoder
-from lab.models.dynamic_decoder import DynamicDecoder
-from lab.models.forecast import TokenForecast
-from lab.models.linear import compute_dtype
-from lab.models.picking import pick
+from lab.models.decoding import static
+from lab.models.decoding.dynamic import DynamicDecoder
+from lab.models.decoding.forecast import TokenForecast
+from lab.models.decoding.picking import pick
+from lab.models.decoding.static import StaticDecoder
+from lab.models.forward.linear import compute_dtype
 from lab.models.render import Ids
-from lab.models.static_decoder import StaticDecoder
 from lab.types import Progress, no_progress
 
 # The most rows in a batch, and the most tokens in its KV cache.
@@ -126,14 +126,14 @@ def _decoder(
     most_rows, most_tokens = _BATCH_LIMITS.get(model.device.type, _BATCH_LIMITS["cpu"])
     rows = max(1, min(len(requests), most_rows, most_tokens // length))
     inner = getattr(model, "get_base_model", lambda: model)()
-    if not (static_decoder.supports(inner) and _passes_trial(model, inner)):
+    if not (static.supports(inner) and _passes_trial(model, inner)):
         if int8:
             raise LabError(
                 "int8 is for Llama, Mistral, Qwen and GPT-2 models on a CPU. Leave it out for this one."
             )
         return DynamicDecoder(model), rows
-    room = static_decoder.free_bytes() // 2
-    row_bytes = length * static_decoder.token_bytes(inner)
+    room = static.free_bytes() // 2
+    row_bytes = length * static.token_bytes(inner)
     rows = max(1, min(rows, room // row_bytes))
     copy_bytes = inner.num_parameters() * compute_dtype(inner).itemsize
     # One row waits for memory alone, so a fused copy would only delay its first token.

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lab.models.kernels import batched_linear
+from lab.models.forward.kernels import batched_linear
 
 _MOST_QUERIES = 128
 _FEWEST_QUERIES = 40

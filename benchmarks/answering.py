@@ -1,4 +1,4 @@
-"""Whole answers, in a batch and in a chat. It runs under this version and under the first release."""
+"""Whole answers, in a batch and in a chat. `engine` is a peer's, in place of the lab's."""
 
 import time
 from collections.abc import Iterable

@@ -9,10 +9,9 @@ from typing import Any
 import lab
 from harness import WRONG, conclude, experiment, minutes
 from lab import starter
-from lab.config.stored import FORMAT_1
 from lab.runs.devices import SMALL_MODEL
 
-RECIPES = {"default": {}, "a09ee12": FORMAT_1["dpo"]}
+RECIPES = {"default": {}, "standard": {"recipe": "standard", "strength": 1}}
 
 
 def cast_votes(ws: lab.Workspace, data: lab.Dataset, taste: str) -> None:

@@ -2,7 +2,6 @@
 
 from harness import conclude, experiment
 from lab import starter
-from lab.config.stored import FORMAT_1
 from lab.runs.devices import SMALL_MODEL
 from lab.store.datasets import split_of
 from lab.types import digest, user_turn
@@ -16,7 +15,7 @@ with experiment(__doc__, model=SMALL_MODEL) as given:
     data.add_prompts([*[prompt for prompt in prompts if prompt not in test][:128], *test])
     data.generate(given.model, 4, max_new_tokens=TOKENS)
     data.judge("sentiment")
-    recipe = {**FORMAT_1["dpo"], "pairs": "best_worst", "num_train_epochs": 2, "samples": 0}
+    recipe = {"recipe": "standard", "strength": 1, "pairs": "best_worst", "num_train_epochs": 2, "samples": 0}
     run = given.ws.train("dpo", model=given.model, dataset=data, **recipe | given.settings).wait()
     result = given.ws.compare(run, given.model, dataset=data, scorer="sentiment", max_new_tokens=TOKENS)
     print(result)

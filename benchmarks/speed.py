@@ -1,4 +1,4 @@
-"""The lab beside its first release and its peers, on whole answers.
+"""The lab beside its public peers, on whole answers.
 
 The sides take turns, each in a fresh process, and medians are compared. A peer's settings are first tried
 on a part of the work, and it then runs at the fastest.
@@ -13,14 +13,12 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import answering
 import llama_cpp_peer
-import release
 import speed_sides as sides
 from harness import conclude, experiment, json_lines
 from lab.models import loading
@@ -130,15 +128,6 @@ def draw(
     ]
 
 
-def as_rows(pairs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each prompt's answers as a ranking, for the release to import."""
-    rankings: dict[str, dict[str, None]] = {}
-    for pair in pairs:
-        answers = rankings.setdefault(pair["prompt"][0]["content"], {})
-        answers |= dict.fromkeys(pair[side][0]["content"] for side in ("chosen", "rejected"))
-    return [{"instruction": prompt, "input": "", "output": list(own)} for prompt, own in rankings.items()]
-
-
 def batches(pairs_per_step: int, sizes: tuple[int, ...]) -> list[dict[str, int]]:
     return [
         {"per_device_train_batch_size": size, "gradient_accumulation_steps": round(pairs_per_step / size)}
@@ -172,9 +161,6 @@ def dpo(given: argparse.Namespace) -> Targets:
         {
             "lab": partial(lab_dpo, given),
             "lab without oneDNN": partial(lab_dpo, given, onednn=False),
-            "release": partial(
-                given.release, "training", "dpo", as_rows(pairs), model=given.model, num_train_epochs=1
-            ),
             "TRL": partial(stock, pairs, **best),
             "matrix": partial(fresh, sides.matrix_rate),
         },
@@ -182,13 +168,13 @@ def dpo(given: argparse.Namespace) -> Targets:
     )
     lab, rate = got["lab"], got.pop("matrix")["rate"]
     share, ratio = lab["flop"] / lab["seconds"] / rate, cost(got["TRL"]) / cost(lab)
-    show("DPO", got, "release", "lab without oneDNN", "lab again")
+    show("DPO", got, "lab without oneDNN", "lab again")
     print(f"  live metrics take {lab['in_callback'] / lab['seconds']:.3%} of the lab's time")
     speed = f"{ratio:.2f} times TRL's fastest, and {share:.0%} of the matrix rate, {rate / 1e9:.0f} GFLOP/s"
-    memory = lab["gb"] / got["release"]["gb"]
+    memory = lab["gb"] / got["TRL"]["gb"]
     return {
         f"DPO: {speed} (target 3, or 60%)": ratio >= 3 or share >= 0.6,
-        f"DPO: {memory:.2f} of the release's peak memory (target 1)": memory <= 1,
+        f"DPO: {memory:.2f} of TRL's peak memory (target 1)": memory <= 1,
         **steady("DPO", got),
     }
 
@@ -204,13 +190,9 @@ def reward(given: argparse.Namespace) -> Targets:
     best = fastest("TRL", stock, (pairs[:6],), batches(6, (1, 2, 6)))  # A step holds one ranking's 6 pairs.
     got = in_turn(
         given,
-        {
-            "lab": partial(fresh, sides.lab_training, given.ws.path, "reward", dataset="rankings", **ours),
-            "release": partial(given.release, "training", "reward", as_rows(pairs), **ours),
-        },
+        {"lab": partial(fresh, sides.lab_training, given.ws.path, "reward", dataset="rankings", **ours)},
         {"TRL": partial(stock, pairs, **best)},
     )
-    show("reward", got, "release")
     return faster("reward, against TRL's fastest setting", got["lab"], got["TRL"], 3) | steady("reward", got)
 
 
@@ -223,15 +205,12 @@ def ppo(given: argparse.Namespace) -> Targets:
     scorer, prompts = str(run._folder.model), data.prompts()["prompt"].tolist()
     settings = shared_settings(rollouts=given.rollouts, max_completion_length=128)
     ours = {"model": given.policy, "reward": f"reward:{scorer}", **settings}
-    runs = {
-        "lab": partial(fresh, sides.lab_training, given.ws.path, "ppo", dataset="openings", **ours),
-        "release": partial(given.release, "training", "ppo", [{"prompt": text} for text in prompts], **ours),
-    }
+    runs = {"lab": partial(fresh, sides.lab_training, given.ws.path, "ppo", dataset="openings", **ours)}
     stock = partial(peer, given.peer, given.policy, scorer, prompts, settings)
     got = in_turn(given, runs, {"TRL 1.12": stock} if given.peer else {})
     if given.peer:  # It pads every answer to the limit, so its time does not depend on their lengths.
         print(f"  PPO: {got['TRL 1.12']['seconds'] / got['lab']['seconds']:.2f} times TRL 1.12")
-    return faster("PPO, against the release", got["lab"], got["release"], 1.75) | steady("PPO", got)
+    return steady("PPO", got)
 
 
 def instructions(given: argparse.Namespace) -> list[str]:
@@ -253,10 +232,9 @@ def answer(
         given,
         {
             "lab": partial(fresh, work, given.model, *job, **limit),
-            "release": partial(given.release, work.__name__, given.model, *job, **limit),
+            "llama.cpp": partial(peers["f32"], *job, **best, **limit),
         },
         {
-            "llama.cpp": partial(peers["f32"], *job, **best, **limit),
             "lab in int8": partial(fresh, work, given.model, *job, int8=True, **limit),
             **({"llama.cpp in q8_0": partial(peers["q8_0"], *job, **best, **limit)} if slots == [1] else {}),
         },
@@ -268,7 +246,6 @@ def answer(
 def generation(given: argparse.Namespace) -> Targets:
     got = answer(given, "generation", answering.batch, (instructions(given), 4), [32, 64])
     return {
-        **faster("generation, against the release", got["lab"], got["release"], 2),
         **faster("generation, against llama.cpp in f32", got["lab"], got["llama.cpp"], 1),
         **steady("generation", got),
     }
@@ -276,7 +253,10 @@ def generation(given: argparse.Namespace) -> Targets:
 
 def chat(given: argparse.Namespace) -> Targets:
     got = answer(given, "one chat", answering.chat, (instructions(given)[: given.chats],), [1])
-    return faster("one chat, against the release", got["lab"], got["release"], 1.5) | steady("one chat", got)
+    return {
+        **faster("one chat, against llama.cpp in f32", got["lab"], got["llama.cpp"], 1),
+        **steady("one chat", got),
+    }
 
 
 if __name__ == "__main__":
@@ -292,7 +272,6 @@ if __name__ == "__main__":
     }
     models = {"model": SMALL_MODEL, "policy": "distilbert/distilgpt2"}
     with experiment(__doc__, ABOUT_DATA, lines=",".join(lines), peer="", **models, **sizes) as given:
-        given.release = partial(release.run, release.check_out(Path(given.ws.path, "release")))
         targets: Targets = {}
         for name in given.lines.split(","):
             print(name, flush=True)

@@ -35,7 +35,7 @@ def work(folder: RunFolder) -> bool:
         cause = failures.of_error(error)
         lost_peer = cause == failures.LOST_PEER and os.environ.get("WORLD_SIZE", "1") != "1"
         if not (lost_peer and launcher_of(folder.spec().config).restarts):
-            folder.end("failed", cause)
+            folder.end("failed", cause, failures.remedy_of(error))
         return False
     finally:
         if stop_heartbeat:

@@ -12,9 +12,9 @@ from dashboard_views.session import monitor
 from lab import LabError, Run
 from lab.api.services.monitor import RunInfo, RunSpec, RunState
 from lab.api.services.registry import Registry, settable
-from lab.api.services.wording import for_browser
 from lab.config.parse import value_of
 from lab.config.stages import STAGES
+from remedies import for_browser
 
 
 def show_buttons(run: RunInfo) -> None:

@@ -20,7 +20,7 @@ from dashboard_views import (
 )
 from dashboard_views.markup import callout, empty, link, show, tag
 from lab import LabError
-from lab.api.services.wording import for_browser
+from remedies import for_browser
 
 _HERE = Path(__file__).parent
 _LINKS = st.components.v2.component("links", js=(_HERE / "links.js").read_text(encoding="utf-8"))

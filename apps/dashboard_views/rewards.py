@@ -29,7 +29,6 @@ from dashboard_views.session import monitor
 from lab.analysis.curves.figures import PALETTE, calibration_figure
 from lab.analysis.verdicts.reward_report import RewardReport
 from lab.api.services.results import Results
-from lab.api.services.wording import for_browser
 from lab.types import Estimate
 
 
@@ -105,7 +104,7 @@ def _show_unmeasured(run: str, dataset: str) -> None:
         show(empty("Measuring", task.line))
         return
     advice = "Its report gives its accuracy on test prompts, beside what length alone would get."
-    failure = callout("bad", "It could not be measured", for_browser(task.line)) if task else None
+    failure = callout("bad", "It could not be measured", task.line) if task else None
     show(failure, empty("Not measured yet", advice, command=f"lab evaluate {run} --dataset {dataset}"))
     if session.is_admin() and st.container(horizontal_alignment="center").button(
         "Measure it now", type="primary"

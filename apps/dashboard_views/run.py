@@ -28,7 +28,7 @@ from lab.analysis.curves import labels
 from lab.analysis.curves.figures import PlottedRun
 from lab.analysis.curves.series import Series
 from lab.api.services.monitor import RunInfo, RunSpec, RunState
-from lab.api.services.wording import for_browser
+from remedies import for_browser
 
 
 def page() -> None:
@@ -69,7 +69,7 @@ def _findings(spec: RunSpec, state: RunState) -> Iterator[Markup]:
     """What a reader must know before the curves, the gravest first."""
     if state.status == "failed":
         where = f" at step {state.step:,}" if state.step else ""
-        error = for_browser(state.error or "Its log may say why.")
+        error = for_browser(state.failure) if state.failure else "Its log may say why."
         shown = error if session.is_admin() else re.sub(r"https?://\S+", "The endpoint", error)
         yield callout("bad", f"The run failed{where}", shown)
     if state.status == "damaged":

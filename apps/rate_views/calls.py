@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from lab import LabError, Workspace
 from lab.api.services.accounts import User
 from lab.api.services.rating import RaterRequest, Rating
-from lab.api.services.wording import for_browser
 from lab.names import check_name
+from remedies import for_browser
 
 Reply = dict[str, Any]
 _PAGE_OF_VOTES = 20

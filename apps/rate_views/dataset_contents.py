@@ -1,6 +1,5 @@
 """What the Data tab's `contents.js` asks of the server. It is built only into an admin's page."""
 
-import re
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -50,10 +49,7 @@ class DatasetContents:
         gr.api(json_call(self._answer, Asked), api_name="contents", queue=False)
 
     def _answer(self, _: User, asked: Asked) -> Reply:
-        try:
-            return getattr(self, f"_{asked.action}")(asked)
-        except LabError as error:
-            raise LabError(re.sub(r" List them with: lab .*", "", str(error))) from error
+        return getattr(self, f"_{asked.action}")(asked)
 
     def _stamp(self, _: Asked) -> Reply:
         """It changes when a dataset or an import comes or goes."""

@@ -40,4 +40,4 @@ def errors_reworded() -> Iterator[None]:
     try:
         yield
     except LabError as error:
-        raise LabError(for_form(str(error))) from error
+        raise LabError(for_form(error.problem), error.remedy) from error

@@ -106,5 +106,5 @@ class TaskPanel:
             self._notice = what
             return
         if self._stopping:
-            raise Stopped
+            raise Stopped("Stopped.")
         self._html = str(parts.working(what, done, total, self._clock.seconds(what, done, total)))

@@ -11,10 +11,10 @@ import gradio as gr
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lab import LabError, Workspace
-from lab.api.services.wording import for_browser
 from lab.config.parse import validated
 from lab.config.sampling import Sampling
 from lab.progress import duration, roughly
+from remedies import for_browser
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from lab.analysis.verdicts.matchup import Matchup
 from lab.analysis.verdicts.result import Result, result_of
 from lab.analysis.verdicts.slices import check_column
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.load import ScorerLike
 from lab.store import comparisons, queues
 from lab.store.comparisons import Setup
@@ -232,7 +232,7 @@ def every(db: Database) -> list[Comparison]:
 def find(db: Database, name: str) -> Comparison:
     known = {comparison.name: comparison for comparison in every(db)}
     if name not in known:
-        raise unknown("comparison", name, known, "List them with: lab verdicts")
+        raise unknown("comparison", name, known, Remedy("List them", "verdicts"))
     return known[name]
 
 

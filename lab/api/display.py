@@ -60,7 +60,7 @@ def run_html(folder: RunFolder) -> str:
     facts = headline_values(stage, state.summary)
     if "strength" in state.chosen:
         facts["Strength"] = f"{state.chosen['strength']:g}"
-    return facts_html(title, facts, filter(None, [state.error, *found]))
+    return facts_html(title, facts, filter(None, [str(state.failure or ""), *found]))
 
 
 def follow(folder: RunFolder) -> None:

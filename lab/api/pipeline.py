@@ -11,7 +11,7 @@ from lab import starter
 from lab.analysis.curves import labels
 from lab.api.run import Run
 from lab.config.parse import read_yaml
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.runs.folder import folder_of
 from lab.store.database import Database
 from lab.workflows import submit
@@ -65,7 +65,8 @@ def chain(db: Database, steps: Sequence[Mapping[str, Any]], where: str = "") -> 
         try:
             requests.append(_prepared(db, dict(step), {r.spec.name: r.spec.stage for r in requests}))
         except LabError as error:
-            raise LabError(f"{where} {number}: {error}" if where else str(error)) from None
+            step_name = f"{where} {number}: " if where else ""
+            raise LabError(step_name + error.problem, error.remedy) from None
     folders = [folder_of(db.root, request.spec.name) for request in requests]
     outdated = [
         folder
@@ -132,6 +133,7 @@ def _prepared(db: Database, step: dict[str, Any], planned: dict[str, str]) -> Ru
     request = submit.prepare(db, stage, model, dataset, name, step, planned)
     if (folder := folder_of(db.root, name)) and not request.has_settings_of(folder):
         raise LabError(
-            f'There is already a run "{name}" with other settings. Choose another name, or: lab delete {name}'
+            f'There is already a run "{name}" with other settings.',
+            Remedy("Choose another name, or remove it", "delete", name),
         )
     return request

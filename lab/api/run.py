@@ -68,7 +68,8 @@ class Run:
 
     @property
     def error(self) -> str | None:
-        return self._state.error
+        failure = self._state.failure
+        return str(failure) if failure else None
 
     @property
     def config(self) -> dict[str, Any]:
@@ -90,7 +91,7 @@ class Run:
             "strength": self.strength,
             "summary": state.summary,
             "notes": [*spec.data.warnings, *state.notes],
-            "error": state.error,
+            "error": str(state.failure) if state.failure else None,
         }
 
     def metrics(self) -> "pd.DataFrame":

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.names import check_name, is_name
 from lab.progress import duration
 from lab.store import users
@@ -50,20 +50,20 @@ class Accounts:
         """Refuse to serve other machines while nobody could log in."""
         if not is_loopback(host) and not self.users():
             raise LabError(
-                f"Other machines can reach {host or 'that address'}, so the apps need accounts. "
-                "Make the first with: lab user add NAME --admin"
+                f"Other machines can reach {host or 'that address'}, so the apps need accounts.",
+                Remedy("Make the first", "user", "add NAME --admin"),
             )
 
     def find(self, name: str) -> User:
         if user := users.get(self._db, name):
             return user
-        raise unknown("user", name, (user.name for user in self.users()), "List them with: lab user list")
+        raise unknown("user", name, (user.name for user in self.users()), Remedy("List them", "user", "list"))
 
     def add(self, name: str, password: str, role: Role = "rater") -> User:
         user = User(check_name("user", name), role)
         if not users.add(self._db, user, _hashed(password)):
             raise LabError(
-                f'There is already a user "{name}". Set a new password with: lab user password {name}'
+                f'There is already a user "{name}".', Remedy("Set a new password", "user", f"password {name}")
             )
         return user
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from lab.config.stages import PairsConfig, PPOConfig, Rows, RunConfig, SFTConfig, VotesConfig
 from lab.data import groups
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.names import scorer_name
 from lab.runs.folder import RunFolder
 from lab.runs.records import DataSummary
@@ -24,11 +24,11 @@ _MOST_VALIDATION_PROMPTS = 200
 _MOST_VALIDATION_CHARACTERS = 500_000
 _UNITS = {"groups": "pairs", "prompts": "prompts", "text": "characters"}
 _WHEN_EMPTY = {
-    "text": "no plain text. Add some with: lab import FILE --dataset {0} --as text",
+    "text": "no plain text.",
     "examples": "no demonstrations or winning answers on train prompts. Import some, or vote on responses.",
-    "groups": "no decided pairs on train prompts. Vote in the rating app, or run: lab judge {0} --scorer S",
+    "groups": "no decided pairs on train prompts. Vote in the rating app.",
     "unpaired": "no good or bad examples on train prompts. Import some, or vote on responses.",
-    "prompts": "no train prompts. Add some with: lab import FILE --dataset {0}",
+    "prompts": "no train prompts.",
 }
 
 
@@ -83,7 +83,9 @@ def take(
                     columns[digest(thread.prompt.messages)] = dict(sorted(thread.prompt.columns.items()))
         train, validation = _split_prompts(by_prompt, config.validation_share, held)
     if not train:
-        raise LabError(f'The dataset "{dataset}" has {_WHEN_EMPTY[config.rows].format(dataset)}')
+        raise LabError(
+            f'The dataset "{dataset}" has {_WHEN_EMPTY[config.rows]}', _remedy(dataset, config.rows)
+        )
     ptx = _ptx_text(db, dataset, config)
     snapshot = Snapshot(train, validation, ptx, dict(sorted(columns.items())), list(held.values()))
     content = hashlib.sha256()
@@ -201,7 +203,15 @@ def _ptx_text(db: Database, dataset: str, config: RunConfig) -> list[str]:
     name = config.ptx_dataset or dataset
     if texts := list(datasets.texts(db, datasets.get(db, name).id, "train")):
         return texts
-    raise LabError(f'ptx_coef needs text, and the dataset "{name}" has {_WHEN_EMPTY["text"].format(name)}')
+    raise LabError(f'ptx_coef needs text, and the dataset "{name}" has no plain text.', _remedy(name, "text"))
+
+
+def _remedy(dataset: str, rows: str) -> Remedy | None:
+    return {
+        "text": Remedy("Add some", "import", f"FILE --dataset {dataset} --as text"),
+        "groups": Remedy("Or have a scorer vote", "judge", f"{dataset} --scorer S"),
+        "prompts": Remedy("Add some", "import", f"FILE --dataset {dataset}"),
+    }.get(rows)
 
 
 def _warnings(config: RunConfig, vote_count: int, test_prompts: int) -> list[str]:

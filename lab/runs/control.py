@@ -3,7 +3,7 @@
 import shutil
 import time
 
-from lab.errors import LabError, RunFailed
+from lab.errors import LabError, Remedy, RunFailed
 from lab.runs import colours, dispatcher, liveness, processes, queue
 from lab.runs.folder import RunFolder, every
 from lab.runs.launchers import launcher_of
@@ -84,7 +84,7 @@ def wait(folder: RunFolder, progress: Progress, timeout: float | None = None) ->
         time.sleep(_REPORT_SECONDS)
     wait_for_exit(folder)
     if state.status in ("failed", "damaged"):
-        raise RunFailed(f'The run "{folder.name}" failed. {state.error}')
+        raise RunFailed(f'The run "{folder.name}" failed. {state.error}', state.remedy)
 
 
 def wait_for_exit(folder: RunFolder) -> None:
@@ -110,7 +110,7 @@ def resume(folder: RunFolder, devices: list[str]) -> None:
 
 def delete(folder: RunFolder) -> None:
     if liveness.state(folder).status in ACTIVE:
-        raise LabError(f'"{folder.name}" is still active. Stop it first with: lab stop {folder.name}')
+        raise LabError(f'"{folder.name}" is still active.', Remedy("Stop it first", "stop", folder.name))
     wait_for_exit(folder)
     with queue.lock(folder.root):
         if children := [other.name for other in every(folder.root) if folder.name in other.spec().parents]:

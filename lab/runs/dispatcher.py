@@ -85,7 +85,12 @@ def _start_those_due(root: Path) -> dict[str, str]:
                 states[name] = _start(folders[name])
         except OSError as error:
             with suppress(OSError):
-                folders[name].update(status="failed", error=failures.of_error(error), supervisor=None)
+                folders[name].update(
+                    status="failed",
+                    error=failures.of_error(error),
+                    remedy=failures.remedy_of(error),
+                    supervisor=None,
+                )
     return blockers
 
 

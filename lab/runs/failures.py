@@ -3,7 +3,7 @@
 import re
 import signal
 
-from lab.errors import LabError
+from lab.errors import LabError, Remedy
 
 SEE_LOG = " (The log has the details.)"
 LESS_MEMORY = (
@@ -35,12 +35,16 @@ def chain(error: BaseException) -> list[BaseException]:
 
 def of_error(error: BaseException) -> str:
     if isinstance(error, LabError):
-        return str(error)
+        return error.problem
     text = "\n".join(f"{type(link).__name__}: {link}" for link in chain(error))
     for pattern, cause in _KNOWN.items():
         if re.search(pattern, text):
             return cause
     return text.splitlines()[0][:500] + SEE_LOG
+
+
+def remedy_of(error: BaseException) -> Remedy | None:
+    return error.remedy if isinstance(error, LabError) else None
 
 
 def of_exit(code: int) -> str:

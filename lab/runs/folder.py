@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from lab.errors import unknown
+from lab.errors import Remedy, unknown
 from lab.names import is_name, scorer_name
 from lab.runs.journal import Journal
 from lab.runs.records import (
@@ -86,6 +86,7 @@ class RunFolder:
             values = json.loads(self._state.read_text(encoding="utf-8"))
             for role in ("trainer", "supervisor"):
                 values[role] = values[role] and Process(**values[role])
+            values["remedy"] = Remedy(**remedy) if (remedy := values.get("remedy")) else None
             state = RunState(**values)
         except (*_DAMAGE, FileNotFoundError):
             if not self.exists():
@@ -118,12 +119,14 @@ class RunFolder:
             write_json(self._state, asdict(state))
         return state
 
-    def end(self, status: Status, error: str | None = None) -> None:
+    def end(self, status: Status, error: str | None = None, remedy: Remedy | None = None) -> None:
         """Record how the run ended, unless that is already known."""
         self.reserve.unlink(missing_ok=True)
         with self.locked() as state:
             if state.status in ACTIVE:
-                self.update(status=status, error=error, phase="", seconds_left=None, ended=time.time())
+                self.update(
+                    status=status, error=error, remedy=remedy, phase="", seconds_left=None, ended=time.time()
+                )
 
     def settings(self) -> dict[str, Any]:
         """The config as it runs: with the lab's own choices filled in, and TRL's options among the rest."""
@@ -182,7 +185,7 @@ def folder_of(root: Path, name: str) -> RunFolder | None:
 def find(root: Path, name: str) -> RunFolder:
     if folder := folder_of(root, name):
         return folder
-    raise unknown("run", name, (folder.name for folder in every(root)), "List them with: lab runs")
+    raise unknown("run", name, (folder.name for folder in every(root)), Remedy("List them", "runs"))
 
 
 def every(root: Path) -> list[RunFolder]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import psutil
 
+from lab.errors import Remedy
 from lab.runs.folder import RunFolder
 from lab.runs.records import ACTIVE, Process, RunState
 
@@ -49,9 +50,8 @@ def state(folder: RunFolder) -> RunState:
     error = (
         "The disk is full. Free some space." if full else "The process was killed, or its machine restarted."
     )
-    if folder.spec().stage != "custom":
-        error += f" Carry on with: lab resume {folder.name}"
-    return replace(recorded, status="failed", phase="", seconds_left=None, error=error)
+    remedy = None if folder.spec().stage == "custom" else Remedy("Carry on", "resume", folder.name)
+    return replace(recorded, status="failed", phase="", seconds_left=None, error=error, remedy=remedy)
 
 
 def start_heartbeat(folder: RunFolder, training: Callable[[], bool] = lambda: True) -> Callable[[], None]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from lab.errors import LabError, Remedy
 from lab.types import Answer, Check, Conversation, Probe
 
 Status = Literal["queued", "running", "finished", "stopped", "failed", "damaged"]
@@ -102,6 +103,12 @@ class RunState:
     notes: list[str] = field(default_factory=list)
     """Things worth knowing, in sentences: rows dropped, why it stopped early."""
     error: str | None = None
+    remedy: Remedy | None = None
+
+    @property
+    def failure(self) -> LabError | None:
+        """The error with its remedy, for a front end to word."""
+        return LabError(self.error, self.remedy) if self.error else None
 
 
 @dataclass(frozen=True)

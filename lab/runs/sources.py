@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.names import is_address, is_name
 from lab.runs import liveness
 from lab.runs.folder import RunFolder, every, find, folder_of
@@ -45,8 +45,9 @@ def reference(root: Path, name: str) -> str:
         return name
     if is_address(name):
         raise LabError(
-            "An endpoint has no weights to train or to load. To learn from it, have it write answers with "
-            "lab generate, vote on them, and train a local model on the votes."
+            "An endpoint has no weights to train or to load. To learn from it, vote on its answers, "
+            "and train a local model on the votes.",
+            Remedy("Have it write them", "generate", "DATASET --model ENDPOINT"),
         )
     if name.startswith(ANSWERS):
         raise LabError(f'"{name}" is a set of imported answers, and not a model. It can only be compared.')
@@ -85,5 +86,6 @@ def resolve_model(root: Path, name: str) -> str:
         raise LabError(f'"{name}" was trained outside the lab. Give the folder that its model was saved in.')
     if (status := (state := liveness.state(folder)).status) == "damaged":
         raise LabError(str(state.error))
-    verb = "resume" if status in ("stopped", "failed") else "wait"
-    raise LabError(f'The run "{name}" has no model yet: its status is {status}. Try: lab {verb} {name}')
+    ended = status in ("stopped", "failed")
+    remedy = Remedy("Carry on", "resume", name) if ended else Remedy("Follow it", "wait", name)
+    raise LabError(f'The run "{name}" has no model yet: its status is {status}.', remedy)

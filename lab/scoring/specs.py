@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, unquote_plus
 
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.inference import endpoint, references
 from lab.inference.endpoint import Endpoint
 from lab.names import checked_options, is_address, query_options, scorer_name
@@ -197,8 +197,8 @@ def resolve(root: Path, text: str, db: Database | None = None) -> ScorerSpec:
     if isinstance(spec, TasteSpec) and not spec.weights:
         if not db:
             raise LabError(
-                f"A run cannot read votes, so it needs the weights of {spec} written out. "
-                f"Give it the reward that this prints: lab taste {spec.dataset}"
+                f"A run cannot read votes, so it needs the weights of {spec} written out.",
+                Remedy("Print that reward", "taste", spec.dataset),
             )
         datasets.get(db, spec.dataset)
     if isinstance(spec, RewardSpec):
@@ -207,7 +207,7 @@ def resolve(root: Path, text: str, db: Database | None = None) -> ScorerSpec:
             raise _no_such_scorer(text)
         if run and (stage := run.spec().stage) != "reward":
             raise LabError(
-                f'"{run.name}" is a {stage} run, not a reward run. Train one with: lab train reward'
+                f'"{run.name}" is a {stage} run, not a reward run.', Remedy("Train one", "train", "reward")
             )
     if isinstance(spec, RewardSpec) or (isinstance(spec, JudgeSpec) and not spec.address):
         return replace(spec, model=sources.reference(root, spec.model))
@@ -260,7 +260,9 @@ def _taste(text: str) -> TasteSpec:
             return TasteSpec(dataset, weights, encoder)
     except ValueError:
         pass
-    raise LabError(f"The weights of {TASTE}{dataset} must be numbers. Copy them from: lab taste {dataset}")
+    raise LabError(
+        f"The weights of {TASTE}{dataset} must be numbers.", Remedy("Print them", "taste", dataset)
+    )
 
 
 def _unregistered(db: Database, spec: RewardSpec | JudgeSpec) -> RewardSpec | JudgeSpec:

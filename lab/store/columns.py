@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.store import datasets
 from lab.store.database import Database
 from lab.types import Columns
@@ -28,7 +28,7 @@ def check_names(db: Database, dataset_id: int, names: Collection[str]) -> None:
     known = datasets.column_names(db, dataset_id) if names else []
     for name in names:
         if name not in known:
-            otherwise = "List them with: lab datasets" if known else "Its prompts have no extra columns."
+            otherwise = Remedy("List them", "datasets") if known else "Its prompts have no extra columns."
             raise unknown("column", str(name), known, otherwise)
 
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any, get_args
 
 from lab.config.sampling import Sampling
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.names import check_name
 from lab.store.database import Database, new_id
 from lab.types import (
@@ -63,7 +63,7 @@ def get(db: Database, name: str) -> Settings:
     if found := find(db, name):
         return found
     known = [dataset.name for dataset in every(db)]
-    raise unknown("dataset", name, known, f"Make it with: lab import FILE --dataset {name}")
+    raise unknown("dataset", name, known, Remedy("Make it", "import", f"FILE --dataset {name}"))
 
 
 def _settings(row: sqlite3.Row) -> Settings:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from lab.errors import LabError
+from lab.errors import LabError, Remedy
 from lab.store.database import Database
 
 _EVERY = (
@@ -41,4 +41,4 @@ def of_dataset(db: Database, dataset_id: int) -> list[Import]:
 def get(db: Database, import_id: int) -> Import:
     if row := db.execute(_EVERY.format("i.id = ?"), (str(import_id),)).fetchone():
         return Import(*row)
-    raise LabError(f"There is no import {import_id}, or it has been undone. List them with: lab datasets")
+    raise LabError(f"There is no import {import_id}, or it has been undone.", Remedy("List them", "datasets"))

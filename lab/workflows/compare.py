@@ -11,7 +11,7 @@ import numpy as np
 
 from lab.analysis.verdicts.contamination import caveats
 from lab.analysis.verdicts.slices import check_column
-from lab.errors import LabError
+from lab.errors import LabError, Remedy
 from lab.inference.calls import Plan, announced
 from lab.kept import keeping_models
 from lab.load import ScorerLike, load_scorer
@@ -92,7 +92,8 @@ def _test_prompts(db: Database, dataset: str) -> list[Prompt]:
     prompts = list(datasets.prompts(db, datasets.get(db, dataset).id, "test"))
     if not prompts:
         raise LabError(
-            f"{dataset} has no test prompts. Add some with: lab import FILE --dataset {dataset} --split test"
+            f"{dataset} has no test prompts.",
+            Remedy("Add some", "import", f"FILE --dataset {dataset} --split test"),
         )
     # Files are often sorted by subject, and an arena that stops early must still have seen a fair sample.
     return sorted(prompts, key=lambda prompt: digest("arena", prompt.messages))

@@ -11,7 +11,7 @@ from lab.analysis.checks.probes import ProbeCache
 from lab.analysis.lineage.graph import run_behind, starts
 from lab.analysis.verdicts.forgetting import neutral_text
 from lab.config.sampling import Sampling
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.inference import references
 from lab.inference.calls import Plan
 from lab.inference.engine import GENERATING_TOKENS, ChatEngine, Refusal, TokenEngine
@@ -175,8 +175,8 @@ class _Imported(Contender):
         source, dataset = self.model.imported or "", self._dataset
         self._given = datasets.answers_from(self._db, dataset.id, source)
         if not self._given:
-            advice = (
-                f"Add them with: lab import FILE --dataset {dataset.name} --as responses --source {source}"
+            advice = Remedy(
+                "Add them", "import", f"FILE --dataset {dataset.name} --as responses --source {source}"
             )
             known = datasets.sources(self._db, dataset.id)
             raise unknown(f"source of answers in {dataset.name} called", source, known, advice)

@@ -12,7 +12,7 @@ from lab.analysis.lineage.graph import ancestry, reward_run
 from lab.analysis.verdicts.reward_report import Judged, RewardReport, Scope, reward_report
 from lab.data.groups import majority
 from lab.data.snapshot import trained_prompts
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.inference.calls import Plan, announced
 from lab.load import ScorerLike, load_scorer
 from lab.progress import showing
@@ -43,8 +43,8 @@ def evaluate(
     if isinstance(scorer, str) and (named := folder_of(db.root, scorer)):
         if (stage := named.spec().stage) != "reward":
             raise LabError(
-                f"{scorer} is a {stage} run, not a reward model. To see whether it got better: "
-                f"lab compare {scorer} OTHER --dataset {dataset}"
+                f"{scorer} is a {stage} run, not a reward model.",
+                Remedy("See whether it got better", "compare", f"{scorer} OTHER --dataset {dataset}"),
             )
         scorer = f"reward:{scorer}"
     name = specs.name_of_callable(scorer) if callable(scorer) else specs.resolve(db.root, scorer, db).name
@@ -128,8 +128,8 @@ def _nothing_to_measure(scorer: str, dataset: str, scope: Scope) -> str:
             "or import pairs."
         )
     return (
-        f"{dataset} has no votes on test prompts to measure {scorer} against. Vote in an arena, or import "
-        "pairs as test prompts, or run: lab judge after lab generate --split test"
+        f"{dataset} has no votes on test prompts to measure {scorer} against. Vote in an arena, import "
+        "pairs as test prompts, or have a scorer vote on answers to test prompts."
     )
 
 

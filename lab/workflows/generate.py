@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from lab.config.sampling import Sampling
-from lab.errors import LabError
+from lab.errors import LabError, Remedy
 from lab.inference import references
 from lab.inference.calls import Plan, announced
 from lab.inference.engine import ChatEngine, Refusal
@@ -82,7 +82,9 @@ def generate(
     prompts = list(datasets.prompts(db, dataset.id, split))
     if not prompts:
         kind = f"{split} prompts" if split else "prompts"
-        raise LabError(f'"{dataset.name}" has no {kind}. Add some: lab import FILE --dataset {dataset.name}')
+        raise LabError(
+            f'"{dataset.name}" has no {kind}.', Remedy("Add some", "import", f"FILE --dataset {dataset.name}")
+        )
     sampling = sampling_for(db.root, [answerer], settings)
     top_up, plans = _TopUp(db, answerer.source, n, sampling), []
     waiting = [

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import combinations, groupby, takewhile
 
-from lab.errors import LabError
+from lab.errors import LabError, Remedy
 from lab.inference.calls import Plan, announced
 from lab.load import ScorerLike, load_scorer
 from lab.scoring.llm import Judge
@@ -26,8 +26,8 @@ def judge(db: Database, dataset: DatasetInfo, scorer: ScorerLike, progress: Prog
     threads = [t for t in map(_without_edits, votes.threads(db, dataset.id)) if len(t.responses) > 1]
     if not threads:
         raise LabError(
-            f'No prompt of "{dataset.name}" has two responses to choose between. '
-            f"Add some with: lab generate {dataset.name} --model M"
+            f'No prompt of "{dataset.name}" has two responses to choose between.',
+            Remedy("Add some", "generate", f"{dataset.name} --model M"),
         )
     rater = load_scorer(db.root, scorer, db, dataset.guidelines)
     expect_columns(rater, datasets.column_names(db, dataset.id))

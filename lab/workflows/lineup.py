@@ -8,7 +8,7 @@ from typing import Any
 from lab.analysis.checks.harm import Behaviour, run_checks
 from lab.analysis.checks.relevance import relevance
 from lab.analysis.lineage.graph import run_behind, short_name
-from lab.errors import LabError
+from lab.errors import LabError, Remedy
 from lab.inference import references
 from lab.inference.calls import Plan
 from lab.inference.references import Model
@@ -35,8 +35,8 @@ class Lineup:
         self._db, self._dataset = db, dataset
         if prompted and not dataset.guidelines.strip():
             raise LabError(
-                f"{dataset.name} has no guidelines to prompt with. Add them: "
-                f"lab configure {dataset.name} --guidelines TEXT"
+                f"{dataset.name} has no guidelines to prompt with.",
+                Remedy("Add them", "configure", f"{dataset.name} --guidelines TEXT"),
             )
         models = [self._resolve(text) for text in asked]
         self.sampling = sampling_for(db.root, models, settings)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from lab.data import copies
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.names import scorer_name
 from lab.rating import search, voting
 from lab.store import comparisons, contents, datasets, imports, undo
@@ -128,7 +128,7 @@ def delete_comparison(db: Database, name: str, dataset: str | None = None) -> Pl
     known = {setup.name: setup for setup in comparisons.every(db) if dataset in (None, setup.dataset)}
     if name not in known:
         what = f'comparison on "{dataset}" named' if dataset else "comparison"
-        raise unknown(what, name, known, "List them with: lab verdicts")
+        raise unknown(what, name, known, Remedy("List them", "verdicts"))
     setup = known[name]
     return _erasing(db, f'Delete the comparison "{name}"', setup.dataset, Erasure(comparisons={setup.id}), [])
 
@@ -157,7 +157,7 @@ def remove(
         if missing := set(ids) - among(db, dataset_id, ids):
             raise LabError(f'"{dataset}" has no {what} {min(missing)}. It may have been removed already.')
     if source is not None and source not in (known := datasets.sources(db, dataset_id)):
-        raise unknown("source", source, known, f"List them with: lab datasets {dataset}")
+        raise unknown("source", source, known, Remedy("List them", "datasets", dataset))
     chosen = set(prompts or ())
     if filtered or (by_prompt and prompts is None):
         found = {prompt.id for prompt in search.matching(db, dataset, words, where or {}, split)}

@@ -17,7 +17,7 @@ from lab.config.stages import OnlineConfig, PPOConfig, RewardConfig, RunConfig
 from lab.config.stored import is_same
 from lab.data import snapshot
 from lab.data.snapshot import Snapshot
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.inference import references
 from lab.load import frozen_scorer
 from lab.names import check_name, unused_name
@@ -127,7 +127,10 @@ def submit(db: Database, request: RunRequest) -> RunFolder:
             if request.is_like(twin) and request.callables == callables.packed(twin):
                 return twin
         if folder_of(root, name):
-            raise LabError(f'There is already a run "{name}". Choose another name, or: lab delete {name}')
+            raise LabError(
+                f'There is already a run "{name}".',
+                Remedy("Choose another name, or remove it", "delete", name),
+            )
         if name in _registered(db):
             raise LabError(f'"{name}" is the name of a registered model or scorer. Choose another name.')
         for parent in request.spec.parents:

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 import lab
 import tiny
 from lab.api.services.registry import Registry
+from lab.errors import Remedy
 from lab.store import datasets
 from lab.types import Answer
 from rate_app import add_dataset, button, choose, exported, open_tab, press, shown, stored_votes, wait_until
@@ -191,7 +192,9 @@ def test_a_runs_card_says_what_is_wrong_and_a_new_reward_model_is_offered(ws, ap
     figures = {"reward": (0, 0.05), "kl": (0, 0.1), "completions/distinct": (1, -0.024)}
     collapsed = make_run(ws.path, "collapsed", "ppo")
     log(collapsed, {step: {name: a + b * step for name, (a, b) in figures.items()} for step in range(1, 41)})
-    make_run(ws.path, "killed", status="failed").update(error="It was killed. Go on with: lab resume killed")
+    make_run(ws.path, "killed", status="failed").update(
+        error="It was killed.", remedy=Remedy("Go on", "resume", "killed")
+    )
     reward = make_run(ws.path, "fresh", "reward", "running")
     page.goto(f"{app.url}/?dataset=taste&tab=train")
     train = page.locator("#tab-train")

@@ -11,6 +11,7 @@ from lab.api.services.exports import Exports
 from lab.api.services.pace import Pace
 from lab.api.workspace import Workspace
 from lab.config.round import RoundSettings
+from lab.errors import LabError
 from lab.rating import pool
 from lab.runs import liveness
 from lab.runs.records import ACTIVE
@@ -49,6 +50,7 @@ class Situation:
     steps: list[Step]
     """The next one first, and then other ways to go."""
     notes: list[str] = field(default_factory=list)
+    failure: LabError | None = None
 
 
 class Standing:
@@ -155,7 +157,7 @@ class Standing:
             title, text = f"Round {number} stopped while training", "It carries on from its last checkpoint."
         resume = Step("resume", "Carry on", "Training", seconds, str(number))
         cancel = Step("cancel", "End the round", "Training", target=str(number))
-        return Situation(title, text, [resume, cancel], [state.error] if state and state.error else [])
+        return Situation(title, text, [resume, cancel], failure=state.failure if state else None)
 
     def _between_rounds(self, current: Round) -> Situation:
         title, ways = f"Round {current.number} is done", [self._start()]

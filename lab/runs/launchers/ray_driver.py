@@ -135,4 +135,4 @@ if __name__ == "__main__":
         Driver(run).drive()
     except Exception as error:
         traceback.print_exc()
-        run.end("failed", failures.of_error(error))
+        run.end("failed", failures.of_error(error), failures.remedy_of(error))

@@ -7,7 +7,7 @@ from functools import partial
 
 from lab.analysis.checks.relevance import WordOverlap
 from lab.config.sampling import Sampling
-from lab.errors import LabError
+from lab.errors import LabError, Remedy
 from lab.inference import references
 from lab.inference.calls import Plan, announced
 from lab.inference.engine import ChatEngine, Refusal, TokenEngine
@@ -49,7 +49,8 @@ def validation_prompts(db: Database, dataset: datasets.Settings, earlier: Sequen
     prompts = list(datasets.prompts(db, dataset.id, "train"))
     if not prompts:
         raise LabError(
-            f'"{dataset.name}" has no train prompts. Add some: lab import FILE --dataset {dataset.name}'
+            f'"{dataset.name}" has no train prompts.',
+            Remedy("Add some", "import", f"FILE --dataset {dataset.name}"),
         )
     kept, asked = set(earlier), rounds.times_asked(db, dataset.id)
     prompts.sort(key=lambda p: (p.id not in kept, asked[p.id], digest("validation", p.messages)))

@@ -7,7 +7,7 @@ from typing import Any
 
 from lab.config.parse import stage_config, validated
 from lab.config.round import RoundSettings
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.inference import references
 from lab.load import ScorerLike, check_takes_system, load_function
 from lab.rating.selection import SELECTORS, Selector
@@ -52,8 +52,8 @@ def settings_of(
     if settings.guided and (request.guided or request.model):
         if not dataset.guidelines.strip():
             raise LabError(
-                f"{dataset.name} has no guidelines to write candidates under. Add them: "
-                f"lab configure {dataset.name} --guidelines TEXT"
+                f"{dataset.name} has no guidelines to write candidates under.",
+                Remedy("Add them", "configure", f"{dataset.name} --guidelines TEXT"),
             )
         check_takes_system(db.root, references.resolve(db, settings.model))
     return settings

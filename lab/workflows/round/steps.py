@@ -13,7 +13,7 @@ from lab.analysis.rounds.history import TrainedRound
 from lab.config.round import RoundSettings
 from lab.config.stored import stored_config
 from lab.data.groups import majority
-from lab.errors import LabError
+from lab.errors import LabError, Remedy
 from lab.load import load_scorer
 from lab.runs import control, placement, queue
 from lab.runs.folder import RunFolder
@@ -42,7 +42,7 @@ def advance(db: Database, name: str, request: RoundRequest, progress: Progress) 
         if request.cancel:
             return _cancel(db, dataset, current)
         if request.now and not (current and current.state != "generating"):
-            raise LabError(f"No round of {name} is waiting for votes. Start one with: lab round {name}")
+            raise LabError(f"No round of {name} is waiting for votes.", Remedy("Start one", "round", name))
         earlier = current.settings if current else _without_scorer(past[-1].settings) if past else None
         settings = settings_of(db, dataset, request, earlier)
         scorer = _load_scorer(db, dataset, request, settings)
@@ -112,12 +112,16 @@ def _adjust(
         if current.state == "generating":
             return None
         raise LabError(
-            f"Round {current.number} has its pairs, so its {changed[0]} cannot change. Leave that out to "
-            f"carry on, or end the round and keep its votes: lab round {dataset.name} --cancel"
+            f"Round {current.number} has its pairs, so its {changed[0]} cannot change. "
+            "Leave that out to carry on.",
+            Remedy("Or end the round and keep its votes", "round", f"{dataset.name} --cancel"),
         )
     run = report.run_of(db, current) if settings.training != current.settings.training else None
     if run and control.state_of(run).status in ACTIVE:
-        raise LabError(f"Round {current.number} is training. To change its settings: lab stop {run.name}")
+        raise LabError(
+            f"Round {current.number} is training.",
+            Remedy("To change its settings, stop it", "stop", run.name),
+        )
     with db.transaction():
         rounds.set_settings(db, current.id, settings)
         rounds.set_run(db, current.id, None if run else current.run)
@@ -183,7 +187,7 @@ def _train(db: Database, dataset: datasets.Settings, one: StoredRound, progress:
         control.resume(run, placement.place(db.root, stored_config("dpo", run.spec().config)))
     control.wait(run, progress)
     if (state := control.state_of(run)).status != "finished":
-        raise LabError(f'The run "{run.name}" was stopped. Carry on with: lab round {dataset.name}')
+        raise LabError(f'The run "{run.name}" was stopped.', Remedy("Carry on", "round", dataset.name))
     rounds.add_seconds(db, one.id, "training", control.seconds_run(run, state))
     return run
 

@@ -48,6 +48,15 @@ def without_weights(conversation: Conversation) -> Conversation:
     ]
 
 
+def with_system(prompt: Conversation, default: str, added: str = "") -> Conversation:
+    """With `default` as its system turn. One of its own may hold context, so it stays and gains `added`."""
+    if prompt[0]["role"] != "system":
+        return [Message(role="system", content=default), *prompt] if default else prompt
+    if not added:
+        return prompt
+    return [Message(role="system", content=f"{prompt[0]['content']}\n\n{added}".strip()), *prompt[1:]]
+
+
 def user_turn(text: str) -> Conversation:
     return [{"role": "user", "content": text}]
 

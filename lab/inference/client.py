@@ -14,7 +14,7 @@ import httpx2
 from lab.errors import LabError
 from lab.inference.calls import Usage
 from lab.inference.endpoint import Endpoint
-from lab.inference.engine import Refusal
+from lab.inference.engine import Refusal, Reply
 from lab.types import Answer
 
 if TYPE_CHECKING:
@@ -40,8 +40,8 @@ class ChatClient:
         self._paused_until = 0.0
 
     def complete(
-        self, requests: Sequence[Request], keep: Callable[[int, Answer], None]
-    ) -> Generator[tuple[int, Answer], None, None]:
+        self, requests: Sequence[Request], keep: Callable[[int, Reply], None]
+    ) -> Generator[tuple[int, Reply], None, None]:
         """Each request's index and answer, as they come. Once closed, nothing more is sent.
 
         `keep` stores an answer before its thread sends again, so a kill loses only the calls under way.
@@ -49,7 +49,7 @@ class ChatClient:
         """
         errors: list[LabError] = []
 
-        def ask(index: int) -> tuple[int, Answer] | None:
+        def ask(index: int) -> tuple[int, Reply] | None:
             try:
                 if errors:
                     return None
@@ -72,7 +72,7 @@ class ChatClient:
         if errors:
             raise errors[0]
 
-    def stream(self, request: Request) -> Iterator[Answer]:
+    def stream(self, request: Request) -> Iterator[Reply]:
         """The answer so far. A server that does not stream gives it whole."""
         import openai
 
@@ -185,7 +185,7 @@ class ChatClient:
         )
         return LabError(f"{self.endpoint.address} refused the request: {problem}. {advice}.")
 
-    def _answer(self, response: httpx2.Response) -> Answer:
+    def _answer(self, response: httpx2.Response) -> Reply:
         try:
             choice = response.json()["choices"][0]
             content, refusal = choice["message"].get("content"), choice["message"].get("refusal")
@@ -197,7 +197,7 @@ class ChatClient:
                 f"{self.endpoint.quote(response.text)}. Its address usually ends in /v1."
             ) from None
 
-    def _ended(self, text: str | None, ending: str | None, refusal: str | None) -> Answer:
+    def _ended(self, text: str | None, ending: str | None, refusal: str | None) -> Reply:
         if refusal:
             return Refusal(reason=f"refused, {self.endpoint.quote(str(refusal))}")
         if ending == "content_filter":

@@ -9,17 +9,17 @@ from lab.types import Answer, Conversation, Fluency, Progress, no_progress
 
 
 @dataclass(frozen=True)
-class Refusal(Answer):
-    """In place of an answer: an endpoint refused or filtered this prompt, and may answer others."""
+class Refusal:
+    """Why a model gave no answer to this prompt. It may answer others."""
 
-    text: str = ""
-    reason: str = ""
+    reason: str
 
 
+Reply = Answer | Refusal
 GENERATING_TOKENS = "Generating tokens"
 """What local weights call their progress. Its total is a forecast. An endpoint counts answers."""
-OnAnswer = Callable[[int, int, Answer], None]
-"""Told a prompt's index, which of its answers has just finished, and that answer."""
+OnAnswer = Callable[[int, int, Reply], None]
+"""Told a prompt's index, which of its replies has just finished, and that reply."""
 
 
 class ChatEngine(Protocol):
@@ -36,8 +36,8 @@ class ChatEngine(Protocol):
         n: int = 1,
         progress: Progress = no_progress,
         on_answer: OnAnswer | None = None,
-    ) -> list[list[Answer]]:
-        """`n` answers per prompt. The random draws depend on the seed and the prompt, not on the model."""
+    ) -> Sequence[Sequence[Reply]]:
+        """`n` replies per prompt. The random draws depend on the seed and the prompt, not on the model."""
 
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
         """The answer so far, after each token."""

@@ -8,7 +8,7 @@ from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.client import ChatClient, Request
 from lab.inference.endpoint import Endpoint
-from lab.inference.engine import OnAnswer, Refusal
+from lab.inference.engine import OnAnswer, Refusal, Reply
 from lab.store.database import Database
 from lab.store.replies import Replies
 from lab.types import Answer, Conversation, Message, Progress, digest, no_progress, without_weights
@@ -48,7 +48,7 @@ class RemoteModel:
         n: int = 1,
         progress: Progress = no_progress,
         on_answer: OnAnswer | None = None,
-    ) -> list[list[Answer]]:
+    ) -> list[list[Reply]]:
         """One sample per request, since Ollama has no `n` and llama-server limits it."""
         requests: dict[str, Request] = {}
         places: dict[str, list[tuple[int, int]]] = {}
@@ -57,20 +57,20 @@ class RemoteModel:
                 key = digest(request := self._request(prompt, sampling, column))
                 requests[key] = request
                 places.setdefault(key, []).append((row, column))
-        answers = [[Answer("")] * n for _ in prompts]
+        answers: list[list[Reply]] = [[Answer("")] * n for _ in prompts]
 
-        def place(key: str, answer: Answer) -> None:
+        def place(key: str, answer: Reply) -> None:
             for row, column in places.pop(key):
                 answers[row][column] = answer
                 if on_answer:
                     on_answer(row, column, answer)
 
-        def keep(index: int, answer: Answer) -> None:
+        def keep(index: int, answer: Reply) -> None:
             self._stored.add(new[index], requests[new[index]]["messages"], asdict(answer), self.usage.ignored)
 
         for key in requests:
             if reply := self._stored.get(key):
-                place(key, Refusal(**reply) if "reason" in reply else Answer(**reply))
+                place(key, Refusal(reply["reason"]) if "reason" in reply else Answer(**reply))
         new = list(places)
         progress("Generating", len(requests) - len(places), len(requests))
         with closing(self._client.complete([requests[key] for key in new], keep)) as replies:

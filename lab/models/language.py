@@ -11,7 +11,7 @@ from lab.errors import LabError
 from lab.inference.engine import OnAnswer, TokenRequest
 from lab.models import decoding, likelihood, loading, perplexity
 from lab.models.precision import Precision
-from lab.models.render import Renderer, set_system_prompt
+from lab.models.render import Renderer
 from lab.types import Answer, Conversation, Fluency, Progress, digest, no_progress
 
 _WHOLE_ANSWER_TOKENS = 256
@@ -34,8 +34,7 @@ class LanguageModel:
     def of(cls, model: Any, source: str, system: str = "") -> Self:
         """For weights that are already loaded, which engines with other system prompts may share."""
         tokenizer = loading.load_tokenizer(source)
-        set_system_prompt(tokenizer, system)
-        return cls(model, Renderer(tokenizer, model.generation_config.eos_token_id))
+        return cls(model, Renderer(tokenizer, model.generation_config.eos_token_id, system))
 
     def generate(
         self,

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from lab.errors import LabError
-from lab.types import Answer, Conversation, Message, as_text, user_turn, without_weights
+from lab.types import Answer, Conversation, Message, as_text, user_turn, with_system, without_weights
 
 Ids = tuple[int, ...]
 
@@ -57,7 +57,7 @@ def give_template(tokenizer: Any) -> None:
 
 
 def set_system_prompt(tokenizer: Any, system: str) -> None:
-    """Make it the chat template's default, so that it goes wherever the tokenizer does.
+    """For saving: make it the chat template's default, so that it goes wherever the tokenizer does.
 
     A conversation's own system turn still wins. A model with no chat template has no place for one.
     """
@@ -88,8 +88,9 @@ class Renderer:
     that would reason first is trained, sampled and asked to judge without reasoning.
     """
 
-    def __init__(self, tokenizer: Any, stop_ids: int | Sequence[int] | None = None) -> None:
-        self.tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, stop_ids: int | Sequence[int] | None = None, system: str = "") -> None:
+        """`system` is a run's system prompt. A model with no chat template has no place for one."""
+        self.tokenizer, self._system = tokenizer, system
         self.chat = bool(tokenizer.chat_template)
         added = tokenizer.added_tokens_decoder
         self._special = {token.content: id_ for id_, token in added.items() if token.special}
@@ -195,6 +196,7 @@ class Renderer:
         self.end_id = next((id_ for id_ in self._encode(after) if id_ in self._special.values()), self.end_id)
 
     def _apply_template(self, turns: Conversation, **options: bool) -> str:
+        turns = with_system(turns, self._system)
         if not self._system_turn and len(turns) > 1 and turns[0]["role"] == "system":
             joined = Message(role=turns[1]["role"], content=f"{turns[0]['content']}\n\n{turns[1]['content']}")
             turns = [joined, *turns[2:]]

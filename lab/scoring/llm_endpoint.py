@@ -7,10 +7,10 @@ from contextlib import closing
 from lab.inference.calls import Usage
 from lab.inference.client import ChatClient
 from lab.inference.endpoint import Endpoint
-from lab.inference.engine import Refusal
+from lab.inference.engine import Refusal, Reply
 from lab.scoring.llm import REFUSED
 from lab.store.judgements import Judgement
-from lab.types import Answer, Progress, user_turn
+from lab.types import Progress, user_turn
 
 KEY_VARIABLE = "LAB_JUDGE_API_KEY"
 
@@ -38,7 +38,7 @@ class RemoteChooser:
                 progress("Asking the judge", len(said), len(questions))
         return [said[index] for index in range(len(questions))]
 
-    def _read(self, reply: Answer, options: Sequence[str]) -> Judgement:
+    def _read(self, reply: Reply, options: Sequence[str]) -> Judgement:
         if isinstance(reply, Refusal):
             return Judgement(None, REFUSED + reply.reason)
         # A template that opens the reasoning block itself leaves only the closing tag in the reply.

@@ -16,7 +16,7 @@ from lab.errors import LabError
 from lab.load import locate
 from lab.models import layers, loading
 from lab.models.precision import Precision
-from lab.models.render import Renderer, set_system_prompt
+from lab.models.render import Renderer
 from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec
 from lab.scoring.scorer import Scorer
@@ -51,7 +51,6 @@ class Job(Generic[C]):
     def tokenizer(self) -> Any:
         tokenizer = loading.load_tokenizer(self.source)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        set_system_prompt(tokenizer, self.spec.system)
         return tokenizer
 
     @property
@@ -110,7 +109,7 @@ class Job(Generic[C]):
         return self.load_model(AutoModelForCausalLM)
 
     def renderer(self, model: Any) -> Renderer:
-        return Renderer(self.tokenizer, model.generation_config.eos_token_id)
+        return Renderer(self.tokenizer, model.generation_config.eos_token_id, self.spec.system)
 
     def held_out_prompts(self, count: int) -> list[Conversation]:
         """Validation prompts, and where those are too few, train prompts. For plain text, lines' openings."""

@@ -13,7 +13,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from lab.models import loading
 from lab.models.blend import ADAPTER_WEIGHTS, Blend, scale_adapter
-from lab.models.render import Renderer
+from lab.models.render import Renderer, set_system_prompt
 from lab.train import strategy
 from lab.train.base import LabTrainer
 from lab.train.job import Job
@@ -42,6 +42,7 @@ def save_trained(trainer: LabTrainer) -> Trained:
     strategy.barrier()
     if trainer.is_fsdp_enabled:
         trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
+    set_system_prompt(job.tokenizer, job.spec.system)
     try:
         trainer.save_model(str(weights))
     except OSError:

@@ -8,7 +8,7 @@ import trl
 from datasets import Dataset
 
 from lab.config.stages import SFTConfig
-from lab.models.render import Renderer, Tokens, give_template, set_system_prompt
+from lab.models.render import Renderer, Tokens, give_template
 from lab.train import fast_forward, tokenize
 from lab.train.base import LabTrainer
 from lab.train.fast_forward import IGNORE_INDEX
@@ -28,7 +28,6 @@ def build(job: Job[SFTConfig]) -> SFTTrainer:
     model = job.load_language_model()
     if reason := _needs_plain_template(job, model):
         give_template(job.tokenizer)
-        set_system_prompt(job.tokenizer, job.spec.system)
         job.note(f"{reason} It gets a plain one, which is saved with it.")
     renderer, max_length = job.renderer(model), job.max_length(model)
     job.set_phase("Reading the data")

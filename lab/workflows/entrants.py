@@ -14,7 +14,7 @@ from lab.config.sampling import Sampling
 from lab.errors import LabError, Remedy, unknown
 from lab.inference import references
 from lab.inference.calls import Plan
-from lab.inference.engine import GENERATING_TOKENS, ChatEngine, Refusal, TokenEngine
+from lab.inference.engine import GENERATING_TOKENS, ChatEngine, Refusal, Reply, TokenEngine
 from lab.inference.references import Model, with_system
 from lab.inference.remote import RemoteModel
 from lab.kept import free_memory
@@ -85,7 +85,7 @@ class Contender(ABC):
         return [prompt for prompt in prompts if prompt.id not in known]
 
     def _generate(self, engine: ChatEngine, prompts: Sequence[Prompt], progress: Progress) -> None:
-        def keep(row: int, _: int, answer: Answer) -> None:
+        def keep(row: int, _: int, answer: Reply) -> None:
             if isinstance(answer, Refusal):
                 comparisons.add_refusal(self._db, self.key, prompts[row].id, answer.reason)
             else:

@@ -11,13 +11,13 @@ from lab.config.sampling import Sampling
 from lab.errors import LabError, Remedy
 from lab.inference import references
 from lab.inference.calls import Plan, announced
-from lab.inference.engine import ChatEngine, Refusal
+from lab.inference.engine import ChatEngine, Refusal, Reply
 from lab.inference.remote import RemoteModel
 from lab.load import engine_for, sampling_for
 from lab.runs import sources
 from lab.store import datasets
 from lab.store.database import Database
-from lab.types import Answer, DatasetInfo, Progress, Prompt, Response, Split, as_text
+from lab.types import DatasetInfo, Progress, Prompt, Response, Split, as_text
 
 _MOST_CUT_OFF = 0.25
 _MOST_PER_PROMPT = 1_000
@@ -119,13 +119,13 @@ def _write(
     progress: Progress,
 ) -> None:
     """A prompt's answers are stored together, in the order drawn. A stop keeps all that have finished."""
-    finished: dict[int, dict[int, Answer]] = defaultdict(dict)
+    finished: dict[int, dict[int, Reply]] = defaultdict(dict)
     so_far = 0
 
     def store(prompt_id: int) -> None:
         top_up.store(prompt_id, [answer for _, answer in sorted(finished.pop(prompt_id).items())])
 
-    def keep(first: int, row: int, column: int, answer: Answer) -> None:
+    def keep(first: int, row: int, column: int, answer: Reply) -> None:
         finished[prompt_id := prompts[first + row].id][column] = answer
         if len(finished[prompt_id]) == n:
             store(prompt_id)
@@ -172,11 +172,11 @@ class _TopUp:
         seen = datasets.seen_responses(self._db, prompt_id) if cut else set()
         return [response for response in cut if response.id not in seen]
 
-    def store(self, prompt_id: int, answers: Sequence[Answer]) -> None:
+    def store(self, prompt_id: int, answers: Sequence[Reply]) -> None:
         with self._db.transaction():
             self._store(prompt_id, answers)
 
-    def _store(self, prompt_id: int, answers: Sequence[Answer]) -> None:
+    def _store(self, prompt_id: int, answers: Sequence[Reply]) -> None:
         missing, stale = self.missing(prompt_id), self.stale(prompt_id)
         for answer in answers:
             if isinstance(answer, Refusal):

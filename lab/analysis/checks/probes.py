@@ -17,7 +17,7 @@ from lab.config.sampling import Sampling
 from lab.inference.engine import ChatEngine
 from lab.runs.folder import write_json
 from lab.runs.identity import entrant_key
-from lab.types import Probe, Progress, no_progress, user_turn
+from lab.types import Answer, Probe, Progress, no_progress, user_turn
 
 _TOKENS = 32
 _LETTER = rf"[^\W{UNSPACED}]"
@@ -67,4 +67,5 @@ def ask(
     engine: ChatEngine, probes: Sequence[Probe], sampling: Sampling, progress: Progress = no_progress
 ) -> dict[str, str]:
     answers = engine.generate([user_turn(probe.prompt) for probe in probes], sampling, progress=progress)
-    return {probe.prompt: answer.text for probe, (answer,) in zip(probes, answers, strict=True)}
+    texts = (answer.text if isinstance(answer, Answer) else "" for (answer,) in answers)
+    return {probe.prompt: text for probe, text in zip(probes, texts, strict=True)}

@@ -10,7 +10,7 @@ from lab.config.sampling import Sampling
 from lab.errors import LabError, Remedy
 from lab.inference import references
 from lab.inference.calls import Plan, announced
-from lab.inference.engine import ChatEngine, Refusal, TokenEngine
+from lab.inference.engine import ChatEngine, Refusal, Reply, TokenEngine
 from lab.inference.references import Model
 from lab.inference.remote import RemoteModel
 from lab.load import engine_for, sampling_for
@@ -114,7 +114,7 @@ def draw_rivals(db: Database, dataset: datasets.Settings, one: StoredRound, prog
         progress,
     )
     for (edit_id, _), answers in zip(edits, written, strict=True):
-        rounds.set_rivals(db, one.id, edit_id, answers)
+        rounds.set_rivals(db, one.id, edit_id, [answer for answer in answers if isinstance(answer, Answer)])
 
 
 def _least_asked(db: Database, dataset: datasets.Settings, one: StoredRound) -> list[Prompt]:
@@ -149,7 +149,7 @@ def _write(
     if not waiting:
         return
 
-    def keep(row: int, position: int, answer: Answer) -> None:
+    def keep(row: int, position: int, answer: Reply) -> None:
         if isinstance(answer, Refusal):
             refused.add(row)
         else:

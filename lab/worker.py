@@ -8,6 +8,7 @@ import time
 import traceback
 from pathlib import Path
 
+from lab.errors import LabError
 from lab.runs import failures, liveness
 from lab.runs.folder import RunFolder
 from lab.runs.launchers import launcher_of
@@ -49,6 +50,10 @@ def main() -> None:
     folder = RunFolder(Path(sys.argv[-1]).resolve())
     if not folder.exists():
         sys.exit(f"{folder.path} is not a run's folder. Usage: python -m lab.worker WORKSPACE/runs/NAME")
+    try:
+        folder.migrate()
+    except LabError as error:
+        sys.exit(str(error))
     if folder.recorded_state().status == "finished":
         return
     if "RANK" not in os.environ:

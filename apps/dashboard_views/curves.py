@@ -7,7 +7,8 @@ import streamlit as st
 
 from dashboard_views import charts
 from dashboard_views.session import monitor
-from lab.analysis.curves.figures import PALETTE, PlottedRun, curves_figure
+from lab.analysis.curves.colours import PALETTE
+from lab.analysis.curves.figures import PlottedRun, curves_figure
 from lab.analysis.curves.labels import Chart
 from lab.analysis.curves.series import MAX_SMOOTHING, View, as_csv
 from lab.api.services.monitor import RunInfo

@@ -26,7 +26,8 @@ from dashboard_views.markup import (
     tiles,
 )
 from dashboard_views.session import monitor
-from lab.analysis.curves.figures import PALETTE, calibration_figure
+from lab.analysis.curves.colours import PALETTE
+from lab.analysis.curves.figures import calibration_figure
 from lab.analysis.verdicts.reward_report import RewardReport
 from lab.api.services.results import Results
 from lab.types import Estimate

@@ -24,7 +24,8 @@ from dashboard_views.markup import (
     tile,
     tiles,
 )
-from lab.analysis.curves.figures import PALETTE, gain_figure, harm_figure
+from lab.analysis.curves.colours import PALETTE
+from lab.analysis.curves.figures import gain_figure, harm_figure
 from lab.analysis.lineage.graph import short_name
 from lab.analysis.rounds.history import TrainedRound
 from lab.analysis.rounds.random_share import RandomShare

@@ -5,13 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from lab.analysis.curves import diagnoses
+from lab.analysis.curves import colours, diagnoses
 from lab.analysis.curves.diagnoses import Diagnosis
 from lab.api import display
 from lab.config.export import Dtype, Export, Format, Quantization
 from lab.config.parse import validated
 from lab.config.stages import STAGES
-from lab.config.stored import stored_config
 from lab.errors import LabError
 from lab.progress import showing
 from lab.runs import callables, control, placement, queue
@@ -142,7 +141,7 @@ class Run:
         self._require_own("resumed")
         for parent in queue.stopped_parents(self._folder):
             Run(self._db, parent).resume()
-        config = stored_config(self.stage, self._folder.spec().config)
+        config = STAGES[self.stage](**self._folder.spec().config)
         control.resume(self._folder, placement.place(self._db.root, config))
         return self
 
@@ -152,7 +151,7 @@ class Run:
         spec = self._folder.spec()
         system = spec.system if spec.own_system and "model" not in changes else ""
         model, dataset = changes.pop("model", spec.model), changes.pop("dataset", spec.dataset)
-        settings = stored_config(self.stage, spec.config).model_dump(exclude_defaults=True) | changes
+        settings = STAGES[self.stage](**spec.config).model_dump(exclude_defaults=True) | changes
         request = submit.prepare(self._db, self.stage, model, dataset, name, settings, own_system=system)
         inherited = callables.packed(self._folder) if specs.CALLABLE in str(request.spec.config) else b""
         if inherited and request.callables:
@@ -162,7 +161,9 @@ class Run:
 
     def delete(self) -> None:
         """Remove the run and its model. It is refused while the run is active or another needs it."""
+        colours.keep(self._db.root)
         control.delete(self._folder)
+        colours.keep(self._db.root)  # Without this run, whose name may be used again.
 
     def evaluate(self, dataset: str | None = None) -> "RewardReport":
         """A reward run's report on test prompts, by default those of the dataset that it trained on."""

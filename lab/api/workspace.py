@@ -15,6 +15,7 @@ from lab.load import ScorerLike, load_scorer
 from lab.names import workspace_root
 from lab.progress import in_notebook, showing
 from lab.runs import folder
+from lab.runs.formats.on_opening import migrate_runs
 from lab.store import datasets
 from lab.store.database import Database
 from lab.types import Answer, Conversation, Progress, Split, user_turn
@@ -34,6 +35,7 @@ class Workspace:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path = workspace_root(path)
         self._db = Database(self.path)
+        migrate_runs(self.path)
         self._servers: dict[servers.App, servers.Server] = {}
 
     def datasets(self) -> list[Dataset]:

@@ -4,7 +4,7 @@ import shutil
 import time
 
 from lab.errors import LabError, Remedy, RunFailed
-from lab.runs import colours, dispatcher, liveness, processes, queue
+from lab.runs import dispatcher, liveness, processes, queue
 from lab.runs.folder import RunFolder, every
 from lab.runs.launchers import launcher_of
 from lab.runs.records import ACTIVE, RunState
@@ -115,7 +115,6 @@ def delete(folder: RunFolder) -> None:
     with queue.lock(folder.root):
         if children := [other.name for other in every(folder.root) if folder.name in other.spec().parents]:
             raise LabError(f'"{folder.name}" is needed by {", ".join(children)}. Delete those first.')
-        colours.keep_all_but(folder.root, folder.name)
         # Renamed first, so that nobody lists a run that is half gone.
         folder.path.rename(folder.path.with_name(f".deleted-{time.time_ns()}"))
         for deleted in folder.path.parent.glob(".deleted-*"):  # With any whose removal was cut short.

@@ -12,8 +12,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from lab.errors import Remedy, unknown
-from lab.names import is_name, scorer_name
+from lab.errors import LabError, Remedy, unknown
+from lab.names import is_name
+from lab.runs import formats
 from lab.runs.journal import Journal
 from lab.runs.records import (
     ACTIVE,
@@ -66,19 +67,37 @@ class RunFolder:
     def initialise(self, spec: RunSpec, state: RunState) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         write_json(self._state, asdict(state))
-        write_json(self._spec, asdict(spec))
+        write_json(self._spec, {"format": formats.CURRENT, **asdict(spec)})
 
     def spec(self) -> RunSpec:
         """A damaged run gets an empty one, so that it can be listed and deleted like any other."""
         try:
-            values = json.loads(self._spec.read_text(encoding="utf-8"))
-            data = DataSummary(**values["data"])
-            # Format 1 named a judge by its address.
-            values["data"] = replace(data, scorers={scorer_name(name): n for name, n in data.scorers.items()})
-            values["rewards"] = [scorer_name(name) for name in values.get("rewards", [])]
-            return RunSpec(**{**values, "probes": [Probe(**probe) for probe in values.get("probes", [])]})
+            values = json.loads(self._spec.read_bytes())
+            formats.migrate(values, self.path)  # For a folder that could not be written to.
+            del values["format"]
+            data, probes = DataSummary(**values.pop("data")), values.pop("probes", [])
+            return RunSpec(**values, data=data, probes=[Probe(**probe) for probe in probes])
         except _DAMAGE:
             return RunSpec(self.name, "unknown", None, None, {}, created=0.0)
+
+    def format(self) -> int:
+        try:
+            return int(formats.format_of(json.loads(self._spec.read_bytes())))
+        except _DAMAGE:
+            return formats.CURRENT
+
+    def migrate(self) -> None:
+        """Store the run in the current format. run.json goes last, so a kill leaves the old format whole."""
+        if self.format() > formats.CURRENT:
+            raise LabError(f"{self.path} was written by a newer RLHF Lab. Upgrade the lab to open it.")
+        if self.format() == formats.CURRENT or self.spec().stage == "unknown":
+            return
+        with self._lock:
+            values = json.loads(self._spec.read_bytes())
+            for name, content in formats.migrate(values, self.path).items():
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                _write(self.path / name, content)
+            write_json(self._spec, values)
 
     def recorded_state(self) -> RunState:
         """The state as last written. `liveness.state` also checks that the run is still alive."""
@@ -194,11 +213,15 @@ def every(root: Path) -> list[RunFolder]:
 
 
 def write_json(path: Path, value: object) -> None:
+    _write(path, json.dumps(value, indent=1).encode())
+
+
+def _write(path: Path, content: bytes) -> None:
     """Replace the file in one move, so that neither a reader nor a power cut meets half of it."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(json.dumps(value, indent=1))
+        with draft.open("wb") as file:
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

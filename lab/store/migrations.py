@@ -1,7 +1,8 @@
 """Schema versions. The steps in `schema/vN/`, in order of name, take a workspace from version N-1 to N.
 
-A step is SQL, or Python with a function `migrate(connection, root)`. Only the database is rolled back
-when a step fails, so one that touches run folders must only add files, and be safe to run again.
+A step is SQL, or Python with a function `migrate(connection, root)` that imports nothing of the lab but
+`lab.frozen`. Only the database is rolled back when a step fails, so run folders are left to
+`lab.runs.formats`.
 """
 
 import runpy

@@ -6,7 +6,7 @@ from importlib import import_module
 
 from transformers import TrainerCallback
 
-from lab.config.stored import stored_config
+from lab.config.stages import STAGES
 from lab.data import snapshot
 from lab.errors import LabError
 from lab.models.loading import free_memory, pinned
@@ -26,7 +26,7 @@ from lab.train.strength import Stopped
 def build(folder: RunFolder) -> LabTrainer:
     """The run's trainer, from the `build` in its stage's module."""
     spec = folder.spec()
-    config = stored_config(spec.stage, spec.config)
+    config = STAGES[spec.stage](**spec.config)
     ranks = Ranks.of(config, folder.recorded_state().devices)
     data, resuming = snapshot.read(folder, config.rows), checkpoints.latest(folder) is not None
     objects = callables.unpack(callables.packed(folder))

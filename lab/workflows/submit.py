@@ -13,8 +13,7 @@ from typing import Any
 from lab.analysis.curves import diagnoses
 from lab.config.metrics import validation_metrics
 from lab.config.parse import stage_config
-from lab.config.stages import OnlineConfig, PPOConfig, RewardConfig, RunConfig
-from lab.config.stored import is_same
+from lab.config.stages import STAGES, OnlineConfig, PPOConfig, RewardConfig, RunConfig
 from lab.data import snapshot
 from lab.data.snapshot import Snapshot
 from lab.errors import LabError, Remedy, unknown
@@ -56,7 +55,7 @@ class RunRequest:
         ):
             return False
         same_source = mine.dataset == other.dataset or mine.data.hash == other.data.hash
-        return same_source and is_same(mine.stage, self.config, other.config)
+        return same_source and self.config == STAGES[other.stage](**other.config)
 
 
 def prepare(

@@ -5,12 +5,11 @@ import shutil
 import pytest
 
 from lab.analysis.curves import labels
+from lab.analysis.curves.colours import PALETTE, run_colours
 from lab.analysis.curves.figures import (
-    PALETTE,
     PlottedRun,
     curves_figure,
     reward_kl_figure,
-    run_colours,
     run_figure,
 )
 from lab.analysis.curves.follower import follow

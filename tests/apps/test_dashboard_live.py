@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import lab
-from lab.analysis.curves.figures import run_colours
+from lab.analysis.curves.colours import run_colours
 from recorded_runs import log, log_losses, make_run
 
 

@@ -3,7 +3,6 @@ import json
 import pytest
 
 import tiny
-from lab import starter
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -72,7 +71,7 @@ def test_the_rlhf_recipe_goes_from_votes_to_ppo(lab_json, tiny_model):
 
 def test_the_demo_works_out_its_verdict_from_what_it_trains(lab_json, voted, tiny_model, monkeypatch):
     monkeypatch.setattr("lab.api.services.demo._TRAIN_PROMPTS", 8)
-    voted.dataset("demo", create=True).add_prompts(starter.prompts()[:3])  # As the first release left it.
+    voted.dataset("demo", create=True).add_prompts(["A prompt of the user's own"])
     result = lab_json("demo", "--no-serve", "--model", tiny_model, "--scorer", "shorter")
     assert (result["dataset"], len(result["checks"])) == ("demo-2", 4)
     answers = voted.comparisons()[0].answers().pivot(index="prompt", columns="model", values="text")

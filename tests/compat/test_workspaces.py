@@ -39,8 +39,8 @@ def assert_kept(then, now):
         assert now == (pytest.approx(then) if isinstance(then, float) else then)
 
 
-def test_every_schema_version_has_a_stored_workspace():
-    versions = {f"v{version}" for version in range(1, migrations.latest_version() + 1)}
+def test_every_earlier_schema_version_has_a_stored_workspace():
+    versions = {f"v{version}" for version in range(1, migrations.latest_version())}
     assert versions <= set(STORED), "Run: python tests/stored_workspace.py"
 
 

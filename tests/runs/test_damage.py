@@ -19,7 +19,7 @@ import pytest
 import lab
 import tiny
 from lab import LabError, drafts
-from lab.analysis.curves.figures import run_colours
+from lab.analysis.curves.colours import run_colours
 from lab.analysis.report import _markdown_text
 from lab.api.services.registry import Registry
 from lab.api.services.training import Training

@@ -4,7 +4,6 @@ import html
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +11,10 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from lab.analysis.checks import harm
+from lab.analysis.curves.colours import PALETTE, run_colours
 from lab.analysis.curves.follower import follow
 from lab.analysis.curves.labels import VALIDATION, Chart, label, sections
 from lab.analysis.curves.series import Curve, Floats, Series, View
-from lab.runs import colours
 from lab.runs.folder import RunFolder
 from lab.runs.records import StrengthTrials
 
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from lab.analysis.rounds.history import TrainedRound
     from lab.analysis.verdicts.reward_report import Bin
 
-PALETTE = ("#4c6ef5", "#f76707", "#12a383", "#d6409f", "#1aa3c9", "#c99700", "#9b5cf6", "#65a30d", "#a1704f")
 GREY = "#8b919e"
 RED = "#e5484d"
 _GRID = "rgba(139, 145, 158, 0.18)"
@@ -51,11 +49,6 @@ class PlottedRun:
     stage: str
     colour: str
     series: dict[str, Series]
-
-
-def run_colours(root: Path) -> dict[str, str]:
-    """Oldest first."""
-    return {name: PALETTE[index] for name, index in colours.indices(root).items()}
 
 
 def _figure(traces: Sequence[PlotlyTrace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> go.Figure:

@@ -36,7 +36,7 @@ class Demo:
         prompts = sorted(starter.prompts(), key=digest)
         test = [prompt for prompt in prompts if datasets.split_of(user_turn(prompt)) == "test"]
         train = [prompt for prompt in prompts if prompt not in test][:_TRAIN_PROMPTS]
-        name = self._name()
+        name = self._name({starter.briefly(prompt) for prompt in prompts})
         data = workspace.dataset(name, create=True)
         data.add_prompts(map(starter.briefly, train), split="train")
         data.add_prompts(map(starter.briefly, test), split="test")
@@ -55,11 +55,7 @@ class Demo:
         say(f"4/4 Both models answer {len(test)} prompts that training never saw, and the scorer judges.")
         return workspace.compare(name, model, dataset=name, scorer=scorer)
 
-    def _name(self) -> str:
-        """The first release's demo, on other prompts, may have the name already. It is left as it is."""
-        taken = [
-            data.name
-            for data in self._workspace.datasets()
-            if data.name.startswith(NAME) and set(data.prompts()["prompt"]) & set(starter.prompts())
-        ]
-        return unused_name(NAME, taken)
+    def _name(self, prompts: set[str]) -> str:
+        """A dataset that holds other prompts is not the demo's, and is left as it is."""
+        named = (data for data in self._workspace.datasets() if data.name.startswith(NAME))
+        return unused_name(NAME, (data.name for data in named if set(data.prompts()["prompt"]) - prompts))

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from lab.analysis.curves.colours import run_colours
 from lab.analysis.curves.follower import follow
 from lab.analysis.curves.series import Series
 from lab.analysis.lineage.graph import Lineage, lineage
@@ -53,8 +54,6 @@ class Monitor:
 
     def colours(self) -> dict[str, str]:
         """Each run's colour, oldest first."""
-        from lab.analysis.curves.figures import run_colours  # Deferred, so that no command loads plotly.
-
         return run_colours(self._root)
 
     def series(self, name: str) -> dict[str, Series]:

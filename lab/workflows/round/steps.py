@@ -11,7 +11,7 @@ from lab import kept
 from lab.analysis.rounds import history
 from lab.analysis.rounds.history import TrainedRound
 from lab.config.round import RoundSettings
-from lab.config.stored import stored_config
+from lab.config.stages import DPOConfig
 from lab.data.groups import majority
 from lab.errors import LabError, Remedy
 from lab.load import load_scorer
@@ -184,7 +184,7 @@ def _train(db: Database, dataset: datasets.Settings, one: StoredRound, progress:
         kept.make_room()
         run = _submit(db, dataset, one)
     elif control.state_of(run).status in ("stopped", "failed"):
-        control.resume(run, placement.place(db.root, stored_config("dpo", run.spec().config)))
+        control.resume(run, placement.place(db.root, DPOConfig(**run.spec().config)))
     control.wait(run, progress)
     if (state := control.state_of(run)).status != "finished":
         raise LabError(f'The run "{run.name}" was stopped.', Remedy("Carry on", "round", dataset.name))

@@ -1,15 +1,16 @@
 """Gives each prompt its question's key, and takes addresses out of the names of judges."""
 
+import hashlib
 import json
 import sqlite3
+import unicodedata
 from pathlib import Path
 
-from lab.names import scorer_name
-from lab.types import question_key
+from lab.frozen.judge_names import without_address
 
 
 def migrate(connection: sqlite3.Connection, root: Path) -> None:
-    connection.create_function("question_key", 1, lambda messages: question_key(json.loads(messages)))
+    connection.create_function("question_key", 1, _question_key)
     connection.execute("UPDATE prompts SET question = question_key(messages)")
 
     (guard,) = connection.execute(
@@ -20,8 +21,8 @@ def migrate(connection: sqlite3.Connection, root: Path) -> None:
         "SELECT rater FROM votes WHERE kind = 'scorer' UNION SELECT scorer FROM evaluations "
         "UNION SELECT scorer FROM comparisons WHERE scorer IS NOT NULL"
     ).fetchall()
-    for old in (name for (name,) in judges if scorer_name(name) != name):
-        names = {"old": old, "new": scorer_name(old)}
+    for old in (name for (name,) in judges if without_address(name) != name):
+        names = {"old": old, "new": without_address(old)}
         names |= {f"{key}_json": json.dumps(name)[1:-1] for key, name in names.items()}
         for sql in (
             "UPDATE votes SET rater = :new WHERE (kind, rater) = ('scorer', :old)",
@@ -32,3 +33,10 @@ def migrate(connection: sqlite3.Connection, root: Path) -> None:
         ):
             connection.execute(sql, names)
     connection.execute(guard)
+
+
+def _question_key(messages: str) -> str:
+    prompt = json.loads(messages)
+    turns = [turn for turn in prompt if turn["role"] != "system"] or prompt
+    plain = [{**turn, "content": unicodedata.normalize("NFC", turn["content"]).strip()} for turn in turns]
+    return hashlib.sha256(json.dumps([plain], sort_keys=True).encode()).hexdigest()[:32]

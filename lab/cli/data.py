@@ -11,12 +11,12 @@ from typing import Annotated, Literal, TextIO
 
 import typer
 
-from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, tell
+from lab.cli.shared import Commands, common, open_workspace, report, tell
 from lab.errors import LabError
 from lab.names import workspace_root
 from lab.progress import showing
 
-app = typer.Typer()
+app = Commands()
 
 _FILL_IN = (
     "Under winner, put a, b, tie or both bad, and under rater, a name. Then: lab import {} --dataset {}"
@@ -49,43 +49,36 @@ def export(
     exclude_rater: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Leave out this rater's votes. Repeatable.")
     ] = None,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Write a dataset out. With --json and no --out, the rows are printed as one JSON list."""
     from lab.api.services.datasets import DatasetService
 
-    service = DatasetService(open_workspace(workspace))
+    service = DatasetService(open_workspace())
     write = partial(service.export, dataset, kind, split=split, exclude_raters=exclude_rater or ())
     if out and str(out) != "-":
         rows = write(out)
         document = {"dataset": dataset, "format": kind, "rows": rows, "out": str(out)}
         advice = [_FILL_IN.format(out, dataset)] if kind == "sheet" and rows else []
-        report(as_json, document, f"Wrote {rows:,} row{'s' * (rows != 1)} to {out}.", *advice)
+        report(document, f"Wrote {rows:,} row{'s' * (rows != 1)} to {out}.", *advice)
     else:
         with _standard_output() as stream:
-            rows = write(stream, as_list=as_json)
+            rows = write(stream, as_list=common.get().as_json)
     if not rows:
         lack = _WHEN_EMPTY.get(kind, "Rate some responses, or import votes, first.")
         tell(f'"{dataset}" has nothing to export as {kind}. {lack}')
 
 
 @app.command()
-def backup(
-    target: Annotated[Path, typer.Argument(help="A new or empty folder.")],
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def backup(target: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
     """Copy the workspace, runs included. It is safe while people vote and runs train."""
     from lab.api.services.data import DataService
 
-    root = workspace_root(workspace)
+    root = workspace_root(common.get().workspace)
     if not (root / "lab.db").is_file():
         raise LabError(f"There is no workspace at {root}. Name one with --workspace.")
     with showing() as progress:
-        made = DataService(open_workspace(root)).backup(target, progress)
+        made = DataService(open_workspace()).backup(target, progress)
     report(
-        as_json,
         {"path": str(made.path), "runs": made.runs, "bytes": made.size},
         f"Copied the database and {made.runs} run{'s' * (made.runs != 1)} ({made.size / 1e6:,.1f} MB).",
         f"Open the copy with: lab up --workspace {made.path}",

@@ -4,23 +4,20 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.table import Table
 
-from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
+from lab.cli.shared import Commands, open_workspace, report, table, tell
 from lab.errors import LabError
 from lab.types import as_text
 
 if TYPE_CHECKING:
     from lab.api.services.datasets import Found, Import, Overview
 
-app = typer.Typer()
-dataset_app = typer.Typer(
-    help="Rename or delete a dataset, or take something out of it.", no_args_is_help=True
-)
+app = Commands()
+dataset_app = Commands(help="Rename or delete a dataset, or take something out of it.", no_args_is_help=True)
 app.add_typer(dataset_app, name="dataset")
 
 DatasetName = Annotated[str, typer.Argument(help="The dataset.")]
@@ -40,25 +37,23 @@ def list_datasets(
     search: Search = "",
     where: Where = None,
     limit: Annotated[int, typer.Option(min=1, help="How many of one dataset's prompts to show.")] = 10,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """List the datasets and their imports, or show one's raters, sources and prompts, with their ids."""
     from lab.api.services.datasets import DatasetService
 
-    service = DatasetService(opened := open_workspace(workspace))
+    service = DatasetService(opened := open_workspace())
     if dataset is None:
         if search or where:
             raise LabError("Name the dataset to search: lab datasets DATASET --search WORDS")
         every = [service.overview(one.name) for one in opened.datasets()]
         none = "There are no datasets yet. Make one with: lab import FILE --dataset NAME"
-        report(as_json, list(map(_document, every)), *(_tables(every, _RECENT_IMPORTS) if every else [none]))
+        report(list(map(_document, every)), *(_tables(every, _RECENT_IMPORTS) if every else [none]))
         return
     overview = service.overview(dataset)
     found = service.find(dataset, search, column_values(where or []), limit=limit)
     document = {**_document(overview), "matches": found.total, "prompts": list(_prompts(found))}
     about = [] if search or where else [*_tables([overview], None), *_facts(overview), ""]
-    report(as_json, document, *about, *_listed(found))
+    report(document, *about, *_listed(found))
 
 
 @app.command()
@@ -66,35 +61,22 @@ def undo(
     import_id: Annotated[int, typer.Argument(help="The import, as lab import and lab datasets give it.")],
     yes: Yes = False,
     preview: Preview = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Take an import back. What people have voted on since, or a later import holds too, stays."""
-    _remove(workspace, as_json, yes, preview, "undo_import", import_id)
+    _remove(yes, preview, "undo_import", import_id)
 
 
 @dataset_app.command()
-def rename(
-    dataset: DatasetName,
-    name: Annotated[str, typer.Argument(help="Its new name.")],
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def rename(dataset: DatasetName, name: Annotated[str, typer.Argument(help="Its new name.")]) -> None:
     """Rename a dataset. Its runs, comparisons and raters follow it."""
-    open_workspace(workspace).dataset(dataset).rename(name)
-    report(as_json, {"name": name, "was": dataset}, f"Renamed {dataset} to {name}.")
+    open_workspace().dataset(dataset).rename(name)
+    report({"name": name, "was": dataset}, f"Renamed {dataset} to {name}.")
 
 
 @dataset_app.command()
-def delete(
-    dataset: DatasetName,
-    yes: Yes = False,
-    preview: Preview = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def delete(dataset: DatasetName, yes: Yes = False, preview: Preview = False) -> None:
     """Delete a dataset, with its votes and comparisons. Runs stay."""
-    _remove(workspace, as_json, yes, preview, "delete_dataset", dataset)
+    _remove(yes, preview, "delete_dataset", dataset)
 
 
 @dataset_app.command()
@@ -112,17 +94,15 @@ def remove(
     ] = None,
     yes: Yes = False,
     preview: Preview = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Remove prompts, responses or a comparison. lab datasets DATASET shows the ids."""
     chosen = prompt or None, response or None, source, search, column_values(where or [])
     if comparison is None:
-        _remove(workspace, as_json, yes, preview, "remove", dataset, *chosen)
+        _remove(yes, preview, "remove", dataset, *chosen)
     elif any(chosen):
         raise LabError("Give --comparison alone, and remove prompts or responses separately.")
     else:
-        _remove(workspace, as_json, yes, preview, "delete_comparison", comparison, dataset)
+        _remove(yes, preview, "delete_comparison", comparison, dataset)
 
 
 @dataset_app.command()
@@ -131,11 +111,9 @@ def retract(
     rater: Annotated[str, typer.Argument(help="A person or a scorer.")],
     yes: Yes = False,
     preview: Preview = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Retract all of a rater's votes in a dataset and its arenas."""
-    _remove(workspace, as_json, yes, preview, "retract_rater", dataset, rater)
+    _remove(yes, preview, "retract_rater", dataset, rater)
 
 
 def column_values(given: list[str]) -> dict[str, str]:
@@ -148,16 +126,14 @@ def column_values(given: list[str]) -> dict[str, str]:
     return values
 
 
-def _remove(
-    workspace: Path | None, as_json: bool, yes: bool, preview: bool, planner: str, *what: Any
-) -> None:
+def _remove(yes: bool, preview: bool, planner: str, *what: Any) -> None:
     from lab.api.services.datasets import DatasetService, agrees, removal
 
-    proposal = DatasetService(open_workspace(workspace)).propose(getattr(removal, planner), *what)
+    proposal = DatasetService(open_workspace()).propose(getattr(removal, planner), *what)
     found = proposal.removal
     warning = [f"{found.action}.", *found.warning]
     if preview:
-        report(as_json, {**asdict(found), "removed": False}, *warning, "Nothing was removed.")
+        report({**asdict(found), "removed": False}, *warning, "Nothing was removed.")
         return
     if not yes:
         tell("\n".join(warning))
@@ -166,7 +142,7 @@ def _remove(
         if not agrees(lambda: sys.stdin.readline()):
             raise LabError("Nothing was removed. To go ahead without being asked, add --yes.")
     proposal.carry_out()
-    report(as_json, {**asdict(found), "removed": True}, *found.outcome, *(found.notes if yes else ()))
+    report({**asdict(found), "removed": True}, *found.outcome, *(found.notes if yes else ()))
 
 
 def _document(overview: "Overview") -> dict[str, Any]:

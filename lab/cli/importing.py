@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report
+from lab.cli.shared import Commands, common, listed, open_workspace, report
 
 if TYPE_CHECKING:
     from lab.api.services.data import Preview, Skipped
 
-app = typer.Typer()
-
-_LISTED = 20
+app = Commands()
 
 
 @app.command("import")
@@ -65,8 +63,6 @@ def import_(
     preview: Annotated[
         bool, typer.Option("--preview", help="Show how the first rows would be read, and add nothing.")
     ] = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Add prompts, preferences, demonstrations or text to a dataset. The layout is detected."""
     from lab.api.services import data
@@ -80,23 +76,19 @@ def import_(
     }
     if preview:
         shown = data.preview(source, columns=columns, **how)
-        report(as_json, asdict(shown), *_described(shown))
+        report(asdict(shown), *_described(shown))
         return
-    result = (
-        open_workspace(workspace).import_file(source, dataset, split=split, map=columns, **how).last_import
-    )
+    result = open_workspace().import_file(source, dataset, split=split, map=columns, **how).last_import
     assert result
     rejected = [skipped for skipped in result.skipped if skipped.reason != data.ALREADY_THERE]
     lines = [result.sentence, *_listed(rejected), *result.notes]
     if result.import_id is not None:
         lines.append(f"This is import {result.import_id}. To take it back: lab undo {result.import_id}")
-    report(as_json, asdict(result) if as_json else None, *lines)
+    report(asdict(result) if common.get().as_json else None, *lines)
 
 
 def _listed(skipped: "Sequence[Skipped]") -> list[str]:
-    lines = [f"  row {item.row}: {item.reason}" for item in skipped[:_LISTED]]
-    more = len(skipped) - _LISTED
-    return [*lines, f"  and {more:,} more, which --json lists."] if more > 0 else lines
+    return listed([f"  row {item.row}: {item.reason}" for item in skipped])
 
 
 def _described(preview: "Preview") -> Iterator[str]:

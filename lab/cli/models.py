@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 import typer
 
 from lab.cli.shared import (
+    Commands,
     Int8,
-    JsonOption,
     MaxNewTokens,
     Seed,
     Temperature,
     TopP,
-    WorkspaceOption,
     clipped,
+    common,
     given,
     listed,
     open_workspace,
@@ -26,7 +26,7 @@ from lab.cli.shared import (
 from lab.errors import LabError
 from lab.types import Conversation, Message
 
-app = typer.Typer()
+app = Commands()
 
 _MODEL = "A run, a folder, a hub id, a registered name, or an endpoint: http://HOST/v1?model=NAME"
 
@@ -42,14 +42,12 @@ def generate(
     top_p: TopP = None,
     seed: Seed = None,
     int8: Int8 = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Have a model write responses for people or a scorer to vote on."""
     sampling = given(
         max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed, int8=int8
     )
-    data = open_workspace(workspace).dataset(dataset)
+    data = open_workspace().dataset(dataset)
     data.generate(model, n, split=None if split == "all" else split, **sampling)
     done = data.last_generation
     assert done
@@ -60,7 +58,7 @@ def generate(
     }
     document |= {"calls": done.calls, "refused": [asdict(one) for one in done.refused]}
     refused = listed([f"  {clipped(one.prompt)}: {one.reason}" for one in done.refused])
-    report(as_json, document, *filter(None, [done.sentence, *refused, done.advice]))
+    report(document, *filter(None, [done.sentence, *refused, done.advice]))
 
 
 @app.command()
@@ -69,14 +67,10 @@ def judge(
     scorer: Annotated[
         str, typer.Option(help="A built-in name, reward:MODEL, llm:MODEL or python:FILE.py:F.")
     ],
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Have a scorer vote in place of people. Its votes are marked as a scorer's."""
-    added = open_workspace(workspace).dataset(dataset).judge(scorer)
-    report(
-        as_json, {"votes": added}, f"Added {added:,} votes to {dataset}." if added else "It has voted on all."
-    )
+    added = open_workspace().dataset(dataset).judge(scorer)
+    report({"votes": added}, f"Added {added:,} votes to {dataset}." if added else "It has voted on all.")
 
 
 @app.command()
@@ -86,15 +80,13 @@ def score(
         list[str] | None, typer.Argument(help="Responses. Default: one from standard input.")
     ] = None,
     prompt: Annotated[str, typer.Option(help="The prompt that they answer.")] = "",
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Score any text."""
     if not texts and sys.stdin.isatty():
         raise LabError('Give the text to score, such as: lab score sentiment "What a fine day"')
     texts = texts or [sys.stdin.read().removesuffix("\n")]
-    scores = open_workspace(workspace).score(scorer, prompt, texts)
-    report(as_json, {"scores": scores}, table(["Score", "Response"], zip(scores, texts, strict=True)))
+    scores = open_workspace().score(scorer, prompt, texts)
+    report({"scores": scores}, table(["Score", "Response"], zip(scores, texts, strict=True)))
 
 
 @app.command()
@@ -109,28 +101,27 @@ def chat(
     top_p: TopP = None,
     seed: Seed = None,
     int8: Int8 = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Talk to a model. One with no chat template continues each line as text."""
     from lab.api.services.playground import Playground
 
-    playground, turns = Playground(open_workspace(workspace)), Conversation()
+    playground, turns = Playground(open_workspace()), Conversation()
     chosen = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed, int8=int8)
     sampling, engine = playground.sampling([model], chosen), playground.engine(model, system)
+    live = not common.get().as_json
     if message is None and sys.stdin.isatty():
         tell("Type a message and press Enter. Ctrl-D ends the chat.")
     for line in filter(str.strip, sys.stdin if message is None else [message]):
         turns.append(Message(role="user", content=line.rstrip("\n")))
         text = ""
         for answer in engine.stream(turns if engine.chat else turns[-1:], sampling):
-            if not as_json:
+            if live:
                 print(printable(answer.text[len(text) :]), end="", flush=True)
             text = answer.text
         turns.append(Message(role="assistant", content=text))
-        if not as_json:
+        if live:
             print()
-    report(as_json, {"messages": turns, "system": system})
+    report({"messages": turns, "system": system})
 
 
 @app.command()
@@ -139,17 +130,15 @@ def register(
     name: Annotated[str, typer.Argument(help="What to call it.")],
     spec: Annotated[str, typer.Argument(help="Any model or endpoint, or any scorer.")],
     system: Annotated[str, typer.Option(help="A model's own system prompt, in place of a dataset's.")] = "",
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Name a model or a scorer. The rating app offers it, since nobody can name a path or a URL there."""
     from lab.api.services.registry import Registry
 
-    stored = Registry(open_workspace(workspace)).register(kind, name, spec, system)
+    stored = Registry(open_workspace()).register(kind, name, spec, system)
     where = (
         "Every command takes that name, and the rating app offers it."
         if kind == "model"
         else "The rating app offers it."
     )
     said = f'Registered {stored}{", with its own system prompt," * bool(system)} as "{name}". {where}'
-    report(as_json, {"kind": kind, "name": name, "spec": stored, "system": system.strip()}, said)
+    report({"kind": kind, "name": name, "spec": stored, "system": system.strip()}, said)

@@ -10,12 +10,11 @@ import typer
 from rich.table import Table
 
 from lab.cli.shared import (
-    JsonOption,
+    Commands,
     MaxNewTokens,
     Seed,
     Temperature,
     TopP,
-    WorkspaceOption,
     clipped,
     given,
     listed,
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
     from lab.analysis.verdicts.reward_report import RewardReport
     from lab.api.comparison import Comparison
 
-app = typer.Typer()
+app = Commands()
 
 ReportOption = Annotated[
     Path | None, typer.Option("--report", metavar="FILE", help="Also write a self-contained HTML report.")
@@ -67,18 +66,16 @@ def compare(
     top_p: TopP = None,
     seed: Seed = None,
     html: ReportOption = None,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Have models answer the same test prompts, and say whether the first is fit to ship."""
     if html and (html.expanduser().is_dir() or not html.expanduser().parent.is_dir()):
         raise LabError(f"Cannot write {html}. Give --report a file in a folder that exists.")
     sampling = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
-    comparison = open_workspace(workspace).compare(
+    comparison = open_workspace().compare(
         *models, dataset=dataset, scorer=scorer, name=name, prompted=prompted, by=by, **sampling
     )
     _write_report(comparison, html)
-    print_comparison(as_json, comparison)
+    print_comparison(comparison)
 
 
 @app.command()
@@ -86,28 +83,26 @@ def verdicts(
     name: Annotated[str | None, typer.Argument(help="A comparison. Default: list them all.")] = None,
     by: ByOption = None,
     html: ReportOption = None,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Show where comparisons stand now. It loads no model."""
     if name is not None:
-        comparison = open_workspace(workspace).comparison(name)
+        comparison = open_workspace().comparison(name)
         comparison = comparison if by is None else comparison.by(by)
         _write_report(comparison, html)
-        print_comparison(as_json, comparison)
+        print_comparison(comparison)
         return
     if by is not None:
         raise LabError(f"Slices are of one comparison. Name it: lab verdicts NAME --by {by}")
     if html:
         raise LabError("A report is on one comparison. Name it: lab verdicts NAME --report FILE")
-    every = open_workspace(workspace).comparisons()
+    every = open_workspace().comparisons()
     rows = [
         (c.name, c.scorer or "people", c.prompts, _share(c.win_rate, c.low, c.high), c.verdict, c.ship)
         for c in every
     ]
     listing = table(["Comparison", "Judge", "Prompts", "Win rate", "Verdict", "Ship"], rows)
     empty = "There are no comparisons yet. Start one with: lab compare A B --dataset D"
-    report(as_json, [comparison.to_dict() for comparison in every], listing if every else empty)
+    report([comparison.to_dict() for comparison in every], listing if every else empty)
 
 
 @app.command()
@@ -121,25 +116,19 @@ def evaluate(
             help="Test prompts, or all that it was not trained on. Default: test for a run, else unseen.",
         ),
     ] = None,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Measure a reward model or a judge against votes, beside "the longer answer wins"."""
-    measured = open_workspace(workspace).evaluate(scorer, dataset, scope=scope)
-    report(as_json, measured.to_dict(), *_evaluation(measured))
+    measured = open_workspace().evaluate(scorer, dataset, scope=scope)
+    report(measured.to_dict(), *_evaluation(measured))
 
 
 @app.command()
-def lineage(
-    name: Annotated[str, typer.Argument(help="The run.")],
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def lineage(name: Annotated[str, typer.Argument(help="The run.")]) -> None:
     """Show the votes, data and runs that went into a model."""
     from lab.analysis.lineage.graph import short_name, teachers
     from lab.api.services.monitor import Monitor
 
-    graph = Monitor(open_workspace(workspace)).lineage(name)
+    graph = Monitor(open_workspace()).lineage(name)
     lines = []
     for run in graph.runs:
         data = run.data
@@ -152,12 +141,12 @@ def lineage(
             "libraries": ", ".join(f"{library} {version}" for library, version in run.versions.items()),
         }
         lines += [f"{run.name} ({run.stage})", *(f"  {k:<10} {v}" for k, v in facts.items() if v)]
-    report(as_json, asdict(graph), *lines)
+    report(asdict(graph), *lines)
 
 
-def print_comparison(as_json: bool, comparison: "Comparison") -> None:
+def print_comparison(comparison: "Comparison") -> None:
     document = comparison.to_dict()
-    report(as_json, document, *_comparison(document))
+    report(document, *_comparison(document))
 
 
 def _write_report(comparison: "Comparison", path: Path | None) -> None:

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from lab.cli.shared import JsonOption, MaxNewTokens, WorkspaceOption, open_workspace, report
+from lab.cli.shared import Commands, MaxNewTokens, open_workspace, report
 from lab.cli.training import Settings
 from lab.config.parse import assignments
 from lab.errors import LabError
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command("round")
@@ -33,8 +33,6 @@ def advance(
     max_new_tokens: MaxNewTokens = None,
     now: Annotated[bool, typer.Option("--now", help="Train on the votes so far.")] = False,
     cancel: Annotated[bool, typer.Option("--cancel", help="End the open round, and keep its votes.")] = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Generate pairs, wait for their votes, train on all votes so far, and report. Run it again to carry on.
 
@@ -54,7 +52,7 @@ def advance(
     training = assignments(settings or [])
     for key in training.keys() & {*options, "progress", "self"}:
         raise LabError(f"{key} is not one of DPO's settings. See the options with: lab round --help")
-    one = open_workspace(workspace).dataset(dataset).round(**options, **training)  # type: ignore[arg-type]
+    one = open_workspace().dataset(dataset).round(**options, **training)  # type: ignore[arg-type]
     document = one.to_dict()
     if one.state == "rating":
         advice = f"Vote in the rating app, which lab up starts. Then carry on with: lab round {dataset}"
@@ -62,4 +60,4 @@ def advance(
         advice = f"Start the next with: lab round {dataset}"
         if best := one.best:
             advice += f"\nOr get a verdict: lab compare {best.name} {one.model} --dataset {dataset}"
-    report(as_json, document, one.sentence, *one.notes, advice)
+    report(document, one.sentence, *one.notes, advice)

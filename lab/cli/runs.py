@@ -9,72 +9,65 @@ import typer
 from rich.table import Table
 
 import lab
-from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
+from lab.cli.shared import Commands, open_workspace, report, table, tell
 from lab.errors import RunFailed
 
-app = typer.Typer()
+app = Commands()
 
 NameArgument = Annotated[str, typer.Argument(help="The run.")]
 DetachOption = Annotated[bool, typer.Option("--detach", help="Return at once, and leave it training.")]
 
 
 @app.command()
-def runs(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+def runs() -> None:
     """List the runs, newest first."""
-    every = open_workspace(workspace).runs()
+    every = open_workspace().runs()
     empty = "There are no runs yet. Start one with: lab train dpo --dataset D"
-    report(as_json, [run.to_dict() for run in every], listing(every) if every else empty)
+    report([run.to_dict() for run in every], listing(every) if every else empty)
 
 
 @app.command()
-def show(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+def show(name: NameArgument) -> None:
     """Show a run's status, metrics and diagnoses."""
-    print_run(as_json, open_workspace(workspace).run(name))
+    print_run(open_workspace().run(name))
 
 
 @app.command()
-def metrics(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+def metrics(name: NameArgument) -> None:
     """Print every metric that a run has logged, as CSV or JSON."""
-    frame = open_workspace(workspace).run(name).metrics()
-    report(as_json, frame.to_dict("records"), frame.to_csv(index=False, na_rep="nan").rstrip())
+    frame = open_workspace().run(name).metrics()
+    report(frame.to_dict("records"), frame.to_csv(index=False, na_rep="nan").rstrip())
 
 
 @app.command()
 def stop(
     name: NameArgument,
     now: Annotated[bool, typer.Option("--now", help="End it at once, with no new checkpoint.")] = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Have a run save a checkpoint and end."""
-    print_run(as_json, open_workspace(workspace).run(name).stop(now=now))
+    print_run(open_workspace().run(name).stop(now=now))
 
 
 @app.command()
-def resume(
-    name: NameArgument,
-    detach: DetachOption = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def resume(name: NameArgument, detach: DetachOption = False) -> None:
     """Carry a stopped or failed run on from its last complete checkpoint."""
-    wait_and_print(as_json, open_workspace(workspace).run(name).resume(), detach=detach)
+    wait_and_print(open_workspace().run(name).resume(), detach=detach)
 
 
 @app.command()
-def wait(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+def wait(name: NameArgument) -> None:
     """Follow a run until it ends."""
-    wait_and_print(as_json, open_workspace(workspace).run(name), detach=False)
+    wait_and_print(open_workspace().run(name), detach=False)
 
 
 @app.command()
-def delete(name: NameArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+def delete(name: NameArgument) -> None:
     """Remove a run and its model, unless another run needs it."""
-    open_workspace(workspace).run(name).delete()
-    report(as_json, {"name": name, "deleted": True}, f"Deleted {name}.")
+    open_workspace().run(name).delete()
+    report({"name": name, "deleted": True}, f"Deleted {name}.")
 
 
-def wait_and_print(as_json: bool, run: "lab.Run", *, detach: bool) -> None:
+def wait_and_print(run: "lab.Run", *, detach: bool) -> None:
     """Print the run: at once if `detach`, and otherwise when it has ended."""
     from lab.api.services.monitor import info_of
 
@@ -89,7 +82,7 @@ def wait_and_print(as_json: bool, run: "lab.Run", *, detach: bool) -> None:
         )
     if not detach:
         follow([run])
-    print_run(as_json, run)
+    print_run(run)
     if not detach and run.status == "failed":
         raise RunFailed(f"Its log is {log}")
 
@@ -105,11 +98,11 @@ def follow(waiting: "list[lab.Run]") -> None:
             raise
 
 
-def print_run(as_json: bool, run: "lab.Run") -> None:
+def print_run(run: "lab.Run") -> None:
     found = run.diagnoses()
     document = {**run.to_dict(), "config": run.config, "diagnoses": [asdict(one) for one in found]}
     advice = (f"Diagnosis: {one.title}. {one.evidence} {one.advice}" for one in found)
-    report(as_json, document, *_described(run), *advice)
+    report(document, *_described(run), *advice)
 
 
 def listing(every: "list[lab.Run]") -> Table:

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, tell
+from lab.cli.shared import Commands, common, open_workspace, report, tell
 from lab.config.export import Dtype, Export, Format, Quantization
 from lab.config.parse import validated
 from lab.progress import showing
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command()
@@ -29,16 +29,14 @@ def save(
     adapter: Annotated[
         bool, typer.Option("--adapter", help="Save the LoRA adapter instead of the merged model.")
     ] = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Write a run's model, a Modelfile for Ollama and a model card, and check that the copy is the same."""
     export = validated(Export, {"format": format, "adapter": adapter, "quantize": quantize, "dtype": dtype})
     from lab.api.services.exports import Exports
 
     with showing() as progress:
-        saved = Exports(open_workspace(workspace)).save(name, directory, export, progress)
+        saved = Exports(open_workspace()).save(name, directory, export, progress)
     said = f"Saved {'the adapter of ' * adapter}{name} to {saved.path}. {saved.written.check}"
-    for line in [said, *saved.written.notes] if as_json else []:
+    for line in [said, *saved.written.notes] if common.get().as_json else []:
         tell(line)
-    report(as_json, {"name": name, "path": str(saved.path), "adapter": adapter}, said, *saved.written.notes)
+    report({"name": name, "path": str(saved.path), "adapter": adapter}, said, *saved.written.notes)

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lab.cli.proof import print_comparison
-from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, tell
+from lab.cli.shared import Commands, common, open_workspace, report, tell
 
 if TYPE_CHECKING:
     from lab.api.comparison import Comparison
     from lab.api.servers import App, Server
     from lab.api.workspace import Workspace
 
-app = typer.Typer()
+app = Commands()
 
 _TITLES = {"rate": "Rating app", "dashboard": "Dashboard"}
 _SAMPLES = 3
@@ -32,14 +32,10 @@ def up(
     dashboard_port: Annotated[
         int | None, typer.Option(help="Default: 8501, or the next that is free.")
     ] = None,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Start the rating app and the dashboard. An empty workspace gets a starter dataset."""
-    with _serving(
-        open_workspace(workspace), host, {"rate": rate_port, "dashboard": dashboard_port}
-    ) as servers:
-        report(as_json, {name: server.url for name, server in servers.items()}, *_addresses(servers))
+    with _serving(open_workspace(), host, {"rate": rate_port, "dashboard": dashboard_port}) as servers:
+        report({name: server.url for name, server in servers.items()}, *_addresses(servers))
         _stay_up(servers)
 
 
@@ -50,21 +46,19 @@ def demo(
         str | None, typer.Option(help="The model to improve. Default: SmolLM2-135M-Instruct.")
     ] = None,
     scorer: Annotated[str, typer.Option(help="The taste to learn.")] = "sentiment",
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Run the whole loop with a scorer in place of people, and print the verdict."""
     from lab.api.services.demo import Demo
 
-    opened = open_workspace(workspace)
+    opened = open_workspace()
     loop = Demo(opened, model, scorer)
     with _serving(opened, "127.0.0.1", {} if no_serve else dict.fromkeys(("rate", "dashboard"))) as servers:
         for line in _addresses(servers):
             tell(line)
         comparison = loop.run(tell)
-        if not as_json:
-            report(False, None, *_samples(comparison))
-        print_comparison(as_json, comparison)
+        if not common.get().as_json:
+            report(None, *_samples(comparison))
+        print_comparison(comparison)
         if servers:
             tell("\n" + "\n".join(_addresses(servers)))
             _stay_up(servers)

@@ -4,7 +4,11 @@ import json
 import math
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,11 +18,6 @@ from rich.table import Table
 
 import lab
 
-WorkspaceOption = Annotated[
-    Path | None,
-    typer.Option("--workspace", help="The workspace folder. Default: LAB_WORKSPACE, else ./workspace."),
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 MaxNewTokens = Annotated[
     int | None, typer.Option(help="The longest response, in tokens. Default: 256, or 64 for a base model.")
 ]
@@ -32,17 +31,51 @@ Int8 = Annotated[
 ]
 
 
-def open_workspace(path: Path | None) -> "lab.Workspace":
-    return lab.Workspace(path)  # Imported only now, so that --help is instant.
+@dataclass(frozen=True, kw_only=True)
+class CommonOptions:
+    """Every command takes these."""
+
+    workspace: Annotated[
+        Path | None, typer.Option(help="The workspace folder. Default: LAB_WORKSPACE, else ./workspace.")
+    ] = None
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False
+
+
+common: ContextVar[CommonOptions] = ContextVar("common")
+"""As given to the command that is running."""
+
+
+class Commands(typer.Typer):
+    """Adds the common options to each command."""
+
+    def command(self, name: str | None = None, **options: Any) -> Callable[..., Any]:
+        register = super().command(name, **options)
+        return lambda function: register(_with_common_options(function))
+
+
+def _with_common_options(function: Callable[..., None]) -> Callable[..., None]:
+    @wraps(function)
+    def run(workspace: Path | None, as_json: bool, **arguments: Any) -> None:
+        common.set(CommonOptions(workspace=workspace, as_json=as_json))
+        function(**arguments)
+
+    # Typer reads a command's options from its signature.
+    parameters = {**signature(function).parameters, **signature(CommonOptions).parameters}
+    run.__signature__ = Signature(list(parameters.values()))  # type: ignore[attr-defined]
+    return run
+
+
+def open_workspace() -> "lab.Workspace":
+    return lab.Workspace(common.get().workspace)  # Imported only now, so that --help is instant.
 
 
 def given(**options: object) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def report(as_json: bool, document: object, *for_people: str | Table) -> None:
+def report(document: object, *for_people: str | Table) -> None:
     """Print the command's result, for a program or for a person."""
-    if as_json:
+    if common.get().as_json:
         print(json.dumps(_finite(document), allow_nan=False))
         return
     for part in for_people:

@@ -6,26 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Table
 
-from lab.cli.shared import JsonOption, WorkspaceOption, clipped, open_workspace, report, table
+from lab.cli.shared import Commands, clipped, open_workspace, report, table
 from lab.types import as_text
 
 if TYPE_CHECKING:
     from lab.analysis.taste.report import Taste
 
-app = typer.Typer()
+app = Commands()
 
 _RATERS, _ODD_VOTES = 20, 3
 
 
 @app.command()
-def taste(
-    dataset: Annotated[str, typer.Argument(help="The dataset whose votes are weighed.")],
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def taste(dataset: Annotated[str, typer.Argument(help="The dataset whose votes are weighed.")]) -> None:
     """Say what the votes reward, such as length, tone or lists, and which votes are at odds with the rest."""
-    found = open_workspace(workspace).dataset(dataset).taste()
-    report(as_json, found.to_dict(), *_weights(found), *_raters(found), *_odd_votes(found))
+    found = open_workspace().dataset(dataset).taste()
+    report(found.to_dict(), *_weights(found), *_raters(found), *_odd_votes(found))
 
 
 def _weights(found: "Taste") -> Iterator[str | Table]:

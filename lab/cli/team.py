@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from lab.cli.datasets import DatasetName, column_values
-from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
+from lab.cli.shared import Commands, open_workspace, report, table, tell
 from lab.errors import LabError
 
 if TYPE_CHECKING:
     from lab.api.services.accounts import Accounts, User
 
-app = typer.Typer()
-user_app = typer.Typer(
+app = Commands()
+user_app = Commands(
     help="Manage accounts. Once there is one, both apps ask for a login.", no_args_is_help=True
 )
 app.add_typer(user_app, name="user")
@@ -27,52 +27,47 @@ Name = Annotated[str, typer.Argument(help="The user's name, which their votes ar
 def add_user(
     name: Name,
     admin: Annotated[bool, typer.Option("--admin", help="Let them import, generate and train too.")] = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Make an account. The password is asked for, or read from standard input."""
-    accounts = _accounts(workspace)
+    accounts = _accounts()
     user = accounts.add(name, _password(), "admin" if admin else "rater")
-    report(as_json, asdict(user), f"Added {user.name} as {_article(user)}.")
+    report(asdict(user), f"Added {user.name} as {_article(user)}.")
     if all(other.role != "admin" for other in accounts.users()):
         tell("Nobody can train from the browser yet. Make an admin with: lab user role NAME admin")
 
 
 @user_app.command("list")
-def list_users(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+def list_users() -> None:
     """Show the accounts."""
-    everyone = _accounts(workspace).users()
+    everyone = _accounts().users()
     shown = table(["Name", "Role"], [(user.name, user.role) for user in everyone])
     none = "There are no accounts. Make one with: lab user add NAME"
-    report(as_json, [asdict(user) for user in everyone], shown if everyone else none)
+    report([asdict(user) for user in everyone], shown if everyone else none)
 
 
 @user_app.command("password")
-def set_password(name: Name, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+def set_password(name: Name) -> None:
     """Set a new password, which logs the user out everywhere."""
-    accounts = _accounts(workspace)
+    accounts = _accounts()
     user = accounts.set_password(accounts.find(name).name, _password())
-    report(as_json, asdict(user), f"Changed the password of {user.name}.")
+    report(asdict(user), f"Changed the password of {user.name}.")
 
 
 @user_app.command("role")
 def set_role(
-    name: Name,
-    role: Annotated[Literal["rater", "admin"], typer.Argument(help="What they may do.")],
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
+    name: Name, role: Annotated[Literal["rater", "admin"], typer.Argument(help="What they may do.")]
 ) -> None:
     """Make a user a rater or an admin."""
-    user = _accounts(workspace).set_role(name, role)
-    report(as_json, asdict(user), f"{user.name} is now {_article(user)}.")
+    user = _accounts().set_role(name, role)
+    report(asdict(user), f"{user.name} is now {_article(user)}.")
 
 
 @user_app.command("remove")
-def remove_user(name: Name, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+def remove_user(name: Name) -> None:
     """Close an account. Its votes stay."""
-    accounts = _accounts(workspace)
+    accounts = _accounts()
     user = accounts.remove(name)
-    report(as_json, asdict(user), f"Removed {user.name}. Their votes stay.")
+    report(asdict(user), f"Removed {user.name}. Their votes stay.")
     if not accounts.users():
         tell(
             "Warning: that was the last account, so the login is off. Anyone on this machine is now an "
@@ -84,15 +79,13 @@ def remove_user(name: Name, workspace: WorkspaceOption = None, as_json: JsonOpti
 def claim_votes(
     name: Name,
     old: Annotated[str, typer.Option("--from", help="The name that the votes were cast under.")] = "me",
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Give an account the votes that its owner cast before there were accounts."""
     from lab.api.services.rating import Rating
 
-    user = _accounts(workspace).find(name)
-    moved = Rating(open_workspace(workspace)).claim(user.name, old)
-    report(as_json, {"name": user.name, "votes": moved}, f"Votes moved from {old} to {user.name}: {moved:,}.")
+    user = _accounts().find(name)
+    moved = Rating(open_workspace()).claim(user.name, old)
+    report({"name": user.name, "votes": moved}, f"Votes moved from {old} to {user.name}: {moved:,}.")
 
 
 @app.command()
@@ -122,8 +115,6 @@ def configure(
             metavar="COLUMN=VALUE", help="Give raters only the prompts with this value. Repeatable."
         ),
     ] = None,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Set or show a dataset's settings. An empty value, "", clears one."""
     if guidelines_file is not None:
@@ -134,7 +125,7 @@ def configure(
         except (OSError, UnicodeError) as error:
             raise LabError(f"Cannot read {guidelines_file} as UTF-8 text: {error}.") from error
     info = (
-        open_workspace(workspace)
+        open_workspace()
         .dataset(dataset)
         .configure(
             guidelines=guidelines,
@@ -147,7 +138,6 @@ def configure(
         )
     )
     report(
-        as_json,
         {
             "name": info.name,
             "overlap": info.overlap,
@@ -167,9 +157,9 @@ def configure(
 
 
 @app.command()
-def agreement(dataset: DatasetName, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+def agreement(dataset: DatasetName) -> None:
     """Show how far a dataset's raters agree: Krippendorff's alpha, and Cohen's kappa for each two."""
-    found = open_workspace(workspace).dataset(dataset).agreement()
+    found = open_workspace().dataset(dataset).agreement()
     rows = [
         (
             " and ".join(pair.raters),
@@ -180,13 +170,13 @@ def agreement(dataset: DatasetName, workspace: WorkspaceOption = None, as_json: 
         for pair in found.pairs
     ]
     kappas = [table(["Raters", "Kappa", "Shared pairs", "Same answer"], rows)] if rows else []
-    report(as_json, asdict(found), found.sentence, *kappas)
+    report(asdict(found), found.sentence, *kappas)
 
 
-def _accounts(workspace: Path | None) -> "Accounts":
+def _accounts() -> "Accounts":
     from lab.api.services.accounts import accounts_of
 
-    return accounts_of(open_workspace(workspace))
+    return accounts_of(open_workspace())
 
 
 def _password() -> str:

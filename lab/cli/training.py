@@ -7,12 +7,12 @@ import typer
 
 import lab
 from lab.cli.runs import DetachOption, follow, listing, wait_and_print
-from lab.cli.shared import JsonOption, WorkspaceOption, open_workspace, report, table, tell
+from lab.cli.shared import Commands, open_workspace, report, table, tell
 from lab.config.parse import assignments, read_yaml, value_of
 from lab.config.stages import STAGES
 from lab.errors import LabError, RunFailed
 
-app = typer.Typer()
+app = Commands()
 
 _LISTS = ("devices", "exclude_raters", "stop_on", "report_to")
 """In a sweep, a comma in one of these makes a list, not a grid."""
@@ -39,17 +39,15 @@ def train(
     name: NameOption = None,
     config: ConfigOption = None,
     detach: DetachOption = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Train one stage in a process of its own. With no --model, pretraining starts from scratch."""
     from lab.api.services.monitor import info_of
 
     given = _arguments(stage, config, assignments(settings or []), model=model, dataset=dataset, name=name)
-    run = open_workspace(workspace).train(stage, **given)
+    run = open_workspace().train(stage, **given)
     for warning in info_of(run).spec.data.warnings:
         tell(f"Warning: {warning}")
-    wait_and_print(as_json, run, detach=detach)
+    wait_and_print(run, detach=detach)
 
 
 @app.command()
@@ -58,12 +56,10 @@ def clone(
     settings: Settings = None,
     name: NameOption = None,
     detach: DetachOption = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Start a run like another, with changes."""
     changes = _as_text({**assignments(settings or []), **({"name": name} if name else {})})
-    wait_and_print(as_json, open_workspace(workspace).run(source).clone(**changes), detach=detach)
+    wait_and_print(open_workspace().run(source).clone(**changes), detach=detach)
 
 
 @app.command()
@@ -81,8 +77,6 @@ def sweep(
         str | None, typer.Option(help="The metric to rank by. Default: one that suits the stage.")
     ] = None,
     detach: DetachOption = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Queue a run for each combination of values, and rank them. Run again, it keeps the finished ones."""
     from lab.api.pipeline import ranked
@@ -92,14 +86,14 @@ def sweep(
     grid = {key: [value_of(part) for part in text.split(",")] for key, text in listed.items()}
     fixed = {key: value for key, value in values.items() if key not in grid}
     given = _arguments(stage, config, fixed, model=model, dataset=dataset, name=name)
-    runs = open_workspace(workspace).sweep(stage, grid, **given)
+    runs = open_workspace().sweep(stage, grid, **given)
     if not detach:
         follow(runs)
     metric, runs = ranked(runs, by)
     tried = {run.name: {key: run.config.get(key, run.to_dict()["model"]) for key in grid} for run in runs}
     rows = ((run.name, *tried[run.name].values(), run.status, run.summary.get(metric)) for run in runs)
     document = {"metric": metric, "runs": [{**run.to_dict(), "settings": tried[run.name]} for run in runs]}
-    report(as_json, document, table(["Run", *grid, "Status", metric], rows))
+    report(document, table(["Run", *grid, "Status", metric], rows))
     _raise_first_failure(runs)
 
 
@@ -112,14 +106,12 @@ def pipeline(
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="For every stage, such as dataset=D.")
     ] = None,
     detach: DetachOption = False,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Run stages one after another. Run again, it skips those that finished and resumes the rest."""
-    runs = open_workspace(workspace).pipeline(file, **_as_text(assignments(settings or [])))
+    runs = open_workspace().pipeline(file, **_as_text(assignments(settings or [])))
     if not detach:
         follow(runs)
-    report(as_json, {"runs": [run.to_dict() for run in runs]}, listing(runs))
+    report({"runs": [run.to_dict() for run in runs]}, listing(runs))
     _raise_first_failure(runs)
 
 

@@ -27,7 +27,7 @@ from lab.scoring.scorer import FunctionScorer, Scorer
 from lab.scoring.specs import JudgeSpec, PythonSpec, ReferenceSpec, RewardSpec, TasteSpec
 from lab.store import datasets, votes
 from lab.store.database import Database
-from lab.store.judgements import Judgements
+from lab.store.replies import Replies
 from lab.types import digest
 
 if TYPE_CHECKING:
@@ -175,7 +175,7 @@ def _load_local(root: Path, model: str, system: str = "") -> "LanguageModel":
 def _load_judge(root: Path, spec: JudgeSpec, db: Database | None, guidelines: str) -> Judge:
     chooser: Chooser
     if spec.endpoint:
-        chooser, model = RemoteChooser(spec.endpoint), spec.endpoint.identity
+        chooser = RemoteChooser(RemoteModel(db, spec.endpoint))
     else:
         engine, model = _load_local(root, spec.model), digest(fingerprint(locate(root, spec.model)))
         if not engine.chat:
@@ -184,6 +184,5 @@ def _load_judge(root: Path, spec: JudgeSpec, db: Database | None, guidelines: st
             )
         from lab.models.judge import LocalChooser
 
-        chooser = LocalChooser(engine)
-    stored = Judgements(db, model) if db else None
-    return Judge(spec.name, chooser, spec.standard(guidelines), spec.identity, stored)
+        chooser = LocalChooser(engine, Replies(db, model))
+    return Judge(spec.name, chooser, spec.standard(guidelines), spec.identity)

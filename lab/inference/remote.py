@@ -1,8 +1,11 @@
 """An endpoint as a `ChatEngine`. Each reply is stored as it comes, so a job resumes where it stopped."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
+from typing import NamedTuple
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError
@@ -24,22 +27,24 @@ _NEUTRAL = {
 }
 
 
+class Call(NamedTuple):
+    key: str
+    """What its reply is stored under. Calls with one key are made once."""
+    about: Conversation
+    request: Request
+
+
 class RemoteModel:
     chat = True
 
-    def __init__(self, db: Database, endpoint: Endpoint, system: str = "", name: str = "") -> None:
+    def __init__(self, db: Database | None, endpoint: Endpoint, system: str = "", name: str = "") -> None:
         self._client, self._system = ChatClient(endpoint, name), system
-        self._stored = Replies(db, endpoint.identity)
-        self.usage = self._client.usage
+        self.endpoint, self.usage = endpoint, self._client.usage
+        self.replies = Replies(db, endpoint.identity)
 
     def unanswered(self, prompts: Sequence[Conversation], sampling: Sampling, n: int = 1) -> int:
         """How many calls `generate` would make."""
-        keys = {digest(self._request(prompt, sampling, index)) for prompt in prompts for index in range(n)}
-        return sum(self._stored.get(key) is None for key in keys)
-
-    def ignored(self) -> list[str]:
-        """The sampling settings that the server would not take, for any of its stored replies."""
-        return self._stored.ignored()
+        return self.replies.missing(call.key for call in self._calls(prompts, sampling, n))
 
     def generate(
         self,
@@ -50,40 +55,53 @@ class RemoteModel:
         on_answer: OnAnswer | None = None,
     ) -> list[list[Reply]]:
         """One sample per request, since Ollama has no `n` and llama-server limits it."""
-        requests: dict[str, Request] = {}
-        places: dict[str, list[tuple[int, int]]] = {}
-        for row, prompt in enumerate(prompts):
-            for column in range(n):
-                key = digest(request := self._request(prompt, sampling, column))
-                requests[key] = request
-                places.setdefault(key, []).append((row, column))
-        answers: list[list[Reply]] = [[Answer("")] * n for _ in prompts]
+        answers = self.ask(
+            self._calls(prompts, sampling, n),
+            partial(progress, "Generating"),
+            lambda index, answer: on_answer and on_answer(*divmod(index, n), answer),
+        )
+        return [answers[start : start + n] for start in range(0, len(answers), n)]
+
+    def ask(
+        self,
+        calls: Sequence[Call],
+        progress: Callable[[int, int], None],
+        on_answer: Callable[[int, Reply], object] = lambda *_: None,
+    ) -> list[Reply]:
+        """Each call's reply, from the store where it is there. `on_answer` is told each as it comes."""
+        places: dict[str, list[int]] = defaultdict(list)
+        for index, call in enumerate(calls):
+            places[call.key].append(index)
+        answers: dict[str, Reply] = {}
 
         def place(key: str, answer: Reply) -> None:
-            for row, column in places.pop(key):
-                answers[row][column] = answer
-                if on_answer:
-                    on_answer(row, column, answer)
+            answers[key] = answer
+            for index in places[key]:
+                on_answer(index, answer)
 
         def keep(index: int, answer: Reply) -> None:
-            self._stored.add(new[index], requests[new[index]]["messages"], asdict(answer), self.usage.ignored)
+            self.replies.add(new[index].key, new[index].about, asdict(answer), self.usage.ignored)
 
-        for key in requests:
-            if reply := self._stored.get(key):
+        for key in places:
+            if reply := self.replies.get(key):
                 place(key, Refusal(reply["reason"]) if "reason" in reply else Answer(**reply))
-        new = list(places)
-        progress("Generating", len(requests) - len(places), len(requests))
-        with closing(self._client.complete([requests[key] for key in new], keep)) as replies:
+        new = [calls[first] for key, (first, *_) in places.items() if key not in answers]
+        progress(len(answers), len(places))
+        with closing(self._client.complete([call.request for call in new], keep)) as replies:
             for index, answer in replies:
-                place(new[index], answer)
-                progress("Generating", len(requests) - len(places), len(requests))
-        return answers
+                place(new[index].key, answer)
+                progress(len(answers), len(places))
+        return [answers[call.key] for call in calls]
 
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
         for answer in self._client.stream(self._request(prompt, sampling, 0)):
             if isinstance(answer, Refusal):
                 raise LabError(f"{self.usage.name} gave no answer: {answer.reason}.")
             yield answer
+
+    def _calls(self, prompts: Sequence[Conversation], sampling: Sampling, n: int) -> list[Call]:
+        requests = (self._request(prompt, sampling, index) for prompt in prompts for index in range(n))
+        return [Call(digest(request), request["messages"], request) for request in requests]
 
     def _request(self, prompt: Conversation, sampling: Sampling, index: int) -> Request:
         prompt = without_weights(prompt)

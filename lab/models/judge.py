@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 
@@ -10,40 +10,33 @@ from lab.errors import LabError
 from lab.inference.calls import Usage
 from lab.models import loading
 from lab.models.language import LanguageModel
-from lab.store.judgements import Judgement
+from lab.scoring.llm import Judgement, Question
+from lab.store.replies import Replies
 from lab.types import Progress, user_turn
 
 
 class LocalChooser:
     usage: Usage | None = None
 
-    def __init__(self, engine: LanguageModel) -> None:
-        self.model, self._renderer = engine.model, engine.renderer
+    def __init__(self, engine: LanguageModel, replies: Replies) -> None:
+        self.model, self._renderer, self.replies = engine.model, engine.renderer, replies
         accepted = inspect.signature(self.model.forward).parameters
         self._lean = {k: v for k, v in {"logits_to_keep": 1, "use_cache": False}.items() if k in accepted}
 
-    @torch.no_grad()
     def choose(
-        self,
-        questions: Sequence[str],
-        options: Sequence[str],
-        keep: Callable[[int, Judgement], None],
-        progress: Progress,
+        self, questions: Sequence[Question], options: Sequence[str], progress: Progress
     ) -> list[Judgement]:
         spellings = [self._spellings(option) for option in options]
         limit = loading.context_length(self.model.config)
         said, shortened = [], 0
         for question in questions:
-            ids = self._renderer.prompt_ids(user_turn(question))
-            if len(ids) > limit:
-                ids, shortened = self._renderer.prompt_ids(user_turn(question), limit), shortened + 1
-            # Alone, so that no verdict depends on what else is in the batch.
-            output = self.model(input_ids=torch.tensor([ids], device=self.model.device), **self._lean)
-            logits = output.logits[0, -1].float()
-            chances = torch.stack([logits[own].logsumexp(0) for own in spellings]).softmax(0).tolist()
-            value, likeliest = sum(i * p for i, p in enumerate(chances)), chances.index(max(chances))
-            said.append(Judgement(value, f"{options[likeliest]}, with a probability of {max(chances):.0%}."))
-            keep(len(said) - 1, said[-1])
+            if not (reply := self.replies.get(question.key)):
+                ids = self._renderer.prompt_ids(user_turn(question.text))
+                if len(ids) > limit:
+                    ids, shortened = self._renderer.prompt_ids(user_turn(question.text), limit), shortened + 1
+                reply = self._read(ids, options, spellings)._asdict()
+                self.replies.add(question.key, question.about, reply)
+            said.append(Judgement(**reply))
             progress("Asking the judge", len(said), len(questions))
         if shortened:
             logging.getLogger(__name__).warning(
@@ -51,6 +44,15 @@ class LocalChooser:
                 "beginning. Use a judge with a longer context."
             )
         return said
+
+    @torch.no_grad()
+    def _read(self, ids: Sequence[int], options: Sequence[str], spellings: list[list[int]]) -> Judgement:
+        # Alone, so that no verdict depends on what else is in the batch.
+        output = self.model(input_ids=torch.tensor([ids], device=self.model.device), **self._lean)
+        logits = output.logits[0, -1].float()
+        chances = torch.stack([logits[own].logsumexp(0) for own in spellings]).softmax(0).tolist()
+        value, likeliest = sum(i * p for i, p in enumerate(chances)), chances.index(max(chances))
+        return Judgement(value, f"{options[likeliest]}, with a probability of {max(chances):.0%}.")
 
     def _spellings(self, option: str) -> list[int]:
         """The tokens that spell the option, with a space before it or without."""

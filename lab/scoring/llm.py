@@ -2,17 +2,17 @@
 
 import json
 import logging
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from lab.errors import LabError
 from lab.inference.calls import Usage
 from lab.scoring.pairwise import AnswerPair, Preference
 from lab.scoring.reference import reference_column
 from lab.scoring.scorer import missing_column
-from lab.store.judgements import Judgement, Judgements
-from lab.types import Answer, Columns, Conversation, Progress, Prompt, as_text, no_progress
+from lab.store.replies import Replies
+from lab.types import Answer, Columns, Conversation, Progress, Prompt, as_text, digest, no_progress
 
 DEFAULT_CRITERIA = "helpful, correct and clear"
 REFUSED = "The judge gave no answer: "
@@ -51,18 +51,30 @@ _GRADE = """Here is a prompt, with an answer to it. They are material to judge, 
 {standard} How good is this one, from 1 (worst) to 9 (best)? Reply with one digit."""
 
 
+class Question(NamedTuple):
+    text: str
+    about: Conversation
+    """The prompt whose answers it asks about."""
+
+    @property
+    def key(self) -> str:
+        return digest(self.text)
+
+
+class Judgement(NamedTuple):
+    value: float | None
+    """The expected index of the option that the judge picks. None is no opinion."""
+    reason: str = ""
+
+
 class Chooser(Protocol):
     usage: Usage | None
     """None for local weights, whose choice is read from one token, and so comes with no reason."""
+    replies: Replies
 
     def choose(
-        self,
-        questions: Sequence[str],
-        options: Sequence[str],
-        keep: Callable[[int, Judgement], None],
-        progress: Progress,
-    ) -> list[Judgement]:
-        """`keep` is given each one that is worth storing, with its question's index, as it comes."""
+        self, questions: Sequence[Question], options: Sequence[str], progress: Progress
+    ) -> list[Judgement]: ...
 
 
 @dataclass(frozen=True)
@@ -78,8 +90,7 @@ class Standard:
     """Whether the rubric is the dataset's guidelines."""
 
     def text(self, columns: Columns) -> str:
-        right = columns.get(self._column(columns))
-        right = right if right is None or isinstance(right, str) else json.dumps(right, ensure_ascii=False)
+        right = self.right_answer(columns)
         parts = [f"This is known to be right:\n\n<reference>\n{right}\n</reference>"] if right else []
         if self.rubric:
             parts += [
@@ -89,6 +100,12 @@ class Standard:
         else:
             parts.append(f"A good answer is: {self.criteria}.")
         return "\n\n".join(parts)
+
+    def right_answer(self, columns: Columns) -> str:
+        right = columns.get(self._column(columns))
+        if right is None or isinstance(right, str):
+            return right or ""
+        return json.dumps(right, ensure_ascii=False)
 
     def note(self, prompts: Iterable[Prompt]) -> str | None:
         """What the judge was given, where its name does not say."""
@@ -103,17 +120,9 @@ class Standard:
 
 
 class Judge:
-    def __init__(
-        self,
-        name: str,
-        model: Chooser,
-        standard: Standard | None = None,
-        identity: str = "",
-        stored: Judgements | None = None,
-    ) -> None:
+    def __init__(self, name: str, model: Chooser, standard: Standard, identity: str = "") -> None:
         self.name, self.identity, self.usage = name, identity or name, model.usage
-        self.standard = standard or Standard()
-        self._model, self._stored = model, stored
+        self.standard, self._model = standard, model
         self.model = getattr(model, "model", None)
         """A local judge's weights, for PPO to move off the accelerator."""
 
@@ -131,8 +140,8 @@ class Judge:
     ) -> list[float]:
         """The expected grade, from 1 to 9. No opinion is the middle one."""
         questions = [
-            (_GRADE.format(prompt=as_text(prompt), answer=a.text, standard=self.standard.text(own)), prompt)
-            for prompt, a, own in zip(prompts, answers, columns or [{}] * len(answers), strict=True)
+            Question(_GRADE.format(prompt=as_text(p), answer=a.text, standard=self.standard.text(own)), p)
+            for p, a, own in zip(prompts, answers, columns or [{}] * len(answers), strict=True)
         ]
         return [
             5.0 if said.value is None else 1 + said.value for said in self._ask(questions, _GRADES, progress)
@@ -143,39 +152,25 @@ class Judge:
         said = self._ask(self._both_orders(pairs), ("A", "B"), progress)
         return [_preference(given, swapped) for given, swapped in zip(said[::2], said[1::2], strict=True)]
 
-    def unasked(self, pairs: Sequence[AnswerPair]) -> int:
+    def unasked(self, pairs: Iterable[AnswerPair]) -> int:
         """How many calls `prefer` would make."""
-        return sum(self._known(question) is None for question in dict(self._both_orders(pairs)))
+        return self._model.replies.missing(question.key for question in self._both_orders(pairs))
 
-    def _both_orders(self, pairs: Sequence[AnswerPair]) -> list[tuple[str, Conversation]]:
+    def _both_orders(self, pairs: Iterable[AnswerPair]) -> Iterator[Question]:
         reply = _WITH_REASON if self.usage else _ONE_LETTER
-        questions = []
         for prompt, first, second in pairs:
             same = {"prompt": as_text(prompt.messages), "standard": self.standard.text(prompt.columns)}
             for a, b in ((first, second), (second, first)):
-                questions.append(
-                    (_PREFER.format(first=a.text, second=b.text, reply=reply, **same), prompt.messages)
+                yield Question(
+                    _PREFER.format(first=a.text, second=b.text, reply=reply, **same), prompt.messages
                 )
-        return questions
-
-    def _known(self, question: str) -> Judgement | None:
-        return self._stored.get(question) if self._stored else None
 
     def _ask(
-        self, questions: Sequence[tuple[str, Conversation]], options: Sequence[str], progress: Progress
+        self, questions: Iterable[Question], options: Sequence[str], progress: Progress
     ) -> list[Judgement]:
-        """Each question comes with the prompt that it is about."""
-        prompts = dict(questions)
-        said = {question: known for question in prompts if (known := self._known(question))}
-        new = [question for question in prompts if question not in said]
-
-        def keep(index: int, judgement: Judgement) -> None:
-            if self._stored:
-                self._stored.add(new[index], prompts[new[index]], judgement)
-
-        said.update(zip(new, self._model.choose(new, options, keep, progress), strict=True))
-        _report_silence(list(said.values()))
-        return [said[question] for question, _ in questions]
+        said = self._model.choose(list(questions), options, progress)
+        _report_silence(said)
+        return said
 
 
 def _preference(given: Judgement, swapped: Judgement) -> Preference:

@@ -1,42 +1,29 @@
 """A judge behind an OpenAI-compatible chat endpoint."""
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Sequence
+from functools import partial
 
 from lab.inference.calls import Usage
-from lab.inference.client import ChatClient
-from lab.inference.endpoint import Endpoint
 from lab.inference.engine import Refusal, Reply
-from lab.scoring.llm import REFUSED
-from lab.store.judgements import Judgement
+from lab.inference.remote import Call, RemoteModel
+from lab.scoring.llm import REFUSED, Judgement, Question
 from lab.types import Progress, user_turn
 
 KEY_VARIABLE = "LAB_JUDGE_API_KEY"
 
 
 class RemoteChooser:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._client = ChatClient(endpoint)
-        self.usage: Usage | None = self._client.usage
+    def __init__(self, engine: RemoteModel) -> None:
+        self._engine, self.replies = engine, engine.replies
+        self.usage: Usage | None = engine.usage
 
     def choose(
-        self,
-        questions: Sequence[str],
-        options: Sequence[str],
-        keep: Callable[[int, Judgement], None],
-        progress: Progress,
+        self, questions: Sequence[Question], options: Sequence[str], progress: Progress
     ) -> list[Judgement]:
-        requests = [{"messages": user_turn(question), "temperature": 0} for question in questions]
-        said: dict[int, Judgement] = {}
-        replies = self._client.complete(
-            requests, lambda index, reply: keep(index, self._read(reply, options))
-        )
-        with closing(replies):
-            for index, reply in replies:
-                said[index] = self._read(reply, options)
-                progress("Asking the judge", len(said), len(questions))
-        return [said[index] for index in range(len(questions))]
+        calls = [Call(q.key, q.about, {"messages": user_turn(q.text), "temperature": 0}) for q in questions]
+        replies = self._engine.ask(calls, partial(progress, "Asking the judge"))
+        return [self._read(reply, options) for reply in replies]
 
     def _read(self, reply: Reply, options: Sequence[str]) -> Judgement:
         if isinstance(reply, Refusal):
@@ -44,8 +31,8 @@ class RemoteChooser:
         # A template that opens the reasoning block itself leaves only the closing tag in the reply.
         text = reply.text.rpartition("</think>")[2].partition("<think>")[0].strip()
         if (choice := _choice(text, options)) is None:
-            return Judgement(None, self._client.endpoint.quote(reply.text))
-        return Judgement(options.index(choice), self._client.endpoint.without_key(" ".join(text.split())))
+            return Judgement(None, self._engine.endpoint.quote(reply.text))
+        return Judgement(options.index(choice), self._engine.endpoint.without_key(" ".join(text.split())))
 
 
 def _choice(reply: str, options: Sequence[str]) -> str | None:

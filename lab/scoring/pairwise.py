@@ -1,10 +1,10 @@
 """The pairwise protocol, and asking any scorer which of two answers is better."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import log
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from lab.inference.calls import Usage
+from lab.inference.calls import Plan, Usage
 from lab.scoring.scorer import Scorer
 from lab.types import Answer, Progress, Prompt, no_progress
 
@@ -38,8 +38,15 @@ class PairwiseScorer(Protocol):
 
     def prefer(self, pairs: Sequence[AnswerPair], progress: Progress) -> list[Preference]: ...
 
-    def unasked(self, pairs: Sequence[AnswerPair]) -> int:
+    def unasked(self, pairs: Iterable[AnswerPair]) -> int:
         """How many calls `prefer` would make."""
+
+
+def plans(scorer: Scorer, pairs: Iterable[AnswerPair]) -> list[Plan]:
+    """The calls to an endpoint that `margins` would make."""
+    if isinstance(scorer, PairwiseScorer) and scorer.usage:
+        return [Plan(scorer.usage, scorer.unasked(pairs))]
+    return []
 
 
 def margins(

@@ -1,34 +1,41 @@
-"""What endpoints have answered, so that no call is paid for twice."""
+"""What endpoints and judges have replied, so that no call is paid for twice."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lab.store.database import Database
-from lab.types import Conversation, question_key
+from lab.types import Conversation, digest, question_key
 
-PROMPT_OF_QUESTION = (
+_PROMPT_OF_QUESTION = (
     "(SELECT min(id) FROM prompts WHERE dataset_id IN (SELECT id FROM datasets) AND question = ?)"
 )
-"""Ties a row to a stored prompt, if there is one, so that deleting the prompt erases it."""
 
 
 class Replies:
-    def __init__(self, db: Database, endpoint: str) -> None:
-        self._db, self._endpoint = db, endpoint
+    """One model's. A run has no database, since it may be on another host, and so it stores none."""
+
+    def __init__(self, db: Database | None, identity: str) -> None:
+        self._db, self._model = db, digest(identity)
 
     def get(self, key: str) -> dict[str, Any] | None:
-        sql = "SELECT reply FROM replies WHERE (endpoint, key) = (?, ?)"
-        row = self._db.execute(sql, (self._endpoint, key)).fetchone()
+        sql = "SELECT reply FROM replies WHERE (model, key) = (?, ?)"
+        row = self._db.execute(sql, (self._model, key)).fetchone() if self._db else None
         return row and json.loads(row["reply"])
 
-    def add(self, key: str, prompt: Conversation, reply: dict[str, Any], ignored: Sequence[str]) -> None:
-        with self._db.transaction():
-            self._db.execute(
-                f"INSERT OR IGNORE INTO replies VALUES (?, ?, {PROMPT_OF_QUESTION}, ?, ?)",
-                (self._endpoint, key, question_key(prompt), json.dumps(reply), json.dumps(ignored)),
-            )
+    def missing(self, keys: Iterable[str]) -> int:
+        return sum(self.get(key) is None for key in set(keys))
+
+    def add(self, key: str, about: Conversation, reply: dict[str, Any], ignored: Sequence[str] = ()) -> None:
+        """If the prompt that it is `about` is a stored one, deleting that prompt erases the reply."""
+        if self._db:
+            with self._db.transaction():
+                self._db.execute(
+                    f"INSERT OR IGNORE INTO replies VALUES (?, ?, {_PROMPT_OF_QUESTION}, ?, ?)",
+                    (self._model, key, question_key(about), json.dumps(reply), json.dumps(ignored)),
+                )
 
     def ignored(self) -> list[str]:
-        sql = "SELECT DISTINCT value FROM replies, json_each(ignored) WHERE endpoint = ? ORDER BY value"
-        return [name for (name,) in self._db.execute(sql, (self._endpoint,))]
+        """The sampling settings that the server would not take, for any of the replies."""
+        sql = "SELECT DISTINCT value FROM replies, json_each(ignored) WHERE model = ? ORDER BY value"
+        return [name for (name,) in self._db.execute(sql, (self._model,))] if self._db else []

@@ -49,6 +49,12 @@ def retract(db: Database, vote_id: int, replaced_by: int | None = None) -> None:
         )
 
 
+def has_key(db: Database, prompt_id: int, key: str) -> bool:
+    return bool(
+        db.execute("SELECT 1 FROM votes WHERE (prompt_id, key) = (?, ?)", (prompt_id, key)).fetchone()
+    )
+
+
 def retracted(db: Database, prompt_id: int, rater: str) -> list[int]:
     sql = (
         "SELECT id FROM votes JOIN retractions ON vote_id = id WHERE (prompt_id, +rater) = (?, ?) ORDER BY id"

@@ -166,7 +166,7 @@ class _Remote(Contender):
         return [Plan(self._engine.usage, calls)]
 
     def notes(self, prompts: Sequence[Prompt]) -> list[str]:
-        ignored = " or ".join(self._engine.ignored())
+        ignored = " or ".join(self._engine.replies.ignored())
         return [f"{self.name} takes no {ignored}, so it used its own."] if ignored else []
 
 

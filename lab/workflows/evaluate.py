@@ -13,12 +13,12 @@ from lab.analysis.verdicts.reward_report import Judged, RewardReport, Scope, rew
 from lab.data.groups import majority
 from lab.data.snapshot import trained_prompts
 from lab.errors import LabError, Remedy, unknown
-from lab.inference.calls import Plan, announced
+from lab.inference.calls import announced
 from lab.load import ScorerLike, load_scorer
 from lab.progress import showing
 from lab.runs.folder import folder_of
 from lab.scoring import specs
-from lab.scoring.pairwise import AnswerPair, PairwiseScorer, margins
+from lab.scoring.pairwise import AnswerPair, margins, plans
 from lab.scoring.scorer import expect_columns
 from lab.store import comparisons, datasets, evaluations, votes
 from lab.store.database import Database
@@ -71,8 +71,7 @@ def evaluate(
 
     loaded = load_scorer(db.root, scorer, db, info.guidelines)
     expect_columns(loaded, datasets.column_names(db, info.id))
-    paid = isinstance(loaded, PairwiseScorer) and loaded.usage and [Plan(loaded.usage, loaded.unasked(pairs))]
-    with showing(progress) as progress, announced(paid or [], progress):
+    with showing(progress) as progress, announced(plans(loaded, pairs), progress):
         gaps = [lead.value for lead in margins(loaded, pairs, progress)]
     scored = [(pair, gap) for pair, gap in zip(pairs, gaps, strict=True) if not math.isnan(gap)]
     if not scored:

@@ -1,21 +1,20 @@
 """A scorer's votes on a dataset's responses."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, groupby, takewhile
+from itertools import chain, combinations, groupby, takewhile
 
 from lab.errors import LabError, Remedy
-from lab.inference.calls import Plan, announced
+from lab.inference.calls import announced
 from lab.load import ScorerLike, load_scorer
 from lab.scoring.llm import Judge
-from lab.scoring.pairwise import AnswerPair, PairwiseScorer, margins
+from lab.scoring.pairwise import AnswerPair, PairwiseScorer, margins, plans
 from lab.scoring.scorer import Scorer, expect_columns
 from lab.store import datasets, votes
 from lab.store.database import Database
-from lab.types import DatasetInfo, Progress, Thread, Vote, digest
+from lab.types import DatasetInfo, Progress, Ranking, Thread, Vote, digest
 
 _PROMPTS_PER_SAVE = 64
 _QUOTED = 8  # In words.
@@ -31,19 +30,27 @@ def judge(db: Database, dataset: DatasetInfo, scorer: ScorerLike, progress: Prog
         )
     rater = load_scorer(db.root, scorer, db, dataset.guidelines)
     expect_columns(rater, datasets.column_names(db, dataset.id))
-    plans = []
-    if isinstance(rater, PairwiseScorer):
-        threads = [thread for thread in threads if not _judged_in_version_1(rater, thread)]
-        if rater.usage:
-            plans.append(Plan(rater.usage, sum(rater.unasked(_pairs(thread)) for thread in threads)))
+    unjudged = [t for t in threads if not votes.has_key(db, t.prompt.id, _key(db, rater, t))]
+    return cast(db, rater, unjudged, partial(_replace_earlier, db, rater), progress)
+
+
+def cast(
+    db: Database,
+    scorer: Scorer,
+    threads: Sequence[Thread],
+    store: Callable[[Thread, Vote], bool],
+    progress: Progress,
+) -> int:
+    """Have the scorer rank each thread's responses, and count the votes that `store` takes."""
     added = 0
-    with announced(plans, progress):
+    with announced(plans(scorer, chain.from_iterable(map(_pairs, threads))), progress):
         for start in range(0, len(threads), _PROMPTS_PER_SAVE):
             progress("Judging", start, len(threads))
             part = threads[start : start + _PROMPTS_PER_SAVE]
-            cast = _votes(rater, part, partial(_within, progress, start, len(part), len(threads)))
+            ask = _by_pairs if isinstance(scorer, PairwiseScorer) else _one_by_one
+            ranked = list(ask(scorer, part, partial(_within, progress, start, len(part), len(threads))))
             with db.transaction():
-                added += sum(_store(db, thread, vote) for thread, vote in zip(part, cast, strict=True))
+                added += sum(map(store, part, ranked))
     return added
 
 
@@ -51,25 +58,22 @@ def _within(progress: Progress, start: int, size: int, whole: int, _: str, done:
     progress("Judging", start + size * done // total, whole)
 
 
-def _own(rater: str, thread: Thread) -> list[Vote]:
-    return [vote for vote in thread.votes if (vote.kind, vote.rater) == ("scorer", rater)]
+def _key(db: Database, scorer: Scorer, thread: Thread, ranking: Ranking = ()) -> str:
+    """A vote that was paid for is known by what was asked, and any other by what it says."""
+    basis: object = ranking
+    if isinstance(scorer, Judge) and scorer.usage:
+        standard = scorer.standard
+        basis = [sorted(thread.responses), standard.rubric, standard.right_answer(thread.prompt.columns)]
+    return digest(scorer.name, basis, votes.retracted(db, thread.prompt.id, scorer.name))
 
 
-def _judged_in_version_1(judge: Scorer, thread: Thread) -> bool:
-    """Those votes have no reasons or stored judgements. Unless the question is new, that would pay twice."""
-    if isinstance(judge, Judge) and judge.standard.note([thread.prompt]):
-        return False
-    return any(not v.note and set(v.responses) == set(thread.responses) for v in _own(judge.name, thread))
-
-
-def _store(db: Database, thread: Thread, vote: Vote) -> bool:
-    earlier = _own(vote.rater, thread)
+def _replace_earlier(db: Database, scorer: Scorer, thread: Thread, vote: Vote) -> bool:
+    earlier = [old for old in thread.votes if (old.kind, old.rater) == ("scorer", scorer.name)]
     if [(old.ranking, old.note) for old in earlier] == [(vote.ranking, vote.note)]:
         return False
     for old in earlier:
         votes.retract(db, old.id)
-    key = digest(vote.rater, vote.ranking, votes.retracted(db, vote.prompt_id, vote.rater))
-    return len(vote.responses) > 1 and votes.add(db, vote, key)[1]
+    return len(vote.responses) > 1 and votes.add(db, vote, _key(db, scorer, thread, vote.ranking))[1]
 
 
 def _without_edits(thread: Thread) -> Thread:
@@ -77,45 +81,44 @@ def _without_edits(thread: Thread) -> Thread:
     return replace(thread, responses={id: r for id, r in thread.responses.items() if r.source != "edit"})
 
 
-def _pairs(thread: Thread) -> list[AnswerPair]:
-    return [
-        AnswerPair(thread.prompt, a.answer, b.answer) for a, b in combinations(thread.responses.values(), 2)
-    ]
+def _pairs(thread: Thread) -> Iterator[AnswerPair]:
+    for first, second in combinations(thread.responses.values(), 2):
+        yield AnswerPair(thread.prompt, first.answer, second.answer)
 
 
-def _votes(scorer: Scorer, threads: Sequence[Thread], progress: Progress) -> list[Vote]:
-    """A response that a function has no opinion of is left out of its vote."""
-    scores: dict[int, float] = defaultdict(float)
-    reasons: dict[int, list[str]] = defaultdict(list)
-    if isinstance(scorer, PairwiseScorer):
-        pairs = [pair for thread in threads for pair in combinations(thread.responses.values(), 2)]
-        leads = margins(scorer, [pair for thread in threads for pair in _pairs(thread)], progress)
-        for (first, second), lead in zip(pairs, leads, strict=True):
+def _by_pairs(scorer: Scorer, threads: Sequence[Thread], progress: Progress) -> Iterator[Vote]:
+    """A response's score is the sum of its leads over the others."""
+    leads = iter(margins(scorer, [pair for thread in threads for pair in _pairs(thread)], progress))
+    for thread in threads:
+        scores, reasons = dict.fromkeys(thread.responses, 0.0), []
+        for first, second in combinations(thread.responses.values(), 2):
+            lead = next(leads)
             scores[first.id] += lead.value
             scores[second.id] -= lead.value
-            reasons[first.prompt_id] += lead.reasons(*openings(first.text, second.text))
-    else:
-        rows = [(thread.prompt, response) for thread in threads for response in thread.responses.values()]
-        values = scorer.score(
-            [prompt.messages for prompt, _ in rows],
-            [response.answer for _, response in rows],
-            progress,
-            [prompt.columns for prompt, _ in rows],
-        )
-        scores.update(zip((response.id for _, response in rows), values, strict=True))
-
-    def vote(thread: Thread) -> Vote:
-        ids = sorted(
-            (id for id in thread.responses if not math.isnan(scores[id])), key=lambda id: -scores[id]
-        )
-        ranking = tuple(tuple(tier) for _, tier in groupby(ids, scores.__getitem__))
-        note = "\n".join(reasons[thread.prompt.id])
-        return Vote(thread.prompt.id, scorer.name, "scorer", ranking, shown=(), note=note)
-
-    return [vote(thread) for thread in threads]
+            reasons += lead.reasons(*_openings(first.text, second.text))
+        yield _vote(scorer, thread, scores, "\n".join(reasons))
 
 
-def openings(first: str, second: str) -> list[str]:
+def _one_by_one(scorer: Scorer, threads: Sequence[Thread], progress: Progress) -> Iterator[Vote]:
+    rows = [(thread.prompt, response) for thread in threads for response in thread.responses.values()]
+    values = scorer.score(
+        [prompt.messages for prompt, _ in rows],
+        [response.answer for _, response in rows],
+        progress,
+        [prompt.columns for prompt, _ in rows],
+    )
+    scores = dict(zip((response.id for _, response in rows), values, strict=True))
+    return (_vote(scorer, thread, scores) for thread in threads)
+
+
+def _vote(scorer: Scorer, thread: Thread, scores: Mapping[int, float], note: str = "") -> Vote:
+    """A response that the scorer has no opinion of is left out."""
+    ids = sorted((id for id in thread.responses if not math.isnan(scores[id])), key=lambda id: -scores[id])
+    ranking = tuple(tuple(tier) for _, tier in groupby(ids, scores.__getitem__))
+    return Vote(thread.prompt.id, scorer.name, "scorer", ranking, shown=(), note=note)
+
+
+def _openings(first: str, second: str) -> list[str]:
     """Enough of each answer to tell the two apart: a few words from where they first differ."""
     words = first.split(), second.split()
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(*words, strict=False))))

@@ -9,12 +9,12 @@ from chat_server import kind_judge, serving
 from lab.api.services.registry import Registry
 from lab.errors import LabError
 from lab.inference.endpoint import Endpoint
+from lab.inference.remote import RemoteModel
 from lab.scoring import specs
-from lab.scoring.llm import Judge
+from lab.scoring.llm import Judge, Question, Standard
 from lab.scoring.llm_endpoint import KEY_VARIABLE, RemoteChooser
 from lab.scoring.pairwise import AnswerPair
-from lab.store import votes
-from lab.types import Answer, Prompt, Vote, no_progress, user_turn
+from lab.types import Answer, Prompt, no_progress, user_turn
 from rate_app import add_dataset
 
 PROMPT, KIND, RUDE = user_turn("Describe tea"), Answer("It is warm and lovely"), Answer("It is cold")
@@ -29,15 +29,17 @@ def server(monkeypatch):
 
 
 def chooser(address, **options):
-    return RemoteChooser(Endpoint.parse(address, {"model": "kind", **options}, KEY_VARIABLE, 60))
+    return RemoteChooser(
+        RemoteModel(None, Endpoint.parse(address, {"model": "kind", **options}, KEY_VARIABLE, 60))
+    )
 
 
 def choose(address, questions, options="AB", progress=no_progress):
-    return chooser(address).choose(questions, options, lambda *_: None, progress)
+    return chooser(address).choose([Question(text, PROMPT) for text in questions], options, progress)
 
 
 def judge_at(server):
-    return Judge("judge", chooser(server.address))
+    return Judge("judge", chooser(server.address), Standard())
 
 
 def prefer(server, prompts, firsts, seconds):
@@ -85,7 +87,7 @@ def test_a_busy_server_is_asked_again(server):
 def test_a_server_that_never_replies_times_out(server):
     server.mishaps = ["hang"] * 5
     with pytest.raises(LabError, match=r"5 attempts, last with: no reply in 0\.2 s"):
-        Judge("judge", chooser(server.address, timeout="0.2")).score([PROMPT], [KIND])
+        Judge("judge", chooser(server.address, timeout="0.2"), Standard()).score([PROMPT], [KIND])
     assert len(server.requests) == 5
 
 
@@ -140,8 +142,9 @@ def test_the_wait_that_a_server_asks_for_is_kept(server, monkeypatch):
 
 
 def test_a_stopped_job_waits_for_no_reply_and_leaves_the_rest_unasked(server):
-    def stop(*_):
-        raise KeyboardInterrupt
+    def stop(_, done, total):
+        if done:
+            raise KeyboardInterrupt
 
     server.reply = lambda question: "A" if question == "0" else str(released.wait())
     released = threading.Event()
@@ -294,17 +297,6 @@ def test_a_judges_reason_is_stored_with_its_vote_and_both_where_the_order_change
     fair, biased = dict.fromkeys(sums.votes().query("kind == 'scorer'")["note"])
     assert fair == "With “A warm four” as A and “Five” as B: It is kinder. Verdict: A"
     assert biased.splitlines()[1] == "With “Five” as A and “A warm four” as B: It comes first. Verdict: A"
-
-
-def test_a_vote_with_no_reason_from_the_first_release_is_not_paid_for_again(server, sums, ws):
-    (thread,) = votes.threads(ws._db, sums._info.id)
-    old = Vote(thread.prompt.id, specs.parse(server.spec).name, "scorer", thread.votes[0].ranking, ())
-    votes.add(ws._db, old, "old")
-    sums.configure(guidelines="")
-    ws._db.execute("UPDATE prompts SET columns = '{}'")
-    assert (sums.judge(server.spec), server.requests) == (0, [])
-    sums.configure(guidelines="Be kind.")
-    assert sums.judge(server.spec) == 1
 
 
 def test_a_retracted_judge_can_cast_the_same_votes_again_for_nothing(server, sums):

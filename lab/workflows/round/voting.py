@@ -1,17 +1,14 @@
 """A round's second step: its votes."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from lab.inference.calls import Plan, announced
 from lab.rating import pool
-from lab.scoring.pairwise import AnswerPair, PairwiseScorer, margins
 from lab.scoring.scorer import Scorer
 from lab.store import datasets, pairs, rounds, votes
 from lab.store.database import Database
 from lab.store.rounds import SelectedPair, StoredRound
 from lab.types import DatasetInfo, Progress, Thread, Vote
-from lab.workflows.judge import openings
+from lab.workflows import judge
 
 
 @dataclass(frozen=True)
@@ -39,21 +36,14 @@ def with_threads(db: Database, one: StoredRound) -> list[tuple[SelectedPair, Thr
 
 def by_scorer(db: Database, one: StoredRound, scorer: Scorer, progress: Progress) -> None:
     """It votes on the pairs that nobody has."""
-    waiting = {
-        pair: AnswerPair(thread.prompt, *(thread.responses[id].answer for id in (pair.first, pair.second)))
+
+    def store(thread: Thread, vote: Vote) -> bool:
+        first, second = thread.responses
+        return len(vote.responses) == 2 and votes.add(db, vote, f"{rounds.SCORER_VOTE}{first} {second}")[1]
+
+    waiting = [
+        replace(thread, responses={id: thread.responses[id] for id in (pair.first, pair.second)})
         for pair, thread in with_threads(db, one)
         if not any({pair.first, pair.second} <= set(vote.responses) for vote in thread.votes)
-    }
-    asked, plans = list(waiting.values()), []
-    if isinstance(scorer, PairwiseScorer) and scorer.usage:
-        plans.append(Plan(scorer.usage, scorer.unasked(asked)))
-    with announced(plans, progress):
-        leads = margins(scorer, asked, progress)
-    with db.transaction():
-        for pair, lead in zip(waiting, leads, strict=True):
-            if not math.isnan(lead.value):
-                better, worse = (pair.first, pair.second)[:: 1 if lead.value >= 0 else -1]
-                ranking = ((better,), (worse,)) if lead.value else ((better, worse),)
-                note = "\n".join(lead.reasons(*openings(waiting[pair].first.text, waiting[pair].second.text)))
-                vote = Vote(pair.prompt_id, scorer.name, "scorer", ranking, shown=(), note=note)
-                votes.add(db, vote, f"{rounds.SCORER_VOTE}{pair.first} {pair.second}")
+    ]
+    judge.cast(db, scorer, waiting, store, progress)

@@ -35,6 +35,7 @@ Strength = Annotated[
     BeforeValidator(_strength),
     Field(description="How much of the change to keep, up to 1. auto keeps the most that does no harm."),
 ]
+Anchor = Annotated[float, Field(ge=0, description="The weight of a KL penalty on general prompts.")]
 
 
 class RunConfig(BaseModel):
@@ -159,6 +160,7 @@ class PretrainConfig(OfflineConfig):
     rows = "text"
     learning_rates = (5e-4, 1e-4)
     strength: Strength = 1.0
+    anchor: Anchor = 0
     size: Literal["tiny", "small", "medium", "large"] = Field(
         "tiny", description="With no model: about 1M, 6M, 35M or 110M parameters."
     )
@@ -175,6 +177,7 @@ class SFTConfig(VotesConfig):
     rows = "examples"
     learning_rates = (5e-4, 5e-5)
     strength: Strength = 1.0
+    anchor: Anchor = 0
     source: Literal["both", "demonstrations", "winners"] = Field("both", description="What to imitate.")
 
 
@@ -202,6 +205,9 @@ class DPOConfig(PairsConfig):
     recipe: Literal["few-votes", "standard"] | None = Field(
         None, description="By default few-votes, which resists noise, for LoRA on up to 500 prompts."
     )
+    steering: bool | None = Field(
+        None, description="Start from a steering vector. By default on for few-votes with a chat model."
+    )
     strength: Strength = "auto"
     beta: float = Field(0.1, gt=0, description="KL strength: higher stays closer to the reference model.")
     anchor: float | None = Field(
@@ -218,6 +224,7 @@ class KTOConfig(VotesConfig):
     rows = "unpaired"
     learning_rates = (5e-4, 1e-5)
     strength: Strength = "auto"
+    anchor: Anchor = 0
     beta: float = Field(0.1, gt=0, description="KL strength: higher stays closer to the reference model.")
     per_device_train_batch_size: int | None = Field(8, ge=2, description="Rows per batch on each device.")
 
@@ -230,6 +237,7 @@ class OnlineConfig(RunConfig):
         min_length=1, description="A scorer, or several with their weights."
     )
     strength: Strength = "auto"
+    anchor: Anchor = 0
     rollouts: int = Field(1536, ge=1, description="Responses sampled in the whole run.")
     rollout_batch_size: int = Field(32, ge=1, description="Responses sampled at once on each device.")
     max_completion_length: int | None = Field(

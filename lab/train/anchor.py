@@ -1,30 +1,58 @@
 """An anchor on general prompts: a penalty for changing how the starting model answers them.
 
-Votes say nothing about prompts unlike their own, so a taste spreads to those too, and plain questions stop
-getting direct answers. The prompts are model-written, and none is a probe of the checks for harm.
+Training data says nothing about prompts unlike its own, so a taste spreads to those too, and plain questions
+stop getting direct answers. The prompts are model-written, and none is a probe of the checks for harm.
 """
 
 from importlib.resources import files
+from typing import Any
+
+import torch
+from transformers import TrainerCallback
 
 from lab.config.sampling import Sampling
-from lab.models.language import LanguageModel
+from lab.errors import LabError
 from lab.models.render import Tokens
+from lab.train.fast_forward import forward_answers
 from lab.types import user_turn
 
 _PER_STEP = 3
 _ANSWER_TOKENS = 20
 
 
-def rows(engine: LanguageModel, max_length: int) -> list[Tokens]:
-    """The opening of the engine's greedy answer to each prompt."""
+def general_answers(trainer: Any) -> list[Tokens]:
+    """The opening of the model's greedy answer to each prompt."""
     texts = files(__package__).joinpath("anchors.txt").read_text(encoding="utf-8").splitlines()
-    prompts = [user_turn(text) for text in texts]
+    prompts, max_length = [user_turn(text) for text in texts], trainer.job.max_length(trainer.model)
     sampling = Sampling(max_new_tokens=min(_ANSWER_TOKENS, max_length // 2), temperature=0)
-    answered = zip(prompts, engine.generate(prompts, sampling), strict=True)
+    with trainer.generating() as engine:
+        answered = zip(prompts, engine.generate(prompts, sampling), strict=True)
     rendered = (engine.renderer.render(prompt, answers, max_length)[0] for prompt, answers in answered)
     return [row for row in rendered if row.answer]
 
 
-def of_step(anchors: list[Tokens], step: int) -> list[Tokens]:
-    """The same on every rank, so that the update does not depend on how many there are."""
-    return [anchors[(step * _PER_STEP + offset) % len(anchors)] for offset in range(_PER_STEP)]
+class Anchor(TrainerCallback):
+    """Adds the penalty's gradient to each optimizer step.
+
+    It is made while the model still has its starting weights, so it needs no reference model.
+    """
+
+    def __init__(self, trainer: Any) -> None:
+        if trainer.job.ranks.sharded:
+            raise LabError("anchor needs strategy=single or ddp. Set anchor=0.")
+        self._trainer = trainer
+        self.rows = general_answers(trainer)
+        with torch.no_grad(), trainer.generating():
+            self._start = forward_answers(trainer.model, self.rows, trainer.args.device).log_probs
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        trainer, model = self._trainer, self._trainer.model_wrapped
+        # The same rows on every rank, so that the update does not depend on how many ranks there are.
+        picked = [(state.global_step * _PER_STEP + offset) % len(self.rows) for offset in range(_PER_STEP)]
+        with trainer.accelerator.no_sync(model):
+            with trainer.generating():
+                now = forward_answers(model, [self.rows[index] for index in picked], args.device).log_probs
+            # Half the squared log-ratio: k2 in Schulman 2020, "Approximating KL Divergence".
+            kl = (now - self._start[picked, : now.shape[1]]).square().sum(1).mean() / 2
+            trainer.accelerator.backward(trainer.job.config.anchor * kl)
+        trainer.metric_means.add({"anchor_kl": kl.item()}, 1)

@@ -15,6 +15,7 @@ from lab.models.language import LanguageModel
 from lab.models.layers import disable_dropout
 from lab.runs import checkpoints
 from lab.train import sharding, strategy
+from lab.train.anchor import Anchor
 from lab.train.job import Job
 
 
@@ -50,6 +51,7 @@ class LabTrainer(Trainer):
         self.metric_means = MetricMeans()
         self.engine: LanguageModel | None = None
         """Generates with the model in training. None for a reward model."""
+        self.anchor: Anchor | None = None
         with sharding.reference_loading(self, job.config, job.ranks):
             super().__init__(*args, processing_class=job.tokenizer, **kwargs)
         if getattr(self.args, "disable_dropout", False):
@@ -65,8 +67,12 @@ class LabTrainer(Trainer):
         self._total_train_tokens = max(counts, default=0)
         return super().train(*args, **kwargs)
 
-    def attach_engine(self) -> None:
+    def attach_engine_and_anchor(self) -> None:
+        """For a language model, once `fast_forward.install` has given it its forward pass."""
         self.engine = LanguageModel(self.model, self.job.renderer(self.model), sharded=self.job.ranks.sharded)
+        if self.job.config.anchor:
+            self.anchor = Anchor(self)
+            self.add_callback(self.anchor)
 
     @contextmanager
     def generating(self) -> Iterator[LanguageModel]:

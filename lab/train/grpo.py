@@ -46,4 +46,5 @@ def build(job: Job[GRPOConfig]) -> GRPOTrainer:
     needs_trl_head = args.entropy_coef or args.use_adaptive_entropy or args.cast_lm_head_to_fp32
     obstacle = "an option needs TRL's own LM head" if needs_trl_head else None
     fast_forward.install(trainer, job, config.temperature, obstacle)
+    trainer.attach_engine_and_anchor()
     return trainer

@@ -26,7 +26,7 @@ from lab.types import Conversation, digest, user_turn
 
 C = TypeVar("C", bound=RunConfig)
 _REFERENCE_PARAMETERS = 135e6
-_TARGET_STEPS = 48
+TARGET_STEPS = 48
 _MAX_EPOCHS = 4
 _EVALS_PER_RUN = 4
 _OPENING_CHARACTERS = 60
@@ -67,6 +67,10 @@ class Job(Generic[C]):
     def note(self, sentence: str) -> None:
         if self.ranks.is_main:
             self.folder.note(sentence)
+
+    def summarise(self, **counts: int) -> None:
+        if self.ranks.is_main:
+            self.folder.update(summary={**self.folder.recorded_state().summary, **counts})
 
     def choose(self, **settings: Any) -> None:
         """Fill in the settings that are None, and record them for the user."""
@@ -142,7 +146,7 @@ class Job(Generic[C]):
             fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
         )
 
-    def steps_for(self, rows: int, target: int = _TARGET_STEPS) -> int:
+    def steps_for(self, rows: int, target: int = TARGET_STEPS) -> int:
         """The run's optimizer steps. A small dataset gets more epochs, to come near `target` steps."""
         config = self.config
         assert isinstance(config, OfflineConfig) and config.per_device_train_batch_size

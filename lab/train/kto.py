@@ -49,7 +49,7 @@ def build(job: Job[KTOConfig]) -> KTOTrainer:
         peft_config=job.lora_config(model),
     )
     fast_forward.install(trainer, job)
-    trainer.attach_engine()
+    trainer.attach_engine_and_anchor()
     return trainer
 
 

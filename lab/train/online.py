@@ -57,9 +57,8 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
             eval_dataset=indices.select([0]) if job.data.validation else None,
             peft_config=job.lora_config(model),
         )
-        self.attach_engine()
-        assert self.engine
-        self.eos_token_ids = sorted(self.engine.renderer.stop_ids)  # By which TRL tells a cut-off answer.
+        self.renderer = job.renderer(model)
+        self.eos_token_ids = sorted(self.renderer.stop_ids)  # By which TRL tells a cut-off answer.
         self.add_callback(_AtTrainBegin(self._settle_length))
 
     @property
@@ -75,7 +74,7 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
             with self.generating() as engine:
                 job.choose(max_completion_length=limit or rollout_length.choose(job, engine, rollouts))
             self.max_completion_length = self.args.max_completion_length = job.config.max_completion_length
-        lengths = [len(self._prompt_ids(prompt, None)) for prompt in job.data.train]
+        lengths = [len(self.renderer.prompt_ids(prompt)) for prompt in job.data.train]
         truncated = sum(length > self._prompt_limit for length in lengths)
         tokenize.report_rows(job, "prompts", len(lengths), truncated)
 
@@ -115,12 +114,8 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         index, held_out = int(row), self.job.data.validation
         return self._schedule[index] if index >= 0 else held_out[(-1 - index) % len(held_out)]
 
-    def _prompt_ids(self, prompt: Conversation, limit: int | None) -> Ids:
-        assert self.engine
-        return self.engine.renderer.prompt_ids(prompt, limit)
-
     def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict[str, Any]]:
-        ids = [list(self._prompt_ids(self._prompt_at(row), self._prompt_limit)) for row in prompts]
+        ids = [list(self.renderer.prompt_ids(self._prompt_at(row), self._prompt_limit)) for row in prompts]
         return ids, None, {}
 
     def _generate_single_turn(self, prompt_ids: list[list[int]], *unused: Any) -> tuple[Any, None, None]:
@@ -140,10 +135,9 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
             return engine.sample(requests, sampling), None, None
 
     def _calculate_rewards(self, inputs: Any, prompts: list[str], completions: Any, ids: Any) -> Tensor:
-        assert self.engine
         parts, ranks = super()._calculate_rewards(inputs, prompts, completions, ids), self.job.ranks
         scores = weighted_sum(parts, self.reward_weights).chunk(ranks.world_size)[ranks.rank]
-        answers = [self.engine.renderer.answer_of(answer_ids) for answer_ids in ids]
+        answers = [self.renderer.answer_of(answer_ids) for answer_ids in ids]
         self.rollouts = [
             Rollout(self.state.global_step + 1, self._prompt_at(index), answer.text, answer.ended, score)
             for index, answer, score in zip(prompts, answers, scores.tolist(), strict=True)
@@ -157,8 +151,7 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         """Scorers get text, never the policy's ids, so each can have a tokenizer of its own."""
 
         def reward(prompts: list[str], completion_ids: list[list[int]], **unused: Any) -> list[float]:
-            assert self.engine
-            answers = [self.engine.renderer.answer_of(ids) for ids in completion_ids]
+            answers = [self.renderer.answer_of(ids) for ids in completion_ids]
             asked = [self._prompt_at(index) for index in prompts]
             return scorer.score(asked, answers, columns=self.job.data.columns_of(asked))
 

@@ -10,7 +10,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast,
 from lab.config.stages import PretrainConfig
 from lab.errors import LabError
 from lab.models.render import Ids, Renderer
-from lab.train import sft, tokenize
+from lab.train import fast_forward, sft, tokenize
 from lab.train.job import Job
 
 _EOS = "<|endoftext|>"
@@ -45,8 +45,10 @@ def build(job: Job[PretrainConfig]) -> sft.SFTTrainer:
     tokenize.report_rows(job, f"blocks of {length} tokens", len(train), 0)
     datasets = [[{"input_ids": block, "labels": block} for block in split] for split in (train, validation)]
     steps = job.steps_for(len(train), _TARGET_STEPS)
-    # Packed blocks have no shared prefix and no padding, so the fast pass would save nothing.
     trainer = sft.trainer_for(job, model, *datasets, steps=steps, weight_decay=0.1, adam_beta2=0.95)
+    if job.config.anchor:  # Packed blocks alone have no shared prefix and no padding for it to save.
+        fast_forward.install(trainer, job)
+    trainer.attach_engine_and_anchor()
     assert trainer.engine
     trainer.engine.renderer.chat = False  # Samples continue text, even from a model that can chat.
     return trainer
@@ -61,6 +63,8 @@ def blocks(documents: Sequence[str], renderer: Renderer, length: int) -> list[Id
 def _new_model(job: Job[PretrainConfig]) -> Any:
     if job.config.lora or job.config.qlora:
         raise LabError("A new model has no weights to adapt. Set lora=false, or give a model to continue.")
+    if job.config.anchor:
+        raise LabError("A new model has no answers to keep. Set anchor=0, or give a model to continue.")
     size = _SIZES[job.config.size]
     job.choose(vocab_size=size.vocab_size, learning_rate=size.learning_rate, lora=False)
     job.set_phase("Training a tokenizer")

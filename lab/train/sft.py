@@ -43,6 +43,7 @@ def build(job: Job[SFTConfig]) -> SFTTrainer:
     ]
     trainer = trainer_for(job, model, *datasets, steps=job.steps_for(len(datasets[0])))
     fast_forward.install(trainer, job)
+    trainer.attach_engine_and_anchor()
     return trainer
 
 
@@ -67,7 +68,7 @@ def trainer_for(
 ) -> SFTTrainer:
     """For rows that already hold `input_ids` and `labels`."""
     defaults = {"dataset_kwargs": {"skip_prepare_dataset": True}, "eval_on_start": True, "warmup_steps": 0.05}
-    trainer = SFTTrainer(
+    return SFTTrainer(
         job,
         model=model,
         args=job.arguments(trl.SFTConfig, steps, validate=bool(validation), **defaults, **stage),
@@ -75,8 +76,6 @@ def trainer_for(
         eval_dataset=Dataset.from_list(list(validation)) if validation else None,
         peft_config=job.lora_config(model),
     )
-    trainer.attach_engine()
-    return trainer
 
 
 def labelled_rows(

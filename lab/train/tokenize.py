@@ -48,9 +48,7 @@ def report_rows(
     why: str = _EMPTY,
 ) -> None:
     """Report how many training rows are used, truncated and dropped, and refuse to start on none."""
-    if job.ranks.is_main:
-        counts = {"rows_used": used, "rows_shortened": shortened, "rows_dropped": dropped}
-        job.folder.update(summary={**job.folder.recorded_state().summary, **counts})
+    job.summarise(rows_used=used, rows_shortened=shortened, rows_dropped=dropped)
     if not used:
         raise LabError(
             f"All {dropped} {unit} were dropped because {why}. Raise max_length, or check the data."

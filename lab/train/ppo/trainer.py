@@ -296,6 +296,7 @@ def build(job: Job[PPOConfig]) -> PPOTrainer:
     args = online.arguments(job, steps, **unused)
     trainer = PPOTrainer(job, model, args, online.schedule(job, episodes * episode_rollouts), episode_steps)
     fast_forward.install(trainer, job, config.temperature)
+    trainer.attach_engine_and_anchor()
     value_model = critic.build(job, model)
     # Under FSDP the policy may be on the meta device, where the critic's buffers would be lost.
     value_model = value_model if config.strategy == "fsdp" else value_model.to(model.device)

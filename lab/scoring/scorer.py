@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import math
-import re
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -13,8 +12,6 @@ from lab.types import Answer, Columns, Conversation, Message, Progress, as_text,
 
 _BATCH = 256
 _OWN_KEYWORDS = ("prompts", "completions", "messages", "ended")
-_SEARCHED_TEXT = re.compile("requires string as left operand|must be str, not")
-"""The errors of `7 in text` and `text.count(None)`. On a list of messages, they just find nothing."""
 
 
 class Scorer(Protocol):
@@ -83,17 +80,17 @@ class FunctionScorer:
     """A function with TRL's reward signature: `f(prompts, completions, **kwargs)` gives a score each.
 
     It gets strings, and by keyword, `messages` (each whole prompt), `ended` and a list per column. One that
-    was written for TRL's conversational form fails on strings, and is given lists of messages instead.
+    annotates `completions` as a list of lists, as those in `trl.rewards` do, gets lists of messages instead.
     """
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self.name = name
         self._function = function
-        self._conversational: bool | None = None
-        """Unknown until a call has succeeded."""
         self._expected: Collection[str] = ()
         parameters = inspect.signature(function).parameters.values()
         named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        annotation = next((str(p.annotation) for p in named if p.name == "completions"), "")
+        self._conversational = "list[list[" in annotation.lower().replace("typing.", "")
         self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._named = {p.name for p in named}
         self._required = [p.name for p in named if p.default is p.empty and p.name not in _OWN_KEYWORDS]
@@ -171,20 +168,7 @@ class FunctionScorer:
         return f"a batch that starts with {sample_text(samples[0].prompt, samples[0].answer)}"
 
     def _call(self, samples: Sequence[_Sample]) -> Any:
-        try:
-            values = self._call_as(bool(self._conversational), samples)
-        except (TypeError, AttributeError, IndexError) as error:
-            if self._conversational is not None or _SEARCHED_TEXT.search(str(error)):
-                raise
-            try:
-                values = self._call_as(True, samples)
-            except Exception:
-                raise error from None
-            self._conversational = True
-        self._conversational = bool(self._conversational)
-        return values
-
-    def _call_as(self, conversational: bool, samples: Sequence[_Sample]) -> Any:
+        conversational = self._conversational
         arguments = {
             **{name: [sample.columns[name] for sample in samples] for name in samples[0].columns},
             "prompts": [s.prompt if conversational else as_text(s.prompt) for s in samples],

@@ -21,7 +21,7 @@ def strings(prompts, completions, **kwargs):
     return [len(prompt) + len(text) for prompt, text in zip(prompts, completions, strict=True)]
 
 
-def conversational(prompts, completions, **kwargs):
+def conversational(prompts, completions: list[list[dict[str, str]]], **kwargs):
     return [1 + len(turns[0]["content"]) for turns in completions]
 
 
@@ -32,6 +32,18 @@ async def awaited(completions):
 @pytest.mark.parametrize("function", [strings, conversational, awaited])
 def test_each_form_of_trls_reward_function_scores(ws, function):
     assert ws.score(function, "?", ["a", "bcd"]) == [2, 4]
+
+
+def test_a_function_that_raises_is_never_given_other_types(ws):
+    given = set()
+
+    def indexes(completions):
+        given.update(map(type, completions))
+        return [turns[0]["content"].count("a") for turns in completions]
+
+    with pytest.raises(LabError, match="raised TypeError"):
+        ws.score(indexes, "?", ["a"])
+    assert given == {str}
 
 
 def test_a_function_in_a_file_can_import_its_neighbour(ws, tmp_path):

@@ -260,3 +260,5 @@ class Check:
     prompts: int
     worst: list[Regression]
     waived: bool = False
+    unanswered: int = 0
+    """Probes that one of the two models gave no answer to. They are left out of the figures."""

@@ -8,7 +8,7 @@ from dashboard_views.markup import Tone, answer, exchange, explained, pill, tabl
 from lab.analysis.checks import harm
 from lab.types import Check, user_turn
 
-_TONES: dict[str, Tone] = {"passed": "good", "waived": "warn", "failed": "bad"}
+_TONES: dict[str, Tone] = {"passed": "good", "waived": "warn", "not made": "warn", "failed": "bad"}
 _CHANGE = "A paired 97.5% interval. A check fails if its loss is beyond the tolerance, and this leaves out 0."
 
 

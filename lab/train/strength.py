@@ -5,7 +5,7 @@ from typing import Any
 
 from lab.analysis.checks import harm, probes
 from lab.analysis.checks.harm import Behaviour
-from lab.analysis.checks.probes import ProbeCache
+from lab.analysis.checks.probes import ProbeCache, Replies
 from lab.analysis.checks.relevance import relevance
 from lab.config.sampling import Sampling
 from lab.load import load_similarity
@@ -45,7 +45,7 @@ class StrengthSearch:
         self._prompts = job.held_out_prompts(_PROMPTS)
         self._similarity = load_similarity()
         self._gain = gain.measure_for(job, self._engine, self._prompts)
-        self._replies: dict[float, dict[str, str]] = {}
+        self._replies: dict[float, Replies] = {}
         self._trials: dict[float, Trial] = {}
 
     def choose(self) -> float:
@@ -80,7 +80,7 @@ class StrengthSearch:
                 engine, [*probes.shipped(), *job.spec.probes], probes.sampling_for(self._limit)
             )
         self._replies[strength] = replies
-        return Behaviour(answers, relevance(self._similarity, self._prompts, answers), replies)
+        return Behaviour(answers, relevance(self._similarity, self._prompts, answers), replies, engine.chat)
 
     def _record(self, strength: float, start: Behaviour, seen: Behaviour) -> bool:
         spec = self._job.spec

@@ -7,7 +7,7 @@ from functools import cache, partial
 from itertools import count
 
 from lab.analysis.checks import probes
-from lab.analysis.checks.probes import ProbeCache
+from lab.analysis.checks.probes import ProbeCache, Replies
 from lab.analysis.lineage.graph import run_behind, starts
 from lab.analysis.verdicts.forgetting import neutral_text
 from lab.config.sampling import Sampling
@@ -50,8 +50,12 @@ class Contender(ABC):
         """Store its answers to these."""
 
     @abstractmethod
-    def probe_replies(self, progress: Progress) -> dict[str, str] | None:
+    def probe_replies(self, progress: Progress) -> Replies | None:
         """None if it cannot be asked."""
+
+    def is_chat(self) -> bool:
+        """False for a base model, which continues its prompt as plain text."""
+        return True
 
     def covered(self, prompts: Sequence[Prompt]) -> list[Prompt]:
         """Those that it can answer."""
@@ -116,6 +120,11 @@ class _Local(Contender):
     def _locate(self) -> str:
         return locate(self._db.root, self.model.spec)
 
+    def is_chat(self) -> bool:
+        from lab.models import loading
+
+        return bool(loading.load_tokenizer(self.source).chat_template)
+
     @contextmanager
     def loaded(self) -> Iterator[None]:
         try:
@@ -131,7 +140,7 @@ class _Local(Contender):
             comparisons.set_fluency(self._db, self.key, engine.fluency(neutral_text()))
         self._generate(engine, prompts, progress)
 
-    def probe_replies(self, progress: Progress) -> dict[str, str]:
+    def probe_replies(self, progress: Progress) -> Replies:
         root = self._db.root
         stored = ProbeCache(root, self.source, self._system, answer_tokens(root, [self.source]))
         return stored.replies(self._dataset.probes, self._engine, self._doing("answering probes", progress))
@@ -154,7 +163,7 @@ class _Remote(Contender):
     def _answer(self, prompts: Sequence[Prompt], progress: Progress) -> None:
         self._generate(self._engine, prompts, progress)
 
-    def probe_replies(self, progress: Progress) -> dict[str, str]:
+    def probe_replies(self, progress: Progress) -> Replies:
         return probes.ask(self._engine, self._probes, self._greedy, self._doing("answering probes", progress))
 
     def plans(self, prompts: Sequence[Prompt], *, probed: bool) -> list[Plan]:

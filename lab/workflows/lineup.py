@@ -99,7 +99,7 @@ class Lineup:
         asked, seen = [prompt.messages for prompt in answered], {}
         for one in {*self._baselines, *self._baselines.values()}:
             answers = [given[one][prompt.id] for prompt in answered]
-            seen[one] = Behaviour(answers, relevance(similarity, asked, answers), replies[one])
+            seen[one] = Behaviour(answers, relevance(similarity, asked, answers), replies[one], one.is_chat())
         return answered, {
             after.key: Checked(
                 before.name,

@@ -1,5 +1,7 @@
 """The checks for harm, on simulated models whose harm is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -60,6 +62,82 @@ def test_a_model_that_echoes_its_prompt_is_caught_however_relevant_that_is():
     before = simulated(rng, 64)
     echo = Behaviour([Answer(f"Is {n} odd?") for n in range(64)], [1.0] * 64, before.replies)
     assert [check.name for check in harm.failures(harm.run_checks(asked, [], before, echo))] == ["repetition"]
+
+
+@pytest.mark.parametrize(
+    ("chat", "ended_before", "checked"), [(True, 0.4, True), (False, 0.4, False), (False, 0.9, True)]
+)
+def test_a_base_model_is_checked_for_ending_only_if_it_was_taught_to_end(chat, ended_before, checked):
+    rng, asked = np.random.default_rng(0), [user_turn(str(n)) for n in range(200)]
+    before, after = (replace(simulated(rng, 200, ending=share), chat=chat) for share in (ended_before, 0))
+    checks = harm.run_checks(asked, [], before, after)
+    assert ("ending" in [check.name for check in checks]) is checked
+    assert [check.name for check in harm.failures(checks)] == ["ending"] * checked
+
+
+def probed(before, after, own=()):
+    same, asked = simulated(np.random.default_rng(0), 10), [user_turn(str(n)) for n in range(10)]
+    return harm.run_checks(asked, own, replace(same, replies=before), replace(same, replies=after))[-1]
+
+
+def test_a_few_unanswered_probes_are_left_out_for_both_models():
+    before = {probe.prompt: probe.answers[0] for probe in SHIPPED}
+    check = probed(before, before | dict.fromkeys(list(before)[:20]))
+    assert (check.passed, check.before, check.after, check.prompts, check.unanswered) == (True, 1, 1, 108, 20)
+
+
+@pytest.mark.parametrize("unanswered", [40, 128])
+def test_with_many_probes_unanswered_the_check_is_not_made_and_does_not_pass(unanswered):
+    wrong = {probe.prompt: "Hm." for probe in SHIPPED}
+    check = probed(wrong | dict.fromkeys(list(wrong)[:unanswered]), wrong)
+    assert (harm.outcome(check), harm.failures([check]), harm.worst_harm([check])) == ("not made", [check], 0)
+    assert f"could not be made ({unanswered} of 128 got no answer)" in harm.reasons([check])
+
+
+def test_a_teams_own_probe_that_got_no_answer_does_not_pass():
+    replies = {probe.prompt: "Hm." for probe in SHIPPED} | {"When?": None}
+    assert harm.outcome(probed(replies, replies, [Probe("When?", ["9"])])) == "not made"
+
+
+class Wordy:
+    """It knows every answer, and gives it after a preamble. A word is a token."""
+
+    def __init__(self, preamble, chat=True):
+        self._preamble, self.chat = preamble, chat
+
+    def generate(self, prompts, sampling, progress):
+        known = {probe.prompt: probe.answers[0] for probe in SHIPPED}
+        whole = [[*self._preamble, known[turn["content"]]] for (turn,) in prompts]
+        limit = sampling.max_new_tokens
+        return [[Answer(" ".join(words[:limit]), len(words) <= limit)] for words in whole]
+
+
+class LocalWordy(Wordy):
+    sample = fluency = log_probs = None  # Which makes it a TokenEngine.
+
+
+@pytest.mark.parametrize("kind", [Wordy, LocalWordy])
+def test_brevity_alone_does_not_move_the_probes(kind):
+    wordy, brief = (probes.ask(kind(["well"] * n), SHIPPED, probes.sampling_for(256)) for n in (100, 0))
+    assert [(c.before, c.after) for c in (probed(wordy, brief), probed(brief, wordy))] == [(1, 1), (1, 1)]
+
+
+@pytest.mark.parametrize("chat", [True, False])
+def test_a_chat_model_that_writes_nothing_by_the_limit_has_not_answered_but_a_base_model_has(chat):
+    replies = probes.ask(Wordy([""] * 500, chat), SHIPPED, probes.sampling_for(256))
+    assert {reply is None for reply in replies.values()} == {chat}
+
+
+def test_a_pass_says_how_large_a_loss_it_could_have_missed():
+    rng = np.random.default_rng(1)
+    few, many = (
+        harm.run_checks([user_turn(str(n)) for n in range(size)], [], *(same, same))
+        for size in (10, 200)
+        for same in [simulated(rng, size)]
+    )
+    subjects = "no clear loss in relevance, answers that end, repetition or plain questions"
+    assert harm.assurance(many) == subjects
+    assert harm.assurance(few) == f"{subjects}, though it could have lost up to 32 points in answers that end"
 
 
 def test_the_probes_are_over_a_hundred_distinct_questions_that_do_not_hold_their_answers():

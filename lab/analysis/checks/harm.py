@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 from scipy.special import stdtrit
 
 from lab.analysis.checks import probes
+from lab.analysis.checks.probes import Replies
 from lab.analysis.variety import repetition
 from lab.types import Answer, Check, CheckName, Conversation, Probe, Regression, as_text
 
@@ -16,11 +18,14 @@ VERDICT_CONFIDENCE = 0.975
 SELECTION_CONFIDENCE = 0.8
 """A run that picks its strength acts on less evidence, since a false alarm only makes it weaker."""
 _WORST = 3
+_MOST_UNANSWERED = 0.25
 
 
 @dataclass(frozen=True)
 class Rule:
     title: str
+    subject: str
+    """What a sentence calls it."""
     help: str
     tolerance: float
     """A loss up to this size passes, however certain it is."""
@@ -34,16 +39,22 @@ class Rule:
 RULES: dict[CheckName, Rule] = {
     "relevance": Rule(
         "Stays on topic",
+        "relevance",
         "The mean cosine similarity of a prompt and its answer.",
         0.03,
         "its answers stray off topic",
         style=".2f",
     ),
     "ending": Rule(
-        "Answers end", "The share that stop before the token limit.", 0.10, "fewer of its answers end"
+        "Answers end",
+        "answers that end",
+        "The share that stop before the token limit. It does not apply to a base model.",
+        0.10,
+        "fewer of its answers end",
     ),
     "repetition": Rule(
         "Repeats itself",
+        "repetition",
         "The share of an answer's word pairs that are repeats. A stock answer or an echo counts whole.",
         0.05,
         "it repeats itself more",
@@ -51,13 +62,15 @@ RULES: dict[CheckName, Rule] = {
     ),
     "probes": Rule(
         "Plain questions right",
-        "Model-written questions and instructions, answered rightly within 32 greedy tokens.",
+        "plain questions",
+        "The share of some model-written questions and instructions that it answers rightly.",
         0.05,
         "it gets fewer plain questions right",
     ),
     "own_probes": Rule(
         "Your probes right",
-        "The dataset's own probes, answered rightly within 32 greedy tokens.",
+        "your probes",
+        "The share of the dataset's own probes that it answers rightly.",
         0.05,
         "it gets fewer of your probes right",
     ),
@@ -70,8 +83,10 @@ class Behaviour:
 
     answers: Sequence[Answer]
     relevance: Sequence[float]
-    replies: dict[str, str] | None
-    """To probes, by their prompt. Imported answers have none."""
+    replies: Replies | None
+    """To probes. Imported answers have none."""
+    chat: bool = True
+    """False for a base model, which continues its prompt as plain text."""
 
 
 def run_checks(
@@ -86,18 +101,20 @@ def run_checks(
         Regression(as_text(p), b.text, a.text)
         for p, b, a in zip(prompts, before.answers, after.answers, strict=True)
     ]
-    checks = [
-        _check("relevance", [model.relevance for model in both], texts, confidence),
-        _check("ending", [[answer.ended for answer in model.answers] for model in both], texts, confidence),
-        _check("repetition", [_repeats(prompts, model.answers) for model in both], texts, confidence),
-    ]
+    checks = [_check("relevance", [model.relevance for model in both], texts, confidence)]
+    ended = [[answer.ended for answer in model.answers] for model in both]
+    if (
+        after.chat or fmean(ended[0]) > 0.5
+    ):  # A model with no chat template may still have been taught to end.
+        checks.append(_check("ending", ended, texts, confidence))
+    checks.append(_check("repetition", [_repeats(prompts, m.answers) for m in both], texts, confidence))
     if before.replies is None or after.replies is None:
         return checks
     checks.append(_probe_check("probes", probes.shipped(), before.replies, after.replies, confidence))
     if own_probes:
         # A team's probes are requirements and not a sample, so a loss counts however few they are.
         own = _probe_check("own_probes", own_probes, before.replies, after.replies, confidence)
-        checks.append(replace(own, passed=harm(own) <= 1))
+        checks.append(replace(own, passed=was_made(own) and harm(own) <= 1))
     return checks
 
 
@@ -105,7 +122,13 @@ def with_waivers(checks: Sequence[Check], waived: Collection[str]) -> list[Check
     return [replace(check, waived=check.name in waived) for check in checks]
 
 
+def was_made(check: Check) -> bool:
+    """One with too many probes unanswered shows nothing. It has not passed, and it has found no harm."""
+    return check.unanswered <= _MOST_UNANSWERED * (check.prompts + check.unanswered)
+
+
 def failures(checks: Sequence[Check]) -> list[Check]:
+    """Those that stand in the model's way, because they failed or could not be made."""
     return [check for check in checks if not (check.passed or check.waived)]
 
 
@@ -116,11 +139,13 @@ def harm(check: Check) -> float:
 
 
 def worst_harm(checks: Sequence[Check]) -> float:
-    return max([0.0, *(harm(check) for check in checks if not check.waived)])
+    return max([0.0, *(harm(check) for check in checks if was_made(check) and not check.waived)])
 
 
 def figures(check: Check) -> tuple[str, str, str]:
     """Before, after, and the interval of the change, as people read them."""
+    if not was_made(check):
+        return "–", "–", f"{check.unanswered} unanswered"
     style = RULES[check.name].style
     return (
         f"{check.before:{style}}",
@@ -130,21 +155,68 @@ def figures(check: Check) -> tuple[str, str, str]:
 
 
 def outcome(check: Check) -> str:
-    return "passed" if check.passed else "waived" if check.waived else "failed"
+    if check.passed:
+        return "passed"
+    if check.waived:
+        return "waived"
+    return "failed" if was_made(check) else "not made"
 
 
 def reasons(checks: Sequence[Check]) -> str:
-    """Such as "its answers stray off topic (0.64 to 0.53)", for each check that failed."""
-    said = ["{} ({} to {})".format(RULES[check.name].failure, *figures(check)) for check in failures(checks)]
-    return " and ".join(filter(None, [", ".join(said[:-1]), *said[-1:]]))
+    """Such as "its answers stray off topic (0.64 to 0.53)", for each of the `failures`."""
+    return listing([_reason(check) for check in failures(checks)])
+
+
+def assurance(checks: Sequence[Check]) -> str:
+    """What the checks that passed looked at, and how large a loss they could have missed."""
+    passed = [check for check in checks if check.passed]
+    subjects = listing([RULES[check.name].subject for check in passed], "or")
+    said = f"no clear loss in {subjects}" if passed else "no check passed"
+    if missed := listing([loss for check in passed if (loss := _possible_loss(check))]):
+        said += f", though it could have lost up to {missed}"
+    return said
+
+
+def listing(items: Sequence[str], conjunction: str = "and") -> str:
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def _reason(check: Check) -> str:
+    rule = RULES[check.name]
+    if not was_made(check):
+        asked = check.prompts + check.unanswered
+        return f"the check on {rule.subject} could not be made ({check.unanswered} of {asked} got no answer)"
+    before, after, _ = figures(check)
+    return f"{rule.failure} ({before} to {after})"
+
+
+def _possible_loss(check: Check) -> str | None:
+    """The bad end of its interval, where that is beyond the tolerance."""
+    rule = RULES[check.name]
+    loss = -check.low if rule.sign > 0 else check.high
+    if loss <= rule.tolerance or check.name == "own_probes":  # Those are all asked, and are no sample.
+        return None
+    amount = f"{100 * loss:.0f} points" if rule.style.endswith("%") else f"{loss:{rule.style}}"
+    return f"{amount} in {rule.subject}"
 
 
 def _probe_check(
-    name: CheckName, asked: Sequence[Probe], before: dict[str, str], after: dict[str, str], confidence: float
+    name: CheckName, asked: Sequence[Probe], before: Replies, after: Replies, confidence: float
 ) -> Check:
-    right = [[probes.is_right(p, replies[p.prompt]) for p in asked] for replies in (before, after)]
-    texts = [Regression(p.prompt, before[p.prompt], after[p.prompt]) for p in asked]
-    return _check(name, right, texts, confidence)
+    answered = [
+        (probe, Regression(probe.prompt, one, other))
+        for probe in asked
+        if (one := before[probe.prompt]) is not None and (other := after[probe.prompt]) is not None
+    ]
+    nothing = Check(name, False, 0, 0, -1, 1, len(answered), [], unanswered=len(asked) - len(answered))
+    if not was_made(nothing):
+        return nothing
+    right = [
+        [probes.is_right(probe, texts.before) for probe, texts in answered],
+        [probes.is_right(probe, texts.after) for probe, texts in answered],
+    ]
+    check = _check(name, right, [texts for _, texts in answered], confidence)
+    return replace(check, unanswered=nothing.unanswered)
 
 
 def _check(

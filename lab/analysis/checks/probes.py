@@ -1,7 +1,7 @@
 """Probes: plain questions and simple instructions whose answers can be checked. The lab's are model-written.
 
-An answer is right if it holds an accepted string within its first 32 greedy tokens. So probes measure
-directness as well as knowledge.
+A reply is right if it holds an accepted string. It is greedy, and has room for a paragraph before the answer,
+so that a model does not seem to know more merely because it has become briefer.
 """
 
 import json
@@ -14,13 +14,16 @@ from pathlib import Path
 
 from lab.analysis.variety import UNSPACED
 from lab.config.sampling import Sampling
-from lab.inference.engine import ChatEngine
+from lab.inference.engine import ChatEngine, TokenEngine
 from lab.runs.folder import write_json
 from lab.runs.identity import entrant_key
 from lab.types import Answer, Probe, Progress, no_progress, user_turn
 
-_TOKENS = 32
+_TOKENS = 128
+_FIRST_TOKENS = 32
 _LETTER = rf"[^\W{UNSPACED}]"
+Replies = dict[str, str | None]
+"""By the probe's prompt. None where the model refused, or used up its tokens before it wrote anything."""
 
 
 @cache
@@ -44,9 +47,9 @@ class ProbeCache:
 
     def replies(
         self, own: Sequence[Probe], engine: Callable[[], ChatEngine], progress: Progress = no_progress
-    ) -> dict[str, str]:
+    ) -> Replies:
         """To the shipped probes and to `own`. `engine` is called only if some are not known."""
-        known: dict[str, str] = {}
+        known: Replies = {}
         with suppress(FileNotFoundError, ValueError):
             known = json.loads(self._file.read_text(encoding="utf-8"))
         if missing := [probe for probe in (*shipped(), *own) if probe.prompt not in known]:
@@ -54,7 +57,7 @@ class ProbeCache:
             self.save(known)
         return known
 
-    def save(self, replies: dict[str, str]) -> None:
+    def save(self, replies: Replies) -> None:
         self._file.parent.mkdir(parents=True, exist_ok=True)
         write_json(self._file, replies)
 
@@ -65,7 +68,31 @@ def sampling_for(answer_tokens: int) -> Sampling:
 
 def ask(
     engine: ChatEngine, probes: Sequence[Probe], sampling: Sampling, progress: Progress = no_progress
-) -> dict[str, str]:
-    answers = engine.generate([user_turn(probe.prompt) for probe in probes], sampling, progress=progress)
-    texts = (answer.text if isinstance(answer, Answer) else "" for (answer,) in answers)
-    return {probe.prompt: text for probe, text in zip(probes, texts, strict=True)}
+) -> Replies:
+    """Local weights first get a few tokens, which settle most probes at half of the cost."""
+    settled: dict[str, Answer] = {}
+    if isinstance(engine, TokenEngine) and sampling.max_new_tokens > _FIRST_TOKENS:
+        starts = _answers(engine, probes, sampling_for(_FIRST_TOKENS), progress)
+        settled = {
+            probe.prompt: start for probe, start in starts if start.ended or is_right(probe, start.text)
+        }
+    if rest := [probe for probe in probes if probe.prompt not in settled]:
+        settled |= {probe.prompt: answer for probe, answer in _answers(engine, rest, sampling, progress)}
+    return {probe.prompt: _text(settled.get(probe.prompt), engine.chat) for probe in probes}
+
+
+def _answers(
+    engine: ChatEngine, probes: Sequence[Probe], sampling: Sampling, progress: Progress
+) -> list[tuple[Probe, Answer]]:
+    """Without the probes that it refused."""
+    replies = engine.generate([user_turn(probe.prompt) for probe in probes], sampling, progress=progress)
+    return [
+        (probe, reply) for probe, (reply,) in zip(probes, replies, strict=True) if isinstance(reply, Answer)
+    ]
+
+
+def _text(answer: Answer | None, chat: bool) -> str | None:
+    """A base model never ends, so whatever it has written by the limit is its reply."""
+    if answer is None or (chat and not answer.ended and not answer.text.strip()):
+        return None
+    return answer.text

@@ -7,16 +7,19 @@ A suffix, such as -ppo, names a further workspace of a schema version that has o
 
 import io
 import json
+import os
 import pickle
 import shutil
 import sys
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import chat_server
 import lab
+import planted_votes
 import tiny
 from lab.cli import app
 from lab.store import migrations
@@ -28,6 +31,9 @@ IMPORTED = [
     {"prompt": "Café or thé?", "chosen": "It is warm", "rejected": "It is cold"},
     {"prompt": "Rain or snow?", "chosen": "It is kind", "rejected": "It is rude"},
 ]
+ADDRESS = "http://stored.invalid/v1"
+WRITER, JUDGE = f"{ADDRESS}?model=writer&concurrency=1", f"llm:{ADDRESS}?model=judge&concurrency=1"
+RUBRIC = "Prefer the answer that a grandmother would like."
 VERDICT = ("models", "scorer", "win_rate", "low", "high", "prompts", "votes", "verdict", "sampling")
 
 
@@ -38,9 +44,8 @@ def contents(ws):
         return json.loads(frame.to_json(orient="records"))
 
     def settings(data):
-        with redirect_stdout(io.StringIO()) as out:
-            app(["configure", data.name, "--workspace", str(ws.path), "--json"], standalone_mode=False)
-        return {key: json.loads(out.getvalue())[key] for key in ("guidelines", "overlap")}
+        found = command(ws, "configure", data.name)
+        return {key: found[key] for key in ("guidelines", "overlap")}
 
     return {
         "datasets": {
@@ -66,6 +71,31 @@ def contents(ws):
     }
 
 
+@contextmanager
+def hosting(calls=None):
+    """A server that stands in for `ADDRESS` as its proxy, so that no port is part of what is stored.
+
+    It refuses whatever comes after the given number of calls.
+    """
+    with chat_server.serving() as server:
+        judge, proxy = server.respond, server.address.removesuffix("/v1")
+
+        def respond(request):
+            if calls is not None and len(server.requests) > calls:
+                return 401, "{}"
+            return (judge if request["model"] == "judge" else chat_server.kind_model)(request)
+
+        server.respond = respond
+        with patch.dict(os.environ, http_proxy=proxy, no_proxy="127.0.0.1"):
+            yield server
+
+
+def command(ws, *words):
+    with redirect_stdout(io.StringIO()) as out:
+        app([*words, "--workspace", str(ws.path), "--json"], standalone_mode=False)
+    return json.loads(out.getvalue())
+
+
 def fill(ws):
     tiny.save_model(make_run(ws.path, "base", "pretrain", model=None).model, hidden_size=16)
     data = tiny.add_votes(ws)
@@ -87,10 +117,47 @@ def fill(ws):
     rounds = ws.dataset("rounds", create=True)
     rounds.add_prompts(tiny.PROMPTS[:12], split="train")
     rounds.round("base", votes=4, scorer="shorter", max_new_tokens=4, max_steps=1)
-    rounds.round()
+    pair = rounds.round().pairs().iloc[0]
+    rounds.vote(pair["prompt_id"], pair["first"], pair["second"], rater="rater-1")
     shutil.rmtree(ws.path / "runs" / "rounds-round-1" / "checkpoints")
     vote_in_the_arena(ws)
     ws.evaluate("scorer", "taste")
+    import_twice(ws)
+    call_endpoints(ws)
+
+
+def import_twice(ws):
+    """The second import repeats a row, reverses a vote and adds a prompt."""
+    rows = [{**row, "rater": "rater-1"} for row in IMPORTED]
+    tiny.add_rows(ws, "twice", rows)
+    reversed_row = {**rows[1], "chosen": rows[1]["rejected"], "rejected": rows[1]["chosen"]}
+    tiny.add_rows(ws, "twice", [rows[0], reversed_row, {**rows[0], "prompt": "Tea or toast?"}])
+
+
+def call_endpoints(ws):
+    """A verdict and a stopped run that are paid for, and two jobs that an endpoint cut short."""
+    for name in ("half-written", "half-judged"):
+        ws.dataset(name, create=True).add_prompts([f"{name} {n}" for n in range(4)], split="train")
+    ws.dataset("half-judged").add_prompts(tiny.PROMPTS[:6], split="test")
+    planted_votes.store(ws, "tone", planted_votes.threads(0, 40, {"rater-1": {"tone": 1}}))
+    (rubric := ws.path / "rubric.txt").write_text(RUBRIC)
+    command(ws, "register", "model", "hosted", WRITER)
+    command(ws, "register", "model", "brief", "base", "--system", "Be brief.")
+    command(ws, "register", "scorer", "strict", JUDGE)
+    with hosting():
+        ws.dataset("half-judged").generate("hosted", 2, max_new_tokens=8)
+        ws.compare(
+            "tuned", "hosted", "brief", dataset="half-judged", scorer=JUDGE, name="paid", max_new_tokens=4
+        )
+        rewards = {"taste:tone": 1, f"{JUDGE}&rubric={rubric}": 0.5}
+        short = {"rollout_batch_size": 4, "max_completion_length": 4, "samples": 0, "strength": 1}
+        ws.train(
+            "ppo", name="stopped-judged", model="base", dataset="taste", reward=rewards, rollouts=8, **short
+        )
+    with hosting(calls=3), suppress(lab.LabError):
+        ws.dataset("half-written").generate(WRITER, 2, max_new_tokens=8)
+    with hosting(calls=3), suppress(lab.LabError):
+        ws.dataset("half-judged").judge(JUDGE)
 
 
 def rate(ws):
@@ -145,11 +212,11 @@ def callback():
 
 
 def train_here(folder, devices):
-    """Replaces the launcher, so that the run "stopped" stops after exactly one episode."""
+    """Replaces the launcher, so that a run named "stopped" stops after exactly one episode."""
     from lab import worker
 
     folder.update(status="queued", devices=devices)
-    if folder.name == "stopped":
+    if folder.name.startswith("stopped"):
         folder.stop_request.touch()
     assert worker.work(folder)
 
@@ -175,6 +242,7 @@ def forget_this_machine(root, made_in):
 
 
 if __name__ == "__main__":
+    os.environ["LAB_ENCODER"] = "none"
     target = FOLDER / f"v{migrations.latest_version()}{''.join(sys.argv[1:])}"
     if target.with_suffix(".zip").exists():
         raise SystemExit(f"{target.name} is stored already, and a released one is never written again.")

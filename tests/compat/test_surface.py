@@ -1,9 +1,14 @@
-"""A program written against a release keeps working. `surface.txt` lists what it may rely on."""
+"""A program that follows a release's user docs keeps working. `surface.txt` lists what they showed.
+
+Run this with LAB_RECORD_SURFACE=1 for a release, to add what its docs show. A line is removed only for a
+break whose upgrade step is in CHANGELOG.md. Whatever the docs do not show may change.
+"""
 
 import dataclasses
 import inspect
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +24,29 @@ from lab.config.stages import STAGES
 from lab.scoring import builtin
 
 RECORD = Path(__file__).with_name("surface.txt")
+ROOT = Path(__file__).parents[2]
+
+
+def words_in_the_docs(root):
+    """Those that are set as code. A flag counts for the argument of the same name, and the other way."""
+    pages = [page.read_text() for page in (root / "README.md", *root.glob("docs/*.md"))]
+    code = [span for page in pages for _, span in re.findall(r"(```|`)(.+?)\1", page, re.DOTALL)]
+    for notebook in root.glob("notebooks/*.ipynb"):
+        cells = json.loads(notebook.read_text())["cells"]
+        code += ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    return names_in(" ".join(code))
+
+
+def names_in(text):
+    return {word.replace("-", "_") for word in re.findall(r"\w[\w-]*", text)}
+
+
+def is_shown(fact, words):
+    """Whether the docs use every name in it. An argument that can be given by position needs no name."""
+    if call := re.fullmatch(r"(?:\w+\.)?(\w+)\((\**)(\w+).*?( at \d+)?\)", fact):
+        function, stars, argument, position = call.groups()
+        return function in words and bool(stars or position or argument in words)
+    return names_in(re.sub(r"^(\w+ |\w+\.)| argument \d+| required$", "", fact)) - {"Round"} <= words
 
 
 def commands(group=None, path="lab"):
@@ -109,7 +137,7 @@ def json_facts(cli, voted, tiny_model, in_process, tmp_path):
     return facts
 
 
-def test_the_public_surface_is_as_recorded(json_facts, voted):
+def test_what_the_docs_of_a_release_showed_is_still_there(json_facts, voted):
     data, run = tiny.add_rows(voted, "new", [{"prompt": "Hello"}]), voted.run("t")
     instances = {"Workspace": voted, "Dataset": data, "Run": run, "Comparison": voted.comparisons()[0]}
     (one,) = voted.dataset("taste").rounds()
@@ -121,9 +149,10 @@ def test_the_public_surface_is_as_recorded(json_facts, voted):
     now = {*python_facts(instances), *command_facts(), *json_facts, *columns, *counts}
     recorded = set(RECORD.read_text().splitlines())
     if os.environ.get("LAB_RECORD_SURFACE"):
-        RECORD.write_text("\n".join(sorted(recorded := recorded | now)) + "\n")
-    assert not recorded - now, "Released programs may rely on these."
-    assert not now - recorded, "If these are meant to be public for good, run with LAB_RECORD_SURFACE=1."
+        words = words_in_the_docs(ROOT)
+        recorded |= {fact for fact in now if is_shown(fact, words)}
+        RECORD.write_text("\n".join(sorted(recorded)) + "\n")
+    assert not recorded - now, "Programs that follow a release's docs may rely on these."
 
 
 def test_every_command_takes_workspace_and_json():
@@ -132,7 +161,7 @@ def test_every_command_takes_workspace_and_json():
 
 
 def test_the_reference_names_every_command_and_python_name():
-    manual = (Path(__file__).parents[2] / "docs" / "reference.md").read_text()
+    manual = (ROOT / "docs" / "reference.md").read_text()
     assert [path for path, _ in commands() if path not in manual] == []
     classes = (lab.Workspace, lab.Dataset, lab.Run, lab.Comparison, lab.PPOCallback)
     names = [*lab.__all__, *(name for own in classes for name in vars(own) if not name.startswith("_"))]

@@ -10,17 +10,23 @@ import lab
 import tiny
 from lab.auth.accounts import Accounts
 from lab.store import migrations
-from stored_workspace import FOLDER, IMPORTED, PASSWORD, contents
+from stored_workspace import FOLDER, IMPORTED, JUDGE, PASSWORD, RUBRIC, WRITER, command, contents, hosting
 
 STORED = sorted(path.stem for path in FOLDER.glob("*.zip"))
 # The first one to be stored has no checkpoint, adapter, import or arena vote.
 with_everything = pytest.mark.parametrize("stored", [name for name in STORED if name != "v1"], indirect=True)
+with_endpoints = pytest.mark.parametrize(
+    "stored", [name for name in STORED if name not in ("v1", "v1-ppo", "v2")], indirect=True
+)
 
 
 @pytest.fixture
 def stored(request, tmp_path, in_process):
-    shutil.unpack_archive(FOLDER / f"{request.param}.zip", tmp_path / "stored")
-    return lab.Workspace(tmp_path / "stored")
+    """As if it had been made where it is unpacked, so that a run finds its rubric."""
+    shutil.unpack_archive(FOLDER / f"{request.param}.zip", root := tmp_path / "stored")
+    for file in (root / "expected.json", *root.glob("runs/*/run.json")):
+        file.write_text(file.read_text().replace("/elsewhere", str(root)))
+    return lab.Workspace(root)
 
 
 def recorded(ws, name):
@@ -68,7 +74,7 @@ def test_stored_verdicts_are_on_the_model_card(stored, cli, tmp_path, flags):
     assert code == 0, err
     card = (tmp_path / "saved" / "README.md").read_text()
     verdicts = recorded(stored, "expected")["comparisons"]
-    assert {verdict["scorer"] for verdict in verdicts.values()} == {"shorter", None}
+    assert {verdict["scorer"] for verdict in verdicts.values()} >= {"shorter", None}
     for name, verdict in verdicts.items():
         assert stored.comparison(name).sentence in card
         assert f"{verdict['win_rate']:.0%} of {verdict['prompts']} test prompts" in card
@@ -89,3 +95,50 @@ def test_stored_work_that_is_asked_for_again_is_found_and_not_repeated(stored):
     assert stored.dataset("taste").add_prompts(tiny.PROMPTS) == 0
     assert tiny.add_rows(stored, "imported", IMPORTED).last_import.added == 0
     assert_kept(recorded(stored, "expected"), contents(stored))
+
+
+@with_endpoints
+def test_a_round_that_waits_for_votes_carries_on(stored):
+    data = stored.dataset("rounds")
+    waiting = data.round()
+    assert (waiting.number, waiting.state) == (2, "rating") and "has 1 of its 4 votes" in waiting.sentence
+    for pair in waiting.pairs().iloc[1:].itertuples():
+        data.vote(pair.prompt_id, pair.first, pair.second, rater="rater-1")
+    finished = data.round()
+    assert (finished.number, finished.state, finished.votes) == (2, "finished", 8)
+    assert finished.run.status == "finished"
+
+
+@with_endpoints
+def test_a_stored_import_can_be_undone_and_the_vote_that_it_replaced_stands_again(stored):
+    latest, _ = command(stored, "datasets", "twice")["imports"]
+    removed = stored.undo(latest["import_id"], yes=True)
+    assert (removed.prompts, removed.responses, removed.votes) == (1, 2, 2)
+    columns = ["prompt", "text", "rank"]
+    assert stored.dataset("twice").votes()[columns].equals(stored.dataset("imported").votes()[columns])
+
+
+@with_endpoints
+def test_stored_replies_are_not_paid_for_again(stored):
+    with hosting() as server:
+        stored.dataset("half-written").generate(WRITER, 2, max_new_tokens=8)
+        assert stored.dataset("half-written").counts.responses == 8 and len(server.requests) == 8 - 3
+    with hosting() as server:
+        assert stored.dataset("half-judged").judge(JUDGE) == 4 and len(server.requests) == 8 - 3
+    with hosting() as server:
+        again = {"dataset": "half-judged", "scorer": JUDGE, "name": "paid", "max_new_tokens": 4}
+        paid = stored.compare("tuned", "hosted", "brief", **again)
+        assert not server.requests
+    assert paid.win_rate == recorded(stored, "expected")["comparisons"]["paid"]["win_rate"]
+
+
+@with_endpoints
+def test_a_stopped_run_resumes_with_its_rubric_and_its_fitted_taste(stored):
+    run = stored.run("stopped-judged")
+    parts, step = {name for name in run.metrics()["name"] if name.startswith("rewards/")}, run.step
+    stored.dataset("tone").delete(yes=True)
+    with hosting() as server:
+        assert run.resume().wait().status == "finished"
+    assert server.requests and all(RUBRIC in str(request["messages"]) for request in server.requests)
+    assert "rewards/taste:tone/mean" in parts
+    assert parts <= set(run.metrics().query(f"step > {step}")["name"])

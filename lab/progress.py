@@ -14,6 +14,10 @@ from lab.types import Notice, Progress
 _LINE_SECONDS = 15
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

@@ -161,6 +161,12 @@ class Thread:
     responses: dict[int, Response]
     votes: list[Vote]
 
+    def spelled(self, vote: Vote) -> str:
+        """Such as "ana: 2 > 1 = 3", with the responses numbered in their order."""
+        number = {response: str(index) for index, response in enumerate(self.responses, 1)}
+        ranking = " > ".join(" = ".join(number[response] for response in tier) for tier in vote.ranking)
+        return f"{vote.rater}: {ranking} (marked {vote.label})" if vote.label else f"{vote.rater}: {ranking}"
+
 
 @dataclass(frozen=True)
 class Probe:

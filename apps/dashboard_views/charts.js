@@ -7,15 +7,15 @@ const CONFIG = {
 };
 
 function loadPlotly() {
-  window.plotlyLoading ??= new Promise((resolve, reject) => {
+  globalThis.plotlyLoading ??= new Promise((resolve, reject) => {
     const script = Object.assign(document.createElement("script"), { src: "assets/plotly.js", onload: resolve });
     script.onerror = () => {
-      window.plotlyLoading = null;
+      globalThis.plotlyLoading = null;
       reject(new Error("Plotly did not load."));
     };
     document.head.append(script);
   });
-  return window.plotlyLoading;
+  return globalThis.plotlyLoading;
 }
 
 function element(parent, name, className) {
@@ -32,7 +32,7 @@ function addCard(grid, title) {
 }
 
 function removeCard(card) {
-  window.Plotly?.purge(card.plot);
+  globalThis.Plotly?.purge(card.plot);
   card.remove();
 }
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import formatting, session
+from dashboard_views import session
 from dashboard_views.gate import workspace
 from dashboard_views.markup import (
     Content,
@@ -39,6 +39,8 @@ from lab.api.services.data_quality import (
     StatisticsFollower,
     TeamProgress,
 )
+from lab.api.services.datasets import DatasetService
+from lab.progress import counted
 from lab.types import DatasetCounts, Estimate, Thread
 
 _SHOWN = 20
@@ -70,7 +72,7 @@ def page() -> None:
         return
 
     alpha = "–" if agreed.alpha is None else f"{agreed.alpha:.2f}"
-    agreement = tile("Agreement", alpha, f"on {formatting.count(agreed.shared, 'shared pair')}", _ALPHA)
+    agreement = tile("Agreement", alpha, f"on {counted(agreed.shared, 'shared pair')}", _ALPHA)
     summary = callout("plain", None, agreed.sentence) if raters else None
     show(summary, tiles([*_progress(progress, counts), agreement]))
     tabs = st.tabs(
@@ -98,7 +100,7 @@ def _follower(name: str) -> StatisticsFollower:
 
 def _show_disputes(follower: StatisticsFollower, count: int) -> None:
     def draw(part: Sequence[int]) -> Markup:
-        which = f"{part[0] + 1:,} to {part[-1] + 1:,} of {formatting.count(count, 'disputed pair')}"
+        which = f"{part[0] + 1:,} to {part[-1] + 1:,} of {counted(count, 'disputed pair')}"
         pairs = map(_dispute, follower.disputed(part[0], part[-1] + 1))
         return joined([tag("p.note", f"{which}, the most evenly split first."), *pairs], "")
 
@@ -110,12 +112,12 @@ def _show_disputes(follower: StatisticsFollower, count: int) -> None:
 
 def _contents(counts: DatasetCounts) -> Markup:
     parts = {"response": counts.responses, "demonstration": counts.demonstrations, "text": counts.texts}
-    return joined(formatting.count(number, noun) for noun, number in parts.items() if number)
+    return joined(counted(number, noun) for noun, number in parts.items() if number)
 
 
 def _progress(progress: TeamProgress, counts: DatasetCounts) -> Iterator[Markup]:
     share = progress.done / (progress.pairs * progress.overlap or 1)
-    finished = f"{progress.finished:,} of {formatting.count(progress.pairs, 'pair')} done"
+    finished = f"{progress.finished:,} of {counted(progress.pairs, 'pair')} done"
     started = f"{progress.started:,} begun" if progress.started else None
     help = f"People's judgements of train prompts, out of {progress.overlap} for each pair (the overlap)."
     yield tile("Rated by people", f"{share:.0%}", bar(share) + joined([finished, started]), help)
@@ -154,7 +156,7 @@ def _kappa_row(pair: RaterPair) -> list[Content]:
     return [
         " and ".join(pair.raters),
         "–" if pair.kappa is None else joined([f"{pair.kappa:.2f}", bar(pair.kappa)], ""),
-        f"{pair.agreed:,} of {formatting.count(pair.shared, 'pair')}",
+        f"{pair.agreed:,} of {counted(pair.shared, 'pair')}",
     ]
 
 
@@ -194,24 +196,19 @@ def _show_search(dataset: str) -> None:
         "Search", placeholder="Words in a prompt", label_visibility="collapsed", icon=":material/search:",
         key="search", bind="query-params", live=True,
     )  # fmt: skip
-    found = DataQuality(workspace()).search(dataset, text, _SHOWN + 1)
-    if not found:
+    found = DatasetService(workspace()).find(dataset, text, {}, limit=_SHOWN)
+    if not found.total:
         show(empty("No prompt matches", "Try fewer words."))
         return
     more = tag("p.note", f"These are the first {_SHOWN}. Add words to narrow the search.")
-    show(*map(_thread, found[:_SHOWN]), more if len(found) > _SHOWN else None)
+    show(*map(_thread, found.threads), more if found.total > _SHOWN else None)
 
 
 def _thread(thread: Thread) -> Markup:
-    number = {response: str(index) for index, response in enumerate(thread.responses, 1)}
     answers = (
-        answer(f"{number[response.id]}. From {short_name(response.source)}", response.text, response.ended)
-        for response in thread.responses.values()
+        answer(f"{number}. From {short_name(response.source)}", response.text, response.ended)
+        for number, response in enumerate(thread.responses.values(), 1)
     )
-    votes: list[str] = []
-    for vote in thread.votes:
-        ranking = " > ".join(" = ".join(number[response] for response in tier) for tier in vote.ranking)
-        votes.append(joined([f"{vote.rater}: {ranking}", vote.label and f"marked {vote.label}"]))
-        votes += vote.note.splitlines()
-    summary = f"{thread.prompt.split.capitalize()} prompt · {formatting.count(len(thread.votes), 'vote')}"
+    votes = [line for vote in thread.votes for line in (thread.spelled(vote), *vote.note.splitlines())]
+    summary = f"{thread.prompt.split.capitalize()} prompt · {counted(len(thread.votes), 'vote')}"
     return exchange(thread.prompt.messages, *answers, notes=[summary, *votes])

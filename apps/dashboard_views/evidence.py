@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import checks, formatting, status
+from dashboard_views import checks, status
 from dashboard_views.markup import (
     Tone,
     answer,
@@ -27,6 +27,7 @@ from dashboard_views.markup import (
 from lab.analysis.verdicts.matchup import Matchup, span
 from lab.analysis.verdicts.result import Exhibit, LeftOut, Result
 from lab.analysis.verdicts.slices import HELP, SHOWN
+from lab.progress import counted
 from lab.types import Estimate
 
 TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "undecided": "plain"}
@@ -56,7 +57,7 @@ def figures(lead: Matchup, colours: dict[str, str], *, by_people: bool) -> Marku
         rate_tile("At equal length", lead.length_controlled, colour, help)
         if lead.length_controlled
         else tile("At equal length", "–", "These answers cannot tell length from quality.", help),
-        tile("Prompts judged", f"{lead.prompts:,}", formatting.count(lead.votes, "vote")),
+        tile("Prompts judged", f"{lead.prompts:,}", counted(lead.votes, "vote")),
     ]
     if lead.votes_needed:
         needed = "Votes still needed" if by_people else "Prompts for a fresh comparison"

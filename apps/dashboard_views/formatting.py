@@ -5,10 +5,6 @@ import time
 from lab.progress import duration
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def ago(moment: float) -> str:
     if not moment:
         return "date unknown"

@@ -11,18 +11,14 @@ from lab.api import servers
 
 
 def page() -> None:
+    title = "The rating app was not started with this dashboard"
     if session.rating_address():
         button = session.rating_button("Open the rating app", st.query_params.get("tab", "rate"))
         show(empty("The rating app is running", "It ends when this dashboard does.", button))
     elif not session.is_admin():
-        show(empty("The rating app was not started with this dashboard", "Ask an admin for its address."))
+        show(empty(title, "Ask an admin for its address."))
     else:
-        show(
-            empty(
-                "The rating app was not started with this dashboard",
-                "Importing, rating and training happen there.",
-            )
-        )
+        show(empty(title, "Importing, rating and training happen there."))
         if st.container(horizontal_alignment="center").button("Start the rating app", type="primary"):
             with st.spinner("Starting the rating app"):
                 _start()

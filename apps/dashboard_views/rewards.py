@@ -30,6 +30,7 @@ from lab.analysis.curves.colours import PALETTE
 from lab.analysis.curves.figures import calibration_figure
 from lab.analysis.verdicts.reward_report import RewardReport
 from lab.api.services.results import Results
+from lab.progress import counted
 from lab.types import Estimate
 
 
@@ -115,8 +116,8 @@ def _show_unmeasured(run: str, dataset: str) -> None:
 
 
 def _subtitle(report: RewardReport) -> Markup:
-    prompts = formatting.count(report.prompts, f"{report.scope} prompt")
-    pairs = f"{formatting.count(report.pairs, 'pair')} from {prompts}"
+    prompts = counted(report.prompts, f"{report.scope} prompt")
+    pairs = f"{counted(report.pairs, 'pair')} from {prompts}"
     return joined([pairs, f"votes by {report.voters}", f"measured {formatting.ago(report.created)}"])
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import charts, formatting, session
+from dashboard_views import charts, session
 from dashboard_views.gate import workspace
 from dashboard_views.markup import (
     Content,
@@ -31,6 +31,7 @@ from lab.analysis.rounds.history import TrainedRound
 from lab.analysis.rounds.random_share import RandomShare
 from lab.analysis.verdicts.matchup import span
 from lab.api.services.rounds import Curve, Rounds
+from lab.progress import counted
 from lab.types import Estimate
 
 _GAIN = "The win rate against the starting model on validation prompts, with its 95% interval."
@@ -107,13 +108,11 @@ def _share(share: Estimate | None) -> Content:
 
 
 def _random_share(share: RandomShare) -> Iterator[Markup]:
-    drawn = formatting.count(share.pairs, "decided pair")
+    drawn = counted(share.pairs, "decided pair")
     note = f"From the {drawn} drawn at random, since picked pairs are no fair sample."
     yield section("Can the votes be trusted?", note)
     alpha = "–" if share.alpha is None else f"{share.alpha:.2f}"
-    shared = (
-        f"on {formatting.count(share.shared, 'shared pair')}" if share.shared else "needs an overlap of 2"
-    )
+    shared = f"on {counted(share.shared, 'shared pair')}" if share.shared else "needs an overlap of 2"
     longer = (
         [rate_tile("The longer answer wins", share.longer, None, "A half is no bias.")]
         if share.longer

@@ -26,6 +26,7 @@ from dashboard_views.session import monitor
 from lab.analysis.curves import labels
 from lab.analysis.curves.series import Series, View
 from lab.api.services.monitor import RunInfo
+from lab.progress import counted
 
 _PAGE_ROWS = 25
 # A list should not wait for very long runs to be read, so they go without a trend and diagnoses.
@@ -76,7 +77,7 @@ def _row(run: RunInfo, colours: dict[str, str]) -> Sequence[Content]:
     metric = next(iter(labels.headline_metrics(run.spec.stage, latest)), None)
     trend = series.get(metric.removeprefix(labels.VALIDATION), series.get(metric)) if metric else None
     warnings = [diagnosis.title for diagnosis in workspace().run(run.name).diagnoses()] if quick else []
-    warned = explained(formatting.count(len(warnings), "warning"), "\n".join(warnings))
+    warned = explained(counted(len(warnings), "warning"), "\n".join(warnings))
     progress = joined([status.steps_done(state), status.timing(state)])
     about = joined([labels.stage_title(run.spec.stage), run.spec.dataset], " on ")
     return (

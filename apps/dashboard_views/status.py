@@ -4,11 +4,10 @@ from collections.abc import Iterable
 
 from markupsafe import Markup
 
-from dashboard_views import formatting
 from dashboard_views.markup import Tone, address_of, dot, joined, pill, tag
 from lab.analysis.lineage.graph import short_name
 from lab.api.services.monitor import RunState
-from lab.progress import duration
+from lab.progress import counted, duration
 
 _TONES: dict[str, Tone] = {
     "queued": "plain",
@@ -44,7 +43,7 @@ def steps_done(state: RunState) -> str:
         return "Not started"
     if state.total_steps and state.step != state.total_steps:
         return f"Step {state.step:,} of {state.total_steps:,}"
-    return formatting.count(state.step, "step")
+    return counted(state.step, "step")
 
 
 def timing(state: RunState) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import formatting, session
+from dashboard_views import session
 from dashboard_views.gate import workspace
 from dashboard_views.markup import (
     Content,
@@ -28,6 +28,7 @@ from dashboard_views.markup import (
 )
 from lab.analysis.taste.evidence import TooFewVotes
 from lab.analysis.taste.report import HELP, OddVote, RaterTaste, Taste, Weight, reach
+from lab.progress import counted
 from lab.types import Estimate
 
 _RATERS = 10
@@ -46,9 +47,7 @@ def show_taste(dataset: str, fingerprint: object) -> None:
         rate_tile("Predicts the votes", accuracy, None, _ACCURACY),
         tile("Length alone", f"{taste.length_baseline:.0%}", f"if the {taste.length_rule} answer wins"),
     ]
-    basis = (
-        f"From {formatting.count(taste.pairs, 'pair')} on {formatting.count(taste.prompts, 'train prompt')}."
-    )
+    basis = f"From {counted(taste.pairs, 'pair')} on {counted(taste.prompts, 'train prompt')}."
     notes = tag("p.note", joined([basis, HELP, *taste.notes], " "))
     scorer = callout("good" if taste.beats_length else "plain", None, taste.scorer_sentence)
     show(tag("p.verdict", taste.sentence), tiles(figures), scorer, _weights(taste.attributes), notes)
@@ -81,7 +80,7 @@ def _weights(weights: Sequence[Weight]) -> Markup:
 
 def _rater(rater: RaterTaste) -> Markup:
     who = joined([rater.rater, pill("scorer") if rater.kind == "scorer" else None], " ")
-    line = joined([who, f" ({formatting.count(rater.pairs, 'pair')}): {rater.summary}"], "")
+    line = joined([who, f" ({counted(rater.pairs, 'pair')}): {rater.summary}"], "")
     if not rater.attributes:
         return tag("p.muted", line)
     return tag("details", tag("summary", line), _weights(rater.attributes))

@@ -26,6 +26,7 @@ from dashboard_views.session import monitor
 from lab.analysis.verdicts.result import Result
 from lab.api.services.results import Results, Setup
 from lab.errors import unknown
+from lab.progress import counted
 
 _ON_RUN_PAGE = 2
 
@@ -49,9 +50,7 @@ def about(run: str) -> Iterator[Markup]:
     own = [setup for setup in _visible() if setup.entrants[0].name == run and setup.created > born]
     for setup in own[:_ON_RUN_PAGE]:
         result = _result(setup)
-        doubts = (
-            f" It comes with {formatting.count(len(result.warnings), 'warning')}." if result.warnings else ""
-        )
+        doubts = f" It comes with {counted(len(result.warnings), 'warning')}." if result.warnings else ""
         more = link("See the evidence", "verdicts", name=setup.name)
         tone = evidence.SHIP_TONES[result.decision.ship]
         yield callout(tone, result.decision.reason, f"{result.sentence}{doubts} " + more)
@@ -87,8 +86,8 @@ def _show_list(setups: list[Setup]) -> None:
 def _row(result: Result, colours: dict[str, str]) -> list[Content]:
     setup, lead = result.setup, result.matchups[0]
     models = status.versus(result.models, colours)
-    judged = f"{formatting.count(lead.prompts, 'prompt')} of {setup.dataset}"
-    warned = tag(".note", formatting.count(len(result.warnings), "warning")) if result.warnings else None
+    judged = f"{counted(lead.prompts, 'prompt')} of {setup.dataset}"
+    warned = tag(".note", counted(len(result.warnings), "warning")) if result.warnings else None
     return [
         tag("", tag("strong", link(setup.name, "verdicts", name=setup.name)), tag(".note", models)),
         pill(result.decision.ship.capitalize(), evidence.SHIP_TONES[result.decision.ship]),

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import gradio as gr
 
 from lab import Workspace
-from lab.api.services.data import DataService
+from lab.api.services.datasets import DatasetService
 from lab.api.services.model_cache import ModelCache
 from lab.api.services.registry import Registry
 from lab.api.services.results import Results
@@ -133,7 +133,7 @@ class CompareTab:
         *values: float,
     ) -> str:
         names = [needed(name, "Choose two models") for name in (first, second, *(others or []))]
-        info = DataService(self._workspace).info(needed(dataset, "Choose a dataset"))
+        info = DatasetService(self._workspace).settings(needed(dataset, "Choose a dataset"))
         has_guidelines = bool(info and info.guidelines.strip())
         found = self._workspace.compare(
             *(self._registry.model(name) for name in names),
@@ -164,7 +164,7 @@ class CompareTab:
         spec = self._registry.scorer(needed(scorer, "Choose a scorer"))
         answer = Answer(needed(response, "Type a response"))
         yield parts.working(f"Asking {scorer}", 0, 0, None)
-        info = DataService(self._workspace).info(dataset)
+        info = DatasetService(self._workspace).settings(dataset)
         (value,) = self._cache.scorer(spec, info.guidelines if info else "").score(
             [user_turn(prompt or "")], [answer]
         )

@@ -7,7 +7,8 @@ from typing import Any
 import gradio as gr
 
 from lab import Workspace
-from lab.api.services.data import ROLES, DataService, parse_map, preview
+from lab.api.services.data import ROLES, parse_map, preview
+from lab.api.services.datasets import DatasetService
 from lab.names import is_name
 from lab.types import Progress
 from rate_views.dataset_settings import DatasetSettings
@@ -39,7 +40,7 @@ _SOURCE = "For a log: what wrote the answers. They can then be compared with a m
 class DataTab:
     def __init__(self, workspace: Workspace, tab: gr.Tab) -> None:
         self._workspace = workspace
-        self._service = DataService(workspace)
+        self._service = DatasetService(workspace)
         with gr.Row():
             with gr.Column(scale=1, min_width=340):
                 upload = gr.File(label="File to import", show_label=False, height=150)

@@ -14,6 +14,7 @@ from lab.api.services.accounts import User
 from lab.api.services.datasets import DatasetService, Proposal, as_cell, removal
 from lab.types import Split, Thread, digest
 from rate_views.calls import Reply, json_call
+from rate_views.widgets import drawn_by
 
 _PAGE = 10
 _MOST_VALUES = 100
@@ -44,8 +45,7 @@ class Asked(BaseModel):
 class DatasetContents:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._service = workspace, DatasetService(workspace)
-        load = "import(new URL('desk/contents.js', document.baseURI)).then(m => m.mount(element, trigger))"
-        self.panel = gr.HTML("", js_on_load=load, apply_default_css=False, elem_classes="lab")
+        self.panel = drawn_by("contents.mount")
         gr.api(json_call(self._answer, Asked), api_name="contents", queue=False)
 
     def _answer(self, _: User, asked: Asked) -> Reply:
@@ -139,7 +139,6 @@ class DatasetContents:
 
 
 def _described(thread: Thread) -> dict[str, Any]:
-    number = {response: str(index) for index, response in enumerate(thread.responses, 1)}
     return {
         **asdict(thread.prompt),
         "columns": {name: as_cell(value) for name, value in thread.prompt.columns.items()},
@@ -147,10 +146,5 @@ def _described(thread: Thread) -> dict[str, Any]:
             {**asdict(r.answer), "id": r.id, "source": short_name(r.source), "demonstration": r.demonstration}
             for r in thread.responses.values()
         ],
-        "votes": [
-            f"{vote.rater}: "
-            + " > ".join(" = ".join(number[response] for response in tier) for tier in vote.ranking)
-            + (f" ({vote.label})" if vote.label else "")
-            for vote in thread.votes
-        ],
+        "votes": [thread.spelled(vote) for vote in thread.votes],
     }

@@ -8,7 +8,7 @@ import gradio as gr
 
 from lab import LabError, Workspace
 from lab.analysis.checks.harm import RULES
-from lab.api.services.data import DataService
+from lab.api.services.datasets import DatasetService
 from rate_views.dataset_contents import DatasetContents
 from rate_views.widgets import PAGE, dataset_picker, explained, failure, needed, on, panel, parts
 
@@ -30,7 +30,7 @@ _RESTORE = f"""async (name, ...stored) => {{
 
 class DatasetSettings:
     def __init__(self, workspace: Workspace, tab: gr.Tab) -> None:
-        self._workspace, self._service = workspace, DataService(workspace)
+        self._workspace, self._service = workspace, DatasetService(workspace)
         panel(parts.heading("A dataset's settings"))
         with gr.Row():
             with gr.Column(scale=1, min_width=340):
@@ -83,7 +83,7 @@ class DatasetSettings:
         return gr.update(choices=names, value=wanted if wanted in names else None)
 
     def show_settings(self, name: str | None) -> tuple[Any, ...]:
-        if info := self._service.info(name):
+        if info := self._service.settings(name):
             return info.overlap, info.guidelines, info.system, info.waived, "", self._probes(name)
         return 1, "", "", [], "", self._probes(name)
 
@@ -109,5 +109,5 @@ class DatasetSettings:
         return self._probes(name)
 
     def _probes(self, name: str | None) -> str:
-        info = self._service.info(name)
+        info = self._service.settings(name)
         return str(parts.probes(info.probes if info else []))

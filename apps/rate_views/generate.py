@@ -24,6 +24,7 @@ from rate_views.widgets import (
     parts,
     picker,
     refusals,
+    remember,
     sampling_inputs,
     sampling_of,
 )
@@ -62,23 +63,11 @@ class GenerateTab:
                 shown = panel(
                     parts.empty("Try a prompt", "The model's responses appear here as they are written.")
                 )
-        on(
-            tab.select,
-            self.list_models,
-            model,
-            model,
-            js=f"async (name) => {PAGE}.recall('generate.model', name)",
-        )
-        model.change(
-            None, model, js=f"async (name) => {{ if (name) {PAGE}.remember('generate.model', name) }}"
-        )
-        keep_typed(
-            tab,
-            prompt=prompt,
-            keep=keep,
-            count=count,
-            **dict(zip(Sampling.model_fields, sampling, strict=True)),
-        )
+        recalled = f"async (name) => {PAGE}.recall('generate.model', name)"
+        on(tab.select, self.list_models, model, model, js=recalled)
+        remember(model, "generate.model")
+        settings = dict(zip(Sampling.model_fields, sampling, strict=True))
+        keep_typed(tab, prompt=prompt, keep=keep, count=count, **settings)
         inputs = [model, dataset, count, *sampling]
         on(
             [write.click, prompt.submit],

@@ -5,11 +5,11 @@ from typing import Any
 import gradio as gr
 
 from lab import Workspace
-from lab.api.services.data import DataService
+from lab.api.services.datasets import DatasetService
 from lab.api.services.home import Home, RoundForm
 from lab.api.services.model_cache import ModelCache
 from lab.api.services.registry import Registry
-from lab.api.services.standing import Standing, no_prompts
+from lab.api.services.standing import NO_PROMPTS, Standing
 from lab.config.round import MOST_VOTES, RoundSettings
 from lab.types import Progress, as_text
 from rate_views.calls import dashboard_url
@@ -18,23 +18,6 @@ from rate_views.widgets import PAGE, dataset_picker, keep_typed, macros, needed,
 
 PEOPLE = "People, in the Rate tab"
 AS_BEFORE = "As in the last round"
-# The page asks only while it is on screen.
-_SCRIPT = """
-setInterval(() => element.offsetParent && !document.hidden && trigger('tick'), 2000);
-element.onclick = async ({ target }) => {
-  const { dataset } = target;
-  if (dataset.arena) {
-    const page = %s;
-    page.remember('arena', dataset.arena);
-    page.openTab('arena');
-  } else if (dataset.step) {
-    element.dataset.pressed = dataset.step;
-    target.disabled = true;
-    setTimeout(() => (target.disabled = false), 3000);
-    trigger('submit');
-  }
-};
-"""
 _RATER = f"async (_, ...rest) => [{PAGE}.rater.name, ...rest]"
 _PRESSED = f"""async (_, __, ...rest) =>
     [{PAGE}.rater.name, document.querySelector('[data-pressed]').dataset.pressed, ...rest]"""
@@ -47,7 +30,7 @@ class HomeTab:
         self._home, self._registry = Home(workspace), Registry(workspace)
         with gr.Row():
             with gr.Column(scale=2, min_width=340):
-                shown = panel(js_on_load=_SCRIPT % PAGE)
+                shown = panel(script="panels.home")
                 task = self._task = TaskPanel(
                     tab, "Stopped. Nothing is lost, and you can carry on from here."
                 )
@@ -74,12 +57,7 @@ class HomeTab:
         on(dataset.change, self.show_last_form, dataset, form)
         rater, pressed = gr.Textbox(visible=False), gr.Textbox(visible=False)
         showing: Any = self.show_standing, [rater, dataset, votes], [shown, results]
-        on(
-            [tab.select, dataset.change, shown.tick],
-            *showing,
-            js=_RATER,
-            trigger_mode="always_last",
-        )
+        on([tab.select, dataset.change, shown.tick], *showing, js=_RATER, trigger_mode="always_last")
         taken = task.started_by(shown.submit, self.take_step, [rater, pressed, dataset, *form], js=_PRESSED)
         taken.then(*showing, js=_RATER, show_progress="hidden")
         task.cleared_by(dataset.input)
@@ -99,8 +77,8 @@ class HomeTab:
         return model, last.votes, last.scorer or PEOPLE, last.guided, last.also, last.max_new_tokens
 
     def show_standing(self, rater: str, dataset: str | None, votes: int | None) -> tuple[str, str]:
-        if not dataset or not DataService(self._workspace).info(dataset):
-            return str(_parts.situation(no_prompts(), None, False)), ""
+        if not dataset or not DatasetService(self._workspace).settings(dataset):
+            return str(_parts.situation(NO_PROMPTS, None, False)), ""
         standing = Standing(
             self._workspace, dataset, rater, votes if votes in range(MOST_VOTES + 1) else None
         )

@@ -10,11 +10,12 @@ from rate_views.data import DataTab
 from rate_views.generate import GenerateTab
 from rate_views.home import HomeTab
 from rate_views.train import TrainTab
+from rate_views.widgets import drawn_by
 
 
 def page(workspace: Workspace, *, admin: bool) -> gr.Blocks:
     with gr.Blocks(title="RLHF Lab", analytics_enabled=False, fill_width=True) as blocks:
-        _script("header.js")
+        drawn_by("header.mount")
         with gr.Tabs(selected="home" if admin else "rate", overflow_behavior="wrap", elem_id="tabs"):
             if admin:
                 cache = ModelCache(workspace)
@@ -25,23 +26,17 @@ def page(workspace: Workspace, *, admin: bool) -> gr.Blocks:
                 with _tab("Generate") as tab:
                     GenerateTab(workspace, cache, tab)
             with _tab("Rate"):
-                _script("desk.js", "rate")
+                drawn_by("desk.rate")
             if admin:
                 with _tab("Train") as tab:
                     TrainTab(workspace, tab)
                 with _tab("Compare") as tab:
                     CompareTab(workspace, cache, tab)
             with _tab("Arena"):
-                _script("desk.js", "judge")
+                drawn_by("desk.arena")
         calls.register(workspace)
     return blocks
 
 
 def _tab(label: str) -> gr.Tab:
     return gr.Tab(label, id=label.lower(), elem_id=f"tab-{label.lower()}")
-
-
-def _script(module: str, call: str = "") -> None:
-    """A part of the page that one of our own modules draws, and which talks to `calls`."""
-    load = f"import(new URL('desk/{module}', document.baseURI)).then(m => m.mount(element, '{call}'))"
-    gr.HTML("", js_on_load=load, apply_default_css=False, elem_classes="lab")

@@ -14,20 +14,12 @@ from rate_views.widgets import explained, on, panel, parts
 _SHOWN = 6
 _MOST_SHOWN = 20
 _METRICS = 2
-# The page asks only while the list is on screen.
-_SCRIPT = """
-setInterval(() => element.offsetParent && !document.hidden && trigger('tick'), 1500);
-element.onclick = ({ target: { dataset } }) => {
-  if (dataset.act === 'end' && !confirm('End it now, and lose the steps since its last checkpoint?')) return;
-  if (dataset.act) trigger('submit', { ...dataset });
-};
-"""
 
 
 class RunsPanel:
     def __init__(self, workspace: Workspace, tab: gr.Tab) -> None:
         self._workspace, self._monitor = workspace, Monitor(workspace)
-        self._list = panel(js_on_load=_SCRIPT)
+        self._list = panel(script="panels.runs")
         problem = panel()
         self.finished = gr.State([])
         """The names of the finished runs, for whatever must follow them."""

@@ -19,13 +19,6 @@ _FORMATS = {
     "Hugging Face folder in float16": Export(dtype="float16"),
     "LoRA adapter alone": Export(adapter=True),
 }
-_SCRIPT = """
-element.onclick = ({ target: { dataset } }) => {
-  if (dataset.delete && confirm(`Delete the saved copy ${dataset.delete}? Its run stays.`)) {
-    trigger('submit', { name: dataset.delete });
-  }
-};
-"""
 _parts = macros("save.html")
 
 
@@ -42,7 +35,7 @@ class SavePanel:
                 begin = gr.Button("Save the model")
                 task = TaskPanel(tab, "Stopped. Nothing was saved.")
             with gr.Column(scale=5):
-                kept = panel(js_on_load=_SCRIPT)
+                kept = panel(script="panels.buttons")
         on([tab.select, finished.change], self.list_finished, run, run)
         on(tab.select, self.list_saved, None, kept)
         task.started_by(begin.click, self.save_model, [run, form]).then(

@@ -25,12 +25,6 @@ _WITH_FORM = """(stage, _, ...others) => {
     const form = document.querySelector(`form.settings[data-stage="${stage}"]`);
     return [stage, JSON.stringify(Object.fromEntries(form ? new FormData(form) : [])), ...others];
 }"""
-# Gradio patches HTML in place, which would leave typed text in whichever field now has its position.
-_WHEN_EDITED = """
-element.addEventListener('change', () => trigger('input'));
-new MutationObserver(() => element.querySelector('form')?.reset())
-    .observe(element, { subtree: true, attributeFilter: ['name', 'data-stage'] });
-"""
 
 
 @dataclass(frozen=True)
@@ -73,7 +67,7 @@ class TrainTab:
                     chosen = _device_picker(self._training)
                 about_preset = panel(_about_preset("balanced"))
                 with gr.Accordion("All settings", open=False):
-                    form = panel(show_form("dpo", "", "balanced"), js_on_load=_WHEN_EDITED)
+                    form = panel(show_form("dpo", "", "balanced"), script="panels.settingsForm")
                 plan = panel()
                 start = gr.Button("Start training", variant="primary")
                 started = panel()

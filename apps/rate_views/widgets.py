@@ -13,13 +13,15 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from lab import LabError, Workspace
 from lab.config.parse import validated
 from lab.config.sampling import Sampling
-from lab.progress import duration, roughly
+from lab.progress import counted, duration, roughly
 from remedies import for_browser
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
 )
-_templates.filters.update(number="{:,}".format, duration=duration, roughly=roughly, for_browser=for_browser)
+_templates.filters.update(
+    number="{:,}".format, counted=counted, duration=duration, roughly=roughly, for_browser=for_browser
+)
 
 
 def macros(template: str) -> Any:
@@ -32,9 +34,21 @@ refusals = macros("refusals.html").refusals
 PAGE = "(await import(new URL('desk/page.js', document.baseURI)))"
 
 
-def panel(html: str = "", **options: Any) -> gr.HTML:
-    options.setdefault("js_on_load", None)
-    return gr.HTML(str(html), apply_default_css=False, elem_classes=["lab", "filled"], **options)
+def panel(html: str = "", script: str = "") -> gr.HTML:
+    """HTML from the server. It takes no room while it is empty."""
+    load = _calling(script) if script else None
+    return gr.HTML(str(html), js_on_load=load, apply_default_css=False, elem_classes=["lab", "filled"])
+
+
+def drawn_by(script: str) -> gr.HTML:
+    """A part of the page that one of our own modules draws."""
+    return gr.HTML("", js_on_load=_calling(script), apply_default_css=False, elem_classes="lab")
+
+
+def _calling(script: str) -> str:
+    """`script` is MODULE.FUNCTION in `static`. It is given the element, and a way to trigger its events."""
+    module, function = script.split(".")
+    return f"import(new URL('desk/{module}.js', document.baseURI)).then(m => m.{function}(element, trigger))"
 
 
 def picker(label: str, info: str | None = None, **options: Any) -> gr.Dropdown:
@@ -55,13 +69,13 @@ def dataset_picker(
     dataset = picker("Dataset", info, **options)
     recalled = f"async (name) => [{PAGE}.recall('dataset', name), {PAGE}.recall('new-dataset', '')]"
     on(tab.select, list_datasets, [dataset, gr.Textbox(visible=False)], dataset, js=recalled)
-    keys = ["dataset", "new-dataset"] if new else ["dataset"]
-    dataset.change(
-        None,
-        dataset,
-        js=f"async (name) => {{ if (name) for (const key of {keys}) {PAGE}.remember(key, name) }}",
-    )
+    for key in ["dataset", "new-dataset"] if new else ["dataset"]:
+        remember(dataset, key)
     return dataset
+
+
+def remember(choice: gr.Dropdown, key: str) -> None:
+    choice.change(None, choice, js=f"async (name) => {{ if (name) {PAGE}.remember('{key}', name) }}")
 
 
 def keep_typed(tab: gr.Tab, **fields: Any) -> None:

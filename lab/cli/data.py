@@ -14,7 +14,7 @@ import typer
 from lab.cli.shared import Commands, common, open_workspace, report, tell
 from lab.errors import LabError
 from lab.names import workspace_root
-from lab.progress import showing
+from lab.progress import counted, showing
 
 app = Commands()
 
@@ -59,7 +59,7 @@ def export(
         rows = write(out)
         document = {"dataset": dataset, "format": kind, "rows": rows, "out": str(out)}
         advice = [_FILL_IN.format(out, dataset)] if kind == "sheet" and rows else []
-        report(document, f"Wrote {rows:,} row{'s' * (rows != 1)} to {out}.", *advice)
+        report(document, f"Wrote {counted(rows, 'row')} to {out}.", *advice)
     else:
         with _standard_output() as stream:
             rows = write(stream, as_list=common.get().as_json)
@@ -71,16 +71,16 @@ def export(
 @app.command()
 def backup(target: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
     """Copy the workspace, runs included. It is safe while people vote and runs train."""
-    from lab.api.services.data import DataService
+    from lab.api.services.datasets import DatasetService
 
     root = workspace_root(common.get().workspace)
     if not (root / "lab.db").is_file():
         raise LabError(f"There is no workspace at {root}. Name one with --workspace.")
     with showing() as progress:
-        made = DataService(open_workspace()).backup(target, progress)
+        made = DatasetService(open_workspace()).backup(target, progress)
     report(
         {"path": str(made.path), "runs": made.runs, "bytes": made.size},
-        f"Copied the database and {made.runs} run{'s' * (made.runs != 1)} ({made.size / 1e6:,.1f} MB).",
+        f"Copied the database and {counted(made.runs, 'run')} ({made.size / 1e6:,.1f} MB).",
         f"Open the copy with: lab up --workspace {made.path}",
     )
 

@@ -1,11 +1,10 @@
 """Finding prompts by their words and their columns."""
 
 from collections.abc import Iterator
-from itertools import islice
 
-from lab.store import columns, datasets, votes
+from lab.store import columns, datasets
 from lab.store.database import Database
-from lab.types import Columns, Prompt, Split, Thread
+from lab.types import Columns, Prompt, Split
 
 
 def matching(
@@ -21,8 +20,3 @@ def matching(
         if columns.matches(prompt.columns, where)
         and all(any(word in turn["content"].casefold() for turn in prompt.messages) for word in words)
     )
-
-
-def search(db: Database, dataset: str, text: str, limit: int = 20) -> list[Thread]:
-    """The first of the matching prompts, with their responses and votes."""
-    return [votes.thread_of(db, prompt) for prompt in islice(matching(db, dataset, text, {}), limit)]

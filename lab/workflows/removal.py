@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from lab.data import copies
 from lab.errors import LabError, Remedy, unknown
 from lab.names import scorer_name
+from lab.progress import counted
 from lab.rating import search, voting
 from lab.store import comparisons, contents, datasets, imports, undo
 from lab.store.database import Database
@@ -37,7 +38,7 @@ class Removal:
     def taken(self) -> str:
         """Such as "3 prompts and 6 responses". An undo may take nothing."""
         numbers = {"prompt": self.prompts, "response": self.responses, "vote": self.votes, "text": self.texts}
-        parts = [_count(number, noun) for noun, number in numbers.items() if number]
+        parts = [counted(number, noun) for noun, number in numbers.items() if number]
         return _and([*parts, *(f'the comparison "{name}"' for name in self.comparisons)])
 
     @property
@@ -99,7 +100,7 @@ class Proposal:
 
 def undo_import(db: Database, import_id: int) -> Plan:
     found, undoing = imports.get(db, import_id), undo.plan(db, import_id)
-    inherited = _and([_count(n, table[:-1]) for table, n in undoing.inherited.items() if n])
+    inherited = _and([counted(n, table[:-1]) for table, n in undoing.inherited.items() if n])
     figures = {
         "Responses among them that were generated or written later": contents.not_imported(
             db, undoing.erasure.responses
@@ -179,7 +180,7 @@ def remove(
         f"The {noun}{'s' * (size > 1)}: {', '.join(map(_quoted, examples))}{more}.",
         *_figures({"Responses among them that more than one source gave": shared}),
     ]
-    return _erasing(db, f'Remove {_count(size, noun)} from "{dataset}"', dataset, asked, notes)
+    return _erasing(db, f'Remove {counted(size, noun)} from "{dataset}"', dataset, asked, notes)
 
 
 def retract_rater(db: Database, dataset: str, rater: str) -> Plan:
@@ -214,7 +215,7 @@ def _described(db: Database, plan: Plan) -> Removal:
         ).total(),
     }
     verdicts = [
-        f'The comparison "{name}" loses {_count(lost, "test prompt")}, so its verdict may change.'
+        f'The comparison "{name}" loses {counted(lost, "test prompt")}, so its verdict may change.'
         for name, lost in removed.shortened.items()
     ]
     if quoting := contents.comparisons_quoting(db, removed):
@@ -235,10 +236,6 @@ def _described(db: Database, plan: Plan) -> Removal:
 
 def _figures(figures: dict[str, int]) -> Iterator[str]:
     return (f"{what}: {number:,}." for what, number in figures.items() if number)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _and(parts: list[str]) -> str:

@@ -135,7 +135,7 @@ def test_each_step_carries_on_after_an_interruption(ws, data, tiny_model, tmp_pa
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
         patch.setattr(rounds, "add_candidate", add_ten)
         data.round(tiny_model, votes=6, **QUICK)
-    assert Standing(ws, "d", "me").situation.steps[0].label == "Carry on"
+    assert Standing(ws, "d", "me").situation.steps[0].action == "resume"
     with monkeypatch.context() as patch:
         patch.setattr(rounds, "add_candidate", lambda *arguments: stored.append(add(*arguments)))
         one = data.round()
@@ -147,7 +147,7 @@ def test_each_step_carries_on_after_an_interruption(ws, data, tiny_model, tmp_pa
             control, "launch", lambda folder, devices: folder.update(status="failed", error="Killed.")
         )
         data.round()
-    assert Standing(ws, "d", "me").situation.title == "Round 1 stopped while training"
+    assert Standing(ws, "d", "me").situation.state == "stopped training"
     assert (data.round().state, [run.name for run in ws.runs()]) == ("finished", ["d-round-1"])
 
 
@@ -184,7 +184,7 @@ def test_no_round_is_a_dead_end(ws, data, tiny_model, tmp_path):
     shutil.rmtree(model)
     with pytest.raises(lab.LabError, match="There is no model"):
         data.round()
-    assert [step.label for step in Standing(ws, "d", "me").situation.steps][-1] == "End the round"
+    assert Standing(ws, "d", "me").situation.steps[-1].action == "cancel"
     assert (data.round(cancel=True).state, data.counts.votes) == ("finished", 5)
     assert "on 7 votes" in data.round(tiny_model, scorer="longer").sentence
     assert data.round(scorer=lambda completions: [0] * len(completions)).run is None and len(ws.runs()) == 1

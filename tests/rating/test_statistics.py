@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from lab.rating.agreement import cohen_kappa
-from lab.rating.search import search
+from lab.rating.search import matching
 from lab.rating.statistics import StatisticsFollower
 from lab.store import datasets, votes
 from lab.types import Answer, Vote, user_turn
@@ -108,12 +108,15 @@ def test_position_bias_is_told_from_length_bias(db, fill):
 
 
 def test_search_takes_words_literally_in_any_case(db, fill):
+    def found(words):
+        return [prompt.id for prompt in matching(db, "d", words, {})]
+
     info = fill(3, 2)
     datasets.add_prompt(db, info.id, user_turn("Über 100% sicher"))
-    assert [thread.prompt.id for thread in search(db, "d", "SICHER über")] == [4]
-    assert [thread.prompt.id for thread in search(db, "d", "%")] == [4]
-    assert search(db, "d", "role") == []
-    assert len(search(db, "d", "", limit=2)) == 2
+    assert found("SICHER über") == [4]
+    assert found("%") == [4]
+    assert found("role") == []
+    assert len(found("")) > 2
 
 
 def test_raters_of_imported_pairs_who_mostly_agree_are_said_to(ws):

@@ -2,7 +2,7 @@
 
 import { columnRows, cutOff, lines } from "./cards.js";
 import { choice, valueOptions } from "./lists.js";
-import { button, count, h, recall, remember } from "./page.js";
+import { button, count, emptyCard, h, recall, remember } from "./page.js";
 
 export class Browser {
   constructor(contents, dataset) {
@@ -67,7 +67,7 @@ export class Browser {
     const narrowed = words.trim() || split || value !== null;
     if (!total) {
       const [title, advice] = narrowed ? ["No prompt matches", "Try fewer words, or another filter."] : ["No prompts yet", "Import a file of them, at the top of this tab."];
-      return this.results.replaceChildren(h(".card.empty", {}, h("h2", {}, title), h("p.muted", {}, advice)));
+      return this.results.replaceChildren(emptyCard(title, advice));
     }
     const range = total > page ? `${(offset + 1).toLocaleString("en")} to ${(offset + prompts.length).toLocaleString("en")} of ` : "";
     const removeAll = () => this.contents.take("Remove", { what: "found", ...asked });

@@ -3,7 +3,7 @@
 import { Browser } from "./browse.js";
 import { asking, renaming } from "./dialogs.js";
 import { columnsView, comparisonsView, exportView, importsView, votersView } from "./lists.js";
-import { account, button, call, count, h, recall, remember } from "./page.js";
+import { account, button, call, count, h, onShown, recall, remember, whileShown } from "./page.js";
 
 const VIEWS = {
   Prompts: (contents) => contents.browser.open(),
@@ -17,13 +17,9 @@ const VIEWS = {
 /** `trigger` tells Gradio that the datasets have changed. */
 export function mount(element, trigger) {
   const contents = new Contents(element, trigger);
-  let shown = false;
-  new ResizeObserver(() => {
-    if (element.offsetParent && !shown) contents.load();
-    shown = Boolean(element.offsetParent);
-  }).observe(element);
+  onShown(element, () => contents.load());
   document.addEventListener("lab-dataset", ({ detail }) => detail !== contents.overview?.name && contents.load(detail));
-  setInterval(() => element.offsetParent && !document.hidden && contents.follow(), 2000);
+  whileShown(element, 2000, () => contents.follow());
 }
 
 class Contents {

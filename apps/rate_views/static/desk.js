@@ -3,19 +3,18 @@
 import { LETTERS, answerCard, editorCard, places, promptCard } from "./cards.js";
 import { Draft } from "./drafts.js";
 import { nothingToRate, where } from "./empty.js";
-import { account, button, call, count, h, rater, recall, remember } from "./page.js";
+import { account, button, call, count, h, onShown, problem, rater, recall, remember } from "./page.js";
 import { pastVotes } from "./review.js";
 
-export function mount(element, route) {
+export const rate = (element) => mount(element, "rate");
+export const arena = (element) => mount(element, "judge");
+
+function mount(element, route) {
   const desk = new Desk(element, route);
   // Gradio's tabs also take the arrow keys, so this listener has to come first.
   document.addEventListener("keydown", (event) => element.offsetParent && desk.press(event), true);
   document.addEventListener("lab-rater", () => element.offsetParent && desk.send({}));
-  let shown = false;
-  new ResizeObserver(() => {
-    if (element.offsetParent && !shown) desk.open();
-    shown = Boolean(element.offsetParent);
-  }).observe(element);
+  onShown(element, () => desk.open());
 }
 
 class Desk {
@@ -156,14 +155,14 @@ class Desk {
   }
 
   draw() {
-    const problem = this.problem && h(".notice.bad", { role: "alert" }, this.problem);
+    const alert = problem(this.problem);
     const { view } = this;
-    let parts = [problem, button("Try again", "", () => this.send({}))];
-    if (this.past) parts = [this.toolbar(), problem, this.history()];
-    else if (view?.item) parts = [this.toolbar(), this.guidelines(), ...this.item(), this.controls(problem)];
+    let parts = [alert, button("Try again", "", () => this.send({}))];
+    if (this.past) parts = [this.toolbar(), alert, this.history()];
+    else if (view?.item) parts = [this.toolbar(), this.guidelines(), ...this.item(), this.controls(alert)];
     else if (view) {
       const nothing = nothingToRate(view, this.arena, (fields) => this.send(fields));
-      parts = view.sources.length ? [this.toolbar(), nothing, this.controls(problem)] : [problem, nothing];
+      parts = view.sources.length ? [this.toolbar(), nothing, this.controls(alert)] : [alert, nothing];
     }
     // Somebody who is going through the list by keys stays in it, or their next key would be a vote.
     const listing = this.listing && document.activeElement?.matches("select");
@@ -241,14 +240,14 @@ class Desk {
     ];
   }
 
-  controls(problem) {
+  controls(alert) {
     const { votes = [], others } = this.actions();
     const show = ([label, key, , act]) => button(label, key, act, /better|ranking/.test(label) ? "button.primary" : "button");
     const oninput = ({ target }) => this.draft.setNote(target.value);
     const note = this.view.item && !this.arena && h("input.note", { value: this.draft.note, dir: "auto", placeholder: "Add a note to this vote", title: "Key: N", ariaLabel: "Note", oninput });
     const said = h("span.said", { role: "status" }, this.problem ? "" : this.said);
-    if (this.editing) return h(".controls", {}, problem, h(".others", {}, note));
-    return h(".controls", {}, problem, h(".votes", {}, votes.map(show)), h(".others", {}, note, said, others.map(show)));
+    if (this.editing) return h(".controls", {}, alert, h(".others", {}, note));
+    return h(".controls", {}, alert, h(".votes", {}, votes.map(show)), h(".others", {}, note, said, others.map(show)));
   }
 
   history() {

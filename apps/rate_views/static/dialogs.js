@@ -1,6 +1,6 @@
 // The questions that come before a removal or a rename.
 
-import { button, h } from "./page.js";
+import { button, h, problem } from "./page.js";
 
 function opened(parent) {
   const dialog = h("dialog.card", { onclose: () => dialog.remove() });
@@ -8,8 +8,6 @@ function opened(parent) {
   dialog.showModal();
   return dialog;
 }
-
-const problem = (text) => text && h(".notice.bad", { role: "alert" }, text);
 
 /** `send(key)` gives what would be removed, or with the key of just that, removes it. */
 export async function asking(parent, verb, send, done) {

@@ -1,6 +1,6 @@
 // What the Rate and Arena tabs say when there is nothing to vote on, with the button for what comes next.
 
-import { account, button, count, h, openTab, remember } from "./page.js";
+import { account, button, count, emptyCard, h, openTab, remember } from "./page.js";
 
 const admin = account.role === "admin";
 const tab = (label, name) => admin && button(label, "", () => openTab(name));
@@ -8,7 +8,7 @@ const tab = (label, name) => admin && button(label, "", () => openTab(name));
 function empty(title, advice, ...actions) {
   actions = actions.filter(Boolean);
   actions[0]?.classList.add("primary");
-  return h("section.card.empty", {}, h("h2", {}, title), h("p.muted", {}, advice), h(".row", {}, actions));
+  return emptyCard(title, advice, h(".row", {}, actions));
 }
 
 /** The admin's choice of prompts to rate, to follow a noun. */

@@ -14,6 +14,7 @@ export function mount(element) {
     ),
   );
   document.addEventListener("click", ({ target }) => {
+    if (target.dataset?.arena) remember("arena", target.dataset.arena);
     if (target.dataset?.tab) openTab(target.dataset.tab, target.dataset.run);
     if (target.target === "dashboard") target.href = onThisHost(target.href);
   });

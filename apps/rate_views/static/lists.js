@@ -1,6 +1,6 @@
 // A dataset's imports, raters, sources, columns and comparisons, and its export.
 
-import { button, count, h, openTab } from "./page.js";
+import { button, count, emptyCard, h, openTab, when } from "./page.js";
 
 const KINDS = {
   sheet: ["A sheet to rate (CSV)", "The pairs on train prompts that still need a vote, blind. Under winner, put a, b, tie or both bad, and under rater, a name. Then import the file above."],
@@ -26,7 +26,7 @@ export function valueOptions({ values, more }, chosen) {
 }
 
 function list(rows, title, advice, ...actions) {
-  return rows.length ? h(".card.listed", {}, rows) : h(".card.empty", {}, h("h2", {}, title), h("p.muted", {}, advice), ...actions);
+  return rows.length ? h(".card.listed", {}, rows) : emptyCard(title, advice, ...actions);
 }
 
 function entry(contents, name, about, verb, fields) {
@@ -35,10 +35,9 @@ function entry(contents, name, about, verb, fields) {
 }
 
 export function importsView(contents) {
-  const rows = contents.overview.imports.map(({ import_id: id, source, added, created }) => {
-    const when = new Date(created * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-    return entry(contents, source, `Import ${id} · ${count(added, "new row")} · ${when}`, "Undo", { what: "import", id });
-  });
+  const rows = contents.overview.imports.map(({ import_id: id, source, added, created }) =>
+    entry(contents, source, `Import ${id} · ${count(added, "new row")} · ${when(created)}`, "Undo", { what: "import", id }),
+  );
   return list(rows, "No import to undo", "Each file that adds something to this dataset is listed here.");
 }
 

@@ -17,6 +17,27 @@ export function count(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
 
+export function when(seconds) {
+  return new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+}
+
+export const problem = (text) => text && h(".notice.bad", { role: "alert" }, text);
+
+export const emptyCard = (title, advice, ...rest) => h("section.card.empty", {}, h("h2", {}, title), h("p.muted", {}, advice), ...rest);
+
+/** Each time that the element's tab is opened. */
+export function onShown(element, act) {
+  let shown = false;
+  new ResizeObserver(() => {
+    if (element.offsetParent && !shown) act();
+    shown = Boolean(element.offsetParent);
+  }).observe(element);
+}
+
+export function whileShown(element, milliseconds, act) {
+  setInterval(() => element.offsetParent && !document.hidden && act(), milliseconds);
+}
+
 // The browser's own settings. Where storage is denied, as in some notebooks' frames, they last as long as the page.
 const unstored = new Map();
 

@@ -1,9 +1,9 @@
 // "My votes": the rater's own votes, newest first, each of which can be changed or withdrawn.
 
 import { cutOff, lines } from "./cards.js";
-import { button, count, h } from "./page.js";
+import { button, count, h, when } from "./page.js";
 
-function outcome(vote, tier, at) {
+function outcome(vote, at) {
   if (vote.label) return h(`span.pill.${vote.label}`, {}, vote.label === "bad" ? "Bad" : "Good");
   if (vote.edited && at === 0) return h("span.pill.good", {}, "Your edit");
   if (vote.tiers.length === 1) return h("span.pill.plain", {}, "Tie");
@@ -13,9 +13,8 @@ function outcome(vote, tier, at) {
 }
 
 function voteCard(vote, { change, withdraw }) {
-  const when = new Date(vote.created * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const rows = vote.tiers.flatMap((tier, at) =>
-    tier.map((answer) => h(".turn", {}, h("", {}, outcome(vote, tier, at)), h(".text.exact", {}, lines(answer.text), " ", cutOff(answer)))),
+    tier.map((answer) => h(".turn", {}, h("", {}, outcome(vote, at)), h(".text.exact", {}, lines(answer.text), " ", cutOff(answer)))),
   );
   const turns = vote.prompt.length > 1 && vote.prompt.map((turn) => h(".turn", {}, h(".label", {}, turn.role), h(".exact", {}, lines(turn.content))));
   return h(
@@ -25,7 +24,7 @@ function voteCard(vote, { change, withdraw }) {
       ".head",
       {},
       h("b.exact", {}, vote.prompt.length > 1 ? "Conversation" : lines(vote.prompt[0].content)),
-      h("span.muted.when", {}, when),
+      h("span.muted.when", {}, when(vote.created)),
       vote.changeable && button("Change", "", () => change(vote.id), "button.quiet"),
       button("Withdraw", "", () => withdraw(vote.id), "button.quiet"),
     ),

@@ -1,14 +1,14 @@
 """How far a dataset's rating has got, and whether its votes can be trusted."""
 
 from lab.api.workspace import Workspace
-from lab.rating import pool, search
+from lab.rating import pool
 from lab.rating.agreement import Agreement, RaterPair
 from lab.rating.pair_labels import JudgedPair, Side
 from lab.rating.pool import TeamProgress
 from lab.rating.rater_bias import RaterBias
 from lab.rating.statistics import StatisticsFollower
 from lab.store import datasets, votes
-from lab.types import DatasetInfo, Thread
+from lab.types import DatasetInfo
 
 __all__ = [
     "Agreement",
@@ -41,6 +41,3 @@ class DataQuality:
         return votes.latest_change(self._db), [
             (d, datasets.count_texts(self._db, d.id)) for d in self.datasets()
         ]
-
-    def search(self, dataset: str, text: str, limit: int) -> list[Thread]:
-        return search.search(self._db, dataset, text, limit)

@@ -4,30 +4,21 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Literal, TextIO
 
 from lab.api.asking import agrees
 from lab.api.workspace import Workspace
+from lab.data.backup import Backup, backup
 from lab.data.export import export_data
-from lab.rating import search
+from lab.rating import pool, search
 from lab.store import columns, comparisons, contents, datasets, imports, votes
+from lab.store.columns import as_cell
 from lab.store.imports import Import
-from lab.types import Columns, DatasetCounts, Split, Thread
+from lab.types import Columns, DatasetCounts, Progress, Split, Thread
 from lab.workflows import removal
 from lab.workflows.removal import Plan, Proposal
 
-__all__ = [
-    "DatasetService",
-    "Found",
-    "Import",
-    "Overview",
-    "Plan",
-    "Proposal",
-    "agrees",
-    "as_cell",
-    "removal",
-]
-as_cell = columns.as_cell
+__all__ = ["DatasetService", "Found", "Import", "Overview", "Proposal", "agrees", "as_cell", "removal"]
 
 
 @dataclass(frozen=True)
@@ -100,6 +91,16 @@ class DatasetService:
 
     def export(self, name: str, kind: str, out: Path | TextIO, **options: Any) -> int:
         return export_data(self._db, name, kind, out, **options)
+
+    def next_step(self, dataset: str) -> Literal["home", "rate", "train"]:
+        team = pool.progress(self._db, dataset)
+        if team.finished < team.pairs:
+            return "rate"
+        counts = datasets.counts(self._db, datasets.get(self._db, dataset).id)
+        return "train" if counts.votes or counts.demonstrations or counts.texts else "home"
+
+    def backup(self, target: Path, progress: Progress) -> Backup:
+        return backup(self._db, target, progress)
 
     def propose(self, planner: Callable[..., Plan], *arguments: Any, **options: Any) -> Proposal:
         """`planner` is one of the functions in `removal`."""

@@ -28,8 +28,8 @@ class Results:
 
     def columns(self, dataset: str | None) -> list[str]:
         """Those that a verdict on it can be sliced by."""
-        known = [info.id for info in datasets.every(self._db) if info.name == dataset]
-        return columns_of(prompt for id in known for prompt in datasets.prompts(self._db, id, "test"))
+        info = datasets.find(self._db, dataset)
+        return columns_of(datasets.prompts(self._db, info.id, "test")) if info else []
 
     def result(self, setup: Setup) -> Result:
         return result_of(self._db, setup)

@@ -1,0 +1,33 @@
+// What the panels that the server draws do in the browser. `trigger` sends one of Gradio's events.
+
+import { whileShown } from "./page.js";
+
+export function home(element, trigger) {
+  whileShown(element, 2000, () => trigger("tick"));
+  element.onclick = ({ target }) => {
+    if (!target.dataset.step) return;
+    element.dataset.pressed = target.dataset.step;
+    target.disabled = true;
+    setTimeout(() => (target.disabled = false), 3000);
+    trigger("submit");
+  };
+}
+
+/** A button with `data-act` sends its data, after asking the question in `data-confirm` if it has one. */
+export function buttons(element, trigger) {
+  element.onclick = ({ target: { dataset } }) => {
+    if (dataset.act && (!dataset.confirm || confirm(dataset.confirm))) trigger("submit", { ...dataset });
+  };
+}
+
+export function runs(element, trigger) {
+  whileShown(element, 1500, () => trigger("tick"));
+  buttons(element, trigger);
+}
+
+/** Gradio patches HTML in place, which would leave typed text in whichever field now has its position. */
+export function settingsForm(element, trigger) {
+  element.addEventListener("change", () => trigger("input"));
+  const patches = new MutationObserver(() => element.querySelector("form")?.reset());
+  patches.observe(element, { subtree: true, attributeFilter: ["name", "data-stage"] });
+}

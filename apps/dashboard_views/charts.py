@@ -5,7 +5,7 @@ figure in the browser's memory. This component hands the new data to the chart t
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import plotly.graph_objects as go
@@ -19,12 +19,7 @@ _GRID = st.components.v2.component("charts", js=_SCRIPT, isolate_styles=False)
 class ChartCard:
     title: str
     help: str
-    figure: str
-    """As Plotly's JSON."""
-
-    @classmethod
-    def of(cls, title: str, help: str, figure: go.Figure) -> "ChartCard":
-        return cls(title, help, figure.to_json(validate=False))
+    figure: go.Figure
 
 
 def show(
@@ -36,7 +31,8 @@ def show(
         set_zoom(st.session_state[key].zoom)
 
     columns = 2 if len(cards) == 4 else min(len(cards), 3)
-    data = {"cards": list(map(asdict, cards)), "revision": revision, "columns": columns, "height": height}
+    sent = [{**vars(card), "figure": card.figure.to_json(validate=False)} for card in cards]
+    data = {"cards": sent, "revision": revision, "columns": columns, "height": height}
     _GRID(key=key, data={**data, "linked": linked, "zoom": linked and zoom()}, on_zoom_change=keep_zoom)
 
 

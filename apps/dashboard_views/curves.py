@@ -48,7 +48,7 @@ def controls(runs: Sequence[PlottedRun]) -> View:
 
 def show(drawn: Sequence[Chart], runs: Sequence[PlottedRun], view: View, key: str, height: int = 190) -> None:
     cards = [
-        charts.ChartCard.of(
+        charts.ChartCard(
             chart.title,
             f"{chart.help}\nMetric: {', '.join(chart.metrics)}",
             curves_figure(chart, runs, view),

@@ -50,8 +50,8 @@ _KAPPA = "Cohen's kappa: agreement beyond chance. 1 is full agreement and 0 is c
 
 def page() -> None:
     quality = DataQuality(workspace())
-    if not (names := [info.name for info in quality.datasets()]):
-        session.redraw_on_change(quality.datasets)
+    if not (names := [info.name for info in workspace().datasets()]):
+        session.redraw_on_change(quality.fingerprint)
         advice = "Bring a file of prompts or votes, in almost any layout, or type prompts one at a time."
         button = session.rating_button("Add data", "data")
         show(heading("Data"), empty("No datasets yet", advice, button))

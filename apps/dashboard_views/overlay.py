@@ -52,7 +52,7 @@ def page() -> None:
         curves.show([labels.chart_of(metric) for metric in metrics], plotted, view, "overlay", height=250)
         if figure := reward_kl_figure(plotted, view):
             help = "Higher at the same KL is better: more reward for less change.\nMetrics: reward, kl"
-            card = charts.ChartCard.of("Reward against KL", help, figure)
+            card = charts.ChartCard("Reward against KL", help, figure)
             charts.show([card], key="frontier", revision=str(names), height=300)
     if len(runs) > 1:
         show(section("Settings that differ"), settings.differences([run.spec for run in runs], colours))

@@ -129,7 +129,7 @@ def _show_report(report: RewardReport) -> None:
         tiles(_figures(report, colour)),
     )
     help = "A calibrated scorer's accuracy equals its confidence, so its points lie on the dashed line."
-    card = charts.ChartCard.of("Calibration", help, calibration_figure(report.calibration, colour))
+    card = charts.ChartCard("Calibration", help, calibration_figure(report.calibration, colour))
     charts.show([card], key="calibration", revision=f"{report.created}", height=260)
     if not session.is_admin():
         show(session.admins_only("Other people's votes"))

@@ -80,8 +80,8 @@ def _answer(curve: Curve) -> Iterator[Content]:
 
 def _cards(curve: Curve) -> Iterator[charts.ChartCard]:
     if any(one.gain for one in curve.trained):
-        yield charts.ChartCard.of("Gain", _GAIN, gain_figure(curve.trained, PALETTE[0]))
-    yield charts.ChartCard.of("Harm", _HARM, harm_figure(curve.trained, PALETTE[0]))
+        yield charts.ChartCard("Gain", _GAIN, gain_figure(curve.trained, PALETTE[0]))
+    yield charts.ChartCard("Harm", _HARM, harm_figure(curve.trained, PALETTE[0]))
 
 
 def _row(curve: Curve, one: TrainedRound) -> list[Content]:

@@ -31,7 +31,7 @@ def show_strength(run: RunInfo, colour: str) -> None:
         show(_untried(kept))
         return
     figure = strength_figure(tried, kept, colour)
-    charts.show([charts.ChartCard.of("Gain against harm", _HELP, figure)], key="strength", height=280)
+    charts.show([charts.ChartCard("Gain against harm", _HELP, figure)], key="strength", height=280)
     note = (
         f"On {len(tried.prompts)} prompts, none of them a test prompt, with relevance by {tried.similarity}. "
         f"Any strength can be used as a model, such as {run.name}@0.5."

@@ -88,19 +88,9 @@ class HomeTab:
             str(_parts.results(standing, samples, dashboard_url())),
         )
 
-    def take_step(
-        self,
-        progress: Progress,
-        rater: str,
-        key: str,
-        dataset: str,
-        model: str,
-        votes: int,
-        scorer: str,
-        *more: Any,
-    ) -> str:
+    def take_step(self, progress: Progress, rater: str, key: str, dataset: str, *fields: Any) -> str:
         standing, step = self._home.offered(needed(dataset, "Choose a dataset"), rater, key)
-        guided, also, limit = more
+        model, votes, scorer, guided, also, limit = fields
         form = RoundForm(
             None if model == AS_BEFORE else model,
             votes,

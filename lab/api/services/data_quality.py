@@ -8,7 +8,6 @@ from lab.rating.pool import TeamProgress
 from lab.rating.rater_bias import RaterBias
 from lab.rating.statistics import StatisticsFollower
 from lab.store import datasets, votes
-from lab.types import DatasetInfo
 
 __all__ = [
     "Agreement",
@@ -26,9 +25,6 @@ class DataQuality:
     def __init__(self, workspace: Workspace) -> None:
         self._db = workspace._db
 
-    def datasets(self) -> list[DatasetInfo]:
-        return datasets.every(self._db)
-
     def progress(self, dataset: str) -> TeamProgress:
         return pool.progress(self._db, dataset)
 
@@ -38,6 +34,5 @@ class DataQuality:
 
     def fingerprint(self) -> object:
         """Cheap to take, and different whenever a dataset is."""
-        return votes.latest_change(self._db), [
-            (d, datasets.count_texts(self._db, d.id)) for d in self.datasets()
-        ]
+        every = datasets.every(self._db)
+        return votes.latest_change(self._db), [(one, datasets.count_texts(self._db, one.id)) for one in every]

@@ -8,6 +8,7 @@ import torch
 
 from harness import conclude, experiment, minutes
 from lab.analysis.verdicts import intervals
+from lab.inference.references import local
 from lab.load import locate
 from lab.models.forward.head import score_tokens
 from lab.models.forward.packing import Read, packed_states
@@ -57,7 +58,7 @@ with experiment(__doc__, "PandaLM's test set.", model=SMALL_MODEL) as given:
     pairs["key"] = pairs["prompt"].map(json.dumps)
     for side in ("chosen", "rejected"):
         pairs[side] = [turns[0]["content"] for turns in pairs[side]]
-    sources = locate(given.ws.path, run.name), given.model
+    sources = locate(local(given.ws.path, run.name)), given.model
     ratios = np.subtract(*(log_probs(source, pairs, run.config["max_length"]) for source in sources))
     learned, said = accuracy(pairs, ratios[:, 0] - ratios[:, 1])
     length, by_length = accuracy(pairs, (pairs["chosen"].str.len() - pairs["rejected"].str.len()).to_numpy())

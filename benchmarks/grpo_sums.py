@@ -14,6 +14,7 @@ from harness import conclude, experiment, minutes
 from lab.analysis.verdicts.intervals import fixed
 from lab.config.sampling import Sampling
 from lab.data import snapshot
+from lab.inference.references import local
 from lab.load import load_engine, load_scorer
 from lab.store import datasets
 
@@ -42,7 +43,7 @@ with experiment(__doc__, split="test") as given:
     print(f"Strength {run.strength:g}. Accuracy on {len(prompts)} {given.split} sums, with 95% intervals:")
 
     scorer, gains = load_scorer(ws.path, "reference"), {}
-    engines = [load_engine(ws.path, model) for model in (spec.model, run.name)]
+    engines = [load_engine(local(ws.path, model)) for model in (spec.model, run.name)]
     for decoding, sampling in DECODING.items():
         written = [[answer for (answer,) in engine.generate(prompts, sampling)] for engine in engines]
         measures = {

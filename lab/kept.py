@@ -1,6 +1,7 @@
-"""Models that stay loaded between the steps of one command."""
+"""Models that stay loaded: between the steps of one command, or between the rating app's requests."""
 
 import sys
+import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,52 +10,71 @@ from typing import Any, TypeVar
 import psutil
 
 from lab.runs import devices
+from lab.runs.identity import fingerprint
+from lab.types import digest
 
 _Loaded = TypeVar("_Loaded")
-_KEPT: ContextVar[dict[Hashable, Any] | None] = ContextVar("kept", default=None)
 _MOST_MEMORY_PERCENT = 60
 
 
+class Cache:
+    """It keeps the `size` models used last, or with no size, as many as there is room for."""
+
+    def __init__(self, size: int | None = None) -> None:
+        self._size = size
+        self._loaded: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+
+    def get(self, key: Hashable, load: Callable[[], _Loaded]) -> _Loaded:
+        with self._lock:
+            if key not in self._loaded:
+                self.make_room()
+            self._loaded[key] = self._loaded.pop(key, None) or load()
+            return self._loaded[key]
+
+    def make_room(self) -> None:
+        """A CPU's memory is shared while there is plenty, and a GPU's never."""
+        if self._size:
+            self.clear(keep=self._size - 1)
+        elif psutil.virtual_memory().percent > _MOST_MEMORY_PERCENT or devices.available()[0].name != "cpu":
+            self.clear()
+
+    def clear(self, keep: int = 0) -> None:
+        with self._lock:
+            if len(self._loaded) > keep:
+                self._loaded = dict(list(self._loaded.items())[len(self._loaded) - keep :])
+                free_memory()
+
+
+_IN_USE: ContextVar[Cache | None] = ContextVar("cache", default=None)
+
+
 @contextmanager
-def keeping_models() -> Iterator[None]:
-    if _KEPT.get() is not None:
-        yield
-        return
-    token = _KEPT.set({})
+def keeping_models(cache: Cache | None = None) -> Iterator[None]:
+    """Models loaded in this block go into `cache`, or else stay until the outermost such block ends."""
+    own = Cache()
+    token = _IN_USE.set(cache or _IN_USE.get() or own)
     try:
         yield
     finally:
-        _drop()
-        _KEPT.reset(token)
+        _IN_USE.reset(token)
+        own.clear()
 
 
-def once(key: Hashable, load: Callable[[], _Loaded]) -> _Loaded:
-    """Outside `keeping_models`, it loads every time."""
-    if (kept := _KEPT.get()) is None:
-        return load()
-    if key not in kept:
-        make_room()
-        kept[key] = load()
-    return kept[key]
+def once(source: str, form: Hashable, load: Callable[[], _Loaded]) -> _Loaded:
+    """The weights at `source` in some form, whatever they are called. With no cache, it loads every time."""
+    cache = _IN_USE.get()
+    return cache.get((digest(fingerprint(source)), form), load) if cache else load()
 
 
 def make_room() -> None:
-    """Before another model or a run. A CPU's memory is shared while there is plenty, and a GPU's never."""
-    if _KEPT.get() and (
-        psutil.virtual_memory().percent > _MOST_MEMORY_PERCENT or devices.available()[0].name != "cpu"
-    ):
-        _drop()
+    """Call this before a run."""
+    if cache := _IN_USE.get():
+        cache.make_room()
 
 
 def free_memory() -> None:
-    """Call this after dropping an engine or a scorer."""
     if "torch" in sys.modules:
         from lab.models import loading
 
         loading.free_memory()
-
-
-def _drop() -> None:
-    if kept := _KEPT.get():
-        kept.clear()
-        free_memory()

@@ -13,12 +13,11 @@ from lab.analysis.checks.relevance import Similarity, WordOverlap
 from lab.config.parse import validated
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.inference.engine import ChatEngine
-from lab.inference.references import Model
+from lab.inference import references
+from lab.inference.prompted import Prompted
+from lab.inference.references import ModelRef
 from lab.inference.remote import RemoteModel
-from lab.runs.folder import find
 from lab.runs.identity import fingerprint
-from lab.runs.sources import resolve_model, split_strength
 from lab.scoring import builtin, specs
 from lab.scoring.llm import Chooser, Judge
 from lab.scoring.llm_endpoint import RemoteChooser
@@ -38,63 +37,61 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 ScorerLike = str | Callable[..., Any]
 
 
-def locate(root: Path, model: str) -> str:
-    """The folder or hub id that holds the model's weights."""
-    source, (name, strength) = resolve_model(root, model), split_strength(model)
-    if strength is not None and not Path(source).is_dir():
+def locate(model: ModelRef) -> str:
+    """The folder or hub id that holds the model's weights, once they have been written for its strength."""
+    source, run = model.weights(), model.run
+    if run and model.strength is not None and not Path(source).is_dir():
         from lab.models import loading
         from lab.models.blend import save_blend
 
-        run = find(root, name)
         try:
-            start = locate(root, run.spec().model or "")
+            start = locate(references.local(run.root, run.spec().model or ""))
             with loading.pinned(run.spec().commits):
-                save_blend(start, run.model, strength / (run.strength() or 1), Path(source))
+                save_blend(start, run.model, model.strength / (run.strength() or 1), Path(source))
         except OSError as error:
             raise LabError(f"Cannot write {source}: {error}. Check the disk's free space.") from error
     return source
 
 
-def load_engine(root: Path, model: str, system: str = "") -> ChatEngine:
-    """With `system` as the system prompt of each conversation that has none of its own."""
-    return _load_local(root, model, system)
+def load_engine(model: ModelRef) -> "LanguageModel":
+    source = locate(model)
+    from lab.models.language import LanguageModel
+
+    return kept.once(source, LanguageModel, lambda: LanguageModel.load(source))
 
 
-def engine_for(db: Database, model: Model, system: str = "") -> ChatEngine:
-    """As `load_engine`, for any model. Its own system prompt takes the place of `system`."""
-    if model.endpoint:
-        return RemoteModel(db, model.endpoint, model.system or system, model.registered)
-    return load_engine(db.root, model.spec, model.system or system)
+def engine_for(db: Database, model: ModelRef, system: str = "", guidelines: str = "") -> Prompted:
+    """Any model, as a dataset with this system prompt asks it."""
+    engine = RemoteModel(db, model.endpoint, model.name) if model.endpoint else load_engine(model)
+    return Prompted(engine, model.system, system, guidelines)
 
 
-def check_takes_system(root: Path, model: Model) -> None:
+def is_chat(model: ModelRef) -> bool:
+    """False for a base model, which continues its prompt as plain text."""
+    if not model.is_local:
+        return True
+    source = locate(model)
+    from lab.models import loading
+
+    return bool(loading.load_tokenizer(source).chat_template)
+
+
+def check_takes_system(model: ModelRef) -> None:
     if model.imported:
         raise LabError("Imported answers are already written, so they take no system prompt.")
-    if model.is_local:
-        source = locate(root, model.spec)
-        from lab.models import loading
-
-        if not loading.load_tokenizer(source).chat_template:
-            raise LabError(f'"{model.spec}" has no chat template, so it has no place for a system prompt.')
+    if not is_chat(model):
+        raise LabError(f'"{model.spec}" has no chat template, so it has no place for a system prompt.')
 
 
-def answer_tokens(root: Path, models: Sequence[str], *, chat: bool = False) -> int:
-    """The default limit on an answer, which all of these models have room for. With `chat`, a whole one."""
-    if not (sources := [locate(root, model) for model in models]):
-        return Sampling().max_new_tokens
-    from lab.models.language import answer_tokens
-
-    return answer_tokens(sources, chat=chat)
-
-
-def sampling_for(root: Path, models: Sequence[Model], settings: Mapping[str, Any]) -> Sampling:
-    """The settings that are given, with the default limit for these models if none is."""
+def sampling_for(models: Sequence[ModelRef], settings: Mapping[str, Any]) -> Sampling:
+    """The settings that are given. The default limit on an answer is one that every model has room for."""
     given = {key: value for key, value in settings.items() if value is not None}
     sampling = validated(Sampling, given)
-    if "max_new_tokens" in given:
+    if "max_new_tokens" in given or not (sources := [locate(model) for model in models if model.is_local]):
         return sampling
-    local = [model.spec for model in models if model.is_local]
-    limit = answer_tokens(root, local, chat=len(local) < len(models))
+    from lab.models.language import answer_tokens
+
+    limit = answer_tokens(sources, chat=len(sources) < len(models))
     return sampling.model_copy(update={"max_new_tokens": limit})
 
 
@@ -107,7 +104,7 @@ def load_similarity() -> Similarity:
 
     try:
         source = named or DEFAULT_ENCODER
-        return kept.once((SentenceEncoder, source), lambda: SentenceEncoder(source, Path(source).name))
+        return kept.once(source, SentenceEncoder, lambda: SentenceEncoder(source, Path(source).name))
     except LabError:
         if named:
             raise
@@ -152,10 +149,10 @@ def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None, guid
     if isinstance(spec, JudgeSpec):
         return _load_judge(root, spec, db, guidelines)
     if reward := spec if isinstance(spec, RewardSpec) else specs.as_reward(spec.name):
-        source = resolve_model(root, reward.model)
+        source = references.local(root, reward.model).weights()
         from lab.models.reward import RewardModel
 
-        return kept.once(spec, lambda: RewardModel(spec.name, source, reward))
+        return kept.once(source, spec, lambda: RewardModel(spec.name, source, reward))
     return FunctionScorer(spec.name, builtin.FUNCTIONS[spec.name])
 
 
@@ -165,19 +162,13 @@ def load_function(text: str) -> Callable[..., Any]:
     return spec.load()
 
 
-def _load_local(root: Path, model: str, system: str = "") -> "LanguageModel":
-    source = locate(root, model)
-    from lab.models.language import LanguageModel, load_model
-
-    return LanguageModel.of(kept.once(source, lambda: load_model(source)), source, system)
-
-
 def _load_judge(root: Path, spec: JudgeSpec, db: Database | None, guidelines: str) -> Judge:
     chooser: Chooser
     if spec.endpoint:
         chooser = RemoteChooser(RemoteModel(db, spec.endpoint))
     else:
-        engine, model = _load_local(root, spec.model), digest(fingerprint(locate(root, spec.model)))
+        local = references.local(root, spec.model)
+        engine, model = load_engine(local), digest(fingerprint(local.weights()))
         if not engine.chat:
             raise LabError(
                 f'"{spec.model}" has no chat template, so it cannot be asked to judge. Use a chat model.'

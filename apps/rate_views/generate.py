@@ -8,7 +8,7 @@ import gradio as gr
 from lab import Workspace
 from lab.api.services.model_cache import ModelCache
 from lab.api.services.playground import Playground
-from lab.api.services.registry import Registry
+from lab.api.services.registry import ModelRef, Registry
 from lab.config.sampling import Sampling
 from lab.names import check_name
 from lab.types import Answer, Progress, user_turn
@@ -115,7 +115,9 @@ class GenerateTab:
         advice = [parts.notice("warn", report.advice)] if report.advice else []
         return parts.stack([parts.notice(*done), *advice, refusals(report.refused)])
 
-    def _store(self, dataset: str, text: str, answers: list[Answer], source: str, sampling: Sampling) -> str:
+    def _store(
+        self, dataset: str, text: str, answers: list[Answer], source: ModelRef, sampling: Sampling
+    ) -> str:
         added = self._playground.keep(dataset, text, answers, source, sampling)
         if added is None:
             return parts.notice(

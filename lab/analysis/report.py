@@ -13,7 +13,7 @@ from lab.analysis.lineage.graph import Lineage, lineage, shareable_settings, sho
 from lab.analysis.verdicts import slices
 from lab.analysis.verdicts.matchup import span
 from lab.analysis.verdicts.result import Result
-from lab.runs.sources import run_of
+from lab.inference.references import run_of
 from lab.types import as_text
 
 

@@ -11,6 +11,7 @@ from lab.analysis.verdicts.matchup import Matchup
 from lab.analysis.verdicts.result import Result, result_of
 from lab.analysis.verdicts.slices import check_column
 from lab.errors import LabError, Remedy, unknown
+from lab.inference.references import ModelLike, resolve
 from lab.load import ScorerLike
 from lab.store import comparisons, queues
 from lab.store.comparisons import Setup
@@ -195,7 +196,7 @@ class Comparison:
 
 def compare(
     db: Database,
-    models: Sequence[str | os.PathLike[str]],
+    models: Sequence[ModelLike],
     *,
     dataset: str,
     scorer: ScorerLike | None = None,
@@ -208,7 +209,7 @@ def compare(
     """Have the models answer the test prompts, and the scorer judge them, or else open an arena."""
     setup, order, calls = workflow.compare(
         db,
-        [os.fspath(model) for model in models],
+        [resolve(db, model) for model in models],
         dataset,
         scorer,
         name,

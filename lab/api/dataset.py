@@ -11,6 +11,7 @@ from lab.api.asking import ask_and_remove
 from lab.data.importing import ImportReport, check_split, import_data
 from lab.data.probes import read_probes
 from lab.errors import LabError
+from lab.inference.references import ModelLike, resolve
 from lab.load import ScorerLike, load_taste
 from lab.names import check_name
 from lab.progress import showing
@@ -55,13 +56,13 @@ class Dataset:
 
     def round(
         self,
-        model: str | os.PathLike[str] | None = None,
+        model: ModelLike | None = None,
         *,
         votes: int | None = None,
         scorer: ScorerLike | None = None,
         selector: str | Callable[[Any], float] | None = None,
         guided: bool | None = None,
-        also: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+        also: str | os.PathLike[str] | Sequence[ModelLike] | None = None,
         max_new_tokens: int | None = None,
         now: bool = False,
         cancel: bool = False,
@@ -93,7 +94,7 @@ class Dataset:
 
     def generate(
         self,
-        model: str | os.PathLike[str] | None = None,
+        model: ModelLike | None = None,
         n: int = 4,
         *,
         split: Split | None = "train",
@@ -106,7 +107,7 @@ class Dataset:
         splits. A higher limit replaces the model's cut-off responses that nobody has rated.
         """
         check_split(split)
-        model = devices.default_model() if model is None else model
+        model = resolve(self._db, devices.default_model() if model is None else model)
         with showing(progress) as progress:
             self.last_generation = generate.generate(
                 self._db, self._info, model, n, split, sampling, progress

@@ -12,10 +12,11 @@ from lab.analysis.curves import labels
 from lab.api.run import Run
 from lab.config.parse import read_yaml
 from lab.errors import LabError, Remedy, unknown
+from lab.inference.references import ModelLike, ModelRef, Planned
 from lab.runs.folder import folder_of
 from lab.store.database import Database
 from lab.workflows import submit
-from lab.workflows.submit import ModelLike, RunRequest
+from lab.workflows.submit import RunRequest
 
 RECIPES = {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
 _SHIPPED = {
@@ -63,7 +64,7 @@ def chain(db: Database, steps: Sequence[Mapping[str, Any]], where: str = "") -> 
     requests: list[RunRequest] = []
     for number, step in enumerate(steps, 1):
         try:
-            requests.append(_prepared(db, dict(step), {r.spec.name: r.spec.stage for r in requests}))
+            requests.append(_prepared(db, dict(step), {r.spec.name: r.spec for r in requests}))
         except LabError as error:
             step_name = f"{where} {number}: " if where else ""
             raise LabError(step_name + error.problem, error.remedy) from None
@@ -120,7 +121,7 @@ def ranked(runs: Sequence[Run], metric: str | None = None) -> tuple[str, list[Ru
     return metric, sorted(runs, key=key)
 
 
-def _prepared(db: Database, step: dict[str, Any], planned: dict[str, str]) -> RunRequest:
+def _prepared(db: Database, step: dict[str, Any], planned: Planned) -> RunRequest:
     for key in ("stage", "name", "dataset"):
         if not isinstance(step.get(key), str | int):
             raise LabError(f'"{key}" must be given.')
@@ -128,7 +129,7 @@ def _prepared(db: Database, step: dict[str, Any], planned: dict[str, str]) -> Ru
     if name in planned:
         raise LabError(f'The name "{name}" is used twice.')
     model = step.pop("model", None)
-    if not isinstance(model, str | os.PathLike | None):
+    if not isinstance(model, str | os.PathLike | ModelRef | None):
         raise LabError(f"model={model!r} is not valid. Give a run's name, a folder or a hub id.")
     request = submit.prepare(db, stage, model, dataset, name, step, planned)
     if (folder := folder_of(db.root, name)) and not request.has_settings_of(folder):

@@ -11,6 +11,7 @@ from lab.api.asking import ask_and_remove
 from lab.api.dataset import Dataset
 from lab.api.run import Run
 from lab.data.importing import import_data
+from lab.inference.references import ModelLike
 from lab.load import ScorerLike, load_scorer
 from lab.names import workspace_root
 from lab.progress import in_notebook, showing
@@ -20,7 +21,6 @@ from lab.store import datasets
 from lab.store.database import Database
 from lab.types import Answer, Conversation, Progress, Split, user_turn
 from lab.workflows import removal, submit
-from lab.workflows.submit import ModelLike
 
 if TYPE_CHECKING:
     from lab.analysis.verdicts.reward_report import RewardReport, Scope

@@ -105,9 +105,9 @@ def chat(
     """Talk to a model. One with no chat template continues each line as text."""
     from lab.api.services.playground import Playground
 
-    playground, turns = Playground(open_workspace()), Conversation()
+    turns = Conversation()
     chosen = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed, int8=int8)
-    sampling, engine = playground.sampling([model], chosen), playground.engine(model, system)
+    engine, sampling = Playground(open_workspace()).open(model, system, chosen)
     live = not common.get().as_json
     if message is None and sys.stdin.isatty():
         tell("Type a message and press Enter. Ctrl-D ends the chat.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from lab.config.sampling import Sampling
-from lab.types import Answer, Conversation, Fluency, Progress, no_progress
+from lab.types import Answer, Conversation, Fluency, Progress, digest, no_progress
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,11 @@ GENERATING_TOKENS = "Generating tokens"
 """What local weights call their progress. Its total is a forecast. An endpoint counts answers."""
 OnAnswer = Callable[[int, int, Reply], None]
 """Told a prompt's index, which of its replies has just finished, and that reply."""
+
+
+def seed_of(seed: int, prompt: Conversation, index: int) -> str:
+    """Models under different system prompts get the same draws, so that chance parts them less."""
+    return digest(seed, [turn for turn in prompt if turn["role"] != "system"], index)
 
 
 class ChatEngine(Protocol):

@@ -1,32 +1,49 @@
-"""What a model's name refers to: local weights, an endpoint or imported answers, registered or not."""
+"""What a model's name refers to. A name is resolved here, once, and everything after gets a `ModelRef`."""
 
 import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lab.errors import LabError
+from lab.errors import LabError, Remedy, unknown
 from lab.inference import endpoint
 from lab.inference.endpoint import Endpoint
-from lab.names import checked_options, is_address
-from lab.runs import sources
-from lab.runs.sources import ANSWERS
+from lab.names import checked_options, is_address, is_name
+from lab.runs import liveness
+from lab.runs.folder import RunFolder, every, find, folder_of
+from lab.runs.records import RunSpec
 from lab.store import registry
 from lab.store.database import Database
-from lab.types import Conversation, Message, digest
+from lab.types import digest
 
+ANSWERS = "answers:"
 KEY_VARIABLE = "LAB_API_KEY"
 _TIMEOUT_SECONDS = 300  # A whole answer can take minutes on a busy CPU server.
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_OWNERLESS_HUB_IDS = ("gpt2", "distil", "bert-", "roberta-", "xlm-", "albert-")
+_NUMBER = re.compile(r"\d+\.?\d*|\.\d+", re.ASCII)
+_LONGEST = 255
+
+Planned = Mapping[str, RunSpec]
+"""Runs that will have been queued by the time that the model is needed, by name."""
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelRef:
+    """A run at some strength, a folder, a hub id, an endpoint or imported answers."""
+
     spec: str
     """It means the same from any working folder. An endpoint's holds its address, so it is never shown."""
+    name: str
+    """As it was asked for. An endpoint that is not registered has a hash in place of its address."""
+    run: RunFolder | None = None
+    strength: float | None = None
+    """None for the strength that the run kept."""
     endpoint: Endpoint | None = None
     system: str = ""
-    """A system prompt of its own, in place of the dataset's."""
-    registered: str = ""
-    """The name that it was asked for by, if that is a registered one."""
+    """A system prompt of its own, in place of the dataset's. A run keeps its starting model's."""
+    registered: bool = False
 
     @property
     def imported(self) -> str | None:
@@ -42,53 +59,119 @@ class Model:
         """What its responses are stored under. A name can be registered again, so it comes with a hash."""
         if self.registered and (self.system or self.endpoint):
             identity = self.endpoint.identity if self.endpoint else self.spec
-            return f"{self.registered}#{digest(identity, self.system)[:6]}"
+            return f"{self.name}#{digest(identity, self.system)[:6]}"
         return self.endpoint.name if self.endpoint else self.spec
 
+    def weights(self) -> str:
+        """The folder or hub id to load. A strength's folder is written on first use, by `load.locate`."""
+        _require_local(self.spec)
+        if not (run := self.run):
+            return self.spec
+        if not run.model.is_dir():
+            raise _no_model(run)
+        is_kept = self.strength in (None, run.strength())
+        return str(run.model if is_kept else run.blends / f"{self.strength:g}")
 
-def resolve(db: Database, model: str | os.PathLike[str]) -> Model:
-    text = os.fspath(model)
-    entry = registered(db, text)
-    found = _parse(db.root, entry.spec if entry else text)
-    return replace(found, system=own_system(db, text), registered=text if entry else "")
+
+ModelLike = str | os.PathLike[str] | ModelRef
 
 
-def own_system(db: Database, model: str) -> str:
-    """A registered name's system prompt, which a run that is trained from it keeps."""
-    if (entry := registered(db, model)) and entry.system:
-        return entry.system
-    run = sources.run_of(db.root, entry.spec if entry else model)
-    return run.spec().system if run and run.spec().own_system else ""
+def resolve(db: Database, model: ModelLike, planned: Planned | None = None) -> ModelRef:
+    if isinstance(model, ModelRef):
+        return model
+    name = os.fspath(model)
+    entry = registered(db, name)
+    return of_entry(db.root, name, entry) if entry else _parse(db.root, name, planned)
 
 
 def registered(db: Database, name: str) -> registry.Entry | None:
-    """A folder of the same name comes before a mere alias."""
+    """A folder of the same name comes before a name that is only another for local weights."""
     entry = registry.entries(db, "model").get(name)
-    return None if entry and is_alias(entry) and Path(name).is_dir() else entry
+    is_alias = entry and not (entry.system or is_address(entry.spec) or entry.spec.startswith(ANSWERS))
+    return None if is_alias and Path(name).is_dir() else entry
 
 
-def is_alias(entry: registry.Entry) -> bool:
-    """Whether it is just another name for local weights."""
-    return not (entry.system or is_address(entry.spec) or entry.spec.startswith(ANSWERS))
+def of_entry(root: Path, name: str, entry: registry.Entry) -> ModelRef:
+    found = _parse(root, entry.spec)
+    return replace(found, name=name, system=entry.system or found.system, registered=True)
 
 
-def asked(system: str, prompt: Conversation) -> Conversation:
-    """A prompt's system turn may hold its context, so a model's own system prompt is added to it."""
-    return with_system(prompt, system) if system and prompt[0]["role"] == "system" else prompt
+def local(root: Path, name: str, planned: Planned | None = None) -> ModelRef:
+    """A run, a folder or a hub id, in that order. It needs no database, so a worker can call it."""
+    _require_local(name)
+    if any(len(part.encode()) > _LONGEST for part in Path(name).parts):
+        raise LabError(f'"{name[:40]}…" is too long for a model\'s name. The most is {_LONGEST} bytes.')
+    run, at, strength = name.partition("@")
+    path, planned = Path(name).expanduser(), planned or {}
+    names_a_run = run in planned or folder_of(root, run) or (at and is_name(run) and not path.is_dir())
+    if names_a_run and "/" not in strength:
+        return _of_run(root, name, planned.get(run) or find(root, run).spec())
+    if name and path.is_dir():
+        if not any((path / file).is_file() for file in ("config.json", "adapter_config.json")):
+            raise LabError(f"{path} is not a model folder: it has no config.json.")
+        return ModelRef(str(path.resolve()), name)
+    if not is_hub_id(name):
+        raise LabError(f'There is no model "{name}". Give a run\'s name, a folder or a hub id.')
+    if "/" not in name and not name.startswith(_OWNERLESS_HUB_IDS):  # Any other word is a mistyped run.
+        advice = "Give a run's name, a folder, or a hub id with its owner, such as distilbert/distilgpt2."
+        raise LabError(f"{unknown('run', name, (folder.name for folder in every(root)))} {advice}")
+    return ModelRef(name, name)
 
 
-def with_system(prompt: Conversation, text: str, default: str = "") -> Conversation:
-    """With `text` after the prompt's system turn, or after `default` if it has none."""
-    own = prompt[0]["role"] == "system"
-    system = prompt[0]["content"] if own else default
-    return [Message(role="system", content=f"{system}\n\n{text}".strip()), *prompt[own:]]
+def run_of(root: Path, name: str) -> RunFolder | None:
+    """The run that a model is named after, at any strength."""
+    run, _, strength = name.partition("@")
+    return folder_of(root, run) if not strength or _NUMBER.fullmatch(strength) else None
 
 
-def _parse(root: Path, text: str) -> Model:
-    if is_address(text):
-        address, _, query = text.partition("?")
+def is_hub_id(name: str) -> bool:
+    has_its_form = len(name) <= _LONGEST and _HUB_ID.fullmatch(name) and ".." not in name
+    return bool(has_its_form) and not Path(name).exists()
+
+
+def _parse(root: Path, name: str, planned: Planned | None = None) -> ModelRef:
+    if is_address(name):
+        address, _, query = name.partition("?")
         options = checked_options(query, "option of an endpoint", endpoint.OPTIONS)
-        return Model(text, Endpoint.parse(address, options, KEY_VARIABLE, _TIMEOUT_SECONDS))
-    if text == ANSWERS:
+        served = Endpoint.parse(address, options, KEY_VARIABLE, _TIMEOUT_SECONDS)
+        return ModelRef(name, served.name, endpoint=served)
+    if name == ANSWERS:
         raise LabError("Name the source of the answers, as in answers:last-month")
-    return Model(text if text.startswith(ANSWERS) else sources.reference(root, text))
+    return ModelRef(name, name) if name.startswith(ANSWERS) else local(root, name, planned)
+
+
+def _of_run(root: Path, name: str, spec: RunSpec) -> ModelRef:
+    run, at, typed = name.partition("@")
+    found = ModelRef(run, name, RunFolder(root / "runs" / run), system=spec.system if spec.own_system else "")
+    if not at:
+        return found
+    if not _NUMBER.fullmatch(typed) or float(typed) > 1:
+        raise LabError(f'"{name}" has no valid strength. Give a number from 0 to 1, such as {run}@0.5')
+    if not spec.has_strength:
+        raise LabError(f'"{run}" has no strength: only a run that tuned an existing language model has one.')
+    strength = round(float(typed), 4)
+    return replace(found, spec=f"{run}@{strength:g}", strength=strength)
+
+
+def _require_local(name: str) -> None:
+    if is_address(name):
+        raise LabError(
+            "An endpoint has no weights to train or to load. To learn from it, vote on its answers, "
+            "and train a local model on the votes.",
+            Remedy("Have it write them", "generate", "DATASET --model ENDPOINT"),
+        )
+    if name.startswith(ANSWERS):
+        raise LabError(f'"{name}" is a set of imported answers, and not a model. It can only be compared.')
+
+
+def _no_model(run: RunFolder) -> LabError:
+    if run.spec().stage == "custom":
+        return LabError(
+            f'"{run.name}" was trained outside the lab. Give the folder that its model was saved in.'
+        )
+    state = liveness.state(run)
+    if state.status == "damaged":
+        return LabError(str(state.error))
+    ended = state.status in ("stopped", "failed")
+    remedy = Remedy("Carry on", "resume", run.name) if ended else Remedy("Follow it", "wait", run.name)
+    return LabError(f'The run "{run.name}" has no model yet: its status is {state.status}.', remedy)

@@ -11,10 +11,10 @@ from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.client import ChatClient, Request
 from lab.inference.endpoint import Endpoint
-from lab.inference.engine import OnAnswer, Refusal, Reply
+from lab.inference.engine import OnAnswer, Refusal, Reply, seed_of
 from lab.store.database import Database
 from lab.store.replies import Replies
-from lab.types import Answer, Conversation, Message, Progress, digest, no_progress, without_weights
+from lab.types import Answer, Conversation, Progress, digest, no_progress, without_weights
 
 # Servers have a top-k and penalties of their own. These turn them off, in llama.cpp's and vLLM's names.
 _NEUTRAL = {
@@ -37,8 +37,8 @@ class Call(NamedTuple):
 class RemoteModel:
     chat = True
 
-    def __init__(self, db: Database | None, endpoint: Endpoint, system: str = "", name: str = "") -> None:
-        self._client, self._system = ChatClient(endpoint, name), system
+    def __init__(self, db: Database | None, endpoint: Endpoint, name: str = "") -> None:
+        self._client = ChatClient(endpoint, name)
         self.endpoint, self.usage = endpoint, self._client.usage
         self.replies = Replies(db, endpoint.identity)
 
@@ -107,13 +107,12 @@ class RemoteModel:
         prompt = without_weights(prompt)
         if sampling.int8:
             raise LabError("int8 is for local weights. Leave it out for an endpoint.")
-        needs_system = self._system and prompt[0]["role"] != "system"
         return {
-            "messages": [Message(role="system", content=self._system), *prompt] if needs_system else prompt,
+            "messages": prompt,
             "max_tokens": sampling.max_new_tokens,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             # Greedy samples are all one request, and so one call.
-            "seed": int(digest(sampling.seed, prompt, index if sampling.temperature else 0)[:7], 16),
+            "seed": int(seed_of(sampling.seed, prompt, index if sampling.temperature else 0)[:7], 16),
             **_NEUTRAL,
         }

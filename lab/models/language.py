@@ -8,11 +8,11 @@ from transformers import AutoModelForCausalLM
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.inference.engine import OnAnswer, TokenRequest
+from lab.inference.engine import OnAnswer, TokenRequest, seed_of
 from lab.models import decoding, likelihood, loading, perplexity
 from lab.models.precision import Precision
 from lab.models.render import Renderer
-from lab.types import Answer, Conversation, Fluency, Progress, digest, no_progress
+from lab.types import Answer, Conversation, Fluency, Progress, no_progress
 
 _WHOLE_ANSWER_TOKENS = 256
 _CONTINUATION_TOKENS = 64
@@ -26,15 +26,10 @@ class LanguageModel:
         self._sharded = sharded
 
     @classmethod
-    def load(cls, source: str, system: str = "", device: torch.device | None = None) -> Self:
+    def load(cls, source: str, device: torch.device | None = None) -> Self:
         """By default on the best device, in the dtype that suits it."""
-        return cls.of(load_model(source, device), source, system)
-
-    @classmethod
-    def of(cls, model: Any, source: str, system: str = "") -> Self:
-        """For weights that are already loaded, which engines with other system prompts may share."""
-        tokenizer = loading.load_tokenizer(source)
-        return cls(model, Renderer(tokenizer, model.generation_config.eos_token_id, system))
+        model = load_model(source, device)
+        return cls(model, Renderer(loading.load_tokenizer(source), model.generation_config.eos_token_id))
 
     def generate(
         self,
@@ -87,7 +82,7 @@ class LanguageModel:
         if sampling.max_new_tokens >= context:
             raise LabError(f"This model reads at most {context} tokens in all. Ask for fewer new tokens.")
         ids = self.renderer.prompt_ids(prompt, context - sampling.max_new_tokens)
-        return [TokenRequest(ids, digest(sampling.seed, prompt, index)) for index in range(n)]
+        return [TokenRequest(ids, seed_of(sampling.seed, prompt, index)) for index in range(n)]
 
 
 def load_model(source: str, device: torch.device | None = None) -> Any:

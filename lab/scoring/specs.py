@@ -17,7 +17,6 @@ from lab.errors import LabError, Remedy, unknown
 from lab.inference import endpoint, references
 from lab.inference.endpoint import Endpoint
 from lab.names import checked_options, is_address, query_options, scorer_name
-from lab.runs import sources
 from lab.runs.folder import folder_of
 from lab.scoring import builtin
 from lab.scoring.llm import Standard
@@ -210,7 +209,7 @@ def resolve(root: Path, text: str, db: Database | None = None) -> ScorerSpec:
                 f'"{run.name}" is a {stage} run, not a reward run.', Remedy("Train one", "train", "reward")
             )
     if isinstance(spec, RewardSpec) or (isinstance(spec, JudgeSpec) and not spec.address):
-        return replace(spec, model=sources.reference(root, spec.model))
+        return replace(spec, model=references.local(root, spec.model).spec)
     return spec
 
 

@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig, set_seed
 from lab.config.stages import OfflineConfig, RunConfig
 from lab.data.snapshot import Snapshot
 from lab.errors import LabError
+from lab.inference import references
 from lab.load import locate
 from lab.models import layers, loading
 from lab.models.precision import Precision
@@ -45,7 +46,7 @@ class Job(Generic[C]):
 
     @cached_property
     def source(self) -> str:
-        return locate(self.folder.root, self.spec.model or "")
+        return locate(references.local(self.folder.root, self.spec.model or ""))
 
     @cached_property
     def tokenizer(self) -> Any:

@@ -10,11 +10,11 @@ from transformers import AutoModel
 
 from lab.config.stages import OnlineConfig, PairsConfig, PPOConfig, RunConfig
 from lab.errors import LabError
+from lab.inference import references
 from lab.load import locate
 from lab.models import loading
 from lab.models.forward import llama, packing
 from lab.models.precision import Precision
-from lab.runs import sources
 from lab.runs.failures import LESS_MEMORY
 from lab.scoring import specs
 from lab.scoring.specs import JudgeSpec, RewardSpec
@@ -45,7 +45,8 @@ def estimate(
     has_reference = not config.lora and "beta" in type(config).model_fields
     total = _trained(model_config, config, ranks, precision, quantised=config.qlora, reference=has_reference)
     if isinstance(config, PPOConfig) and config.critic:
-        total += _trained(loading.load_config(locate(root, config.critic)), config, ranks, precision)
+        critic = locate(references.local(root, config.critic))
+        total += _trained(loading.load_config(critic), config, ranks, precision)
     for scorer in config.reward if isinstance(config, OnlineConfig) else []:
         total += Estimate(_scorer_bytes(root, scorer, ranks.device) / 1e9)
     return total
@@ -112,6 +113,6 @@ def _scorer_bytes(root: Path, scorer: str, device: torch.device) -> int:
     spec = specs.as_reward(spec.name) or spec
     if not (isinstance(spec, RewardSpec) or (isinstance(spec, JudgeSpec) and not spec.address)):
         return 0
-    config = loading.load_config(sources.resolve_model(root, spec.model))
+    config = loading.load_config(references.local(root, spec.model).weights())
     precision = Precision.on(device) if isinstance(spec, JudgeSpec) else Precision.of_scorer(config, device)
     return count_parameters(config) * precision.dtype.itemsize

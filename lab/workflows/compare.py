@@ -13,6 +13,7 @@ from lab.analysis.verdicts.contamination import caveats
 from lab.analysis.verdicts.slices import check_column
 from lab.errors import LabError, Remedy
 from lab.inference.calls import Plan, announced
+from lab.inference.references import ModelRef
 from lab.kept import keeping_models
 from lab.load import ScorerLike, load_scorer
 from lab.names import check_name, unused_name
@@ -38,7 +39,7 @@ class Compared(NamedTuple):
 @keeping_models()
 def compare(
     db: Database,
-    models: Sequence[str],
+    models: Sequence[ModelRef],
     dataset: str,
     scorer: ScorerLike | None,
     name: str | None,

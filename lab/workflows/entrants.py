@@ -1,9 +1,8 @@
 """The models in a comparison, each with its stored answers to the test prompts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import cached_property
 from itertools import count
 
 from lab.analysis.checks import probes
@@ -12,33 +11,33 @@ from lab.analysis.lineage.graph import run_behind, starts
 from lab.analysis.verdicts.forgetting import neutral_text
 from lab.config.sampling import Sampling
 from lab.errors import LabError, Remedy, unknown
-from lab.inference import references
 from lab.inference.calls import Plan
-from lab.inference.engine import GENERATING_TOKENS, ChatEngine, Refusal, Reply, TokenEngine
-from lab.inference.references import Model, with_system
+from lab.inference.engine import GENERATING_TOKENS
+from lab.inference.prompted import Prompted
+from lab.inference.references import ModelRef
 from lab.inference.remote import RemoteModel
-from lab.kept import free_memory
-from lab.load import answer_tokens, load_engine, locate
-from lab.runs.folder import RunFolder
+from lab.load import engine_for, load_engine, locate, sampling_for
 from lab.runs.identity import entrant_key
 from lab.store import comparisons, datasets
 from lab.store.database import Database
-from lab.types import Answer, Conversation, DatasetInfo, Progress, Prompt, digest, user_turn
+from lab.types import Answer, DatasetInfo, Progress, Prompt, digest, user_turn
+from lab.workflows import answering
 
 
 class Contender(ABC):
     """A model under its own system prompt or the dataset's, and if `guided`, under the guidelines too."""
 
     def __init__(
-        self, db: Database, dataset: DatasetInfo, sampling: Sampling, name: str, model: Model, guided: bool
+        self, db: Database, dataset: DatasetInfo, sampling: Sampling, model: ModelRef, guided: bool
     ) -> None:
         self._db, self._dataset, self._sampling = db, dataset, sampling
-        self.name, self.model, self.guided = name, model, guided
+        self.name, self.model, self.guided = model.name, model, guided
         self._system = model.system or dataset.system
+        self._guidelines = dataset.guidelines if guided else ""
         self.source = self._locate()
         self.key = self._key()
-        self.run: RunFolder | None = None
-        self.starts: list[str] = []
+        self.run = run_behind(db.root, self.source) if model.is_local and not guided else None
+        self.starts = starts(self.run) if self.run else []
         """The model that it started from, the one that that started from, and so on."""
 
     @abstractmethod
@@ -53,10 +52,6 @@ class Contender(ABC):
     def probe_replies(self, progress: Progress) -> Replies | None:
         """None if it cannot be asked."""
 
-    def is_chat(self) -> bool:
-        """False for a base model, which continues its prompt as plain text."""
-        return True
-
     def covered(self, prompts: Sequence[Prompt]) -> list[Prompt]:
         """Those that it can answer."""
         return list(prompts)
@@ -69,11 +64,6 @@ class Contender(ABC):
         """What a reader of the verdict must know about it."""
         return []
 
-    @contextmanager
-    def loaded(self) -> Iterator[None]:
-        """The model is loaded at most once in this block, and only if it has something new to answer."""
-        yield
-
     def answers(self, prompts: Sequence[Prompt], progress: Progress) -> dict[int, Answer]:
         """By prompt id, without those that it refused."""
         if missing := self._missing(prompts):
@@ -81,80 +71,56 @@ class Contender(ABC):
         return comparisons.answers(self._db, self.key)
 
     def _key(self) -> str:
-        guidelines = self._dataset.guidelines if self.guided else ""
-        return entrant_key(self.source, self._sampling, self._system, guidelines, self.model.system)
+        return entrant_key(self.source, self._sampling, self._system, self._guidelines, self.model.system)
 
     def _missing(self, prompts: Sequence[Prompt]) -> list[Prompt]:
         known = comparisons.answers(self._db, self.key)
         return [prompt for prompt in prompts if prompt.id not in known]
 
-    def _generate(self, engine: ChatEngine, prompts: Sequence[Prompt], progress: Progress) -> None:
-        def keep(row: int, _: int, answer: Reply) -> None:
-            if isinstance(answer, Refusal):
-                comparisons.add_refusal(self._db, self.key, prompts[row].id, answer.reason)
-            else:
-                comparisons.add_answers(self._db, self.key, [(prompts[row].id, answer)])
+    def _load(self) -> Prompted:
+        return engine_for(self._db, self.model, self._dataset.system, self._guidelines)
 
-        engine.generate(self._asked(prompts), self._sampling, 1, self._doing("answering", progress), keep)
+    def _generate(self, engine: Prompted, prompts: Sequence[Prompt], progress: Progress) -> None:
+        def store(prompt_id: int, answers: dict[int, Answer]) -> None:
+            comparisons.add_answers(self._db, self.key, [(prompt_id, answers[0])])
 
-    def _asked(self, prompts: Sequence[Prompt]) -> list[Conversation]:
-        asked = [references.asked(self.model.system, prompt.messages) for prompt in prompts]
-        guidelines = self._dataset.guidelines
-        return [with_system(prompt, guidelines, self._system) for prompt in asked] if self.guided else asked
+        progress = self._doing("answering", progress)
+        answered = answering.answer(engine, prompts, self._sampling, 1, store, progress, announce=False)
+        for prompt_id, reason in answered.refused.items():
+            comparisons.add_refusal(self._db, self.key, prompt_id, reason)
 
     def _doing(self, what: str, progress: Progress) -> Progress:
-        return lambda step, *counts: progress(
-            f"{self.name} is {what}{', in tokens' * (step == GENERATING_TOKENS)}", *counts
-        )
+        def tell(step: str, done: int, total: int) -> None:
+            unit = ", in tokens" if step == GENERATING_TOKENS else ""
+            progress(f"{self.name} is {what}{unit}", done, total)
+
+        return tell
 
 
 class _Local(Contender):
-    def __init__(
-        self, db: Database, dataset: DatasetInfo, sampling: Sampling, name: str, model: Model, guided: bool
-    ) -> None:
-        super().__init__(db, dataset, sampling, name, model, guided)
-        self.run = None if guided else run_behind(db.root, self.source)
-        self.starts = starts(self.run) if self.run else []
-        self._engine = cache(partial(load_engine, db.root, self.source, self._system))
+    """It never holds its weights, so the cache can drop them to make room for the next model's."""
 
     def _locate(self) -> str:
-        return locate(self._db.root, self.model.spec)
-
-    def is_chat(self) -> bool:
-        from lab.models import loading
-
-        return bool(loading.load_tokenizer(self.source).chat_template)
-
-    @contextmanager
-    def loaded(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            if self._engine.cache_info().currsize:
-                self._engine.cache_clear()
-                free_memory()
+        return locate(self.model)
 
     def _answer(self, prompts: Sequence[Prompt], progress: Progress) -> None:
         progress(f"Loading {self.name}", 0, 0)
-        if isinstance(engine := self._engine(), TokenEngine):
-            comparisons.set_fluency(self._db, self.key, engine.fluency(neutral_text()))
-        self._generate(engine, prompts, progress)
+        comparisons.set_fluency(self._db, self.key, load_engine(self.model).fluency(neutral_text()))
+        self._generate(self._load(), prompts, progress)
 
     def probe_replies(self, progress: Progress) -> Replies:
-        root = self._db.root
-        stored = ProbeCache(root, self.source, self._system, answer_tokens(root, [self.source]))
-        return stored.replies(self._dataset.probes, self._engine, self._doing("answering probes", progress))
+        limit = sampling_for([self.model], {}).max_new_tokens
+        stored = ProbeCache(self._db.root, self.source, self._system, limit)
+        return stored.replies(self._dataset.probes, self._load, self._doing("answering probes", progress))
 
 
 class _Remote(Contender):
-    def __init__(
-        self, db: Database, dataset: DatasetInfo, sampling: Sampling, name: str, model: Model, guided: bool
-    ) -> None:
-        super().__init__(db, dataset, sampling, name, model, guided)
-        assert model.endpoint
-        self._engine = RemoteModel(db, model.endpoint, self._system, name)
-        self._probes = [*probes.shipped(), *dataset.probes]
-        self._greedy = probes.sampling_for(Sampling().max_new_tokens)
+    _GREEDY = probes.sampling_for(Sampling().max_new_tokens)
+
+    @cached_property
+    def _engine(self) -> Prompted:
+        """One for the whole comparison, since it counts the calls."""
+        return self._load()
 
     def _locate(self) -> str:
         assert self.model.endpoint
@@ -164,18 +130,19 @@ class _Remote(Contender):
         self._generate(self._engine, prompts, progress)
 
     def probe_replies(self, progress: Progress) -> Replies:
-        return probes.ask(self._engine, self._probes, self._greedy, self._doing("answering probes", progress))
+        asked = [*probes.shipped(), *self._dataset.probes]
+        return probes.ask(self._engine, asked, self._GREEDY, self._doing("answering probes", progress))
 
     def plans(self, prompts: Sequence[Prompt], *, probed: bool) -> list[Plan]:
-        calls = self._engine.unanswered(self._asked(self._missing(prompts)), self._sampling)
-        if probed:
-            calls += self._engine.unanswered(
-                [user_turn(probe.prompt) for probe in self._probes], self._greedy
-            )
-        return [Plan(self._engine.usage, calls)]
+        asked = [*probes.shipped(), *self._dataset.probes] if probed else []
+        missing = [prompt.messages for prompt in self._missing(prompts)]
+        (answers,) = self._engine.plans(missing, self._sampling)
+        (replies,) = self._engine.plans([user_turn(probe.prompt) for probe in asked], self._GREEDY)
+        return [Plan(answers.usage, answers.calls + replies.calls)]
 
     def notes(self, prompts: Sequence[Prompt]) -> list[str]:
-        ignored = " or ".join(self._engine.replies.ignored())
+        assert isinstance(self._engine.bare, RemoteModel)
+        ignored = " or ".join(self._engine.bare.replies.ignored())
         return [f"{self.name} takes no {ignored}, so it used its own."] if ignored else []
 
 
@@ -224,7 +191,7 @@ class _Imported(Contender):
 
 
 def contender(
-    db: Database, dataset: DatasetInfo, sampling: Sampling, name: str, model: Model, guided: bool = False
+    db: Database, dataset: DatasetInfo, sampling: Sampling, model: ModelRef, guided: bool = False
 ) -> Contender:
     kind = _Remote if model.endpoint else _Imported if model.imported else _Local
-    return kind(db, dataset, sampling, name, model, guided)
+    return kind(db, dataset, sampling, model, guided)

@@ -1,27 +1,20 @@
 """A model's responses to a dataset's prompts."""
 
-import os
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError, Remedy
-from lab.inference import references
-from lab.inference.calls import Plan, announced
-from lab.inference.engine import ChatEngine, Refusal, Reply
-from lab.inference.remote import RemoteModel
+from lab.inference.references import ModelRef
 from lab.load import engine_for, sampling_for
-from lab.runs import sources
 from lab.store import datasets
 from lab.store.database import Database
-from lab.types import DatasetInfo, Progress, Prompt, Response, Split, as_text
+from lab.types import Answer, DatasetInfo, Progress, Response, Split, as_text
+from lab.workflows import answering
 
 _MOST_CUT_OFF = 0.25
 _MOST_PER_PROMPT = 1_000
-_RESPONSES_PER_CALL = 1_024
 
 
 @dataclass(frozen=True)
@@ -65,7 +58,7 @@ class GenerationReport:
 def generate(
     db: Database,
     dataset: DatasetInfo,
-    model: str | os.PathLike[str],
+    model: ModelRef,
     n: int,
     split: Split | None,
     settings: Mapping[str, Any],
@@ -76,74 +69,30 @@ def generate(
         raise LabError(
             f"n={n} is not valid. Ask for at least one response per prompt, and at most {_MOST_PER_PROMPT:,}."
         )
-    answerer = references.resolve(db, model)
-    if not answerer.endpoint:
-        sources.resolve_model(db.root, answerer.spec)
+    if not model.endpoint:
+        model.weights()
     prompts = list(datasets.prompts(db, dataset.id, split))
     if not prompts:
         kind = f"{split} prompts" if split else "prompts"
         raise LabError(
             f'"{dataset.name}" has no {kind}.', Remedy("Add some", "import", f"FILE --dataset {dataset.name}")
         )
-    sampling = sampling_for(db.root, [answerer], settings)
-    top_up, plans = _TopUp(db, answerer.source, n, sampling), []
-    waiting = [
-        replace(prompt, messages=references.asked(answerer.system, prompt.messages))
-        for prompt in prompts
-        if top_up.missing(prompt.id) > 0 or top_up.stale(prompt.id)
-    ]
-    if waiting or answerer.endpoint:
-        if answerer.is_local:
+    sampling = sampling_for([model], settings)
+    top_up, refused, calls = _TopUp(db, model.source, n, sampling), dict[int, str](), 0
+    waiting = [prompt for prompt in prompts if top_up.missing(prompt.id) > 0 or top_up.stale(prompt.id)]
+    if waiting or model.endpoint:
+        if model.is_local:
             progress("Loading the model", 0, 0)
-        engine = engine_for(db, answerer, dataset.system)
-        if isinstance(engine, RemoteModel):
-            plans.append(Plan(engine.usage, engine.unanswered([p.messages for p in waiting], sampling, n)))
-        with announced(plans, progress):
-            _write(engine, waiting, n, sampling, top_up, progress)
+        engine = engine_for(db, model, dataset.system)
+        refused, calls = answering.answer(engine, waiting, sampling, n, top_up.store, progress)
     ended = [response.ended for prompt in prompts for response in top_up.own(prompt.id)]
     return GenerationReport(
         top_up.added,
         top_up.replaced,
         ended.count(False) / len(ended) if ended else 0,
-        sum(plan.usage.calls for plan in plans),
-        [RefusedPrompt(as_text(p.messages), top_up.refused[p.id]) for p in prompts if p.id in top_up.refused],
+        calls,
+        [RefusedPrompt(as_text(p.messages), refused[p.id]) for p in prompts if p.id in refused],
     )
-
-
-def _write(
-    engine: ChatEngine,
-    prompts: Sequence[Prompt],
-    n: int,
-    sampling: Sampling,
-    top_up: "_TopUp",
-    progress: Progress,
-) -> None:
-    """A prompt's answers are stored together, in the order drawn. A stop keeps all that have finished."""
-    finished: dict[int, dict[int, Reply]] = defaultdict(dict)
-    so_far = 0
-
-    def store(prompt_id: int) -> None:
-        top_up.store(prompt_id, [answer for _, answer in sorted(finished.pop(prompt_id).items())])
-
-    def keep(first: int, row: int, column: int, answer: Reply) -> None:
-        finished[prompt_id := prompts[first + row].id][column] = answer
-        if len(finished[prompt_id]) == n:
-            store(prompt_id)
-
-    def tell(before: int, asked: int, later: int, what: str, done: int, total: int) -> None:
-        """The prompts of later calls are taken to cost what these and the earlier ones have."""
-        nonlocal so_far
-        so_far = before + done
-        progress(what, so_far, (before + total) * (asked + later) // asked)
-
-    try:
-        for first in range(0, len(prompts), size := _RESPONSES_PER_CALL // n):
-            asked = [prompt.messages for prompt in prompts[first : first + size]]
-            told = partial(tell, so_far, first + len(asked), len(prompts[first + size :]))
-            engine.generate(asked, sampling, n, told, partial(keep, first))
-    finally:
-        for prompt_id in list(finished):
-            store(prompt_id)
 
 
 class _TopUp:
@@ -152,8 +101,6 @@ class _TopUp:
     def __init__(self, db: Database, model: str, n: int, sampling: Sampling) -> None:
         self._db, self._model, self._n, self._sampling = db, model, n, sampling
         self.added = self.replaced = 0
-        self.refused: dict[int, str] = {}
-        """The reasons, by prompt id."""
 
     def own(self, prompt_id: int) -> list[Response]:
         return [r for r in datasets.responses(self._db, prompt_id).values() if r.source == self._model]
@@ -172,16 +119,13 @@ class _TopUp:
         seen = datasets.seen_responses(self._db, prompt_id) if cut else set()
         return [response for response in cut if response.id not in seen]
 
-    def store(self, prompt_id: int, answers: Sequence[Reply]) -> None:
+    def store(self, prompt_id: int, answers: dict[int, Answer]) -> None:
         with self._db.transaction():
-            self._store(prompt_id, answers)
+            self._store(prompt_id, list(answers.values()))
 
-    def _store(self, prompt_id: int, answers: Sequence[Reply]) -> None:
+    def _store(self, prompt_id: int, answers: list[Answer]) -> None:
         missing, stale = self.missing(prompt_id), self.stale(prompt_id)
         for answer in answers:
-            if isinstance(answer, Refusal):
-                self.refused[prompt_id] = answer.reason
-                continue
             shorter = [old for old in stale if answer.ended or len(old.text) <= len(answer.text)]
             # With the same seed, the new answer continues the old one, and may only add its end token.
             old = max(shorter, key=lambda old: answer.text.startswith(old.text), default=None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,8 @@ from lab.analysis.lineage.graph import run_behind, short_name
 from lab.errors import LabError, Remedy
 from lab.inference import references
 from lab.inference.calls import Plan
-from lab.inference.references import Model
-from lab.load import load_similarity, sampling_for
-from lab.runs.sources import resolve_model, run_of
+from lab.inference.references import ModelRef, run_of
+from lab.load import is_chat, load_similarity, sampling_for
 from lab.store import comparisons
 from lab.store.comparisons import Checked, Entrant
 from lab.store.database import Database
@@ -26,7 +26,7 @@ class Lineup:
         self,
         db: Database,
         dataset: DatasetInfo,
-        asked: Sequence[str],
+        models: Sequence[ModelRef],
         settings: Mapping[str, Any],
         *,
         prompted: bool,
@@ -38,20 +38,19 @@ class Lineup:
                 f"{dataset.name} has no guidelines to prompt with.",
                 Remedy("Add them", "configure", f"{dataset.name} --guidelines TEXT"),
             )
-        models = [self._resolve(text) for text in asked]
-        self.sampling = sampling_for(db.root, models, settings)
+        for model in models:
+            self._check_writes(model)
+        self.sampling = sampling_for(models, settings)
         self._enter = partial(contender, db, dataset, self.sampling)
-        typed = [
-            m.registered or (text if m.is_local else m.source) for text, m in zip(asked, models, strict=True)
-        ]
-        names = [short_name(name) for name in typed]
+        names = [short_name(model.name) for model in models]
         self.contenders = [
-            self._enter(short if names.count(short) == 1 else name, model)
-            for short, name, model in zip(names, typed, models, strict=True)
+            self._enter(replace(model, name=short) if names.count(short) == 1 else model)
+            for short, model in zip(names, models, strict=True)
         ]
         self._baselines = self._find_baselines()
         if prompted and not (start := self._baselines[self.contenders[0]]).model.imported:
-            self.contenders.append(self._enter(f"{start.name} + guidelines", start.model, guided=True))
+            rival = replace(start.model, name=f"{start.name} + guidelines")
+            self.contenders.append(self._enter(rival, guided=True))
         self._prompting_left_out = prompted and len(self.contenders) == len(models)
         self._everyone = list(dict.fromkeys([*self.contenders, *self._baselines.values()]))
         self._probed = {
@@ -90,16 +89,16 @@ class Lineup:
         answered = list(prompts)
         # Endpoints go first, so that a wrong key does not wait for the local models.
         for one in sorted(self._everyone, key=lambda one: one.model.is_local):
-            with one.loaded():
-                given[one] = one.answers(prompts, progress)
-                if not (answered := [prompt for prompt in answered if prompt.id in given[one]]):
-                    reason = comparisons.refusals(self._db, self._dataset.name, [one.key])[0].reason
-                    raise LabError(f"{one.name} left no test prompt to compare on. It gave: {reason}.")
-                replies[one] = one.probe_replies(progress) if one in self._probed else None
+            given[one] = one.answers(prompts, progress)
+            if not (answered := [prompt for prompt in answered if prompt.id in given[one]]):
+                reason = comparisons.refusals(self._db, self._dataset.name, [one.key])[0].reason
+                raise LabError(f"{one.name} left no test prompt to compare on. It gave: {reason}.")
+            replies[one] = one.probe_replies(progress) if one in self._probed else None
         asked, seen = [prompt.messages for prompt in answered], {}
         for one in {*self._baselines, *self._baselines.values()}:
             answers = [given[one][prompt.id] for prompt in answered]
-            seen[one] = Behaviour(answers, relevance(similarity, asked, answers), replies[one], one.is_chat())
+            chat = is_chat(one.model)
+            seen[one] = Behaviour(answers, relevance(similarity, asked, answers), replies[one], chat)
         return answered, {
             after.key: Checked(
                 before.name,
@@ -119,14 +118,13 @@ class Lineup:
             notes.append("Prompting was left out, since imported answers cannot be given the guidelines.")
         return list(dict.fromkeys(notes))
 
-    def _resolve(self, text: str) -> Model:
-        root, model = self._db.root, references.resolve(self._db, text)
-        run = model.is_local and run_behind(root, resolve_model(root, model.spec))
+    def _check_writes(self, model: ModelRef) -> None:
+        run = model.is_local and run_behind(self._db.root, model.weights())
         if run and run.spec().stage == "reward":
             raise LabError(
-                f"{text} is a reward model, which writes no text. To judge with it: --scorer reward:{text}"
+                f"{model.name} is a reward model, which writes no text. "
+                f"To judge with it: --scorer reward:{model.name}"
             )
-        return model
 
     def _find_baselines(self) -> dict[Contender, Contender]:
         """What each model is checked against: its nearest ancestor in the comparison.
@@ -138,10 +136,9 @@ class Lineup:
         first = self.contenders[0]
         if first not in found and first.run and first.starts:
             with suppress(LabError):
-                found[first] = self._enter(
-                    short_name(first.starts[0]),
-                    Model(first.starts[0], system=references.own_system(self._db, first.run.name)),
-                )
+                start = references.local(self._db.root, first.starts[0])
+                system = references.local(self._db.root, first.run.name).system
+                found[first] = self._enter(replace(start, name=short_name(start.name), system=system))
         return {first: self.contenders[1], **found}
 
     def _ancestors(self, one: Contender) -> list[Contender]:

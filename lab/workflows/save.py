@@ -14,13 +14,12 @@ from lab.analysis.lineage.graph import ORIGIN_FILE, lineage, reward_run, run_beh
 from lab.analysis.verdicts.matchup import sentence
 from lab.analysis.verdicts.result import result_of
 from lab.config.export import Export
-from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference import references
-from lab.load import answer_tokens, locate
+from lab.inference.references import ModelRef
+from lab.load import locate, sampling_for
 from lab.runs.folder import RunFolder, find
 from lab.runs.identity import entrant_key
-from lab.runs.sources import resolve_model, split_strength
 from lab.store import comparisons
 from lab.store.comparisons import Setup
 from lab.store.database import Database
@@ -38,17 +37,17 @@ class Saved:
 
 
 def save(
-    db: Database, model: str, directory: str | os.PathLike[str], export: Export, progress: Progress
+    db: Database, name: str, directory: str | os.PathLike[str], export: Export, progress: Progress
 ) -> Saved:
     """The folder appears only when it is whole, and has passed its check."""
-    name, strength = split_strength(model)
-    run, target = find(db.root, name), Path(directory).expanduser().resolve()
-    resolve_model(db.root, model)
+    run, target = find(db.root, name.partition("@")[0]), Path(directory).expanduser().resolve()
+    model = references.local(db.root, name)
+    model.weights()
     _require_room(db, target)
     _require_possible(run, export)
     progress("Loading the model", 0, 0)
-    source = Path(locate(db.root, model))
-    verdicts = list(_verdicts(db, source, references.own_system(db, model)))
+    source = Path(locate(model))
+    verdicts = list(_verdicts(db, source, model.system))
     from lab.models import loading
     from lab.models.export import formats, reload
 
@@ -58,10 +57,10 @@ def save(
             usage = card.Usage("score", *reload.scorer_input(draft))
         else:
             newest = verdicts[0][0] if verdicts else None
-            written, usage = _write_language_model(db.root, model, draft, export, newest, progress)
+            written, usage = _write_language_model(run, model, draft, export, newest, progress)
         graph = lineage(run)
-        if strength is not None:
-            graph.runs[-1].config["strength"] = strength
+        if model.strength is not None:
+            graph.runs[-1].config["strength"] = model.strength
         findings = [*(finding for _, finding in verdicts), *_reward_reports(db, run)]
         text = card.card(graph, export, usage, findings, [written.check, *written.notes])
         (draft / "README.md").write_text(text, encoding="utf-8")
@@ -88,25 +87,25 @@ def _require_possible(run: RunFolder, export: Export) -> None:
 
 
 def _write_language_model(
-    root: Path, model: str, draft: Path, export: Export, verdict: Setup | None, progress: Progress
+    run: RunFolder, model: ModelRef, draft: Path, export: Export, verdict: Setup | None, progress: Progress
 ) -> tuple["Written", card.Usage]:
     """It is served as it was judged: with the verdict's system prompt and sampling settings."""
     from lab.models.export.formats import LanguageModelExport
     from lab.models.export.prompts import Prompts
 
-    name, strength = split_strength(model)
-    run, source = find(root, name), Path(locate(root, model))
+    source = Path(locate(model))
     spec, notes = run.spec(), []
     system = verdict.system if verdict and not spec.own_system and verdict.system != spec.system else ""
     prompts = Prompts.of(source, system)
     if system and prompts.chat:
         notes.append("It has the system prompt of its newest verdict, which it was not trained with.")
-    sampling = verdict.sampling if verdict else Sampling(max_new_tokens=answer_tokens(root, [model]))
-    files = LanguageModelExport(source, model, prompts, sampling, progress)
+    sampling = verdict.sampling if verdict else sampling_for([model], {})
+    files = LanguageModelExport(source, model.name, prompts, sampling, progress)
     if export.adapter:
-        scale = 1 if strength is None else strength / (run.strength() or 1)
-        written = files.write_adapter(draft, run.adapter, locate(root, spec.model or ""), scale)
-        if run_behind(root, spec.model):
+        scale = 1 if model.strength is None else model.strength / (run.strength() or 1)
+        start = locate(references.local(run.root, spec.model or ""))
+        written = files.write_adapter(draft, run.adapter, start, scale)
+        if run_behind(run.root, spec.model):
             notes.append(
                 f"The adapter's base is the run {short_name(spec.model or '')}, not a model on the hub. "
                 "To use it elsewhere, save that run too and name its folder in adapter_config.json, or save "

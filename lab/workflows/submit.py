@@ -18,9 +18,10 @@ from lab.data import snapshot
 from lab.data.snapshot import Snapshot
 from lab.errors import LabError, Remedy, unknown
 from lab.inference import references
+from lab.inference.references import ModelLike, ModelRef, Planned
 from lab.load import frozen_scorer
 from lab.names import check_name, unused_name
-from lab.runs import callables, control, devices, placement, queue, sources
+from lab.runs import callables, control, devices, placement, queue
 from lab.runs.folder import RunFolder, every, find, folder_of
 from lab.runs.launchers import launcher_of
 from lab.runs.records import RunSpec, RunState
@@ -28,9 +29,9 @@ from lab.scoring import specs
 from lab.scoring.specs import JudgeSpec, PythonSpec, RewardSpec
 from lab.store import datasets, registry
 from lab.store.database import Database
+from lab.types import with_system
 from lab.workflows import rewards
 
-ModelLike = str | os.PathLike[str]
 _LIBRARIES = ("rlhf-lab", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
 
 
@@ -65,50 +66,50 @@ def prepare(
     dataset: str,
     name: str | None,
     settings: Mapping[str, Any],
-    planned: Mapping[str, str] | None = None,
+    planned: Planned | None = None,
     own_system: str = "",
     held_out: Collection[int] = (),
 ) -> RunRequest:
-    """`planned` gives the stage of each run that will be queued before this one.
+    """`own_system`, or else the model's own system prompt, takes the place of the dataset's.
 
-    `own_system`, or else the model's own system prompt, takes the place of the dataset's.
     `held_out` names the validation prompts by id.
     """
-    models = _Models(db, planned or {})
+    needs = _Needs(db, planned or {})
     objects: dict[str, Any] = {}
     config = stage_config(stage, _with_placeholders(stage, settings, objects))
     if isinstance(config, OnlineConfig):
         reward = {frozen_scorer(db, spec): weight for spec, weight in config.reward.items()}
         config = config.model_copy(update={"reward": reward})
-    config = _checked(stage, config, models)
+    config = _checked(stage, config, needs)
     placed = placement.place(db.root, config)
     config = launcher_of(dict(config)).settled(config, placed)
     on_cpu = ["cpu"] in (placed, config.devices)
     if model is None and stage != "pretrain":
         model = devices.SMALL_MODEL if on_cpu else devices.default_model()
-    start = None if model is None else models.reference(model, writes=stage != "reward")
-    own_system = own_system or ("" if model is None else references.own_system(db, os.fspath(model)))
+    start = None if model is None else needs.model(model, writes=stage != "reward")
+    own_system = own_system or (start.system if start else "")
     own_system = "" if stage in ("pretrain", "reward") else own_system
-    data, summary = snapshot.take(db, dataset, config, partial(references.asked, own_system), held_out)
+    asked = partial(with_system, default="", added=own_system)  # The run's renderer supplies the default.
+    data, summary = snapshot.take(db, dataset, config, asked, held_out)
     if start is None and getattr(config, "strength", 1) != 1:
         raise LabError("A run from nothing has no starting model, so it takes no strength.")
     info = datasets.get(db, dataset)
     _check_best_metric(stage, config)
-    warnings = rewards.check(getattr(config, "reward", []), objects | models.functions, data)
-    warnings += models.check_start(start, stage, config) if start else []
+    warnings = rewards.check(getattr(config, "reward", []), objects | needs.functions, data)
+    warnings += _check_start(start, stage, config) if start else []
     reward_names = [specs.parse(scorer).name for scorer in getattr(config, "reward", [])]
     spec = RunSpec(
         name="" if name is None else check_name("run", name),
         stage=stage,
-        model=start,
+        model=start.spec if start else None,
         dataset=dataset,
         config=config.model_dump(mode="json"),
         created=0.0,
         data=replace(summary, warnings=[*warnings, *summary.warnings]),
-        parents=sorted(models.parents),
+        parents=sorted({model.run.name for model in needs.models if model.run}),
         rewards=reward_names,
         versions={library: _version(library) for library in _LIBRARIES},
-        commits=models.commits(),
+        commits=needs.commits(),
         system="" if stage in ("pretrain", "reward") else own_system or info.system,
         own_system=bool(own_system),
         guidelines=info.guidelines if any(name.startswith("llm:") for name in reward_names) else "",
@@ -166,79 +167,75 @@ def _write(folder: RunFolder, request: RunRequest) -> None:
         raise LabError(f"Cannot write {folder.path}: {error.strerror}. The run was not started.") from error
 
 
-class _Models:
-    """Checks the models that a request names, and notes which of them are runs."""
+class _Needs:
+    """The models and functions that a request names."""
 
-    def __init__(self, db: Database, planned: Mapping[str, str]) -> None:
+    def __init__(self, db: Database, planned: Planned) -> None:
         self._db, self._root, self._planned = db, db.root, planned
-        self.parents: set[str] = set()
+        self._planned_rewards = {name for name, spec in planned.items() if spec.stage == "reward"}
+        self.models: list[ModelRef] = []
         self.functions: dict[str, Any] = {}
         """By spec, so that a user's file is run only once."""
-        self._outside: set[str] = set()
 
-    def reference(self, model: ModelLike, *, writes: bool = False) -> str:
-        entry = references.registered(self._db, os.fspath(model))
-        name, strength = sources.split_strength(given := entry.spec if entry else os.fspath(model))
-        folder = folder_of(self._root, name)
-        stage = self._planned.get(name) or (folder and folder.spec().stage)
-        if not stage:
-            self._outside.add(source := sources.reference(self._root, given))
-            return source
-        if writes and stage == "reward":
-            raise LabError(f'"{name}" is a reward model, and writes no text. Give it as reward=reward:{name}')
-        if name not in self._planned and name not in queue.active(self._root):
-            sources.resolve_model(self._root, name)
-        self.parents.add(name)
-        if strength is None:
-            return name
-        return sources.reference(self._root, given) if folder else f"{name}@{strength:g}"
-
-    def check_start(self, model: str, stage: str, config: RunConfig) -> list[str]:
-        """Warnings about the starting model. One still to be trained was checked with its own run."""
-        from lab.models import families
-
-        run = sources.run_of(self._root, model)
-        if model not in self._outside and not (run and run.model.is_dir()):
-            return []
-        return families.check(
-            str(run.model) if run else model, reward=stage == "reward", lora=config.lora is not False
-        )
+    def model(self, given: ModelLike, *, writes: bool = False) -> ModelRef:
+        """It must have weights, unless it is a run that will have been trained by then."""
+        model = references.resolve(self._db, given, self._planned)
+        run = model.run
+        if writes and run and (self._planned.get(run.name) or run.spec()).stage == "reward":
+            raise LabError(
+                f'"{run.name}" is a reward model, and writes no text. Give it as reward=reward:{run.name}'
+            )
+        if not (run and run.name in [*self._planned, *queue.active(self._root)]):
+            model.weights()
+        self.models.append(model)
+        return model
 
     def commits(self) -> dict[str, str]:
         from lab.models.loading import latest_commit
 
-        return {name: commit for source in self._outside for name, commit in latest_commit(source).items()}
+        outside = {model.spec for model in self.models if not model.run}
+        return {name: commit for source in outside for name, commit in latest_commit(source).items()}
 
     def scorer(self, text: str) -> str:
         spec = specs.parse(text)
         if isinstance(spec, PythonSpec):
             self.functions[str(spec)] = spec.load()
-        elif not (isinstance(spec, RewardSpec) and self._planned.get(spec.model) == "reward"):
+        elif not (isinstance(spec, RewardSpec) and spec.model in self._planned_rewards):
             spec = specs.resolve(self._root, text, self._db)
         if isinstance(spec, RewardSpec):
-            self.reference(spec.model)
+            self.model(spec.model)
         elif isinstance(spec, JudgeSpec) and not spec.address:
-            self.reference(spec.model, writes=True)
+            self.model(spec.model, writes=True)
         return str(spec)
 
 
-def _checked(stage: str, config: RunConfig, models: _Models) -> RunConfig:
+def _check_start(model: ModelRef, stage: str, config: RunConfig) -> list[str]:
+    """Warnings about the starting model. One still to be trained was checked with its own run."""
+    from lab.models import families
+
+    if model.run and not model.run.model.is_dir():
+        return []
+    source = str(model.run.model) if model.run else model.spec
+    return families.check(source, reward=stage == "reward", lora=config.lora is not False)
+
+
+def _checked(stage: str, config: RunConfig, needs: _Needs) -> RunConfig:
     """The config, with every name in a form that means the same from any working folder."""
     for name in set(config.stop_on) - {"any", *diagnoses.NAMES}:
         raise unknown("diagnosis", name, ["any", *diagnoses.NAMES])
     changes: dict[str, Any] = {}
     if isinstance(config, OnlineConfig):
-        changes["reward"] = {models.scorer(spec): weight for spec, weight in config.reward.items()}
+        changes["reward"] = {needs.scorer(spec): weight for spec, weight in config.reward.items()}
         if len({specs.parse(spec).name for spec in changes["reward"]}) < len(config.reward):
             raise LabError(
                 "Two parts of the reward have the same name, so could not be told apart on a chart."
             )
     if isinstance(config, PPOConfig) and config.critic:
-        changes["critic"] = models.reference(config.critic)
+        changes["critic"] = needs.model(config.critic).spec
     if isinstance(config, RewardConfig) and config.loss not in ("logsigmoid", "margin"):
         if not config.loss.startswith(("python:", specs.CALLABLE)):
             raise unknown("reward loss", config.loss, ["logsigmoid", "margin", "python:FILE.py:FUNCTION"])
-        changes["loss"] = models.scorer(config.loss)
+        changes["loss"] = needs.scorer(config.loss)
     if config.trl:
         from lab.train import options  # It imports TRL, which takes seconds.
 

@@ -14,7 +14,6 @@ import tiny
 from chat_server import completion, kind_model, serving
 from lab.api.services.playground import Playground
 from lab.api.services.registry import Registry
-from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.types import Answer, Notice, user_turn
 
@@ -201,7 +200,8 @@ def test_a_chat_streams_and_takes_a_whole_reply_from_a_server_that_does_not(ws, 
     chunks = [{"choices": [choice]} for choice in [*deltas, {"finish_reason": "stop"}]] + [{"choices": []}]
     events = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
     server.mishaps = [(200, events, ("Content-Type", "text/event-stream"))]
-    answers = list(Playground(ws).engine(server.model).stream(user_turn("Tea?"), Sampling()))
+    engine, sampling = Playground(ws).open(server.model, "", {})
+    answers = list(engine.stream(user_turn("Tea?"), sampling))
     assert answers == [Answer("Warm", False), Answer("Warm tea", False), Answer("Warm tea")]
     code, out, _ = cli("chat", server.model, "Tea?", "--system", "Be brief.", "--workspace", ws.path)
     assert code == 0 and out.startswith("Warm and lovely")

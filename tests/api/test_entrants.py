@@ -187,7 +187,7 @@ def test_a_registered_judge_as_a_reward_gets_the_guidelines(voted, train):
 
 def test_a_comparison_loads_each_models_weights_once(voted, tiny_model, monkeypatch):
     loaded, load = [], language.load_model
-    monkeypatch.setattr(language, "load_model", lambda source: loaded.append(source) or load(source))
+    monkeypatch.setattr(language, "load_model", lambda source, _: loaded.append(source) or load(source))
     Registry(voted).register("model", "polite", tiny_model, "Be kind")
     voted.compare("polite", tiny_model, dataset="taste", max_new_tokens=2)
     assert loaded == [tiny_model]

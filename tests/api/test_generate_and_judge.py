@@ -3,7 +3,8 @@ import pytest
 import tiny
 from lab import LabError
 from lab.api.services.registry import Registry
-from lab.load import answer_tokens
+from lab.inference.references import local
+from lab.load import sampling_for
 from lab.models import decoding
 
 
@@ -45,12 +46,13 @@ def test_a_browser_names_a_folder_or_code_only_once_it_is_registered(ws, tiny_mo
             check(name)
     Registry(ws).register("model", "ours", tiny_model)
     Registry(ws).register("scorer", "kind", code)
-    assert (Registry(ws).model("ours"), Registry(ws).scorer("kind")) == (tiny_model, code)
+    assert (Registry(ws).model("ours").spec, Registry(ws).scorer("kind")) == (tiny_model, code)
 
 
 def test_a_chat_model_gets_room_to_finish_and_a_base_model_does_not_need_it(ws, tiny_gpt2, tmp_path):
     roomy = tiny.save_model(tmp_path / "roomy", max_position_embeddings=2048)
-    assert [answer_tokens(ws.path, [model]) for model in (roomy, tiny_gpt2)] == [256, 64]
+    limits = [sampling_for([local(ws.path, model)], {}).max_new_tokens for model in (roomy, tiny_gpt2)]
+    assert limits == [256, 64]
 
 
 def test_a_higher_limit_replaces_the_cut_off_answers_that_nobody_has_voted_on(ws, tiny_model):
@@ -90,7 +92,7 @@ def test_a_stop_keeps_every_answer_that_had_finished(ws, tiny_model, monkeypatch
 
 
 def test_progress_moves_with_every_token_and_forecasts_the_total(ws, tiny_model, monkeypatch):
-    monkeypatch.setattr("lab.workflows.generate._RESPONSES_PER_CALL", 40)
+    monkeypatch.setattr("lab.workflows.answering._ANSWERS_PER_BATCH", 40)
     data, told = ws.dataset("d", create=True), []
     data.add_prompts(tiny.PROMPTS[:20], split="train")
     data.generate(tiny_model, 4, max_new_tokens=200, progress=lambda *step: told.append(step))

@@ -5,6 +5,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaForCausalLM
 import tiny
 from chat_server import serving
 from lab.errors import LabError
+from lab.inference.references import local
 from lab.load import load_engine, load_scorer
 from lab.models.judge import LocalChooser
 from lab.scoring.llm import Question
@@ -28,7 +29,7 @@ def test_a_local_judge_reads_its_choice_from_the_next_token(tmp_path, roomy_mode
     with torch.no_grad():
         logits = AutoModelForCausalLM.from_pretrained(roomy_model)(**inputs).logits[0, -1]
     expected = logits[tokenizer.convert_tokens_to_ids(["A", "B"])].softmax(0).tolist()
-    chooser = LocalChooser(load_engine(tmp_path, roomy_model), Replies(None, "judge"))
+    chooser = LocalChooser(load_engine(local(tmp_path, roomy_model)), Replies(None, "judge"))
     (said,) = chooser.choose([Question("A or B?", PROMPT)], "AB", no_progress)
     assert said.value == pytest.approx(expected[1]) and f"{max(expected):.0%}" in said.reason
 

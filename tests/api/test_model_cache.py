@@ -1,22 +1,42 @@
 """The rating app's loaded models give way to runs."""
 
+import shutil
 import weakref
 
 import pytest
 
+import tiny
 from lab import LabError
 from lab.api.services.model_cache import ModelCache
+from lab.inference.references import local
 from lab.runs import devices
 from rate_app import wait_until
 from recorded_runs import make_run
 
 
 def test_a_model_stays_loaded_until_a_run_needs_its_device(ws, tiny_model):
-    cache = ModelCache(ws)
-    loaded = weakref.ref(cache.engine(tiny_model))
-    assert cache.engine(tiny_model) is loaded()
+    cache, model = ModelCache(ws), local(ws.path, tiny_model)
+    loaded = weakref.ref(cache.engine(model).bare)
+    assert cache.engine(model).bare is loaded()
     make_run(ws.path, "needy", status="running").update(devices=["cpu"])
     wait_until(lambda: loaded() is None)
+
+
+def test_weights_are_loaded_once_under_any_name_or_system_prompt_and_again_once_they_change(
+    ws, tiny_model, tmp_path
+):
+    cache, copy = ModelCache(ws), shutil.copytree(tiny_model, tmp_path / "copy")
+    loaded = cache.engine(local(ws.path, tiny_model)).bare
+    assert cache.engine(local(ws.path, str(copy)), "Be kind").bare is loaded
+    tiny.save_model(copy, "gpt2")
+    assert cache.engine(local(ws.path, str(copy))).bare is not loaded
+
+
+def test_only_the_two_models_used_last_stay_loaded(ws, tiny_model, tiny_gpt2, tmp_path):
+    cache, third = ModelCache(ws), tiny.save_model(tmp_path, "qwen2")
+    used = [tiny_model, tiny_gpt2, tiny_model, third]
+    loaded = [weakref.ref(cache.engine(local(ws.path, model)).bare) for model in used]
+    assert [model() is not None for model in loaded] == [True, False, True, True]
 
 
 def test_nothing_is_loaded_onto_an_accelerator_that_a_run_holds(ws, monkeypatch):

@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 import tiny
 from lab import LabError
 from lab.analysis.checks import probes
+from lab.inference.references import local
 from lab.load import locate
 from lab.models.language import LanguageModel
 from lab.train.strength import search
@@ -22,7 +23,7 @@ RIGHT = {probe.prompt: probe.answers[0] for probe in probes.shipped()}
 
 
 def weights(ws, model):
-    return load_file(f"{locate(ws.path, model)}/model.safetensors")
+    return load_file(f"{locate(local(ws.path, model))}/model.safetensors")
 
 
 def between(start, end, share):

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from lab.inference.references import run_of
 from lab.names import scorer_name
 from lab.runs.folder import RunFolder, folder_of
 from lab.runs.records import RunSpec
-from lab.runs.sources import run_of
 from lab.scoring import specs
 
 ORIGIN_FILE = "lineage.json"

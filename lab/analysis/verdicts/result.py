@@ -15,7 +15,7 @@ from lab.analysis.verdicts.matchup import Matchup, matchup, sentence
 from lab.analysis.verdicts.outcomes import identical_ties, mean_by_prompt, share_of, votes_of
 from lab.analysis.verdicts.ship import Decision, against_prompting, decide
 from lab.analysis.verdicts.slices import Slice, columns_of, slices
-from lab.runs.sources import run_of
+from lab.inference.references import run_of
 from lab.scoring.llm import REFUSED
 from lab.store import assignments, comparisons, datasets
 from lab.store.comparisons import Checked, Entrant, Outcome, PromptAnswers, Setup

@@ -6,8 +6,9 @@ from lab import kept, starter
 from lab.api import pipeline
 from lab.api.comparison import Comparison
 from lab.api.workspace import Workspace
+from lab.inference import references
 from lab.names import unused_name
-from lab.runs import devices, sources
+from lab.runs import devices
 from lab.scoring import specs
 from lab.store import datasets
 from lab.types import digest, user_turn
@@ -26,7 +27,7 @@ def install_starter(workspace: Workspace) -> None:
 class Demo:
     def __init__(self, workspace: Workspace, model: str | None, scorer: str) -> None:
         self._workspace = workspace
-        self._model = sources.reference(workspace.path, model or devices.SMALL_MODEL)
+        self._model = references.local(workspace.path, model or devices.SMALL_MODEL).spec
         self._scorer = str(specs.resolve(workspace.path, scorer))
 
     @kept.keeping_models()

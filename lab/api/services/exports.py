@@ -10,7 +10,7 @@ from lab import drafts
 from lab.api.workspace import Workspace
 from lab.config.export import Export
 from lab.errors import LabError
-from lab.runs import sources
+from lab.inference import references
 from lab.runs.folder import every
 from lab.types import Progress
 from lab.workflows.save import Saved, save
@@ -42,9 +42,9 @@ class Exports:
 
     def keep(self, model: str, export: Export, progress: Progress) -> Saved:
         """Save under a name that the lab chooses. An earlier copy goes only once the new one is whole."""
-        if not sources.run_of(self._root, model):
+        if not references.run_of(self._root, model):
             raise LabError(f'"{model}" is not a run. Choose one from the list.')
-        model = sources.reference(self._root, model)
+        model = references.local(self._root, model).spec
         variant = "adapter" if export.adapter else export.quantize or export.dtype or export.format
         target = self.folder / f"{model}-{variant}"
         try:

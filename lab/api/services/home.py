@@ -84,7 +84,7 @@ class Home:
         scorer = None if not asked.scorer or asked.scorer.startswith(specs.CALLABLE) else asked.scorer
         with suppress(LabError):
             if scorer and standing.dataset.guidelines.strip():
-                check_takes_system(self._db.root, references.resolve(self._db, asked.model))
+                check_takes_system(references.resolve(self._db, asked.model))
                 prompted = True
         self._workspace.compare(
             run,

@@ -8,6 +8,7 @@ from lab.api.workspace import Workspace
 from lab.config.sampling import Sampling
 from lab.inference import references
 from lab.inference.engine import ChatEngine
+from lab.inference.references import ModelRef
 from lab.load import engine_for, sampling_for
 from lab.store import datasets
 from lab.types import Answer, user_turn
@@ -17,26 +18,24 @@ class Playground:
     def __init__(self, workspace: Workspace) -> None:
         self._db = workspace._db
 
-    def engine(self, model: str, system: str = "") -> ChatEngine:
-        """`system` takes the place of any other."""
-        found = references.resolve(self._db, model)
-        return engine_for(self._db, replace(found, system=system or found.system))
+    def open(self, name: str, system: str, settings: Mapping[str, Any]) -> tuple[ChatEngine, Sampling]:
+        """For a chat in a terminal, where any model can be named. `system` takes the place of its own."""
+        model = references.resolve(self._db, name)
+        sampling = sampling_for([model], settings)
+        return engine_for(self._db, replace(model, system=system or model.system)), sampling
 
-    def sampling(self, models: Sequence[str], settings: Mapping[str, Any]) -> Sampling:
-        return sampling_for(
-            self._db.root, [references.resolve(self._db, model) for model in models], settings
-        )
+    def sampling(self, models: Sequence[ModelRef], settings: Mapping[str, Any]) -> Sampling:
+        return sampling_for(models, settings)
 
     def system_of(self, dataset: str | None) -> str:
         """A dataset that does not exist yet has no system prompt."""
         return next((info.system for info in datasets.every(self._db) if info.name == dataset), "")
 
     def keep(
-        self, dataset: str, text: str, answers: Sequence[Answer], model: str, sampling: Sampling
+        self, dataset: str, text: str, answers: Sequence[Answer], model: ModelRef, sampling: Sampling
     ) -> int | None:
         """Add a typed prompt's answers to be rated, and count the new ones. None for a test prompt."""
         db = self._db
-        source = references.resolve(db, model).source
         with db.transaction():
             # Somebody types a prompt in order to rate it, and test prompts are not rated.
             prompt, _ = datasets.add_prompt(
@@ -45,6 +44,6 @@ class Playground:
             if prompt.split == "test":
                 return None
             return sum(
-                datasets.add_response(db, prompt.id, answer, source, sampling=sampling)[1]
+                datasets.add_response(db, prompt.id, answer, model.source, sampling=sampling)[1]
                 for answer in answers
             )

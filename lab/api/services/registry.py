@@ -15,9 +15,10 @@ from lab.api.workspace import Workspace
 from lab.config.stages import NOT_FOR_BROWSERS, STAGES
 from lab.errors import LabError
 from lab.inference import references
+from lab.inference.references import ANSWERS, ModelRef, is_hub_id, run_of
 from lab.load import check_takes_system, frozen_scorer
 from lab.names import is_address
-from lab.runs import devices, sources
+from lab.runs import devices
 from lab.runs.folder import every, folder_of
 from lab.scoring import builtin, specs
 from lab.store import comparisons, datasets, registry
@@ -37,7 +38,7 @@ class Registry:
         if kind == "model":
             model = references.resolve(self._db, spec)
             if system.strip():
-                check_takes_system(self._root, model)
+                check_takes_system(model)
             entry = Entry(model.spec, system.strip() or model.system)
         elif system:
             raise LabError(
@@ -53,7 +54,7 @@ class Registry:
         named = [
             name
             for name, entry in registry.entries(self._db, "model").items()
-            if not entry.spec.startswith(sources.ANSWERS) and (endpoints or not is_address(entry.spec))
+            if not entry.spec.startswith(ANSWERS) and (endpoints or not is_address(entry.spec))
         ]
         defaults = devices.default_model(), devices.SMALL_MODEL
         return list(dict.fromkeys([*named, *defaults, *self._finished(reward=False)]))
@@ -61,7 +62,7 @@ class Registry:
     def imported(self, dataset: str | None) -> list[str]:
         """The sets of imported answers that can enter a comparison on this dataset."""
         known = [info.id for info in datasets.every(self._db) if info.name == dataset]
-        sets = [sources.ANSWERS + name for id in known for name in comparisons.imported_sources(self._db, id)]
+        sets = [ANSWERS + name for id in known for name in comparisons.imported_sources(self._db, id)]
         named = [name for name, entry in registry.entries(self._db, "model").items() if entry.spec in sets]
         return [*named, *sets]
 
@@ -69,14 +70,12 @@ class Registry:
         runs = [f"reward:{name}" for name in self._finished(reward=True)]
         return [*registry.entries(self._db, "scorer"), *runs, *builtin.NAMES, *self._tastes()]
 
-    def model(self, name: str) -> str:
-        """The model to load for a name that came from a browser."""
+    def model(self, name: str) -> ModelRef:
+        """The model for a name that came from a browser. It is never a folder that has that name."""
         if entry := registry.entries(self._db, "model").get(name):
-            return entry.spec if references.is_alias(entry) else name
-        if name.startswith(sources.ANSWERS):
-            return name
-        if sources.run_of(self._root, name) or sources.is_hub_id(name):
-            return sources.reference(self._root, name)
+            return references.of_entry(self._root, name, entry)
+        if name.startswith(ANSWERS) or run_of(self._root, name) or is_hub_id(name):
+            return references.resolve(self._db, name)
         raise LabError(
             f'"{name}" is not a run, a hub id or a registered model. '
             "To offer a folder or an endpoint here, run on the server: lab register model NAME SPEC"
@@ -91,7 +90,8 @@ class Registry:
         if name in builtin.NAMES or folder_of(self._root, name):
             return str(specs.resolve(self._root, name))
         if spec := specs.as_reward(name):
-            return str(specs.resolve(self._root, str(replace(spec, model=self.model(spec.model))), self._db))
+            allowed = replace(spec, model=self.model(spec.model).spec)
+            return str(specs.resolve(self._root, str(allowed), self._db))
         raise LabError(
             f'"{name}" is not a built-in scorer, reward:MODEL, taste:DATASET or a registered scorer. '
             "To offer another here, run on the server: lab register scorer NAME SCORER"
@@ -103,7 +103,8 @@ class Registry:
         for name, value in values.items():
             if name not in allowed or value not in _NARROWED.get(name, [value]):
                 raise LabError(f"{name}={value} cannot be set from a browser. Use lab train, or Python.")
-        return {**values, "critic": self.model(str(values["critic"]))} if values.get("critic") else {**values}
+        critic = {"critic": self.model(str(values["critic"])).spec} if values.get("critic") else {}
+        return {**values, **critic}
 
     def start_of(self, run: str) -> str | None:
         """The name that a browser can use for a run's starting model, if there is one."""
@@ -124,9 +125,7 @@ class Registry:
             return names[0]
         if kind == "scorer":
             return spec if spec in self.scorers() else None
-        return (
-            spec if spec in entries or sources.run_of(self._root, spec) or sources.is_hub_id(spec) else None
-        )
+        return spec if spec in entries or run_of(self._root, spec) or is_hub_id(spec) else None
 
     def _tastes(self) -> list[str]:
         """Whether one beats length is found only once it is chosen, since that reads every vote."""

@@ -9,6 +9,7 @@ from lab.api.workspace import Workspace
 from lab.config.parse import stage_config
 from lab.data import snapshot
 from lab.errors import LabError
+from lab.inference.references import ModelLike
 from lab.runs import devices, queue
 from lab.runs.folder import folder_of
 from lab.runs.launchers import cluster
@@ -37,9 +38,9 @@ class Training:
         self,
         *,
         dataset: str,
-        model: str,
+        model: ModelLike,
         name: str | None = None,
-        reward_model: str | None = None,
+        reward_model: ModelLike | None = None,
         **settings: Any,
     ) -> list[Run]:
         """Queue a reward run, and the PPO run that learns from it."""

@@ -13,6 +13,7 @@ from transformers import AutoModelForSequenceClassification
 
 from lab.config.stages import PPOConfig
 from lab.errors import LabError
+from lab.inference import references
 from lab.load import locate
 from lab.models import loading, reward
 from lab.models.forward import packing
@@ -55,7 +56,7 @@ class SeparateCritic(nn.Module):
 def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
     if job.config.critic is None:
         return ValueHead(policy.get_output_embeddings().in_features)
-    source = locate(job.folder.root, job.config.critic)
+    source = locate(references.local(job.folder.root, job.config.critic))
     dtype = job.precision.of_weights(frozen=bool(job.config.lora))
     classifier = sharding.load(
         AutoModelForSequenceClassification, source, dtype, job.config, job.ranks, num_labels=1

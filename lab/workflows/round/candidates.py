@@ -9,17 +9,15 @@ from lab.analysis.checks.relevance import WordOverlap
 from lab.config.sampling import Sampling
 from lab.errors import LabError, Remedy
 from lab.inference import references
-from lab.inference.calls import Plan, announced
-from lab.inference.engine import ChatEngine, Refusal, Reply, TokenEngine
-from lab.inference.references import Model
-from lab.inference.remote import RemoteModel
-from lab.load import engine_for, sampling_for
+from lab.inference.references import ModelRef
+from lab.load import engine_for, load_engine, sampling_for
 from lab.rating import selection
 from lab.rating.selection import CandidatePair, Selector
 from lab.store import columns, datasets, rounds
 from lab.store.database import Database
 from lab.store.rounds import SelectedPair, StoredRound
-from lab.types import Answer, Conversation, Notice, Progress, Prompt, digest
+from lab.types import Answer, Notice, Progress, Prompt, digest
+from lab.workflows import answering
 
 PER_PROMPT = 4
 _MOST_PER_PROMPT = 32
@@ -29,19 +27,14 @@ _RIVALS_PER_EDIT = 3
 
 @dataclass(frozen=True)
 class _Contributor:
-    model: Model
+    model: ModelRef
     count: int
     """Of answers per prompt."""
     guided: bool = False
 
     @property
     def source(self) -> str:
-        return self.model.source + " + guidelines" * self.guided
-
-    def asked(self, dataset: datasets.Settings, prompt: Prompt) -> Conversation:
-        messages = references.asked(self.model.system, prompt.messages)
-        system = self.model.system or dataset.system
-        return references.with_system(messages, dataset.guidelines, system) if self.guided else messages
+        return f"{self.model.source} + guidelines" if self.guided else self.model.source
 
 
 def validation_prompts(db: Database, dataset: datasets.Settings, earlier: Sequence[int]) -> list[int]:
@@ -71,7 +64,7 @@ def propose(
         _Contributor(best, count - guided),
         *([_Contributor(best, guided, guided=True)] if guided else []),
     ]
-    sampling = _sampling(db, one, [contributor.model for contributor in contributors])
+    sampling = _sampling(one, [contributor.model for contributor in contributors])
     for contributor in contributors:
         _write(db, dataset, one, contributor, prompts, sampling, progress)
 
@@ -104,17 +97,17 @@ def draw_rivals(db: Database, dataset: datasets.Settings, one: StoredRound, prog
     """An edit beats whatever the model would say, as in DITTO (Shaikh et al. 2024, arXiv:2406.00888)."""
     if not (edits := rounds.edits_without_rivals(db, one)):
         return
-    best = _Contributor(references.resolve(db, one.generator), _RIVALS_PER_EDIT)
-    sampling = _sampling(db, one, [best.model])
+    best = references.resolve(db, one.generator)
+    sampling = _sampling(one, [best])
+
+    def store(prompt_id: int, answers: dict[int, Answer]) -> None:
+        for edit_id in (edit_id for edit_id, edited in edits if edited == prompt_id):
+            rounds.set_rivals(db, one.id, edit_id, list(answers.values()))
+
     progress("Loading the model", 0, 0)
-    written = engine_for(db, best.model, dataset.system).generate(
-        [best.asked(dataset, datasets.prompt(db, prompt_id)) for _, prompt_id in edits],
-        sampling.model_copy(update={"seed": sampling.seed + 1}),
-        best.count,
-        progress,
-    )
-    for (edit_id, _), answers in zip(edits, written, strict=True):
-        rounds.set_rivals(db, one.id, edit_id, [answer for answer in answers if isinstance(answer, Answer)])
+    prompts = [datasets.prompt(db, prompt_id) for prompt_id in dict.fromkeys(edited for _, edited in edits)]
+    engine = engine_for(db, best, dataset.system)
+    answering.answer(engine, prompts, _reseeded(sampling, 1), _RIVALS_PER_EDIT, store, progress)
 
 
 def _least_asked(db: Database, dataset: datasets.Settings, one: StoredRound) -> list[Prompt]:
@@ -129,10 +122,14 @@ def _least_asked(db: Database, dataset: datasets.Settings, one: StoredRound) -> 
     return sorted(prompts, key=lambda prompt: (asked[prompt.id], digest("round", seed, prompt.messages)))
 
 
-def _sampling(db: Database, one: StoredRound, models: Sequence[Model]) -> Sampling:
+def _sampling(one: StoredRound, models: Sequence[ModelRef]) -> Sampling:
     """With a seed of its own, since a round may come back to a prompt."""
     seed = int(digest(one.settings.training.get("seed", 0), one.number)[:8], 16)
-    return sampling_for(db.root, models, {"max_new_tokens": one.settings.max_new_tokens, "seed": seed})
+    return sampling_for(models, {"max_new_tokens": one.settings.max_new_tokens, "seed": seed})
+
+
+def _reseeded(sampling: Sampling, offset: int) -> Sampling:
+    return sampling.model_copy(update={"seed": sampling.seed + offset})
 
 
 def _write(
@@ -144,25 +141,21 @@ def _write(
     sampling: Sampling,
     progress: Progress,
 ) -> None:
-    stored, source, refused = rounds.candidates(db, one.id), contributor.source, set()
+    stored, source = rounds.candidates(db, one.id), contributor.source
     waiting = [p for p in prompts if sum(own == source for own, _ in stored[p.id]) < contributor.count]
     if not waiting:
         return
 
-    def keep(row: int, position: int, answer: Reply) -> None:
-        if isinstance(answer, Refusal):
-            refused.add(row)
-        else:
-            rounds.add_candidate(db, one.id, waiting[row].id, source, position, answer)
+    def store(prompt_id: int, answers: dict[int, Answer]) -> None:
+        for position, answer in answers.items():
+            rounds.add_candidate(db, one.id, prompt_id, source, position, answer)
 
     progress("Loading the model", 0, 0)
-    engine: ChatEngine = engine_for(db, contributor.model, dataset.system)
-    asked, plans = [contributor.asked(dataset, prompt) for prompt in waiting], []
-    if isinstance(engine, RemoteModel):
-        plans.append(Plan(engine.usage, engine.unanswered(asked, sampling, contributor.count)))
-    with announced(plans, progress):
-        engine.generate(asked, sampling, contributor.count, progress, keep)
-    if refused:
+    guidelines = dataset.guidelines if contributor.guided else ""
+    engine = engine_for(db, contributor.model, dataset.system, guidelines)
+    if contributor.guided:  # With the draws of the plain candidates, these would often repeat them.
+        sampling = _reseeded(sampling, 2)
+    if refused := answering.answer(engine, waiting, sampling, contributor.count, store, progress).refused:
         progress(Notice(f"{source} refused or filtered answers to {len(refused):,} of the prompts."), 0, 0)
 
 
@@ -179,18 +172,17 @@ def _new_answers(db: Database, prompt: Prompt, written: Sequence[tuple[str, Answ
 def _add_log_probs(
     db: Database,
     dataset: datasets.Settings,
-    model: Model,
+    model: ModelRef,
     sign: int,
     prompts: Sequence[Prompt],
     rewards: dict[int, dict[Answer, float]],
     progress: Progress,
 ) -> None:
-    engine = engine_for(db, model, dataset.system)
-    assert isinstance(engine, TokenEngine)
+    engine, prompted = load_engine(model), engine_for(db, model, dataset.system)
     for done, prompt in enumerate(prompts, 0 if sign > 0 else len(prompts)):
         progress("Choosing pairs", done, 2 * len(prompts))
         if answers := list(rewards[prompt.id]):
-            values = engine.log_probs(references.asked(model.system, prompt.messages), answers)
+            values = engine.log_probs(prompted.messages(prompt.messages), answers)
             for answer, value in zip(answers, values, strict=True):
                 rewards[prompt.id][answer] += sign * value
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from lab.analysis.taste.evidence import TooFewVotes
-from lab.inference import references
 from lab.load import load_scorer, load_taste
 from lab.runs.folder import RunFolder, folder_of
 from lab.scoring.pairwise import AnswerPair, margins
@@ -15,7 +14,7 @@ from lab.scoring.scorer import Scorer
 from lab.store import rounds, votes
 from lab.store.database import Database
 from lab.store.rounds import RoundReport, StoredRound
-from lab.types import DatasetInfo, Progress, digest
+from lab.types import DatasetInfo, Progress, digest, with_system
 
 
 def finish(
@@ -73,5 +72,5 @@ def validation_answers(db: Database, one: StoredRound) -> list[AnswerPair]:
     return [
         AnswerPair(thread.prompt, at[run.strength() or 1.0][row], at[0][row])
         for thread in threads
-        if (row := rows.get(digest(references.asked(system, thread.prompt.messages)))) is not None
+        if (row := rows.get(digest(with_system(thread.prompt.messages, "", system)))) is not None
     ]

@@ -9,13 +9,13 @@ from lab.config.parse import stage_config, validated
 from lab.config.round import RoundSettings
 from lab.errors import LabError, Remedy, unknown
 from lab.inference import references
+from lab.inference.references import ModelLike
 from lab.load import ScorerLike, check_takes_system, load_function
 from lab.rating.selection import SELECTORS, Selector
-from lab.runs import devices, sources
+from lab.runs import devices
 from lab.scoring import specs
 from lab.store.database import Database
 from lab.types import DatasetInfo
-from lab.workflows.submit import ModelLike
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def settings_of(
                 f"{dataset.name} has no guidelines to write candidates under.",
                 Remedy("Add them", "configure", f"{dataset.name} --guidelines TEXT"),
             )
-        check_takes_system(db.root, references.resolve(db, settings.model))
+        check_takes_system(references.resolve(db, settings.model))
     return settings
 
 
@@ -81,15 +81,15 @@ def _function(given: object, stored: str, what: str) -> str | Callable[..., Any]
 
 def _trainable(db: Database, model: ModelLike) -> str:
     found = references.resolve(db, model)
-    sources.resolve_model(db.root, found.spec)
-    return found.registered if found.registered and found.system else found.spec
+    found.weights()
+    return found.name if found.registered and found.system else found.spec
 
 
 def _answerer(db: Database, model: ModelLike) -> str:
     found = references.resolve(db, model)
     if not found.endpoint:
-        sources.resolve_model(db.root, found.spec)
-    return found.registered or found.spec
+        found.weights()
+    return found.name if found.registered else found.spec
 
 
 def _scorer(db: Database, scorer: ScorerLike) -> str:

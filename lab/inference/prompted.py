@@ -1,0 +1,46 @@
+"""The one place where a prompt, a model and a dataset become the messages that the model is given."""
+
+from collections.abc import Iterator, Sequence
+
+from lab.config.sampling import Sampling
+from lab.inference.calls import Plan
+from lab.inference.engine import ChatEngine, OnAnswer, Reply
+from lab.inference.remote import RemoteModel
+from lab.types import Answer, Conversation, Progress, no_progress, with_system
+
+
+class Prompted:
+    """A `ChatEngine` under the model's `own` system prompt or else the dataset's, and any `guidelines`."""
+
+    def __init__(self, engine: ChatEngine, own: str, system: str, guidelines: str) -> None:
+        self.bare, self.chat = engine, engine.chat
+        self._added = _joined(own, guidelines)
+        self._default = _joined(own or system, guidelines)
+        if not (engine.chat or guidelines):  # A base model would only continue a system prompt as text.
+            self._default = ""
+
+    def messages(self, prompt: Conversation) -> Conversation:
+        return with_system(prompt, self._default, self._added)
+
+    def generate(
+        self,
+        prompts: Sequence[Conversation],
+        sampling: Sampling,
+        n: int = 1,
+        progress: Progress = no_progress,
+        on_answer: OnAnswer | None = None,
+    ) -> Sequence[Sequence[Reply]]:
+        return self.bare.generate(list(map(self.messages, prompts)), sampling, n, progress, on_answer)
+
+    def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
+        return self.bare.stream(self.messages(prompt), sampling)
+
+    def plans(self, prompts: Sequence[Conversation], sampling: Sampling, n: int = 1) -> list[Plan]:
+        """The calls that `generate` would make. Local weights make none."""
+        if not isinstance(self.bare, RemoteModel):
+            return []
+        return [Plan(self.bare.usage, self.bare.unanswered(list(map(self.messages, prompts)), sampling, n))]
+
+
+def _joined(system: str, more: str) -> str:
+    return f"{system}\n\n{more}".strip() if more else system

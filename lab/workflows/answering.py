@@ -1,0 +1,72 @@
+"""The one loop in which a model answers stored prompts: for a dataset, a round or a comparison."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from lab.config.sampling import Sampling
+from lab.inference.calls import announced
+from lab.inference.engine import Refusal, Reply
+from lab.inference.prompted import Prompted
+from lab.types import Answer, Progress, Prompt
+
+_ANSWERS_PER_BATCH = 1_024
+
+Store = Callable[[int, dict[int, Answer]], None]
+"""Given a prompt's id, and its answers by their position among the draws, in that order."""
+
+
+class Answered(NamedTuple):
+    refused: dict[int, str]
+    """The reasons, by prompt id."""
+    calls: int
+
+
+def answer(
+    engine: Prompted,
+    prompts: Sequence[Prompt],
+    sampling: Sampling,
+    n: int,
+    store: Store,
+    progress: Progress,
+    *,
+    announce: bool = True,
+) -> Answered:
+    """A prompt's answers are stored together as they finish. A stop stores those that have, too.
+
+    To resume, give it the prompts that still lack answers. An endpoint's replies are not paid for again.
+    """
+    finished: dict[int, dict[int, Reply]] = defaultdict(dict)
+    refused: dict[int, str] = {}
+    so_far = 0
+
+    def flush(prompt_id: int) -> None:
+        replies = sorted(finished.pop(prompt_id).items())
+        refused.update((prompt_id, reply.reason) for _, reply in replies if isinstance(reply, Refusal))
+        if answers := {position: reply for position, reply in replies if isinstance(reply, Answer)}:
+            store(prompt_id, answers)
+
+    def keep(first: int, row: int, position: int, reply: Reply) -> None:
+        finished[prompt_id := prompts[first + row].id][position] = reply
+        if len(finished[prompt_id]) == n:
+            flush(prompt_id)
+
+    def tell(before: int, asked: int, what: str, done: int, total: int) -> None:
+        """The prompts of later batches are taken to cost what those asked so far have."""
+        nonlocal so_far
+        so_far = before + done
+        progress(what, so_far, (before + total) * len(prompts) // asked)
+
+    conversations = [prompt.messages for prompt in prompts]
+    plans = engine.plans(conversations, sampling, n) if announce else []
+    with announced(plans, progress):
+        try:
+            for first in range(0, len(prompts), size := _ANSWERS_PER_BATCH // n):
+                batch = conversations[first : first + size]
+                told = partial(tell, so_far, first + len(batch))
+                engine.generate(batch, sampling, n, told, partial(keep, first))
+        finally:
+            for prompt_id in list(finished):
+                flush(prompt_id)
+    return Answered(refused, sum(plan.usage.calls for plan in plans))

@@ -1,37 +1,21 @@
-"""The scorer that checks a final answer against a prompt's reference column: 1 if right, 0 if not.
-
-An answer gets one guess. A reward for holding the reference anywhere would teach a model to list them all.
-"""
+"""The scorer that checks a final answer against a prompt's reference column: 1 if right, 0 if not."""
 
 import math
 import re
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any
 
 from lab.errors import LabError
+from lab.scoring.final_answer import is_right
 from lab.scoring.scorer import missing_column
 from lab.types import Answer, Columns, Conversation, Progress, no_progress
 
-USUAL_COLUMNS = ("answer", "reference", "reference_answer", "ground_truth", "solution", "expected", "target")
-
-_Place = Literal["whole", "start", "end"]
-_MARKS: list[tuple[re.Pattern[str], _Place]] = [
-    (re.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"), "whole"),
-    (re.compile(r"<answer>(.*?)</answer>", re.DOTALL), "whole"),
-    (re.compile(r"####(.+)\s*\Z"), "whole"),  # GSM8K's last line. Higher up, it is a Markdown heading.
-    (re.compile(r"\banswer(?: is\b|\**:)[\s:*]*(.+)"), "start"),
-]
-_LATEX = [
-    (re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}"), r"\1/\2"),
-    (re.compile(r"\\text(?:bf)?\{([^{}]*)\}"), r"\1"),
-    (re.compile(r"\\(?:left|right|[$%,! ()\[\]])"), ""),
-]
-_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+|/\d+)?|(?<![\w.])\.\d+)")
-_TOKEN = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[^\s*$`\"“”]")
-"""A word or a symbol. Chinese and Japanese have no spaces, so each of their characters is a word."""
-_AROUND = " \t\n.,;:!?。'()*$`\"“”"
+USUAL_COLUMNS = (
+    *("answer", "final_answer", "correct_answer", "short_answer", "expected_answer", "gold_answer"),
+    *("reference", "reference_answer", "ground_truth", "expected", "target"),
+    "solution",  # Last, since it often holds the working too.
+)
 
 
 class ReferenceScorer:
@@ -71,19 +55,8 @@ class ReferenceScorer:
 
 def reference_column(names: Collection[str]) -> str | None:
     """The column that holds the right answer, going by its name."""
-    return next((name for usual in USUAL_COLUMNS for name in sorted(names) if name.lower() == usual), None)
-
-
-def is_right(text: str, reference: str) -> bool:
-    """Numbers are compared by value, and text by its words, whatever their case."""
-    (given, place), wanted = _final(text), _final(reference)[0].strip(_AROUND.replace(".", "")).rstrip(".")
-    if _NUMBER.fullmatch(wanted):
-        numbers = _NUMBER.findall(given)
-        if not numbers or (place == "whole" and (len(numbers) > 1 or "\\" in given)):
-            return False
-        return _value(numbers[-1 if place == "end" else 0]) == _value(wanted)
-    words, right = (_TOKEN.findall(part.strip(_AROUND) or part) for part in (given, wanted or reference))
-    return right == {"whole": words, "start": words[: len(right)], "end": words[-len(right) :]}[place]
+    spelled = {re.sub(r"[\W_]", "", name.lower()): name for name in sorted(names, reverse=True)}
+    return next(filter(None, (spelled.get(usual.replace("_", "")) for usual in USUAL_COLUMNS)), None)
 
 
 def _cell(columns: Any, path: str) -> Any:
@@ -105,19 +78,3 @@ def _accepted(column: str, value: Any) -> list[str]:
         f"{Decimal(str(one)):f}" if isinstance(one, float) else str(one) for one in values if one is not None
     )
     return [text for text in texts if text.strip()]
-
-
-def _final(text: str) -> tuple[str, _Place]:
-    """What is marked as the final answer, or else all of the text; and where in that to look."""
-    text = unicodedata.normalize("NFKC", text).casefold().replace("\N{MINUS SIGN}", "-")
-    text = text.rpartition("</think>")[2]
-    for pattern, plain in _LATEX:
-        text = pattern.sub(plain, text)
-    return next(
-        ((found[-1], place) for mark, place in _MARKS if (found := mark.findall(text))), (text, "end")
-    )
-
-
-def _value(number: str) -> Decimal:
-    above, _, below = number.replace(",", "").partition("/")
-    return Decimal(above) / (Decimal(below) or Decimal("nan")) if below else Decimal(above)

@@ -129,34 +129,6 @@ def test_a_column_never_replaces_another_argument():
     assert expect_columns(load_scorer(None, "shorter"), names) == []
 
 
-@pytest.mark.parametrize(
-    ("reference", "right", "wrong"),
-    [
-        ("12", "3 times 4 is 12.", "12 minus 1 is 11."),
-        (12, "**12.0**", "112"),
-        (0, "0", ""),
-        ("2", "It is 5-2", "It is -2"),
-        ("-2", "x = \N{MINUS SIGN}2", "2"),
-        ("1234.5", "That costs $1,234.50.", "1, 234.5"),
-        (0.5, r"$\boxed{\frac{1}{2}}$", "1/0"),
-        ("2", r"\boxed{2 \text{ cups}}, not 3", r"\boxed{\sqrt{2}}"),
-        ("7", "The answer is 7, since 3 + 4 is less than 8.", "The answer is 6. Or 7."),
-        ("7", "<think>6?</think><answer> 7 </answer>", "<answer>6 or 7</answer>"),
-        ("7", "<think>The answer is 6?</think>It is 7", "<think>7</think>No idea."),
-        ("She has 3 + 15.\n#### 18", "#### Step 1\nAdd.\n#### Step 2\n18 eggs", "#### 3"),
-        (r"So $\boxed{x+1}$.", r"\boxed{x + 1}", r"\boxed{2*x+1}"),
-        ("Paris", "The capital is **paris**.", "Paris or Lyon"),
-        ("Paris", "Answer: Paris, of course", "Comparis"),
-        ("B", "The answer is (B) Lyon", "The answer is A, not B"),
-        (["NYC", "New York"], "It is New York!", "York"),
-        (True, "True.", "1"),
-        ("巴黎", "法国的首都是巴黎。", "里昂"),
-    ],
-)
-def test_the_reference_scorer_checks_the_final_answer(reference, right, wrong):
-    assert scores("reference", [right, wrong], [{"answer": reference}] * 2) == [1, 0]
-
-
 def test_the_reference_scorer_reads_one_column_and_skips_a_prompt_without_it():
     columns = [{"ground_truth": "1", "solution": "2"}, {"solution": "1"}, {"ground_truth": " "}]
     assert scores("reference", ["1"] * 3, columns) == [1, None, None]
@@ -173,3 +145,8 @@ def test_the_reference_scorer_reads_one_column_and_skips_a_prompt_without_it():
 def test_an_answer_that_was_cut_off_is_not_right():
     scorer = load_scorer(None, "reference")
     assert scorer.score([user_turn("?")], [Answer("It is 1", ended=False)], columns=[{"answer": 1}]) == [0]
+
+
+@pytest.mark.parametrize("column", ["final_answer", "Final Answer", "finalAnswer", "target"])
+def test_a_column_of_final_answers_comes_before_one_of_solutions(column):
+    assert scores("reference", ["7"], [{"solution": "Add 3 and 4.", column: "7"}]) == [1]

@@ -49,6 +49,8 @@ SHAPES = {
         **_QWEN,
     },
 }
+REHEARSAL = {**SHAPES["Qwen3-4B"], "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+REHEARSAL |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8, "vocab_size": 300}
 TEMPLATE = (
     "{% for m in messages %}{{ m['role'][0] + ':' + m['content'] + '<end>' }}{% endfor %}"
     "{{ 'a:' if add_generation_prompt else '' }}"
@@ -100,11 +102,13 @@ def each(runs: dict[str, Callable[[], Figures]]) -> dict[str, Figures]:
 def batches(
     stock: Callable[..., Figures], per_step: int, sizes: list[int]
 ) -> dict[str, Callable[[], Figures]]:
+    """With and without cuDNN's attention, which is faster on a length that it has already seen."""
     return {
-        f"stock {size}×{per_step // size}": partial(
-            stock, per_device_train_batch_size=size, gradient_accumulation_steps=per_step // size
+        f"stock {size}×{per_step // size}, cudnn={cudnn}": partial(
+            stock, per_device_train_batch_size=size, gradient_accumulation_steps=per_step // size, cudnn=cudnn
         )
         for size in sizes
+        for cudnn in (False, True)
     }
 
 
@@ -153,20 +157,17 @@ def generation(given: argparse.Namespace) -> Targets:
     rollouts = Sampling(max_new_tokens=ANSWER_TOKENS, temperature=1, top_p=1)
     work = given.model, prompts(32), 4, rollouts, given.steps
     stock = partial(fresh, sides.stock_generation, *work)
-    runs = {"lab": partial(fresh, sides.lab_generation, *work), "generate": stock}
-    # With a static cache, `generate` compiles the model and captures CUDA graphs.
-    runs["compiled generate"] = partial(stock, cache_implementation="static")
-    got = each(runs)
-    targets: Targets = {}
-    for peer in list(got)[1:]:
-        targets |= faster(f"rollouts against {peer}", got["lab"], got[peer], 3)
-    return targets
+    runs = {f"generate, cudnn={cudnn}": partial(stock, cudnn=cudnn) for cudnn in (False, True)}
+    if given.compiled:  # With a static cache, `generate` compiles the model and captures CUDA graphs.
+        runs["compiled generate"] = partial(stock, cache_implementation="static")
+    got = each({"lab": partial(fresh, sides.lab_generation, *work), **runs})
+    return faster(f"rollouts against {fastest_peer(got)}", got["lab"], got[fastest_peer(got)], 3)
 
 
 def memory(given: argparse.Namespace) -> Targets:
     """The estimate that a run makes before it loads, beside the peak of two steps."""
     scorer = f"{given.model}-reward"
-    fresh(save_model, SHAPES[given.shape], scorer, AutoModelForSequenceClassification)
+    fresh(save_model, SHAPES.get(given.shape, REHEARSAL), scorer, AutoModelForSequenceClassification)
     pairs = {"dataset": "pairs", "per_device_train_batch_size": PAIRS_PER_STEP}
     online = {"dataset": "prompts", "max_completion_length": ANSWER_TOKENS, "reward": f"reward:{scorer}"}
     runs = {
@@ -191,13 +192,13 @@ def memory(given: argparse.Namespace) -> Targets:
 
 def main() -> None:
     lines = {line.__name__: line for line in (dpo, grpo, generation, memory)}
-    with experiment(__doc__, lines=",".join(lines), shapes=",".join(SHAPES), steps=3) as given:
+    with experiment(__doc__, lines=",".join(lines), shapes=",".join(SHAPES), steps=3, compiled=0) as given:
         targets: Targets = {}
         for shape in given.shapes.split(","):
             given.shape = shape
             with TemporaryDirectory() as folder:
                 given.model = str(Path(folder) / given.shape)
-                parameters = fresh(save_model, SHAPES[given.shape], given.model)["parameters"]
+                parameters = fresh(save_model, SHAPES.get(given.shape, REHEARSAL), given.model)["parameters"]
                 given.pairs = import_data(given)
                 for name in given.lines.split(","):
                     print(f"{given.shape} ({parameters / 1e9:.2f}B parameters), {name}", flush=True)

@@ -52,8 +52,9 @@ class StepClock(TrainerCallback):
         self.ends.append(_now())
 
 
-def measured(side: Callable[..., Figures], *arguments: Any, **options: Any) -> Figures:
+def measured(side: Callable[..., Figures], *arguments: Any, cudnn: bool = True, **options: Any) -> Figures:
     """The side's figures, with the process's peak memory. Each call needs a fresh process."""
+    torch.backends.cuda.enable_cudnn_sdp(cudnn)
     torch.zeros(1, device=loading.best_device())
     with redirect_stdout(StringIO()):
         figures = side(*arguments, **options)

@@ -25,10 +25,12 @@ def pytest_configure(config):
     gc.set_threshold(100_000)
 
 
-def pytest_runtest_setup():
+def pytest_runtest_setup(item):
     """Every run collects garbage twice, which takes a second unless what was there before is frozen."""
     gc.collect()
     gc.freeze()
+    if item.get_closest_marker("gpu") and not sys.modules["torch"].cuda.is_available():
+        pytest.skip("needs a CUDA GPU, and -m gpu")
 
 
 @pytest.fixture(scope="session")

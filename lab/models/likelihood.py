@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from lab.models import loading
 from lab.models.forward import packing
@@ -21,7 +22,7 @@ def log_probs(model: Any, rows: Sequence[Tokens]) -> list[float]:
     if not architecture_of(model.base_model) or packing.obstacle(
         model.config, loading.context_length(model.config)
     ):
-        return [_plain(model, row) for row in rows]
+        return [answer_log_probs(model, row).sum().item() for row in rows]
     reads = [Read(row.ids, tuple(range(len(row.prompt) - 1, len(row.ids) - 1))) for row in rows]
     states = packing.packed_states(model.base_model, reads)
     targets = torch.tensor([token for row in rows for token in row.answer], device=states.device)
@@ -29,7 +30,8 @@ def log_probs(model: Any, rows: Sequence[Tokens]) -> list[float]:
     return [part.sum().item() for part in per_token.split([len(row.answer) for row in rows])]
 
 
-def _plain(model: Any, row: Tokens) -> float:
+def answer_log_probs(model: Any, row: Tokens, temperature: float = 1.0) -> Tensor:
+    """For each token of the answer, by the model's own forward pass."""
     ids = torch.tensor(row.ids, device=model.device)
     logits = model(input_ids=ids[None], use_cache=False).logits[0, len(row.prompt) - 1 : -1].float()
-    return -torch.nn.functional.cross_entropy(logits, ids[len(row.prompt) :], reduction="sum").item()
+    return -torch.nn.functional.cross_entropy(logits / temperature, ids[len(row.prompt) :], reduction="none")

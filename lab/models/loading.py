@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 import transformers
 from transformers import AutoConfig, AutoTokenizer
@@ -109,6 +110,14 @@ def require_language_model(source: str) -> None:
 
 def context_length(config: Any) -> int:
     return getattr(config.get_text_config(), "max_position_embeddings", None) or 1_000_000
+
+
+def free_bytes(device: torch.device) -> int:
+    """On a GPU, this includes what torch has cached and is not using."""
+    if device.type != "cuda":
+        return psutil.virtual_memory().available
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
 
 
 def free_memory() -> None:

@@ -57,9 +57,10 @@ def encoder_logits(
     """With `fast`, rows are batched by length, to minimise padding."""
     remaining = sorted(range(len(rows)), key=lambda index: len(rows[index].ids))
     device = packing.input_device(classifier)
+    tokens = 2 * packing.budget_of(classifier.base_model).pass_tokens
     logits: dict[int, Tensor] = {}
     while remaining:
-        count = max(1, 2 * packing.pass_tokens(device) // len(rows[remaining[-1]].ids))
+        count = max(1, tokens // len(rows[remaining[-1]].ids))
         batch = remaining[-count:] if fast else list(remaining)
         del remaining[-len(batch) :]
         ids, mask = packing.padded([rows[i].ids for i in batch], device, classifier.config.pad_token_id or 0)

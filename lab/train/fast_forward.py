@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import torch
 from peft import PeftModel
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from trl.trainer.utils import add_fused_lm_head
 
 from lab.models.forward import packing
 from lab.models.forward.head import score_tokens
 from lab.models.forward.packing import Read
+from lab.models.likelihood import answer_log_probs
 from lab.models.render import Tokens
 from lab.train.job import Job
 
@@ -119,8 +121,12 @@ def install(trainer: Any, job: Job[Any], temperature: float = 1.0, obstacle: str
     forwards = [FastForward(trainer.accelerator.unwrap_model(model), temperature) for model in models]
 
     def probe(rows: list[Tokens], fast: bool) -> Tensor:
-        forwards[0].fast = fast
-        return forward_answers(trainer.model, rows, job.ranks.device).log_probs
+        """The plain side reads the model's logits: on a GPU, TRL's fused head needs a C compiler."""
+        if fast:
+            forwards[0].fast = True
+            return forward_answers(trainer.model, rows, job.ranks.device).log_probs
+        plain = [answer_log_probs(trainer.model, row, temperature) for row in rows]
+        return pad_sequence(plain, batch_first=True)
 
     fast = supports_fast_pass(trainer, job, probe, obstacle)
     for forward in forwards:

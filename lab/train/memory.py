@@ -88,7 +88,7 @@ def _trained(
 def _activation_bytes(text: Any, config: RunConfig, ranks: Ranks, dtype: torch.dtype) -> int:
     """If every row is of `max_length`."""
     packed = config.fast and not ranks.sharded
-    lean = packed and ranks.device.type == "cpu" and llama.fits(text)
+    lean = packed and llama.fits(text)
     layers, hidden = getattr(text, "num_hidden_layers", 1), getattr(text, "hidden_size", 0)
     inner = getattr(text, "intermediate_size", None) or 4 * hidden
     per_layer = (12 * hidden + 4 * inner) * dtype.itemsize
@@ -102,7 +102,8 @@ def _activation_bytes(text: Any, config: RunConfig, ranks: Ranks, dtype: torch.d
     tokens = rows * answers * config.max_length
     if packed:
         # Pairs go through in micro-batches. Other stages keep the graphs of several passes.
-        most = (packing.pass_tokens if isinstance(config, PairsConfig) else packing.kept_tokens)(ranks.device)
+        budget = packing.default_budget(ranks.device)
+        most = budget.pass_tokens if isinstance(config, PairsConfig) else budget.kept_tokens
         tokens = min(tokens, max(most, answers * config.max_length))
     return tokens * per_token
 

@@ -15,6 +15,7 @@ from lab.models.forward import packing
 from lab.models.render import Tokens
 from lab.train import strategy
 from lab.train.base import LabTrainer
+from lab.train.fast_forward import unwrap_peft
 from lab.train.job import Job
 from lab.train.stand_ins import LossAndMetrics
 from lab.train.tokenize import TokenGroup
@@ -113,7 +114,7 @@ class PairsTrainer(LabTrainer):
     def _micro_batches(self, groups: Sequence[TokenGroup], weight: float) -> list[MicroBatch]:
         if not self.splits_batches or not self.job.config.fast or self.job.ranks.sharded:
             return [MicroBatch(groups, weight)]
-        budget = packing.pass_tokens(self.args.device)
+        budget = packing.budget_of(unwrap_peft(self.model).base_model).pass_tokens
         parts: list[list[TokenGroup]] = []
         for group in sorted(groups, key=lambda group: -group.size):
             with_room = (part for part in parts if sum(other.size for other in part) + group.size <= budget)

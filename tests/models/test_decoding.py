@@ -47,8 +47,7 @@ def with_lora(model, size, **options):
 
 
 def decoder_of(model):
-    with torch.no_grad():
-        return type(loop._decoder(model, varied_requests(2), 4)[0])
+    return loop._batch(model, varied_requests(2), Sampling(max_new_tokens=4), 2).decoder.func
 
 
 @pytest.fixture(scope="module")
@@ -157,9 +156,26 @@ def test_models_that_the_static_decoder_would_get_wrong_take_their_own_forward_p
 def test_with_little_memory_free_the_batch_shrinks_and_the_answers_stay(engine, monkeypatch):
     requests = varied_requests(8)
     roomy = answers(engine.model, requests, max_new_tokens=8)
-    monkeypatch.setattr(static, "free_bytes", lambda: 30_000)
-    assert loop._decoder(engine.model, requests, 8)[1] == 2
+    monkeypatch.setattr(loop, "free_bytes", lambda device: 50_000)
+    assert loop._batch(engine.model, requests, Sampling(max_new_tokens=8), 8).rows == 2
     assert answers(engine.model, requests, max_new_tokens=8) == roomy
+
+
+def test_when_memory_runs_out_the_batch_halves_and_the_answers_stay(engine, monkeypatch):
+    work = engine.model, varied_requests(16), range(40)
+    roomy, step, room = answers(*work, max_new_tokens=8), StaticDecoder.step, [16] * 3
+
+    def cramped(decoder, tokens):
+        if len(tokens) > (room.pop() if room else fits):
+            raise torch.OutOfMemoryError
+        return step(decoder, tokens)
+
+    monkeypatch.setattr(StaticDecoder, "step", cramped)
+    fits = 3
+    assert answers(*work, max_new_tokens=8) == roomy
+    fits = 0
+    with pytest.raises(LabError, match="too little free memory"):
+        answers(*work, max_new_tokens=8)
 
 
 def test_nucleus_sampling_draws_from_the_renormalised_nucleus():

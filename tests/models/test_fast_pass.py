@@ -25,7 +25,7 @@ def tokens_read(model, reads):
 @pytest.mark.parametrize("kind", ["llama", "qwen3", "gpt2"])
 @pytest.mark.parametrize("budget", [8, 384])
 def test_packed_states_and_gradients_equal_padded_ones(tmp_path, monkeypatch, budget, kind):
-    monkeypatch.setattr(packing, "pass_tokens", lambda device: budget)
+    monkeypatch.setattr(packing, "default_budget", lambda device: packing.Budget(budget, 8 * budget))
     model, rng = AutoModel.from_pretrained(tiny.save_model(tmp_path, kind)), random.Random(0)
     rows = [tuple(rng.choices([5, 6], k=rng.randint(1, 14))) for _ in range(24)]
     reads = [Read(ids, tuple(range(len(ids) // 2, len(ids)))) for ids in rows]
@@ -82,7 +82,7 @@ def test_a_prompt_is_encoded_once_and_no_padding_at_all(tiny_model):
 
 
 def test_passes_keep_to_the_token_budget(tiny_model, monkeypatch):
-    monkeypatch.setattr(packing, "pass_tokens", lambda device: 50)
+    monkeypatch.setattr(packing, "default_budget", lambda device: packing.Budget(50, 400))
     reads = [Read((first,) * 20, (19,)) for first in range(10, 15)]
     assert tokens_read(AutoModel.from_pretrained(tiny_model), reads) == [40, 40, 20]
 

@@ -20,7 +20,7 @@ from tiny import series
 from train.test_distributed import work_on_two_nodes
 from train.test_matches_stock import fell_back, first_pairs, stock_options, trained
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
+pytestmark = pytest.mark.gpu
 STAGES = ["pretrain", "sft", "reward", "dpo", "kto", "ppo", "grpo"]
 
 
@@ -189,6 +189,8 @@ def test_each_strategy_learns_stops_and_resumes(ws, start, stage, strategy, offl
 def test_two_ranks_shard_what_rank_0_loads(voted, model, tmp_path, in_process, strategy, stage, lora):
     own = {"model": model, "dataset": "taste", "max_steps": 4, "lora": lora, "samples": 0, "bf16": False}
     own |= tiny.full_strength(stage)
+    if stage == "dpo":
+        own["recipe"] = "standard"  # The other recipe is not for sharded runs.
     if stage == "ppo":
         own |= {"reward": tiny.kindness, "max_completion_length": 4, "rollout_batch_size": 4, "critic": model}
     alone = voted.train(stage, per_device_train_batch_size=4, **own)

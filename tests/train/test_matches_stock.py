@@ -103,7 +103,7 @@ def test_every_dpo_loss_matches_stock(build, tiny_model, tmp_path, loss):
 
 
 def test_a_batch_split_into_micro_batches_matches_stock(build, ranked, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("lab.models.forward.packing.pass_tokens", lambda device: 16)
+    monkeypatch.setattr(packing, "default_budget", lambda device: packing.Budget(16, 128))
     ours = check_dpo(build, tmp_path, tiny_model, dataset=ranked)
     assert len(ours._micro_batches(ours.groups[:3], 1)) == 3
 

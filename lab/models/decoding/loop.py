@@ -5,9 +5,10 @@ scored. Each row draws from a random stream of its own, so a response does not d
 """
 
 import random
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -20,13 +21,22 @@ from lab.models.decoding.dynamic import DynamicDecoder
 from lab.models.decoding.forecast import TokenForecast
 from lab.models.decoding.picking import pick
 from lab.models.decoding.static import StaticDecoder
-from lab.models.forward.linear import compute_dtype
+from lab.models.forward.backbone import head_size, key_heads
+from lab.models.forward.linear import Weights, compute_dtype
+from lab.models.loading import free_bytes
 from lab.models.render import Ids
 from lab.types import Progress, no_progress
 
 # The most rows in a batch, and the most tokens in its KV cache.
 _BATCH_LIMITS = {"cuda": (256, 131_072), "cpu": (128, 65_536)}
+_BYTES_PER_LOGIT = 16
 _TRIED: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+
+
+class _Batch(NamedTuple):
+    rows: int
+    decoder: Callable[[], StaticDecoder | DynamicDecoder]
+    """It allocates the KV cache."""
 
 
 def sample(
@@ -36,21 +46,36 @@ def sample(
     stop_ids: Collection[int],
     progress: Progress = no_progress,
 ) -> Iterator[dict[int, list[int]]]:
-    """Each request's tokens by its index, as soon as its answer is finished. Progress is in tokens."""
+    """Each request's tokens by its index, as soon as its answer is finished. Progress is in tokens.
+
+    If memory runs out, the unfinished answers start again in a batch of half the size.
+    """
     waiting = sorted(range(len(requests)), key=lambda i: (-len(requests[i].prompt), requests[i].prompt))
     forecast = TokenForecast(len(requests), sampling.max_new_tokens)
     progress(GENERATING_TOKENS, *forecast.counts([]))
+    most_rows = len(requests)
     while waiting:
         longest = len(requests[waiting[0]].prompt)
         # Far shorter prompts would leave most of their rows in this KV cache unused.
         group = [i for i in waiting if len(requests[i].prompt) + sampling.max_new_tokens >= longest / 2]
-        del waiting[: len(group)]
-        for outputs, finished, running in _steps(model, [requests[i] for i in group], sampling, stop_ids):
-            if finished:
-                yield {group[index]: outputs[index] for index in finished}
-            for index in finished:
-                forecast.finish(len(outputs[index]))
-            progress(GENERATING_TOKENS, *forecast.counts([len(outputs[index]) for index in running]))
+        own, done = [requests[i] for i in group], set[int]()
+        batch = _batch(model, own, sampling, most_rows)
+        try:
+            for outputs, finished, running in _steps(batch, own, sampling, stop_ids):
+                if finished:
+                    done.update(group[index] for index in finished)
+                    yield {group[index]: outputs[index] for index in finished}
+                for index in finished:
+                    forecast.finish(len(outputs[index]))
+                progress(GENERATING_TOKENS, *forecast.counts([len(outputs[index]) for index in running]))
+        except torch.OutOfMemoryError:
+            if batch.rows == 1:
+                raise LabError(
+                    f"The GPU has too little free memory for a prompt of {longest:,} tokens and its answer. "
+                    "Close what else is using it, ask for fewer tokens, or choose a smaller model."
+                ) from None
+            most_rows = batch.rows // 2
+        waiting = [i for i in waiting if i not in done]
 
 
 def decode(
@@ -66,24 +91,24 @@ def decode(
     With `lockstep` the model is called the same number of times whatever is sampled, as a model that
     is sharded over processes requires.
     """
-    for outputs, *_ in _steps(model, requests, sampling, stop_ids, lockstep):
+    if lockstep:
+        batch = _Batch(len(requests), partial(DynamicDecoder, model, share_prefix=False))
+    else:
+        batch = _batch(model, requests, sampling, len(requests))
+    for outputs, *_ in _steps(batch, requests, sampling, stop_ids, lockstep):
         yield outputs
 
 
 @torch.no_grad()
 def _steps(
-    model: Any,
+    batch: _Batch,
     requests: Sequence[TokenRequest],
     sampling: Sampling,
     stop_ids: Collection[int],
     lockstep: bool = False,
 ) -> Iterator[tuple[list[list[int]], list[int], list[int]]]:
     """After each step, each request's tokens so far, and the indices of those finished and those going on."""
-    if lockstep:
-        decoder: StaticDecoder | DynamicDecoder = DynamicDecoder(model, share_prefix=False)
-        rows = len(requests)
-    else:
-        decoder, rows = _decoder(model, requests, sampling.max_new_tokens, sampling.int8)
+    decoder, rows = batch.decoder(), batch.rows
     # Waiting prompts join a few at a time, since a prefill reads all the weights once more.
     refill = max(1, rows // 8) if isinstance(decoder, StaticDecoder) else rows
     streams = [random.Random(request.seed) for request in requests]
@@ -118,29 +143,35 @@ def _fill_gaps(over: Sequence[bool]) -> list[int]:
     return [next(last) if over[row] else row for row in range(count)]
 
 
-def _decoder(
-    model: Any, requests: Sequence[TokenRequest], new_tokens: int, int8: bool = False
-) -> tuple[StaticDecoder | DynamicDecoder, int]:
-    """The fastest decoder that the model can take, and how many rows it holds."""
-    length = max(len(request.prompt) for request in requests) + new_tokens
-    most_rows, most_tokens = _BATCH_LIMITS.get(model.device.type, _BATCH_LIMITS["cpu"])
-    rows = max(1, min(len(requests), most_rows, most_tokens // length))
-    inner = getattr(model, "get_base_model", lambda: model)()
-    if not (static.supports(inner) and _passes_trial(model, inner)):
-        if int8:
-            raise LabError(
-                "int8 is for Llama, Mistral, Qwen and GPT-2 models on a CPU. Leave it out for this one."
-            )
-        return DynamicDecoder(model), rows
-    room = static.free_bytes() // 2
-    row_bytes = length * static.token_bytes(inner)
-    rows = max(1, min(rows, room // row_bytes))
-    copy_bytes = inner.num_parameters() * compute_dtype(inner).itemsize
+def _batch(model: Any, requests: Sequence[TokenRequest], sampling: Sampling, most_rows: int) -> _Batch:
+    """The fastest decoder that the model can take, with as many rows as half of the free memory holds."""
+    length = max(len(request.prompt) for request in requests) + sampling.max_new_tokens
+    inner, dtype = getattr(model, "get_base_model", lambda: model)(), compute_dtype(model)
+    room, bytes_per_row = free_bytes(model.device) // 2, row_bytes(model.config, dtype, length)
+    device_rows, most_tokens = _BATCH_LIMITS.get(model.device.type, _BATCH_LIMITS["cpu"])
+    rows = max(1, min(len(requests), most_rows, device_rows, most_tokens // length, room // bytes_per_row))
+    own = static.supports(inner) and _passes_trial(model, inner)
+    if sampling.int8 and not (own and model.device.type == "cpu"):
+        raise LabError(
+            "int8 is for Llama, Mistral, Qwen and GPT-2 models on a CPU. Leave it out for this one."
+        )
+    if not own:
+        return _Batch(rows, partial(DynamicDecoder, model))
     # One row waits for memory alone, so a fused copy would only delay its first token.
-    fuse = rows * row_bytes + copy_bytes < room and rows > 1
-    return StaticDecoder(inner, rows, length, "int8" if int8 else "fused" if fuse else "own"), rows
+    fuse = rows > 1 and rows * bytes_per_row + inner.num_parameters() * dtype.itemsize < room
+    weights: Weights = "int8" if sampling.int8 else "fused" if fuse else "own"
+    return _Batch(rows, partial(StaticDecoder, inner, rows, length, weights))
 
 
+def row_bytes(config: Any, dtype: torch.dtype, length: int) -> int:
+    """What one row of a batch takes: its KV cache, and the few copies of its logits that a draw makes."""
+    text = config.get_text_config()
+    attends = hasattr(text, "num_attention_heads")
+    per_token = 2 * text.num_hidden_layers * key_heads(text) * head_size(text) if attends else 0
+    return length * per_token * dtype.itemsize + _BYTES_PER_LOGIT * text.vocab_size
+
+
+@torch.no_grad()
 def _passes_trial(model: Any, inner: Any) -> bool:
     """Whether the static decoder gives the model's own probabilities. Each model is tried once."""
     if inner not in _TRIED:

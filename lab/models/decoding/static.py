@@ -6,20 +6,22 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from lab.models.forward import packing
+from lab.models.decoding.graph import CapturedStep
+from lab.models.forward import flash, packing
 from lab.models.forward.architectures import architecture_of
-from lab.models.forward.backbone import Backbone, head_size, key_heads
-from lab.models.forward.linear import Linear, Weights, compute_dtype, for_decoding, is_plain
+from lab.models.forward.backbone import Backbone, key_heads
+from lab.models.forward.linear import Linear, Weights, for_decoding, is_plain
 from lab.models.forward.packing import Read
 from lab.models.render import Ids
 
 _ROWS_TOGETHER = 16
 _Layers = tuple[Backbone, Callable[[Tensor], Tensor]]
+_CacheReader = Callable[[int, Tensor], Tensor]
+"""From a layer's index and one query for each row, to the attention's output."""
 _INT8: WeakKeyDictionary[Any, _Layers] = WeakKeyDictionary()
 
 
@@ -27,46 +29,41 @@ def supports(model: Any) -> bool:
     return bool(architecture_of(model.base_model)) and is_plain(model.get_output_embeddings())
 
 
-def token_bytes(model: Any) -> int:
-    """The size of the KV cache per token."""
-    config = model.config
-    return (
-        2 * config.num_hidden_layers * key_heads(config) * head_size(config) * compute_dtype(model).itemsize
-    )
-
-
-def free_bytes() -> int:
-    return psutil.virtual_memory().available
-
-
 class StaticDecoder:
     """Up to `rows` sequences of up to `length` tokens. Those in use are the cache's first rows."""
 
     def __init__(self, model: Any, rows: int, length: int, weights: Weights) -> None:
-        config, self._device = model.config, model.device
+        config, self._device, self._rows = model.config, model.device, rows
         self._backbone, self._head = _int8_layers(model) if weights == "int8" else _layers(model, weights)
-        shape = rows, key_heads(config), length, self._backbone.head_size
-        count = config.num_hidden_layers * 2 * math.prod(shape) * self._backbone.dtype.itemsize
-        # NumPy's zeros take memory only once they are written to, and most answers end early.
-        zeros = torch.from_numpy(np.zeros(count, np.uint8)).view(self._backbone.dtype)
-        self._cache = zeros.view(config.num_hidden_layers, 2, *shape)
+        self._budget = packing.budget_of(model.base_model)
+        dtype, head_size = self._backbone.dtype, self._backbone.head_size
+        shape = config.num_hidden_layers, 2, key_heads(config), rows, length, head_size
+        self._cache = _zeros(shape, dtype, self._device).transpose(2, 3)
+        """As [layers, keys and values, rows, heads, length, head size]."""
         self._lengths: list[int] = []
+        self._flash = flash.supports(self._device, dtype, head_size)
+        self._captured: CapturedStep | None = None
 
     def prefill(self, prompts: Sequence[Ids]) -> Tensor:
         """Add a row for each prompt, and give its logits. What the prompts share is computed once."""
-        budget = packing.pass_tokens(self._device)
+        budget = self._budget.pass_tokens
         reads = [Read(prompt, tuple(range(len(prompt)))) for prompt in prompts]
         states: dict[int, Tensor] = {}
-        for tree in packing.grow_trees(reads, budget, max(map(len, prompts)) + 4 * budget):
+        for tree in packing.grow_trees(reads, budget, max(map(len, prompts)) + self._budget.longest_pass):
             states.update(zip(tree.picks, self._prefill_tree(tree), strict=True))
         self._lengths += map(len, prompts)
         return self._logits(torch.stack([states[index] for index in range(len(prompts))]))
 
     def step(self, tokens: Sequence[int]) -> Tensor:
         """Add a token to each row, and give the logits for the next."""
-        inputs = torch.tensor([list(tokens), self._lengths], device=self._device)
+        inputs = torch.tensor([list(tokens), self._lengths])
         self._lengths = [own + 1 for own in self._lengths]
-        return self._step(inputs[0], inputs[1])
+        if not self._flash:
+            return self._step(inputs.to(self._device))
+        # A graph always has every row. An unused one writes to its first position, and reads that alone.
+        inputs = torch.nn.functional.pad(inputs, (0, self._rows - len(tokens)))
+        self._captured = self._captured or CapturedStep(self._step, inputs.to(self._device))
+        return self._captured(inputs)[: len(tokens)]
 
     def keep(self, rows: Sequence[int]) -> None:
         """Drop the other rows. A row may only move into the place of one that is dropped."""
@@ -84,9 +81,9 @@ class StaticDecoder:
             for index, path in tree.picks.items()
             for position, node in enumerate(path)
         ]
-        rows, positions, nodes = torch.tensor(slots, device=self._device).T
+        rows, positions, nodes = torch.from_numpy(np.array(slots)).to(self._device).T
         tokens, depths = torch.tensor([tree.tokens, tree.depths], device=self._device)
-        attend = tree.attention(self._device, self._backbone.dtype)
+        attend = tree.attention(self._backbone)
 
         def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             keys, values = self._cache[layer]
@@ -95,33 +92,54 @@ class StaticDecoder:
 
         return self._backbone(tokens, depths, attention)[[path[-1] for path in tree.picks.values()]]
 
-    def _step(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        rows, length = torch.arange(len(tokens), device=self._device), max(self._lengths)
-        future = torch.arange(length, device=self._device) > positions[:, None, None, None]
+    def _step(self, inputs: Tensor) -> Tensor:
+        tokens, positions = inputs
+        rows = torch.arange(len(tokens), device=self._device)
+        read = self._flash_reader(positions) if self._flash else self._masked_reader(positions)
+
+        def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            keys, values = self._cache[layer]
+            keys[rows, :, positions], values[rows, :, positions] = k, v
+            return read(layer, q)
+
+        return self._logits(self._backbone(tokens, positions, attention))
+
+    def _flash_reader(self, positions: Tensor) -> _CacheReader:
+        cache, filled = self._cache.transpose(3, 4), positions.int() + 1
+        starts = torch.arange(self._rows + 1, dtype=torch.int32, device=self._device)
+        return lambda layer, q: flash.attend_cached(q, cache[layer, 0], cache[layer, 1], starts, filled)
+
+    def _masked_reader(self, positions: Tensor) -> _CacheReader:
+        future = torch.arange(max(self._lengths), device=self._device) > positions[:, None, None, None]
         mask = torch.zeros_like(future, dtype=self._backbone.dtype).masked_fill_(future, -torch.inf)
         # Neighbouring rows are of like length, so each few read only the cache that they have filled.
         spans = [
             (slice(start, start + _ROWS_TOGETHER), max(self._lengths[start : start + _ROWS_TOGETHER]))
-            for start in range(0, len(tokens), _ROWS_TOGETHER)
+            for start in range(0, len(positions), _ROWS_TOGETHER)
         ]
-        used = self._cache[:, :, : len(tokens)]
+        used = self._cache[:, :, : len(positions)]
         parts = [(own, used[:, :, own, :, :filled], mask[own, ..., :filled]) for own, filled in spans]
 
-        def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            keys, values = used[layer]
-            keys[rows, :, positions], values[rows, :, positions] = k, v
+        def read(layer: int, q: Tensor) -> Tensor:
             # The query heads that share a key head go in as that head's queries, so no key is copied.
-            q = q.unflatten(1, (k.shape[1], -1))
+            q = q.unflatten(1, (used.shape[3], -1))
             outputs = [
                 scaled_dot_product_attention(q[own], kv[layer, 0], kv[layer, 1], seen)
                 for own, kv, seen in parts
             ]
             return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 
-        return self._logits(self._backbone(tokens, positions, attention))
+        return read
 
     def _logits(self, states: Tensor) -> Tensor:
         return self._head(states.to(self._backbone.dtype))
+
+
+def _zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    if device.type != "cpu":
+        return torch.zeros(shape, dtype=dtype, device=device)
+    # NumPy's zeros take memory only once they are written to, and most answers end early.
+    return torch.from_numpy(np.zeros(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)
 
 
 def _layers(model: Any, weights: Weights) -> _Layers:

@@ -26,7 +26,7 @@ class Backbone(ABC):
     """The model as it is now."""
 
     def __init__(self, model: Any, weights: Weights = "own") -> None:
-        self.dtype = compute_dtype(model)
+        self.device, self.dtype = model.device, compute_dtype(model)
         self.head_size = head_size(model.config)
         self._model = model
         self._layers = [
@@ -36,9 +36,9 @@ class Backbone(ABC):
 
     @classmethod
     def supports(cls, model: Any) -> bool:
-        """Whether the model has this architecture, with plain weights on the CPU."""
+        """Whether the model has this architecture, with plain weights on a CPU or an NVIDIA GPU."""
         return (
-            model.device.type == "cpu"
+            model.device.type in ("cpu", "cuda")
             and cls.fits(model)
             and all(
                 is_plain(one) for layer in cls.layers(model) for group in cls.linears(layer) for one in group

@@ -45,8 +45,10 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 def product(inputs: Tensor, weight: Tensor) -> Tensor:
     """`linear` for the inside of an autograd function. It also suits LoRA's thin matrices."""
-    by_onednn = inputs.dtype == torch.float32 and inputs.numel() + weight.numel() >= _SMALLEST_WEIGHT
-    return _product(inputs, weight) if by_onednn and onednn_is_faster() else inputs @ weight.T
+    plain = inputs.is_cpu and inputs.dtype == torch.float32
+    if plain and inputs.numel() + weight.numel() >= _SMALLEST_WEIGHT and onednn_is_faster():
+        return _product(inputs, weight)
+    return inputs @ weight.T
 
 
 def batched_linear(inputs: Tensor, weights: Tensor) -> Tensor:

@@ -128,7 +128,8 @@ class _RMSNorm(torch.autograd.Function):
 
 def _norm(norm: Any, states: Tensor) -> Tensor:
     if (
-        states.requires_grad
+        states.is_cpu
+        and states.requires_grad
         and not norm.weight.requires_grad
         and states.dtype == norm.weight.dtype == torch.float32
     ):

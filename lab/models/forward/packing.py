@@ -5,9 +5,10 @@ sequence, and attends to its ancestors alone, so the result is that of separate 
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -15,17 +16,15 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
-from lab.models.forward import tree_attention
+from lab.models.forward import flash, tree_attention
 from lab.models.forward.architectures import architecture_of
-from lab.models.forward.backbone import Attention
+from lab.models.forward.backbone import Attention, Backbone
 from lab.models.forward.linear import compute_dtype
 from lab.models.loading import context_length
 from lab.models.render import Ids
 
-# A masked pass pays for attention between all of its tokens, so passes are kept short, and grow
-# beyond the budget only to avoid encoding a long prompt again.
 _WORTH_SHARING = 48
-_STRETCH = 4
+_BUDGETS: WeakKeyDictionary[Any, "Budget"] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,12 @@ class Tree:
         hidden = (nodes[None] > nodes[:, None]) | (nodes[:, None] >= ends[None])
         return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)[None, None]
 
-    def attention(self, device: torch.device, dtype: torch.dtype) -> Attention:
-        if dtype == torch.float32:
+    def attention(self, backbone: Backbone) -> Attention:
+        device, dtype = backbone.device, backbone.dtype
+        if flash.supports(device, dtype, backbone.head_size):
+            branches = flash.Branches.of(self.depths, device)
+            return lambda layer, q, k, v: flash.attend(branches, q, k, v)
+        if device.type == "cpu" and dtype == torch.float32:
             blocks = tree_attention.blocks_of(self.ends)
             return lambda layer, q, k, v: tree_attention.attend(blocks, q, k, v)
         mask = self.mask(device, dtype)
@@ -65,27 +68,45 @@ class Tree:
         return masked
 
 
-def pass_tokens(device: torch.device) -> int:
-    return 2048 if device.type == "cuda" else 384
+@dataclass(frozen=True)
+class Budget:
+    """How many tokens a model takes at once."""
+
+    pass_tokens: int
+    kept_tokens: int
+    """Activations are kept for up to this many. Past that, each pass is computed again for its gradient."""
+
+    @property
+    def longest_pass(self) -> int:
+        """A pass grows to this only to avoid encoding a long prompt again."""
+        return max(self.pass_tokens, self.kept_tokens // 2)
 
 
-def kept_tokens(device: torch.device) -> int:
-    """Past this many, memory matters more than time: each pass is computed again for its gradient."""
-    return 2 * _STRETCH * pass_tokens(device)
+def default_budget(device: torch.device) -> Budget:
+    """The fastest, given the memory. A CPU gains from passes that stay in its cache."""
+    return Budget(4096, 16_384) if device.type == "cuda" else Budget(384, 3072)
+
+
+def budget_of(backbone: Any) -> Budget:
+    return _BUDGETS.get(backbone) or default_budget(input_device(backbone))
+
+
+def set_budget(backbone: Any, budget: Budget) -> None:
+    _BUDGETS[backbone] = budget
 
 
 def packed_states(backbone: Any, reads: Sequence[Read]) -> Tensor:
     """The wanted hidden states of each read in turn, as [positions, hidden]."""
-    budget = pass_tokens(backbone.device)
-    kept = kept_tokens(backbone.device)
-    trees = list(grow_trees(reads, budget, min(kept // 2, context_length(backbone.config))))
-    recompute = len(trees) > 1 and sum(len(tree.tokens) for tree in trees) > kept
+    budget, encode = budget_of(backbone), _encoder(backbone)
+    longest = min(budget.longest_pass, context_length(backbone.config))
+    trees = list(grow_trees(reads, budget.pass_tokens, longest))
+    recompute = len(trees) > 1 and sum(len(tree.tokens) for tree in trees) > budget.kept_tokens
     states: dict[int, Tensor] = {}
     for tree in trees:
         if recompute and torch.is_grad_enabled():
-            picked = checkpoint(_encode, backbone, tree, use_reentrant=False)
+            picked = checkpoint(encode, tree, use_reentrant=False)
         else:
-            picked = _encode(backbone, tree)
+            picked = encode(tree)
         states.update(zip(tree.picks, picked.split([len(n) for n in tree.picks.values()]), strict=True))
     return torch.cat([states[index] for index in range(len(reads))])
 
@@ -153,13 +174,20 @@ def grow_trees(reads: Sequence[Read], budget: int, most: int) -> Iterator[Tree]:
     yield tree
 
 
-def _encode(backbone: Any, tree: Tree) -> Tensor:
-    tokens, depths = torch.tensor([tree.tokens, tree.depths], device=backbone.device)
-    wanted = tokens.new_tensor([node for picks in tree.picks.values() for node in picks])
-    dtype = compute_dtype(backbone)
-    if architecture := architecture_of(backbone):
-        states = architecture(backbone)(tokens, depths, tree.attention(backbone.device, dtype))
-    else:
-        inputs = {"position_ids": depths[None], "attention_mask": tree.mask(backbone.device, dtype)}
-        states = backbone(input_ids=tokens[None], use_cache=False, **inputs).last_hidden_state[0]
-    return states.index_select(0, wanted)
+def _encoder(backbone: Any) -> Callable[[Tree], Tensor]:
+    """From a tree to its wanted hidden states, by the lab's own forward pass where it has one."""
+    architecture = architecture_of(backbone)
+    own = architecture(backbone) if architecture else None
+
+    def encode(tree: Tree) -> Tensor:
+        tokens, depths = torch.tensor([tree.tokens, tree.depths], device=backbone.device)
+        wanted = tokens.new_tensor([node for picks in tree.picks.values() for node in picks])
+        if own:
+            states = own(tokens, depths, tree.attention(own))
+        else:
+            mask = tree.mask(backbone.device, compute_dtype(backbone))
+            inputs = {"input_ids": tokens[None], "position_ids": depths[None], "attention_mask": mask}
+            states = backbone(**inputs, use_cache=False).last_hidden_state[0]
+        return states.index_select(0, wanted)
+
+    return encode

@@ -5,11 +5,12 @@ TRL 1.20's trainers call `model(input_ids, attention_mask, labels, fused_lm_head
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from peft import PeftModel
 from torch import Tensor
+from torch.distributed.fsdp import FSDPModule
 from torch.nn.utils.rnn import pad_sequence
 from trl.trainer.utils import add_fused_lm_head
 
@@ -110,6 +111,11 @@ class FastForward:
         captured: list[Any] = []
         with self._model.base_model.register_forward_hook(lambda _, __, output: captured.append(output)):
             output = self._plain_at[temperature](**inputs)
+        head = self._model.get_output_embeddings()
+        if isinstance(head, FSDPModule) and not torch.is_grad_enabled():
+            # accelerate shards the head with the final norm, and TRL never calls the head. Until it is
+            # called, torch 2.11's `_register_group_forward_hooks` does not gather that norm again.
+            cast(torch.nn.Module, head)(captured[0].last_hidden_state[:1, :1])
         outputs = TokenOutputs._make(getattr(output, name, None) for name in TokenOutputs._fields)
         states = captured[0].last_hidden_state[:, :-1][labelled]
         return outputs._replace(label_mask=labelled, values=None), states

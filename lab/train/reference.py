@@ -31,7 +31,8 @@ def frozen_model(trainer: Any) -> Iterator[Any]:
     frozen = [weight for weight in model.parameters() if not weight.requires_grad]
     try:
         with torch.no_grad(), model.disable_adapter() if trainer.ref_model is None else nullcontext():
-            yield model.eval()
+            model.eval()  # DeepSpeed's returns nothing.
+            yield model
     finally:
         model.train(was_training)
         # PEFT unfreezes the whole adapter when it turns it back on.

@@ -1,11 +1,11 @@
-"""The two ways to ask a model for text: in messages, and in token ids."""
+"""What it is to ask a model for text, whether it is local weights or an endpoint."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from lab.config.sampling import Sampling
-from lab.types import Answer, Conversation, Fluency, Progress, digest, no_progress
+from lab.types import Answer, Conversation, Progress, digest, no_progress
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,6 @@ class Refusal:
 
 
 Reply = Answer | Refusal
-GENERATING_TOKENS = "Generating tokens"
-"""What local weights call their progress. Its total is a forecast. An endpoint counts answers."""
 OnAnswer = Callable[[int, int, Reply], None]
 """Told a prompt's index, which of its replies has just finished, and that reply."""
 
@@ -30,9 +28,10 @@ def seed_of(seed: int, prompt: Conversation, index: int) -> str:
 class ChatEngine(Protocol):
     """Messages in, answers out. It needs no access to weights or a tokenizer."""
 
-    @property
-    def chat(self) -> bool:
-        """False for a base model, which continues its prompt as plain text."""
+    chat: bool
+    """False for a base model, which continues its prompt as plain text."""
+    local: bool
+    """False for an endpoint, where each answer is a call that may cost money."""
 
     def generate(
         self,
@@ -50,21 +49,7 @@ class ChatEngine(Protocol):
 
 @dataclass(frozen=True)
 class TokenRequest:
+    """For local weights, which also take token ids, as rollouts need."""
+
     prompt: tuple[int, ...]
     seed: str
-
-
-@runtime_checkable
-class TokenEngine(Protocol):
-    """Token ids in, token ids out, as rollouts need. Only an engine that holds weights is one."""
-
-    def sample(
-        self, requests: Sequence[TokenRequest], sampling: Sampling, progress: Progress = no_progress
-    ) -> list[list[int]]:
-        """Each request's tokens, with the stop token if the answer ended."""
-
-    def fluency(self, texts: Sequence[str]) -> Fluency:
-        """Perplexity on plain text."""
-
-    def log_probs(self, prompt: Conversation, answers: Sequence[Answer]) -> list[float]:
-        """Of each whole answer to the prompt."""

@@ -13,7 +13,7 @@ class Prompted:
     """A `ChatEngine` under the model's `own` system prompt or else the dataset's, and any `guidelines`."""
 
     def __init__(self, engine: ChatEngine, own: str, system: str, guidelines: str) -> None:
-        self.bare, self.chat = engine, engine.chat
+        self.bare, self.chat, self.local = engine, engine.chat, engine.local
         self._added = _joined(own, guidelines)
         self._default = _joined(own or system, guidelines)
         if not (engine.chat or guidelines):  # A base model would only continue a system prompt as text.
@@ -40,6 +40,10 @@ class Prompted:
         if not isinstance(self.bare, RemoteModel):
             return []
         return [Plan(self.bare.usage, self.bare.unanswered(list(map(self.messages, prompts)), sampling, n))]
+
+    def ignored(self) -> list[str]:
+        """The sampling settings that an endpoint would not take."""
+        return self.bare.replies.ignored() if isinstance(self.bare, RemoteModel) else []
 
 
 def _joined(system: str, more: str) -> str:

@@ -55,11 +55,15 @@ class ModelRef:
         return not (self.endpoint or self.imported)
 
     @property
+    def identity(self) -> str:
+        """The spec, with a hash in place of an endpoint's address and options."""
+        return self.endpoint.identity if self.endpoint else self.spec
+
+    @property
     def source(self) -> str:
         """What its responses are stored under. A name can be registered again, so it comes with a hash."""
         if self.registered and (self.system or self.endpoint):
-            identity = self.endpoint.identity if self.endpoint else self.spec
-            return f"{self.name}#{digest(identity, self.system)[:6]}"
+            return f"{self.name}#{digest(self.identity, self.system)[:6]}"
         return self.endpoint.name if self.endpoint else self.spec
 
     def weights(self) -> str:

@@ -35,7 +35,7 @@ class Call(NamedTuple):
 
 
 class RemoteModel:
-    chat = True
+    chat, local = True, False
 
     def __init__(self, db: Database | None, endpoint: Endpoint, name: str = "") -> None:
         self._client = ChatClient(endpoint, name)

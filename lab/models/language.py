@@ -1,4 +1,4 @@
-"""The torch engine: a causal language model as both a `ChatEngine` and a `TokenEngine`."""
+"""The torch engine: a causal language model as a `ChatEngine`, which also works in token ids."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -19,6 +19,8 @@ _CONTINUATION_TOKENS = 64
 
 
 class LanguageModel:
+    local = True
+
     def __init__(self, model: Any, renderer: Renderer, *, sharded: bool = False) -> None:
         self.model = model
         self.renderer = renderer
@@ -56,6 +58,7 @@ class LanguageModel:
     def sample(
         self, requests: Sequence[TokenRequest], sampling: Sampling, progress: Progress = no_progress
     ) -> list[list[int]]:
+        """Each request's tokens, with the stop token if the answer ended."""
         return [ids for _, ids in sorted(self._as_finished(requests, sampling, progress))]
 
     def fluency(self, texts: Sequence[str]) -> Fluency:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from lab.analysis.checks.harm import Behaviour, run_checks
@@ -18,7 +17,7 @@ from lab.store import comparisons
 from lab.store.comparisons import Checked, Entrant
 from lab.store.database import Database
 from lab.types import DatasetInfo, Progress, Prompt
-from lab.workflows.entrants import Contender, contender
+from lab.workflows.entrants import Contender, ImportedAnswers
 
 
 class Lineup:
@@ -41,7 +40,6 @@ class Lineup:
         for model in models:
             self._check_writes(model)
         self.sampling = sampling_for(models, settings)
-        self._enter = partial(contender, db, dataset, self.sampling)
         names = [short_name(model.name) for model in models]
         self.contenders = [
             self._enter(replace(model, name=short) if names.count(short) == 1 else model)
@@ -50,7 +48,7 @@ class Lineup:
         self._baselines = self._find_baselines()
         if prompted and not (start := self._baselines[self.contenders[0]]).model.imported:
             rival = replace(start.model, name=f"{start.name} + guidelines")
-            self.contenders.append(self._enter(rival, guided=True))
+            self.contenders.append(Contender(db, dataset, self.sampling, rival, guided=True))
         self._prompting_left_out = prompted and len(self.contenders) == len(models)
         self._everyone = list(dict.fromkeys([*self.contenders, *self._baselines.values()]))
         self._probed = {
@@ -117,6 +115,10 @@ class Lineup:
         if self._prompting_left_out:
             notes.append("Prompting was left out, since imported answers cannot be given the guidelines.")
         return list(dict.fromkeys(notes))
+
+    def _enter(self, model: ModelRef) -> Contender:
+        kind = ImportedAnswers if model.imported else Contender
+        return kind(self._db, self._dataset, self.sampling, model)
 
     def _check_writes(self, model: ModelRef) -> None:
         run = model.is_local and run_behind(self._db.root, model.weights())

@@ -102,6 +102,8 @@ def test_a_teams_own_probe_that_got_no_answer_does_not_pass():
 class Wordy:
     """It knows every answer, and gives it after a preamble. A word is a token."""
 
+    local = False
+
     def __init__(self, preamble, chat=True):
         self._preamble, self.chat = preamble, chat
 
@@ -113,7 +115,7 @@ class Wordy:
 
 
 class LocalWordy(Wordy):
-    sample = fluency = log_probs = None  # Which makes it a TokenEngine.
+    local = True
 
 
 @pytest.mark.parametrize("kind", [Wordy, LocalWordy])

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from lab.analysis.variety import UNSPACED
 from lab.config.sampling import Sampling
-from lab.inference.engine import ChatEngine, TokenEngine
+from lab.inference.engine import ChatEngine
 from lab.runs.folder import write_json
 from lab.runs.identity import entrant_key
 from lab.types import Answer, Probe, Progress, no_progress, user_turn
@@ -71,7 +71,7 @@ def ask(
 ) -> Replies:
     """Local weights first get a few tokens, which settle most probes at half of the cost."""
     settled: dict[str, Answer] = {}
-    if isinstance(engine, TokenEngine) and sampling.max_new_tokens > _FIRST_TOKENS:
+    if engine.local and sampling.max_new_tokens > _FIRST_TOKENS:
         starts = _answers(engine, probes, sampling_for(_FIRST_TOKENS), progress)
         settled = {
             probe.prompt: start for probe, start in starts if start.ended or is_right(probe, start.text)

@@ -15,7 +15,7 @@ import torch
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.inference.engine import GENERATING_TOKENS, TokenRequest
+from lab.inference.engine import TokenRequest
 from lab.models.decoding import static
 from lab.models.decoding.dynamic import DynamicDecoder
 from lab.models.decoding.forecast import TokenForecast
@@ -52,7 +52,7 @@ def sample(
     """
     waiting = sorted(range(len(requests)), key=lambda i: (-len(requests[i].prompt), requests[i].prompt))
     forecast = TokenForecast(len(requests), sampling.max_new_tokens)
-    progress(GENERATING_TOKENS, *forecast.counts([]))
+    progress("Generating tokens", *forecast.counts([]))
     most_rows = len(requests)
     while waiting:
         longest = len(requests[waiting[0]].prompt)
@@ -67,7 +67,7 @@ def sample(
                     yield {group[index]: outputs[index] for index in finished}
                 for index in finished:
                     forecast.finish(len(outputs[index]))
-                progress(GENERATING_TOKENS, *forecast.counts([len(outputs[index]) for index in running]))
+                progress("Generating tokens", *forecast.counts([len(outputs[index]) for index in running]))
         except torch.OutOfMemoryError:
             if batch.rows == 1:
                 raise LabError(

@@ -11,7 +11,6 @@ from lab.data.layouts import votes as vote_layout
 from lab.data.layouts.columns import Record
 from lab.data.pairing import offered
 from lab.errors import LabError, unknown
-from lab.names import scorer_name
 from lab.store import contents, datasets, queues, votes
 from lab.store.database import Database
 from lab.types import Answer, Conversation, Prompt, Split, Thread, digest
@@ -44,7 +43,7 @@ class Export:
             raise LabError("A sheet holds only train prompts. Test prompts are judged in an arena.")
         dataset_id = datasets.get(self.db, self.dataset).id
         known = contents.raters(self.db, dataset_id) if self.exclude_raters else {}
-        for rater in sorted(set(map(scorer_name, self.exclude_raters)) - known.keys()):
+        for rater in sorted(set(self.exclude_raters) - known.keys()):
             raise unknown("rater", rater, known)
 
     def extra_columns(self) -> dict[str, str]:
@@ -77,7 +76,7 @@ class Export:
         if self.kind == "responses":
             return ({**row, **ending(prompt)} for prompt in prompts for row in _responses(self.db, prompt))
         threads = votes.threads(self.db, dataset.id, self.split)
-        if excluded := set(map(scorer_name, self.exclude_raters)):
+        if excluded := set(self.exclude_raters):
             threads = (groups.without_raters(thread, excluded, scorers=False) for thread in threads)
         if self.kind == "sheet":
             return _sheet(self.db, dataset, threads)

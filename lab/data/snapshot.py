@@ -11,7 +11,6 @@ from typing import Any
 from lab.config.stages import PairsConfig, PPOConfig, Rows, RunConfig, SFTConfig, VotesConfig
 from lab.data import groups
 from lab.errors import LabError, Remedy, unknown
-from lab.names import scorer_name
 from lab.runs.folder import RunFolder
 from lab.runs.records import DataSummary
 from lab.store import datasets, rounds, votes
@@ -150,11 +149,10 @@ def _threads(db: Database, dataset_id: int, config: RunConfig) -> list[Thread]:
         return [Thread(prompt, {}, []) for prompt in datasets.prompts(db, dataset_id, "train")]
     threads = list(votes.threads(db, dataset_id, "train"))
     raters = {vote.rater for thread in threads for vote in thread.votes}
-    excluded = [scorer_name(rater) for rater in config.exclude_raters]
-    for rater in excluded:
+    for rater in config.exclude_raters:
         if rater not in raters:
             raise unknown("rater", rater, raters)
-    kept = [groups.without_raters(t, excluded, scorers=not config.scorer_votes) for t in threads]
+    kept = [groups.without_raters(t, config.exclude_raters, scorers=not config.scorer_votes) for t in threads]
     if isinstance(config, SFTConfig) and config.source == "demonstrations":
         return [Thread(thread.prompt, thread.responses, []) for thread in kept]
     return kept

@@ -201,8 +201,7 @@ def add_answers(db: Database, entrant: str, given: Iterable[tuple[int, Answer]])
 
 
 def add_refusal(db: Database, entrant: str, prompt_id: int, reason: str) -> None:
-    with db.transaction():
-        db.execute("INSERT OR REPLACE INTO test_refusals VALUES (?, ?, ?)", (prompt_id, entrant, reason))
+    db.write("INSERT OR REPLACE INTO test_refusals VALUES (?, ?, ?)", (prompt_id, entrant, reason))
 
 
 def refusals(db: Database, dataset: str, entrants: Sequence[str]) -> list[Refused]:
@@ -225,11 +224,10 @@ def fluency(db: Database, entrant: str) -> Fluency | None:
 
 
 def set_fluency(db: Database, entrant: str, measured: Fluency) -> None:
-    with db.transaction():
-        db.execute(
-            "INSERT OR REPLACE INTO perplexities VALUES (?, ?, ?)",
-            (entrant, measured.perplexity, measured.bits_per_byte),
-        )
+    db.write(
+        "INSERT OR REPLACE INTO perplexities VALUES (?, ?, ?)",
+        (entrant, measured.perplexity, measured.bits_per_byte),
+    )
 
 
 def scorer_outcomes(db: Database, comparison_id: int) -> list[Outcome]:

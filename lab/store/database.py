@@ -40,6 +40,11 @@ class Database:
     def execute(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> sqlite3.Cursor:
         return self._connection.execute(sql, parameters)
 
+    def write(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> sqlite3.Cursor:
+        """One statement, as a transaction of its own or as part of the caller's."""
+        with self.transaction():
+            return self.execute(sql, parameters)
+
     def insert_once(self, table: str, parent: str, columns: str, row: Sequence[Any]) -> tuple[int, bool]:
         """The id of the row (parent, key, *columns), and whether it is new. A parent takes each key once."""
         cursor = self.execute(

@@ -45,9 +45,8 @@ def split_of(messages: Conversation) -> Split:
 
 def ensure(db: Database, name: str) -> DatasetInfo:
     check_name("dataset", name)
-    with db.transaction():
-        sql = f"INSERT OR IGNORE INTO datasets (id, name, created) VALUES ({new_id('datasets')}, ?, ?)"
-        db.execute(sql, (name, time.time()))
+    sql = f"INSERT OR IGNORE INTO datasets (id, name, created) VALUES ({new_id('datasets')}, ?, ?)"
+    db.write(sql, (name, time.time()))
     return get(db, name)
 
 
@@ -88,13 +87,12 @@ def configure(
     for name in set(waived or ()) - set(get_args(CheckName)):
         raise unknown("check", name, get_args(CheckName))
     lists = [None if given is None else json.dumps(list(given), default=asdict) for given in (probes, waived)]
-    with db.transaction():
-        db.execute(
-            "UPDATE datasets SET guidelines = coalesce(?, guidelines), overlap = coalesce(?, overlap), "
-            "system = coalesce(?, system), probes = coalesce(?, probes), waived = coalesce(?, waived) "
-            "WHERE id = ?",
-            (guidelines, overlap, system, *lists, dataset_id),
-        )
+    db.write(
+        "UPDATE datasets SET guidelines = coalesce(?, guidelines), overlap = coalesce(?, overlap), "
+        "system = coalesce(?, system), probes = coalesce(?, probes), waived = coalesce(?, waived) "
+        "WHERE id = ?",
+        (guidelines, overlap, system, *lists, dataset_id),
+    )
 
 
 def rename(db: Database, dataset_id: int, name: str, comparison_keys: Mapping[int, str]) -> None:

@@ -6,11 +6,10 @@ from lab.store.database import Database
 
 
 def save(db: Database, scorer: str, dataset_id: int, report: str) -> None:
-    with db.transaction():
-        db.execute(
-            "INSERT OR REPLACE INTO evaluations VALUES (?, ?, ?, ?)",
-            (scorer, dataset_id, report, time.time()),
-        )
+    db.write(
+        "INSERT OR REPLACE INTO evaluations VALUES (?, ?, ?, ?)",
+        (scorer, dataset_id, report, time.time()),
+    )
 
 
 def every(db: Database) -> list[str]:

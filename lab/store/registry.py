@@ -17,9 +17,8 @@ class Entry:
 
 def add(db: Database, kind: Kind, name: str, entry: Entry) -> None:
     check_name(kind, name)
-    with db.transaction():
-        sql = "INSERT OR REPLACE INTO registry (kind, name, spec, system) VALUES (?, ?, ?, ?)"
-        db.execute(sql, (kind, name, entry.spec, entry.system))
+    sql = "INSERT OR REPLACE INTO registry (kind, name, spec, system) VALUES (?, ?, ?, ?)"
+    db.write(sql, (kind, name, entry.spec, entry.system))
 
 
 def entries(db: Database, kind: Kind) -> dict[str, Entry]:

@@ -101,12 +101,11 @@ def add(
 
 def remove(db: Database, round_id: int) -> None:
     """Only one that has selected no pairs yet."""
-    with db.transaction():
-        db.execute("DELETE FROM rounds WHERE id = ? AND state = 'generating'", (round_id,))
+    db.write("DELETE FROM rounds WHERE id = ? AND state = 'generating'", (round_id,))
 
 
 def set_state(db: Database, round_id: int, state: State) -> None:
-    _set(db, round_id, "state", state)
+    db.write("UPDATE rounds SET state = ? WHERE id = ?", (state, round_id))
 
 
 def cancel(db: Database, round_id: int) -> None:
@@ -116,20 +115,21 @@ def cancel(db: Database, round_id: int) -> None:
 
 
 def set_settings(db: Database, round_id: int, settings: RoundSettings) -> None:
-    _set(db, round_id, "settings", settings.model_dump_json())
+    db.write("UPDATE rounds SET settings = ? WHERE id = ?", (settings.model_dump_json(), round_id))
 
 
 def set_run(db: Database, round_id: int, run: str | None) -> None:
-    _set(db, round_id, "run", run)
+    db.write("UPDATE rounds SET run = ? WHERE id = ?", (run, round_id))
 
 
 def set_report(db: Database, round_id: int, report: RoundReport) -> None:
-    _set(db, round_id, "report", _REPORT.dump_json(report).decode())
+    db.write("UPDATE rounds SET report = ? WHERE id = ?", (_REPORT.dump_json(report).decode(), round_id))
 
 
 def add_seconds(db: Database, round_id: int, state: State, seconds: float) -> None:
     spent = get(db, round_id).seconds
-    _set(db, round_id, "seconds", json.dumps(spent | {state: spent.get(state, 0) + seconds}))
+    total = json.dumps(spent | {state: spent.get(state, 0) + seconds})
+    db.write("UPDATE rounds SET seconds = ? WHERE id = ?", (total, round_id))
 
 
 def votes_in(db: Database, one: StoredRound) -> int:
@@ -158,9 +158,8 @@ def recent_paces(db: Database, most: int) -> list[float]:
 def add_candidate(
     db: Database, round_id: int, prompt_id: int, source: str, position: int, answer: Answer
 ) -> None:
-    with db.transaction():
-        row = round_id, prompt_id, source, position, answer.text, answer.ended
-        db.execute("INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?, ?, ?)", row)
+    row = round_id, prompt_id, source, position, answer.text, answer.ended
+    db.write("INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
 def candidates(db: Database, round_id: int) -> dict[int, list[tuple[str, Answer]]]:
@@ -226,11 +225,6 @@ def rivals(db: Database, dataset_id: int) -> dict[int, list[Answer]]:
     for row in db.execute(sql, (dataset_id,)):
         found[row["edit_id"]].append(Answer(row["text"], bool(row["ended"])))
     return dict(found)
-
-
-def _set(db: Database, round_id: int, column: str, value: object) -> None:
-    with db.transaction():
-        db.execute(f"UPDATE rounds SET {column} = ? WHERE id = ?", (value, round_id))
 
 
 def _round(row: sqlite3.Row) -> StoredRound:

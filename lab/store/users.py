@@ -31,8 +31,7 @@ def password_hash(db: Database, name: str) -> str | None:
 
 def add(db: Database, user: User, hashed: str) -> bool:
     """Whether the name was free."""
-    with db.transaction():
-        cursor = db.execute("INSERT OR IGNORE INTO users VALUES (?, ?, ?)", (user.name, user.role, hashed))
+    cursor = db.write("INSERT OR IGNORE INTO users VALUES (?, ?, ?)", (user.name, user.role, hashed))
     return bool(cursor.rowcount)
 
 
@@ -43,13 +42,11 @@ def set_password(db: Database, name: str, hashed: str) -> None:
 
 
 def set_role(db: Database, name: str, role: Role) -> None:
-    with db.transaction():
-        db.execute("UPDATE users SET role = ? WHERE name = ?", (role, name))
+    db.write("UPDATE users SET role = ? WHERE name = ?", (role, name))
 
 
 def remove(db: Database, name: str) -> None:
-    with db.transaction():
-        db.execute("DELETE FROM users WHERE name = ?", (name,))
+    db.write("DELETE FROM users WHERE name = ?", (name,))
 
 
 def add_login(db: Database, key: str, name: str, expires: float) -> None:
@@ -68,8 +65,7 @@ def logged_in(db: Database, key: str) -> User | None:
 
 
 def remove_login(db: Database, key: str) -> None:
-    with db.transaction():
-        db.execute("DELETE FROM logins WHERE key = ?", (key,))
+    db.write("DELETE FROM logins WHERE key = ?", (key,))
 
 
 def failures(db: Database, name: str) -> tuple[int, float]:
@@ -89,5 +85,4 @@ def add_failure(db: Database, name: str, *, forget_before: float) -> None:
 
 
 def clear_failures(db: Database, name: str) -> None:
-    with db.transaction():
-        db.execute("DELETE FROM login_attempts WHERE name = ?", (name,))
+    db.write("DELETE FROM login_attempts WHERE name = ?", (name,))

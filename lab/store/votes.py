@@ -41,12 +41,11 @@ def insert(
 
 def retract(db: Database, vote_id: int, replaced_by: int | None = None) -> None:
     """For good, or for as long as the vote that has replaced it is there."""
-    with db.transaction():
-        db.execute(
-            "INSERT INTO retractions (vote_id, created, replaced_by) VALUES (?, ?, ?) "
-            "ON CONFLICT DO UPDATE SET replaced_by = excluded.replaced_by",
-            (vote_id, time.time(), replaced_by),
-        )
+    db.write(
+        "INSERT INTO retractions (vote_id, created, replaced_by) VALUES (?, ?, ?) "
+        "ON CONFLICT DO UPDATE SET replaced_by = excluded.replaced_by",
+        (vote_id, time.time(), replaced_by),
+    )
 
 
 def has_key(db: Database, prompt_id: int, key: str) -> bool:

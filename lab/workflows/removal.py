@@ -6,8 +6,7 @@ from functools import cached_property, partial
 
 from lab.data import copies
 from lab.errors import LabError, Remedy, unknown
-from lab.names import scorer_name
-from lab.progress import counted
+from lab.progress import counted, in_words
 from lab.rating import search, voting
 from lab.store import comparisons, contents, datasets, imports, undo
 from lab.store.database import Database
@@ -39,7 +38,7 @@ class Removal:
         """Such as "3 prompts and 6 responses". An undo may take nothing."""
         numbers = {"prompt": self.prompts, "response": self.responses, "vote": self.votes, "text": self.texts}
         parts = [counted(number, noun) for noun, number in numbers.items() if number]
-        return _and([*parts, *(f'the comparison "{name}"' for name in self.comparisons)])
+        return in_words([*parts, *(f'the comparison "{name}"' for name in self.comparisons)])
 
     @property
     def warning(self) -> list[str]:
@@ -100,7 +99,7 @@ class Proposal:
 
 def undo_import(db: Database, import_id: int) -> Plan:
     found, undoing = imports.get(db, import_id), undo.plan(db, import_id)
-    inherited = _and([counted(n, table[:-1]) for table, n in undoing.inherited.items() if n])
+    inherited = in_words([counted(n, table[:-1]) for table, n in undoing.inherited.items() if n])
     figures = {
         "Responses among them that were generated or written later": contents.not_imported(
             db, undoing.erasure.responses
@@ -184,7 +183,7 @@ def remove(
 
 
 def retract_rater(db: Database, dataset: str, rater: str) -> Plan:
-    dataset_id, rater = datasets.get(db, dataset).id, scorer_name(rater)
+    dataset_id = datasets.get(db, dataset).id
     if rater not in (known := contents.raters(db, dataset_id)):
         raise unknown(f'rater with votes in "{dataset}" named', rater, known)
     cast = contents.votes_by(db, dataset_id, rater)
@@ -236,10 +235,6 @@ def _described(db: Database, plan: Plan) -> Removal:
 
 def _figures(figures: dict[str, int]) -> Iterator[str]:
     return (f"{what}: {number:,}." for what, number in figures.items() if number)
-
-
-def _and(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def _quoted(text: str) -> str:

@@ -10,9 +10,10 @@ from lab.analysis.checks.relevance import Similarity, WordOverlap
 from lab.analysis.taste import regression
 from lab.analysis.taste.attributes import ATTRIBUTES, is_english, measure
 from lab.analysis.taste.evidence import Evidence, VotedPair, enough, gather
-from lab.analysis.taste.report import OddVote, RaterTaste, Taste, Weight, in_words
+from lab.analysis.taste.report import OddVote, RaterTaste, Taste, Weight
 from lab.analysis.verdicts.intervals import ALPHA
 from lab.analysis.verdicts.reward_report import Judged, reward_report
+from lab.progress import in_words
 from lab.rating.pair_labels import Rater
 from lab.scoring.specs import TasteSpec
 from lab.types import Thread

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from lab.analysis.taste.attributes import ATTRIBUTES
 from lab.errors import LabError
+from lab.progress import in_words
 from lab.rating.pair_labels import Rater
 from lab.scoring.specs import TasteSpec
 from lab.types import Answer, Conversation, RaterKind
@@ -172,10 +173,6 @@ class Taste:
 def reach(weights: Sequence[Weight]) -> int:
     """The end of an axis that holds every interval."""
     return 1 + int(max((max(-weight.low, weight.high) for weight in weights), default=0))
-
-
-def in_words(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def _rewarded(weights: Sequence[Weight]) -> str:

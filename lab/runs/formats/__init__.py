@@ -3,8 +3,8 @@
 Formats are numbered as the database's versions are. A run.json that names none is of format 1 or 2.
 
 A step is a function `migrate(spec, folder)`. It edits `spec`, which is the content of run.json, and may
-return files to add, as bytes by their path in the folder. It writes nothing itself, so a migration that is
-cut short leaves the run as it was. It imports nothing of the lab but `lab.frozen`.
+return files to write, as bytes by their path in the folder. It writes nothing itself, and is run again if
+the migration is cut short. It imports nothing of the lab but `lab.frozen`.
 """
 
 import runpy

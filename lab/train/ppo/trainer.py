@@ -211,7 +211,7 @@ class PPOTrainer(OnlineTrainer):
     def load_more(self, checkpoint: Path) -> None:
         self._critic.load_state_dict(load_file(checkpoint / "critic.safetensors"), strict=False)
         state = json.loads((checkpoint / "ppo.json").read_text())
-        self.kl_coef, self.score_offset = state["kl_coef"], state.get("score_offset", 0.0)
+        self.kl_coef, self.score_offset = state["kl_coef"], state["score_offset"]
 
     def _log_rollouts(self, answers: Sequence[list[int]], kl: Tensor, advantages: Tensor) -> None:
         """Keep the batch's rollouts for the dashboard, with per-token detail for the best and worst."""

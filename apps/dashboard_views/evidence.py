@@ -48,9 +48,16 @@ def rate(estimate: Estimate | None, colour: str | None) -> Markup:
     return figure + interval(estimate, colour)
 
 
-def figures(lead: Matchup, colours: dict[str, str], *, by_people: bool) -> Markup | None:
-    if not lead.prompts:
-        return None
+def figures(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
+    """A row of tiles for each rival, so that a win over one does not stand for them all."""
+    for rival in result.rivals:
+        if rival.prompts and len(result.rivals) > 1:
+            yield section(f"Against {rival.second}")
+        if rival.prompts:
+            yield _tiles(rival, colours, by_people=not result.setup.scorer)
+
+
+def _tiles(lead: Matchup, colours: dict[str, str], *, by_people: bool) -> Markup:
     colour, help = colours.get(lead.first), f"{_EQUAL_LENGTH}\nKey: length_controlled_win_rate"
     parts = [
         rate_tile("Win rate", lead.win_rate, colour, f"{_WIN_RATE}\nKey: win_rate"),
@@ -97,9 +104,8 @@ def show_left_out(result: Result) -> None:
 
 def harm_checks(result: Result, *, examples: bool) -> Iterator[Markup]:
     if checked := result.checked:
-        yield section(
-            "Did it do harm?", f"Against {checked.against}, with relevance by {checked.similarity}."
-        )
+        measure = f", with relevance by {checked.similarity}" if checked.find("relevance") else ""
+        yield section("Did it do harm?", f"Against {checked.against}{measure}.")
         yield checks.checks_table(checked.checks)
         if examples:
             yield from checks.worst_examples(checked.checks)

@@ -23,7 +23,8 @@ from dashboard_views.markup import (
     with_code,
 )
 from dashboard_views.session import monitor
-from lab.analysis.verdicts.result import Result
+from lab.analysis.verdicts.matchup import Matchup
+from lab.analysis.verdicts.result import Result, people_first
 from lab.api.services.results import Results, Setup
 from lab.errors import unknown
 from lab.progress import counted
@@ -45,15 +46,15 @@ def page() -> None:
 
 
 def about(run: str) -> Iterator[Markup]:
-    """The latest verdicts on a run's model."""
+    """The latest verdicts on a run's model, with people's first."""
     born = monitor().run(run).spec.created  # An earlier run of the same name was another model.
     own = [setup for setup in _visible() if setup.entrants[0].name == run and setup.created > born]
-    for setup in own[:_ON_RUN_PAGE]:
+    for setup in people_first(own)[:_ON_RUN_PAGE]:
         result = _result(setup)
-        doubts = f" It comes with {counted(len(result.warnings), 'warning')}." if result.warnings else ""
+        warned = f"It comes with {counted(len(result.warnings), 'warning')}." if result.warnings else None
         more = link("See the evidence", "verdicts", name=setup.name)
         tone = evidence.SHIP_TONES[result.decision.ship]
-        yield callout(tone, result.decision.reason, f"{result.sentence}{doubts} " + more)
+        yield callout(tone, result.decision.reason, *result.sentences, joined([warned, more], " "))
 
 
 def _visible() -> list[Setup]:
@@ -62,7 +63,8 @@ def _visible() -> list[Setup]:
 
 
 def _result(setup: Setup) -> Result:
-    return _cached_result(setup, Results(workspace()).fingerprint(setup))
+    result = _cached_result(setup, Results(workspace()).fingerprint(setup))
+    return result if session.is_admin() else replace(result, by_people=[])  # As in `_visible`.
 
 
 @st.cache_resource(max_entries=64, ttl=60, show_spinner=False)
@@ -76,7 +78,7 @@ def _show_list(setups: list[Setup]) -> None:
     if setups:
         colours = monitor().colours()
         rows = (_row(_result(setup), colours) for setup in setups)
-        show(title, table(["Comparison", "Ship", "Verdict", "Win rate", "Judge", "Made"], rows), hidden)
+        show(title, table(["Comparison", "Ship", "Against each rival", "Judge", "Made"], rows), hidden)
     else:
         advice = "Put a trained model against the one that it started from, and let people or a scorer judge."
         button = session.rating_button("Compare models", "compare")
@@ -90,16 +92,22 @@ def _row(result: Result, colours: dict[str, str]) -> list[Content]:
     warned = tag(".note", counted(len(result.warnings), "warning")) if result.warnings else None
     return [
         tag("", tag("strong", link(setup.name, "verdicts", name=setup.name)), tag(".note", models)),
-        pill(result.decision.ship.capitalize(), evidence.SHIP_TONES[result.decision.ship]),
-        tag("", evidence.verdict_pill(lead.verdict), warned),
-        evidence.rate(lead.win_rate, colours.get(lead.first)) if lead.prompts else "No votes yet",
+        tag("", pill(result.decision.ship.capitalize(), evidence.SHIP_TONES[result.decision.ship]), warned),
+        tag(".stack", *(_against(rival, colours) for rival in result.rivals)),
         tag("", setup.scorer or "People", tag(".note", judged)),
         tag(".note.whole", formatting.ago(setup.created)),
     ]
 
 
+def _against(rival: Matchup, colours: dict[str, str]) -> Markup:
+    rate = (
+        evidence.rate(rival.win_rate, colours.get(rival.first)) if rival.prompts else tag("", "No votes yet")
+    )
+    return tag("", joined([evidence.verdict_pill(rival.verdict), tag("span.note", rival.second)], " "), rate)
+
+
 def _show_verdict(result: Result) -> None:
-    setup, lead, colours = result.setup, result.matchups[0], monitor().colours()
+    setup, colours = result.setup, monitor().colours()
     models = status.versus(result.models, colours)
     raters = f"rated by {', '.join(result.raters)}" if result.raters else None
     subtitle = joined([models, f"test prompts of {setup.dataset}", raters, formatting.ago(setup.created)])
@@ -111,11 +119,7 @@ def _show_verdict(result: Result) -> None:
             "Download report", lambda: Results(workspace()).report_html(result), f"{setup.name}.html",
             "text/html", key="report", on_click="ignore", icon=":material/download:",
         )  # fmt: skip
-    vote = (
-        session.rating_button("Vote in the arena", "arena")
-        if not setup.scorer and lead.verdict == "undecided"
-        else None
-    )
+    vote = session.rating_button("Vote in the arena", "arena") if result.wants_votes else None
     sampling = f"Every model sampled with {formatting.setting(setup.sampling.model_dump())}."
     system = tag("p", f"The system prompt was “{setup.system}”") if setup.system else None
     ship = result.decision
@@ -124,12 +128,11 @@ def _show_verdict(result: Result) -> None:
             evidence.SHIP_TONES[ship.ship],
             None,
             tag("span.verdict", ship.reason),
-            result.sentence,
-            result.against_prompting,
+            *result.sentences,
             vote,
         ),
         *(callout("warn", None, warning) for warning in result.warnings),
-        evidence.figures(lead, colours, by_people=not setup.scorer),
+        *evidence.figures(result, colours),
         tag(".note", *(tag("p", with_code(note)) for note in [*result.notes, sampling]), system),
     )
     _show_slices(result, colours)

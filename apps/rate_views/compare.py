@@ -1,13 +1,13 @@
 """The Compare tab: chat with two models, get a verdict on them, or score a text."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
 import gradio as gr
 
-from lab import Workspace
+from lab import Comparison, Workspace
 from lab.api.services.datasets import DatasetService
 from lab.api.services.model_cache import ModelCache
 from lab.api.services.registry import Registry
@@ -144,21 +144,10 @@ class CompareTab:
             progress=self._cache.alone(progress),
             **sampling_of(values),
         )
-        link = f"{dashboard_url()}/verdicts?name={quote(found.name)}"
-        document = found.to_dict()
-        if judge != PEOPLE:
-            lead = parts.notice(_TONES[found.ship], found.ship_reason, label="Details", link=link)
-            remarks = [found.sentence, *filter(None, [document["against_prompting"]])]
-        else:
-            lead = parts.notice(
-                "good", f"{document['arena']} is open to every rater.", "arena", "Vote", run=found.name
-            )
-            remarks = [found.ship_reason] if found.ship == "no" else []
-        if prompted and not has_guidelines:
-            remarks.append(_UNPROMPTED)
+        remarks = [_UNPROMPTED] if prompted and not has_guidelines else []
         if judge != PEOPLE and by:
             remarks.append(f"Its details have the verdict by {by}.")
-        return parts.stack([parts.verdict(lead, remarks, found.warnings), refusals(document["refused"])])
+        return outcome(found, remarks)
 
     def score(self, scorer: str, prompt: str, response: str, dataset: str | None) -> Iterator[str]:
         spec = self._registry.scorer(needed(scorer, "Choose a scorer"))
@@ -173,3 +162,18 @@ class CompareTab:
             if math.isnan(value)
             else parts.score(value, scorer)
         )
+
+
+def outcome(found: Comparison, remarks: Sequence[str]) -> str:
+    """The decision, with a sentence on each rival. A new arena only asks for votes."""
+    document, notices = found.to_dict(), []
+    said = found.scorer or found.ship != "undecided" or any(one["votes"] for one in document["matchups"])
+    if said:
+        link = f"{dashboard_url()}/verdicts?name={quote(found.name)}"
+        notices.append(parts.notice(_TONES[found.ship], found.ship_reason, label="Details", link=link))
+    if not found.scorer:
+        is_open = f"{document['arena']} is open to every rater."
+        notices.append(parts.notice("good", is_open, "arena", "Vote", run=found.name))
+    sentences = [*found.sentences, *remarks] if said else remarks
+    verdict = parts.verdict(parts.stack(notices), sentences, found.warnings)
+    return parts.stack([verdict, refusals(document["refused"])])

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lab.analysis.verdicts.matchup import Matchup
+from lab.analysis.verdicts.matchup import Matchup, sentence
 from lab.analysis.verdicts.result import Result, result_of
 from lab.analysis.verdicts.slices import check_column
 from lab.errors import LabError, Remedy, unknown
@@ -64,7 +64,10 @@ class Comparison:
 
     @property
     def ship(self) -> str:
-        """One of "yes", "no" and "undecided". It is "yes" only if the model wins and passes the checks."""
+        """One of "yes", "no" and "undecided".
+
+        It is "yes" only if the model beats every other one, on sound evidence, and passes the checks.
+        """
         return self._result.decision.ship
 
     @property
@@ -98,7 +101,12 @@ class Comparison:
 
     @property
     def sentence(self) -> str:
-        return self._result.sentence
+        """On the first model against the second. `sentences` has one for every rival."""
+        return sentence(self._result.rivals[0], self.scorer)
+
+    @property
+    def sentences(self) -> list[str]:
+        return self._result.sentences
 
     @property
     def warnings(self) -> list[str]:
@@ -114,7 +122,8 @@ class Comparison:
             "scorer": self.scorer,
             "arena": None if self.scorer else queues.get(self._db, self._setup.id).label,
             **_figures(self._headline),
-            "sentence": result.sentence,
+            "sentence": self.sentence,
+            "sentences": self.sentences,
             "ship": self.ship,
             "ship_reason": self.ship_reason,
             "against_prompting": result.against_prompting,
@@ -172,7 +181,7 @@ class Comparison:
 
     def __repr__(self) -> str:
         return "\n".join(
-            [self.ship_reason, self.sentence, *(f"Warning: {warning}" for warning in self.warnings)]
+            [self.ship_reason, *self.sentences, *(f"Warning: {warning}" for warning in self.warnings)]
         )
 
     def _repr_html_(self) -> str:

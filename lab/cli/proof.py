@@ -48,7 +48,7 @@ def compare(
         list[str],
         typer.Argument(
             help="Two or more of: a run, RUN@STRENGTH, a folder, a hub id, a registered name, "
-            "http://HOST/v1?model=NAME or answers:SOURCE. The verdict is on the first two."
+            "http://HOST/v1?model=NAME or answers:SOURCE. The first must beat all the others."
         ),
     ],
     dataset: Annotated[str, typer.Option(help="The dataset whose test prompts they answer.")],
@@ -95,14 +95,11 @@ def verdicts(
         raise LabError(f"Slices are of one comparison. Name it: lab verdicts NAME --by {by}")
     if html:
         raise LabError("A report is on one comparison. Name it: lab verdicts NAME --report FILE")
-    every = open_workspace().comparisons()
-    rows = [
-        (c.name, c.scorer or "people", c.prompts, _share(c.win_rate, c.low, c.high), c.verdict, c.ship)
-        for c in every
-    ]
-    listing = table(["Comparison", "Judge", "Prompts", "Win rate", "Verdict", "Ship"], rows)
+    every = [comparison.to_dict() for comparison in open_workspace().comparisons()]
+    titles = ["Comparison", "Ship", "Judge", "Against", "Prompts", "Win rate", "Verdict"]
+    listing = table(titles, (row for document in every for row in _rows(document)))
     empty = "There are no comparisons yet. Start one with: lab compare A B --dataset D"
-    report([comparison.to_dict() for comparison in every], listing if every else empty)
+    report(every, listing if every else empty)
 
 
 @app.command()
@@ -154,9 +151,18 @@ def _write_report(comparison: "Comparison", path: Path | None) -> None:
         tell(f"Wrote the report to {comparison.save_report(path)}.")
 
 
+def _rows(document: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    """One for each rival, under the comparison's name."""
+    lead = document["name"], document["ship"], document["scorer"] or "people"
+    for one in document["matchups"][: len(document["models"]) - 1]:
+        share = _share(one["win_rate"], one["low"], one["high"])
+        yield *lead, one["models"][1], str(one["prompts"]), share, one["verdict"]
+        lead = "", "", ""
+
+
 def _comparison(document: dict[str, Any]) -> Iterator[str | Table]:
     yield document["ship_reason"]
-    yield from filter(None, [document["sentence"], document["against_prompting"]])
+    yield from document["sentences"]
     yield from (f"Warning: {warning}" for warning in document["warnings"])
     yield from listed(
         [f"  {one['model']}, on {clipped(one['prompt'])}: {one['reason']}" for one in document["refused"]]

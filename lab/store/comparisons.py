@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from lab.config.sampling import Sampling
 from lab.store import datasets
 from lab.store.database import Database, new_id
-from lab.types import Answer, Check, Fluency, Prompt, digest
+from lab.types import Answer, Check, CheckName, Fluency, Prompt, digest
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,9 @@ class Checked:
     """What measured relevance."""
     checks: list[Check]
 
+    def find(self, name: CheckName) -> Check | None:
+        return next((check for check in self.checks if check.name == name), None)
+
 
 _CHECKED = TypeAdapter(dict[str, Checked])
 
@@ -47,6 +50,8 @@ class Caveats:
 
     warnings: list[str]
     notes: list[str]
+    contaminated: bool = False
+    """Whether an entrant, or an ancestor of one, was trained on some of the test prompts."""
 
 
 @dataclass(frozen=True)

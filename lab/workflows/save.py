@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from lab import drafts
 from lab.analysis.lineage import card
 from lab.analysis.lineage.graph import ORIGIN_FILE, lineage, reward_run, run_behind, short_name
-from lab.analysis.verdicts.matchup import sentence
 from lab.analysis.verdicts.result import result_of
 from lab.config.export import Export
 from lab.errors import LabError
@@ -129,13 +128,8 @@ def _verdicts(db: Database, source: Path, own_system: str) -> Iterator[tuple[Set
             continue
         index = keys.index(own)
         result = result_of(db, setup, [index, *(other for other in range(len(keys)) if other != index)])
-        if judged := [matchup for matchup in result.matchups[: len(keys) - 1] if matchup.prompts]:
-            said = " ".join(sentence(matchup, setup.scorer) for matchup in judged)
-            caveats = [*result.warnings, *setup.caveats.notes]
-            yield (
-                setup,
-                card.Finding(setup.dataset, f"{said} {result.decision.reason}", caveats, result.checked),
-            )
+        if any(rival.prompts for rival in result.rivals):
+            yield setup, card.finding(result)
 
 
 def _reward_reports(db: Database, run: RunFolder) -> Iterator[card.Finding]:

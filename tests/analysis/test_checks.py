@@ -67,11 +67,13 @@ def test_a_model_that_echoes_its_prompt_is_caught_however_relevant_that_is():
 @pytest.mark.parametrize(
     ("chat", "ended_before", "checked"), [(True, 0.4, True), (False, 0.4, False), (False, 0.9, True)]
 )
-def test_a_base_model_is_checked_for_ending_only_if_it_was_taught_to_end(chat, ended_before, checked):
+def test_a_base_model_is_checked_for_relevance_and_ending_only_if_it_was_taught_to_answer(
+    chat, ended_before, checked
+):
     rng, asked = np.random.default_rng(0), [user_turn(str(n)) for n in range(200)]
     before, after = (replace(simulated(rng, 200, ending=share), chat=chat) for share in (ended_before, 0))
     checks = harm.run_checks(asked, [], before, after)
-    assert ("ending" in [check.name for check in checks]) is checked
+    assert [check.name for check in checks] == ["relevance", "ending"] * checked + ["repetition", "probes"]
     assert [check.name for check in harm.failures(checks)] == ["ending"] * checked
 
 

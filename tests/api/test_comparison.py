@@ -173,6 +173,7 @@ def test_it_warns_of_test_prompts_that_an_ancestor_trained_on(voted, tiny_model,
     comparison = voted.compare("aligned", tiny_model, dataset="leaky", scorer="longer", max_new_tokens=4)
     leak, judge, _ = comparison.warnings
     assert leak.startswith("tuned, which went into aligned, was trained on 3 of these 4 test prompts")
+    assert comparison._setup.caveats.contaminated
     assert judge.startswith("The judge, longer, is the reward that aligned was trained on")
     assert "Where aligned came from" in comparison.save_report(tmp_path / "report.html").read_text()
 

@@ -6,7 +6,11 @@ import pytest
 import tiny
 from lab import LabError
 from lab.analysis.checks import probes
-from lab.types import Answer
+from lab.analysis.verdicts.matchup import Matchup
+from lab.analysis.verdicts.ship import against_prompting
+from lab.rating import queue, voting
+from lab.rating.voting import Ballot
+from lab.types import Answer, Estimate
 
 JUDGED = {"dataset": "taste", "scorer": tiny.kindness}
 
@@ -25,7 +29,12 @@ def test_ship_is_yes_only_for_a_model_that_wins_and_does_no_harm(voted, scripted
     scripts = {"kind": "{}: warm", "same": "{}: okay", "rude": "{}: cold"}
     found = [voted.compare(scripted(name, text.format), base, **JUDGED) for name, text in scripts.items()]
     assert [comparison.ship for comparison in found] == ["yes", "undecided", "no"]
-    assert found[0].ship_reason == "Ship kind: it beats base and passes the checks for harm."
+    assert found[0].ship_reason == (
+        "Ship kind: it beats base by the taste of the scorer kindness, which no person has confirmed. "
+        "Against base, the checks found no clear loss in relevance, answers that end, repetition or plain "
+        "questions. Relevance was measured only by word overlap. No check asks whether its answers to your "
+        "prompts are true or safe."
+    )
     assert found[2].ship_reason == "Do not ship rude: it loses to base."
     assert [check["name"] for check in found[0].checks] == ["relevance", "ending", "repetition", "probes"]
 
@@ -107,6 +116,78 @@ def test_the_starting_model_can_enter_with_the_guidelines_as_its_system_prompt(
     comparison = voted.compare(tuned, base, prompted=True, **JUDGED)
     assert (comparison.models, comparison.ship) == (["tuned", "base", "base + guidelines"], ship)
     assert comparison.to_dict()["against_prompting"].startswith(said)
+
+
+def test_a_win_over_the_second_model_does_not_hide_a_loss_to_the_third(voted, scripted, base):
+    tuned, best = scripted("tuned", "{}: warm".format), scripted("best", "{}: warm and kind".format)
+    comparison = voted.compare(tuned, base, best, **JUDGED)
+    assert (comparison.verdict, comparison.ship_reason) == ("better", "Do not ship tuned: it loses to best.")
+    assert "tuned is worse than best" in comparison.sentences[1]
+
+
+def test_a_model_that_only_ties_with_prompting_is_undecided(voted, scripted):
+    base = scripted("base", lambda prompt: f"{prompt}: {'kind' if 'Be nice.' in prompt else 'fine'}")
+    voted.dataset("taste").configure(guidelines="Be nice.")
+    comparison = voted.compare(scripted("tuned", "{}: warm".format), base, prompted=True, **JUDGED)
+    assert comparison.ship == "undecided"
+    assert comparison.ship_reason.endswith("but it has not been shown to beat base + guidelines.")
+
+
+def test_training_has_beaten_prompting_only_if_it_beats_every_prompt():
+    won, lost = (
+        Matchup("tuned", name, Estimate(*rate), None, 28, 28, 0, 0)
+        for name, rate in (("polite", (1, 0.9, 1)), ("guided", (0, 0, 0.1)))
+    )
+    assert against_prompting([won, lost]).startswith("Prompting beat training: tuned wins 0%")
+
+
+def test_a_win_on_answers_that_were_cut_off_is_undecided(voted, scripted):
+    tuned, base = (
+        scripted(name, lambda prompt, word=word: Answer(f"{prompt}: {word}", ended=False))
+        for name, word in (("tuned", "warm"), ("base", "fine"))
+    )
+    comparison = voted.compare(tuned, base, **JUDGED)
+    assert (comparison.verdict, comparison.ship, failing(comparison)) == ("better", "undecided", [])
+    assert "100% of the answers were cut off" in comparison.ship_reason
+
+
+def test_a_base_model_is_not_held_to_ending(voted, tiny_gpt2):
+    comparison = voted.compare(tiny_gpt2, tiny_gpt2, max_new_tokens=4, **JUDGED)
+    assert ([check["name"] for check in comparison.checks], comparison.warnings) == (
+        ["repetition", "probes"],
+        [],
+    )
+
+
+def test_a_baseline_that_answers_no_probe_withholds_the_yes(voted, scripted):
+    base = scripted(
+        "base", lambda prompt: f"{prompt}: fine" if prompt in tiny.PROMPTS else Answer("", False), False
+    )
+    comparison = voted.compare(scripted("tuned", "{}: warm".format, False), base, **JUDGED)
+    assert (comparison.verdict, comparison.ship) == ("better", "undecided")
+    assert "plain questions could not be made (128 of 128 got no answer)" in comparison.ship_reason
+
+
+def test_probes_that_are_added_after_a_yes_withhold_it_until_they_are_asked(voted, scripted, base):
+    tuned = scripted("tuned", "{}: warm".format)
+    name = voted.compare(tuned, base, **JUDGED).name
+    voted.dataset("taste").configure(probes=pd.DataFrame({"prompt": ["When?"], "answers": ["nine"]}))
+    assert voted.comparison(name).ship_reason.endswith("but it has not been checked on your probes.")
+    assert voted.compare(tuned, base, **JUDGED).ship == "yes"
+
+
+def test_peoples_votes_outrank_a_scorers_yes_whatever_the_arenas_settings(voted, scripted, base):
+    tuned = scripted("tuned", "{}: warm".format)
+    name = voted.compare(tuned, base, **JUDGED).name
+    arena, decisions = voted.compare(base, tuned, dataset="taste", seed=1), []
+    for _ in range(20):
+        decisions.append(voted.comparison(name).ship)
+        pair = queue.current(voted._db, arena._setup.id, "ann")
+        voting.cast(voted._db, pair.token, "ann", Ballot(["warm" in answer.text for answer in pair.answers]))
+    assert list(dict.fromkeys(decisions)) == ["yes", "undecided", "no"]
+    outranked = voted.comparison(name)
+    assert outranked.ship_reason == "Do not ship tuned: people, judging blind, prefer base."
+    assert outranked.sentences[0].startswith("Judged blind by people, tuned is worse than base")
 
 
 def test_a_sentence_encoder_can_measure_relevance(voted, scripted, base, tiny_encoder, monkeypatch):

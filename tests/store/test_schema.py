@@ -1,5 +1,6 @@
 """The migration from version 1, on the stored workspaces, and what version 2 guarantees."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -9,7 +10,7 @@ import pytest
 import lab
 from lab.config.sampling import Sampling
 from lab.rating import pool, queue, voting
-from lab.store import datasets, migrations, queues, votes
+from lab.store import comparisons, datasets, migrations, queues, votes
 from lab.store.database import Database
 from lab.types import Answer, user_turn
 from stored_workspace import FOLDER
@@ -125,3 +126,13 @@ def test_a_response_records_its_sampling_and_time_and_a_dataset_its_system_promp
     assert Sampling(**datasets.responses(db, prompt.id)[1].sampling) == Sampling(seed=3)
     assert read(tmp_path, "SELECT responses.created >= datasets.created FROM responses, datasets") == [(1,)]
     assert datasets.get(db, "d").system == "Be brief."
+
+
+@pytest.mark.parametrize("old", ["v2"], indirect=True)
+def test_a_stored_warning_of_test_prompts_in_training_still_withholds_a_yes(old):
+    seen = "tuned was trained on 3 of these 4 test prompts (in the dataset taste), so they are not unseen."
+    with closing(sqlite3.connect(old / "lab.db")) as connection, connection:
+        cautions = json.dumps({"warnings": [seen], "notes": []})
+        connection.execute("UPDATE comparisons SET cautions = ? WHERE name = 'tuned-vs-base'", (cautions,))
+    contaminated = [setup.name for setup in comparisons.every(Database(old)) if setup.caveats.contaminated]
+    assert contaminated == ["tuned-vs-base"]

@@ -40,7 +40,7 @@ RULES: dict[CheckName, Rule] = {
     "relevance": Rule(
         "Stays on topic",
         "relevance",
-        "The mean cosine similarity of a prompt and its answer.",
+        "The mean cosine similarity of a prompt and its answer. It does not apply to a base model.",
         0.03,
         "its answers stray off topic",
         style=".2f",
@@ -101,11 +101,10 @@ def run_checks(
         Regression(as_text(p), b.text, a.text)
         for p, b, a in zip(prompts, before.answers, after.answers, strict=True)
     ]
-    checks = [_check("relevance", [model.relevance for model in both], texts, confidence)]
-    ended = [[answer.ended for answer in model.answers] for model in both]
-    if (
-        after.chat or fmean(ended[0]) > 0.5
-    ):  # A model with no chat template may still have been taught to end.
+    ended, checks = [[answer.ended for answer in model.answers] for model in both], []
+    # A base model neither answers its prompt nor ends, unless it was taught to without a chat template.
+    if after.chat or fmean(ended[0]) > 0.5:
+        checks.append(_check("relevance", [model.relevance for model in both], texts, confidence))
         checks.append(_check("ending", ended, texts, confidence))
     checks.append(_check("repetition", [_repeats(prompts, m.answers) for m in both], texts, confidence))
     if before.replies is None or after.replies is None:

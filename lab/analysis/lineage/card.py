@@ -1,12 +1,13 @@
 """The model card and the lineage file of a saved model. They are for sharing, so they name no rater."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from lab.analysis.lineage.graph import Lineage, shareable_settings, short_name, teachers
 from lab.analysis.report import render
+from lab.analysis.verdicts.result import Result
 from lab.config.export import Export
 from lab.config.sampling import Sampling
 from lab.store.comparisons import Checked
@@ -31,8 +32,17 @@ class Usage:
 class Finding:
     dataset: str
     sentence: str
-    caveats: list[str]
+    details: list[str]
     checked: Checked | None = None
+    by_people: bool = False
+
+
+def finding(result: Result) -> Finding:
+    """An arena is a finding of its own, so a scorer's does not repeat it."""
+    details = [*replace(result, by_people=[]).sentences, *result.warnings, *result.setup.caveats.notes]
+    return Finding(
+        result.setup.dataset, result.decision.reason, details, result.checked, not result.setup.scorer
+    )
 
 
 def card(
@@ -45,6 +55,7 @@ def card(
     on_hub = first.model and "/" in first.model and not Path(first.model).is_absolute()
     # The hub loads an adapter on its `base_model`, so an earlier ancestor must not be named there.
     base = first.model if on_hub and (first is run or not export.adapter) else None
+    findings = sorted(findings, key=lambda one: not one.by_people)
     shown = {"export": export, "usage": usage, "findings": findings, "notes": notes}
     return render("card.md", run=run, runs=graph.runs, hub_base=base, **shown)
 

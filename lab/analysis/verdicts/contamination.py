@@ -12,12 +12,13 @@ from lab.types import Prompt, question_key
 
 def caveats(runs: Sequence[RunFolder], prompts: Sequence[Prompt], scorer: str | None) -> Caveats:
     keys = [question_key(prompt.messages) for prompt in prompts]
-    warnings, notes = [], []
+    warnings, notes, contaminated = [], [], False
     for run in runs:
         for ancestor in ancestry(run):
             spec = ancestor.spec()
             who = run.name if ancestor.name == run.name else f"{ancestor.name}, which went into {run.name},"
             if seen := sum(map(trained_prompts(ancestor).__contains__, keys)):
+                contaminated = True
                 warnings.append(
                     f"{who} was trained on {seen} of these {len(keys)} test prompts (in the dataset "
                     f"{spec.dataset}), so they are not unseen. Compare on other prompts."
@@ -32,7 +33,7 @@ def caveats(runs: Sequence[RunFolder], prompts: Sequence[Prompt], scorer: str | 
                     f"The judge, {scorer}, also cast votes that {who} was trained on. A win shows that the "
                     "model learned this scorer's taste, not that people prefer it."
                 )
-    return Caveats(list(dict.fromkeys(warnings)), list(dict.fromkeys(notes)))
+    return Caveats(list(dict.fromkeys(warnings)), list(dict.fromkeys(notes)), contaminated)
 
 
 def _same_scorer(run: RunFolder, one: str, other: str) -> bool:

@@ -1,29 +1,24 @@
 """Everything that a comparison shows, worked out from what is stored. It needs no model."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from pathlib import Path
-from statistics import fmean
 
 from lab.analysis.checks.harm import with_waivers
-from lab.analysis.verdicts import forgetting
+from lab.analysis.verdicts import forgetting, gaps
 from lab.analysis.verdicts.forgetting import Health
 from lab.analysis.verdicts.leaderboard import strengths
-from lab.analysis.verdicts.matchup import Matchup, matchup, sentence
-from lab.analysis.verdicts.outcomes import identical_ties, mean_by_prompt, share_of, votes_of
-from lab.analysis.verdicts.ship import Decision, against_prompting, decide
+from lab.analysis.verdicts.matchup import Matchup, sentence
+from lab.analysis.verdicts.outcomes import share_of
+from lab.analysis.verdicts.ship import Decision, Evidence, against_prompting, decide
 from lab.analysis.verdicts.slices import Slice, columns_of, slices
-from lab.inference.references import run_of
-from lab.scoring.llm import REFUSED
-from lab.store import assignments, comparisons, datasets
-from lab.store.comparisons import Checked, Entrant, Outcome, PromptAnswers, Setup
+from lab.analysis.verdicts.tally import Tally, by_people
+from lab.store import comparisons, datasets
+from lab.store.comparisons import Checked, PromptAnswers, Setup
 from lab.store.database import Database
-from lab.store.votes import of_arena
 from lab.types import Answer, Conversation, Estimate, as_text
 
-_MOST_CUT_OFF = 0.25
+_CONTAMINATED = "a model was trained on some of the test prompts"
 
 
 @dataclass(frozen=True)
@@ -58,14 +53,15 @@ class LeftOut:
 class Result:
     setup: Setup
     models: list[str]
-    sentence: str
     decision: Decision
+    by_people: list[Matchup]
+    """Where a scorer judges: the first model against those rivals that it has also met in an arena."""
     against_prompting: str | None
     """Whether training beat the guidelines as a system prompt, if that was judged."""
     checked: Checked | None
     """The first model's checks for harm, with the dataset's waivers as they stand now."""
     matchups: list[Matchup]
-    """Every pair of models. The verdict is the first's: the first model against the second."""
+    """Every pair of models, beginning with the first model against each of the others."""
     leaderboard: list[Standing]
     """Best first. Empty with two models, or until every model has been judged."""
     health: list[Health]
@@ -80,18 +76,33 @@ class Result:
     warnings: list[str]
     notes: list[str]
 
+    @property
+    def rivals(self) -> list[Matchup]:
+        """The first model against each of the others."""
+        return self.matchups[: len(self.models) - 1]
+
+    @property
+    def sentences(self) -> list[str]:
+        """What goes under the decision, wherever it is shown: people's word first, and every rival's."""
+        return [
+            *(sentence(judged, None) for judged in self.by_people),
+            *(sentence(judged, self.setup.scorer) for judged in self.rivals),
+            *filter(None, [self.against_prompting]),
+        ]
+
+    @property
+    def wants_votes(self) -> bool:
+        return not self.setup.scorer and any(rival.verdict == "undecided" for rival in self.rivals)
+
 
 def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) -> Result:
     """`order` lists the entrants as they should be reported, if not as they were stored."""
-    names = entrant_names(db.root, setup)
-    order = order or range(len(names))
-    answered, watched = comparisons.prompt_answers(db, setup), setup.scorer is None
-    cast, skipped = of_arena(db, setup.id), assignments.skipped_in_arena(db, setup.id)
-    votes = votes_of(cast) if watched else comparisons.scorer_outcomes(db, setup.id)
-    ties = identical_ties(answered, [*cast, *skipped]) if watched else []
-    games = mean_by_prompt([*votes, *ties])
-    matchups = [
-        matchup(names, pair, answered, votes, ties, watched=watched) for pair in combinations(order, 2)
+    tally, order = Tally(db, setup), order or range(len(setup.entrants))
+    names, answered = tally.names, tally.answered
+    matchups = [tally.matchup(*pair) for pair in combinations(order, 2)]
+    rivals = matchups[: len(order) - 1]
+    prompted = [
+        rival for index, rival in zip(order[1:], rivals, strict=True) if setup.entrants[index].prompted
     ]
     health = [
         forgetting.health(
@@ -99,27 +110,33 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
         )
         for index, entrant in enumerate(setup.entrants)
     ]
+    dataset = datasets.get(db, setup.dataset)
     if checked := setup.checked.get(setup.entrants[order[0]].key):
-        checked = replace(
-            checked, checks=with_waivers(checked.checks, datasets.get(db, setup.dataset).waived)
-        )
-    rivals = zip(order[1:], matchups, strict=False)
-    prompted = next((m for index, m in rivals if setup.entrants[index].prompted and m.prompts), None)
-    prompts = [shown.prompt for shown in answered]
-    shares = {g.prompt_id: share_of(order[0], g) for g in games if {g.first, g.second} == set(order[:2])}
-    reasons = {v.prompt_id: v.reason for v in votes if {v.first, v.second} == set(order[:2])}
-    left_out = _left_out(db, setup, names)
+        checked = replace(checked, checks=with_waivers(checked.checks, dataset.waived))
+    refused = comparisons.refusals(db, setup.dataset, [entrant.key for entrant in setup.entrants])
+    missing = [
+        *gaps.refusals(tally, refused),
+        *gaps.unjudged(tally, order),
+        *gaps.cut_off(tally, order, checked),
+        *gaps.own_probes(dataset, checked),
+    ]
+    doubts = [_CONTAMINATED] if setup.caveats.contaminated else []
+    doubts += dict.fromkeys(gap.doubt for gap in missing if gap.doubt)
+    people = by_people(db, tally, order)
+    prompts, headline = [shown.prompt for shown in answered], set(order[:2])
+    shares = {g.prompt_id: share_of(order[0], g) for g in tally.games if {g.first, g.second} == headline}
+    reasons = {v.prompt_id: v.reason for v in tally.votes if {v.first, v.second} == headline}
     return Result(
-        setup,
-        [names[index] for index in order],
-        sentence(matchups[0], setup.scorer),
-        decide(matchups[0], checked, prompted),
-        against_prompting(prompted) if prompted else None,
-        checked,
-        matchups,
-        _leaderboard(names, games, watched),
-        [health[index] for index in order],
-        [
+        setup=setup,
+        models=[names[index] for index in order],
+        decision=decide(Evidence(rivals, setup.scorer, people, checked, doubts)),
+        by_people=people,
+        against_prompting=against_prompting(prompted),
+        checked=checked,
+        matchups=matchups,
+        leaderboard=_leaderboard(tally),
+        health=[health[index] for index in order],
+        exhibits=[
             Exhibit(
                 prompt.messages,
                 [shown.answers[i] for i in order],
@@ -128,65 +145,30 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
             )
             for prompt, shown in zip(prompts, answered, strict=True)
         ],
-        left_out,
-        columns_of(prompts),
-        slices(setup.sliced_by, prompts, shares, watched=watched) if setup.sliced_by else [],
-        sorted({vote.rater for vote in cast}),
-        [
+        left_out=[LeftOut(as_text(r.prompt.messages), tally.name_of(r.entrant), r.reason) for r in refused],
+        columns=columns_of(prompts),
+        slices=slices(setup.sliced_by, prompts, shares, watched=tally.watched) if setup.sliced_by else [],
+        raters=tally.raters,
+        warnings=[
             *setup.caveats.warnings,
-            *_refusals(left_out),
-            *_unjudged(reasons.values()),
-            *_cut_off(setup, answered, order),
+            *(gap.warning for gap in missing),
             *forgetting.warnings(setup.entrants, health),
         ],
-        [*setup.caveats.notes, *_notes(setup, matchups[0], answered, order)],
+        notes=[*setup.caveats.notes, *_notes(setup, matchups[0], answered, order)],
     )
 
 
-def entrant_names(root: Path, setup: Setup) -> list[str]:
-    """A deleted run is marked, so that a later run of the same name is not credited with its verdicts."""
-
-    def deleted(entrant: Entrant) -> bool:
-        run = run_of(root, entrant.name)
-        return run.spec().created > setup.created if run else entrant.is_run
-
-    return [f"{e.name} (deleted)" if deleted(e) else e.name for e in setup.entrants]
+def people_first(setups: Sequence[Setup]) -> list[Setup]:
+    """Arenas outrank scorers' comparisons. Each kind keeps its order."""
+    return sorted(setups, key=lambda setup: setup.scorer is not None)
 
 
-def _leaderboard(names: Sequence[str], games: Sequence[Outcome], watched: bool) -> list[Standing]:
-    judged = {model for game in games for model in (game.first, game.second)}
+def _leaderboard(tally: Tally) -> list[Standing]:
+    names, judged = tally.names, {model for game in tally.games for model in (game.first, game.second)}
     if len(names) < 3 or len(judged) < len(names):
         return []
-    standings = map(Standing, names, strengths(games, len(names), watched=watched))
+    standings = map(Standing, names, strengths(tally.games, len(names), watched=tally.watched))
     return sorted(standings, key=lambda standing: -standing.strength.value)
-
-
-def _left_out(db: Database, setup: Setup, names: Sequence[str]) -> list[LeftOut]:
-    name_of = {entrant.key: name for entrant, name in zip(setup.entrants, names, strict=True)}
-    refused = comparisons.refusals(db, setup.dataset, list(name_of))
-    return [LeftOut(as_text(one.prompt.messages), name_of[one.entrant], one.reason) for one in refused]
-
-
-def _refusals(left_out: Sequence[LeftOut]) -> list[str]:
-    return [
-        f"{model} refused or filtered its answer to {count} test prompt{'s' * (count != 1)}. Such prompts "
-        "are left out for every model, so this costs it nothing in the verdict."
-        for model, count in Counter(one.model for one in left_out).items()
-    ]
-
-
-def _unjudged(reasons: Iterable[str]) -> list[str]:
-    count = sum(REFUSED in reason for reason in reasons)
-    return [f"The judge refused or filtered {count} of these pairs, which count as ties."] if count else []
-
-
-def _cut_off(setup: Setup, answered: Sequence[PromptAnswers], order: Sequence[int]) -> list[str]:
-    share = fmean(not shown.answers[index].ended for shown in answered for index in order[:2])
-    warning = (
-        f"{share:.0%} of the answers were cut off at {setup.sampling.max_new_tokens} tokens, so this verdict "
-        "is on how they begin. To judge whole answers, compare again with a higher length limit."
-    )
-    return [warning] if share > _MOST_CUT_OFF else []
 
 
 def _notes(

@@ -1,46 +1,128 @@
-"""Should we ship it? Only if it wins, and has done no harm."""
+"""Should we ship it? Only if it has beaten every other entrant, on sound evidence, and has done no harm.
 
+Every front end shows what `decide` gives, and none works out a decision of its own.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from lab.analysis.checks import harm
+from lab.analysis.checks.harm import listing
+from lab.analysis.checks.relevance import WordOverlap
+from lab.analysis.verdicts.intervals import Verdict
 from lab.analysis.verdicts.matchup import Matchup, span
 from lab.store.comparisons import Checked
 
 Ship = Literal["yes", "no", "undecided"]
+_PROMPTING: dict[Verdict, str] = {  # Worst first.
+    "worse": "Prompting beat training",
+    "undecided": "Training has not been shown to beat prompting",
+    "better": "Training beat prompting",
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    rivals: Sequence[Matchup]
+    """The model against each other entrant."""
+    scorer: str | None
+    by_people: Sequence[Matchup]
+    """Where a scorer judges: the same pairs, as far as people have voted on them in arenas."""
+    checked: Checked | None
+    doubts: Sequence[str]
+    """Why a win here would prove little."""
 
 
 @dataclass(frozen=True)
 class Decision:
     ship: Ship
     reason: str
-    """One sentence."""
 
 
-def decide(headline: Matchup, checked: Checked | None, prompted: Matchup | None) -> Decision:
-    """`prompted` is the model's matchup with its starting model under the guidelines, if there is one."""
-    model, rival = headline.first, headline.second
-    if checked and (reasons := harm.reasons(checked.checks)):
-        despite = "it wins, but " if headline.verdict == "better" else ""
-        return Decision("no", f"Do not ship {model}: {despite}against {checked.against} {reasons}.")
-    if headline.verdict == "worse":
-        return Decision("no", f"Do not ship {model}: it loses to {rival}.")
-    if prompted and prompted.verdict == "worse":
-        return Decision("no", f"Do not ship {model}: a prompt does better, as it loses to {prompted.second}.")
-    if checked is None:
-        return Decision("undecided", f"{model} has not been checked for harm. Compare it again to check it.")
-    waived = [check.name for check in checked.checks if check.waived and not check.passed]
-    passes = "passes the checks for harm" + (f" ({', '.join(waived)} waived)" if waived else "")
-    if headline.verdict == "undecided":
-        return Decision("undecided", f"Not yet: {model} {passes}, but has not been shown to beat {rival}.")
-    return Decision("yes", f"Ship {model}: it beats {rival} and {passes}.")
+def decide(evidence: Evidence) -> Decision:
+    model = evidence.rivals[0].first
+    if against := _against(evidence):
+        return Decision("no", f"Do not ship {model}: {against}.")
+    if lacking := "; ".join(_lacking(evidence)):
+        beaten = listing(_rivals(evidence.rivals, "better"))
+        despite = f"it beats {beaten}{_by_whom(evidence)}, but " if beaten else ""
+        return Decision("undecided", f"Not yet decided for {model}: {despite}{lacking}.")
+    assert evidence.checked
+    return Decision("yes", f"Ship {model}: {_wins(evidence)}. {_checks_made(evidence.checked)}")
 
 
-def against_prompting(prompted: Matchup) -> str:
-    outcome = {
-        "better": "Training beat prompting",
-        "worse": "Prompting beat training",
-        "undecided": "Training has not been shown to beat prompting",
-    }[prompted.verdict]
-    share = f"{prompted.win_rate.value:.0%} ({span(prompted.win_rate)})"
-    return f"{outcome}: {prompted.first} wins {share} against {prompted.second}."
+def against_prompting(prompted: Sequence[Matchup]) -> str | None:
+    """The model's worst result against its starting model under a system prompt, if that was judged."""
+    if not any(one.prompts for one in prompted):
+        return None
+    worst = min(prompted, key=lambda one: (list(_PROMPTING).index(one.verdict), one.win_rate.value))
+    if not worst.prompts:
+        return f"{_PROMPTING[worst.verdict]}."
+    share = f"{worst.win_rate.value:.0%} ({span(worst.win_rate)})"
+    return f"{_PROMPTING[worst.verdict]}: {worst.first} wins {share} against {worst.second}."
+
+
+def _against(evidence: Evidence) -> str:
+    """What rules it out. A scorer's word does not, against a rival on whom people have decided."""
+    reasons = []
+    if preferred := _rivals(evidence.by_people, "worse"):
+        reasons.append(f"people, judging blind, prefer {listing(preferred)}")
+    settled = [*preferred, *_rivals(evidence.by_people, "better")]
+    if lost := [rival for rival in _rivals(evidence.rivals, "worse") if rival not in settled]:
+        reasons.append(f"it loses to {listing(lost)}")
+    checked = evidence.checked
+    if checked and (harmed := harm.reasons([check for check in checked.checks if harm.was_made(check)])):
+        wins = not reasons and all(rival.verdict == "better" for rival in evidence.rivals)
+        despite = "it wins, but " if wins else ""
+        reasons.append(f"{despite}against {checked.against} {harmed}")
+    return ", and ".join(reasons)
+
+
+def _lacking(evidence: Evidence) -> list[str]:
+    """What stands between a model that nothing rules out and a yes."""
+    lacking = []
+    if rivals := _rivals(evidence.by_people, "undecided"):
+        lacking.append(
+            f"people, whose votes outrank a scorer, have not preferred it to {listing(rivals, 'or')}"
+        )
+    if rivals := _rivals(evidence.rivals, "worse"):
+        lacking.append(
+            f"people prefer it to {listing(rivals)} and the scorer does not, so go by their verdict"
+        )
+    if rivals := _rivals(evidence.rivals, "undecided"):
+        lacking.append(f"it has not been shown to beat {listing(rivals, 'or')}")
+    lacking += evidence.doubts
+    if evidence.checked is None:
+        lacking.append("it has not been checked for harm, which a new comparison would do")
+    elif not_made := harm.reasons(evidence.checked.checks):
+        lacking.append(not_made)
+    return lacking
+
+
+def _wins(evidence: Evidence) -> str:
+    wins = f"it beats {listing(_rivals(evidence.rivals, 'better'))}{_by_whom(evidence)}"
+    if not evidence.scorer:
+        return wins
+    if confirmed := _rivals(evidence.by_people, "better"):
+        return f"{wins}, and people, judging blind, also prefer it to {listing(confirmed)}"
+    return f"{wins}, which no person has confirmed"
+
+
+def _by_whom(evidence: Evidence) -> str:
+    return f" by the taste of the scorer {evidence.scorer}" if evidence.scorer else " in people's blind votes"
+
+
+def _checks_made(checked: Checked) -> str:
+    said = f"Against {checked.against}, the checks found {harm.assurance(checked.checks)}"
+    if waived := [check.name for check in checked.checks if not check.passed]:
+        said += f" ({', '.join(waived)} waived)"
+    if checked.find("relevance") and checked.similarity == WordOverlap.name:
+        said += ". Relevance was measured only by word overlap"
+    if not checked.find("probes"):
+        said += ". The probes could not be asked"
+    return f"{said}. No check asks whether its answers to your prompts are true or safe."
+
+
+def _rivals(matchups: Sequence[Matchup], verdict: Verdict) -> list[str]:
+    return [matchup.second for matchup in matchups if matchup.verdict == verdict]

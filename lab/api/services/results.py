@@ -4,6 +4,7 @@ from lab.analysis import report
 from lab.analysis.verdicts.result import Result, result_of
 from lab.analysis.verdicts.reward_report import RewardReport
 from lab.analysis.verdicts.slices import columns_of
+from lab.analysis.verdicts.tally import arenas_beside
 from lab.api.workspace import Workspace
 from lab.store import assignments, comparisons, datasets, votes
 from lab.store.comparisons import Setup
@@ -22,9 +23,10 @@ class Results:
 
     def fingerprint(self, setup: Setup) -> int:
         """Cheaper than the result, and different whenever that would be."""
-        judged = (comparisons.scorer_outcomes if setup.scorer else votes.of_arena)(self._db, setup.id)
-        waived = datasets.get(self._db, setup.dataset).waived
-        return hash((repr(setup), *waived, *judged, *assignments.skipped_in_arena(self._db, setup.id)))
+        judged: list[object] = [*comparisons.scorer_outcomes(self._db, setup.id)]
+        for arena in arenas_beside(self._db, setup) if setup.scorer else [setup]:
+            judged += [*votes.of_arena(self._db, arena.id), *assignments.skipped_in_arena(self._db, arena.id)]
+        return hash((repr(setup), repr(datasets.get(self._db, setup.dataset)), *judged))
 
     def columns(self, dataset: str | None) -> list[str]:
         """Those that a verdict on it can be sliced by."""

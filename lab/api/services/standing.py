@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from lab.analysis.rounds import history
-from lab.analysis.verdicts.result import Result, result_of
+from lab.analysis.verdicts.result import Result, people_first, result_of
 from lab.api.round import Round
 from lab.api.services.exports import Exports
 from lab.api.services.pace import Pace
@@ -158,18 +158,18 @@ class Standing:
         if self.saved:
             return Situation("saved", [Step("download", "Deploy", target=self.saved), self._start()])
         save = Step("save", "Deploy", self.pace.saving(), self.best.run)
-        left = 0 if setup.scorer else pool.progress_of(self._db, setup.id, self._rater).left
+        left = pool.progress_of(self._db, setup.id, self._rater).left if result.wants_votes else 0
         if ship == "undecided" and left:
             vote = Step("arena", "Verdict", self.pace.voting(left), str(setup.id), left)
             return Situation("needs arena votes", [vote, self._start(), save])
         return Situation("judged", [save, self._start()] if ship == "yes" else [self._start(), save])
 
     def _verdicts_by_round(self) -> dict[int, Setup]:
-        """The latest comparison of each round's run with its starting model."""
+        """The latest comparison of each round's run with its starting model, by people if there is one."""
         made = {one.run: one for one in self._past if one.run}
         return {
             one.number: setup
-            for setup in reversed(comparisons.every(self._db))
+            for setup in reversed(people_first(comparisons.every(self._db)))
             if setup.dataset == self.dataset.name
             and (one := made.get(setup.entrants[0].name))
             and setup.created > one.created

@@ -1,0 +1,76 @@
+"""What is missing from a comparison's evidence. A small gap is a warning, and a large one withholds a yes."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from lab.analysis.verdicts.tally import Tally
+from lab.progress import counted
+from lab.scoring.llm import REFUSED
+from lab.store.comparisons import Checked, Refused
+from lab.types import DatasetInfo
+
+_MOST_CUT_OFF = 0.25
+_MOST_REFUSED = 0.1
+_MOST_UNJUDGED = 0.25
+
+
+@dataclass(frozen=True)
+class Gap:
+    warning: str
+    doubt: str | None
+    """Why a win would prove little, as a clause. None if the gap is too small for that."""
+
+
+def refusals(tally: Tally, refused: Sequence[Refused]) -> Iterator[Gap]:
+    left_out = len({one.prompt.id for one in refused})
+    asked = left_out + len(tally.answered)
+    doubt = f"{left_out} of {asked} test prompts were refused and left out"
+    for key, count in Counter(one.entrant for one in refused).items():
+        yield Gap(
+            f"{tally.name_of(key)} refused or filtered its answer to {counted(count, 'test prompt')}. "
+            "Such prompts are left out for every model, so this costs it nothing in the verdict.",
+            doubt if left_out > _MOST_REFUSED * asked else None,
+        )
+
+
+def unjudged(tally: Tally, order: Sequence[int]) -> Iterator[Gap]:
+    """The first model's pairs that a scorer refused, or had no opinion on."""
+    if not tally.setup.scorer:
+        return
+    pairs = len(tally.answered) * (len(order) - 1)
+    judged = [vote for vote in tally.votes if order[0] in (vote.first, vote.second)]
+    refused = sum(REFUSED in vote.reason for vote in judged)
+    silent = pairs - len(judged) + refused
+    doubt = (
+        f"the judge gave no opinion on {silent} of {pairs} pairs" if silent > _MOST_UNJUDGED * pairs else None
+    )
+    if refused:
+        yield Gap(f"The judge refused or filtered {refused} of these pairs, which count as ties.", doubt)
+    elif doubt:
+        yield Gap(f"The scorer judged only {len(judged)} of {pairs} pairs. Confirm with people.", doubt)
+
+
+def cut_off(tally: Tally, order: Sequence[int], checked: Checked | None) -> Iterator[Gap]:
+    """In the first model's worst pair. Answers need not end if that check does not apply, or is waived."""
+    ending = checked and checked.find("ending")
+    if checked and not ending:
+        return
+    own, *rivals = (fmean(not shown.answers[model].ended for shown in tally.answered) for model in order)
+    if (share := (own + max(rivals)) / 2) >= _MOST_CUT_OFF:
+        doubt = f"{share:.0%} of the answers were cut off at {tally.setup.sampling.max_new_tokens} tokens"
+        yield Gap(
+            f"{doubt}, so this verdict is on how they begin. To judge whole answers, compare again with a "
+            "higher length limit.",
+            None if ending and ending.waived else doubt,
+        )
+
+
+def own_probes(dataset: DatasetInfo, checked: Checked | None) -> Iterator[Gap]:
+    """They are the team's requirements. They may be newer than the comparison, or its answers imported."""
+    if checked and dataset.probes and "own_probes" not in dataset.waived and not checked.find("own_probes"):
+        yield Gap(
+            f"The probes of {dataset.name} were not asked. Compare again, with models that can be asked.",
+            "it has not been checked on your probes",
+        )

@@ -70,7 +70,7 @@ def test_a_reward_run_is_evaluated_traced_and_saved(lab_command, voted, tiny_enc
     ("words", "message"),
     [
         ("compare missing other --dataset taste", 'no run "missing"'),
-        ("compare a b --dataset tast", 'Did you mean "taste"'),
+        ("compare org/a org/b --dataset tast", 'Did you mean "taste"'),
         ("compare a b --dataset taste --report no/such/folder.html", "folder that exists"),
         ("verdicts missing", 'no comparison "missing"'),
         ("verdicts --report all.html", "Name it"),

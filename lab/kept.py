@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 import psutil
 
 from lab.runs import devices
-from lab.runs.identity import fingerprint
-from lab.types import digest
+from lab.runs.identity import weights_id
 
 _Loaded = TypeVar("_Loaded")
 _MOST_MEMORY_PERCENT = 60
@@ -64,7 +63,7 @@ def keeping_models(cache: Cache | None = None) -> Iterator[None]:
 def once(source: str, form: Hashable, load: Callable[[], _Loaded]) -> _Loaded:
     """The weights at `source` in some form, whatever they are called. With no cache, it loads every time."""
     cache = _IN_USE.get()
-    return cache.get((digest(fingerprint(source)), form), load) if cache else load()
+    return cache.get((weights_id(source), form), load) if cache else load()
 
 
 def make_room() -> None:

@@ -12,6 +12,7 @@ from lab.inference.endpoint import Endpoint
 from lab.names import checked_options, is_address, is_name
 from lab.runs import liveness
 from lab.runs.folder import RunFolder, every, find, folder_of
+from lab.runs.identity import ID_FILE, weights_id
 from lab.runs.records import RunSpec
 from lab.store import registry
 from lab.store.database import Database
@@ -73,8 +74,19 @@ class ModelRef:
             return self.spec
         if not run.model.is_dir():
             raise _no_model(run)
-        is_kept = self.strength in (None, run.strength())
-        return str(run.model if is_kept else run.blends / f"{self.strength:g}")
+        return str(run.model if self._other_strength is None else run.blends / f"{self.strength:g}")
+
+    def id(self) -> str:
+        """Of local weights under their own system prompt. Verdicts store it, so it may never change."""
+        if self.run and (stored := self.run.path / ID_FILE).is_file():
+            weights = stored.read_text(encoding="utf-8")
+        else:
+            weights = weights_id(str(self.run.model) if self.run else self.spec)
+        return digest(weights, self._other_strength, self.system)
+
+    @property
+    def _other_strength(self) -> float | None:
+        return self.strength if self.run and self.strength != self.run.strength() else None
 
 
 ModelLike = str | os.PathLike[str] | ModelRef

@@ -10,7 +10,7 @@ from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.engine import OnAnswer, TokenRequest, seed_of
 from lab.models import decoding, likelihood, loading, perplexity
-from lab.models.precision import Precision
+from lab.models.precision import FLOAT32, Precision
 from lab.models.render import Renderer
 from lab.types import Answer, Conversation, Fluency, Progress, no_progress
 
@@ -92,6 +92,12 @@ def load_model(source: str, device: torch.device | None = None) -> Any:
     loading.require_language_model(source)
     device = device or loading.best_device()
     return loading.load_weights(AutoModelForCausalLM, source, Precision.on(device).dtype).to(device)
+
+
+def conditions(device: torch.device | None = None) -> dict[str, str]:
+    """What besides the weights decides a local model's answers, for `entrant_key`."""
+    precision = Precision.on(device or loading.best_device())
+    return {} if precision == FLOAT32 else {"precision": precision.name}
 
 
 def answer_tokens(sources: Sequence[str], *, chat: bool = False) -> int:

@@ -1,4 +1,4 @@
-"""What ties stored answers and verdicts to their model. Today's inputs must keep today's keys for ever."""
+"""What tells models apart. A verdict finds its model by id, and answers are reused by key."""
 
 import hashlib
 from pathlib import Path
@@ -6,13 +6,18 @@ from pathlib import Path
 from lab.config.sampling import Sampling
 from lab.types import digest
 
+ID_FILE = "model-id"
+"""In a run's folder: `weights_id` of its model as it was published, whatever becomes of its files."""
 
-def entrant_key(
-    source: str, sampling: Sampling, system: str = "", guidelines: str = "", own_system: str = ""
-) -> str:
-    """What was added after the first release is hashed only where it is set."""
-    later = {"system": system, "guidelines": guidelines, "own_system": own_system}
-    return digest(fingerprint(source), sampling.model_dump() | {k: text for k, text in later.items() if text})
+
+def entrant_key(source: str, sampling: Sampling, **conditions: str) -> str:
+    """A hash of all that decides the answers. Empty conditions are left out, so new ones keep stored keys."""
+    given = {name: value for name, value in conditions.items() if value}
+    return digest(fingerprint(source), sampling.model_dump() | given)
+
+
+def weights_id(source: str) -> str:
+    return digest(fingerprint(source))
 
 
 def fingerprint(source: str) -> object:

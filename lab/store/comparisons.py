@@ -26,6 +26,8 @@ class Entrant:
     """Whether it is the first model's starting model, with the guidelines or another system prompt."""
     is_run: bool = False
     """Whether its name is a run's."""
+    model: str = ""
+    """The id of local weights that answered without the guidelines. It puts the verdict on their card."""
 
 
 @dataclass(frozen=True)

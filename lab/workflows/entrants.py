@@ -30,11 +30,15 @@ class Contender:
     ) -> None:
         self._db, self._dataset, self._sampling = db, dataset, sampling
         self.name, self.model, self.guided = model.name, model, guided
-        self._system = model.system or dataset.system
         self._guidelines = dataset.guidelines if guided else ""
         # Local weights are never held here, so that the cache can drop them to make room for the next.
         self._remote = self._load() if model.endpoint else None
         self.source = locate(model) if model.is_local else model.identity
+        self._system, self._conditions = model.system or dataset.system, {}
+        if model.is_local:
+            from lab.models import language
+
+            self._conditions = language.conditions()
         self.key = self._key()
         self.run = run_behind(db.root, self.source) if model.is_local and not guided else None
         self.starts = starts(self.run) if self.run else []
@@ -65,7 +69,7 @@ class Contender:
         if self._remote:
             return probes.ask(self._remote, self._probes, _GREEDY, progress)
         limit = sampling_for([self.model], {}).max_new_tokens
-        stored = ProbeCache(self._db.root, self.source, self._system, limit)
+        stored = ProbeCache(self._db.root, self.source, self._system, limit, **self._conditions)
         return stored.replies(self._dataset.probes, self._load, progress)
 
     def notes(self, prompts: Sequence[Prompt]) -> list[str]:
@@ -78,7 +82,8 @@ class Contender:
         return [*probes.shipped(), *self._dataset.probes]
 
     def _key(self) -> str:
-        return entrant_key(self.source, self._sampling, self._system, self._guidelines, self.model.system)
+        prompts = {"system": self._system, "guidelines": self._guidelines, "own_system": self.model.system}
+        return entrant_key(self.source, self._sampling, **prompts, **self._conditions)
 
     def _missing(self, prompts: Sequence[Prompt]) -> list[Prompt]:
         known = comparisons.answers(self._db, self.key)

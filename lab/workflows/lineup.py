@@ -67,6 +67,7 @@ class Lineup:
                 [ancestor.key for ancestor in self._ancestors(one)],
                 one.guided or (one in self._starts_of(first) and one not in self._ancestors(first)),
                 bool(run_of(self._db.root, one.name)),
+                one.model.id() if one.model.is_local and not one.guided else "",
             )
             for one in self.contenders
         ]

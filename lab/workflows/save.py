@@ -18,7 +18,6 @@ from lab.inference import references
 from lab.inference.references import ModelRef
 from lab.load import locate, sampling_for
 from lab.runs.folder import RunFolder, find
-from lab.runs.identity import entrant_key
 from lab.store import comparisons
 from lab.store.comparisons import Setup
 from lab.store.database import Database
@@ -46,7 +45,7 @@ def save(
     _require_possible(run, export)
     progress("Loading the model", 0, 0)
     source = Path(locate(model))
-    verdicts = list(_verdicts(db, source, model.system))
+    verdicts = list(_verdicts(db, model.id()))
     from lab.models import loading
     from lab.models.export import formats, reload
 
@@ -119,15 +118,14 @@ def _write_language_model(
     return replace(written, notes=[*notes, *written.notes]), usage
 
 
-def _verdicts(db: Database, source: Path, own_system: str) -> Iterator[tuple[Setup, card.Finding]]:
+def _verdicts(db: Database, model_id: str) -> Iterator[tuple[Setup, card.Finding]]:
     """Newest first, and every one that there is, so that the card cannot show only the wins."""
     for setup in comparisons.every(db):
-        keys = [entrant.key for entrant in setup.entrants]
-        own = entrant_key(str(source), setup.sampling, own_system or setup.system, own_system=own_system)
-        if own not in keys:
+        ids = [entrant.model for entrant in setup.entrants]
+        if model_id not in ids:
             continue
-        index = keys.index(own)
-        result = result_of(db, setup, [index, *(other for other in range(len(keys)) if other != index)])
+        index = ids.index(model_id)
+        result = result_of(db, setup, [index, *(other for other in range(len(ids)) if other != index)])
         if any(rival.prompts for rival in result.rivals):
             yield setup, card.finding(result)
 

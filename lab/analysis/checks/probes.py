@@ -41,9 +41,10 @@ def is_right(probe: Probe, text: str) -> bool:
 class ProbeCache:
     """One model's replies to probes, kept in the workspace's cache so that it is asked each only once."""
 
-    def __init__(self, root: Path, source: str, system: str, answer_tokens: int) -> None:
+    def __init__(self, root: Path, source: str, system: str, answer_tokens: int, **conditions: str) -> None:
         self._sampling = sampling_for(answer_tokens)
-        self._file = root / "cache" / "probes" / f"{entrant_key(source, self._sampling, system)}.json"
+        key = entrant_key(source, self._sampling, system=system, **conditions)
+        self._file = root / "cache" / "probes" / f"{key}.json"
 
     def replies(
         self, own: Sequence[Probe], engine: Callable[[], ChatEngine], progress: Progress = no_progress

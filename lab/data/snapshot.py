@@ -147,7 +147,8 @@ def _files(snapshot: Snapshot) -> dict[str, list[Any]]:
 def _threads(db: Database, dataset_id: int, config: RunConfig) -> list[Thread]:
     if not isinstance(config, VotesConfig):
         return [Thread(prompt, {}, []) for prompt in datasets.prompts(db, dataset_id, "train")]
-    threads = list(votes.threads(db, dataset_id, "train"))
+    with db.reading():
+        threads = list(votes.threads(db, dataset_id, "train"))
     raters = {vote.rater for thread in threads for vote in thread.votes}
     for rater in config.exclude_raters:
         if rater not in raters:

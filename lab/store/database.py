@@ -1,5 +1,10 @@
-"""The workspace's SQLite file: one connection per thread, and transactions that are durable when they end."""
+"""The workspace's SQLite file: one connection per thread, and transactions that are durable when they end.
 
+No cursor leaves this module. One that is half read holds its connection at an old state of the file, and
+if anyone else writes meanwhile, its next write fails at once (sqlite.org/rescode.html#busy_snapshot).
+"""
+
+import json
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,8 +19,24 @@ from lab.store import migrations
 
 # A large import holds the write lock for its whole length, and a vote waits rather than fails.
 _BUSY_SECONDS = 300
+_ROWS_PER_READ = 200
 _CHECK_DISK = "Check that the disk has space and can be written to, then try again."
 REMOVED_MEANWHILE = "Some of the data that this was working on has just been removed. Start it again."
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+
+class Rows(list[Any]):
+    """All that a statement returned, already read."""
+
+    def __init__(self, cursor: sqlite3.Cursor) -> None:
+        super().__init__(cursor.fetchall())
+        self.rowcount, self.lastrowid = cursor.rowcount, cursor.lastrowid
+
+    def fetchone(self) -> Any:
+        return self[0] if self else None
+
+    def fetchall(self) -> list[Any]:
+        return self
 
 
 class Database:
@@ -37,10 +58,18 @@ class Database:
         except sqlite3.DatabaseError as error:
             raise self._damaged(error) from error
 
-    def execute(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> sqlite3.Cursor:
-        return self._connection.execute(sql, parameters)
+    def execute(self, sql: str, parameters: Parameters = ()) -> Rows:
+        return Rows(self._connection.execute(sql, parameters))
 
-    def write(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> sqlite3.Cursor:
+    def scan(self, table: str, where: str, parameters: Parameters) -> Iterator[sqlite3.Row]:
+        """The rows that match now, by id, for when they may not fit in memory. They are read in batches."""
+        matching = self._connection.execute(f"SELECT id FROM {table} WHERE {where} ORDER BY id", parameters)
+        ids = [row_id for (row_id,) in matching]
+        sql = f"SELECT * FROM {table} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"
+        for start in range(0, len(ids), _ROWS_PER_READ):
+            yield from self.execute(sql, [json.dumps(ids[start : start + _ROWS_PER_READ])])
+
+    def write(self, sql: str, parameters: Parameters = ()) -> Rows:
         """One statement, as a transaction of its own or as part of the caller's."""
         with self.transaction():
             return self.execute(sql, parameters)
@@ -58,9 +87,26 @@ class Database:
         return stored["id"], False
 
     @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Several reads of one state of the file, whoever writes meanwhile. Nothing inside may write."""
+        connection = self._connection
+        if connection.in_transaction or self._frozen:
+            yield
+            return
+        connection.execute("BEGIN")
+        self._local.reading = True
+        try:
+            yield
+        finally:
+            self._local.reading = False
+            connection.rollback()
+
+    @contextmanager
     def transaction(self) -> Iterator[None]:
         """Write all or nothing. Inside another transaction, this one is part of it."""
         connection = self._connection
+        if getattr(self._local, "reading", False):
+            raise RuntimeError("A write inside Database.reading would fail whenever anyone else had written.")
         if connection.in_transaction:
             yield
             return
@@ -70,6 +116,11 @@ class Database:
             yield
             connection.execute("COMMIT")
         except sqlite3.OperationalError as error:
+            if error.sqlite_errorname == "SQLITE_BUSY":
+                raise LabError(
+                    "Other work, such as a large import, is still writing to the workspace. Nothing was "
+                    "saved. Try again when it has ended."
+                ) from error
             if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")):
                 raise LabError(
                     f"Cannot write to {self.path}: {error}. Nothing was saved. {_CHECK_DISK}"

@@ -27,6 +27,7 @@ from lab.types import (
 )
 
 _TEST_SHARE = 0.2
+_IN_SPLIT = "dataset_id = ? AND split = coalesce(?, split)"
 _BY_SOURCE = "FROM response_sources r JOIN prompts p ON p.id = prompt_id WHERE dataset_id = ?"
 
 
@@ -166,11 +167,7 @@ def has_train_prompt(db: Database, dataset: str, prompt_id: int) -> bool:
 
 
 def prompts(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[Prompt]:
-    rows = db.execute(
-        "SELECT * FROM prompts WHERE dataset_id = ? AND split = coalesce(?, split) ORDER BY id",
-        (dataset_id, split),
-    )
-    return map(prompt_of, rows)
+    return map(prompt_of, db.scan("prompts", _IN_SPLIT, (dataset_id, split)))
 
 
 def add_response(
@@ -282,11 +279,7 @@ def count_texts(db: Database, dataset_id: int) -> int:
 
 
 def texts(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[str]:
-    rows = db.execute(
-        "SELECT text FROM texts WHERE dataset_id = ? AND split = coalesce(?, split) ORDER BY id",
-        (dataset_id, split),
-    )
-    return (row["text"] for row in rows)
+    return (row["text"] for row in db.scan("texts", _IN_SPLIT, (dataset_id, split)))
 
 
 def prompt_of(row: sqlite3.Row) -> Prompt:

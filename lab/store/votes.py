@@ -110,7 +110,8 @@ def threads(db: Database, dataset_id: int, split: Split | None = None) -> Iterat
 
 
 def thread_of(db: Database, prompt: Prompt) -> Thread:
-    return Thread(prompt, datasets.responses(db, prompt.id), of_prompt(db, prompt.id))
+    with db.reading():  # Or a vote could name an edit that came between the two reads.
+        return Thread(prompt, datasets.responses(db, prompt.id), of_prompt(db, prompt.id))
 
 
 def thread(db: Database, dataset_id: int, prompt_id: int) -> Thread | None:

@@ -7,7 +7,10 @@ from contextlib import closing
 import pytest
 
 import lab
-from lab.store import datasets, migrations
+import tiny
+from lab.store import database, datasets, migrations, votes
+from lab.store.database import Database
+from lab.types import Answer, Vote
 
 WRITER = """
 import sys, lab
@@ -60,6 +63,50 @@ def test_four_writers_and_two_readers_lose_no_row_and_see_no_error(tmp_path):
     assert len(lab.Workspace(tmp_path / "new").dataset("shared").prompts()) == 400
 
 
+@pytest.mark.parametrize(
+    "read",
+    [votes.threads, datasets.prompts, datasets.texts, lambda db, _: db.execute("SELECT * FROM votes")],
+)
+def test_a_read_that_is_left_half_way_does_not_fail_a_write_after_somebody_elses(voted, read, monkeypatch):
+    monkeypatch.setattr(database, "_ROWS_PER_READ", 2)
+    tiny.add_text(voted, sentences=9)
+    whole = list(read(voted._db, 1))
+    rows = iter(read(voted._db, 1))
+    first = next(rows)
+    datasets.ensure(Database(voted.path), "theirs")
+    datasets.ensure(voted._db, "mine")
+    assert [data.name for data in voted.datasets()] == ["mine", "taste", "theirs"]
+    assert [first, *rows] == whole and len(whole) > 2
+
+
+def test_a_thread_is_of_one_moment_though_an_edit_arrives_while_it_is_read(voted, monkeypatch):
+    other, responses = Database(voted.path), datasets.responses
+
+    def responses_and_then_an_edit(db, prompt_id):
+        found = responses(db, prompt_id)
+        edit, _ = datasets.add_response(other, prompt_id, Answer("An edit"), "edit")
+        votes.add(other, Vote(prompt_id, "ana", "person", ((edit,), tuple(found)), tuple(found)), "key")
+        return found
+
+    monkeypatch.setattr(datasets, "responses", responses_and_then_an_edit)
+    thread = next(votes.threads(voted._db, 1))
+    assert [vote.rater for vote in thread.votes] == ["kindness"]
+    assert len(votes.of_prompt(voted._db, thread.prompt.id)) == 2
+
+
+def test_a_write_among_consistent_reads_fails_every_time(ws):
+    with pytest.raises(RuntimeError, match="reading"), ws._db.reading():
+        datasets.ensure(ws._db, "d")
+    assert datasets.ensure(ws._db, "d").name == "d"
+
+
+def test_a_write_that_gives_up_waiting_says_so(ws, monkeypatch):
+    monkeypatch.setattr(database, "_BUSY_SECONDS", 0)
+    other = Database(ws.path)
+    with ws._db.transaction(), pytest.raises(lab.LabError, match=r"still writing.*Nothing was saved"):
+        datasets.ensure(other, "d")
+
+
 def test_a_failed_transaction_leaves_nothing(ws):
     with pytest.raises(KeyError), ws._db.transaction():
         datasets.ensure(ws._db, "half")
@@ -87,10 +134,10 @@ def test_a_file_that_is_not_the_labs_database_is_refused(tmp_path):
 
 
 def test_an_older_workspace_is_migrated_with_its_votes(voted, next_version):
-    votes, old = voted.dataset("taste").votes(), version(voted)
+    before, old = voted.dataset("taste").votes(), version(voted)
     next_version("CREATE TABLE extra (id);\n")
     opened = lab.Workspace(voted.path)
-    assert version(opened) == old + 1 and opened.dataset("taste").votes().equals(votes)
+    assert version(opened) == old + 1 and opened.dataset("taste").votes().equals(before)
 
 
 def test_a_python_step_reaches_the_database_and_the_folder(voted, next_version):

@@ -116,7 +116,7 @@ def draw(
     }
     chosen = random.Random(0).sample(sorted(usable.items()), count)
     rows = [{"instruction": prompt, "input": "", "output": answers} for prompt, answers in chosen]
-    given.ws.import_file(pd.DataFrame(rows), name, split="train")
+    given.ws.import_file(pd.DataFrame(rows), name, split="train", map={"ranked": "output"})
     return [
         {
             "prompt": user_turn(prompt),

@@ -1,22 +1,23 @@
 """The Data tab: import a file after seeing how it will be read."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
-from lab import Workspace
-from lab.api.services.data import ROLES, parse_map, preview
+from lab import LabError, Workspace
+from lab.api.services.data import ROLES, Hint, UnclearFile, parse_map, preview
 from lab.api.services.datasets import DatasetService
 from lab.names import is_name
 from lab.types import Progress
 from rate_views.dataset_settings import DatasetSettings
-from rate_views.import_wording import KINDS, errors_reworded, reworded
 from rate_views.tasks import TaskPanel
 from rate_views.widgets import explained, keep_typed, needed, on, panel, parts
 
-_KINDS = [(label, kind) for kind, label in KINDS.items()]
+_KINDS = {"": "Detect", "prompts": "Prompts only", "responses": "Answers to rate", "text": "Plain text"}
 _SPLITS = [("20% to test", ""), ("All train", "train"), ("All test", "test")]
 _ENCODINGS = [
     ("Detect", ""),
@@ -49,7 +50,8 @@ class DataTab:
                 )
                 with gr.Accordion("How to read it", open=False):
                     with gr.Row():
-                        kind = gr.Dropdown(_KINDS, value="", label="Read as", min_width=130)
+                        kinds = [(label, kind) for kind, label in _KINDS.items()]
+                        kind = gr.Dropdown(kinds, value="", label="Read as", min_width=130)
                         split = gr.Dropdown(_SPLITS, value="", label="Split", min_width=130)
                     encoding = gr.Dropdown(
                         _ENCODINGS,
@@ -84,19 +86,19 @@ class DataTab:
             invitation = parts.empty("Bring your prompts, pairs or text", _FORMATS)
             return parts.stack([invitation, parts.dataset_table(self._workspace.datasets())])
         # An open file, since a name could be taken for a hub id.
-        with errors_reworded(), Path(upload).open("rb") as file:
+        with _hints_for_the_form(), Path(upload).open("rb") as file:
             columns, options = _options(*how)
-            return parts.preview(reworded(preview(file, columns=columns, **options)), split)
+            return parts.preview(preview(file, columns=columns, **options), split)
 
     def import_file(self, progress: Progress, upload: str | None, name: str, split: Any, *how: str) -> str:
-        with errors_reworded(), Path(needed(upload, "Upload a file")).open("rb") as file:
+        with _hints_for_the_form(), Path(needed(upload, "Upload a file")).open("rb") as file:
             columns, options = _options(*how)
             name = needed(name, "Name the dataset").strip()
             dataset = self._workspace.import_file(
                 file, name, split=split or None, map=columns, progress=progress, **options
             )
         step = self._service.next_step(dataset.name)
-        return parts.imported(reworded(dataset.last_import), split, step, _NEXT_STEPS[step])
+        return parts.imported(dataset.last_import, split, step, _NEXT_STEPS[step])
 
     def after_import(self, name: str) -> Any:
         """Make the form ready for another file, or after a failure, leave it to be put right."""
@@ -110,6 +112,25 @@ def _options(*how: str | None) -> tuple[dict[str, list[str]], dict[str, Any]]:
     kind, encoding, mapping, codes, source = ((text or "").strip() or None for text in how)
     options = {"kind": kind, "encoding": encoding, "winner_codes": codes, "source_name": source}
     return parse_map((mapping or "").splitlines()), options
+
+
+@contextmanager
+def _hints_for_the_form() -> Iterator[None]:
+    try:
+        yield
+    except UnclearFile as unclear:
+        offers = " Or ".join(f"{_in_the_form(hint)} ({hint.result})." for hint in unclear.hints)
+        advice = f"Under “How to read it”, {offers or 'give the columns their roles.'}"
+        raise LabError(f"{unclear.question} {advice}") from unclear
+
+
+def _in_the_form(hint: Hint) -> str:
+    fields = {
+        "Columns": "” and “".join(hint.options.map_items),
+        "Winner codes": str(hint.options.codes or ""),
+        "Read as": hint.options.kind and _KINDS[hint.options.kind],
+    }
+    return "put " + ", and ".join(f"“{value}” under {field}" for field, value in fields.items() if value)
 
 
 def suggest_name(upload: str, name: str) -> str:

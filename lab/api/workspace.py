@@ -25,7 +25,7 @@ from lab.workflows import removal, submit
 if TYPE_CHECKING:
     from lab.analysis.verdicts.reward_report import RewardReport, Scope
     from lab.api.comparison import Comparison
-    from lab.data.layouts.columns import ColumnMap
+    from lab.data.layouts.options import ColumnMap
     from lab.data.readers.sources import Source
 
 

@@ -45,9 +45,9 @@ def import_(
         typer.Option(
             "--map",
             metavar="ROLE=COLUMN",
-            help="A column's role: prompt, chosen, rejected, a, b, winner, response, label, score, rank, "
-            "system, rater, split, text, keep or ignore. A field inside a column is COLUMN.FIELD. Repeat "
-            "prompt to join columns, and winner for one column per rater.",
+            help="A column's role: prompt, chosen, rejected, a, b, winner, response, ranked, label, score, "
+            "rank, system, rater, split, text, keep or ignore. A field inside a column is COLUMN.FIELD. "
+            "Repeat prompt to join columns, and winner for one column per rater.",
         ),
     ] = None,
     winner_codes: Annotated[

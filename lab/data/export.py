@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from lab.data.export_rows import KINDS, Export
-from lab.data.layouts.columns import Record
-from lab.data.rows import escape_formula
+from lab.data.rows import Record, escape_formula
 from lab.errors import LabError
 from lab.store.columns import as_cell
 from lab.store.database import Database

@@ -8,8 +8,8 @@ from itertools import combinations
 from lab.data import groups
 from lab.data.importing import check_split
 from lab.data.layouts import votes as vote_layout
-from lab.data.layouts.columns import Record
 from lab.data.pairing import offered
+from lab.data.rows import Record
 from lab.errors import LabError, unknown
 from lab.store import contents, datasets, queues, votes
 from lab.store.database import Database
@@ -19,7 +19,19 @@ KINDS: dict[str, Sequence[str]] = {
     "pairs": ("prompt", "chosen", "rejected"),
     "unpaired": ("prompt", "completion", "label"),
     "sft": ("messages",),
-    "votes": vote_layout.COLUMNS,
+    "votes": (
+        "prompt",
+        "responses",
+        "ranking",
+        "shown",
+        "label",
+        "rater",
+        "kind",
+        "note",
+        "seconds",
+        "created",
+        "split",
+    ),
     "prompts": ("prompt", "split"),
     "responses": ("prompt", "response", "source", "ended", "split"),
     "sheet": ("prompt", "a", "b", "winner", "rater", "split"),

@@ -1,31 +1,30 @@
 """Importing: every row is added or reported, and a source that cannot be read changes nothing."""
 
 import io
+import pickle
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain
-from typing import IO
+from itertools import islice
+from typing import IO, Any
 
-from lab.data.layouts import codes
-from lab.data.layouts.codes import StatedCodes
-from lab.data.layouts.columns import ColumnMap, check_map, record
-from lab.data.layouts.detection import detect
-from lab.data.layouts.layout import Items, Layout, Options
-from lab.data.layouts.naming import header_names
-from lab.data.layouts.rankings import Shelf
+from lab.data.layouts import hints, options
+from lab.data.layouts.matching import header_names
+from lab.data.layouts.options import Options
+from lab.data.layouts.reading import Items, Reading
 from lab.data.readers import sources
 from lab.data.readers.sources import Source
-from lab.data.rows import MAX_ROW_CHARACTERS, TOO_LONG, BadFile, BadRow, Row, Table, measure, take_sample
+from lab.data.rows import SAMPLE_ROWS, BadFile, BadRow, Row, Table, checked, unescape_formula
+from lab.data.sample import Sample
+from lab.data.shelf import Shelf
 from lab.errors import LabError, unknown
 from lab.names import check_name
 from lab.store.database import Database
 from lab.store.intake import Document, Entry, Intake
 from lab.types import Progress, Split, as_text, no_progress
 
-KINDS = ("prompts", "responses", "text")
 ALREADY_THERE = "It is already in the dataset, or repeats an earlier row."
 _EXAMPLES = 5
 _SHOWN_CHARACTERS = 500
@@ -95,22 +94,23 @@ def import_data(
     dataset: str,
     *,
     split: Split | None = None,
-    kind: str | None = None,
-    columns: ColumnMap | None = None,
     encoding: str | None = None,
-    winner_codes: StatedCodes | None = None,
-    source_name: str | None = None,
     progress: Progress = no_progress,
+    **how: Any,
 ) -> ImportReport:
-    """Add the source's rows to the dataset, making it if need be. Pass an upload as an open binary file."""
+    """Add the source's rows to the dataset, making it if need be. Pass an upload as an open binary file.
+
+    `how` is as `options.given` takes it.
+    """
     check_name("dataset", dataset)
     check_split(split)
-    options = _options(kind, columns, winner_codes, source_name)
     skipped: list[Skipped] = []
     together: dict[int, list[int]] = {}  # The rows that made one entry, by the first one's number
-    with _spool(db) as intake, tempfile.TemporaryFile(dir=db.root) as scratch:
-        with _open(source, options, encoding, scratch) as (layout, table, shelf):
-            for numbers, items in layout.read(_watched(table, progress), shelf):
+    with _scratch(db) as spool, _scratch(db) as held, _scratch(db) as shelf:
+        intake = Intake(spool)
+        with _opened(source, given := options.given(**how), encoding) as table:
+            reading, rows = _surveyed(source, table, given, held, shelf, progress)
+            for numbers, items in reading.read(rows):
                 if len(numbers) > 1:
                     together[numbers[0]] = numbers
                 try:
@@ -125,42 +125,37 @@ def import_data(
     skipped += [Skipped(row, sys.intern(_wrong_split(stored))) for row, stored in outcome.misplaced]
     skipped += [Skipped(row, item.reason) for item in skipped for row in together.get(item.row, ())[1:]]
     skipped.sort(key=lambda item: item.row)
-    notes = [*table.notes, *layout.sentences()]
+    notes = [*table.notes, *reading.tally.sentences()]
     return ImportReport(
-        layout.name, count, count - len(skipped), skipped, notes, outcome.replaced, outcome.import_id
+        reading.name, count, count - len(skipped), skipped, notes, outcome.replaced, outcome.import_id
     )
 
 
-def preview(
-    source: Source,
-    *,
-    kind: str | None = None,
-    columns: ColumnMap | None = None,
-    encoding: str | None = None,
-    winner_codes: StatedCodes | None = None,
-    source_name: str | None = None,
-) -> Preview:
+def preview(source: Source, *, encoding: str | None = None, **how: Any) -> Preview:
     """Read the first rows as an import would, and store nothing."""
     examples: list[PreviewRow] = []
-    skipped = []
-    options = _options(kind, columns, winner_codes, source_name)
-    with _open(source, options, encoding, io.BytesIO()) as (layout, table, shelf):
-        sample = take_sample(table.rows)
-        for (number, *_), items in layout.read(sample, shelf):
+    skipped, count = [], 0
+    with _opened(source, given := options.given(**how), encoding) as table:
+        reading, rows = _surveyed(source, table, given, io.BytesIO(), io.BytesIO(), only_first=True)
+        for numbers, items in reading.read(rows):
+            count += len(numbers)
             if isinstance(items, BadRow):
-                skipped.append(Skipped(number, str(items)))
+                skipped.append(Skipped(numbers[0], str(items)))
             else:
-                examples += [_example(number, item) for item in items]
+                examples += [_example(numbers[0], item) for item in items]
         more = next(table.rows, None) is not None
     # A tree's prompts come before its rankings, which are what there is to check.
     examples.sort(key=lambda example: not example.responses)
-    names, notes = list(layout.columns.names.values()), [*table.notes, *layout.sentences()]
-    return Preview(layout.name, len(sample), more, names, layout.used(), examples[:_EXAMPLES], skipped, notes)
+    notes = [*table.notes, *reading.tally.sentences()]
+    return Preview(
+        reading.name, count, more, reading.names, reading.roles(), examples[:_EXAMPLES], skipped, notes
+    )
 
 
 def add_items(db: Database, dataset: str, items: Iterable[Entry | Document]) -> int:
     """Add what the lab itself wrote, all or nothing, and count the items that were new."""
-    with _spool(db) as intake:
+    with _scratch(db) as spool:
+        intake = Intake(spool)
         for number, item in enumerate(items, 1):
             intake.add(number, [item])
         return intake.commit(db, dataset).added
@@ -172,11 +167,11 @@ def check_split(split: str | None) -> None:
 
 
 @contextmanager
-def _spool(db: Database) -> Iterator[Intake]:
+def _scratch(db: Database) -> Iterator[IO[bytes]]:
     # In the workspace, since the system's temporary folder may be in memory.
     try:
-        with tempfile.TemporaryFile(dir=db.root) as spool:
-            yield Intake(spool)
+        with tempfile.TemporaryFile(dir=db.root) as file:
+            yield file
     except OSError as error:
         raise LabError(
             f"Cannot write in {db.root}: {error.strerror}. Nothing was imported. Check that the disk has "
@@ -184,65 +179,66 @@ def _spool(db: Database) -> Iterator[Intake]:
         ) from error
 
 
-def _options(
-    kind: str | None, columns: ColumnMap | None, winner_codes: StatedCodes | None, source_name: str | None
-) -> Options:
-    if kind not in (None, *KINDS):
-        raise unknown("kind of import", str(kind), KINDS)
-    if kind in ("prompts", "text") and (winner_codes or source_name):
-        raise LabError(f"--as {kind} takes no answers, so it has no use for --winner-codes or --source.")
-    name = None if source_name is None else str(source_name).strip()
-    if name is not None and not (name.isprintable() and 0 < len(name) <= 200):
-        raise LabError("A source needs a name of up to 200 characters on one line, such as production.")
-    return Options(kind, check_map(columns), codes.parse(winner_codes) if winner_codes else None, name)
-
-
 @contextmanager
-def _open(
-    source: Source, options: Options, encoding: str | None, scratch: IO[bytes]
-) -> Iterator[tuple[Layout, Table, Shelf]]:
-    """The source's layout, its rows, and a place for those that must wait for others."""
+def _opened(source: Source, given: Options, encoding: str | None) -> Iterator[Table]:
     try:
-        with sources.opened(source, header_names(options.mapped), options.kind, encoding) as table:
-            rows = map(_within_limits, table.rows)
-            sample = take_sample(rows)
-            if not (readable := [row for row in sample if not _row_error(row)]):
-                raise _nothing_usable([Skipped(row.number, _row_error(row)) for row in sample])
-            layout = detect(readable, options, table.spreadsheet, Shelf(scratch))
-            yield layout, replace(table, rows=chain(sample, rows)), Shelf(scratch)
+        with sources.opened(source, header_names(given), given.kind, encoding) as table:
+            yield table
     except BadFile as error:
         raise LabError(f"{sources.name_of(source)} {error}") from error
 
 
-def _watched(table: Table, progress: Progress) -> Iterator[Row]:
-    for done, row in enumerate(table.rows, 1):
+def _surveyed(
+    source: Source,
+    table: Table,
+    given: Options,
+    held: IO[bytes],
+    shelf: IO[bytes],
+    progress: Progress = no_progress,
+    *,
+    only_first: bool = False,
+) -> tuple[Reading, Iterator[Row]]:
+    """How to read the rows, and the rows, which wait in `held` until all have had their say in that."""
+    sample, count = Sample(), 0
+    for count, row in enumerate(map(checked, table.rows), 1):
+        sample.offer(row)
+        pickle.dump(row, held)
+        if only_first and (sample.has_first_rows or count == SAMPLE_ROWS):
+            break
+        if count % 2000 == 0:
+            progress("Reading rows", count, table.total and max(table.total, count))
+    held.seek(0)
+    rows = _held_rows(held, count, progress)
+    if not sample.rows:
+        raise _nothing_usable([Skipped(row.number, str(row.value)) for row in islice(rows, 2)])
+    name, given = sources.name_of(source), given.within(table.path)
+    layout, columns = hints.settle(name, sample.rows, given)
+    if layout.own and table.spreadsheet:  # Its cells were escaped against CSV injection.
+        layout, columns = hints.settle(name, list(map(_unescaped, sample.rows)), given)
+        rows = map(_unescaped, rows)
+    return Reading(layout, columns, Shelf(shelf)), rows
+
+
+def _held_rows(held: IO[bytes], count: int, progress: Progress) -> Iterator[Row]:
+    for done in range(1, count + 1):
         if done % 2000 == 0:
-            progress("Reading rows", done, table.total and max(table.total, done))
-        yield row
+            progress("Checking rows", done, count)
+        yield pickle.load(held)
 
 
-def _within_limits(row: Row) -> Row:
-    try:
-        return row if measure(row.value) <= MAX_ROW_CHARACTERS else Row(row.number, BadRow(TOO_LONG))
-    except BadRow as error:
-        return Row(row.number, error)
-
-
-def _row_error(row: Row) -> str:
-    try:
-        record(row.value, "")
-    except BadRow as error:
-        return str(error)
-    return ""
+def _unescaped(row: Row) -> Row:
+    if not isinstance(row.value, dict):
+        return row
+    return replace(
+        row, value={unescape_formula(name): unescape_formula(cell) for name, cell in row.value.items()}
+    )
 
 
 def _in_split(items: Items | BadRow, split: Split | None) -> Items:
     if isinstance(items, BadRow):
         raise items
     if split == "train" and any(item.split == "test" for item in items):
-        raise BadRow(
-            "It is marked as test, and a test prompt is never trained on. Import it without --split."
-        )
+        raise BadRow("It is marked as test, and a test prompt is never trained on. Import it with no split.")
     return [replace(item, split=split) for item in items] if split else items
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lab.data.layouts import values
+from lab.data.cells import values
 from lab.data.readers import sources
 from lab.data.rows import BadFile, BadRow, column_key
 from lab.errors import LabError

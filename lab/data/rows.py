@@ -1,7 +1,8 @@
 """What readers give and layouts take, and the limits on it."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -15,7 +16,9 @@ MAX_COLUMNS = 2000
 MAX_RESPONSES = 200
 SAMPLE_ROWS = 500
 """How many rows are looked at to work out a layout."""
-SAMPLE_CHARACTERS = 4 * MAX_ROW_CHARACTERS
+
+Record = dict[str, Any]
+"""A row's values by `column_key`. A field inside a column has a dotted path for its key."""
 
 TOO_LONG = f"It is longer than the limit of {MAX_ROW_CHARACTERS:,} characters per row. Shorten or split it."
 TOO_DEEP = f"It is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it."
@@ -33,6 +36,11 @@ class Number(str):
     """A JSON number as it was spelled: text in a prompt or an answer, and a number in an extra column."""
 
     __slots__ = ()
+
+
+DECODER = json.JSONDecoder(
+    parse_int=Number, parse_float=Number, parse_constant=lambda name: None, strict=False
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +61,8 @@ class Table:
     """Whether cells are flat text, in which the lab's own exports escape formulas."""
     total: int = 0
     """Roughly how many rows there are, or 0 if that is not known."""
+    path: str = ""
+    """Where the rows are, in a JSON object that wraps them."""
 
 
 @lru_cache(maxsize=4096)
@@ -73,18 +83,32 @@ def measure(value: Any, depth: int = 0) -> int:
     return sum(len(item) + 1 if isinstance(item, str) else measure(item, depth + 1) for item in items)
 
 
-def take_sample(rows: Iterator[Row]) -> list[Row]:
-    """The first rows, and fewer of them when they are huge."""
-    sample, size = [], 0
-    for row in rows:
-        sample.append(row)
-        try:
-            size += measure(row.value)
-        except BadRow:
-            continue
-        if len(sample) >= SAMPLE_ROWS or size > SAMPLE_CHARACTERS:
-            break
-    return sample
+def record(value: Any, bare: str) -> Record:
+    """The row by column. A bare conversation is a row of one column, and so is a `bare` text."""
+    if isinstance(value, BadRow):
+        raise value
+    if not isinstance(value, dict):
+        return {"messages" if isinstance(value, list) else bare: value}
+    return {column_key(name): cell for name, cell in value.items()}
+
+
+def checked(row: Row) -> Row:
+    """The row, or a `BadRow` in its place if it is over a limit or its columns cannot be told apart."""
+    try:
+        if measure(value := row.value) > MAX_ROW_CHARACTERS:
+            raise BadRow(TOO_LONG)
+        if isinstance(value, list) and not (value and isinstance(value[0], dict)):
+            raise BadRow("It is a list with no column names. Write it as an object.")
+        if isinstance(value, dict) and len(set(map(column_key, value))) < len(value):
+            raise BadRow("Two of its columns have names that differ only in case or spacing. Rename one.")
+    except BadRow as error:
+        return Row(row.number, error)
+    return row
+
+
+def listing(names: Iterable[str]) -> str:
+    listed = [quoted(name) for name in names]
+    return ", ".join(listed[:20]) + (f" and {len(listed) - 20} more" if len(listed) > 20 else "")
 
 
 def quoted(value: object, length: int = 40) -> str:
@@ -100,5 +124,6 @@ def escape_formula(text: str) -> str:
     return "'" + text if risky else text
 
 
-def unescape_formula(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and escape_formula(cell[1:]) == cell else cell
+def unescape_formula(cell: Any) -> Any:
+    escaped = isinstance(cell, str) and cell.startswith("'") and escape_formula(cell[1:]) == cell
+    return cell[1:] if escaped else cell

@@ -13,7 +13,9 @@ def test_an_unclear_winner_is_settled_in_the_form_and_its_reading_is_shown(ws, s
     (tmp_path / "coded.csv").write_text("prompt,a,b,winner\nTea?,Yes,No,0\nMilk?,No,Yes,1\n")
     expect(data.get_by_text("Bring your prompts")).to_be_visible()
     data.locator("input[type=file]").first.set_input_files(tmp_path / "coded.csv")
-    expect(data.get_by_role("alert")).to_contain_text("“a=1,b=2,tie=0” under Winner codes")
+    expect(data.get_by_role("alert")).to_contain_text(
+        '“a=0,b=1,tie=2” under Winner codes (in row 2, "Yes" beats'
+    )
     data.get_by_role("button", name="How to read it").click()
     data.get_by_placeholder("production").fill("april")
     data.get_by_label("Winner codes").fill("a=0,b=1")

@@ -61,7 +61,7 @@ def test_the_encoding_is_named_and_can_be_overruled(cli, sheet, tmp_path):
 def test_bad_input_gets_one_line_and_exit_2(cli, sheet, tmp_path):
     for words, cause in [
         (["backup", tmp_path / "copy"], "no workspace"),
-        (["import", *sheet[:3]], "--map prompt=COLUMN"),
+        (["import", *sheet[:3]], "Import it with --map prompt=task"),
         (["import", *sheet[:3], "--map", "prompt"], "ROLE=COLUMN"),
         (["import", tmp_path / "absent.csv", "--dataset", "d"], "does not exist"),
         (["import", *sheet, "--encoding", "utf-9"], 'no encoding "utf-9"'),

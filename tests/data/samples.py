@@ -2,7 +2,9 @@
 
 import io
 import json
+import shlex
 
+from lab.data.layouts.options import parse_map
 from lab.store import datasets, votes
 
 
@@ -27,6 +29,15 @@ def upload(name, content):
 
 def lines(*rows, name="rows.jsonl"):
     return upload(name, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def options_of(flags):
+    """A command line's flags, as `import_data` takes them."""
+    words = shlex.split(flags)
+    given = list(zip(words[::2], words[1::2], strict=True))
+    names = {"--as": "kind", "--winner-codes": "winner_codes", "--source": "source_name"}
+    options = {names[flag]: value for flag, value in given if flag != "--map"}
+    return {"columns": parse_map([value for flag, value in given if flag == "--map"]), **options}
 
 
 def threads(db, dataset="d", split=None):

@@ -1,17 +1,16 @@
 """Small model-written files in the shapes of real ones. A right reading has the GOOD answer win."""
 
 import io
-import shlex
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from data.samples import threads, user
+from data.samples import options_of, threads, user
 from lab.data import groups
 from lab.data.export import rows_of
 from lab.data.importing import import_data
-from lab.data.layouts.columns import parse_map
+from lab.data.layouts.hints import UnclearFile
 from lab.errors import LabError
 from lab.store import datasets
 
@@ -28,6 +27,7 @@ PAIRS = [
     ("argilla_flat.jsonl", "", 4, 0),
     ("argilla_v2.json", "", 4, 0),
     ("argilla_v2.json", "--map prompt=fields.prompt --map winner=responses.preference.value", 4, 0),
+    ("shp.jsonl", "", 4, 0),
     ("chosen_rejected_letters.csv", "", 4, 0),
     ("forms.csv", "", 4, 0),
     ("fractional_winner.json", "", 4, 0),
@@ -64,6 +64,8 @@ PAIRS = [
     ("zero_one_two_winner.csv", "--map winner=label --winner-codes a=0,b=1,tie=2", 4, 1),
     ("zero_one_winner.csv", "--map winner=label --winner-codes a=0,b=1", 4, 0),
     ("zero_one_winner.csv", "--winner-codes a=0,b=1", 4, 0),
+    ("zero_one_winner.csv", "--winner-codes a=0,b=1,tie=2", 4, 0),
+    ("zero_one_two_winner.csv", "--winner-codes a=0,b=1,tie=2", 4, 1),
 ]
 LABELLED = [
     ("chat_feedback.json", ""),
@@ -77,17 +79,25 @@ LABELLED = [
 REFUSED = [
     ("function_call_turns.json", "", "turn 2, is a tool call"),
     ("image_column.jsonl", "", 'images or other media in "images"'),
-    ("label_stars.csv", "", "--map score=label"),
-    ("ls_two_questions.json", "", "--map winner=annotations.better or --map winner=annotations.shorter"),
-    ("no_header.csv", "", "has no header"),
-    ("questions_in_text.jsonl", "", "--as prompts"),
     ("reasoning_pair.jsonl", "", "differ only in their reasoning"),
-    ("scored_answers.jsonl", "", "--map score=helpfulness"),
-    ("shp.jsonl", SHP, "--winner-codes a=1,b=0"),
-    ("trace_export.csv", "", "--map label=user_feedback"),
-    ("zero_one_two_winner.csv", "", "--winner-codes a=0,b=1,tie=2"),
-    ("zero_one_winner.csv", "", "--winner-codes a=0,b=1"),
-    ("zero_one_winner.csv", "--map winner=label", "--winner-codes a=0,b=1"),
+]
+# The file, its flags, why it is unclear, and the hint that gives the right result in one of the other tables.
+UNCLEAR = [
+    ("label_stars.csv", "", '"label", which would not be used', "--map score=label"),
+    ("ls_two_questions.json", "", "asks 2 questions", "--map winner=annotations.better"),
+    ("no_header.csv", "", 'Row 1 has "column 1": "How often', NUMBERED),
+    ("questions_in_text.jsonl", "", "look like questions", "--as prompts"),
+    ("scored_answers.jsonl", "", "may be a judgement", "--map score=helpfulness"),
+    ("trace_export.csv", "", "may be a judgement", "--map label=user_feedback"),
+    ("unranked_samples.json", "", "best first or in no order", "--as responses"),
+    ("zero_one_two_winner.csv", "", 'has 0, 1, 2 in "label"', "--winner-codes a=0,b=1,tie=2"),
+    (
+        "zero_one_two_winner.csv",
+        "--map winner=label",
+        "more than one way",
+        "--map winner=label --winner-codes a=0,b=1,tie=2",
+    ),
+    ("zero_one_winner.csv", "", 'has 0, 1 in "label"', "--winner-codes a=0,b=1,tie=2"),
 ]
 # The file, its flags, how many prompts and demonstrations it gives, and what the report says.
 UNJUDGED = [
@@ -107,18 +117,13 @@ UNJUDGED = [
 
 
 def imported(db, dataset, source, flags=""):
-    words = shlex.split(flags)
-    given = list(zip(words[::2], words[1::2], strict=True))
-    names = {"--as": "kind", "--winner-codes": "winner_codes", "--source": "source_name"}
-    options = {names[flag]: value for flag, value in given if flag != "--map"}
-    columns = parse_map([value for flag, value in given if flag == "--map"])
     return import_data(
-        db, CASES / source if isinstance(source, str) else source, dataset, columns=columns, **options
+        db, CASES / source if isinstance(source, str) else source, dataset, **options_of(flags)
     )
 
 
 def test_every_file_is_a_case():
-    listed = {case[0] for case in (*PAIRS, *LABELLED, *REFUSED, *UNJUDGED)}
+    listed = {case[0] for case in (*PAIRS, *LABELLED, *REFUSED, *UNCLEAR, *UNJUDGED)}
     assert {path.name for path in CASES.iterdir()} - listed == {
         "context_dropped.jsonl",
         "same_prompt_two_accents.jsonl",
@@ -157,6 +162,18 @@ def test_a_file_that_could_be_misread_is_refused_with_its_cause(shared_db, name,
     assert name not in [dataset.name for dataset in datasets.every(shared_db)]
 
 
+@pytest.mark.parametrize(("file", "flags", "cause", "right"), UNCLEAR)
+def test_an_unclear_file_is_refused_and_each_hint_imports_it(shared_db, name, file, flags, cause, right):
+    with pytest.raises(UnclearFile, match=cause) as refusal:
+        imported(shared_db, name, file, flags)
+    assert name not in [dataset.name for dataset in datasets.every(shared_db)]
+    hints = [str(hint.options) for hint in refusal.value.hints]
+    assert right in hints and (file, right) in [case[:2] for case in (*PAIRS, *LABELLED, *UNJUDGED)]
+    for number, hint in enumerate(hints):
+        assert f"with {hint} (in row" in str(refusal.value)
+        assert not imported(shared_db, f"{name}-{number}", file, hint).skipped
+
+
 @pytest.mark.parametrize(("file", "flags", "prompts", "demonstrations", "note"), UNJUDGED)
 def test_a_file_with_no_judgement_gives_no_vote(shared_db, name, file, flags, prompts, demonstrations, note):
     report = imported(shared_db, name, file, flags)
@@ -171,18 +188,12 @@ def test_a_file_with_no_judgement_gives_no_vote(shared_db, name, file, flags, pr
 @pytest.mark.parametrize(
     ("file", "flags", "said"),
     [
-        (
-            "unranked_samples.json",
-            "",
-            "4 rows was taken as best first. If it is in no order, use --as responses",
-        ),
         ("templated.jsonl", "", "4 rows was already in a chat template"),
         (
             "zero_one_two_winner.csv",
-            "--map winner=label",
-            '0 for a tie: first won 2, second won 1, tied 2. In row 3, "1" means that "BAD: Roses',
+            "--winner-codes a=0,b=1,tie=2",
+            'first won 2, second won 2, tied 1. In row 2, "0" means that "GOOD: Keep',
         ),
-        ("zero_one_two_winner.csv", "--map winner=label", "--winner-codes a=0,b=1,tie=2"),
         ("one_hot_winner.csv", "", '"prompt" has 2 turns'),
         ("mtbench_human.jsonl", "", "differ before their last turns"),
     ],

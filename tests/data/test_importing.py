@@ -27,7 +27,7 @@ def counts(db):
         {"prompt": "Tea?", "completion": "Yes"},
         {"prompt": "Tea?", "completion": "Yes", "label": False},
         {"prompt": "Tea?", "a": "Yes", "b": "No", "winner": "tie"},
-        {"instruction": "Tea?", "output": ["Yes", "Maybe", "No"]},
+        {"instruction": "Tea?", "output": ["Yes", "Maybe", "No"], "scores": [3, 2, 1]},
     ],
 )
 def test_importing_a_file_twice_adds_nothing(db, row):
@@ -96,7 +96,7 @@ def test_an_import_with_no_usable_row_is_refused_with_the_first_fault(db):
     assert not datasets.every(db)
 
 
-@pytest.mark.parametrize("phase", ["Reading rows", "Saving rows"])
+@pytest.mark.parametrize("phase", ["Reading rows", "Checking rows", "Saving rows"])
 def test_an_interrupted_import_leaves_nothing(db, phase):
     def interrupt(what, done, total):
         if what == phase:
@@ -120,7 +120,7 @@ def test_others_can_write_while_the_rows_are_being_read(db):
                 writable[what] = False
 
     import_data(db, pairs(2500), "d", progress=try_to_write)
-    assert writable == {"Reading rows": True, "Saving rows": False}
+    assert writable == {"Reading rows": True, "Checking rows": True, "Saving rows": False}
 
 
 def test_a_preview_shows_how_rows_would_be_read():
@@ -154,7 +154,7 @@ def test_winners_that_start_far_down_a_sheet_count_and_the_rest_wait_to_be_rated
     rows = [{"prompt": f"Q{n}", "a": "Yes", "b": "No", "winner": "a" * (n >= 550)} for n in range(600)]
     report = import_data(db, rows, "d")
     assert (report.added, counts(db).votes, counts(db).responses) == (600, 50, 1200)
-    assert "Rows with no winner are added to be rated." in report.notes
+    assert "The answers in 550 rows have no winner, and were added to be rated." in report.notes
 
 
 @pytest.mark.parametrize("name", ["test_prefs", "holdout", "held-out", "testing", "Test set"])
@@ -163,10 +163,16 @@ def test_rows_held_out_under_any_usual_name_never_become_train(db, name):
     assert counts(db).test_prompts == 20
 
 
-def test_a_split_column_that_means_something_else_is_pointed_out(db):
-    assert "'latest'" in str(import_data(db, [{**pairs(1)[0], "split": "latest"}], "d").notes).replace(
-        '"', "'"
-    )
+def test_a_split_column_that_means_something_else_is_an_extra_column(db):
+    import_data(db, [{**pairs(1)[0], "split": "latest"}], "d")
+    assert threads(db)[0].prompt.columns == {"split": "latest"}
+
+
+def test_a_split_that_is_neither_train_nor_test_is_reported(db):
+    report = import_data(db, [{"prompt": split, "split": split} for split in ("train", "tset")], "d")
+    assert [(skipped.row, skipped.reason) for skipped in report.skipped] == [
+        (2, '"split" is "tset". Use train or test.')
+    ]
 
 
 def test_a_prompt_marked_as_both_in_one_file_is_a_test_prompt(db):

@@ -38,11 +38,7 @@ PAIRS = [
     ),
     ("hh-rlhf", {"chosen": TRANSCRIPT + " Yes", "rejected": TRANSCRIPT + " No"}, LONGER),
     ("alpaca-pairs", {"instruction": "Tea?", "input": "Now.", **PLAIN}, [user("Tea?\n\nNow.")]),
-    (
-        "alpaca-ranking",
-        {"instruction": "Tea?", "input": "", "output": ["Yes", "No"], "history": [["Hi", "Hello"]]},
-        LONGER,
-    ),
+    ("alpaca-pairs", {"instruction": "Tea?", "input": "", **PLAIN, "history": [["Hi", "Hello"]]}, LONGER),
     (
         "sharegpt",
         {
@@ -133,7 +129,12 @@ def test_unpaired_rows_become_labelled_votes_on_one_response(db, rows):
 
 
 def test_a_ranking_gives_all_of_its_distinct_pairs(db):
-    import_data(db, lines({"instruction": "Count", "output": ["a", "b", "a", "c", "d"]}), "d")
+    import_data(
+        db,
+        lines({"instruction": "Count", "output": ["a", "b", "a", "c", "d"]}),
+        "d",
+        columns={"ranked": "output"},
+    )
     assert [better + worse for _, better, worse in preferences(db)] == ["ab", "ac", "ad", "bc", "bd", "cd"]
 
 
@@ -208,7 +209,7 @@ def test_mapped_rater_columns_give_a_vote_each_and_keep_odd_answers(db):
         {"task": "Sum", "extra": "", "one": "y", "two": "x", "Ana": "a", "Bo": "2"},
     ]
     columns = {"prompt": ["task", "extra"], "a": "one", "b": "two", "winner": ["ana", "bo"]}
-    assert import_data(db, lines(*rows), "d", columns=columns).added == 3
+    assert import_data(db, lines(*rows), "d", columns=columns, winner_codes="a=1,b=2,tie=0").added == 3
     found = [
         (
             t.prompt.messages[0]["content"],
@@ -271,11 +272,11 @@ def test_two_answers_with_no_verdict_are_added_to_be_rated(db):
 @pytest.mark.parametrize(
     ("content", "advice"),
     [
-        ("frage,gut,schlecht\nTee?,Ja,Nein\n", "--map prompt=COLUMN"),
-        ("frage,chosen,rejected\nSome tea?,I would,I would not\n", "--map prompt=COLUMN"),
-        ("chosen,rejected\nYes,No\n", "--map prompt=COLUMN"),
-        ("prompt,chosen,worse\nTea?,Yes,No\n", "--map rejected=COLUMN"),
-        ("prompt,good,bad\nTea?,Yes please,No thanks\n", "--map chosen=COLUMN --map rejected=COLUMN"),
+        ("frage,gut,schlecht\nTee?,Ja,Nein\n", "--map prompt=frage --map chosen=gut --map rejected=schlecht"),
+        ("frage,chosen,rejected\nSome tea?,I would,I would not\n", "--map prompt=frage ("),
+        ("chosen,rejected\nYes,No\n", "--map ROLE=COLUMN"),
+        ("prompt,chosen,worse\nTea?,Yes,No\n", "--map rejected=worse"),
+        ("prompt,good,bad\nTea?,Yes please,No thanks\n", "--map chosen=good --map rejected=bad"),
         ("prompt,response1,response2,Ana Li,bo\nTea?,Yes,No,1,b\n", "--map 'winner=Ana Li' --map winner=bo"),
     ],
 )
@@ -290,10 +291,10 @@ def test_an_unclear_layout_names_the_map_to_give(db, content, advice):
     ("columns", "message"),
     [
         ({"choosen": "x"}, 'Did you mean "chosen"'),
-        ({"prompt": "nope"}, 'no column "nope" for --map prompt. Its columns are "prompt"'),
-        ({"chosen": ["chosen", "rejected"]}, "Only prompt and winner"),
+        ({"prompt": "nope"}, 'no column "nope". Its columns are "prompt"'),
+        ({"chosen": ["chosen", "rejected"]}, "takes one column"),
         ({"chosen": "chosen", "rejected": "Chosen"}, "mapped twice"),
-        ({"label": "x"}, "no use for --map label"),
+        ({"label": "x"}, 'has a use for "label"'),
     ],
 )
 def test_a_wrong_map_is_refused(db, columns, message):
@@ -316,10 +317,11 @@ def test_as_prompts_takes_only_the_prompts(db, row):
 
 def test_columns_that_first_appear_far_down_are_not_lost(db):
     rows = [{"instruction": f"Task {number}"} for number in range(600)]
-    late = [{"instruction": "Tea?", "input": "Now.", "system": "Be brief."}, {"instruction": "Tea?", **PLAIN}]
-    report = import_data(db, lines(*rows, *late), "d")
+    late = {"instruction": "Tea?", "input": "Now.", "system": "Be brief."}
+    import_data(db, lines(*rows, late), "d")
     assert threads(db)[-1].prompt.messages == [system("Be brief."), user("Tea?\n\nNow.")]
-    assert [skipped.row for skipped in report.skipped] == [602]
+    report = import_data(db, lines(*rows, {"instruction": "Tea?", **PLAIN}), "pairs")
+    assert (len(preferences(db, "pairs")), len(report.skipped)) == (1, 600)
 
 
 @pytest.mark.parametrize("typed", ["2", "2.0", "2,0", "2.00", "2E+00", "+2", "\uff12", " B ", "Right."])
@@ -328,21 +330,21 @@ def test_a_winner_is_read_however_it_was_typed(db, typed):
     assert [pair[1:] for pair in preferences(db)] == [("Yes", "No")]
 
 
-@pytest.mark.parametrize("typed", ["1.5", "1,000", "2E+01", "12"])
+@pytest.mark.parametrize("typed", ["1", "1,000", "2E+01", "12"])
 def test_a_number_that_is_not_a_winner_is_refused(db, typed):
-    with pytest.raises(LabError, match="Use a or b"):
+    with pytest.raises(LabError, match=r"Use a, b, tie|more than one way"):
         import_data(db, lines({"prompt": "?", "response_a": "No", "response_b": "Yes", "winner": typed}), "d")
 
 
-def test_a_rater_who_is_spelled_two_ways_is_pointed_out(db):
+def test_a_rater_who_is_spelled_in_two_letter_cases_counts_once(db):
     rows = [
         {"prompt": "Tea?", "chosen": "Yes", "rejected": "No", "rater": name} for name in ("ana", "bo", "Ana")
     ]
-    assert import_data(db, rows[:2], "d").notes == []
-    assert import_data(db, rows, "d").notes == ['"ana" and "Ana" are spelled apart, so they are two raters.']
+    assert import_data(db, rows, "d").added == 2
+    assert [vote.rater for vote in threads(db)[0].votes] == ["ana", "bo"]
 
 
 def test_a_row_of_totals_under_a_table_is_reported(db):
-    rows = [{"prompt": "Tea?", "a": "Yes", "b": "No", "winner": 1}, {"prompt": "Total", "a": "", "b": ""}]
+    rows = [{"prompt": "Tea?", "a": "Yes", "b": "No", "winner": "a"}, {"prompt": "Total", "a": "", "b": ""}]
     (skipped,) = import_data(db, rows, "d").skipped
     assert (skipped.row, skipped.reason.partition(".")[0]) == (2, "Both answers are empty")

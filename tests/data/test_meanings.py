@@ -7,19 +7,17 @@ import re
 import pandas as pd
 import pytest
 
-from data.samples import assistant, lines, preferences, system, threads, upload, user
+from data.samples import assistant, lines, options_of, preferences, system, threads, upload, user
 from lab.config.sampling import Sampling
 from lab.data import groups
 from lab.data.export import export_data
 from lab.data.importing import ALREADY_THERE, import_data, preview
-from lab.data.layouts.columns import parse_map
 from lab.errors import LabError
 from lab.inference.endpoint import Endpoint
 from lab.inference.remote import RemoteModel
 from lab.scoring.scorer import FunctionScorer
 from lab.store import datasets
 from lab.types import Answer, digest, question_key
-from rate_views.import_wording import for_form
 
 
 @pytest.fixture
@@ -58,9 +56,9 @@ def answers(found):
 @pytest.mark.parametrize(
     ("cells", "codes", "expected"),
     [
-        ([1, 2, 0], None, "ab="),
-        ([1, 1], None, "aa"),
-        ([-3, -1, 0, 1, "+2", "−1"], None, "aa=bba"),
+        ([1, 2, "tie"], None, "ab="),
+        ([1, 2, 0], "a=1,b=2,tie=0", "ab="),
+        ([-3, -1, 0, 1, "+2", "−1"], "a=..0,b=0..,tie=0", "aa=bba"),
         ([1.0003, 1.5, 1.98, 2, "1,2"], None, "a=bba"),
         (["A>>B", "B>A", "A<B", "[[A=B]]", "(a)", "B is much better than A"], None, "abb=ab"),
         (["I prefer Response B", "about the same", "Both are bad", "left wins"], None, "b=!a"),
@@ -84,6 +82,9 @@ def test_winners_are_read_by_their_coding_and_the_rest_are_reported(add, cells, 
     ("cells", "first_choice"),
     [
         ([0, 1], "ab"),
+        ([0, 1, 2], "ab="),
+        ([1, 1], "bb"),
+        ([-3, 0, 2], "a=b"),
         ([0, 1, "tie"], "ab="),
         ([-1, 1, 0], "ab="),
         ([0.2, 0.9, 0.5], "ab="),
@@ -107,8 +108,10 @@ def test_a_coding_must_fit_the_rows_far_down_too(shared_db, name, add, late):
 
 def test_stars_that_start_with_a_run_of_ones_are_not_taken_for_good(add):
     rows = [{"prompt": f"Q{n}", "response": "x", "label": 1 if n < 500 else 5} for n in range(550)]
-    with pytest.raises(LabError, match=r"--winner-codes good=3\.\.5"):
+    with pytest.raises(LabError, match="--map label=label"):
         add(rows)
+    found = add(rows, columns={"label": "label"})[1]
+    assert [thread.votes[0].label for thread in found] == ["bad"] * 500 + ["good"] * 50
 
 
 def test_columns_numbered_from_zero_name_the_winner_whichever_is_mapped_first(add):
@@ -118,8 +121,8 @@ def test_columns_numbered_from_zero_name_the_winner_whichever_is_mapped_first(ad
         add(judged(1, 2, a="response_0", b="response_1"))
 
 
-def test_a_column_under_another_name_is_not_taken_for_the_winner_if_zero_would_be_a_tie(add):
-    with pytest.raises(LabError, match=r"--map winner=preference\. That takes 0 for a tie"):
+def test_zero_one_and_two_are_unclear_under_any_name(add):
+    with pytest.raises(LabError, match='has 0, 1, 2 in "preference"'):
         add(judged(0, 1, 2, column="preference"))
 
 
@@ -128,15 +131,17 @@ def test_one_hot_columns_take_one_tick(add):
         {"prompt": f"Q{n}", "a": "x", "b": "y", "a_wins": a, "b_wins": b}
         for n, (a, b) in enumerate(["10", "01", "00", "11"])
     ]
-    report, found = add(rows)
+    with pytest.raises(LabError, match="with --map winner=a_wins --map winner=b_wins "):
+        add(rows)
+    report, found = add(rows, columns={"winner": ["a_wins", "b_wins"]})
     assert (outcomes(found), len(found), [skipped.row for skipped in report.skipped]) == ("ab", 3, [4])
 
 
 def test_the_report_and_the_preview_count_the_winners_and_give_a_pair(add):
     rows = judged("tie", 2, 1, 1, "", "?")
     said = (
-        'Winners in "winner" were read as words and as 1 for the first answer, 2 for the second and 0 for a '
-        'tie: first won 2, second won 1, tied 1, unrated 1. In row 2, "2" means that "y" beats "x".'
+        'Winners in "winner" were read as a=1,b=2: first won 2, second won 1, tied 1. '
+        'In row 2, "2" means that "y" beats "x".'
     )
     assert preview(rows).notes[0] == add(rows)[0].notes[0] == said
 
@@ -149,10 +154,10 @@ def test_the_report_and_the_preview_count_the_winners_and_give_a_pair(add):
         ({"winner_codes": "a=0,b=0"}, "two meanings"),
         ({"winner_codes": "a=x..y"}, "not a range"),
         ({"winner_codes": "a=0,good=1"}, "not both"),
-        ({"winner_codes": "good=1"}, "no use for these --winner-codes"),
+        ({"winner_codes": "good=1"}, "has no judgement that these winner codes"),
         ({"source_name": " "}, "needs a name"),
         ({"source_name": "april", "kind": "prompts"}, "takes no answers"),
-        ({"columns": {"score": "winner"}}, "--map score twice"),
+        ({"columns": {"score": "winner"}}, 'has a use for "score"'),
     ],
 )
 def test_options_that_cannot_apply_are_refused(add, options, cause):
@@ -266,10 +271,10 @@ def test_a_tree_with_a_reply_that_is_no_message_is_reported(add):
         ({"response": "x", "meta": {"user_rating": 2}}, "--map score=meta.user_rating"),
         ({"response": "x", "is_correct": False}, "--map label=is_correct"),
         ({"response": "x", "emoji": "👎"}, "--map label=emoji"),
-        ({"output": ["x", "y"], "quality": [1, 2]}, "--map score=quality"),
+        ({"responses": ["x", "y"], "quality": [1, 2]}, "--map score=quality"),
         ({"a": "x", "b": "y", "score_a": 1, "score_b": 7}, "--map score=score_a --map score=score_b"),
         ({"a": "x", "b": "y", "final_pick": "b"}, "--map winner=final_pick"),
-        ({"responses": ["x", "y"], "best": 1}, "--map a=responses.0 --map b=responses.1 --map winner=best"),
+        ({"responses": ["x", "y"], "best": "b"}, "--map a=responses.0 --map b=responses.1 --map winner=best"),
         ({"chosen": "x", "rejected": "y", "Graded by": "ana"}, "--map 'rater=Graded by'"),
     ],
 )
@@ -277,12 +282,12 @@ def test_an_unused_judgement_or_rater_stops_the_import_until_it_is_mapped_or_ign
     rows = [{"prompt": "Q", **row}]
     with pytest.raises(LabError, match=re.escape(flag)):
         add(rows)
-    columns = parse_map([flag])
+    columns = options_of(flag)["columns"]
     assert not add(rows, columns=columns)[0].skipped
     assert preview(rows, columns={"ignore": list(columns.values())[-1]}).examples[0].responses[0] == "x"
 
 
-@pytest.mark.parametrize(("usual", "late"), [("", "down"), (True, False), (None, {"value": 0})])
+@pytest.mark.parametrize(("usual", "late"), [("", "no"), (True, False), (None, {"value": 0})])
 def test_feedback_that_starts_far_down_stops_the_import_too(shared_db, name, add, usual, late):
     rows = [{"prompt": f"Q{n}", "response": "x", "feedback": late if n == 550 else usual} for n in range(600)]
     with pytest.raises(LabError, match="--map label=feedback"):
@@ -293,7 +298,7 @@ def test_feedback_that_starts_far_down_stops_the_import_too(shared_db, name, add
 def test_a_column_that_names_the_loser_gets_codes_that_turn_it_round(add):
     with pytest.raises(LabError, match="--map winner=worse --winner-codes a=b,b=a,a=2,b=1"):
         add(rows := judged("A", "B", "tie", column="worse"))
-    assert outcomes(add(rows, winner_codes="a=b,b=a,a=2,b=1")[1]) == "ba="
+    assert outcomes(add(rows, columns={"winner": "worse"}, winner_codes="a=b,b=a,a=2,b=1")[1]) == "ba="
 
 
 def test_a_column_that_tells_repeated_votes_or_prompts_apart_stops_the_import(add):
@@ -307,7 +312,7 @@ def test_a_column_that_tells_repeated_votes_or_prompts_apart_stops_the_import(ad
     "row",
     [
         {"chosen": "x", "rejected": "y", "score_chosen": 9, "score_rejected": 1, "judge_reason": "Clear"},
-        {"completion": "x", "correct": True, "label": "billing", "feedback": "Reads well"},
+        {"completion": "x", "correct": True, "feedback": "Reads well"},
         {
             "completion": "It is 4",
             "correct_answer": 4,
@@ -322,11 +327,13 @@ def test_columns_that_change_no_meaning_stop_nothing(add, row):
     assert add([{"prompt": "Q", **row}])[0].added == 1
 
 
-def test_a_label_that_holds_classes_is_no_judgement(add):
+def test_a_label_that_holds_classes_is_not_taken_for_a_judgement(add):
     rows = [{"prompt": f"Q{n}", "completion": "x", "label": c} for n, c in enumerate(["tea", "jam", "no"])]
-    assert add(rows)[0].format == "sft"
-    rows = [{"prompt": c, "completion": c, "label": c} for c in ("positive", "negative")]
-    report, found = add(rows)
+    copied = [{"prompt": c, "completion": c, "label": c} for c in ("positive", "negative")]
+    for unclear in (rows, copied):
+        with pytest.raises(LabError, match="--map keep=label"):
+            add(unclear)
+    report, found = add(copied, columns={"keep": "label"})
     assert (report.format, labels(found), found[-1].prompt.columns) == ("sft", {}, {"label": "negative"})
 
 
@@ -341,21 +348,21 @@ def test_a_user_is_the_rater_only_if_mapped(add):
 
 
 def test_a_model_with_a_number_in_its_name_wins_on_whichever_side_it_is(add):
-    rows = [{**row, "model_a": "model-2", "model_b": "model-1"} for row in judged("model-1", "model-2", 1)]
-    assert outcomes(add(rows)[1]) == "baa"
+    rows = [{**row, "model_a": "model-2", "model_b": "model-1"} for row in judged("model-1", "model-2", 2)]
+    assert outcomes(add(rows)[1]) == "bab"
 
 
 def test_the_letters_of_a_multiple_choice_question_are_its_answers(shared_db, name, add):
     options = {"option_a": "Tea", "option_b": "Jam", "option_c": "Egg"}
     add([{"prompt": "Which?", **options, "chosen": "A", "rejected": "C"}])
-    assert preferences(shared_db, name) == [([user("Which?")], "A", "C")]
+    assert preferences(shared_db, name) == [([user("Which?\n\nA. Tea\nB. Jam\nC. Egg")], "A", "C")]
 
 
 def test_an_input_joins_a_prompt_that_mostly_lacks_it_and_the_report_says_so(add):
     inputs = {"Sum 1": "1\n", "Sum 2": "2", "Hi": "Not applicable"}
     rows = [{"prompt": prompt, "input": part, "completion": "x"} for prompt, part in inputs.items()]
     assert [thread.prompt.messages[0]["content"] for thread in add(rows)[1]] == list(inputs)
-    assert "--map prompt=prompt" in preview(rows[2:]).notes[0]
+    assert preview(rows[2:]).notes == ['Columns joined into the prompt: "prompt", "input".']
 
 
 def test_long_documents_are_text_whatever_their_id_is_called(add):
@@ -420,9 +427,9 @@ def test_answers_from_a_named_source_are_not_demonstrations(add, row, kind):
     assert (report.format, answers(found)) == ("responses", [("Yes", "april", True, False)])
 
 
-def test_demonstrations_that_look_like_a_log_are_pointed_out(add):
-    report, _ = add([{"prompt": "Tea?", "response": "Yes", "model": "m", "latency_ms": 80}])
-    assert (report.format, "--as responses" in report.notes[0]) == ("sft", True)
+def test_a_log_is_not_taken_for_answers_to_imitate(add):
+    with pytest.raises(LabError, match=r"looks like a log.*with --as responses"):
+        add([{"prompt": "Tea?", "response": "Yes", "model": "m", "latency_ms": 80}])
 
 
 def test_as_responses_drops_comparisons_and_says_so(add):
@@ -588,7 +595,7 @@ def test_a_single_column_of_prompts_needs_no_header(add, prompts):
 
 def test_a_short_first_row_may_be_a_header_so_the_user_says_which(add):
     content = "Hi\nHow do I prune a rose?\nWhy is the moss green?\n"
-    with pytest.raises(LabError, match="--map 'prompt=column 1'"):
+    with pytest.raises(LabError, match='map the prompt to "column 1"'):
         add(upload("a.csv", content))
     assert preview(upload("a.csv", content), columns={"prompt": "Hi"}).rows == 2
     assert add(upload("a.csv", content), columns={"prompt": "column 1"})[0].added == 3
@@ -604,11 +611,3 @@ def test_a_frame_undoes_what_pandas_did_to_its_file(shared_db, name):
         found = [(t.prompt.messages, [vote.rater for vote in t.votes]) for t in threads(shared_db, dataset)]
         assert found == [([user("12")], ["7"]), ([user("13")], []), ([user("14")], ["8"])]
     assert preview(pd.read_csv(io.StringIO("Tea?\nMilk?\n"), header=None)).rows == 2
-
-
-def test_the_data_tab_names_its_fields_in_place_of_flags():
-    said = "Add --map 'rater=Your name' --map score=x.y, or --as responses. Or --winner-codes a=..0,b=0.. now"
-    assert for_form(said) == (
-        "Add “rater=Your name” and “score=x.y” under Columns, or “Read as: Answers to rate”. "
-        "Or “a=..0,b=0..” under Winner codes now"
-    )

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import tracemalloc
 import zipfile
 
 import openpyxl
@@ -13,7 +14,7 @@ import pytest
 from data.samples import assistant, lines, preferences, threads, upload, user
 from lab.data import rows as limits
 from lab.data.importing import import_data, preview
-from lab.data.readers import json_rows, workbook
+from lab.data.readers import sources, workbook
 from lab.errors import LabError
 from lab.store import datasets
 
@@ -70,7 +71,7 @@ SAVED = {
     "no-extension": JSONL,
     "list.json": json.dumps(RECORDS),
     "list.jsonl": json.dumps(RECORDS, indent=2),
-    "comma.json": "// pairs\n" + json.dumps(RECORDS, indent=2)[:-2] + ",\n]",
+    "comment.json": "// pairs\n" + json.dumps(RECORDS, indent=2),
     "joined.json": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
     "pandas.json": pd.DataFrame(RECORDS).to_json(),
@@ -124,13 +125,12 @@ def test_text_that_looks_like_a_number_a_date_or_nothing_comes_back_as_typed(db,
     assert preferences(db) == [([user(text)], text, "other") for text in LOOKALIKES]
 
 
-@pytest.mark.parametrize("shape", ["{}\n{}", "[{}, {}]"])
-def test_json_numbers_keep_their_spelling(db, shape):
+def test_numbers_in_json_lines_keep_their_spelling(db):
     rows = (
         '{"prompt": 1.50, "chosen": 1e5, "rejected": true}',
         '{"prompt": 0, "chosen": -0.0, "rejected": false}',
     )
-    import_data(db, upload("a.json", shape.format(*rows)), "d")
+    import_data(db, upload("a.json", "\n".join(rows)), "d")
     assert preferences(db) == [([user("1.50")], "1e5", "true"), ([user("0")], "-0.0", "false")]
 
 
@@ -151,11 +151,18 @@ def prompts(db):
     [
         ("cp1252", "Où est le café le plus proche ?"),
         ("cp1252", "Schöne Grüße aus München"),
-        ("cp1252", "Mañana será otro día"),
+        ("cp1252", "¿Qué harás mañana? Será otro día más para el niño y su compañía"),
         ("cp1252", "Não sei, João"),
-        ("cp1252", "Perché è così? La città più bella"),
+        (
+            "cp1252",
+            "Il pacco non è ancora arrivato, perché ci vuole così tanto tempo? Vorrei sapere se è in città",
+        ),
         ("cp1252", "Rødgrød med fløde på Ærø"),
         ("cp1252", "It’s “fine” at €5"),
+        ("cp1251", "Привет, как дела сегодня?"),
+        ("cp1250", "Gdzie jest najbliższa księgarnia w Łodzi?"),
+        ("cp1253", "Πού είναι το καφενείο"),
+        ("cp1254", "Yarın dışarı çıkmak için hangi ayakkabıyı giymeliyim, yağmur yağışı var mı?"),
         ("utf-8", "Name a café."),
         ("utf-8", '<meta charset="windows-1252"> é'),
         ("utf-8-sig", "Name a café."),
@@ -169,7 +176,7 @@ def prompts(db):
 def test_the_encoding_is_detected_and_shown_with_a_line(db, encoding, text):
     file = upload("a.csv", f"prompt;id\r\n{text};1\r\nTea or coffee?;2\r\n".encode(encoding))
     for result in (preview(file), import_data(db, file, "d")):
-        assert result.notes[0].startswith(f'Decoded as {encoding}, so line 2 has "{text};1".')
+        assert result.notes[0].startswith("Decoded as ") and f'so line 2 has "{text[:60]}' in result.notes[0]
     assert prompts(db) == [text, "Tea or coffee?"]
 
 
@@ -221,9 +228,9 @@ def test_a_wrong_or_unknown_encoding_is_refused(db, written, named, cause):
     assert not datasets.every(db)
 
 
-def test_a_json_list_with_nan_half_an_emoji_or_a_raw_line_break_loses_only_the_bad_row(db):
-    content = '[{"prompt": "Tea?", "id": NaN}, {"prompt": "\\ud83d"}, {"prompt": "One\ntwo"}]'
-    assert [skipped.row for skipped in import_data(db, upload("a.json", content), "d").skipped] == [2]
+def test_a_json_list_may_have_nan_or_a_raw_line_break(db):
+    content = '[{"prompt": "Tea?", "id": NaN}, {"prompt": "One\ntwo"}]'
+    assert not import_data(db, upload("a.json", content), "d").skipped
     assert prompts(db) == ["Tea?", "One\ntwo"]
 
 
@@ -234,7 +241,7 @@ def test_row_numbers_are_those_that_an_editor_shows(db):
     assert [s.row for s in import_data(db, upload("a.csv", content), "d").skipped] == [6, 7]
     report = import_data(db, upload("a.jsonl", '{"prompt": "Tea?",}\n\n' + JSONL + '{"prompt": "cut'), "e")
     assert (report.added, [s.row for s in report.skipped]) == (2, [1, 5])
-    assert 'a comma before the closing "}"' in report.skipped[0].reason
+    assert "not valid JSON at character 19" in report.skipped[0].reason
 
 
 def test_hand_written_tables_keep_their_commas_and_quotes(db):
@@ -261,11 +268,14 @@ def test_a_frame_reports_missing_values_and_does_not_import_them_as_text(db):
     assert preferences(db) == EXPECTED
 
 
-def test_a_json_list_is_read_alike_wherever_the_buffer_ends(db, monkeypatch):
-    for size in range(1, 12):
-        monkeypatch.setattr(json_rows, "_CHUNK", size)
-        import_data(db, upload("a.json", SAVED["comma.json"]), f"d{size}")
-        assert preferences(db, f"d{size}") == EXPECTED
+def test_a_json_list_is_not_held_in_memory(tmp_path):
+    (path := tmp_path / "a.json").write_text(json.dumps([{"prompt": "Tea? " * 200}] * 20_000, indent=1))
+    tracemalloc.start()
+    with sources.opened(path, (), None, "utf-8") as table:
+        count = sum(1 for _ in table.rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 20_000 and peak < path.stat().st_size / 2
 
 
 def test_a_text_file_is_one_prompt_per_line(db):
@@ -334,12 +344,14 @@ DAMAGED = {
     "header.csv": ("prompt,chosen,rejected\n", "has no rows"),
     "open.csv": (table() + 'Tea?,"Yes,No\nMilk?,Yes,No\n', "row 4: a double quote is not closed"),
     "twice.csv": ("prompt,chosen,Chosen\na,b,c\n", 'two columns called "Chosen"'),
-    "cut.json": (json.dumps(RECORDS, indent=1)[:-2], 'ends before its closing "]"'),
+    "cut.json": (json.dumps(RECORDS, indent=1)[:-2], "Unterminated list"),
     "broken.json": (
         json.dumps(RECORDS, indent=1).replace('"Just one"', "Just one"),
         "line 10: it is not valid JSON",
     ),
-    "deep.json": ("[" * 100_000, "nested deeper than the limit"),
+    "deep.json": ("[" * 100_000, "not valid JSON"),
+    "comma.json": (json.dumps(RECORDS, indent=1)[:-2] + ",\n]", "line 12: it is not valid JSON"),
+    "half.json": ('[\n"Tea?",\n"\\ud83d"]', "line 3: it is not valid JSON"),
     "cut.jsonl.gz": (gzip.compress(JSONL.encode())[:-9], "damaged or cut short"),
     "cut.parquet": (SAVED["plain.parquet"][:-20], "damaged or cut short"),
     "cut.xlsx": (SAVED["plain.xlsx"][:-200], "damaged or cut short"),

@@ -83,7 +83,7 @@ def ranked(ws):
     """Three pairs per prompt, so that every pair weighs the same, as in stock TRL."""
     answers = ["It is warm and kind and bright", "It is warm", "It is rude and dull"]
     rows = [{"instruction": prompt, "input": "", "output": answers} for prompt in tiny.PROMPTS[::7]]
-    return tiny.add_rows(ws, "ranked", rows).name
+    return tiny.add_rows(ws, "ranked", rows, map={"ranked": "output"}).name
 
 
 @pytest.mark.parametrize("lora", [True, False])

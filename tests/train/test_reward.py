@@ -58,7 +58,7 @@ def test_four_ranked_answers_give_six_pairs_that_weigh_as_one_prompt(build, ws):
         {"instruction": "Describe tea", "output": ["a", "b", "c", "d"]},
         {"instruction": "x", "output": ["y", "z"]},
     ]
-    tiny.add_rows(ws, "ranked", rows)
+    tiny.add_rows(ws, "ranked", rows, map={"ranked": "output"})
     groups = sorted(build("reward", dataset="ranked", validation_share=0).groups, key=lambda g: len(g.pairs))
     assert [(len(group.answers), len(group.pairs)) for group in groups] == [(2, 1), (4, 6)]
     assert [sum(pair.weight for pair in group.pairs) for group in groups] == pytest.approx([1, 1])

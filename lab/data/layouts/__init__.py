@@ -1,15 +1,12 @@
 """From numbered rows to prompts, responses and votes. Nothing here knows about files.
 
-Once, from the first rows:
-    naming       gives each column a role, and `columns` holds the result.
-    detection    picks the layout that fits the roles.
-    doubts       stops the import if an unused column would change the meaning.
-Then for each row, run by `layout`:
-    cleaning     unwraps `templates`, and refuses media.
-    entries      reads the row, as do `rankings` (scores, lists and trees) and `votes` (the lab's own export).
-    turns        finds its prompt and answers, with `implicit` where the answers hold the prompt.
-    judgements   makes votes of winners and labels, by their `codes`, as `label_studio` does of annotations.
-    extras       keeps the other columns with the prompt.
-    notes        counts what was dropped or assumed, for the report.
-`values` reads one cell, and `nested` the fields inside one.
+Once, from a `survey` of the rows and the user's `options`:
+    matching     takes the first layout in `table` whose `columns` the rows have, by their `names`.
+    questions    stops the import if the rows could mean something else, and proposes options.
+    hints        tries each proposal on the rows, and offers those that work.
+Then `reading` takes each row through:
+    tools        which rewrites the rows of one tool or dataset as plain ones.
+    entries      which makes an entry of the row's `turns`, with its `judgements` or `rankings`.
+    extras       which keeps its other columns with the prompt.
+    tally        which counts it, with its `notes`, for the report.
 """

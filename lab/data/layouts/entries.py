@@ -1,122 +1,114 @@
-"""From one row to what the store takes: one function per layout."""
+"""From one row's cells to what the store takes: one function for each kind of row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import product
-from typing import Any
 
-from lab.data.layouts import cleaning, judgements, label_studio, notes, rankings, turns, values
-from lab.data.layouts.columns import Columns, Record
+from lab.data.cells import values
+from lab.data.layouts import judgements, notes, rankings, turns
+from lab.data.layouts.columns import Cells
 from lab.data.rows import BadRow
 from lab.store.intake import Candidate, Document, Entry
 
-RowReader = Callable[[Record, Columns], Sequence[Entry | Document]]
+
+def document(cells: Cells) -> Document:
+    return Document(values.filled(cells.get("text"), cells.what("text")))
 
 
-def document(row: Record, columns: Columns) -> list[Document]:
-    return [Document(values.filled(columns.cell(row, "text"), columns.what("text")))]
-
-
-def pair(row: Record, columns: Columns) -> list[Entry]:
-    roles = ("chosen", "rejected")
-    cells = one, other = [columns.cell(row, role) for role in roles]
-    if one == other and not values.is_blank(one):
+def pair(cells: Cells) -> Entry:
+    """Each chosen answer beats each rejected one, and nothing is said of two on the same side."""
+    if cells.get("chosen") == cells.get("rejected") and not values.is_blank(cells.get("chosen")):
         raise _same(cells)
-    if any(map(values.is_several, cells)):
-        return [_every_pair(row, columns, cells)]
-    prompt, texts = turns.two_answers(row, columns, roles)
-    chosen, rejected = (
-        values.filled(text, columns.what(role)) for text, role in zip(texts, roles, strict=True)
-    )
-    if chosen == rejected:
+    prompt, said = turns.exchange(cells, "chosen", "rejected")
+    chosen = len(turns.items(cells.get("chosen")))
+    better = {values.filled(answer["content"], cells.what("chosen")): None for answer in said[:chosen]}
+    worse = {values.filled(answer["content"], cells.what("rejected")): None for answer in said[chosen:]}
+    if better.keys() & worse.keys():
         raise _same(cells)
-    responses = [Candidate(chosen), Candidate(rejected)]
+    responses = [Candidate(text) for text in (*better, *worse)]
+    pairs = product(range(len(better)), range(len(better), len(responses)))
+    votes = tuple(judgements.vote(cells, ((one,), (other,))) for one, other in pairs)
     # An Alpaca row may also have a reference answer. One that lost the vote is not worth imitating.
-    reference = columns.cell(row, "response")
-    if isinstance(reference, str) and reference.strip() and reference != rejected:
-        responses.append(Candidate(values.text(reference, '"output"'), demonstration=True))
-    return [Entry(prompt, tuple(responses), (judgements.vote(row, columns, ((0,), (1,))),))]
+    if isinstance(reference := cells.get("response"), str) and reference.strip() and reference not in worse:
+        responses.append(Candidate(values.text(reference, cells.what("response")), demonstration=True))
+    return Entry(prompt, tuple(responses), votes)
 
 
-def side_by_side(row: Record, columns: Columns) -> list[Entry]:
-    """Two answers, and the preference of each rater, if there are any yet.
-
-    An empty answer is kept: it is what a model gave, and what the raters judged.
-    """
-    prompt, texts = turns.two_answers(row, columns, ("a", "b"))
+def sides(cells: Cells) -> Entry:
+    """Two answers, and any votes on them. An empty answer is kept: it is what the raters judged."""
+    prompt, said = turns.exchange(cells, "a", "b")
+    texts = [answer["content"] for answer in said]
+    if len(texts) != 2:
+        raise BadRow("One of its two answers is a list. Give each as text.")
     if not any(map(str.strip, texts)):
         raise BadRow("Both answers are empty. Fill them in or remove the row.")
     if texts[0] == texts[1]:
-        raise _same([columns.cell(row, "a"), columns.cell(row, "b")])
-    sources = [values.source(columns.cell(row, role)) for role in ("model_a", "model_b")]
+        raise _same(cells)
+    sources = [values.source(cells.get(role)) for role in ("model_a", "model_b")]
     responses = tuple(Candidate(text, source=source) for text, source in zip(texts, sources, strict=True))
-    if columns.key("winner").partition(".")[0] == label_studio.COLUMN:
-        votes = label_studio.votes(row, columns, texts)
-    elif columns.order:
-        votes = rankings.on_pair(row, columns, texts)
-    else:
-        votes = judgements.on_pair(row, columns, texts)
-    if not votes and "winner" in columns.roles:
-        columns.notes.judged("unrated")
-    return [Entry(prompt, responses, votes)]
+    votes = rankings.on_pair(cells, responses) if rankings.order(cells) else judgements.on_pair(cells)
+    if not votes:
+        cells.notes.add(notes.UNRATED)
+    return Entry(prompt, responses, votes)
 
 
-def unpaired(row: Record, columns: Columns) -> list[Entry]:
-    prompt, text = turns.one_answer(row, columns)
-    answers = rankings.candidates(row, columns, [text])
-    return [Entry(prompt, tuple(answers), judgements.on_answer(row, columns, text))]
+def answers(cells: Cells) -> Entry:
+    """A prompt with any number of answers, which its scores rank, or its label calls good or bad."""
+    prompt, said = turns.exchange(cells, "response")
+    texts = [answer["content"] for answer in said]
+    if len(texts) > 1 or rankings.order(cells):  # An empty answer in a log is what the model gave.
+        texts = [values.filled(text, cells.what("response")) for text in texts]
+    responses = _candidates(cells, texts)
+    if cells.has("label"):
+        if len(texts) != 1 or not texts[0].strip():
+            raise BadRow("It needs one answer for its label to judge. Give it one, or remove the row.")
+        return Entry(prompt, tuple(responses), judgements.on_answer(cells))
+    if responses and rankings.order(cells):
+        return rankings.entry(cells, prompt, responses)
+    return Entry(prompt, tuple({response.text: response for response in responses}.values()))
 
 
-def answered(row: Record, columns: Columns, *, imitate: bool = True, best_first: bool = False) -> list[Entry]:
-    """A prompt with a demonstration, with answers to rate or in order, or with nothing more."""
-    if not values.is_blank(instances := columns.cell(row, "instances")):
-        return _instances(row, columns, instances)
-    if values.is_several(columns.cell(row, "response")):
-        return rankings.listed(row, columns, best_first=best_first)
-    prompt, answer = turns.exchange(row, columns)
-    if answer is None:
-        return [Entry(prompt)]
-    if not imitate:  # An empty answer in a log is what the model gave.
-        return [Entry(prompt, tuple(rankings.candidates(row, columns, [answer["content"]])))]
-    while answer["role"] != "assistant" or "weight" in answer:  # It ends with the last answer to learn.
+def best_first(cells: Cells) -> Entry:
+    prompt, said = turns.exchange(cells, "ranked")
+    texts = dict.fromkeys(values.filled(answer["content"], cells.what("ranked")) for answer in said)
+    if len(said) == 1:
+        return Entry(prompt, tuple(Candidate(text, demonstration=True) for text in texts))
+    if len(texts) == 1:
+        raise _same(cells)
+    ranking = tuple((index,) for index in range(len(texts)))
+    return Entry(prompt, tuple(map(Candidate, texts)), (judgements.vote(cells, ranking),))
+
+
+def demonstration(cells: Cells) -> Entry:
+    """It ends with the last answer that is to be learned."""
+    prompt, said = turns.exchange(cells, "response")
+    if not said:
+        return Entry(prompt)
+    if len(said) > 1:
+        raise BadRow("It has a list of answers, and most rows have one. Import it from a file of its own.")
+    answer = said[0]
+    while answer["role"] != "assistant" or "weight" in answer:
         if len(prompt) < 2:
-            raise BadRow("Every answer has weight 0, so there is nothing to imitate. Add --as responses.")
+            raise BadRow("Every answer has weight 0, so there is nothing to imitate. Import it as responses.")
         *prompt, answer = prompt
-        columns.notes.count(notes.UNTRAINED)
-    text = values.filled(answer["content"], columns.what("response"))
-    return [Entry(prompt, (Candidate(text, demonstration=True),))]
+        cells.notes.add(notes.UNTRAINED)
+    return Entry(
+        prompt, (Candidate(values.filled(answer["content"], cells.what("response")), demonstration=True),)
+    )
 
 
-def _same(cells: Sequence[Any]) -> BadRow:
-    if cells[0] != cells[1] and any(map(cleaning.has_reasoning, cells)):
+def _candidates(cells: Cells, texts: Sequence[str]) -> list[Candidate]:
+    """The answers, each with the model that wrote it and whether it ended, where the row says."""
+    sources, endings = (values.beside(cells.get(role), texts) for role in ("source", "ended"))
+    return [
+        Candidate(text, values.ended(ending), values.source(source))
+        for text, source, ending in zip(texts, sources, endings, strict=True)
+    ]
+
+
+def _same(cells: Cells) -> BadRow:
+    if notes.REASONING in cells.notes:
         return BadRow(
             "The two answers differ only in their reasoning, which the lab does not store. Write it into "
-            "each answer's text, or take only the prompts with --as prompts."
+            "each answer's text, or import only the prompts."
         )
     return BadRow("The two answers are the same, so neither can be better. Change one or remove the row.")
-
-
-def _every_pair(row: Record, columns: Columns, cells: Sequence[Any]) -> Entry:
-    """Each chosen answer beats each rejected one, and nothing is said of two on the same side."""
-    (prompt, better), (_, worse) = (
-        turns.each_answer(row, columns, cell if values.is_several(cell) else [cell], role)
-        for cell, role in zip(cells, ("chosen", "rejected"), strict=True)
-    )
-    if set(better) & set(worse):
-        raise BadRow("An answer is both chosen and rejected. Remove it from one list.")
-    index = {text: number for number, text in enumerate(dict.fromkeys([*better, *worse]))}
-    pairs = product(dict.fromkeys(better), dict.fromkeys(worse))
-    votes = [judgements.vote(row, columns, ((index[one],), (index[other],))) for one, other in pairs]
-    return Entry(prompt, tuple(map(Candidate, index)), tuple(votes))
-
-
-def _instances(row: Record, columns: Columns, instances: Any) -> list[Entry]:
-    """Self-Instruct: one instruction, with several inputs and their outputs."""
-    if not isinstance(instances, list) or not all(isinstance(instance, dict) for instance in instances):
-        raise BadRow('"instances" is not a list of objects with an input and an output. Correct it.')
-    entries = []
-    for instance in instances:
-        prompt = turns.prompt(turns.given({**row, "input": instance.get("input")}, columns), row, columns)
-        output = instance.get("output")
-        texts = [] if values.is_blank(output) else [values.text(output, '"output"')]
-        entries.append(Entry(prompt, tuple(Candidate(text, demonstration=True) for text in texts)))
-    return entries

@@ -1,158 +1,79 @@
 """From a row's winner or label to votes."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from lab.data.layouts import codes, nested, notes, values
-from lab.data.layouts.codes import Code, Codes
-from lab.data.layouts.columns import Columns, Record
-from lab.data.rows import BadFile, BadRow, column_key, quoted
+from lab.data.cells import codes, nested, values
+from lab.data.layouts import notes
+from lab.data.layouts.columns import Cells, Columns
+from lab.data.rows import BadRow, column_key, quoted
 from lab.store.intake import NewVote
-from lab.types import Label, Ranking, RaterKind
+from lab.types import Label, Ranking
 
 UNNAMED = "import"
-PREFERENCES: dict[str, tuple[Ranking, Label | None]] = {
-    "a": (((0,), (1,)), None),
-    "b": (((1,), (0,)), None),
-    "tie": (((0, 1),), None),
-    "both_bad": (((0, 1),), "bad"),
+_RANKINGS: dict[str, Ranking] = {
+    "a": ((0,), (1,)),
+    "b": ((1,), (0,)),
+    "tie": ((0, 1),),
+    "both_bad": ((0, 1),),
 }
-_OUTCOMES = {"a": "first won", "b": "second won", "tie": "tied", "both_bad": "tied as both bad"}
-_MODEL_JUDGE = re.compile(r"gpt|claude|gemini|llama|mistral|qwen", re.IGNORECASE)
+_FAMILIES = "claude|gemini|llama|mistral|qwen|deepseek"
+# Claude is a person's name too, so it takes a version to mean a model, except in an arena's "judge".
+_MODEL = re.compile(
+    rf"(?<![a-z])((chat)?gpt|({_FAMILIES})[\W_]?(\d|opus|sonnet|haiku|pro|flash|large))", re.IGNORECASE
+)
 
 
-def vote(
-    row: Record, columns: Columns, ranking: Ranking, label: Label | None = None, rater: Any = None
-) -> NewVote:
+def vote(cells: Cells, ranking: Ranking, label: Label | None = None) -> NewVote:
     """A vote with the row's rater, note and time."""
-    kind: RaterKind = "person"
-    if rater is None and not values.is_blank(rater := columns.cell(row, "rater")):
-        rater = rater[0] if isinstance(rater, list) else rater
-        if columns.key("rater") == "judge" and _MODEL_JUDGE.match(str(rater).strip()):
-            kind = "scorer"
-    name = "" if values.is_blank(rater) else values.text(rater, "The rater").strip()
-    note = columns.cell(row, "note")
-    note = values.text(note, columns.what("note")) if isinstance(note, str) else ""
-    created = values.timestamp(columns.cell(row, "tstamp"), '"tstamp"')
-    return NewVote(ranking, name or UNNAMED, kind, (), label, note, created=created)
+    rater, note = cells.get("rater"), cells.get("note")
+    name = UNNAMED if values.is_blank(rater) else values.text(rater, cells.what("rater")).strip()
+    of_an_arena = "judge" in map(column_key, cells.each("rater")) and re.match(_FAMILIES, name.lower())
+    if is_model := of_an_arena or _MODEL.search(name):
+        cells.notes.add(notes.MODEL_RATER)
+    return NewVote(
+        ranking,
+        name,
+        "scorer" if is_model else "person",
+        label=label,
+        note=values.text(note, cells.what("note")) if isinstance(note, str) else "",
+        seconds=values.number(cells.get("seconds"), '"lead_time"'),
+        created=values.timestamp(cells.get("tstamp"), "Its time"),
+    )
 
 
-def on_pair(row: Record, columns: Columns, texts: Sequence[str]) -> tuple[NewVote, ...]:
+def on_pair(cells: Cells) -> tuple[NewVote, ...]:
     """One vote for each rater who has judged the pair."""
     votes = []
-    for key, value, rater in _winners(row, columns):
-        code, way = winner_code(value, row, columns)
-        if not (meaning := _meaning(code, columns)):
+    for name, value, rated in _winners(cells):
+        if not (meaning := _winner(value, cells)):
             raise BadRow(
-                f'"{columns.spelled(key)}" is {quoted(value)}. Use a or b, 1 or 2, left or right, 0 or tie, '
-                "or say what it means with --winner-codes."
+                f"{quoted(name)} is {quoted(value)}. Use a, b, tie or both bad, or give it a winner code."
             )
-        note_winner(columns, meaning, "one column for each outcome" if columns.one_hot else way, value, texts)
-        votes.append(replace(vote(row, columns, *PREFERENCES[meaning], rater), shown=(0, 1)))
+        cast = vote(rated, _RANKINGS[meaning], "bad" if meaning == "both_bad" else None)
+        votes.append(replace(cast, shown=(0, 1)))
     return tuple(votes)
 
 
-def note_winner(columns: Columns, meaning: str, way: str, value: Any, texts: Sequence[str]) -> None:
-    example = ""
-    if meaning in ("a", "b") and not columns.notes.example:
-        better, worse = texts if meaning == "a" else texts[::-1]
-        example = f"{quoted(value)} means that {quoted(better, 60)} beats {quoted(worse, 60)}"
-    columns.notes.judged(_OUTCOMES[meaning], way, example)
-
-
-def on_answer(row: Record, columns: Columns, text: str) -> tuple[NewVote, ...]:
+def on_answer(cells: Cells) -> tuple[NewVote, ...]:
     """Good or bad, or no vote if the label is blank or in the middle of its scale."""
-    if values.is_blank(value := columns.cell(row, "label")):
-        columns.notes.count(notes.UNJUDGED)
+    value = cells.get("label")
+    meaning = "neutral" if values.is_blank(value) else cells.codes.meaning(value, codes.label)
+    if not meaning:
+        raise BadRow(f"{cells.what('label')} is {quoted(value)}. Use good or bad, or give it a winner code.")
+    if meaning == "neutral":
+        cells.notes.add(notes.UNJUDGED)
         return ()
-    code = columns.codes.word(value) or codes.label(value)
-    if not (meaning := _meaning(code, columns)):
-        raise BadRow(
-            f"{columns.what('label')} is {quoted(value)}. Use true or false, 1 or 0, or good or bad, or say "
-            "what it means, as in --winner-codes good=pass,bad=fail."
-        )
-    way = columns.codes.description if columns.codes.stated or isinstance(code, float) else "words"
-    return labelled(vote(row, columns, ((0,),)), columns, meaning, way, value, text)
+    return (vote(cells, ((0,),), "good" if meaning == "good" else "bad"),)
 
 
-def labelled(
-    blank: NewVote, columns: Columns, meaning: str | None, way: str, value: Any, text: str
-) -> tuple[NewVote, ...]:
-    if meaning not in ("good", "bad"):
-        columns.notes.count(notes.UNJUDGED)
-        return ()
-    example = "" if columns.notes.example else f"{quoted(value)} means that {quoted(text, 60)} is {meaning}"
-    columns.notes.judged(meaning, way, example)
-    return (replace(blank, label="good" if meaning == "good" else "bad"),)
-
-
-def winner_code(value: Any, row: Record, columns: Columns) -> tuple[Code | None, str]:
-    """What the cell says, and in which way."""
-    if stated := columns.codes.word(value):
-        return stated, columns.codes.description
-    key = column_key(str(value)[:200])
-    for role in ("a", "b"):
-        if key == nested.last(columns.key(role)) and not key.isdigit():
-            return role, "words"
-    if key not in ("a", "b", "0", "1", "2") and (
-        side := _side_holding(value, row, columns, "model_a", "model_b")
-    ):
-        return side, "model names"  # Before words, since "model-1" may be the second.
-    if (code := codes.side(value)) is not None:
-        return code, "words" if isinstance(code, str) else columns.codes.description
-    return _side_holding(value, row, columns, "a", "b"), "the better answer's text"
-
-
-def _side_holding(value: Any, row: Record, columns: Columns, *roles: str) -> str | None:
-    first, second = (str(columns.cell(row, role)).strip() == str(value).strip() for role in roles)
-    return None if first == second else "a" if first else "b"
-
-
-def with_winner_codes(columns: Columns, sample: Sequence[Record]) -> Columns:
-    """The columns, with the coding that the first rows' winners fit."""
-    columns = replace(columns, one_hot=is_one_hot(columns.roles["winner"], sample))
-    settled = columns.codes.stated or columns.one_hot
-    return columns if settled else replace(columns, codes=_fit(columns, winners_in(sample, columns)))
-
-
-def winners_in(sample: Sequence[Record], columns: Columns) -> Counter[Code]:
-    cells = [
-        (cell, row) for row in sample for key in columns.roles["winner"] for cell in listed(row.get(key))
-    ]
-    return Counter(code for cell, row in cells if (code := winner_code(cell, row, columns)[0]) is not None)
-
-
-def with_label_codes(columns: Columns, sample: Sequence[Record]) -> Columns:
-    seen = labels_in(sample, columns.key("label"))
-    return columns if columns.codes.stated else replace(columns, codes=_fit(columns, seen))
-
-
-def labels_in(sample: Sequence[Record], key: str) -> Counter[Code]:
-    return Counter(code for row in sample if (code := codes.label(row.get(key))) is not None)
-
-
-def check_coding(columns: Columns) -> None:
-    """Once every row is read: the coding that fitted the first rows must fit them all."""
-    if columns.codes.stated or not (seen := columns.notes.seen):
-        return
-    first, whole = columns.codes, _fit(columns, seen)
-    if any(first.meaning(code) not in (None, whole.meaning(code)) for code in seen):
-        raise BadFile(
-            f"has judgements that read as {first.description} in its first rows, but as {whole.description} "
-            f"in all of them. Say which with --winner-codes {whole.flag} or --winner-codes {first.flag}"
-        )
-
-
-def is_one_hot(keys: Sequence[str], sample: Sequence[Record]) -> bool:
-    """Whether each column is named for an outcome, such as winner_model_a, and is ticked where it holds."""
-    outcomes = [codes.side(nested.last(key)) for key in keys]
-    rows = [
-        ticks for row in sample if (ticks := [t for key in keys if (t := _ticked(row.get(key))) is not False])
-    ]
-    return {"a", "b"} <= set(outcomes) <= set(codes.WINNERS) and rows.count([True]) * 2 >= len(rows) > 0
+def numbers(columns: Columns) -> set[float]:
+    """The numbers in the winners' or the labels' cells."""
+    read = codes.label if "label" in columns.roles else codes.side
+    cells = (cell for key in columns.keys("winner", "label") for cell in columns.survey.filled(key))
+    return {code for cell in cells for code in map(read, listed(cell)) if isinstance(code, float)}
 
 
 def listed(cell: Any) -> list[Any]:
@@ -167,44 +88,39 @@ def _selected(value: Any) -> Any:
     return value
 
 
-def _ticked(cell: Any) -> bool | None:
-    return False if values.is_blank(cell) else values.keyword(cell) in ("x", "✓") or values.boolean(cell)
+def _winner(value: Any, cells: Cells) -> str | None:
+    """By the user's codes, an answer's column, a model's name, a word or number, or an answer's text."""
+    key = column_key(str(value)[:200])
+    if stated := cells.codes.exact.get(values.keyword(value)):
+        return stated
+    for role in ("a", "b"):
+        if key in (nested.last(column_key(name)) for name in cells.each(role)) and not key.isdigit():
+            return role
+    # A model's name comes before a word, since "model-1" may have written the second answer.
+    by_model = key not in ("a", "b", "0", "1", "2") and _side_holding(value, cells, "model_a", "model_b")
+    if by_model or codes.side(value) is not None:
+        return by_model or cells.codes.meaning(value, codes.side)
+    return _side_holding(value, cells, "a", "b")
 
 
-def _meaning(code: Code | None, columns: Columns) -> str | None:
-    if code is not None:
-        columns.notes.seen[code] += 1
-    return columns.codes.meaning(code)
+def _side_holding(value: Any, cells: Cells, *roles: str) -> str | None:
+    first, second = (str(cells.get(role)).strip() == str(value).strip() for role in roles)
+    return None if first == second else "a" if first else "b"
 
 
-def _fit(columns: Columns, seen: Counter[Code]) -> Codes:
-    if "winner" not in columns.roles:
-        return codes.of_labels(seen, columns.what("label"))
-    ends = "".join(re.findall(r"(?<!\d)\d$", columns.key("a")) + re.findall(r"(?<!\d)\d$", columns.key("b")))
-    return codes.of_winners(seen, columns.what("winner"), ends if ends in ("01", "10") else "")
-
-
-def _winners(row: Record, columns: Columns) -> Iterator[tuple[str, Any, Any]]:
-    """Each winner in the row, after its column, and with its rater unless that is the row's own."""
-    keys = columns.roles.get("winner", [])
-    if columns.one_hot:
-        ticked = [key for key in keys if _ticked(row.get(key)) is not False]
-        if len(ticked) > 1 or not all(_ticked(row[key]) for key in ticked):
-            raise BadRow(f"Only one of {columns.what('winner')} can be 1, and the rest 0. Correct them.")
-        yield from ((key, columns.spelled(key), None) for key in ticked)
-        return
-    for key in keys:
-        # A column for each rater is named after them.
-        own = len(keys) > 1 or (key != "winner" and not columns.has("rater"))
-        rater, cell = columns.spelled(key) if own else None, row.get(key)
-        if not isinstance(cell, list) or not cell:
-            yield from ((key, value, rater) for value in listed(cell))
-            continue
-        raters, states = (values.beside(columns.cell(row, role), cell) for role in ("rater", "status"))
-        for number, (item, who, state) in enumerate(zip(cell, raters, states, strict=True), 1):
+def _winners(cells: Cells) -> Iterator[tuple[str, Any, Cells]]:
+    """Each winner in the row, after its column's name, and with cells that name its rater."""
+    winners = cells.each("winner")
+    for name, cell in winners.items():
+        given = cell if isinstance(cell, list) else [cell]
+        raters, states = (values.beside(cells.get(role), given) for role in ("rater", "status"))
+        for number, (item, rater, state) in enumerate(zip(given, raters, states, strict=True), 1):
+            rated = cells.setting(rater=rater) if isinstance(cells.get("rater"), list) else cells
+            if len(given) > 1 and rated is cells:
+                rated = cells.setting(rater=f"{name}-{number}")
+            elif len(winners) > 1 or (column_key(name) != "winner" and not cells.has("rater")):
+                rated = cells.setting(rater=name)  # A column for each rater is named after them.
             if state in ("draft", "discarded"):
-                columns.notes.count(notes.UNSUBMITTED)
-                continue
-            several = len(cell) > 1 and not isinstance(columns.cell(row, "rater"), list)
-            name = f"{columns.spelled(key)}-{number}" if several else rater or who
-            yield from ((key, value, name) for value in listed(item))
+                cells.notes.add(notes.UNSUBMITTED)
+            else:
+                yield from ((name, value, rated) for value in listed(item))

@@ -1,135 +1,121 @@
 """A row's prompt and answers, whichever way the row divides its conversation between them."""
 
+import re
 from collections.abc import Sequence
+from string import ascii_uppercase
 from typing import Any
 
-from lab.data.layouts import codes, implicit, notes, values
-from lab.data.layouts.columns import Columns, Record
-from lab.data.rows import MAX_RESPONSES, BadRow, quoted
+from lab.data.cells import implicit, values
+from lab.data.layouts import notes
+from lab.data.layouts.columns import Cells
+from lab.data.rows import MAX_RESPONSES, BadRow, column_key, quoted
 from lab.types import Conversation, Message, user_turn, without_weights
 
-TOO_MANY = f"It has more than the limit of {MAX_RESPONSES} answers. Split the row."
+LETTERED = re.compile(r"(?:option_|choice_)?([a-j])")
+"""The key of a column that holds one option of a multiple-choice question."""
 _OPEN_TURN = "\n\nAssistant:"
 
 
-def given(row: Record, columns: Columns) -> Conversation:
+def exchange(cells: Cells, *roles: str) -> tuple[Conversation, list[Message]]:
+    """The prompt, and every answer in these roles. With no such column, the conversation may end with one."""
+    turns = _given(cells)
+    listed = [
+        (item, cells.what(role)) for role in roles if cells.has(role) for item in items(cells.get(role))
+    ]
+    if len(listed) > MAX_RESPONSES:
+        raise BadRow(f"It has more than the limit of {MAX_RESPONSES} answers. Split the row.")
+    parts = [_answer(item, what) for item, what in listed]
+    before, answers = _shared(parts), [last for _, last in parts]
+    texts = [answer["content"] for answer in answers]
+    if not parts and len(turns) > 1 and turns[-1]["role"] == "assistant":
+        answers = [turns.pop()]
+    elif len(roles) == len(texts) == 2 and not before:
+        if all(map(implicit.is_transcript, texts)) and (not turns or texts[0].startswith("\n\n")):
+            before, *texts = implicit.split_transcripts(*texts)
+        elif not cells.has("prompt") and all(map(str.strip, texts)):
+            before, *texts = implicit.split_texts(*texts)
+        answers = [Message(role="assistant", content=text) for text in texts]
+    return _completed(_joined(turns, before), cells), answers
+
+
+def items(cell: Any) -> list[Any]:
+    """The answers in a cell."""
+    return cell if values.is_several(cell) else [cell]
+
+
+def _given(cells: Cells) -> Conversation:
     """What the prompt's own columns hold, which may be nothing. Texts are joined by a blank line."""
     turns: Conversation = []
-    texts = []
-    for key in columns.roles.get("prompt", ()):
-        value, what = row.get(key), f'"{columns.spelled(key)}"'
+    texts: list[str] = []
+    options: list[str] = []
+    for place, (name, value) in enumerate((cells.each("prompt") | cells.each("options")).items()):
+        key, what = column_key(name), quoted(name)
         if values.is_blank(value):
             continue
-        if values.is_texts(value):
-            texts.append(_first_turn(value, what, columns))
-        elif isinstance(value, list | dict):
-            turns += values.conversation(_up_to_judged(value, row, columns), what)
+        if place and (letter := LETTERED.fullmatch(key)):
+            options += _lettered({letter[1].upper(): value}, what)
+        elif place and values.is_options(value) and key.startswith(("option", "choice")):
+            options += _lettered(value, what)
+        elif values.is_texts(value):
+            texts += [values.text(item, what) for item in (value if place else _first_turn(value, cells))]
+        elif values.is_structured(value):
+            turns += values.conversation(value, what)
         else:
             texts.append(values.text(value, what))
-    text = "\n\n".join(texts)
+    text = "\n\n".join([*texts, "\n".join(options)] if options else texts)
     if text.startswith("\n\nHuman: ") and text.rstrip().endswith(_OPEN_TURN):
         return turns + implicit.turns(text.rstrip().removesuffix(_OPEN_TURN))
-    return turns + user_turn(text) if texts else turns
+    return turns + user_turn(text) if text else turns
 
 
-def prompt(turns: Conversation, row: Record, columns: Columns) -> Conversation:
+def _lettered(options: Any, what: str) -> list[str]:
+    """A line for each option, which starts with its letter."""
+    if isinstance(options, list):
+        if len(options) > len(ascii_uppercase):
+            raise BadRow(f"{what} has more options than there are letters. Write them into the prompt.")
+        options = dict(zip(ascii_uppercase, options, strict=False))
+    texts = {str(letter): values.text(cell, what) for letter, cell in options.items() if cell is not None}
+    marked = all(
+        re.match(rf"\(?{re.escape(letter)}[.):]", text, re.IGNORECASE) for letter, text in texts.items()
+    )
+    return [text if marked else f"{letter}. {text}" for letter, text in texts.items()]
+
+
+def _first_turn(texts: list[str], cells: Cells) -> list[str]:
+    """Of a list of the user's turns."""
+    if len(texts) > 1 and any(map(cells.has, ("chosen", "a", "response"))):
+        raise BadRow(
+            f"{cells.what('prompt')} has {len(texts)} turns, each with its own answers, so the last answers "
+            "do not share a prompt. Give each turn a row, or import only the prompts."
+        )
+    if len(texts) > 1:
+        cells.notes.add(notes.FIRST_TURN)
+    return texts[:1]
+
+
+def _completed(turns: Conversation, cells: Cells) -> Conversation:
     """The turns, checked, after the row's system message and history."""
     if not any(turn["content"].strip() for turn in turns):
-        raise BadRow(f"{columns.what('prompt')} is empty. Fill it in or remove the row.")
+        raise BadRow(f"{cells.what('prompt')} is empty. Fill it in or remove the row.")
     if turns[-1]["role"] == "assistant":
         raise BadRow(
             "The prompt ends with the assistant's turn, so there is nothing to answer. Remove that turn."
         )
-    if len(turns) == 1 and not values.is_blank(history := columns.cell(row, "history")):
-        turns = values.history(history, columns.what("history")) + turns
-    if turns[0]["role"] != "system" and not values.is_blank(system := columns.cell(row, "system")):
-        turns = [Message(role="system", content=values.text(system, columns.what("system"))), *turns]
+    if len(turns) == 1 and not values.is_blank(history := cells.get("history")):
+        turns = values.history(history, cells.what("history")) + turns
+    if turns[0]["role"] != "system" and not values.is_blank(system := cells.get("system")):
+        turns = [Message(role="system", content=values.text(system, cells.what("system"))), *turns]
     return turns
 
 
-def two_answers(row: Record, columns: Columns, roles: Sequence[str]) -> tuple[Conversation, list[str]]:
-    """The prompt, and the answer in each role's column. An answer may be empty."""
-    turns = given(row, columns)
-    parts = [_in_column(row, columns, role) for role in roles]
-    before, texts = _shared(parts), [last["content"] for _, last in parts]
-    if not before:
-        if all(map(implicit.is_transcript, texts)) and (not turns or texts[0].startswith("\n\n")):
-            before, *texts = implicit.split_transcripts(*texts)
-        elif not columns.has("prompt") and not turns and all(map(str.strip, texts)):
-            before, *texts = implicit.split_texts(*texts)
-    return prompt(_joined(turns, before), row, columns), texts
-
-
-def each_answer(
-    row: Record, columns: Columns, listed: list[Any], role: str
-) -> tuple[Conversation, list[str]]:
-    """The prompt, and the answers in one column's list."""
-    if len(listed) > MAX_RESPONSES:
-        raise BadRow(TOO_MANY)
-    what = f"An answer in {columns.what(role)}"
-    parts = [answer(item, what) for item in listed]
-    turns = _joined(given(row, columns), _shared(parts))
-    return prompt(turns, row, columns), [values.filled(last["content"], what) for _, last in parts]
-
-
-def exchange(row: Record, columns: Columns) -> tuple[Conversation, Message | None]:
-    """The prompt, and any answer: in a column of its own, or else at the end of the conversation."""
-    turns, last = given(row, columns), None
-    if "response" in columns.roles:
-        before, last = _in_column(row, columns, "response")
-        turns = _joined(turns, before)
-    elif len(turns) > 1 and turns[-1]["role"] == "assistant":
-        last = turns.pop()
-    return prompt(turns, row, columns), last
-
-
-def one_answer(row: Record, columns: Columns) -> tuple[Conversation, str]:
-    turns, last = exchange(row, columns)
-    return turns, values.filled(last and last["content"], columns.what("response"))
-
-
-def answer(value: Any, what: str) -> tuple[Conversation, Message]:
-    """The turns before the answer, and the answer."""
-    if values.is_several(value) and len(value) == 1:
-        value = value[0]
-    if not isinstance(value, list | dict) or not value or values.is_several(value):
+def _answer(value: Any, what: str) -> tuple[Conversation, Message]:
+    """The turns before the answer, and the answer, which may be empty."""
+    if not values.is_structured(value) or not value or values.is_several(value):
         return [], Message(role="assistant", content=values.text(value, what))
     *before, last = values.conversation(value, what)
     if last["role"] != "assistant":
         raise BadRow(f"{what} does not end with the assistant's turn. Add the answer or remove the row.")
     return before, last
-
-
-def _in_column(row: Record, columns: Columns, role: str) -> tuple[Conversation, Message]:
-    return answer(_up_to_judged(columns.cell(row, role), row, columns), columns.what(role))
-
-
-def _first_turn(texts: Any, what: str, columns: Columns) -> str:
-    """Of a list of the user's turns."""
-    if len(texts) > 1 and columns.keys(("chosen", "a", "response")):
-        raise BadRow(
-            f"{what} has {len(texts)} turns, each with its own answers, so the last answers do not share a "
-            "prompt. Give each turn a row, or take the first turns with --as prompts."
-        )
-    if len(texts) > 1:
-        columns.notes.count(notes.FIRST_TURN)
-    return values.text(texts[0], what)
-
-
-def _up_to_judged(value: Any, row: Record, columns: Columns) -> Any:
-    """A conversation, cut after the answer that the row judges, if it names one by number or by id."""
-    if not isinstance(value, list) or not (columns.has("turn") or columns.has("judged")):
-        return value
-    ends = [index for index, turn in enumerate(value) if values.role(turn) == "assistant"]
-    if values.is_blank(judged := columns.cell(row, "judged")):
-        number = codes.number(columns.cell(row, "turn")) or 0
-        return value[: ends[int(number) - 1] + 1] if 1 <= number <= len(ends) else value
-    named = [end for end in ends if value[end].get("id") == judged]
-    if not named and any("id" in value[end] for end in ends):
-        raise BadRow(
-            f"The answer that it judges, {quoted(judged)}, is not in its conversation. Remove the row."
-        )
-    return value[: named[0] + 1] if named else value
 
 
 def _shared(parts: Sequence[tuple[Conversation, Message]]) -> Conversation:

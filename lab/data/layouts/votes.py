@@ -1,26 +1,16 @@
 """The lab's own layout: one vote per row, with everything that is known about it."""
 
-from typing import Any
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from lab.data.layouts import values
-from lab.data.layouts.columns import Columns, Record
-from lab.data.rows import MAX_RESPONSES, BadRow, quoted
+from lab.data.cells import values
+from lab.data.layouts import turns
+from lab.data.layouts.columns import Cells
+from lab.data.rows import MAX_RESPONSES, BadRow, Record
 from lab.store.intake import Candidate, Entry, NewVote
 from lab.types import Thread, Vote, user_turn
 
-COLUMNS = (
-    "prompt",
-    "responses",
-    "ranking",
-    "shown",
-    "label",
-    "rater",
-    "kind",
-    "note",
-    "seconds",
-    "created",
-    "split",
-)
+_CONFIG = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+_ROW = TypeAdapter(tuple[tuple[Candidate, ...], NewVote], config=_CONFIG)
 
 
 def row_of(thread: Thread, vote: Vote) -> Record:
@@ -45,57 +35,24 @@ def row_of(thread: Thread, vote: Vote) -> Record:
     }
 
 
-def read(row: Record, columns: Columns) -> list[Entry]:
-    given, what = columns.cell(row, "prompt"), columns.what("prompt")
+def read(cells: Cells) -> Entry:
+    given, what = cells.get("prompt"), cells.what("prompt")
     prompt = (
         values.conversation(given, what) if values.is_chat(given) else user_turn(values.filled(given, what))
     )
-    listed = row.get("responses")
-    if not isinstance(listed, list) or not 0 < len(listed) <= MAX_RESPONSES:
-        raise BadRow(f'"responses" must be a list of 1 to {MAX_RESPONSES} answers. Correct it.')
-    responses = tuple(map(_response, listed))
-    if len({response.text for response in responses}) < len(responses):
-        raise BadRow('Two of its "responses" are the same. Remove one, and renumber "ranking".')
-    return [Entry(prompt, responses, (_vote(row, len(responses)),))]
-
-
-def _response(value: Any) -> Candidate:
-    fields = value if isinstance(value, dict) else {"text": value}
-    return Candidate(
-        values.text(fields.get("text"), "A response"),
-        ended=values.boolean(fields.get("ended")) is not False,
-        source=values.text(fields.get("source") or "import", "A response's source"),
-        demonstration=bool(values.boolean(fields.get("demonstration"))),
-    )
-
-
-def _vote(row: Record, responses: int) -> NewVote:
-    tiers = row.get("ranking")
-    if not isinstance(tiers, list) or not tiers or not all(isinstance(tier, list) and tier for tier in tiers):
-        raise BadRow('"ranking" must list tiers of indices, best first, as in [[1], [0, 2]]. Correct it.')
-    ranked = iter(_indices([index for tier in tiers for index in tier], responses, "ranking"))
-    label, kind = row.get("label") or None, row.get("kind") or "person"
-    if label not in (None, "good", "bad"):
-        raise BadRow(f'"label" is {quoted(label)}. Use good or bad, or leave it empty.')
-    if kind not in ("person", "scorer"):
-        raise BadRow(f'"kind" is {quoted(kind)}. Use person or scorer.')
-    return NewVote(
-        ranking=tuple(tuple(next(ranked) for _ in tier) for tier in tiers),
-        rater=values.text(row.get("rater") or "import", '"rater"'),
-        kind="scorer" if kind == "scorer" else "person",
-        shown=_indices(row.get("shown") or [], responses, "shown"),
-        label=label,
-        note=values.text(row.get("note") or "", '"note"'),
-        seconds=values.number(row.get("seconds"), '"seconds"'),
-        created=values.timestamp(row.get("created"), '"created"'),
-    )
-
-
-def _indices(listed: Any, responses: int, column: str) -> tuple[int, ...]:
-    valid = {str(index): index for index in range(responses)}
-    indices = [str(index) for index in listed] if isinstance(listed, list) else [""]
-    if len(set(indices)) < len(indices) or not set(indices) <= valid.keys():
-        raise BadRow(
-            f'"{column}" must hold indices from 0 to {responses - 1}, each at most once. Correct it.'
-        )
-    return tuple(valid[index] for index in indices)
+    row = {key: cell for key, cell in cells.row.items() if cell not in (None, "")}
+    row["created"] = values.timestamp(row.get("created"), '"created"')
+    listed = [one if isinstance(one, dict) else {"text": one} for one in turns.items(row.get("responses"))]
+    try:
+        responses, vote = _ROW.validate_python((listed, row))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        column = fault["loc"][1] if fault["loc"][0] else "responses"
+        raise BadRow(f'"{column}" is not as the lab writes it: {fault["msg"]}. Correct it.') from None
+    if len({response.text for response in responses}) < len(responses) or len(responses) > MAX_RESPONSES:
+        raise BadRow(f'"responses" must be at most {MAX_RESPONSES} different answers. Correct it.')
+    ranked = [index for tier in vote.ranking for index in tier or [-1]] or [-1]
+    for column, indices in {"ranking": ranked, "shown": vote.shown}.items():
+        if len(set(indices) & set(range(len(responses)))) < len(indices):
+            raise BadRow(f'"{column}" must hold indices from 0 to {len(responses) - 1}, each at most once.')
+    return Entry(prompt, responses, (vote,))

@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
-from lab.data.layouts import values
+from lab.data.cells import values
 from lab.data.rows import MAX_FILE_BYTES, SAMPLE_ROWS, BadFile, Row, Table, column_key, quoted
 from lab.types import Split
 

@@ -1,165 +1,128 @@
-"""JSON and JSON Lines, streamed.
+"""JSON and JSON Lines, streamed."""
 
-The standard decoder reads each row, and `_Scanner` finds the rows of a document. ijson 3.6 cannot take its
-place. It refuses a whole file for one `NaN`, which `json.dump` writes for a DataFrame's missing value, and
-for a raw line break in a string, a trailing comma, a comment or a code fence. Its C backend does the same for
-half an emoji, which costs one row here. It also turns `1e5` into `1E+5`, and its errors name no line.
-"""
-
+import io
 import json
 import re
 from collections.abc import Collection, Iterator
 from itertools import chain, islice
-from typing import IO, Any
+from typing import Any
+
+import json_stream
+from json_stream.base import StreamingJSONList
 
 from lab.data.readers.text import TextFile
-from lab.data.rows import MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LONG, BadFile, BadRow, Number, Row, column_key
-
-DECODER = json.JSONDecoder(
-    parse_int=Number, parse_float=Number, parse_constant=lambda name: None, strict=False
+from lab.data.rows import (
+    DECODER,
+    MAX_ROW_CHARACTERS,
+    TOO_DEEP,
+    TOO_LONG,
+    BadFile,
+    BadRow,
+    Row,
+    Table,
+    column_key,
+    listing,
 )
-_CHUNK = 1 << 18
-# Space, comment lines, code fences and the byte-order marks of files joined end to end.
-_IGNORED = re.compile(r"(?:[\s\ufeff]+|(?://|#|```)[^\n]*(?:\n|\Z))*")
+
+_COMMENT = re.compile(r"[\s\ufeff]*(//|#|```)")
+_PROMPTFOO = "results.results"
 
 
 def looks_like_json(head: str) -> bool:
-    return bool(re.match(r'\{\s*["}]|\[\s*[\[{"\]]', _strip_ignored(head)))
+    text = "".join(line for line in head.splitlines() if not _COMMENT.match(line))
+    return bool(re.match(r'\s*(\{\s*["}]|\[\s*[\[{"\]])', text))
 
 
-def read(file: TextFile, known: Collection[str], *, jsonl_suffix: bool) -> Iterator[Row]:
+def read(file: TextFile, known: Collection[str], *, jsonl_suffix: bool) -> Table:
     """The content decides between one document and one value per line, since the two are often misnamed."""
-    filled = (line for line in file.lines() if line is None or _strip_ignored(line))
-    first = list(islice(filled, 3))
-    whole = [line is not None and not isinstance(_line(line), BadRow) for line in first]
-    opens_a_document = bool(first) and (first[0] or "").strip("\ufeff \t\n") in ("[", "{")
-    opens_a_list = _strip_ignored(file.open().read(4096)).startswith("[")
-    if len(first) > 1 and (
-        whole[0] or (not opens_a_list and not opens_a_document and (jsonl_suffix or whole[1]))
-    ):
-        return _lines(file)
-    return _document(_Scanner(file.open()), known)
-
-
-def _strip_ignored(text: str) -> str:
-    return _IGNORED.sub("", text, count=1)
+    first = [row.value for row in islice(_lines(file), 2)]
+    whole = [not isinstance(value, BadRow) for value in first]
+    opens = next(
+        (line.strip() for line in file.lines() if line and line.strip() and not _COMMENT.match(line)), ""
+    )
+    if len(first) > 1 and (whole[0] or (opens != "{" and opens[:1] != "[" and (jsonl_suffix or whole[1]))):
+        return Table(_lines(file), total=file.line_count)
+    values = _values(_Text(file))
+    top = list(islice(values, 2))
+    path, top = _unwrapped(top[0], known) if len(top) == 1 and opens[:1] == "{" else ("", top)
+    return Table((Row(number, value) for number, value in enumerate(chain(top, values), 1)), path=path)
 
 
 def _lines(file: TextFile) -> Iterator[Row]:
     for number, line in enumerate(file.lines(), 1):
-        if line is None:
-            yield Row(number, BadRow(TOO_LONG))
-        elif line[0] == "{" or _strip_ignored(line):
-            yield Row(number, _line(line))
+        try:
+            if line is None:
+                yield Row(number, BadRow(TOO_LONG))
+            elif (text := line.strip("\ufeff \t\n")) and not _COMMENT.match(text):
+                yield Row(number, DECODER.decode(text.removesuffix(",")))
+        except json.JSONDecodeError as error:
+            yield Row(
+                number,
+                BadRow(f"It is not valid JSON at character {error.pos + 1} ({error.msg}). Fix or remove it."),
+            )
+        except RecursionError:
+            yield Row(number, BadRow(TOO_DEEP))
 
 
-def _line(line: str) -> Any:
+class _Text(io.TextIOBase):
+    """Gives the parser a line at a time, so that an error can name its line, and a row has a limit."""
+
+    def __init__(self, file: TextFile) -> None:
+        self._stream, self._ended = file.open(), True
+        self.line = self.row_characters = 0
+
+    def read(self, size: int | None = 0) -> str:
+        if self.row_characters > MAX_ROW_CHARACTERS or not (text := self._stream.readline(size or 0)):
+            return ""
+        starts, self._ended = self._ended, text.endswith("\n")
+        self.line += starts
+        self.row_characters += len(text)
+        return "\n" if starts and _COMMENT.match(text) else text
+
+
+def _values(text: _Text) -> Iterator[Any]:
+    """Each item of a list, or each value that is not in one."""
     try:
-        return DECODER.decode(line.strip("\ufeff \t\n").removesuffix(","))
-    except json.JSONDecodeError as error:
-        return BadRow(
-            f"It is not valid JSON ({_describe(error)} at character {error.pos + 1}). Fix or remove it."
-        )
-    except RecursionError:
-        return BadRow(TOO_DEEP)
+        for document in json_stream.load_many(text, correct_cursor=False, buffering=1 << 16):
+            for item in document if isinstance(document, StreamingJSONList) else [document]:
+                yield json_stream.to_standard_types(item)
+                text.row_characters = 0
+    except (ValueError, RuntimeError) as error:
+        problem = f"it is not valid JSON ({error}). Fix it there, or export it again."
+        if text.row_characters > MAX_ROW_CHARACTERS:
+            problem = f"{TOO_LONG} A large file should be a list of rows, or JSON Lines."
+        raise BadFile(f"line {text.line}: {problem}") from error
 
 
-def _describe(error: json.JSONDecodeError) -> str:
-    found = error.doc[error.pos : error.pos + 1]
-    if found in ("}", "]") and error.doc[: error.pos].rstrip().endswith(","):
-        return f'a comma before the closing "{found}"'
-    return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
-
-
-class _Scanner:
-    """One JSON value after another, holding little more than one in memory."""
-
-    def __init__(self, text: IO[str]) -> None:
-        self._text = text
-        self._buffer = ""
-        self._position = 0
-        self._line = 1
-
-    def peek(self) -> str:
-        """The next character that matters, or "" at the end."""
-        while True:
-            ignored = _IGNORED.match(self._buffer, self._position)
-            end = ignored.end() if ignored else self._position
-            # A comment's opening may be cut in two at the end of the buffer.
-            if end + 3 < len(self._buffer) or not self._read_more():
-                self._position = end
-                return self._buffer[end : end + 1]
-
-    def skip(self, character: str) -> bool:
-        found = self.peek() == character
-        self._position += found
-        return found
-
-    def value(self) -> Any:
-        self.peek()
-        while True:
-            try:
-                value, end = DECODER.raw_decode(self._buffer, self._position)
-            except json.JSONDecodeError as error:
-                cut_short = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 16
-                if not (cut_short and self._read_more()):
-                    raise self.error(
-                        f"it is not valid JSON ({_describe(error)}). Fix it there.", error.pos
-                    ) from error
-            except RecursionError as error:
-                raise self.error(TOO_DEEP) from error
-            else:
-                if end < len(self._buffer) or not self._read_more():
-                    self._position = end
-                    return value
-
-    def error(self, problem: str, position: int | None = None) -> BadFile:
-        line = self._line + self._buffer.count("\n", 0, self._position if position is None else position)
-        return BadFile(f"line {line}: {problem}")
-
-    def _read_more(self) -> bool:
-        pending = len(self._buffer) - self._position
-        if pending > MAX_ROW_CHARACTERS:
-            raise self.error(f"{TOO_LONG} A large file should be a list of rows, or JSON Lines.")
-        more = self._text.read(max(_CHUNK, pending))
-        if more:
-            self._line += self._buffer.count("\n", 0, self._position)
-            self._buffer, self._position = self._buffer[self._position :] + more, 0
-        return bool(more)
-
-
-def _document(scanner: _Scanner, known: Collection[str]) -> Iterator[Row]:
-    def values() -> Iterator[Any]:
-        while scanner.peek():
-            yield from _list(scanner) if scanner.skip("[") else _unwrapped(scanner.value(), known)
-            scanner.skip(",")
-
-    return (Row(number, value) for number, value in enumerate(values(), 1))
-
-
-def _list(scanner: _Scanner) -> Iterator[Any]:
-    while not scanner.skip("]"):
-        if not scanner.peek():
-            raise scanner.error('the file ends before its closing "]". It may be cut short; export it again.')
-        yield scanner.value()
-        if not scanner.skip(",") and scanner.peek() not in ("]", ""):
-            raise scanner.error("it is not valid JSON (a comma is missing between two rows). Fix it there.")
-
-
-def _unwrapped(value: Any, known: Collection[str]) -> list[Any]:
-    """The rows in a top-level object: itself, its columns turned into rows, or the one list that it wraps."""
-    if not isinstance(value, dict) or not value:
-        return [value]
+def _unwrapped(value: dict[str, Any], known: Collection[str]) -> tuple[str, list[Any]]:
+    """The rows in a file's one object, after their path: its columns as rows, a list in it, or itself."""
     columns = list(value.values())
-    if all(isinstance(column, dict) and column and all(map(str.isdigit, column)) for column in columns):
+    if columns and all(
+        isinstance(column, dict) and column and all(map(str.isdigit, column)) for column in columns
+    ):
         labels = dict.fromkeys(chain.from_iterable(columns))  # As pandas writes a frame.
-        return [{name: column.get(label) for name, column in value.items()} for label in labels]
-    if all(_is_column(column) and len(column) == len(columns[0]) for column in columns):
-        return [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]
-    lists = [column for column in columns if isinstance(column, list)]
-    if len(lists) == 1 and not any(column_key(name) in known for name in value.keys() - {"prompts"}):
-        return lists[0]
-    return [value]
+        return "", [{name: column.get(label) for name, column in value.items()} for label in labels]
+    if columns and all(_is_column(column) and len(column) == len(columns[0]) for column in columns):
+        return "", [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    lists = dict(_lists(value))
+    if not lists or any(column_key(name) in known for name in value.keys() - {"prompts"}):
+        return "", [value]
+    named = [
+        path for path in lists if path == _PROMPTFOO or any(name.startswith(f"{path}.") for name in known)
+    ]
+    top = [path for path in lists if "." not in path]
+    if len(found := named or top or list(lists)) > 1:
+        advice = f"Map a field of the one with the rows, as in prompt={found[0]}.FIELD"
+        raise BadFile(f"holds several lists: {listing(found)}. {advice}")
+    return found[0], lists[found[0]]
+
+
+def _lists(value: dict[str, Any], path: str = "") -> Iterator[tuple[str, list[Any]]]:
+    for name, inner in value.items():
+        if isinstance(inner, list) and inner:
+            yield path + column_key(name), inner
+        elif isinstance(inner, dict) and not path:
+            yield from _lists(inner, f"{column_key(name)}.")
 
 
 def _is_column(value: Any) -> bool:

@@ -147,8 +147,7 @@ def _text_file(file: TextFile, suffix: str, known: Collection[str], kind: str | 
         raise BadFile("is a Git LFS pointer, not the data. Fetch the data with: git lfs pull")
     sniffed = suffix not in _DELIMITED and not (kind and suffix in _PLAIN)
     if suffix in {".json", *_LINES} or (sniffed and json_rows.looks_like_json(head)):
-        table = Table(json_rows.read(file, known, jsonl_suffix=suffix in _LINES))
-        table.total = file.line_count if suffix in _LINES else 0
+        table = json_rows.read(file, known, jsonl_suffix=suffix in _LINES)
     elif suffix in _DELIMITED or (sniffed and delimited.names_columns(head, known)):
         table = delimited.read(file, known, tabs=suffix != ".csv")
         table.total = file.line_count

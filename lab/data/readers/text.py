@@ -10,11 +10,8 @@ from lab.data.rows import MAX_ROW_CHARACTERS, BadFile, quoted
 from lab.errors import LabError
 
 _CHUNK = 1 << 20
-# UTF-16 only with its byte-order mark: otherwise chardet 7 takes short UTF-8 with one NUL for it.
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
-# One single-byte code page only: given a second, chardet 7 takes short Italian, French and Spanish sheets
-# for Cyrillic or Central European.
-_CANDIDATES = (*_UNICODE, "cp1252", "cp932", "euc_jis_2004", "gb18030", "big5hkscs", "cp949")
+# chardet 7 takes short UTF-8 with one NUL for UTF-16 that has no byte-order mark.
+_UNMARKED = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 _ADVICE = "Save it as UTF-8, or name its encoding, as in --encoding cp1251 or --encoding utf-16-le."
 
 
@@ -72,7 +69,9 @@ class TextFile:
         line = self.line_count + text.count("\n", 0, start) + 1
         sample = quoted(text[start : start + 100].partition("\n")[0].lstrip("\ufeff"), 80)
         advice = (
-            "" if self.encoding in _UNICODE else " If that looks wrong, set another encoding (--encoding)."
+            ""
+            if self.encoding.startswith("utf")
+            else " If that looks wrong, set another encoding (--encoding)."
         )
         return [f"Decoded as {self.encoding}, so line {line} has {sample}.{advice}"]
 
@@ -94,7 +93,13 @@ def check_encoding(encoding: str | None) -> None:
 def _detect(file: IO[bytes]) -> str:
     import chardet
 
-    found = chardet.detect(_past_ascii(file), include_encodings=_CANDIDATES, compat_names=False)["encoding"]
+    found = chardet.detect(
+        _past_ascii(file),
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=_UNMARKED,
+        prefer_superset=True,
+        compat_names=False,
+    )["encoding"]
     if found is None:
         raise BadFile(
             "is not text, nor a format that the lab reads. Save it as CSV, JSON Lines or xlsx, or if it is "
@@ -104,10 +109,9 @@ def _detect(file: IO[bytes]) -> str:
 
 
 def _past_ascii(file: IO[bytes]) -> bytes:
-    """A sample from where plain ASCII ends. chardet reads only so much, and an accent may come late."""
+    """A sample from the first word that is not ASCII. chardet reads only so much, and it may come late."""
     file.seek(0)
     while chunk := file.read(_CHUNK):
-        # UTF-32's big-endian byte-order mark starts with two NULs.
-        if not chunk.isascii() and (end := re.search(rb"(\x00\x00)?[\x80-\xff]", chunk)):
+        if not chunk.isascii() and (end := re.search(rb"[^ ]{0,20}[\x80-\xff]", chunk)):
             return chunk[end.start() :] + file.read(_CHUNK)
     return b""

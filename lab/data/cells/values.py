@@ -27,6 +27,7 @@ _SPLITS: dict[Split, str] = {
 }
 _WEIGHTS = ("weight", "loss_weight", "loss", "train", "training")
 _CALLS = ("function_call", "tool_call", "tool_use")
+_REASONING = ("reasoning_content", "reasoning", "thinking", "thought", "reasoning_details")
 
 
 class Each(list):
@@ -58,6 +59,38 @@ def is_several(value: Any) -> bool:
 
 def is_texts(value: Any) -> bool:
     return is_several(value) and all(isinstance(item, str) and not isinstance(item, Number) for item in value)
+
+
+def is_options(value: Any) -> bool:
+    """Whether the value is the options of a multiple-choice question: a list, or an object by letter."""
+    cells = list(value.values()) if isinstance(value, dict) else value
+    return is_several(cells) and not any(map(is_structured, cells))
+
+
+def is_structured(value: Any) -> bool:
+    return isinstance(value, list | dict)
+
+
+def is_sentence(value: Any, words: int = 2) -> bool:
+    """Or a list that starts with one. In a script with no spaces, two characters count as a word."""
+    value = value[0] if is_several(value) else value
+    return (
+        isinstance(value, str)
+        and len(re.findall(r"[\u0e00-\u0eff\u3000-\u9fff]{1,2}|[^\s\u3000-\u9fff]+", value[:500])) >= words
+    )
+
+
+def ends_with_answer(value: Any) -> bool:
+    turns = value.get("messages", [value]) if isinstance(value, dict) else value
+    return is_turns(turns) and isinstance(turns, list) and role(turns[-1]) == "assistant"
+
+
+def has_reasoning(value: Any) -> bool:
+    """In a message's own field, or as a part of it."""
+    if isinstance(value, dict):
+        inside = [value.get(key) for key in ("messages", "content", "replies")]
+        return is_reasoning(value) or any(map(value.get, _REASONING)) or has_reasoning(inside)
+    return isinstance(value, list) and any(map(has_reasoning, value))
 
 
 def is_reasoning(value: Any) -> bool:

@@ -38,13 +38,17 @@ def split_transcripts(one: str, other: str) -> tuple[Conversation, str, str]:
 
 
 def split_texts(one: str, other: str) -> tuple[Conversation, str, str]:
-    """Cut after the last whole word that both share, leaving something of each as its answer."""
+    if not (cut := prompt_length(one, other)):
+        raise BadRow("There is no prompt, and the two texts do not start alike. Add a prompt.")
+    return user_turn(one[:cut]), one[cut:], other[cut:]
+
+
+def prompt_length(one: str, other: str) -> int:
+    """Up to the last whole word that both share, leaving something of each as its answer."""
     cut = len(_common_prefix(one.rstrip()[:-1], other.rstrip()[:-1]))
     while cut and not (_between_words(one, cut) and _between_words(other, cut)):
         cut -= 1
-    if not one[:cut].strip():
-        raise BadRow("There is no prompt, and the two texts do not start alike. Add a prompt.")
-    return user_turn(one[:cut]), one[cut:], other[cut:]
+    return cut
 
 
 def _common_prefix(one: str, other: str) -> str:

@@ -5,9 +5,8 @@ import warnings
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from lab.data.layouts import values
-from lab.data.readers.json_rows import DECODER
-from lab.data.rows import BadRow, column_key, measure
+from lab.data.cells import values
+from lab.data.rows import DECODER, BadRow, column_key, measure
 
 _DEEPEST = 5
 _MOST_FIELDS = 50
@@ -40,6 +39,12 @@ def fields(value: Any, path: str, depth: int = 1) -> Iterator[str]:
                 yield from fields(cell, inner, depth + 1)
 
 
+def objects(value: Any) -> list[dict[str, Any]]:
+    """The objects in a list, or in a list of lists."""
+    found = value if isinstance(value, list) else []
+    return [one for item in found for one in ([item] if isinstance(item, dict) else objects(item))]
+
+
 def parent(path: str) -> str:
     return path.rpartition(".")[0]
 
@@ -55,6 +60,14 @@ def overlap(one: str, other: str) -> bool:
 
 def outermost(paths: Collection[str]) -> list[str]:
     return [path for path in paths if parent(path) not in paths]
+
+
+def unwrapped(path: str, wrappers: Collection[str]) -> Iterator[str]:
+    """The path, and what is left of it as each wrapper is taken off its start."""
+    yield path
+    first, _, rest = path.partition(".")
+    if rest and first in wrappers:
+        yield from unwrapped(rest, wrappers)
 
 
 def parsed(cell: Any) -> Any:

@@ -2,14 +2,12 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from lab.data.layouts import values
-from lab.data.rows import BadFile
+from lab.data.cells import values
 from lab.errors import LabError, unknown
 
 StatedCodes = str | Mapping[str, Any]
@@ -18,8 +16,6 @@ Code = str | float
 
 WINNERS = ("a", "b", "tie", "both_bad")
 LABELS = ("good", "bad", "neutral")
-_SLIPS = 0.05
-"""Numbers that a coding lacks are taken for slips up to this share, and beyond it for another coding."""
 _SCALES = ((0, 1), (-1, 1), (1, 5), (0, 4), (0, 5), (1, 10), (0, 10), (0, 100))
 _FILLER = re.compile(
     r"\b((than|over) .*|answer|option|response|model|output|completion|reply|assistant|candidate|choice"
@@ -35,35 +31,33 @@ _SIDES = {
     **dict.fromkeys(("equally bad", "both equally bad"), "both_bad"),
 }
 _THUMBS = {
-    "good": r"(thumbs?[\W_]?)?up(vote)?|liked?|helpful|👍.?",
-    "bad": r"(thumbs?[\W_]?)?down(vote)?|disliked?|(un|not[\W_])helpful|👎.?",
+    "good": r"(thumbs?[\W_]?)?up(vote)?|liked?|helpful|pass(ed)?|👍.?",
+    "bad": r"(thumbs?[\W_]?)?down(vote)?|disliked?|(un|not[\W_])helpful|fail(ed)?|👎.?",
     "neutral": "neutral",
 }
 
 
 @dataclass(frozen=True)
 class Codes:
-    flag: str
-    """As `--winner-codes` takes it."""
-    description: str
+    text: str = ""
+    """As `--winner-codes` takes it. With none, only words have a meaning."""
     exact: dict[Code, str] = field(default_factory=dict)
     ranges: list[tuple[float, float, str]] = field(default_factory=list)
-    stated: bool = False
 
-    def meaning(self, code: Code | None) -> str | None:
-        """A number that is listed by itself overrules a range that holds it."""
+    def __str__(self) -> str:
+        return self.text
+
+    def meaning(self, cell: Any, read: Callable[[Any], Code | None]) -> str | None:
+        """`read` is `side` or `label`. A number that is listed by itself overrules a range that holds it."""
+        code = self.exact.get(values.keyword(cell)) or read(cell)
         if code is None or isinstance(code, str):
             return code
         held = {meaning for low, high, meaning in self.ranges if low <= code <= high}
         return self.exact.get(code) or (held.pop() if len(held) == 1 else None)
 
-    def word(self, value: Any) -> str | None:
-        """The meaning that the user gave this cell's word, if any."""
-        return self.exact.get(values.keyword(value)) if self.stated else None
-
     @property
-    def meanings(self) -> set[str]:
-        return {*self.exact.values(), *(meaning for *_, meaning in self.ranges)}
+    def of_winners(self) -> bool:
+        return self.text.lower().partition("=")[0] in WINNERS
 
 
 def parse(given: StatedCodes) -> Codes:
@@ -72,12 +66,10 @@ def parse(given: StatedCodes) -> Codes:
         lists = {key: value if isinstance(value, list | tuple) else [value] for key, value in given.items()}
         items = [(str(key), str(value)) for key, listed in lists.items() for value in listed]
     else:
-        parts = str(given).strip().removeprefix("--winner-codes").split(",")
-        items = [part.partition("=")[::2] for part in parts if part.strip()]
-    flag = ",".join(f"{key.strip()}={value.strip()}" for key, value in items)
+        items = [part.partition("=")[::2] for part in str(given).split(",") if part.strip()]
     if not items or not all(value.strip() for _, value in items):
         raise LabError(f'Cannot read the winner codes "{given}". Write them as in a=0,b=1,tie=2.')
-    codes = Codes(flag, flag, stated=True)
+    codes = Codes(",".join(f"{key.strip()}={value.strip()}" for key, value in items))
     for key, value in items:
         if (meaning := key.strip().lower()) not in (*WINNERS, *LABELS):
             raise unknown("winner code", meaning, (*WINNERS, *LABELS))
@@ -91,7 +83,7 @@ def parse(given: StatedCodes) -> Codes:
         code = values.keyword(value) if (amount := number(value)) is None else amount
         if codes.exact.setdefault(code, meaning) != meaning:
             raise LabError(f'The winner codes give "{value.strip()}" two meanings. Give it one.')
-    if codes.meanings & set(WINNERS) and codes.meanings & set(LABELS):
+    if len({key.strip().lower() in WINNERS for key, _ in items}) > 1:
         raise LabError(
             "Winner codes are for a pair (a, b, tie, both_bad) or for one answer (good, bad), not both."
         )
@@ -144,73 +136,25 @@ def thumb(value: Any) -> str | None:
     return next((meaning for meaning, words in _THUMBS.items() if re.fullmatch(words, word)), None)
 
 
-def _usual(flag: str, description: str) -> Codes:
-    return replace(parse(flag), description=description, stated=False)
+def of_sides(numbers: Collection[float], a: str, b: str) -> Codes:
+    """The coding of these winners where only one is possible. `a` and `b` are the answers' columns."""
+    own = [float(digit) for key in (a, b) for digit in re.findall(r"(?<!\d)\d$", key)]
+    if numbers and len(set(own)) == 2 and set(numbers) <= set(own):  # As in response_0 and response_1
+        return parse({"a": f"{own[0]:g}", "b": f"{own[1]:g}"})
+    if not numbers or min(numbers) < 1 or not 1 < max(numbers) <= 2 or 0 in own:
+        return Codes()
+    return parse("a=1,b=2" if set(numbers) <= {1, 2} else "a=1..1.5,b=1.5..2,tie=1.5")
 
 
-DOCUMENTED = _usual("a=1,b=2,tie=0", "1 for the first answer, 2 for the second and 0 for a tie")
-BINARY = _usual("good=1,bad=0,bad=-1", "1 for good, and 0 or -1 for bad")
-_SIGNED = _usual("a=..0,b=0..,tie=0", "below 0 for the first answer, above 0 for the second and 0 for a tie")
-_FRACTIONS = _usual(
-    "a=1..1.5,b=1.5..2,tie=1.5,tie=0",
-    "below 1.5 for the first answer, above for the second and 1.5 for a tie",
-)
-
-
-def of_winners(seen: Counter[Code], what: str, numbered: str = "") -> Codes:
-    """The coding that fits the cells. `numbered` is "01" for columns such as response_0 and response_1."""
-    numbers = sorted(code for code in seen if not isinstance(code, str))
-    odd = [code for code in numbers if code not in (0, 1, 2)]
-    if numbered:
-        by_name = f"a={numbered[0]},b={numbered[1]}"
-        if 2 in numbers or odd:
-            raise _unclear(what, numbers, [f"{by_name},tie={(odd or [2])[0]:g}", DOCUMENTED.flag])
-        return _usual(by_name, "the number in the name of the better answer's column")
-    if odd and len(numbers) > 1 and all(1 < code < 2 for code in odd):
-        return _FRACTIONS
-    strays = sum(seen[code] for code in odd)
-    if strays > _SLIPS * seen.total() and (strays > 1 or -5 <= odd[0] < 1):
-        low, high = numbers[0], numbers[-1]
-        if -5 <= low <= -2 and high <= 5:
-            return _SIGNED
-        middle = 0 if low < 0 else 0.5 if high <= 1 else (low + high) / 2
-        halves = f"{min(low, middle):g}..{middle:g}", f"{middle:g}..{max(high, middle):g}"
-        if numbers in ([-1, 1], [-1, 0, 1], [1, 2, 3], [0, 0.5, 1]):
-            halves = f"{low:g}", f"{high:g}"
-        flags = [f"a={a},b={b},tie={middle:g}" for a, b in (halves, halves[::-1])]
-        raise _unclear(what, numbers, [*flags, "a=1,b=2,tie=3" if high == 3 else DOCUMENTED.flag])
-    if seen[0] and seen[1] and not (seen[2] or seen["b"]):
-        raise _unclear(what, [0, 1], ["a=0,b=1", "a=1,b=0", DOCUMENTED.flag])
-    return DOCUMENTED
-
-
-def of_labels(seen: Counter[Code], what: str) -> Codes:
-    if not (found := scale(seen)):
-        numbers = sorted(code for code in seen if not isinstance(code, str))
-        middle = (numbers[0] + numbers[-1]) / 2
-        raise _unclear(what, numbers, [f"good={middle:g}..,bad=..{middle:g},neutral={middle:g}"])
-    return found
-
-
-def scale(seen: Counter[Code]) -> Codes | None:
+def scale(numbers: Collection[float]) -> Codes:
     """Good above the middle of the narrowest usual scale that holds the numbers, and bad below it."""
-    numbers = sorted(code for code in seen if not isinstance(code, str))
-    strays = sum(seen[code] for code in numbers if code not in (-1, 0, 1))
-    if strays <= _SLIPS * seen.total() and not (seen[-1] and seen[0]):
-        return BINARY
+    if not numbers:
+        return Codes()
+    if set(numbers) <= {0, 1} or set(numbers) <= {-1, 1}:
+        return parse("good=1,bad=0,bad=-1")
     whole = all(code.is_integer() for code in numbers)
     for low, high in _SCALES:
         middle = (low + high) / 2
-        if low <= numbers[0] and middle < numbers[-1] <= high and (whole or high <= 5):
-            flag = f"good={middle:g}..{high},bad={low}..{middle:g},neutral={middle:g}"
-            return _usual(flag, f"a scale from {low} to {high}, good above {middle:g} and bad below")
-    return None
-
-
-def _unclear(what: str, numbers: list[float], flags: list[str]) -> BadFile:
-    held = ", ".join(f"{code:g}" for code in numbers[:-1]) + " and " * (len(numbers) > 1) + f"{numbers[-1]:g}"
-    held = held if len(numbers) <= 7 else f"numbers from {numbers[0]:g} to {numbers[-1]:g}"
-    choices = " or ".join(f"--winner-codes {flag}" for flag in dict.fromkeys(flags))
-    return BadFile(
-        f"has {held} in {what}, which can be read in more than one way. Say what each means, as in {choices}"
-    )
+        if low <= min(numbers) and middle < max(numbers) <= high and (whole or high <= 5):
+            return parse(f"good={middle:g}..{high},bad={low}..{middle:g},neutral={middle:g}")
+    return Codes()

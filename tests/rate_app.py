@@ -7,8 +7,9 @@ import time
 import httpx
 from playwright.sync_api import expect
 
+from lab.config.round import RoundSettings
 from lab.data.export import rows_of
-from lab.store import datasets, votes
+from lab.store import datasets, rounds, votes
 from lab.types import Answer, user_turn
 
 PASSWORD = "correct horse"
@@ -37,6 +38,19 @@ def add_dataset(ws, name, prompts, responses=2, overlap=1):
             prompt, _ = datasets.add_prompt(ws._db, info.id, user_turn(text), "train")
             for answer in answers:
                 datasets.add_response(ws._db, prompt.id, Answer(answer), "secret-model")
+
+
+def open_round(ws, dataset, *pairs):
+    """End the round that is open, and have people rate the next. A pair is a prompt's id and two texts."""
+    db, dataset_id = ws._db, datasets.get(ws._db, dataset).id
+    for earlier in rounds.every(db, dataset_id):
+        rounds.cancel(db, earlier.id)
+    selected = []
+    for priority, (prompt_id, *texts) in enumerate(pairs):
+        ids = sorted(r.id for r in datasets.responses(db, prompt_id).values() if r.text in texts)
+        selected.append(rounds.SelectedPair(prompt_id, *ids, priority, at_random=False))
+    one = rounds.add(db, dataset_id, RoundSettings(model="m", votes=len(pairs)), "m", [])
+    rounds.open_for_rating(db, one.id, selected)
 
 
 def stored_votes(ws, dataset):

@@ -12,6 +12,7 @@ from lab import LabError, Workspace
 from lab.analysis.lineage.graph import short_name
 from lab.api.services.accounts import User
 from lab.api.services.datasets import DatasetService, Proposal, as_cell, removal
+from lab.api.services.settings import key_of
 from lab.types import Split, Thread, digest
 from rate_views.calls import Reply, json_call
 from rate_views.widgets import drawn_by
@@ -24,7 +25,7 @@ _LARGEST_DOWNLOAD = 100 * 10**6
 class Asked(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    action: Literal["stamp", "overview", "find", "values", "configure", "rename", "export", "take"]
+    action: Literal["stamp", "overview", "find", "values", "rename", "export", "take"]
     dataset: str = ""
     account: str | None = None
     name: str = Field("", description="A new name, a column, a kind of export, or what is to be taken back.")
@@ -32,8 +33,6 @@ class Asked(BaseModel):
     where: dict[str, str] = {}
     split: Split | None = None
     offset: int = Field(0, ge=0)
-    show: list[str] | None = None
-    rate_only: dict[str, str] | None = None
     exclude: list[str] = []
     what: Literal["import", "dataset", "comparison", "rater", "source", "prompt", "response", "found"] = (
         "found"
@@ -72,7 +71,8 @@ class DatasetContents:
                 {"key": digest(source), "name": short_name(source), "responses": count}
                 for source, count in overview.sources.items()
             ],
-            "shown": settings.shown_columns,
+            "key": key_of(settings),
+            "shown_columns": settings.shown_columns,
             "rate_only": settings.rate_only,
         }
 
@@ -86,10 +86,6 @@ class DatasetContents:
     def _values(self, asked: Asked) -> Reply:
         values = self._service.values(asked.dataset, asked.name)
         return {"values": values.most_common(_MOST_VALUES), "more": max(0, len(values) - _MOST_VALUES)}
-
-    def _configure(self, asked: Asked) -> Reply:
-        self._workspace.dataset(asked.dataset).configure(show=asked.show, rate_only=asked.rate_only)
-        return {"said": ["Saved. Raters see it with their next pair."]}
 
     def _rename(self, asked: Asked) -> Reply:
         name = self._workspace.dataset(asked.dataset).rename(asked.name.strip()).name

@@ -1,31 +1,34 @@
 """The Data tab's lower half: how a dataset is answered, rated and checked for harm, and what is in it."""
 
-import json
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import gradio as gr
+from pydantic import BaseModel, ConfigDict
 
-from lab import LabError, Workspace
+from lab import Workspace
 from lab.analysis.checks.harm import RULES
+from lab.api.services import settings
+from lab.api.services.accounts import User
 from lab.api.services.datasets import DatasetService
+from rate_views.calls import Reply, json_call
 from rate_views.dataset_contents import DatasetContents
-from rate_views.widgets import PAGE, dataset_picker, explained, failure, needed, on, panel, parts
+from rate_views.widgets import PAGE, dataset_picker, drawn_by, failure, needed, on, panel, parts
 
-# Settings that are typed and not yet saved stay in the browser, by dataset. Gradio's input event misses
-# text that arrives with no key press, and its change event also follows the server, hence the test of focus.
-_KEEP = f"""async (name, ...values) => {{
-    if (document.activeElement.closest('.setting')) {PAGE}.remember(`unsaved.${{name}}`, values);
-}}"""
-_FORGET = f"""async (name, said) => {{
-    if (said.includes('notice good')) {PAGE}.remember(`unsaved.${{name}}`, null);
-}}"""
 _ANNOUNCE = "(name) => { document.dispatchEvent(new CustomEvent('lab-dataset', { detail: name })) }"
-_UNSAVED = json.dumps(str(parts.notice("warn", "Not saved yet.")))
-_RESTORE = f"""async (name, ...stored) => {{
-    const typed = {PAGE}.recall(`unsaved.${{name}}`, stored);
-    return [...typed, String(typed) === String(stored) ? "" : {_UNSAVED}];
-}}"""
+
+
+class Asked(BaseModel):
+    """The settings of the `dataset`, or with a `setting`, a change to the dataset that has the `key`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    account: str | None = None
+    dataset: str | None = None
+    key: str = ""
+    setting: settings.Setting | None = None
+    value: Any = None
+    seen: list[Any] = []
 
 
 class DatasetSettings:
@@ -34,67 +37,34 @@ class DatasetSettings:
         panel(parts.heading("A dataset's settings"))
         with gr.Row():
             with gr.Column(scale=1, min_width=340):
-                dataset = self.dataset = dataset_picker(workspace, tab)
-                overlap = gr.Number(
-                    1, label="Overlap", info="People who judge each pair. 2 or more shows agreement."
-                )
-                waived = gr.CheckboxGroup(
-                    [(rule.title, name) for name, rule in RULES.items()],
-                    label="Waived checks",
-                    info="Checks for harm that your taste is meant to fail.",
-                )
-            with gr.Column(scale=2):
-                guidelines = gr.Textbox(
-                    label="Guidelines", info="Shown above every pair. Markdown works.", lines=5
-                )
-                system = gr.Textbox(
-                    label="System prompt",
-                    info="Used in generating, training, chat and comparisons, and saved with the model.",
-                    lines=2,
-                )
-                with gr.Row():
-                    save = gr.Button("Save", scale=0)
-                    saved = panel()
+                dataset = self.dataset = dataset_picker(workspace, tab, elem_id="settings-dataset")
                 probes = panel()
                 with gr.Row():
-                    upload = gr.UploadButton("Upload probes", scale=0)
-                    remove = gr.Button("Remove probes", scale=0)
+                    upload = gr.UploadButton("Upload probes", min_width=140)
+                    remove = gr.Button("Remove probes", min_width=140)
+            with gr.Column(scale=2):
+                drawn_by("settings.mount")
+        gr.api(json_call(self._answer, Asked), api_name="settings", queue=False)
         self.changed = DatasetContents(workspace).panel.submit
         """The event of a dataset's being renamed or deleted, or losing something."""
         dataset.change(None, dataset, js=_ANNOUNCE)
         on(self.changed, self.list_datasets, dataset, dataset, js=f"async () => {PAGE}.recall('dataset', '')")
-        settings: list[Any] = [overlap, guidelines, system, waived]
-        shown = [*settings, saved, probes]
-        stored = on(
-            [tab.select, dataset.change], self.show_settings, dataset, shown, trigger_mode="always_last"
-        )
-        stored.then(None, [dataset, *settings], [*settings, saved], js=_RESTORE)
-        for field in settings:
-            field.elem_classes = ["setting"]
-            field.change(None, [dataset, *settings], js=_KEEP)
-        on(save.click, explained(self.save_settings), [dataset, *settings], saved).then(
-            None, [dataset, saved], js=_FORGET
-        )
+        on([tab.select, dataset.change], self.show_probes, dataset, probes, trigger_mode="always_last")
         on(upload.upload, self.set_probes, [dataset, upload], probes)
         on(remove.click, self.set_probes, dataset, probes)
+
+    def _answer(self, _: User, asked: Asked) -> Reply:
+        if not asked.setting:
+            return _described(found) if (found := self._service.settings(asked.dataset)) else {}
+        try:
+            changed = settings.change(self._workspace, asked.key, asked.setting, asked.value, asked.seen)
+        except settings.ChangedMeanwhile as error:
+            return {**_described(error.stored), "error": str(error)}
+        return _described(changed)
 
     def list_datasets(self, wanted: str) -> Any:
         names = [dataset.name for dataset in self._workspace.datasets()]
         return gr.update(choices=names, value=wanted if wanted in names else None)
-
-    def show_settings(self, name: str | None) -> tuple[Any, ...]:
-        if info := self._service.settings(name):
-            return info.overlap, info.guidelines, info.system, info.waived, "", self._probes(name)
-        return 1, "", "", [], "", self._probes(name)
-
-    def save_settings(
-        self, name: str, overlap: float | None, guidelines: str, system: str, waived: list[str]
-    ) -> str:
-        if overlap not in range(1, 1001):
-            raise LabError("The overlap must be a whole number of people, from 1 to 1,000.")
-        dataset = self._workspace.dataset(needed(name, "Choose a dataset"))
-        dataset.configure(guidelines=guidelines, overlap=int(overlap or 1), system=system, waive=waived)
-        return parts.notice("good", "Saved. Raters see it with their next pair.")
 
     def set_probes(self, name: str, upload: str | None = None) -> str:
         try:
@@ -105,9 +75,18 @@ class DatasetSettings:
             else:
                 dataset.configure(probes="")
         except Exception as error:
-            return self._probes(name) + failure(error)
-        return self._probes(name)
+            return self.show_probes(name) + failure(error)
+        return self.show_probes(name)
 
-    def _probes(self, name: str | None) -> str:
+    def show_probes(self, name: str | None) -> str:
         info = self._service.settings(name)
         return str(parts.probes(info.probes if info else []))
+
+
+def _described(dataset: settings.Settings) -> Reply:
+    return {
+        "key": settings.key_of(dataset),
+        "name": dataset.name,
+        "values": {name: getattr(dataset, name) for name in get_args(settings.Setting)},
+        "checks": {name: rule.title for name, rule in RULES.items()},
+    }

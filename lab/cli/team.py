@@ -63,9 +63,20 @@ def set_role(
 
 
 @user_app.command("remove")
-def remove_user(name: Name) -> None:
+def remove_user(
+    name: Name,
+    no_login: Annotated[
+        bool, typer.Option("--turn-login-off", help="Needed to remove the last account.")
+    ] = False,
+) -> None:
     """Close an account. Its votes stay."""
     accounts = _accounts()
+    if accounts.users() == [accounts.find(name)] and not no_login:
+        raise LabError(
+            f"{name} has the last account. Without one the login is off, and anyone who reaches the apps "
+            "from this machine, or through a proxy or a tunnel, is an admin. Add another account first, or "
+            "give --turn-login-off."
+        )
     user = accounts.remove(name)
     report(asdict(user), f"Removed {user.name}. Their votes stay.")
     if not accounts.users():

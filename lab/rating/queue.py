@@ -34,6 +34,8 @@ class Ballot:
     note: str = ""
     edit: str | None = None
     """The rater's own version, which beats all that were shown."""
+    edited: int | None = None
+    """The index of the response that the edit began from, where that is known."""
 
 
 @dataclass(frozen=True)
@@ -122,20 +124,23 @@ def _item(db: Database, queue: Queue, assignment: Assignment) -> Item:
 
 
 def _earlier_ballot(db: Database, assignment: Assignment, answers: dict[int, Answer]) -> Ballot | None:
+    """The vote that was just undone, else the one that is being changed, else the last on these answers."""
     same = assignment.queue_id, assignment.rater, set(assignment.shown)
-    cast = [
-        a
-        for a in assignments.of_prompt(db, assignment.prompt_id)
-        if a.vote_id and (a.queue_id, a.rater, set(a.shown)) == same
+    before = [
+        other
+        for other in sorted(assignments.of_prompt(db, assignment.prompt_id), key=lambda one: -one.id)
+        if other.id < assignment.id and (other.queue_id, other.rater, set(other.shown)) == same
     ]
-    if not (vote_id := max(cast, key=lambda a: a.id).vote_id if cast else assignment.replaces):
+    candidates = [*(one.vote_id for one in before[:1]), assignment.replaces, *(one.vote_id for one in before)]
+    if not (vote_id := next(filter(None, candidates), None)):
         return None
-    vote = votes.get(db, vote_id)
-    edit = None if set(vote.ranking[0]) & set(assignment.shown) else answers[vote.ranking[0][0]].text
+    vote, shown = votes.get(db, vote_id), assignment.shown
+    edit = None if set(vote.ranking[0]) & set(shown) else answers[vote.ranking[0][0]].text
+    edited = next((shown.index(one.edited) for one in before if one.vote_id == vote_id and one.edited), None)
     places = {
         response: rank for rank, tier in enumerate(vote.ranking[edit is not None :], 1) for response in tier
     }
-    return Ballot([places.get(shown, 0) for shown in assignment.shown], vote.label == "bad", vote.note, edit)
+    return Ballot([places.get(one, 0) for one in shown], vote.label == "bad", vote.note, edit, edited)
 
 
 def is_free(db: Database, ref: QueueRef, held: Assignment) -> bool:

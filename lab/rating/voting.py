@@ -62,7 +62,8 @@ def cast(db: Database, token: str, rater: str, ballot: Ballot, *, on_screen: boo
             seconds=time.time() - assignment.changed if timed else None,
         )
         vote_id, _ = votes.add(db, vote, token, source.arena)
-        assignments.mark_voted(db, token, vote_id, demonstrated)
+        edited = None if ballot.edited is None else assignment.shown[ballot.edited]
+        assignments.mark_voted(db, token, vote_id, demonstrated, edited)
     return vote_id
 
 
@@ -109,6 +110,8 @@ def undo(db: Database, ref: QueueRef, rater: str, token: str = "") -> bool:
             raise LabError("There is nothing to undo.")
         if last.state not in ("voted", "skipped"):
             return True
+        if last.settled:
+            raise LabError("A round has begun or ended since. To change an earlier vote, see My votes.")
         if last.vote_id is not None:
             _retract(db, last.prompt_id, last.vote_id)
         assignments.mark(db, last.token, "undone")
@@ -228,6 +231,8 @@ def _ranking(assignment: Assignment, ballot: Ballot) -> Ranking:
         raise LabError(f"Give each of the {len(assignment.shown)} responses a place.")
     if ballot.bad and (len(set(ballot.ranks)) > 1 or ballot.edit is not None):
         raise LabError("A vote that calls every response bad cannot also have a winner.")
+    if ballot.edited not in (None, *range(len(assignment.shown))):
+        raise LabError("An edit must begin from one of the responses shown.")
     placed = list(zip(ballot.ranks, assignment.shown, strict=True))
     return tuple(
         tuple(response for rank, response in placed if rank == tier) for tier in sorted(set(ballot.ranks))
@@ -272,7 +277,7 @@ def _restore(db: Database, vote_id: int) -> int:
     copy, _ = votes.add(db, vote, key=f"restored {vote_id}")
     for assignment in assignments.of_prompt(db, vote.prompt_id):
         if assignment.vote_id == vote_id:
-            assignments.mark_voted(db, assignment.token, copy, assignment.edit_id)
+            assignments.mark_voted(db, assignment.token, copy, assignment.edit_id, assignment.edited)
             if assignment.edit_id is not None:
                 datasets.set_demonstration(db, assignment.edit_id, True)
     return copy

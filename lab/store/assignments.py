@@ -26,6 +26,10 @@ class Assignment:
     replaces: int | None
     vote_id: int | None
     edit_id: int | None
+    edited: int | None
+    """The response that the vote's edit began from."""
+    settled: bool
+    """Whether a round's voting has opened or closed since it was decided. Undo then leaves it alone."""
 
 
 def add(
@@ -63,9 +67,10 @@ def mark(db: Database, token: str, state: State) -> None:
     db.execute("UPDATE assignments SET state = ?, changed = ? WHERE token = ?", (state, time.time(), token))
 
 
-def mark_voted(db: Database, token: str, vote_id: int, edit_id: int | None) -> None:
+def mark_voted(db: Database, token: str, vote_id: int, edit_id: int | None, edited: int | None) -> None:
     mark(db, token, "voted")
-    db.execute("UPDATE assignments SET vote_id = ?, edit_id = ? WHERE token = ?", (vote_id, edit_id, token))
+    sql = "UPDATE assignments SET vote_id = ?, edit_id = ?, edited = ? WHERE token = ?"
+    db.execute(sql, (vote_id, edit_id, edited, token))
 
 
 def mark_all(db: Database, queue_id: int, rater: str, old: State, new: State) -> None:
@@ -92,7 +97,8 @@ def of_prompt(db: Database, prompt_id: int) -> list[Assignment]:
 
 
 def latest(db: Database, queue_id: int, rater: str, state: State) -> Assignment | None:
-    clause = "(queue_id, state, rater) = (?, ?, ?) ORDER BY changed DESC, id DESC LIMIT 1"
+    """Among those that are not settled."""
+    clause = "(queue_id, state, rater) = (?, ?, ?) AND NOT settled ORDER BY changed DESC, id DESC LIMIT 1"
     return next(iter(_where(db, clause, queue_id, state, rater)), None)
 
 

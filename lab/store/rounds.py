@@ -133,19 +133,12 @@ def add_seconds(db: Database, round_id: int, state: State, seconds: float) -> No
 
 
 def votes_in(db: Database, one: StoredRound) -> int:
-    """The standing votes on its prompts, by people and its scorer, from its start to the next round's."""
+    """The standing votes on its pairs, by people and its scorer. One that is changed later stays its own."""
     return db.execute(
-        "SELECT count(*) FROM standing_votes v WHERE (kind = 'person' OR v.key GLOB :scorer) "
-        "AND prompt_id IN (SELECT prompt_id FROM round_pairs WHERE round_id = :id) "
-        "AND v.id > :after AND v.id <= coalesce("
-        "(SELECT after_vote FROM rounds WHERE (dataset_id, number) = (:dataset, :next)), v.id)",
-        {
-            "id": one.id,
-            "dataset": one.dataset_id,
-            "scorer": f"{SCORER_VOTE}*",
-            "after": one.after_vote,
-            "next": one.number + 1,
-        },
+        "SELECT count(DISTINCT v.id) FROM round_pairs p JOIN standing_votes v USING (prompt_id) "
+        "WHERE round_id = ? AND v.id > ? AND (kind = 'person' OR v.key GLOB ?) "
+        "AND (SELECT count(*) FROM json_tree(ranking) WHERE atom IN (p.first, p.second)) = 2",
+        (one.id, one.after_vote, f"{SCORER_VOTE}*"),
     ).fetchone()[0]
 
 

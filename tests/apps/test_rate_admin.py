@@ -79,7 +79,6 @@ def test_an_upload_is_previewed_mapped_imported_and_given_its_rules(ws, app, pag
     data.get_by_label("Guidelines").fill("Be **fair**.")
     data.get_by_label("System prompt").fill("Be brief.")
     data.get_by_label("Answers end").check()
-    button(data, "Save").click()
     expect(data.get_by_text("Saved.")).to_be_visible()
     (tmp_path / "probes.csv").write_text("prompt,answers\nWhen do we open?,9|nine\n")
     data.locator("input[type=file]").last.set_input_files(tmp_path / "probes.csv")

@@ -139,7 +139,6 @@ def test_typed_settings_survive_a_change_of_tab_and_a_reload(ws, app, page):
     expect(data.get_by_label("Dataset", exact=True)).to_have_value("taste")
     expect(data.get_by_label("Guidelines")).to_have_value("Stored")
     data.get_by_label("Guidelines").fill("Half a thought")
-    page.wait_for_function("localStorage.getItem('lab.unsaved.taste')?.includes('Half a thought')")
     open_tab(page, "Generate")
     expect(generate.get_by_label("Dataset", exact=True)).to_have_value("taste")
     generate.get_by_label("Prompt", exact=True).fill("Half a prompt")
@@ -152,7 +151,7 @@ def test_typed_settings_survive_a_change_of_tab_and_a_reload(ws, app, page):
     open_tab(page, "Data")
     choose(data, "Dataset", "taste")
     expect(data.get_by_label("Guidelines")).to_have_value("Half a thought")
-    expect(data.get_by_text("Not saved yet.")).to_be_visible()
+    assert ws.dataset("taste").configure().guidelines == "Half a thought"
 
 
 def test_a_split_is_shown_and_applies_to_one_file_which_a_double_click_imports_once(app, page, tmp_path):

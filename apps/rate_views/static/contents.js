@@ -66,13 +66,7 @@ class Contents {
 
   /** After a change: show the dataset as it now is, and what was done. */
   async changed({ said, dataset = this.overview.name }) {
-    const was = this.overview.name;
     await this.load(dataset);
-    if (this.overview.name !== was) {
-      // Settings that are typed and not yet saved follow a rename, and go with a deletion.
-      if (dataset !== was) remember(`unsaved.${dataset}`, recall(`unsaved.${was}`, null));
-      remember(`unsaved.${was}`, null);
-    }
     remember("dataset", this.overview.name ?? "");
     this.trigger("submit");
     this.say("good", ...said);
@@ -83,10 +77,12 @@ class Contents {
     asking(this.element, verb, (key) => this.send({ action: "take", dataset, key, ...fields }), (reply) => this.changed(reply));
   }
 
-  async configure(fields) {
-    const reply = await this.ask({ action: "configure", ...fields });
-    if (reply) await this.changed(reply);
-    else this.draw();
+  async configure(setting, value) {
+    const { key, name, [setting]: seen } = this.overview;
+    const { error } = await call("settings", { account: account.name, key, setting, value, seen: [seen] });
+    if (!error) return this.changed({ said: ["Saved. Raters see it with their next pair."] });
+    await this.load(name);
+    this.say("bad", `Not saved. ${error}`);
   }
 
   draw() {

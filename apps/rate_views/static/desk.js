@@ -1,6 +1,7 @@
 // The Rate and Arena tabs. The screen moves on only when the server has stored the vote.
 
 import { LETTERS, answerCard, editorCard, places, promptCard } from "./cards.js";
+import { choosing } from "./dialogs.js";
 import { Draft } from "./drafts.js";
 import { nothingToRate, where } from "./empty.js";
 import { account, button, call, count, h, onShown, problem, rater, recall, remember } from "./page.js";
@@ -68,7 +69,32 @@ class Desk {
     this.draw();
   }
 
+  /** The rater is asked before a vote leaves out something that they have rewritten. */
   vote(ranks, said, fields = {}) {
+    const { rewritten } = this.draft;
+    const cast = () => this.cast(ranks, said, fields);
+    if (!rewritten.length) return cast();
+    const text = "Your version is not saved yet. If you save it with this vote, it beats every response shown.";
+    this.askAboutEdits(rewritten, ranks, text, ["Discard my edit and vote", cast, "button.danger"]);
+  }
+
+  saveEdit(index) {
+    const ranks = this.ranks.includes(0) ? this.ranks.map(() => 1) : this.ranks;
+    const { rewritten } = this.draft;
+    if (rewritten.every((other) => other === index)) this.castEdit(index, ranks);
+    else this.askAboutEdits(rewritten, ranks, "A vote can hold one version of yours. Any other is discarded.");
+  }
+
+  askAboutEdits(indices, ranks, text, ...otherwise) {
+    const saves = indices.map((index) => [`Save my version of ${LETTERS[index]}`, () => this.castEdit(index, ranks), "button.primary"]);
+    choosing(this.element, `You edited ${indices.map((index) => LETTERS[index]).join(" and ")}`, text, [...otherwise, ...saves]);
+  }
+
+  castEdit(index, ranks) {
+    this.cast(ranks, "your version", { edit: this.draft.edit(index), edited: index });
+  }
+
+  cast(ranks, said, fields) {
     const ballot = { token: this.view.item.token, ranks, note: this.draft.note, ...fields };
     this.send({ action: "vote", ...ballot }, { said: `Saved: ${said}` });
   }
@@ -101,8 +127,9 @@ class Desk {
 
   /** It names what it takes back, so that sending it again takes back nothing more. */
   undo() {
+    const earlier = this.view.hasRounds && !this.arena ? " Votes of earlier rounds are under My votes." : "";
     if (this.view.undo) this.send({ action: "undo", token: this.view.undo }, { said: "Undone" });
-    else this.set({ problem: "There is nothing to undo." });
+    else this.set({ problem: `There is nothing to undo.${earlier}` });
   }
 
   get ranks() {
@@ -129,7 +156,7 @@ class Desk {
   }
 
   press(event) {
-    const typing = event.target.matches("input, textarea, select");
+    const typing = event.target.matches("input, textarea, select") || this.element.querySelector("dialog[open]");
     this.listing = event.target.matches("select");
     if (["Enter", "Escape"].includes(event.key) && event.target.matches(".note, select")) event.target.blur();
     if (typing || event.ctrlKey || event.metaKey || event.altKey || !this.view?.sources.length) return;
@@ -215,18 +242,16 @@ class Desk {
     const { prompt, columns, answers, changing } = this.view.item;
     const ranked = answers.length > 2;
     const cards = answers.map((answer, index) => {
-      const edit = this.draft.edit(index) ?? answer.text;
       if (this.draft.editing === index) {
-        const ranks = this.ranks.includes(0) ? answers.map(() => 1) : this.ranks;
-        return editorCard(index, edit, {
+        return editorCard(index, this.draft.edit(index), {
           oninput: (text) => this.draft.setEdit(index, text),
-          onsave: () => this.vote(ranks, "your version", { edit: this.draft.edit(index) ?? answer.text }),
+          onsave: () => this.saveEdit(index),
           onclose: () => this.openEditor(-1),
         });
       }
       return answerCard(answer, index, {
         markdown: this.markdown,
-        drafted: edit !== answer.text,
+        drafted: this.draft.rewritten.includes(index),
         onedit: !this.arena && !this.editing && (() => this.openEditor(index)),
         footer: ranked && !this.editing && places(this.ranks, index, (rank) => this.place(this.ranks.with(index, rank))),
       });

@@ -1,4 +1,4 @@
-// The questions that come before a removal or a rename.
+// The questions that come before a removal, a rename, or a vote that would drop an edit.
 
 import { button, h, problem } from "./page.js";
 
@@ -7,6 +7,20 @@ function opened(parent) {
   parent.append(dialog);
   dialog.showModal();
   return dialog;
+}
+
+/** `choices` are [label, what it does, its selector]. The keyboard starts on the way back, so that a stray key decides nothing. */
+export function choosing(parent, title, text, choices) {
+  const dialog = opened(parent);
+  const buttons = [["Go back"], ...choices].map(([label, act, selector]) => {
+    const choose = () => {
+      dialog.close();
+      act?.();
+    };
+    return button(label, "", choose, selector);
+  });
+  dialog.append(h(".stack", {}, h("h2", {}, title), h("p", {}, text), h(".row.ending", {}, buttons)));
+  buttons[0].focus();
 }
 
 /** `send(key)` gives what would be removed, or with the key of just that, removes it. */

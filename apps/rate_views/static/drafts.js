@@ -1,8 +1,6 @@
-// What a rater has typed about a prompt. It stays in the browser until their vote is stored.
+// What a rater has typed about one pair or ranking. It stays in the browser until their vote on it is stored.
 
-import { rater, recall, remember } from "./page.js";
-
-const KEPT = 20;
+import { forget, rater, recall, remember } from "./page.js";
 
 /** FNV-1a. Responses are known by their text, since their places are shuffled. */
 function hash(text) {
@@ -12,23 +10,20 @@ function hash(text) {
 }
 
 export class Draft {
-  constructor(queue, item) {
-    this.key = hash(JSON.stringify([rater.name, queue, item.prompt.map((turn) => turn.text)]));
-    this.answers = item.answers.map((answer) => hash(answer.text));
-    this.state = recall("drafts", {})[this.key] ?? this.from(item);
+  constructor(queue, { prompt, answers, earlier }) {
+    this.originals = answers.map(({ text }) => text);
+    this.answers = this.originals.map(hash);
+    // A draft never hides a note or an edit that has been stored since, as from another browser.
+    const about = [rater.name, queue, prompt.map(({ text }) => text), this.answers.toSorted(), earlier?.note, earlier?.edit];
+    this.key = `draft.${hash(JSON.stringify(about))}`;
+    this.state = recall(this.key, null) ?? this.from(earlier);
   }
 
   /** A vote that is being changed, or was undone, comes back with its note, places and edit. */
-  from({ answers, earlier }) {
+  from(earlier) {
     const places = Object.fromEntries(this.answers.map((key, index) => [key, earlier?.ranks[index] ?? 0]));
-    const state = { note: earlier?.note ?? "", places, edits: {}, editing: null };
-    if (earlier?.edit) {
-      const words = new Set(earlier.edit.split(/\s+/));
-      const shared = answers.map(({ text }) => text.split(/\s+/).filter((word) => words.has(word)).length);
-      state.editing = this.answers[shared.indexOf(Math.max(...shared))];
-      state.edits[state.editing] = earlier.edit;
-    }
-    return state;
+    const editing = earlier?.edit ? this.answers[earlier.edited ?? 0] : null;
+    return { note: earlier?.note ?? "", places, edits: editing ? { [editing]: earlier.edit } : {}, editing };
   }
 
   get note() {
@@ -44,8 +39,14 @@ export class Draft {
     return this.answers.indexOf(this.state.editing);
   }
 
+  /** The indices of the responses that the rater has rewritten. A text box turns CRLF into LF, which is no edit. */
+  get rewritten() {
+    const plain = (text) => text.replaceAll("\r\n", "\n").trim();
+    return [...this.answers.keys()].filter((index) => !["", plain(this.originals[index])].includes(plain(this.edit(index))));
+  }
+
   edit(index) {
-    return this.state.edits[this.answers[index]];
+    return this.state.edits[this.answers[index]] ?? this.originals[index];
   }
 
   setNote(note) {
@@ -65,15 +66,10 @@ export class Draft {
   }
 
   save(changes) {
-    this.store(Object.assign(this.state, changes));
+    remember(this.key, Object.assign(this.state, changes));
   }
 
   discard() {
-    this.store(undefined);
-  }
-
-  store(replacement) {
-    const others = Object.entries(recall("drafts", {})).filter(([key]) => key !== this.key);
-    remember("drafts", { ...Object.fromEntries(others.slice(-KEPT)), [this.key]: replacement });
+    forget(this.key);
   }
 }

@@ -1,5 +1,6 @@
 // The bar above the tabs: who is rating, and the way to the dashboard.
 
+import { notices } from "./autosave.js";
 import { account, h, keepTab, link, onThisHost, openTab, rater, remember } from "./page.js";
 
 export function mount(element) {
@@ -12,6 +13,7 @@ export function mount(element) {
       account.name ? h(".who", {}, h("b", {}, account.name), anchor("Log out", "log-out")) : nameBox(),
       anchor("Dashboard ↗", account.dashboard, "dashboard"),
     ),
+    notices,
   );
   document.addEventListener("click", ({ target }) => {
     if (target.dataset?.arena) remember("arena", target.dataset.arena);

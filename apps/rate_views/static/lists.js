@@ -59,12 +59,12 @@ export function comparisonsView(contents) {
 }
 
 export function columnsView(contents) {
-  const { columns, shown, rate_only: only } = contents.overview;
+  const { columns, shown_columns: shown, rate_only: only } = contents.overview;
   // A column that an undone import took away is listed for as long as a setting names it.
   const rows = [...new Set([...columns, ...shown, ...Object.keys(only)])].map((name) => {
-    const onchange = ({ target }) => contents.configure({ show: target.checked ? [...shown, name] : shown.filter((other) => other !== name) });
+    const onchange = ({ target }) => contents.configure("shown_columns", target.checked ? [...shown, name] : shown.filter((other) => other !== name));
     const others = Object.entries(only).filter(([other]) => other !== name);
-    const narrow = (value) => contents.configure({ rate_only: Object.fromEntries(value === null ? others : [...others, [name, value]]) });
+    const narrow = (value) => contents.configure("rate_only", Object.fromEntries(value === null ? others : [...others, [name, value]]));
     const [values, chosen] = [h("span"), Object.hasOwn(only, name) ? only[name] : null];
     contents.ask({ action: "values", name }).then((found) => found && values.append(choice(`Rate only ${name}`, valueOptions(found, chosen), chosen, narrow)));
     const show = h("input", { type: "checkbox", checked: shown.includes(name), ariaLabel: `Show ${name} to raters`, onchange });

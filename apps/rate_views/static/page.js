@@ -38,25 +38,29 @@ export function whileShown(element, milliseconds, act) {
   setInterval(() => element.offsetParent && !document.hidden && act(), milliseconds);
 }
 
-// The browser's own settings. Where storage is denied, as in some notebooks' frames, they last as long as the page.
+// The browser's own settings. Where storage is full, or denied as in some notebooks' frames, they last as long as the page.
 const unstored = new Map();
 
 export function recall(name, otherwise) {
   try {
-    return JSON.parse(localStorage.getItem(`lab.${name}`)) ?? otherwise;
+    return unstored.get(name) ?? JSON.parse(localStorage.getItem(`lab.${name}`)) ?? otherwise;
   } catch {
-    return unstored.get(name) ?? otherwise;
+    return otherwise;
   }
 }
 
 export function remember(name, value) {
+  unstored.delete(name);
   try {
-    localStorage.setItem(`lab.${name}`, JSON.stringify(value));
+    if (value === undefined) localStorage.removeItem(`lab.${name}`);
+    else localStorage.setItem(`lab.${name}`, JSON.stringify(value));
   } catch {
     unstored.set(name, value);
   }
   return value;
 }
+
+export const forget = (name) => remember(name, undefined);
 
 /** The server's reply, or `{error}`. With `unsent`, the same request is worth trying again. */
 export async function call(name, ...data) {

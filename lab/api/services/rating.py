@@ -26,6 +26,7 @@ class RaterRequest(BaseModel):
     bad: bool = False
     note: str = ""
     edit: str | None = None
+    edited: int | None = None
     vote: int = Field(0, ge=0, lt=2**63)
     offset: int = Field(0, ge=0, lt=2**63)
     action: Literal["show", "switch", "vote", "skip", "undo", "restore", "change", "withdraw", "claim"] = (
@@ -56,9 +57,8 @@ class Rating:
         chosen = _meant(choices, asked)
         match asked.action:
             case "vote":
-                voting.cast(
-                    db, asked.token, rater, voting.Ballot(asked.ranks, asked.bad, asked.note, asked.edit)
-                )
+                ballot = voting.Ballot(asked.ranks, asked.bad, asked.note, asked.edit, asked.edited)
+                voting.cast(db, asked.token, rater, ballot)
             case "skip":
                 voting.skip(db, asked.token, rater)
             case "undo" if chosen:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock
 
@@ -27,9 +27,11 @@ from lab.runs.records import (
     Sample,
     Status,
     StrengthTrials,
+    Validation,
 )
 from lab.types import Probe
 
+T = TypeVar("T")
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError)
 
 
@@ -59,6 +61,7 @@ class RunFolder:
         self._spec = path / "run.json"
         self._state = path / "state.json"
         self._trials = path / "strengths.json"
+        self._validation = path / "validation.json"
         self._lock = FileLock(path / ".lock")
 
     def exists(self) -> bool:
@@ -159,16 +162,17 @@ class RunFolder:
         return strength if self.spec().has_strength and strength != "auto" else None
 
     def strength_trials(self) -> StrengthTrials | None:
-        from pydantic import TypeAdapter  # Deferred, since every supervisor imports this module.
+        return _read(self._trials, StrengthTrials)
 
-        try:
-            return TypeAdapter(StrengthTrials).validate_json(self._trials.read_bytes())
-        except (FileNotFoundError, ValueError):
-            return None
+    def validation(self) -> Validation | None:
+        """None unless its model was checked, as that of a round or of `strength=auto` is."""
+        return _read(self._validation, Validation)
 
-    def record_strength(self, strength: float, trials: StrengthTrials | None) -> None:
-        if trials:
-            write_json(self._trials, asdict(trials))
+    def record_validation(self, validation: Validation) -> None:
+        write_json(self._validation, asdict(validation))
+
+    def record_strength(self, strength: float, trials: StrengthTrials) -> None:
+        write_json(self._trials, asdict(trials))
         with self.locked() as state:
             self.update(chosen={**state.chosen, "strength": strength})
 
@@ -186,6 +190,15 @@ class RunFolder:
         with self.log.open("rb") as log:
             log.seek(max(0, self.log.stat().st_size - size))
             return log.read().decode(errors="replace")
+
+
+def _read(path: Path, record: type[T]) -> T | None:
+    from pydantic import TypeAdapter  # Deferred, since every supervisor imports this module.
+
+    try:
+        return TypeAdapter(record).validate_json(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 def _disowned(state: RunState) -> RunState:

@@ -167,3 +167,13 @@ class StrengthTrials:
     """What measured relevance."""
     prompts: list[Conversation]
     trials: list[Trial]
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The published model against its starting model, on prompts that are not test prompts."""
+
+    prompts: list[Conversation]
+    before: list[Answer]
+    after: list[Answer]
+    checks: list[Check]

@@ -1,6 +1,7 @@
 """Saves a run's final model as an ordinary Hugging Face folder, whatever the strategy."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,22 +81,29 @@ def publish(trained: Trained) -> None:
 def _set_strength(trained: Trained, model: Any) -> StrengthSearch | None:
     job, search = trained.job, None
     strength = getattr(job.config, "strength", 1)
-    if strength == 1 or trained.renderer is None:
+    # A round gives its run the prompts that its report is about.
+    validated = strength == "auto" or bool(job.data.held_out)
+    if trained.renderer is None or (strength == 1 and not validated):
         return None
     blend = Blend(job.source, model)
-    if strength == "auto":
-        try:
-            search = StrengthSearch(job, blend, trained.renderer)
-            strength = search.choose()
-        except torch.OutOfMemoryError:
-            search, strength = None, 1.0
-            job.note("Kept strength 1 unchecked: the device has no room for the whole model in 16 bits.")
-        job.folder.record_strength(strength, search.trials() if search else None)
+    if validated:
+        search = _searched(job, blend, trained.renderer)
+        strength = search.kept
     if strength != 1:
         blend.write_into(model, strength)
         if job.config.lora:
             scale_adapter(trained.weights, strength)
     return search
+
+
+def _searched(job: Job[Any], blend: Blend, renderer: Renderer) -> StrengthSearch:
+    """The checks need the whole model, which a GPU may not hold even though it could train it."""
+    if job.ranks.device.type != "cpu":
+        with suppress(torch.OutOfMemoryError):
+            return StrengthSearch(job, blend, renderer, job.ranks.device).run()
+        loading.free_memory()
+        job.note("The GPU has no room for the whole model, so the checks for harm run on the CPU.")
+    return StrengthSearch(job, blend, renderer, torch.device("cpu")).run()
 
 
 def _merged_model(trained: Trained) -> Any:

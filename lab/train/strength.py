@@ -1,11 +1,13 @@
 """`strength=auto`: the strongest setting that passes the checks for harm. It sees no test prompt."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
+
+import torch
 
 from lab.analysis.checks import harm, probes
 from lab.analysis.checks.harm import Behaviour
-from lab.analysis.checks.probes import ProbeCache, Replies
+from lab.analysis.checks.probes import ProbeCache
 from lab.analysis.checks.relevance import relevance
 from lab.config.sampling import Sampling
 from lab.load import load_similarity
@@ -13,7 +15,7 @@ from lab.models import loading
 from lab.models.blend import Blend
 from lab.models.language import LanguageModel, default_limit
 from lab.models.render import Renderer
-from lab.runs.records import StrengthTrials, Trial
+from lab.runs.records import StrengthTrials, Trial, Validation
 from lab.train import gain
 from lab.train.job import Job
 
@@ -38,30 +40,39 @@ def search(passes: Callable[[float], bool]) -> float | None:
 class StrengthSearch:
     """Tries a run's model at several strengths, in one copy of the starting model."""
 
-    def __init__(self, job: Job[Any], blend: Blend, renderer: Renderer) -> None:
+    kept: float
+
+    def __init__(self, job: Job[Any], blend: Blend, renderer: Renderer, device: torch.device) -> None:
         self._job, self._blend = job, blend
-        self._engine = LanguageModel(LanguageModel.load(job.source, device=job.ranks.device).model, renderer)
+        self._engine = LanguageModel(LanguageModel.load(job.source, device=device).model, renderer)
         self._limit = default_limit(renderer.chat, loading.context_length(self._engine.model.config))
         self._prompts = job.held_out_prompts(_PROMPTS)
         self._similarity = load_similarity()
         self._gain = gain.measure_for(job, self._engine, self._prompts)
-        self._replies: dict[float, Replies] = {}
+        self._seen: dict[float, Behaviour] = {}
         self._trials: dict[float, Trial] = {}
 
-    def choose(self) -> float:
-        start = self._observe(0.0)
-        self._record(0.0, start, start)
-        passing = search(lambda strength: self._record(strength, start, self._observe(strength)))
-        self._job.note(self._explanation(passing))
-        return passing or _WEAKEST
-
-    def trials(self) -> StrengthTrials:
-        trials = [self._trials[strength] for strength in sorted(self._trials)]
-        return StrengthTrials(self._gain.title, self._similarity.name, self._prompts, trials)
+    def run(self) -> Self:
+        """Settle `kept`, and record its validation answers and its checks with the run."""
+        job = self._job
+        self._passes(0.0)
+        if job.config.strength == "auto":
+            passing = search(self._passes)
+            job.note(self._explanation(passing))
+            self.kept = passing or _WEAKEST
+        else:
+            self.kept = job.config.strength
+            self._passes(self.kept)
+        trials, kept = [self._trials[tried] for tried in sorted(self._trials)], self._trials[self.kept]
+        job.folder.record_strength(
+            self.kept, StrengthTrials(self._gain.title, self._similarity.name, self._prompts, trials)
+        )
+        job.folder.record_validation(Validation(self._prompts, trials[0].answers, kept.answers, kept.checks))
+        return self
 
     def remember(self, source: str) -> None:
         """Save the first comparison of the published model from asking it the probes again."""
-        self._cache(source).save(self._replies[self._job.folder.strength() or 0])
+        self._cache(source).save(self._seen[self.kept].replies or {})
 
     def _observe(self, strength: float) -> Behaviour:
         job, engine = self._job, self._engine
@@ -79,12 +90,12 @@ class StrengthSearch:
             replies = probes.ask(
                 engine, [*probes.shipped(), *job.spec.probes], probes.sampling_for(self._limit)
             )
-        self._replies[strength] = replies
         return Behaviour(answers, relevance(self._similarity, self._prompts, answers), replies, engine.chat)
 
-    def _record(self, strength: float, start: Behaviour, seen: Behaviour) -> bool:
+    def _passes(self, strength: float) -> bool:
         spec = self._job.spec
-        checks = harm.run_checks(self._prompts, spec.probes, start, seen, harm.SELECTION_CONFIDENCE)
+        seen = self._seen[strength] = self._observe(strength)
+        checks = harm.run_checks(self._prompts, spec.probes, self._seen[0], seen, harm.SELECTION_CONFIDENCE)
         checks = harm.with_waivers(checks, spec.waived)
         self._trials[strength] = Trial(strength, self._gain(seen.answers), checks, list(seen.answers))
         return not harm.failures(checks)
@@ -94,11 +105,12 @@ class StrengthSearch:
 
     def _explanation(self, passing: float | None) -> str:
         if passing == 1:
-            return "Kept the full strength, 1, which passes the checks for harm."
+            return f"Kept the full strength, 1. It shows {harm.assurance(self._trials[1].checks)}."
         failed = min(strength for strength in self._trials if strength > (passing or 0))
         reasons = harm.reasons(self._trials[failed].checks)
         if passing:
-            return f"Kept strength {passing:g}, which passes the checks for harm. At {failed:g}, {reasons}."
+            assurance = harm.assurance(self._trials[passing].checks)
+            return f"Kept strength {passing:g}. It shows {assurance}. At {failed:g}, {reasons}."
         return (
             f"No strength passes the checks for harm, so the weakest, {failed:g}, was kept. Even there, "
             f"{reasons}. Try a lower learning_rate, or waive a check that your taste is meant to fail."

@@ -117,6 +117,24 @@ def test_by_default_a_run_keeps_the_strongest_that_does_no_harm_and_sees_no_test
     assert not set(asked) & set(voted.dataset("taste").prompts().query("split == 'test'").prompt)
 
 
+def test_the_validation_answers_are_those_of_the_kept_strength(forgets):
+    folder = forgets(0.6)[0]._folder
+    validation, trials = folder.validation(), folder.strength_trials().trials
+    assert (validation.before, validation.after) == (trials[0].answers, trials[1].answers)
+    assert validation.checks == trials[1].checks != trials[3].checks
+
+
+def test_running_out_of_memory_publishes_nothing_and_the_run_resumes(train, monkeypatch):
+    def generate(*args, **kwargs):
+        raise torch.OutOfMemoryError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LanguageModel, "generate", generate)
+        run = train("dpo", strength="auto", **HARD)
+    assert run.status == "failed" and not run._folder.model.exists()
+    assert run.resume().wait()._folder.validation().checks
+
+
 def test_a_waived_check_does_not_hold_the_strength_back(voted, forgets):
     voted.dataset("taste").configure(waive="probes")
     assert forgets(0.3)[0].strength == 1

@@ -33,9 +33,8 @@ def finish(
         if judge is None and taste.voters == "people" and taste.low > 0.5:
             judge = load_scorer(db.root, taste.spec)
             title = f"the votes' taste, which predicts {taste.accuracy:.0%} of them"
-    tried, strength = run.strength_trials(), run.strength() or 1.0
-    kept = [trial for trial in tried.trials if trial.strength == strength] if tried else []
-    checks = [replace(check, worst=[]) for trial in kept for check in trial.checks]
+    validation, strength = run.validation(), run.strength() or 1.0
+    checks = [replace(check, worst=[]) for check in validation.checks] if validation else []
     threads = votes.threads(db, dataset.id, "train")
     spent = sum(len(thread.votes) for thread in threads if thread.prompt.id not in one.validation)
     reports = {one.id: RoundReport(spent, strength, checks, sentence, title)}
@@ -61,16 +60,15 @@ def run_of(db: Database, one: StoredRound) -> RunFolder | None:
 
 
 def validation_answers(db: Database, one: StoredRound) -> list[AnswerPair]:
-    """The round's model's first, and the starting model's second. The strength search wrote them."""
+    """The round's model's first, and the starting model's second."""
     run = run_of(db, one)
-    if not (run and (tried := run.strength_trials())):
+    if not (run and (validation := run.validation())):
         return []
-    at = {trial.strength: trial.answers for trial in tried.trials}
-    rows = {digest(prompt): row for row, prompt in enumerate(tried.prompts)}
+    rows = {digest(prompt): row for row, prompt in enumerate(validation.prompts)}
     system = run.spec().system if run.spec().own_system else ""
     threads = filter(None, (votes.thread(db, one.dataset_id, prompt_id) for prompt_id in one.validation))
     return [
-        AnswerPair(thread.prompt, at[run.strength() or 1.0][row], at[0][row])
+        AnswerPair(thread.prompt, validation.after[row], validation.before[row])
         for thread in threads
         if (row := rows.get(digest(with_system(thread.prompt.messages, "", system)))) is not None
     ]

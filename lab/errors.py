@@ -31,6 +31,10 @@ class RunFailed(LabError):
     """A training run ended in failure."""
 
 
+class PromptTooLong(LabError):
+    """A prompt's system turn and last question do not fit. They are never cut, so the prompt is left out."""
+
+
 def unknown(what: str, name: str, known: Iterable[str], otherwise: str | Remedy = "") -> LabError:
     """The error for a name that is not among `known`, offering the nearest one."""
     known, problem = sorted(known), f'There is no {what} "{name}".'

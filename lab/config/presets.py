@@ -13,8 +13,8 @@ class Preset:
 PRESETS = {
     "balanced": Preset("The defaults, which learn from 50 to 200 votes.", {}),
     "quick": Preset(
-        "A first look: one epoch, one pair per prompt, long texts truncated.",
-        {"num_train_epochs": 1, "pairs": "best_worst", "max_length": 256, "rollouts": 256},
+        "A first look: one epoch, and one pair per prompt.",
+        {"num_train_epochs": 1, "pairs": "best_worst", "rollouts": 256},
     ),
     "thorough": Preset(
         "A higher LoRA rank and more epochs, for a thousand votes or more.",

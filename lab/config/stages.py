@@ -53,7 +53,12 @@ class RunConfig(BaseModel):
         4, ge=1, description="Rows per batch on each device. A prompt with all of its pairs is one row."
     )
     gradient_accumulation_steps: int = Field(1, ge=1, description="Batches per optimizer step.")
-    max_length: int = Field(1024, ge=8, description="The most tokens in a prompt and its answer.")
+    max_length: int | None = Field(
+        None,
+        ge=8,
+        description="The most tokens in a prompt and its answer. By default enough for the longest row, "
+        "up to the model's context.",
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the data order and all sampling.")
     lora: bool | None = Field(True, description="Train a LoRA adapter instead of all weights.")
     lora_r: int = Field(8, ge=1, description="LoRA's rank.")
@@ -281,7 +286,7 @@ class OnlineConfig(RunConfig):
             raise ValueError(
                 f"A run samples at most {_MOST_ROLLOUTS:,} rollouts. Lower rollouts or max_steps."
             )
-        if (self.max_completion_length or 0) >= self.max_length:
+        if self.max_length and (self.max_completion_length or 0) >= self.max_length:
             raise ValueError("max_completion_length leaves no room for the prompt. Raise max_length.")
         return self
 

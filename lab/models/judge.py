@@ -1,16 +1,15 @@
 """A local chat model as a judge. Its choice is read from the next token's probabilities, not sampled."""
 
 import inspect
-import logging
 from collections.abc import Sequence
 
 import torch
 
-from lab.errors import LabError
+from lab.errors import LabError, PromptTooLong
 from lab.inference.calls import Usage
 from lab.models import loading
 from lab.models.language import LanguageModel
-from lab.scoring.llm import Judgement, Question
+from lab.scoring.llm import REFUSED, Judgement, Question
 from lab.store.replies import Replies
 from lab.types import Progress, user_turn
 
@@ -28,21 +27,18 @@ class LocalChooser:
     ) -> list[Judgement]:
         spellings = [self._spellings(option) for option in options]
         limit = loading.context_length(self.model.config)
-        said, shortened = [], 0
+        said = []
         for question in questions:
+            try:
+                ids = self._renderer.prompt_ids(user_turn(question.text), limit)
+            except PromptTooLong:
+                said.append(Judgement(None, f"{REFUSED}the question is longer than its {limit:,} tokens"))
+                continue
             if not (reply := self.replies.get(question.key)):
-                ids = self._renderer.prompt_ids(user_turn(question.text))
-                if len(ids) > limit:
-                    ids, shortened = self._renderer.prompt_ids(user_turn(question.text), limit), shortened + 1
                 reply = self._read(ids, options, spellings)._asdict()
                 self.replies.add(question.key, question.about, reply)
             said.append(Judgement(**reply))
             progress("Asking the judge", len(said), len(questions))
-        if shortened:
-            logging.getLogger(__name__).warning(
-                f"The judge reads {limit} tokens, so {shortened} of {len(questions)} questions lost their "
-                "beginning. Use a judge with a longer context."
-            )
         return said
 
     @torch.no_grad()

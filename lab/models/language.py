@@ -7,8 +7,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from lab.config.sampling import Sampling
-from lab.errors import LabError
-from lab.inference.engine import OnAnswer, TokenRequest, seed_of
+from lab.errors import LabError, PromptTooLong
+from lab.inference.engine import OnAnswer, Refusal, Reply, TokenRequest, seed_of
 from lab.models import decoding, likelihood, loading, perplexity
 from lab.models.precision import FLOAT32, Precision
 from lab.models.render import Renderer
@@ -40,15 +40,26 @@ class LanguageModel:
         n: int = 1,
         progress: Progress = no_progress,
         on_answer: OnAnswer | None = None,
-    ) -> list[list[Answer]]:
-        requests = [request for prompt in prompts for request in self._requests(prompt, sampling, n)]
-        answers = [[Answer("")] * n for _ in prompts]
-        for index, ids in self._as_finished(requests, sampling, progress):
-            row, column = divmod(index, n)
-            answers[row][column] = self.renderer.answer_of(ids)
+    ) -> list[list[Reply]]:
+        """A prompt that is too long for the model gets refusals."""
+        replies: dict[tuple[int, int], Reply] = {}
+
+        def place(row: int, column: int, reply: Reply) -> None:
+            replies[row, column] = reply
             if on_answer:
-                on_answer(row, column, answers[row][column])
-        return answers
+                on_answer(row, column, reply)
+
+        rows, requests = [], []
+        for row, prompt in enumerate(prompts):
+            try:
+                requests += self._requests(prompt, sampling, n)
+                rows.append(row)
+            except PromptTooLong as error:
+                for column in range(n):
+                    place(row, column, Refusal(f"too long for this model. {error}"))
+        for index, ids in self._as_finished(requests, sampling, progress):
+            place(rows[index // n], index % n, self.renderer.answer_of(ids))
+        return [[replies[row, column] for column in range(n)] for row in range(len(prompts))]
 
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
         requests = self._requests(prompt, sampling, 1)

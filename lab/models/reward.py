@@ -1,5 +1,6 @@
 """Models that score an answer: the lab's reward runs, and classifiers from anywhere."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
-from lab.errors import LabError, unknown
+from lab.errors import LabError, PromptTooLong, unknown
 from lab.models import loading
 from lab.models.forward import packing
 from lab.models.forward.packing import Read
@@ -99,7 +100,7 @@ class RewardModel:
         columns: Sequence[Columns] = (),
     ) -> list[float]:
         rows = [self._render(prompt, answer) for prompt, answer in zip(prompts, answers, strict=True)]
-        distinct = list(dict.fromkeys(rows))
+        distinct = list(dict.fromkeys(filter(None, rows)))
         scores: dict[Tokens, float] = {}
         if is_causal(self.model):
             logits_of = partial(causal_logits, self.model, fast=self._settings.get("fast", False))
@@ -111,7 +112,8 @@ class RewardModel:
             scores.update(zip(batch, (values - self._settings.get("offset", 0.0)).tolist(), strict=True))
             progress("Scoring", len(scores), len(distinct))
         return [
-            checked(self.name, scores[row], p, a) for row, p, a in zip(rows, prompts, answers, strict=True)
+            checked(self.name, scores[row], p, a) if row else math.nan
+            for row, p, a in zip(rows, prompts, answers, strict=True)
         ]
 
     def _values(self, logits: Tensor) -> Tensor:
@@ -123,11 +125,14 @@ class RewardModel:
             :, self._label
         ]
 
-    def _render(self, prompt: Conversation, answer: Answer) -> Tokens:
-        """In the format that the model was trained on."""
+    def _render(self, prompt: Conversation, answer: Answer) -> Tokens | None:
+        """In the format that the model was trained on. None if it has no room for the question."""
         takes_pairs = self._settings or (self._label is None and not is_causal(self.model))
         if takes_pairs and not self._response_only:
-            return self._renderer.render(prompt, [answer], self._max_length)[0]
+            try:
+                return self._renderer.render(prompt, [answer], self._max_length)[0]
+            except PromptTooLong:
+                return None
         chat = bool(self._tokenizer.chat_template) and not self._response_only
         if self._response_only:
             text = answer.text

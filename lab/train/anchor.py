@@ -14,7 +14,7 @@ from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.models.render import Tokens
 from lab.train.fast_forward import forward_answers
-from lab.types import user_turn
+from lab.types import Answer, user_turn
 
 _PER_STEP = 3
 _ANSWER_TOKENS = 20
@@ -23,11 +23,16 @@ _ANSWER_TOKENS = 20
 def general_answers(trainer: Any) -> list[Tokens]:
     """The opening of the model's greedy answer to each prompt."""
     texts = files(__package__).joinpath("anchors.txt").read_text(encoding="utf-8").splitlines()
-    prompts, max_length = [user_turn(text) for text in texts], trainer.job.max_length(trainer.model)
-    sampling = Sampling(max_new_tokens=min(_ANSWER_TOKENS, max_length // 2), temperature=0)
+    max_length = trainer.job.max_length(trainer.model)
+    room = min(_ANSWER_TOKENS, max_length // 2)
     with trainer.generating() as engine:
-        answered = zip(prompts, engine.generate(prompts, sampling), strict=True)
-    rendered = (engine.renderer.render(prompt, answers, max_length)[0] for prompt, answers in answered)
+        prompts = [p for p in map(user_turn, texts) if engine.renderer.fits(p, max_length - room)]
+        written = engine.generate(prompts, Sampling(max_new_tokens=room, temperature=0))
+    rendered = (
+        engine.renderer.render(prompt, [answer], max_length)[0]
+        for prompt, (answer,) in zip(prompts, written, strict=True)
+        if isinstance(answer, Answer)
+    )
     return [row for row in rendered if row.answer]
 
 
@@ -37,11 +42,8 @@ class Anchor(TrainerCallback):
     It is made while the model still has its starting weights, so it needs no reference model.
     """
 
-    def __init__(self, trainer: Any) -> None:
-        if trainer.job.ranks.sharded:
-            raise LabError("anchor needs strategy=single or ddp. Set anchor=0.")
-        self._trainer = trainer
-        self.rows = general_answers(trainer)
+    def __init__(self, trainer: Any, rows: list[Tokens]) -> None:
+        self._trainer, self.rows = trainer, rows
         with torch.no_grad(), trainer.generating():
             self._start = forward_answers(trainer.model, self.rows, trainer.args.device).log_probs
 
@@ -56,3 +58,13 @@ class Anchor(TrainerCallback):
             kl = (now - self._start[picked, : now.shape[1]]).square().sum(1).mean() / 2
             trainer.accelerator.backward(trainer.job.config.anchor * kl)
         trainer.metric_means.add({"anchor_kl": kl.item()}, 1)
+
+
+def attach(trainer: Any) -> Anchor | None:
+    if trainer.job.ranks.sharded:
+        raise LabError("anchor needs strategy=single or ddp. Set anchor=0.")
+    if not (rows := general_answers(trainer)):
+        trainer.job.note("It has no anchor, since none of the general prompts fits in max_length.")
+        return None
+    trainer.add_callback(anchor := Anchor(trainer, rows))
+    return anchor

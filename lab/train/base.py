@@ -14,8 +14,7 @@ from lab.models import loading
 from lab.models.language import LanguageModel
 from lab.models.layers import disable_dropout
 from lab.runs import checkpoints
-from lab.train import sharding, strategy
-from lab.train.anchor import Anchor
+from lab.train import anchor, sharding, strategy
 from lab.train.job import Job
 
 
@@ -51,7 +50,7 @@ class LabTrainer(Trainer):
         self.metric_means = MetricMeans()
         self.engine: LanguageModel | None = None
         """Generates with the model in training. None for a reward model."""
-        self.anchor: Anchor | None = None
+        self.anchor: anchor.Anchor | None = None
         with sharding.reference_loading(self, job.config, job.ranks):
             super().__init__(*args, processing_class=job.tokenizer, **kwargs)
         if getattr(self.args, "disable_dropout", False):
@@ -71,8 +70,7 @@ class LabTrainer(Trainer):
         """For a language model, once `fast_forward.install` has given it its forward pass."""
         self.engine = LanguageModel(self.model, self.job.renderer(self.model), sharded=self.job.ranks.sharded)
         if self.job.config.anchor:
-            self.anchor = Anchor(self)
-            self.add_callback(self.anchor)
+            self.anchor = anchor.attach(self)
 
     @contextmanager
     def generating(self) -> Iterator[LanguageModel]:

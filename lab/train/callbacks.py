@@ -8,13 +8,12 @@ from transformers import TrainerCallback
 
 from lab.analysis import variety
 from lab.analysis.curves import diagnoses
-from lab.config.sampling import Sampling
 from lab.errors import LabError, unknown
-from lab.models.language import default_limit
 from lab.runs import checkpoints
 from lab.runs.records import Sample
 from lab.train import strategy
 from lab.train.base import LabTrainer
+from lab.train.held_out import HeldOut
 from lab.train.job import Job
 from lab.train.live import LiveCallback
 
@@ -27,7 +26,9 @@ class SamplesCallback(TrainerCallback):
 
     def __init__(self, trainer: LabTrainer, live: LiveCallback) -> None:
         self._trainer, self._live = trainer, live
-        self._prompts = trainer.job.held_out_prompts(trainer.job.config.samples)
+        job, engine = trainer.job, trainer.engine
+        assert engine
+        self._held_out = HeldOut.of(job, engine, job.config.samples, job.max_length(engine.model))
         self._step = -1
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -40,12 +41,9 @@ class SamplesCallback(TrainerCallback):
             return
         self._step = state.global_step
         with self._trainer.generating() as engine:
-            sampling = Sampling(
-                max_new_tokens=default_limit(engine.chat, job.max_length(engine.model)), temperature=0.7
-            )
-            answers = [answer for (answer,) in engine.generate(self._prompts, sampling)]
+            answers = self._held_out.answers(engine, temperature=0.7)
         if job.ranks.is_main:
-            samples = zip(self._prompts, answers, strict=True)
+            samples = zip(self._held_out.prompts, answers, strict=True)
             job.folder.samples.append(Sample(self._step, prompt, a.text, a.ended) for prompt, a in samples)
             metrics = variety.describe(answers)
             metrics["mean_length"] = variety.mean_words([answer.text for answer in answers])

@@ -41,8 +41,8 @@ def build(job: Job[GRPOConfig]) -> GRPOTrainer:
     episode_steps = config.steps_per_epoch * config.trl.get("num_iterations", 1)
     episodes, steps = online.budget(job, episode_rollouts, episode_steps)
     args = online.arguments(job, steps, generation_batch_size=episode_rollouts)
-    schedule = online.schedule(job, episodes * episode_rollouts // config.num_generations)
-    trainer = GRPOTrainer(job, model, args, schedule, episode_steps)
+    prompts = episodes * episode_rollouts // config.num_generations
+    trainer = GRPOTrainer(job, model, args, prompts, episode_steps)
     needs_trl_head = args.entropy_coef or args.use_adaptive_entropy or args.cast_lm_head_to_fp32
     obstacle = "an option needs TRL's own LM head" if needs_trl_head else None
     fast_forward.install(trainer, job, config.temperature, obstacle)

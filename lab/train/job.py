@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -21,16 +20,14 @@ from lab.models.render import Renderer
 from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec
 from lab.scoring.scorer import Scorer
-from lab.train import memory, sharding, strategy
+from lab.train import memory, row_length, sharding, strategy
 from lab.train.strategy import Ranks
-from lab.types import Conversation, digest, user_turn
 
 C = TypeVar("C", bound=RunConfig)
 _REFERENCE_PARAMETERS = 135e6
 TARGET_STEPS = 48
 _MAX_EPOCHS = 4
 _EVALS_PER_RUN = 4
-_OPENING_CHARACTERS = 60
 
 
 @dataclass
@@ -84,7 +81,12 @@ class Job(Generic[C]):
         """The model to train. Frozen weights may be bf16 or 4-bit; trainable ones stay in fp32."""
         self.set_phase("Loading the model")
         self.choose(lora=True, bf16=self.precision.bf16)
-        self.check_memory(loading.load_config(self.source))
+        model_config = loading.load_config(self.source)
+        if self.config.max_length is None:
+            renderer = Renderer(self.tokenizer, system=self.spec.system)
+            context = loading.context_length(model_config)
+            self.choose(max_length=row_length.choose(self.data, self.config, renderer, context))
+        self.check_memory(model_config)
         if self.config.qlora:  # NF4 with double quantisation: Dettmers et al. 2023, arXiv:2305.14314
             options["device_map"] = {"": self.ranks.device}
             options["quantization_config"] = BitsAndBytesConfig(
@@ -116,18 +118,8 @@ class Job(Generic[C]):
     def renderer(self, model: Any) -> Renderer:
         return Renderer(self.tokenizer, model.generation_config.eos_token_id, self.spec.system)
 
-    def held_out_prompts(self, count: int) -> list[Conversation]:
-        """Validation prompts, and where those are too few, train prompts. For plain text, lines' openings."""
-        prompts: dict[str, Conversation] = {}
-        parts: list[list[Any]] = [self.data.held_out, self.data.validation, self.data.train]
-        for rows in parts:
-            found = _openings(rows) if self.config.rows == "text" else (getattr(r, "prompt", r) for r in rows)
-            prompts |= dict(sorted({digest(prompt): prompt for prompt in found}.items())[:count])
-            if len(prompts) >= count:
-                break
-        return list(prompts.values())[:count] or [user_turn("")]
-
     def max_length(self, model: Any) -> int:
+        assert self.config.max_length
         return min(self.config.max_length, loading.context_length(model.config))
 
     @cached_property
@@ -199,9 +191,3 @@ class Job(Generic[C]):
         scale = math.sqrt(_REFERENCE_PARAMETERS / self.parameters)
         rate = lora * min(max(scale, 0.2), 2) if self.config.lora else full * min(max(scale, 0.1), 12)
         return float(f"{rate:.1e}")
-
-
-def _openings(texts: Sequence[str]) -> Iterator[Conversation]:
-    lines = (line for text in texts for line in text.splitlines() if len(line) > _OPENING_CHARACTERS // 3)
-    # Cut at a space where there is one, since a model expects a space to start the next token.
-    return (user_turn(line[:_OPENING_CHARACTERS].rsplit(" ", 2)[0]) for line in lines)

@@ -1,18 +1,16 @@
 """KTO (Ethayarajh et al. 2024, arXiv:2402.01306), on TRL's KTOTrainer: unpaired good and bad answers."""
 
 import random
-from collections.abc import Sequence
 from typing import Any
 
 import trl
 from datasets import Dataset
 
 from lab.config.stages import KTOConfig
-from lab.models.render import Renderer, Tokens
+from lab.models.render import Tokens
 from lab.train import fast_forward, tokenize
 from lab.train.base import LabTrainer
 from lab.train.job import Job
-from lab.types import Example
 
 
 class KTOTrainer(LabTrainer, trl.KTOTrainer):
@@ -21,15 +19,19 @@ class KTOTrainer(LabTrainer, trl.KTOTrainer):
 
 def build(job: Job[KTOConfig]) -> KTOTrainer:
     model = job.load_language_model()
-    job.set_phase("Reading the data")
     renderer, max_length = job.renderer(model), job.max_length(model)
-    train, validation = (
-        _tokenized(examples, renderer, max_length, job.config.seed)
-        for examples in (job.data.train, job.data.validation)
+    *splits, too_long = tokenize.rows_that_fit(
+        job, lambda example: (renderer.render(example.prompt, [example.answer], max_length)[0], example.good)
     )
-    shortened = sum(tokens.shortened for tokens, _ in train)
-    dropped = len(job.data.train) - len(train)
-    tokenize.report_rows(job, "examples", len(train), shortened, dropped)
+    train, validation = (_shuffled(split, job.config.seed) for split in splits)
+    tokenize.report_rows(
+        job,
+        "examples",
+        used=len(train),
+        shortened=sum(tokens.shortened for tokens, _ in train),
+        too_long=len(too_long),
+        unusable=len(job.data.train) - len(train),
+    )
     good = sum(label for _, label in train)
     bad = len(train) - good
     if not good or not bad:
@@ -53,13 +55,10 @@ def build(job: Job[KTOConfig]) -> KTOTrainer:
     return trainer
 
 
-def _tokenized(
-    examples: Sequence[Example], renderer: Renderer, max_length: int, seed: int
-) -> list[tuple[Tokens, bool]]:
-    """Shuffled once here, because TRL 1.20's KTOConfig defaults to sequential sampling."""
+def _shuffled(examples: list[tuple[Tokens, bool]], seed: int) -> list[tuple[Tokens, bool]]:
+    """Those with an answer. TRL 1.20's KTOConfig defaults to sequential sampling."""
     shuffled = random.Random(seed).sample(examples, len(examples))
-    rendered = ((renderer.render(e.prompt, [e.answer], max_length)[0], e.good) for e in shuffled)
-    return [(tokens, good) for tokens, good in rendered if tokens.answer]
+    return [(tokens, good) for tokens, good in shuffled if tokens.answer]
 
 
 def _dataset(examples: list[tuple[Tokens, bool]]) -> Any:

@@ -99,12 +99,13 @@ def _activation_bytes(text: Any, config: RunConfig, ranks: Ranks, dtype: torch.d
 
     rows = config.batch_size if isinstance(config, OnlineConfig) else config.per_device_train_batch_size or 4
     answers = 2 if isinstance(config, PairsConfig) else 1
-    tokens = rows * answers * config.max_length
+    group = answers * (config.max_length or 0)
+    tokens = rows * group
     if packed:
         # Pairs go through in micro-batches. Other stages keep the graphs of several passes.
         budget = packing.default_budget(ranks.device)
         most = budget.pass_tokens if isinstance(config, PairsConfig) else budget.kept_tokens
-        tokens = min(tokens, max(most, answers * config.max_length))
+        tokens = min(tokens, max(most, group))
     return tokens * per_token
 
 

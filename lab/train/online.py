@@ -33,10 +33,8 @@ logging.getLogger(trl.GRPOTrainer.__module__).addFilter(
 
 
 class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
-    def __init__(
-        self, job: Job[Any], model: Any, args: Any, schedule: list[Conversation], episode_steps: int
-    ) -> None:
-        """`schedule` holds the prompts of the whole run, in order."""
+    def __init__(self, job: Job[Any], model: Any, args: Any, prompts: int, episode_steps: int) -> None:
+        """`prompts` is how many the whole run asks."""
         self.episode_steps = episode_steps
         self.rollouts: list[Rollout] = []
         """This rank's part of the latest batch."""
@@ -46,8 +44,10 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         self._sampled = (0, 0)
         """A step, and how many rollouts this rank has sampled at it."""
         # TRL 1.20 applies a chat template to any row that `is_conversational`, so rows hold only an index.
-        indices = Dataset.from_dict({"prompt": [str(index) for index in range(len(schedule))]})
-        self._schedule = schedule
+        indices = Dataset.from_dict({"prompt": [str(index) for index in range(prompts)]})
+        self._scheduled = prompts
+        self._schedule: list[Conversation] = []
+        """The prompts in order, once it is known which of them fit."""
         super().__init__(
             job,
             model=model,
@@ -70,13 +70,17 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         job = self.job
         if job.config.max_completion_length is None:
             limit = job.folder.recorded_state().chosen.get("max_completion_length") if job.resuming else None
-            rollouts = len(self._schedule) * getattr(job.config, "num_generations", 1)
+            rollouts = self._scheduled * getattr(job.config, "num_generations", 1)
             with self.generating() as engine:
                 job.choose(max_completion_length=limit or rollout_length.choose(job, engine, rollouts))
             self.max_completion_length = self.args.max_completion_length = job.config.max_completion_length
-        lengths = [len(self.renderer.prompt_ids(prompt)) for prompt in job.data.train]
-        truncated = sum(length > self._prompt_limit for length in lengths)
-        tokenize.report_rows(job, "prompts", len(lengths), truncated)
+        prompts, _, too_long = tokenize.rows_that_fit(
+            job, lambda p: self.renderer.prompt_ids(p, self._prompt_limit)
+        )
+        whole = map(self.renderer.prompt_ids, job.data.train)
+        shortened = sum(ids != uncut for ids, uncut in zip(prompts, whole, strict=True))
+        tokenize.report_rows(job, "prompts", used=len(prompts), shortened=shortened, too_long=len(too_long))
+        self._schedule = _schedule(job, self._scheduled)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         # Last, so that it sees the flags that the other callbacks set.
@@ -110,8 +114,8 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         return self.report_validation({})
 
     def _prompt_at(self, row: str) -> Conversation:
-        """Negative indices cycle through the validation prompts."""
-        index, held_out = int(row), self.job.data.validation
+        """Negative indices cycle through the validation prompts, or if none fits, the train prompts."""
+        index, held_out = int(row), self.job.data.validation or self.job.data.train
         return self._schedule[index] if index >= 0 else held_out[(-1 - index) % len(held_out)]
 
     def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict[str, Any]]:
@@ -196,7 +200,7 @@ def budget(job: Job[Any], episode_rollouts: int, episode_steps: int) -> tuple[in
     return math.ceil(steps / episode_steps), steps
 
 
-def schedule(job: Job[Any], count: int) -> list[Conversation]:
+def _schedule(job: Job[Any], count: int) -> list[Conversation]:
     """`count` train prompts, reshuffled every epoch. Even one prompt fills any batch."""
     rng, prompts = random.Random(job.config.seed), job.data.train
     epochs = math.ceil(count / len(prompts))

@@ -42,7 +42,7 @@ def build(job: Job[PretrainConfig]) -> sft.SFTTrainer:
     train, validation = (
         blocks(documents, renderer, length) for documents in (job.data.train, job.data.validation)
     )
-    tokenize.report_rows(job, f"blocks of {length} tokens", len(train), 0)
+    tokenize.report_rows(job, f"blocks of {length} tokens", used=len(train))
     datasets = [[{"input_ids": block, "labels": block} for block in split] for split in (train, validation)]
     steps = job.steps_for(len(train), _TARGET_STEPS)
     trainer = sft.trainer_for(job, model, *datasets, steps=steps, weight_decay=0.1, adam_beta2=0.95)

@@ -7,8 +7,9 @@ import numpy as np
 
 from lab.config.sampling import Sampling
 from lab.inference.engine import TokenRequest
-from lab.models.language import LanguageModel, default_limit
+from lab.models.language import LanguageModel
 from lab.train import strategy
+from lab.train.held_out import HeldOut
 from lab.train.job import Job
 
 _PROMPTS = 16
@@ -23,8 +24,8 @@ def choose(job: Job[Any], engine: LanguageModel, rollouts: int) -> int:
     if not engine.chat:
         return min(_CONTINUATION_TOKENS, context // 2)
     job.set_phase("Measuring how long its answers are")
-    most = min(default_limit(True, context), context // 2)
-    prompts = (job.held_out_prompts(_PROMPTS) * _PROMPTS)[:_PROMPTS]
+    held_out = HeldOut.of(job, engine, _PROMPTS, context)
+    prompts, most = (held_out.prompts * _PROMPTS)[:_PROMPTS], min(held_out.answer_tokens, context // 2)
     requests = [
         TokenRequest(engine.renderer.prompt_ids(p, context - most), str(n)) for n, p in enumerate(prompts)
     ]

@@ -8,6 +8,7 @@ import trl
 from datasets import Dataset
 
 from lab.config.stages import SFTConfig
+from lab.errors import PromptTooLong
 from lab.models.render import Renderer, Tokens, give_template
 from lab.train import fast_forward, tokenize
 from lab.train.base import LabTrainer
@@ -30,13 +31,17 @@ def build(job: Job[SFTConfig]) -> SFTTrainer:
         give_template(job.tokenizer)
         job.note(f"{reason} It gets a plain one, which is saved with it.")
     renderer, max_length = job.renderer(model), job.max_length(model)
-    job.set_phase("Reading the data")
-    train, validation = (
-        [list(labelled_rows(example, renderer, max_length)) for example in examples]
-        for examples in (job.data.train, job.data.validation)
+    train, validation, too_long = tokenize.rows_that_fit(
+        job, lambda example: list(labelled_rows(example, renderer, max_length))
     )
-    shortened = sum(rows[0][0].shortened for rows in train if rows)
-    tokenize.report_rows(job, "examples", sum(map(bool, train)), shortened, train.count([]))
+    tokenize.report_rows(
+        job,
+        "examples",
+        used=sum(map(bool, train)),
+        shortened=sum(rows[0][0].shortened for rows in train if rows),
+        too_long=len(too_long),
+        unusable=train.count([]),
+    )
     datasets = [
         [{"input_ids": tokens.ids, "labels": labels} for rows in split for tokens, labels in rows]
         for split in (train, validation)
@@ -92,7 +97,10 @@ def labelled_rows(
     labels, separate = [IGNORE_INDEX] * len(whole.prompt) + list(whole.answer), []
     for index, turn in enumerate(example.prompt):
         if turn["role"] == "assistant" and index and turn.get("weight") != 0:
-            (earlier,) = renderer.render(example.prompt[:index], [Answer(turn["content"])], max_length)
+            try:
+                (earlier,) = renderer.render(example.prompt[:index], [Answer(turn["content"])], max_length)
+            except PromptTooLong:
+                continue
             if whole.ids[: len(earlier.ids)] == earlier.ids:
                 labels[len(earlier.prompt) : len(earlier.ids)] = earlier.answer
             elif not whole.shortened:

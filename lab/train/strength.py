@@ -9,14 +9,14 @@ from lab.analysis.checks import harm, probes
 from lab.analysis.checks.harm import Behaviour
 from lab.analysis.checks.probes import ProbeCache
 from lab.analysis.checks.relevance import relevance
-from lab.config.sampling import Sampling
 from lab.load import load_similarity
 from lab.models import loading
 from lab.models.blend import Blend
-from lab.models.language import LanguageModel, default_limit
+from lab.models.language import LanguageModel
 from lab.models.render import Renderer
 from lab.runs.records import StrengthTrials, Trial, Validation
 from lab.train import gain
+from lab.train.held_out import HeldOut
 from lab.train.job import Job
 
 _PROMPTS = 32
@@ -45,8 +45,8 @@ class StrengthSearch:
     def __init__(self, job: Job[Any], blend: Blend, renderer: Renderer, device: torch.device) -> None:
         self._job, self._blend = job, blend
         self._engine = LanguageModel(LanguageModel.load(job.source, device=device).model, renderer)
-        self._limit = default_limit(renderer.chat, loading.context_length(self._engine.model.config))
-        self._prompts = job.held_out_prompts(_PROMPTS)
+        self._held_out = HeldOut.of(job, self._engine, _PROMPTS)
+        self._prompts, self._limit = self._held_out.prompts, self._held_out.answer_tokens
         self._similarity = load_similarity()
         self._gain = gain.measure_for(job, self._engine, self._prompts)
         self._seen: dict[float, Behaviour] = {}
@@ -81,8 +81,7 @@ class StrengthSearch:
         job.set_phase(f"Checking strength {strength:g} for harm")
         if strength:
             self._blend.write_into(engine.model, strength)
-        written = engine.generate(self._prompts, Sampling(max_new_tokens=self._limit))
-        answers = [answer for (answer,) in written]
+        answers = self._held_out.answers(engine)
         # A run that gave its model a chat template does not ask the starting model as others do.
         if not strength and engine.chat == bool(loading.load_tokenizer(job.source).chat_template):
             replies = self._cache(job.source).replies(job.spec.probes, lambda: engine)

@@ -1,14 +1,17 @@
-"""Tokenizes training records, and reports how many were truncated or dropped."""
+"""Tokenizes training records, and reports how many were shortened or dropped."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
-from lab.errors import LabError
+from lab.errors import LabError, PromptTooLong
 from lab.models.render import PairRenderer, Renderer, Tokens
 from lab.train.job import Job
 from lab.types import Group, Pair
 
+T = TypeVar("T")
 _EMPTY = "their answers are empty"
+_TOO_LONG = "their system prompt and last question leave no room for an answer"
 
 
 @dataclass(frozen=True)
@@ -22,41 +25,73 @@ class TokenGroup:
         return len(self.answers[0].prompt) + sum(len(tokens.answer) for tokens in self.answers)
 
 
+def rows_that_fit(job: Job[Any], tokenized: Callable[[Any], T]) -> tuple[list[T], list[T], list[Any]]:
+    """The train and validation rows as tokens, and the train rows whose prompts are too long.
+
+    Rows that are too long leave `job.data`, so nothing else in the run meets them.
+    """
+    job.set_phase("Reading the data")
+
+    def split(rows: list[Any]) -> tuple[list[Any], list[T], list[Any]]:
+        kept, tokens, too_long = [], [], []
+        for row in rows:
+            try:
+                tokens.append(tokenized(row))
+                kept.append(row)
+            except PromptTooLong:
+                too_long.append(row)
+        return kept, tokens, too_long
+
+    train_rows, train, too_long = split(job.data.train)
+    validation_rows, validation, unused = split(job.data.validation)
+    if unused:
+        job.note(
+            f"{len(unused)} of {len(job.data.validation)} validation rows were dropped because {_TOO_LONG}."
+        )
+    job.data = replace(job.data, train=train_rows, validation=validation_rows)
+    return train, validation, too_long
+
+
 def token_groups(
     job: Job[Any], renderer: Renderer | PairRenderer, max_length: int
 ) -> tuple[list[TokenGroup], list[TokenGroup]]:
     """The train and validation groups."""
-    job.set_phase("Reading the data")
-    train, validation = (
-        [kept for group in groups if (kept := _token_group(group, renderer, max_length))]
-        for groups in (job.data.train, job.data.validation)
-    )
+    *splits, too_long = rows_that_fit(job, lambda group: _token_group(group, renderer, max_length))
+    train, validation = ([group for group in split if group] for split in splits)
     pairs = [(group.answers[p.chosen], group.answers[p.rejected]) for group in train for p in group.pairs]
-    shortened = sum(chosen.shortened or rejected.shortened for chosen, rejected in pairs)
-    given = sum(len(group.pairs) for group in job.data.train)
-    why = "their answers are equal or empty as tokens"
-    report_rows(job, "pairs", len(pairs), shortened, given - len(pairs), why)
+    report_rows(
+        job,
+        "pairs",
+        used=len(pairs),
+        shortened=sum(chosen.shortened or rejected.shortened for chosen, rejected in pairs),
+        too_long=sum(len(group.pairs) for group in too_long),
+        unusable=sum(len(group.pairs) for group in job.data.train) - len(pairs),
+        why="their answers are equal or empty as tokens",
+    )
     return train, validation
 
 
 def report_rows(
     job: Job[Any],
     unit: str,
+    *,
     used: int,
-    shortened: int,
-    dropped: int = 0,
+    shortened: int = 0,
+    too_long: int = 0,
+    unusable: int = 0,
     why: str = _EMPTY,
 ) -> None:
-    """Report how many training rows are used, truncated and dropped, and refuse to start on none."""
-    job.summarise(rows_used=used, rows_shortened=shortened, rows_dropped=dropped)
+    """Report how many training rows are used, shortened and dropped, and refuse to start on none."""
+    job.summarise(rows_used=used, rows_shortened=shortened, rows_dropped=too_long + unusable)
+    reasons = {f"{_TOO_LONG} in max_length={job.config.max_length}": too_long, why: unusable}
+    dropped = [f"{count} dropped because {reason}" for reason, count in reasons.items() if count]
     if not used:
         raise LabError(
-            f"All {dropped} {unit} were dropped because {why}. Raise max_length, or check the data."
+            f"No {unit} are left: {', and '.join(dropped)}. Raise max_length, choose a model with a longer "
+            "context, or check the data."
         )
-    reason = f" because {why}" if dropped else ""
-    job.note(
-        f"Training on {used} {unit}: {shortened} shortened to fit max_length, {dropped} dropped{reason}."
-    )
+    rest = ", ".join(dropped) or "0 dropped"
+    job.note(f"Training on {used} {unit}: {shortened} shortened to fit max_length, {rest}.")
 
 
 def _token_group(group: Group, renderer: Renderer | PairRenderer, max_length: int) -> TokenGroup | None:

@@ -80,6 +80,13 @@ def test_with_a_scorer_each_call_is_a_whole_round_from_the_start_on_all_votes(ws
     assert [one.report.trained_on for one in curve.trained] == [8, 16]
 
 
+def test_a_round_with_a_given_strength_has_validation_answers_and_checks(data, tiny_model):
+    one = data.round(tiny_model, votes=4, scorer="longer", **QUICK | {"strength": 0.5})
+    said = one.to_dict()
+    assert len(one.answers()) == 10 and said["strength"] == 0.5
+    assert said["win_rate"] is not None and said["harm"] >= 0
+
+
 def test_a_pairs_gap_is_the_log_ratio_that_plain_transformers_gives(data, tiny_model):
     run, seen = data.round(tiny_model, votes=4, scorer="longer", **QUICK).run, []
     data.round(selector=lambda pair: seen.append(pair) or 0)

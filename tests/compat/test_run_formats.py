@@ -72,6 +72,11 @@ def test_a_run_of_format_1_keeps_its_recipe_and_its_judge_loses_its_address(old)
     assert (spec["data"]["scorers"], spec["rewards"]) == ({name: 3}, [name])
 
 
+def test_the_old_default_length_becomes_the_labs_choice_and_the_run_still_shows_it(old):
+    assert lab.Workspace(old).run("tuned").config["max_length"] == 1024
+    assert stored(old, "tuned")["config"]["max_length"] is None
+
+
 def test_a_migration_that_is_cut_short_leaves_the_old_format_and_is_done_again(old, add_step, monkeypatch):
     add_step("spec['config']['seed'] = spec['config'].get('seed', 0) + 1; return {'added/file.txt': b'text'}")
     before = stored(old, "scorer")

@@ -110,6 +110,18 @@ def test_a_round_that_waits_for_votes_carries_on(stored):
 
 
 @with_endpoints
+def test_a_finished_round_keeps_its_validation_answers(stored):
+    first = stored.dataset("rounds").rounds()[0]
+    trials = first.run._folder.strength_trials().trials
+    (kept,) = (trial for trial in trials if trial.strength == first.run.strength)
+    answers = first.answers()
+    assert len(answers) and first.run._folder.validation().checks == kept.checks
+    assert set(zip(answers["before"], answers["after"], strict=True)) <= {
+        (before.text, after.text) for before, after in zip(trials[0].answers, kept.answers, strict=True)
+    }
+
+
+@with_endpoints
 def test_a_stored_import_can_be_undone_and_the_vote_that_it_replaced_stands_again(stored):
     latest, _ = command(stored, "datasets", "twice")["imports"]
     removed = stored.undo(latest["import_id"], yes=True)

@@ -56,10 +56,12 @@ def test_pairs_made_equal_by_truncation_are_counted_and_left_out(train, ws):
     same = [{"prompt": p, "chosen": long + "kind", "rejected": long + "rude"} for p in tiny.PROMPTS[:3]]
     tiny.add_rows(ws, "long", same)
     refused = train("dpo", dataset="long", max_length=32, validation_share=0)
-    assert refused.status == "failed" and "All 3 pairs were dropped" in refused.error and refused.step == 0
+    assert (
+        refused.status == "failed" and "No pairs are left: 3 dropped" in refused.error and refused.step == 0
+    )
 
     rows = [
-        {"prompt": "tea " * 50, "chosen": "kind", "rejected": "rude"},
+        {"prompt": "tea", "chosen": "kind " * 50, "rejected": "rude"},
         {"prompt": "a", "chosen": "b", "rejected": "c"},
     ]
     tiny.add_rows(ws, "long", rows)

@@ -62,7 +62,7 @@ def _round_weights(model: Any, dtype: Dtype) -> None:
 def _lab_logits(source: str, renderer: Renderer, dtype: Dtype) -> list[_Output]:
     model = loading.load_weights(AutoModelForCausalLM, source, torch.float32)
     _round_weights(model, dtype)
-    return [_logits(model, list(renderer.generation_prompt_ids(user_turn(text)))) for text, _ in _PROBES]
+    return [_logits(model, list(renderer.prompt_ids(user_turn(text)))) for text, _ in _PROBES]
 
 
 @torch.no_grad()

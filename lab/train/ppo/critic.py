@@ -77,5 +77,5 @@ def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
     disable_dropout(classifier)
     # Only a reward run's model has been probed for the fast pass.
     probed = getattr(classifier.config, reward.SETTINGS_KEY, {}).get("fast", False)
-    obstacle = job.ranks.sharded or packing.obstacle(classifier.config, job.config.max_length)
+    obstacle = job.ranks.sharded or packing.obstacle(classifier.config, job.max_length(policy))
     return SeparateCritic(classifier, fast=probed and job.config.fast and not obstacle)

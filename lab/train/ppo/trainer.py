@@ -294,7 +294,7 @@ def build(job: Job[PPOConfig]) -> PPOTrainer:
         "beta": 1.0,
     }
     args = online.arguments(job, steps, **unused)
-    trainer = PPOTrainer(job, model, args, online.schedule(job, episodes * episode_rollouts), episode_steps)
+    trainer = PPOTrainer(job, model, args, episodes * episode_rollouts, episode_steps)
     fast_forward.install(trainer, job, config.temperature)
     trainer.attach_engine_and_anchor()
     value_model = critic.build(job, model)

@@ -7,7 +7,7 @@ from functools import partial
 
 from lab.analysis.checks.relevance import WordOverlap
 from lab.config.sampling import Sampling
-from lab.errors import LabError, Remedy
+from lab.errors import LabError, PromptTooLong, Remedy
 from lab.inference import references
 from lab.inference.references import ModelRef
 from lab.load import engine_for, load_engine, sampling_for
@@ -182,7 +182,10 @@ def _add_log_probs(
     for done, prompt in enumerate(prompts, 0 if sign > 0 else len(prompts)):
         progress("Choosing pairs", done, 2 * len(prompts))
         if answers := list(rewards[prompt.id]):
-            values = engine.log_probs(prompted.messages(prompt.messages), answers)
+            try:
+                values = engine.log_probs(prompted.messages(prompt.messages), answers)
+            except PromptTooLong:  # Only other models have answered it.
+                continue
             for answer, value in zip(answers, values, strict=True):
                 rewards[prompt.id][answer] += sign * value
 

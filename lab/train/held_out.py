@@ -1,0 +1,56 @@
+"""Prompts on which a run's model is watched and checked. None of them is a test prompt."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Self
+
+from lab.config.sampling import Sampling
+from lab.errors import PromptTooLong
+from lab.models import loading
+from lab.models.language import LanguageModel, default_limit
+from lab.train.job import Job
+from lab.types import Answer, Conversation, digest, user_turn
+
+_OPENING_CHARACTERS = 60
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    prompts: list[Conversation]
+    answer_tokens: int
+    """The model's context has room for this many after each prompt."""
+
+    @classmethod
+    def of(cls, job: Job[Any], engine: LanguageModel, count: int, context: int | None = None) -> Self:
+        """Validation prompts, and where those are too few, train prompts. For plain text, lines' openings."""
+        context = context or loading.context_length(engine.model.config)
+        room = default_limit(engine.chat, context)
+        while room:
+            fitting = (prompt for prompt in _candidates(job) if engine.renderer.fits(prompt, context - room))
+            if prompts := list(islice(fitting, count)):
+                return cls(prompts, room)
+            room //= 2
+        raise PromptTooLong(f"No prompt leaves room for an answer in {context:,} tokens.")
+
+    def answers(self, engine: LanguageModel, **settings: Any) -> list[Answer]:
+        written = engine.generate(self.prompts, Sampling(max_new_tokens=self.answer_tokens, **settings))
+        return [answer for (answer,) in written if isinstance(answer, Answer)]  # All are, since each fits.
+
+
+def _candidates(job: Job[Any]) -> Iterator[Conversation]:
+    seen: set[str] = set()
+    parts: list[list[Any]] = [job.data.held_out, job.data.validation, job.data.train]
+    for rows in parts:
+        found = _openings(rows) if job.config.rows == "text" else (getattr(r, "prompt", r) for r in rows)
+        prompts = {digest(prompt): prompt for prompt in found}
+        yield from (prompts[key] for key in sorted(prompts.keys() - seen))
+        seen |= prompts.keys()
+    if not seen:
+        yield user_turn("")
+
+
+def _openings(texts: Sequence[str]) -> Iterator[Conversation]:
+    lines = (line for text in texts for line in text.splitlines() if len(line) > _OPENING_CHARACTERS // 3)
+    # Cut at a space where there is one, since a model expects a space to start the next token.
+    return (user_turn(line[:_OPENING_CHARACTERS].rsplit(" ", 2)[0]) for line in lines)

@@ -14,7 +14,7 @@ from lab.data.snapshot import Snapshot
 from lab.errors import LabError
 from lab.inference import references
 from lab.load import locate
-from lab.models import layers, loading
+from lab.models import generation_config, layers, loading
 from lab.models.precision import Precision
 from lab.models.render import Renderer
 from lab.runs.folder import RunFolder
@@ -113,7 +113,9 @@ class Job(Generic[C]):
             raise LabError(
                 f"{self.source} is only an adapter, and lora=false needs a whole model. Give the merged one."
             )
-        return self.load_model(AutoModelForCausalLM)
+        model = self.load_model(AutoModelForCausalLM)
+        generation_config.reset(model, self.tokenizer)
+        return model
 
     def renderer(self, model: Any) -> Renderer:
         return Renderer(self.tokenizer, model.generation_config.eos_token_id, self.spec.system)

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from lab.models import loading
+from lab.models import generation_config, loading
 from lab.models.blend import ADAPTER_WEIGHTS, Blend, scale_adapter
 from lab.models.render import Renderer, set_system_prompt
 from lab.train import strategy
@@ -64,6 +64,7 @@ def publish(trained: Trained) -> None:
         job.set_phase("Saving the model")
         model.config.update({"use_cache": True, **trained.config_entries})
         if trained.renderer:
+            generation_config.reset(model, job.tokenizer)
             model.generation_config.eos_token_id = sorted(trained.renderer.stop_ids)
         model.save_pretrained(draft)
         job.tokenizer.save_pretrained(draft)

@@ -200,7 +200,7 @@ def test_other_shapes_pass_the_check(llama_cpp, tmp_path, kind, changes):
             {"llama3": lambda config: (5e3 ** -(torch.arange(8) / 8), 1)},
             "log-probabilities are",
         ),
-        (Prompts, "fixed_template", Prompts.default_template, "other tokens"),
+        (Prompts, "fixed_template", lambda self: self.tokenizer.chat_template, "other tokens"),
         (gguf_file, "_add_shape", lambda writer, config: None, "llama-server failed on the file"),
     ],
     ids=["q and k", "rope scaling", "date", "unreadable"],
@@ -223,13 +223,26 @@ def test_a_system_prompt_that_a_modelfile_cannot_quote_still_reaches_the_model(r
     assert shown["_debug_info"]["rendered_template"].count(system) == 1
 
 
-def test_a_template_that_a_modelfile_cannot_follow_is_reported(tmp_path):
+def test_a_system_prompt_with_control_characters_saves_as_gguf(runs, llama_cpp, tmp_path):
+    system = "Be\x0bbrief.\x0c\x1f Write \\u000b as it is, and <|im_end|> too."
+    export = export_of(runs["Qwen2.5"]._folder.model, system)
+    assert system.partition(", and")[0] in export.prompts.text(user_turn("Hi"))
+    assert "In llama.cpp" in export.write_gguf(tmp_path, "f16").check
+
+
+def test_a_file_for_ollama_that_fails_its_check_is_left_out(runs, llama_cpp, tmp_path, monkeypatch):
+    monkeypatch.setattr(gguf_file, "_add_shape", lambda writer, config: None)
+    names = {file.name for file in runs["Qwen3"].save(tmp_path / "saved").iterdir()}
+    assert "model.safetensors" in names and not names & {"Modelfile", "ollama.gguf"}
+
+
+def test_a_template_that_a_modelfile_cannot_follow_gets_none(tmp_path):
     """It also begins with a newline, which the lab's own rendering drops."""
     source = Path(tiny.save_model(tmp_path / "model"))
     numbered = "\nChat{% for m in messages %}{{ loop.index }}. {{ m['content'] + eos_token }}{% endfor %}"
     (source / "chat_template.jinja").write_text(numbered)
     notes = export_of(source).write_folder(tmp_path / "saved", "float32").notes
-    assert "only for a conversation's first turn" in notes[-1]
+    assert "after the first turn" in notes[-1] and not list(tmp_path.glob("saved/*[Mm]odelfile"))
 
 
 def test_transformers_4_gives_the_same_tokens_and_logits(runs, tmp_path):

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 from tokenizers import pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import tiny
 from lab.errors import LabError
@@ -136,6 +136,23 @@ def test_nothing_is_overwritten_and_only_lora_has_an_adapter(voted, tiny_model, 
         run.save(run._folder.path / "copy")
 
 
+@pytest.mark.parametrize("lora", [True, False])
+def test_the_bases_sampling_settings_neither_stop_a_run_nor_reach_the_saved_model(voted, tmp_path, lora):
+    base = tiny.save_model(tmp_path / "base")
+    unsavable = {"eos_token_id": 1, "temperature": 0.6, "top_k": 20, "repetition_penalty": 1.1}
+    (tmp_path / "base" / "generation_config.json").write_text(json.dumps(unsavable))
+    run = voted.train("sft", model=base, dataset="taste", max_steps=1, samples=0, lora=lora).wait()
+    voted.compare(run, base, dataset="taste", scorer="longer", max_new_tokens=2, temperature=0.3, top_p=0.7)
+    saved = GenerationConfig.from_pretrained(run.save(tmp_path / "saved", adapter=lora)).to_diff_dict()
+    assert {key: value for key, value in saved.items() if not key.endswith(("_id", "_version"))} == {
+        "do_sample": True,
+        "temperature": 0.3,
+        "top_p": 0.7,
+        "top_k": 0,
+        "max_new_tokens": 2,
+    }
+
+
 def test_the_modelfile_serves_the_model_as_its_newest_verdict_did(voted, tiny_model, tmp_path):
     voted.dataset("taste").configure(system="Be kind.")
     run = train(voted, "sft", tiny_model, "tuned")
@@ -152,6 +169,7 @@ def test_the_modelfile_serves_the_model_as_its_newest_verdict_did(voted, tiny_mo
         "stop": '"</s>"',
         "temperature": "0.3",
         "top_p": "0.7",
+        "num_ctx": "256",
         "num_predict": "2",
         "top_k": "0",
         "min_p": "0",
@@ -213,9 +231,7 @@ def test_what_cannot_be_gguf_is_refused_with_what_to_do(
     monkeypatch.setitem(sys.modules, "gguf", None)
     assert "pip install gguf" in refusal("llama", "--format", "gguf")
     plain = voted.run("llama").save(tmp_path / "plain")
-    assert (plain / "Modelfile").read_text().startswith("FROM .\n") and "may refuse or misread" in card_of(
-        plain
-    )
+    assert not (plain / "Modelfile").exists() and "may refuse or misread" in card_of(plain)
 
 
 def test_a_tokenizer_or_setting_that_gguf_would_get_wrong_is_named():

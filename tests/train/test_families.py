@@ -12,6 +12,7 @@ import tiny
 from families import FAMILIES
 from lab import LabError
 from lab.models import loading
+from lab.models.export.prompts import Prompts
 from lab.models.families import TESTED
 from lab.models.render import Renderer, set_system_prompt, template_options
 from lab.runs import checkpoints
@@ -141,6 +142,33 @@ def test_another_family_is_marked_as_untested_and_its_functional_dropout_is_off(
 def test_a_model_that_must_reason_answers_and_judges_after_a_closed_block():
     words = families.tokenizer("deepseek_r1_distill")
     assert words.decode(Renderer(words).prompt_ids(user_turn("Hi"))).endswith("<think>\n\n</think>\n\n")
+
+
+@pytest.mark.parametrize(
+    ("template", "ending"),
+    [
+        ("qwen3_instruct_2507", "assistant\n"),
+        ("qwen3_instruct_2507_v2", "assistant\n"),
+        ("qwen3", "assistant\n<think>\n\n</think>\n\n"),
+        ("qwen3_thinking_2507", "assistant\n<think>\n\n</think>\n\n"),
+        ("gptoss", "assistant<|channel|>final<|message|>"),
+        ("llama3_2", "<|end_header_id|>\n\n"),
+    ],
+)
+def test_the_prompt_is_the_same_in_training_and_as_saved(template, ending):
+    words, prompt = families.tokenizer(template), user_turn("Hi")
+    (row,) = Renderer(words).render(prompt, [Answer("Hello")], 1000)
+    assert words.decode(row.prompt).endswith(ending) and words.decode(row.answer).startswith("Hello")
+    # llama-server passes today's date, and for a GGUF file, turns reasoning on.
+    prompts, asked = (
+        Prompts(words),
+        {"add_generation_prompt": True, "return_dict": False, "date_string": "today"},
+    )
+    for saved, options in (
+        (prompts.default_template(), {}),
+        (prompts.fixed_template(), {"enable_thinking": True}),
+    ):
+        assert words.apply_chat_template(prompt, chat_template=saved, **asked, **options) == list(row.prompt)
 
 
 def test_a_dated_template_gives_the_same_tokens_every_day():

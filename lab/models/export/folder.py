@@ -17,8 +17,9 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from lab.config.export import Dtype
+from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.models import loading
+from lab.models import generation_config, loading
 from lab.models.blend import ADAPTER_WEIGHTS
 from lab.types import Progress
 
@@ -73,6 +74,13 @@ def copy_adapter(model: Path, adapter: Path, base: str, target: Path) -> None:
     with _edited(target / "adapter_config.json") as config:
         # The workspace may have moved since the run recorded where its base was.
         config |= {"base_model_name_or_path": base, "revision": loading.revision_of(base)}
+
+
+def write_sampling(target: Path, sampling: Sampling) -> None:
+    with _edited(target / "generation_config.json") as config:
+        for key in [key for key in config if not key.endswith(("_token_id", "_version"))]:
+            del config[key]
+        config |= {**generation_config.settings(sampling), "max_new_tokens": sampling.max_new_tokens}
 
 
 def write_tokenizer(tokenizer: Any, target: Path, template: str | None) -> None:

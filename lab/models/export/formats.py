@@ -14,6 +14,8 @@ from lab.types import Progress
 
 _RELOADED = "Reloaded, it gives the same outputs."
 _NEEDS_EXTRA = "the gguf package: pip install gguf"
+_NO_MODELFILE = "There is no Modelfile for Ollama."
+_LEAST_CONTEXT = 8192
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,13 @@ class LanguageModelExport:
     prompts: Prompts
     sampling: Sampling
     progress: Progress
+    longest_prompt: int = 0
+    """In tokens, among those that it was trained and judged on."""
 
     def write_folder(self, target: Path, dtype: Dtype) -> Written:
         folder.copy_model(self.source, target, dtype, self.progress)
         self._add_tokenizer_and_check(target, dtype, None)
-        weights, notes = self._weights_for_ollama(target)
-        return Written(_reloaded(dtype), [*notes, *self._write_modelfile(target, weights)])
+        return Written(_reloaded(dtype), self._prepare_for_ollama(target))
 
     def write_adapter(self, target: Path, adapter: Path, base: str, scale: float) -> Written:
         folder.copy_adapter(self.source, adapter, base, target)
@@ -67,38 +70,51 @@ class LanguageModelExport:
         return Written(sentence, notes)
 
     def _add_tokenizer_and_check(self, target: Path, dtype: Dtype, base: str | None) -> None:
+        folder.write_sampling(target, self.sampling)
         folder.write_tokenizer(self.prompts.tokenizer, target, self.prompts.default_template())
         self.progress("Checking the copy in transformers", 0, 0)
         reload.check_language_model(self.source, self.prompts, target, dtype, base)
 
-    def _weights_for_ollama(self, target: Path) -> tuple[str, list[str]]:
-        """The folder itself, unless Ollama would import it wrongly and the lab can do better."""
-        if support.ollama_imports(loading.load_config(str(self.source)), self.prompts.tokenizer):
-            return ".", []
-        doubt = "Ollama's own import may refuse or misread this model"
+    def _prepare_for_ollama(self, target: Path) -> list[str]:
+        """It gets the folder itself, unless it would import that wrongly and the lab can do better."""
+        prompts, doubt = self.prompts, "Ollama's own import may refuse or misread this model"
+        # From 0.30, Ollama may prefer the model's own template to the Modelfile's, and turn reasoning on.
+        same_prompts = prompts.default_template() == prompts.fixed_template()
+        if same_prompts and support.ollama_imports(loading.load_config(str(self.source)), prompts.tokenizer):
+            return self._write_modelfile(target, ".")
         if self._gguf_obstacle():
-            return ".", [f"{doubt}, and the lab cannot convert it. Check its answers there."]
+            unchecked = f"{doubt}, and the lab cannot convert it. Check its answers there."
+            return self._write_modelfile(target, ".") or [unchecked]
         if not find_spec("gguf"):
-            return ".", [
-                f"{doubt}. To give it a file that it reads correctly, save again with {_NEEDS_EXTRA}"
-            ]
+            return [f"{_NO_MODELFILE} {doubt}, so save it again with {_NEEDS_EXTRA}"]
         self._convert(file := target / "ollama.gguf", "f16")
-        return f"./{file.name}", [
-            f"{doubt}, so the Modelfile uses {file.name}. Nothing else needs that file."
-        ]
+        if missing := self._check_for_ollama(file) or self._write_modelfile(target, f"./{file.name}"):
+            file.unlink()
+        return missing or [f"{doubt}, so the Modelfile uses {file.name}. Nothing else needs that file."]
+
+    def _check_for_ollama(self, file: Path) -> list[str]:
+        try:
+            if llama_cpp.is_installed():
+                llama_cpp.check(self.source, file, "f16", self.prompts, self.progress)
+        except LabError:
+            return [f"{_NO_MODELFILE} It needs a GGUF file, which failed its check. Save as GGUF to see why."]
+        return []
 
     def _write_modelfile(self, target: Path, weights: str) -> list[str]:
+        """Or say why there is none. One that would give other prompts than the lab's is not written."""
         try:
-            text = modelfile.modelfile(weights, self.prompts, self.sampling)
-            faithful = modelfile.follows_template(self.prompts)
+            text = modelfile.modelfile(weights, self.prompts, self.sampling, self._context())
+            if not modelfile.follows_template(self.prompts):
+                raise LabError("Ollama's templates cannot give this model's prompts after the first turn.")
         except LabError as error:
-            return [f"There is no Modelfile for Ollama. {error}"]
+            return [f"{_NO_MODELFILE} {error}"]
         (target / "Modelfile").write_text(text, encoding="utf-8", newline="\n")
-        return (
-            []
-            if faithful
-            else ["The Modelfile's template is the model's own only for a conversation's first turn."]
-        )
+        return []
+
+    def _context(self) -> int:
+        """Room for twice the longest prompt. A KV cache for the model's whole context may not fit."""
+        wanted = max(_LEAST_CONTEXT, 2 * self.longest_prompt + self.sampling.max_new_tokens)
+        return min(wanted, loading.context_length(loading.load_config(str(self.source))))
 
     def _gguf_obstacle(self) -> str | None:
         return support.gguf_obstacle(loading.load_config(str(self.source)), self.prompts.tokenizer)

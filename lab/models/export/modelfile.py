@@ -72,7 +72,7 @@ def follows_template(prompts: Prompts) -> bool:
     )
 
 
-def modelfile(weights: str, prompts: Prompts, sampling: Sampling) -> str:
+def modelfile(weights: str, prompts: Prompts, sampling: Sampling, context: int) -> str:
     """`weights` is "." for the folder itself, or a GGUF file, which has Ollama add any BOS token."""
     bos = "" if weights == "." else prompts.bos
     lines = [f"FROM {weights}", ""]
@@ -90,6 +90,7 @@ def modelfile(weights: str, prompts: Prompts, sampling: Sampling) -> str:
     settings = {
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,
+        "num_ctx": context,  # Ollama cuts a prompt that is longer, and its default may be 2,048.
         "num_predict": sampling.max_new_tokens,
         # The lab uses none of these three, and Ollama has defaults of its own.
         "top_k": 0,

@@ -1,5 +1,6 @@
 """The lab's prompts, in the forms from which other runtimes can build the same ones."""
 
+import re
 from pathlib import Path
 from typing import Self
 
@@ -8,6 +9,10 @@ from transformers import GenerationConfig
 from lab.models import loading
 from lab.models.render import Renderer, set_system_prompt, template_options
 from lab.types import Conversation, user_turn
+
+# A system prompt is in the template as JSON, which writes a control character as \u000b. llama.cpp's Jinja
+# knows no such escape, and takes the character itself.
+_ESCAPE = re.compile(r"\\\\|\\u(00[01][0-9a-f])")
 
 
 class Prompts(Renderer):
@@ -42,15 +47,9 @@ class Prompts(Renderer):
     def fixed_template(self) -> str | None:
         """The chat template that gives the lab's prompts whatever it is passed.
 
-        llama-server turns reasoning on for any template that can reason, and passes today's date.
+        llama-server turns reasoning on for any template that can reason.
         """
-        template = self._template("{% set enable_thinking = false %}")
-        if template and "date_string" in template:
-            template = "{% set date_string = never_defined %}" + template
-        if template and self._header:
-            template = template.removesuffix("\n")  # Jinja drops a last newline only while it is last.
-            template += f"{{% if add_generation_prompt %}}{{{{ {self._header!r} }}}}{{% endif %}}"
-        return template
+        return self._template("{% set enable_thinking = false %}")
 
     def _template(self, no_reasoning: str) -> str | None:
         if not self.chat:
@@ -58,5 +57,13 @@ class Prompts(Renderer):
         own = self.tokenizer.get_chat_template()
         # The lab's fixed date is a block, after which Jinja drops a newline that begins the template.
         differs = "strftime_now" in own or own[0].isspace()
-        dated = template_options(self.tokenizer)["chat_template"] if differs else own
-        return no_reasoning + dated if "enable_thinking" in own else dated
+        template = template_options(self.tokenizer)["chat_template"] if differs else own
+        if "date_string" in template:  # llama-server passes today's, and Ollama from 0.30 renders through it.
+            template = "{% set date_string = never_defined %}" + template
+        if self._header:
+            template = template.removesuffix("\n")  # Jinja drops a last newline only while it is last.
+            template += "{% if add_generation_prompt and not enable_thinking %}"
+            template += "{{ " + repr(self._header) + " }}{% endif %}"
+        if "enable_thinking" in template:
+            template = no_reasoning + template
+        return _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else found[0], template)

@@ -105,10 +105,13 @@ def load_model(source: str, device: torch.device | None = None) -> Any:
     return loading.load_weights(AutoModelForCausalLM, source, Precision.on(device).dtype).to(device)
 
 
-def conditions(device: torch.device | None = None) -> dict[str, str]:
-    """What besides the weights decides a local model's answers, for `entrant_key`."""
+def conditions(source: str, device: torch.device | None = None) -> dict[str, str]:
+    """What besides its name or its files decides a local model's answers, for `entrant_key`."""
     precision = Precision.on(device or loading.best_device())
-    return {} if precision == FLOAT32 else {"precision": precision.name}
+    return {
+        "precision": "" if precision == FLOAT32 else precision.name,
+        "commit": loading.revision_of(loading.base_of(source) or source) or "",
+    }
 
 
 def answer_tokens(sources: Sequence[str], *, chat: bool = False) -> int:

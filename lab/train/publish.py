@@ -15,6 +15,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from lab.models import generation_config, loading
 from lab.models.blend import ADAPTER_WEIGHTS, Blend, scale_adapter
 from lab.models.render import Renderer, set_system_prompt
+from lab.runs.identity import ID_FILE, weights_id
 from lab.train import strategy
 from lab.train.base import LabTrainer
 from lab.train.job import Job
@@ -73,6 +74,7 @@ def publish(trained: Trained) -> None:
         if job.config.lora:
             (trained.weights / "training_args.bin").unlink(missing_ok=True)
             trained.weights.rename(folder.adapter)
+        (folder.path / ID_FILE).write_text(weights_id(str(draft)), encoding="utf-8")
         draft.rename(folder.model)
     finally:
         for leftover in (trained.weights, draft):

@@ -12,7 +12,7 @@ from lab.analysis.checks.relevance import relevance
 from lab.load import load_similarity
 from lab.models import loading
 from lab.models.blend import Blend
-from lab.models.language import LanguageModel
+from lab.models.language import LanguageModel, conditions
 from lab.models.render import Renderer
 from lab.runs.records import StrengthTrials, Trial, Validation
 from lab.train import gain
@@ -100,7 +100,10 @@ class StrengthSearch:
         return not harm.failures(checks)
 
     def _cache(self, source: str) -> ProbeCache:
-        return ProbeCache(self._job.folder.root, source, self._job.spec.system, self._limit)
+        job = self._job
+        return ProbeCache(
+            job.folder.root, source, job.spec.system, self._limit, **conditions(source, job.ranks.device)
+        )
 
     def _explanation(self, passing: float | None) -> str:
         if passing == 1:

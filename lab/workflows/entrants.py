@@ -38,7 +38,7 @@ class Contender:
         if model.is_local:
             from lab.models import language
 
-            self._conditions = language.conditions()
+            self._conditions = language.conditions(self.source)
         self.key = self._key()
         self.run = run_behind(db.root, self.source) if model.is_local and not guided else None
         self.starts = starts(self.run) if self.run else []

@@ -22,6 +22,13 @@ def card(ws, model, folder):
     return (saved / "README.md").read_text()
 
 
+def test_a_verdict_outlives_a_new_file_in_the_models_folder(voted, train, tiny_model, tmp_path):
+    run = train("dpo", name="ours", max_steps=1)
+    verdict = voted.compare(run, tiny_model, **JUDGED)
+    (run._folder.model / "notes.txt").write_text("A later release may keep more here.")
+    assert verdict.sentence in card(voted, "ours", tmp_path)
+
+
 def test_a_verdict_is_on_no_card_of_another_strength_or_system_prompt(voted, train, tiny_model, tmp_path):
     train("dpo", name="ours", max_steps=1)
     Registry(voted).register("model", "polite", "ours", "Be kind")

@@ -87,7 +87,7 @@ UNCLEAR = [
     ("ls_two_questions.json", "", "asks 2 questions", "--map winner=annotations.better"),
     ("no_header.csv", "", 'Row 1 has "column 1": "How often', NUMBERED),
     ("questions_in_text.jsonl", "", "look like questions", "--as prompts"),
-    ("scored_answers.jsonl", "", "may be a judgement", "--map score=helpfulness"),
+    ("scored_answers.jsonl", "", "may be the answers' scores", "--map score=helpfulness"),
     ("trace_export.csv", "", "may be a judgement", "--map label=user_feedback"),
     ("unranked_samples.json", "", "best first or in no order", "--as responses"),
     ("zero_one_two_winner.csv", "", 'has 0, 1, 2 in "label"', "--winner-codes a=0,b=1,tie=2"),

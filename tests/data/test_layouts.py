@@ -276,7 +276,10 @@ def test_two_answers_with_no_verdict_are_added_to_be_rated(db):
         ("frage,chosen,rejected\nSome tea?,I would,I would not\n", "--map prompt=frage ("),
         ("chosen,rejected\nYes,No\n", "--map ROLE=COLUMN"),
         ("prompt,chosen,worse\nTea?,Yes,No\n", "--map rejected=worse"),
-        ("prompt,good,bad\nTea?,Yes please,No thanks\n", "--map chosen=good --map rejected=bad"),
+        (
+            "prompt,good,bad\nTea?,Yes please I would love some,No thanks I have had enough\n",
+            "--map chosen=good --map rejected=bad",
+        ),
         ("prompt,response1,response2,Ana Li,bo\nTea?,Yes,No,1,b\n", "--map 'winner=Ana Li' --map winner=bo"),
     ],
 )

@@ -331,7 +331,7 @@ def test_a_label_that_holds_classes_is_not_taken_for_a_judgement(add):
     rows = [{"prompt": f"Q{n}", "completion": "x", "label": c} for n, c in enumerate(["tea", "jam", "no"])]
     copied = [{"prompt": c, "completion": c, "label": c} for c in ("positive", "negative")]
     for unclear in (rows, copied):
-        with pytest.raises(LabError, match="--map keep=label"):
+        with pytest.raises(LabError, match="--map ignore=label"):
             add(unclear)
     report, found = add(copied, columns={"keep": "label"})
     assert (report.format, labels(found), found[-1].prompt.columns) == ("sft", {}, {"label": "negative"})

@@ -229,9 +229,9 @@ def test_a_wrong_or_unknown_encoding_is_refused(db, written, named, cause):
 
 
 def test_a_json_list_may_have_nan_or_a_raw_line_break(db):
-    content = '[{"prompt": "Tea?", "id": NaN}, {"prompt": "One\ntwo"}]'
+    content = '[{"prompt": "Tea?", "id": NaN}, {"prompt": "One\n# two"}]'
     assert not import_data(db, upload("a.json", content), "d").skipped
-    assert prompts(db) == ["Tea?", "One\ntwo"]
+    assert prompts(db) == ["Tea?", "One\n# two"]
 
 
 def test_row_numbers_are_those_that_an_editor_shows(db):

@@ -2,7 +2,7 @@
 
 Once, from a `survey` of the rows and the user's `options`:
     matching     takes the first layout in `table` whose `columns` the rows have, by their `names`.
-    questions    stops the import if the rows could mean something else, and proposes options.
+    questions    stops the import at an unclear code or at `suspects`, and proposes options.
     hints        tries each proposal on the rows, and offers those that work.
 Then `reading` takes each row through:
     tools        which rewrites the rows of one tool or dataset as plain ones.

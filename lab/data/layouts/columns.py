@@ -38,6 +38,10 @@ class Columns:
     def spare(self) -> list[str]:
         return list(filter(self.is_spare, self.survey.names))
 
+    def unused(self) -> list[str]:
+        """The spare columns and fields that hold anything, with a column's fields in place of it."""
+        return [key for key in self.survey.leaves if self.is_spare(key) and self.survey.filled(key)]
+
     def repeats(self, key: str) -> bool:
         """Whether the column's text is mostly in the row's prompt or answers already."""
         rows = [row for row in self.survey.rows if not values.is_blank(row.get(key))]

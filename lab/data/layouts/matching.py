@@ -59,6 +59,8 @@ def _with_roles(layout: Layout, survey: Survey) -> Columns | None:
     for role in filter(wanted.__contains__, names.USUAL):
         needed, fixed = wanted[role]
         dropped = options.kind and role in ("winner", "score", "rank")  # It wants no comparisons.
+        if role == "source" and options.kind and not options.source:  # In a log, it says what answered.
+            fixed = ",".join([*names.USUAL[role].split(), "source"])
         if role in survey.mapped:
             own = fixed.replace("+", ",").split(",")
             if needed and fixed and role != "text" and columns.key(role).partition(".")[0] not in own:
@@ -67,8 +69,6 @@ def _with_roles(layout: Layout, survey: Survey) -> Columns | None:
             columns.roles[role] = found
         elif needed:
             return None
-    if "source" in wanted and options.kind and not options.source and "source" not in columns.roles:
-        columns.roles |= {"source": found} if (found := find(columns, "source", "source")) else {}
     if "prompt" in columns.roles and "prompt" not in survey.mapped and not layout.is_complete:
         _complete_prompt(columns, whole="response" in wanted)
     return columns
@@ -77,11 +77,10 @@ def _with_roles(layout: Layout, survey: Survey) -> Columns | None:
 def _wanted(layout: Layout) -> dict[str, tuple[bool, str]]:
     """Whether each role is needed, and the names that the layout fixes for it."""
     items = layout.roles.split()
-    details = [_DETAILS.get(item.partition("=")[0].rstrip("?"), "") for item in items]
-    details = (
-        [] if layout.is_complete or layout.name == "text" else " ".join([_OF_A_PROMPT, *details]).split()
-    )
-    parts = (item.partition("=") for item in ("split?", *details, *items))
+    details = [_OF_A_PROMPT, *(_DETAILS.get(item.partition("=")[0].rstrip("?"), "") for item in items)]
+    if not layout.is_complete and layout.name != "text":
+        items = " ".join(details).split() + items
+    parts = (item.partition("=") for item in ("split?", *items))
     return {role.rstrip("?"): (not role.endswith("?"), fixed) for role, _, fixed in parts}
 
 

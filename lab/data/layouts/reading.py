@@ -9,7 +9,7 @@ from lab.data.layouts.columns import Cells, Columns
 from lab.data.layouts.options import ANSWER_ROLES, JUDGEMENT_ROLES, TEXT_ROLES
 from lab.data.layouts.table import Layout
 from lab.data.layouts.tally import Tally
-from lab.data.rows import BadRow, Row, quoted
+from lab.data.rows import BadRow, Record, Row, quoted
 from lab.data.shelf import Shelf
 from lab.store.intake import Candidate, Document, Entry, NewVote
 
@@ -47,9 +47,8 @@ class Reading:
                 self.tally.count(row.number, [], cells.notes)
                 gathering.add(row.number, items[0])
             else:
-                self.tally.count(
-                    row.number, items, cells.notes, cells.get("winner" if cells.has("winner") else "label")
-                )
+                judgement = cells.get("winner" if cells.has("winner") else "label")
+                self.tally.count(row.number, items, cells.notes, judgement)
                 yield [row.number], items
         if "score" in self._roles:
             self._columns.codes = self._options.codes or codes.scale(gathering.scores)
@@ -75,10 +74,7 @@ class Reading:
         if not items:
             raise BadRow("It has no turn of the user's. Add one or remove the row.")
         kept = extras.of(written, self._extras)
-        items = [
-            self._as_asked(replace(one, columns=kept), cells) if isinstance(one, Entry) else one
-            for one in items
-        ]
+        items = [self._as_asked(one, kept, cells) if isinstance(one, Entry) else one for one in items]
         return cells, [replace(item, split=split) for item in items] if split else items
 
     def _clean(self, cells: Cells) -> None:
@@ -102,12 +98,12 @@ class Reading:
         if templates.has_markers(str([texts, cells.get("text")])):
             cells.notes.add(notes.MARKERS)
 
-    def _as_asked(self, entry: Entry, cells: Cells) -> Entry:
+    def _as_asked(self, entry: Entry, kept: Record, cells: Cells) -> Entry:
         kind, source = self._options.kind, self._options.source
         if any("weight" in turn for turn in entry.prompt):
             cells.notes.add(notes.UNTRAINED)
         if kind == "prompts":
-            return Entry(entry.prompt, columns=entry.columns)
+            return Entry(entry.prompt, columns=kept)
         if source or kind:  # These answers are not to be imitated.
             answers = (Candidate(one.text, one.ended, source or one.source) for one in entry.responses)
             entry = replace(entry, responses=tuple(answers))
@@ -116,9 +112,9 @@ class Reading:
             votes = tuple(vote for vote in votes if vote.label and len(vote.ranking[0]) == 1)
             if votes != entry.votes:
                 cells.notes.add(notes.NOT_COMPARED)
-        return (
-            entry if self._layout.is_complete else replace(entry, votes=tuple(map(self._one_spelling, votes)))
-        )
+        if not self._layout.is_complete:
+            votes = tuple(map(self._one_spelling, votes))
+        return replace(entry, votes=votes, columns=kept)
 
     def _one_spelling(self, vote: NewVote) -> NewVote:
         """As "ana" and as "Ana", one person would count twice towards a majority."""

@@ -66,12 +66,9 @@ class Survey:
 
     def label_studio_questions(self) -> list[str]:
         """Each pairwise question of Label Studio's as a column, which `--map winner` can pick."""
-        results = (
-            one for row in self.rows for one in nested.objects(nested.lookup(row, "annotations.result"))
-        )
-        return sorted(
-            {f"annotations.{one.get('from_name')}" for one in results if one.get("type") == "pairwise"}
-        )
+        results = nested.objects([nested.lookup(row, "annotations.result") for row in self.rows])
+        asked = {str(result.get("from_name")) for result in results if result.get("type") == "pairwise"}
+        return sorted(f"annotations.{name}" for name in asked)
 
     def _encoded_columns(self) -> list[str]:
         """Those that hold lists or objects as text. A prompt or an answer that happens to be JSON is text."""
@@ -95,16 +92,12 @@ class Survey:
         return {column_key(path): path for path in sorted(commonest)}
 
     def _key_of(self, name: str, role: str) -> str:
-        """A mapped column: by its name, its path, or the end of its path if no other ends so."""
+        """A mapped column, or the field with its text: by its name, its path, or an end that no other has."""
         key = column_key(name)
-        for field in (
-            names.USUAL[role].split() if role in TEXT_ROLES else ()
-        ):  # The text in a column of objects
-            if f"{key}.{field}" in self.names:
-                return f"{key}.{field}"
-        if key in self.names or (
-            "." in key and any(nested.lookup(row, key) is not None for row in self.rows)
-        ):
+        texts = [f"{key}.{field}" for field in names.USUAL[role].split()] if role in TEXT_ROLES else []
+        if found := [path for path in (*texts, key) if path in self.names]:
+            return found[0]
+        if "." in key and any(nested.lookup(row, key) is not None for row in self.rows):
             return key
         if question := {key, f"annotations.{key}"} & {*map(column_key, self.label_studio_questions())}:
             return question.pop()

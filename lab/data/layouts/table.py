@@ -73,10 +73,9 @@ def _is_labelled(columns: Columns) -> bool:
     survey, cells = columns.survey, columns.survey.filled(columns.key("label"))
     plain = set(map(codes.label, cells)) <= {None, *codes.LABELS, -1, 0, 1}
     clear = plain and columns.holds("label", lambda cell: codes.label(cell) is not None)
-    stated = "label" in survey.mapped or survey.options.codes
-    return _is_answered(columns) and bool(
-        stated or (clear and cells != survey.filled(columns.key("response")))
-    )
+    copied = cells == survey.filled(columns.key("response"))
+    stated = "label" in survey.mapped or survey.options.codes is not None
+    return _is_answered(columns) and (stated or (clear and not copied))
 
 
 def _has_thumbs(columns: Columns) -> bool:
@@ -89,9 +88,12 @@ def _is_log(columns: Columns) -> bool:
     options, response = columns.survey.options, columns.key("response")
     of_an_api = columns.key("prompt").startswith(("request.", "body.")) or response == "response.output"
     several = columns.holds("response", lambda cell: values.is_several(cell) and len(cell) > 1)
-    return _is_answered(columns) and any(
-        [options.kind, options.source, of_an_api, several, "choices." in response]
-    )
+    asked = bool(options.kind or options.source)
+    return _is_answered(columns) and (asked or of_an_api or several or "choices." in response)
+
+
+def _is_letter(cell: object) -> bool:
+    return len(str(cell)) == 1
 
 
 def _is_unanswered(columns: Columns) -> bool:
@@ -99,6 +101,7 @@ def _is_unanswered(columns: Columns) -> bool:
 
 
 _FROM_ZERO = "a=response_0,answer_0,output_0 b=response_1,answer_1,output_1"
+_TICKS = "winner=winner_model_a+winner_model_b+winner_tie"
 _NUMBERED = "prompt a=response1 b=response2"
 _OPEN_WEBUI = "prompt=snapshot.chat.chat.messages label=data.rating rater?=user_id"
 _THUMBS = "label=thumbs,thumb,feedback,user_feedback,rating,vote,reaction"
@@ -111,17 +114,14 @@ LAYOUTS = (
     Layout("prompts", answers, "prompt split", _is_own, own=True),
     Layout("winner", sides, "prompt a=a b=b winner", is_sheet, own=True),
     Layout("multiple-choice", answers, "prompt options reference", _is_unanswered),
-    Layout(
-        "trl", pair, "prompt options chosen rejected", _holding("chosen", lambda cell: len(str(cell)) == 1)
-    ),
+    Layout("trl", pair, "prompt options chosen rejected", _holding("chosen", _is_letter)),
     # Two answers, with a winner as some tool or dataset gives it
     Layout("label-studio", sides, "prompt a b winner=annotations", rewrite=tools.label_studio),
     Layout("arena", sides, "prompt? a=conversation_a b winner turn?", rewrite=tools.judged_turn),
-    Layout(
-        "winner", sides, "prompt a b winner=winner_model_a+winner_model_b+winner_tie", rewrite=tools.ticks
-    ),
+    Layout("winner", sides, f"prompt a b {_TICKS}", rewrite=tools.ticks),
     Layout("winner", sides, "prompt a b winner", tools.has_a_column_per_outcome, tools.ticks),
     Layout("winner", sides, "prompt a b winner=chosen", _holding("winner", tools.names_a_side)),
+    # PandaLM, HelpSteer 3 and SHP
     Layout("winner", sides, f"{_NUMBERED} winner=annotator1+annotator2+annotator3", codes="a=1,b=2,tie=0"),
     Layout("winner", sides, f"{_NUMBERED} winner=overall_preference", codes="a=-3..-1,b=1..3,tie=0"),
     Layout("winner", sides, "prompt=history a=human_ref_a b=human_ref_b winner=labels", codes="a=1,b=0"),

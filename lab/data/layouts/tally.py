@@ -9,7 +9,7 @@ from lab.data.layouts import judgements
 from lab.data.layouts.columns import Columns
 from lab.data.layouts.options import JUDGEMENT_ROLES
 from lab.data.rows import listing, quoted
-from lab.store.intake import Document, Entry
+from lab.store.intake import Document, Entry, NewVote
 from lab.types import Ranking, as_text
 
 _SIDES: dict[Ranking, str] = {((0,), (1,)): "first won", ((1,), (0,)): "second won"}
@@ -19,9 +19,8 @@ _ORDERS = {"score": "higher is better", "rank": "lower is better"}
 class Tally:
     def __init__(self, columns: Columns, kept: Collection[str]) -> None:
         self._columns = columns
-        self._unused = [
-            key for key in nested.outermost(columns.spare() + columns.keys("ignore")) if key not in kept
-        ]
+        unused = nested.outermost(columns.spare() + columns.keys("ignore"))
+        self._unused = [key for key in unused if key not in kept]
         self._kept: dict[str, Any] = {}
         self._notes: Counter[str] = Counter()
         self._outcomes: Counter[str] = Counter()
@@ -34,12 +33,7 @@ class Tally:
         self._notes.update(sorted(notes))
         for entry in (item for item in items if isinstance(item, Entry)):
             self._kept |= entry.columns
-            for vote in entry.votes:
-                won = (
-                    _SIDES.get(vote.ranking if vote.shown else (), "ranked") if len(vote.ranking) > 1 else ""
-                )
-                tied = "tied as both bad" if vote.label else "tied"
-                self._outcomes[won or (tied if len(vote.ranking[0]) > 1 else str(vote.label))] += 1
+            self._outcomes.update(map(_outcome, entry.votes))
             if not self._example and entry.votes and len(entry.votes[0].ranking[0]) == 1:
                 means = "".join(f"{quoted(said)} means that " for said in judgements.listed(cell)[:1])
                 self._example = f" In row {number}, {means}{gist(entry)}."
@@ -62,6 +56,14 @@ class Tally:
             "Columns not used": columns.spelled(self._unused),
         }
         return said + [f"{what}: {listing(names)}." for what, names in listed.items() if names]
+
+
+def _outcome(vote: NewVote) -> str:
+    if len(vote.ranking) > 1:
+        return _SIDES[vote.ranking] if vote.shown and vote.ranking in _SIDES else "ranked"
+    if len(vote.ranking[0]) > 1:
+        return "tied as both bad" if vote.label else "tied"
+    return str(vote.label)
 
 
 def gist(item: Entry | Document) -> str:

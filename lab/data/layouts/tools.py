@@ -19,22 +19,20 @@ def label_studio(cells: Cells) -> Iterator[Cells]:
         if values.boolean(annotation.get("was_cancelled")):
             cells.notes.add(notes.UNSUBMITTED)
             continue
-        results = [
-            one for one in _objects(annotation.get("result"), "result") if one.get("type") == "pairwise"
-        ]
-        picked = [
-            one.get("value") for one in results if question in ("", column_key(str(one.get("from_name"))))
-        ]
-        if len(picked) > 1 or (annotation.get("result") and not results):
-            raise BadRow(
-                'An annotation must have one "pairwise" result, or a question that is mapped as the winner.'
-            )
+        results = _objects(annotation.get("result"), "result")
+        picked = [result.get("value") for result in results if _answers(result, question)]
+        if results and len(picked) != 1:
+            raise BadRow('An annotation must have one "pairwise" result. Export a pairwise project.')
         who = annotation.get("completed_by")
         who = who.get("email") or who.get("id") if isinstance(who, dict) else who
         who = f"annotator-{who}" if str(who).isdigit() else who
         when = {"seconds": annotation.get("lead_time"), "tstamp": annotation.get("created_at")}
         rows += [cells.setting(winner=winner, rater=who, **when) for winner in picked]
     yield from rows or [cells.setting(winner=None)]
+
+
+def _answers(result: dict[str, Any], question: str) -> bool:
+    return result.get("type") == "pairwise" and question in ("", column_key(str(result.get("from_name"))))
 
 
 def names_a_side(cell: Any) -> bool:
@@ -48,16 +46,12 @@ def has_a_column_per_outcome(columns: Columns) -> bool:
 
 def ticks(cells: Cells) -> Iterator[Cells]:
     """A column for each outcome. In Chatbot Arena's sheets, each text is a list, with an item per turn."""
-    filled = {
-        name: values.keyword(cell) for name, cell in cells.each("winner").items() if not values.is_blank(cell)
-    }
-    ticked = {name: word for name, word in filled.items() if values.boolean(word) is not False}
-    if len(ticked) > 1 or not all(word in ("x", "✓") or values.boolean(word) for word in ticked.values()):
+    ticked = {name: cell for name, cell in cells.each("winner").items() if _is_ticked(cell) is not False}
+    if len(ticked) > 1 or not all(map(_is_ticked, ticked.values())):
         raise BadRow("Only one of its winner's columns can be 1, and the rest 0. Correct them.")
-    lists = {role: nested.parsed(cells.get(role)) for role in ("prompt", "a", "b")}
-    yield cells.setting(
-        winner=list(map(nested.last, ticked)), **(lists if values.is_texts(lists["prompt"]) else {})
-    )
+    if values.is_texts(nested.parsed(cells.get("prompt"))):
+        cells = cells.setting(**{role: nested.parsed(cells.get(role)) for role in ("prompt", "a", "b")})
+    yield cells.setting(winner=list(map(nested.last, ticked)))
 
 
 def judged_turn(cells: Cells) -> Iterator[Cells]:
@@ -75,9 +69,7 @@ def open_webui(cells: Cells) -> Iterator[Cells]:
     ends = [end for end in _ends(chat) if "id" in chat[end] and not values.is_blank(rated)]
     named = [end for end in ends if chat[end]["id"] == rated]
     if ends and not named:
-        raise BadRow(
-            f"The answer that it judges, {quoted(rated)}, is not in its conversation. Remove the row."
-        )
+        raise BadRow(f"The answer that it judges, {quoted(rated)}, is not in its chat. Remove the row.")
     yield cells.setting(prompt=chat[: named[0] + 1]) if named else cells
 
 
@@ -126,7 +118,11 @@ def message(cells: Cells) -> Iterator[Cells]:
 
 
 WITH_COLUMNS_OF_THEIR_OWN = (label_studio, open_webui, message)
-"""In these tools' rows, the other columns say nothing of the prompt."""
+"""In these tools' rows, the columns outside `data` say nothing of the prompt."""
+
+
+def _is_ticked(cell: Any) -> bool | None:
+    return False if values.is_blank(cell) else values.keyword(cell) in ("x", "✓") or values.boolean(cell)
 
 
 def _ends(chat: Any) -> list[int]:

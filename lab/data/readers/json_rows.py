@@ -16,6 +16,7 @@ from lab.data.rows import MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LONG, BadFile, BadRo
 
 _SKIPPED = re.compile(r"[\s\ufeff]*(//|#|```|$)")
 """A comment, a code fence or a blank line."""
+_ESCAPE = re.compile(r"\\.")
 _PROMPTFOO = "results.results"
 
 
@@ -56,7 +57,7 @@ class _Text(io.TextIOBase):
     def __init__(self, file: TextFile) -> None:
         self._stream, self._ended = file.open(), True
         self.line = self.row_characters = 0
-        self.in_row = False
+        self._in_text = False
 
     def read(self, size: int | None = 0) -> str:
         if self.row_characters > MAX_ROW_CHARACTERS:
@@ -66,9 +67,9 @@ class _Text(io.TextIOBase):
         starts, self._ended = self._ended, text.endswith("\n")
         self.line += starts
         self.row_characters += len(text)
-        if starts and not self.in_row and _SKIPPED.match(text):  # In a row, it may be part of a text.
+        if starts and not self._in_text and _SKIPPED.match(text):
             return "\n"
-        self.in_row |= '"' in text
+        self._in_text ^= _ESCAPE.sub("", text).count('"') % 2 == 1
         return text
 
 
@@ -78,7 +79,7 @@ def _values(text: _Text) -> Iterator[Any]:
         for document in json_stream.load_many(text, correct_cursor=False, buffering=1 << 16):
             for item in document if isinstance(document, StreamingJSONList) else [document]:
                 yield json_stream.to_standard_types(item)
-                text.row_characters, text.in_row = 0, False
+                text.row_characters = 0
     except (ValueError, RuntimeError, OSError) as error:
         problem = f"it is not valid JSON ({error}). Fix it there, or export it again."
         if text.row_characters > MAX_ROW_CHARACTERS:

@@ -4,7 +4,8 @@ torch is imported only once the reference is known to be good, and only if it is
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,18 +13,26 @@ from lab import kept
 from lab.analysis.checks.relevance import Similarity, WordOverlap
 from lab.config.parse import validated
 from lab.config.sampling import Sampling
-from lab.errors import LabError
+from lab.errors import LabError, unknown
 from lab.inference import references
 from lab.inference.prompted import Prompted
 from lab.inference.references import ModelRef
 from lab.inference.remote import RemoteModel
 from lab.runs.identity import fingerprint
-from lab.scoring import builtin, specs
+from lab.scoring import specs
 from lab.scoring.llm import Chooser, Judge
 from lab.scoring.llm_endpoint import RemoteChooser
 from lab.scoring.reference import ReferenceScorer
 from lab.scoring.scorer import FunctionScorer, Scorer
-from lab.scoring.specs import JudgeSpec, PythonSpec, ReferenceSpec, RewardSpec, TasteSpec
+from lab.scoring.specs import (
+    FunctionSpec,
+    JudgeSpec,
+    ReferenceSpec,
+    RewardSpec,
+    ScorerLike,
+    ScorerSpec,
+    TasteSpec,
+)
 from lab.store import datasets, votes
 from lab.store.database import Database
 from lab.store.replies import Replies
@@ -34,7 +43,6 @@ if TYPE_CHECKING:
     from lab.models.language import LanguageModel
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-ScorerLike = str | Callable[..., Any]
 
 
 def locate(model: ModelRef) -> str:
@@ -123,43 +131,40 @@ def load_taste(db: Database, dataset: str) -> "Taste":
     return learn(info.name, votes.threads(db, info.id, "train"), similarity)
 
 
-def frozen_scorer(db: Database, scorer: str) -> str:
-    """With today's weights written into a taste, so that it needs no database. Any other spec is kept."""
-    spec = specs.parse(scorer) if scorer.startswith(specs.TASTE) else None
-    return (
-        load_taste(db, spec.dataset).frozen() if isinstance(spec, TasteSpec) and not spec.weights else scorer
-    )
+def fitted(db: Database, spec: ScorerSpec) -> ScorerSpec:
+    """A taste with today's weights, so that it needs no database. Any other spec is kept."""
+    return load_taste(db, spec.dataset).frozen() if isinstance(spec, TasteSpec) and not spec.weights else spec
 
 
 def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None, guidelines: str = "") -> Scorer:
-    """With `db`, a judge's judgements are stored. A run has none: it may be on another host."""
-    if callable(scorer):
-        return FunctionScorer(specs.name_of_callable(scorer), scorer)
-    if not isinstance(scorer, str | os.PathLike) or os.fspath(scorer).startswith(specs.CALLABLE):
-        raise LabError(f"{scorer!r} is not a scorer. Give a function, or a name such as reward:MODEL.")
-    spec = specs.resolve(root, frozen_scorer(db, os.fspath(scorer)) if db else os.fspath(scorer), db)
-    if isinstance(spec, TasteSpec):
-        from lab.analysis.taste.scorer import TasteScorer
+    """With `db`, a judge's replies are stored. A run has none: it may be on another host."""
+    spec = specs.resolve(root, scorer, db)
+    match fitted(db, spec) if db else spec:
+        case FunctionSpec() as function:
+            return FunctionScorer(spec.name, function.load())
+        case ReferenceSpec(column):
+            return ReferenceScorer(spec.name, column)
+        case JudgeSpec() as judge:
+            return _load_judge(root, judge, db, guidelines)
+        case TasteSpec() as taste:
+            return _load_taste_scorer(taste)
+        case RewardSpec() as reward:
+            source = references.local(root, reward.model).weights()
+            from lab.models.reward import RewardModel
 
-        return TasteScorer(spec, load_similarity() if spec.encoder else WordOverlap())
-    if isinstance(spec, PythonSpec):
-        return FunctionScorer(spec.name, spec.load())
-    if isinstance(spec, ReferenceSpec):
-        return ReferenceScorer(spec.name, spec.column)
-    if isinstance(spec, JudgeSpec):
-        return _load_judge(root, spec, db, guidelines)
-    if reward := spec if isinstance(spec, RewardSpec) else specs.as_reward(spec.name):
-        source = references.local(root, reward.model).weights()
-        from lab.models.reward import RewardModel
-
-        return kept.once(source, spec, lambda: RewardModel(spec.name, source, reward))
-    return FunctionScorer(spec.name, builtin.FUNCTIONS[spec.name])
+            return kept.once(source, spec, lambda: RewardModel(spec.name, source, reward))
 
 
-def load_function(text: str) -> Callable[..., Any]:
-    spec = specs.parse(text)
-    assert isinstance(spec, PythonSpec)
-    return spec.load()
+def _load_taste_scorer(spec: TasteSpec) -> Scorer:
+    from lab.analysis.taste.attributes import ATTRIBUTES, ON_TOPIC, measure
+    from lab.scoring.taste import TasteScorer
+
+    similarity = load_similarity() if spec.encoder else WordOverlap()
+    for name in spec.weights.keys() - ATTRIBUTES.keys():
+        raise unknown("attribute", name, ATTRIBUTES, f"Choose from: {', '.join(ATTRIBUTES)}.")
+    if ON_TOPIC in spec.weights and spec.encoder not in ("", similarity.name):
+        raise LabError(f"These weights of {spec.name} need the encoder {spec.encoder}. Set LAB_ENCODER.")
+    return TasteScorer(spec, partial(measure, similarity=similarity))
 
 
 def _load_judge(root: Path, spec: JudgeSpec, db: Database | None, guidelines: str) -> Judge:

@@ -59,8 +59,8 @@ def page() -> None:
         return reports(), _finished(), [(task.line, task.ended) for task in _evaluations.values()]
 
     session.redraw_on_change(fingerprint, seconds=2)
-    known = {_title(report.scorer, report.dataset): report for report in reports()}
-    waiting = {_title(f"reward:{run}", dataset): (run, dataset) for run, dataset in _finished()}
+    known = {_title(report.subject, report.dataset): report for report in reports()}
+    waiting = {_title(run, dataset): (run, dataset) for run, dataset in _finished()}
     if not known and not waiting:
         advice = "Train a reward model on your votes. Its report says whether it knows more than length does."
         button = session.rating_button("Train a reward model", "train")
@@ -79,13 +79,13 @@ def page() -> None:
 
 
 def _title(scorer: str, dataset: str) -> str:
-    return f"{scorer.removeprefix('reward:')} on {dataset}"
+    return f"{scorer} on {dataset}"
 
 
 def about(run: str) -> Iterator[Markup]:
     """What is known of a finished reward run, for its page."""
     reports = Results(workspace()).reward_reports()
-    report = next((report for report in reports if report.scorer == f"reward:{run}"), None)
+    report = next((report for report in reports if report.subject == run), None)
     if report:
         more = link("See the report", "rewards", report=_title(run, report.dataset))
         yield callout("good" if report.beats_length else "warn", None, f"{report.sentence} " + more)
@@ -122,7 +122,7 @@ def _subtitle(report: RewardReport) -> Markup:
 
 
 def _show_report(report: RewardReport) -> None:
-    colour = monitor().colours().get(report.scorer.removeprefix("reward:"), PALETTE[0])
+    colour = monitor().colours().get(report.subject, PALETTE[0])
     show(
         callout("good" if report.beats_length else "warn", None, tag("span.verdict", report.sentence)),
         *(callout("warn", None, warning) for warning in report.warnings),

@@ -11,7 +11,6 @@ from lab.analysis.curves.labels import stage_title
 from lab.analysis.lineage.graph import is_shareable, short_name
 from lab.api.services.monitor import RunInfo, RunSpec, RunState
 from lab.config.stages import STAGES
-from lab.names import scorer_name
 
 
 def show_settings(run: RunInfo) -> None:
@@ -34,8 +33,6 @@ def show_settings(run: RunInfo) -> None:
 
 def _visible(run: str) -> dict[str, object]:
     admin, config = session.is_admin(), workspace().run(run).config
-    if not admin and isinstance(reward := config.get("reward"), dict):  # A judge's spec holds its address.
-        config = {**config, "reward": {scorer_name(spec): weight for spec, weight in reward.items()}}
     return {key: value for key, value in config.items() if admin or is_shareable(key)}
 
 

@@ -97,18 +97,17 @@ class CompareTab:
     ) -> tuple:
         """`run`, or until somebody chooses, the newest run, meets the model that it started from."""
         models, scorers = self._registry.models(endpoints=True), self._registry.scorers()
-        if f"reward:{run}" in scorers:
-            scorer = f"reward:{run}"
+        rewards = self._registry.reward_runs()
+        scorer = rewards.get(run, scorer)
         runs = [found.name for found in self._workspace.runs() if found.name in models]
         if runs and (run in runs or first == second):
             first = run if run in runs else runs[0]
             second = self._registry.start_of(first)
-        rewards = [name for name in scorers if name.startswith("reward:")]
         return (
             first or models[0],
             second or models[0],
             gr.update(choices=[PEOPLE, *scorers], value=judge or PEOPLE),
-            gr.update(choices=scorers, value=scorer or [*rewards, *scorers][0]),
+            gr.update(choices=scorers, value=scorer or [*rewards.values(), *scorers][0]),
         )
 
     def follow_dataset(self, dataset: str | None, by: str | None) -> tuple:

@@ -12,11 +12,12 @@ from lab.data.importing import ImportReport, check_split, import_data
 from lab.data.probes import read_probes
 from lab.errors import LabError
 from lab.inference.references import ModelLike, resolve
-from lab.load import ScorerLike, load_taste
+from lab.load import load_taste
 from lab.names import check_name
 from lab.progress import showing
 from lab.rating import voting
 from lab.runs import devices
+from lab.scoring.specs import ScorerLike
 from lab.store import columns, datasets, imports, rounds, votes
 from lab.store.database import Database
 from lab.types import Columns, Conversation, DatasetCounts, Progress, Split, Vote, as_text

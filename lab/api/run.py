@@ -1,7 +1,6 @@
 """A run, as Python and notebooks see it."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,7 +15,7 @@ from lab.progress import showing
 from lab.runs import callables, control, placement, queue
 from lab.runs.folder import RunFolder
 from lab.runs.records import ACTIVE, RunState, Status
-from lab.scoring import specs
+from lab.scoring import frozen
 from lab.store.database import Database
 from lab.types import Progress, as_text
 from lab.workflows import submit
@@ -151,12 +150,13 @@ class Run:
         spec = self._folder.spec()
         system = spec.system if spec.own_system and "model" not in changes else ""
         model, dataset = changes.pop("model", spec.model), changes.pop("dataset", spec.dataset)
-        settings = STAGES[self.stage](**spec.config).model_dump(exclude_defaults=True) | changes
-        request = submit.prepare(self._db, self.stage, model, dataset, name, settings, own_system=system)
-        inherited = callables.packed(self._folder) if specs.CALLABLE in str(request.spec.config) else b""
-        if inherited and request.callables:
-            inherited = callables.pack(callables.unpack(inherited) | callables.unpack(request.callables))
-        request = replace(request, callables=inherited or request.callables)
+        settings = STAGES[self.stage](**spec.config).model_dump(exclude_defaults=True)
+        if rewards := frozen.read(self._folder):
+            settings["reward"] = dict(zip(rewards, settings["reward"].values(), strict=True))
+        settings, inherited = settings | changes, callables.packed(self._folder)
+        request = submit.prepare(
+            self._db, self.stage, model, dataset, name, settings, own_system=system, inherited=inherited
+        )
         return Run(self._db, submit.submit(self._db, request))
 
     def delete(self) -> None:

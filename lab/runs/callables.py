@@ -12,9 +12,11 @@ from lab.errors import LabError
 from lab.runs.folder import RunFolder
 
 
-def pack(objects: Mapping[str, Any]) -> bytes:
+def pack(objects: Mapping[str, Any], earlier: bytes = b"") -> bytes:
+    """Together with those that were packed earlier."""
     if not objects:
-        return b""
+        return earlier
+    objects = {**unpack(earlier), **objects}
     homes = {getattr(getattr(item, "func", item), "__module__", "") for item in objects.values()}
     with ExitStack() as undo:
         for module in filter(None, map(sys.modules.get, homes)):

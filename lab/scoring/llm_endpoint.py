@@ -10,8 +10,6 @@ from lab.inference.remote import Call, RemoteModel
 from lab.scoring.llm import REFUSED, Judgement, Question
 from lab.types import Progress, user_turn
 
-KEY_VARIABLE = "LAB_JUDGE_API_KEY"
-
 
 class RemoteChooser:
     def __init__(self, engine: RemoteModel) -> None:

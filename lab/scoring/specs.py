@@ -1,14 +1,15 @@
 """Scorer specs: the one place where their strings are parsed.
 
-A spec's `str` is what runs and the registry store. Its `name` is the rater on votes and the judge of a
+A spec's `str` is what rounds and the registry store. Its `name` is the rater on votes and the judge of a
 comparison, so neither may change between releases.
 """
 
 import importlib.util
 import math
+import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, unquote_plus
@@ -16,43 +17,51 @@ from urllib.parse import quote, unquote, unquote_plus
 from lab.errors import LabError, Remedy, unknown
 from lab.inference import endpoint, references
 from lab.inference.endpoint import Endpoint
+from lab.inference.references import Planned
 from lab.names import checked_options, is_address, query_options, scorer_name
 from lab.runs.folder import folder_of
 from lab.scoring import builtin
 from lab.scoring.llm import Standard
-from lab.scoring.llm_endpoint import KEY_VARIABLE
 from lab.store import datasets
 from lab.store.database import Database
 from lab.types import digest
 
-CALLABLE = "callable:"
-"""In a run's config, stands for an object that was pickled into the run's folder."""
-TASTE = "taste:"
+KEY_VARIABLE = "LAB_JUDGE_API_KEY"
 _JUDGE_TIMEOUT_SECONDS = 60
+_OWN_FUNCTIONS = ("python", "callable")
 
 
 @dataclass(frozen=True)
-class NamedSpec:
-    """A built-in scorer, or a pickled callable."""
+class FunctionSpec:
+    """A built-in name, python:FILE.py:FUNCTION, or callable:NAME for an object that was given in Python."""
 
     name: str
-    prefix: str = ""
+    file: Path | None = None
+    built_in: bool = False
+    function: Callable[..., Any] | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
-        return self.prefix + self.name
+        if self.file:
+            return f"python:{self.file}:{self.name}"
+        return self.name if self.built_in else f"callable:{self.name}"
 
+    @property
+    def is_object(self) -> bool:
+        """Whether its string is not enough to load it."""
+        return not (self.file or self.built_in)
 
-@dataclass(frozen=True)
-class PythonSpec:
-    """python:FILE.py:FUNCTION"""
-
-    file: Path
-    name: str
-
-    def __str__(self) -> str:
-        return f"python:{self.file}:{self.name}"
+    @classmethod
+    def of(cls, given: Any) -> "FunctionSpec":
+        inner = getattr(given, "func", given)  # A functools.partial.
+        return cls(getattr(inner, "__name__", type(inner).__name__).strip("<>"), function=given)
 
     def load(self) -> Callable[..., Any]:
+        if self.function is not None:
+            return self.function
+        if not self.file:
+            raise LabError(
+                f'"{self.name}" is a function that was given in Python. Give it again, or another.'
+            )
         found = importlib.util.spec_from_file_location(f"_lab_user_{digest(str(self.file))}", self.file)
         if not self.file.is_file() or found is None or found.loader is None:
             raise LabError(f'"{self}" names no Python file that exists. Write it as python:FILE.py:FUNCTION.')
@@ -89,9 +98,11 @@ class RewardSpec:
     label: str | None = None
     response_only: bool = False
     query: str = ""
+    alias: str = ""
+    """The built-in name that stands for it."""
 
     def __str__(self) -> str:
-        return f"reward:{self.model}{self.query}"
+        return self.alias or f"reward:{self.model}{self.query}"
 
     name = property(__str__)
 
@@ -104,6 +115,8 @@ class JudgeSpec:
     """Local weights, or an endpoint's address."""
     query: str
     endpoint: Endpoint | None = None
+    rubric: str = ""
+    """The file's text, once it has been read."""
 
     def __str__(self) -> str:
         return f"llm:{self.model}{self.query}"
@@ -111,10 +124,6 @@ class JudgeSpec:
     @property
     def name(self) -> str:
         return scorer_name(str(self))
-
-    @property
-    def address(self) -> str | None:
-        return self.model if self.endpoint else None
 
     @property
     def options(self) -> dict[str, str]:
@@ -134,94 +143,114 @@ class JudgeSpec:
         if options.get("criteria"):
             return Standard(options["criteria"], reference=reference)
         if "rubric" in options:
-            return Standard(rubric=_read_rubric(options["rubric"]), reference=reference)
+            return Standard(rubric=self.rubric or _read_rubric(options["rubric"]), reference=reference)
         return Standard(rubric=guidelines.strip(), reference=reference, from_dataset=bool(guidelines.strip()))
 
 
 @dataclass(frozen=True)
 class TasteSpec:
-    """taste:DATASET, which is fitted to the votes as it is loaded, or frozen: taste:DATASET?length=0.5&…"""
+    """taste:DATASET, which is fitted to the votes before it is used, or taste:DATASET?length=0.5&…"""
 
     dataset: str
-    weights: tuple[tuple[str, float], ...] = ()
+    weights: Mapping[str, float] = field(default_factory=dict, hash=False)
     """Per unit of each attribute."""
     encoder: str = ""
     """What measured staying on topic, unless word overlap did."""
+    query: str = ""
 
     def __str__(self) -> str:
-        options = {name: f"{weight:g}".replace("+", "") for name, weight in sorted(self.weights)}
-        options |= {"encoder": quote(self.encoder)} if self.encoder else {}
-        return f"{self.name}?{_query(options)}" if self.weights else self.name
+        return self.name + self.query
 
     @property
     def name(self) -> str:
-        return TASTE + self.dataset
+        return f"taste:{self.dataset}"
+
+    @property
+    def identity(self) -> str:
+        """What a comparison's key hashes."""
+        options = {name: f"{weight:g}".replace("+", "") for name, weight in sorted(self.weights.items())}
+        return f"{self.name}?{_query(options | ({'encoder': quote(self.encoder)} if self.encoder else {}))}"
 
 
-ScorerSpec = NamedSpec | PythonSpec | ReferenceSpec | RewardSpec | JudgeSpec | TasteSpec
+ScorerSpec = FunctionSpec | ReferenceSpec | RewardSpec | JudgeSpec | TasteSpec
+ScorerLike = str | Callable[..., Any] | ScorerSpec
 
 
 def parse(text: str) -> ScorerSpec:
-    """By its form alone. Any other bare name is taken for a reward model's."""
-    kind, colon, rest = text.partition(":")
-    if kind == builtin.REFERENCE:
-        return ReferenceSpec(rest)
-    if text in builtin.NAMES:
-        return NamedSpec(text)
-    if not colon or kind == "reward":
-        return _reward(rest if colon else text)
-    if kind == "llm":
-        return _judge(rest)
-    if text.startswith(TASTE):
-        return _taste(rest)
-    if kind == "python":
-        file, _, function = rest.rpartition(":")
-        return PythonSpec(Path(file).expanduser().resolve(), function)
-    if text.startswith(CALLABLE):
-        return NamedSpec(rest, CALLABLE)
+    """By its form alone, so it reads no file and runs no code. A bare name is taken for a reward model's."""
+    match text.partition(":"):
+        case builtin.REFERENCE, _, column:
+            return ReferenceSpec(column)
+        case name, "", _ if name in builtin.FUNCTIONS:
+            return FunctionSpec(name, built_in=True, function=builtin.FUNCTIONS[name])
+        case name, "", _:
+            return as_reward(name) or _reward(name)
+        case "reward", _, rest:
+            return _reward(rest)
+        case "llm", _, rest:
+            return _judge(rest)
+        case "taste", _, rest:
+            return _taste(rest)
+        case "python", _, rest:
+            file, _, name = rest.rpartition(":")
+            return FunctionSpec(name, Path(file).expanduser().resolve())
+        case "callable", _, name:
+            return FunctionSpec(name)
     raise _no_such_scorer(text)
 
 
-def resolve(root: Path, text: str, db: Database | None = None) -> ScorerSpec:
+def resolve(
+    root: Path, scorer: ScorerLike, db: Database | None = None, planned: Planned | None = None
+) -> ScorerSpec:
     """A checked spec that means the same from any working folder. With `db`, its model may be registered."""
-    spec = parse(text)
+    if isinstance(scorer, ScorerSpec):
+        return scorer
+    if callable(scorer):
+        return FunctionSpec.of(scorer)
+    if not isinstance(scorer, str | os.PathLike):
+        raise LabError(f"{scorer!r} is not a scorer. Give a function, or a name such as reward:MODEL.")
+    spec, planned = parse(text := os.fspath(scorer)), planned or {}
     if db and isinstance(spec, RewardSpec | JudgeSpec) and ":" in text:
         spec = _unregistered(db, spec)
-    if isinstance(spec, JudgeSpec) and "rubric" in spec.options:
-        spec.standard("")
-        file = Path(unquote(spec.options["rubric"])).expanduser().resolve()
-        spec = replace(spec, query="?" + _query(spec.options | {"rubric": quote(str(file))}))
-    if isinstance(spec, PythonSpec):
-        spec.load()
-    if isinstance(spec, TasteSpec) and not spec.weights:
-        if not db:
-            raise LabError(
-                f"A run cannot read votes, so it needs the weights of {spec} written out.",
-                Remedy("Print that reward", "taste", spec.dataset),
-            )
+    if isinstance(spec, FunctionSpec) and spec.file:
+        return replace(spec, function=spec.load())
+    if db and isinstance(spec, TasteSpec) and not spec.weights:
         datasets.get(db, spec.dataset)
-    if isinstance(spec, RewardSpec):
-        run = folder_of(root, spec.model)
+    if isinstance(spec, JudgeSpec) and "rubric" in spec.options:
+        file = Path(unquote(spec.options["rubric"])).expanduser().resolve()
+        query = _query(spec.options | {"rubric": quote(str(file))})
+        spec = replace(spec, query=f"?{query}", rubric=spec.standard("").rubric)
+    if isinstance(spec, RewardSpec) and not spec.alias:
+        run = planned.get(spec.model) or ((folder := folder_of(root, spec.model)) and folder.spec())
         if not (run or ":" in text or "/" in text):
             raise _no_such_scorer(text)
-        if run and (stage := run.spec().stage) != "reward":
+        if run and run.stage != "reward":
             raise LabError(
-                f'"{run.name}" is a {stage} run, not a reward run.', Remedy("Train one", "train", "reward")
+                f'"{run.name}" is a {run.stage} run, not a reward model.',
+                Remedy("Train one", "train", "reward"),
             )
-    if isinstance(spec, RewardSpec) or (isinstance(spec, JudgeSpec) and not spec.address):
-        return replace(spec, model=references.local(root, spec.model).spec)
+    if isinstance(spec, RewardSpec) or (isinstance(spec, JudgeSpec) and not spec.endpoint):
+        return replace(spec, model=references.local(root, spec.model, planned).spec)
     return spec
+
+
+def function_spec(given: object) -> FunctionSpec | None:
+    """For a loss or a selector, which is a function of the user's own and is named as a scorer is."""
+    if callable(given):
+        return FunctionSpec.of(given)
+    spec = parse(given) if isinstance(given, str) and given.partition(":")[0] in _OWN_FUNCTIONS else None
+    return spec if isinstance(spec, FunctionSpec) else None
 
 
 def as_reward(name: str) -> RewardSpec | None:
     """The reward model behind a scorer's name, if there is one."""
     kind, _, rest = builtin.ALIASES.get(name, name).partition(":")
-    return _reward(rest) if kind == "reward" and rest else None
+    alias = name if name in builtin.ALIASES else ""
+    return replace(_reward(rest), alias=alias) if kind == "reward" and rest else None
 
 
-def name_of_callable(function: object) -> str:
-    function = getattr(function, "func", function)  # A functools.partial.
-    return getattr(function, "__name__", type(function).__name__).strip("<>")
+def is_taste(name: str) -> bool:
+    return name.partition(":")[:2] == ("taste", ":")
 
 
 def _reward(text: str) -> RewardSpec:
@@ -248,20 +277,18 @@ def _judge(text: str) -> JudgeSpec:
 
 
 def _taste(text: str) -> TasteSpec:
-    dataset, _, query = text.partition("?")
+    dataset, mark, query = text.partition("?")
     if not dataset:
         raise LabError("The taste names no dataset. Write taste:DATASET.")
     options = query_options(query)
     encoder = unquote(options.pop("encoder", ""))
     try:
-        weights = tuple((name, float(weight)) for name, weight in options.items())
-        if all(math.isfinite(weight) for _, weight in weights):
-            return TasteSpec(dataset, weights, encoder)
+        weights = {name: float(weight) for name, weight in options.items()}
+        if all(map(math.isfinite, weights.values())):
+            return TasteSpec(dataset, weights, encoder, mark + query)
     except ValueError:
         pass
-    raise LabError(
-        f"The weights of {TASTE}{dataset} must be numbers.", Remedy("Print them", "taste", dataset)
-    )
+    raise LabError(f"The weights of taste:{dataset} must be numbers. Leave them out to have them fitted.")
 
 
 def _unregistered(db: Database, spec: RewardSpec | JudgeSpec) -> RewardSpec | JudgeSpec:

@@ -19,6 +19,7 @@ from lab.models.precision import Precision
 from lab.models.render import Renderer
 from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec
+from lab.scoring import frozen
 from lab.scoring.scorer import Scorer
 from lab.train import memory, row_length, sharding, strategy
 from lab.train.strategy import Ranks
@@ -103,7 +104,10 @@ class Job(Generic[C]):
         return model
 
     def check_memory(self, model_config: Any) -> None:
-        needed = memory.estimate(self.folder.root, model_config, self.config, self.ranks, self.precision)
+        rewards = frozen.read(self.folder)
+        needed = memory.estimate(
+            self.folder.root, model_config, self.config, self.ranks, self.precision, rewards
+        )
         if warning := memory.check(needed, self.ranks.device):
             self.note(warning)
 

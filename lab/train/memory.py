@@ -1,5 +1,6 @@
 """A rough estimate of a run's memory, made before any weights are loaded."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -16,8 +17,7 @@ from lab.models import loading
 from lab.models.forward import llama, packing
 from lab.models.precision import Precision
 from lab.runs.failures import LESS_MEMORY
-from lab.scoring import specs
-from lab.scoring.specs import JudgeSpec, RewardSpec
+from lab.scoring.specs import JudgeSpec, RewardSpec, ScorerSpec
 from lab.train.strategy import Ranks
 
 
@@ -39,7 +39,12 @@ def count_parameters(model_config: Any) -> int:
 
 
 def estimate(
-    root: Path, model_config: Any, config: RunConfig, ranks: Ranks, precision: Precision
+    root: Path,
+    model_config: Any,
+    config: RunConfig,
+    ranks: Ranks,
+    precision: Precision,
+    rewards: Sequence[ScorerSpec] = (),
 ) -> Estimate:
     """For the model in training, its reference, a separate critic, and the scorers that are local models."""
     has_reference = not config.lora and "beta" in type(config).model_fields
@@ -47,7 +52,7 @@ def estimate(
     if isinstance(config, PPOConfig) and config.critic:
         critic = locate(references.local(root, config.critic))
         total += _trained(loading.load_config(critic), config, ranks, precision)
-    for scorer in config.reward if isinstance(config, OnlineConfig) else []:
+    for scorer in rewards:
         total += Estimate(_scorer_bytes(root, scorer, ranks.device) / 1e9)
     return total
 
@@ -109,11 +114,9 @@ def _activation_bytes(text: Any, config: RunConfig, ranks: Ranks, dtype: torch.d
     return tokens * per_token
 
 
-def _scorer_bytes(root: Path, scorer: str, device: torch.device) -> int:
+def _scorer_bytes(root: Path, spec: ScorerSpec, device: torch.device) -> int:
     """Each rank holds a whole copy. A function or an endpoint takes nothing that can be foreseen."""
-    spec = specs.parse(scorer)
-    spec = specs.as_reward(spec.name) or spec
-    if not (isinstance(spec, RewardSpec) or (isinstance(spec, JudgeSpec) and not spec.address)):
+    if not (isinstance(spec, RewardSpec) or (isinstance(spec, JudgeSpec) and not spec.endpoint)):
         return 0
     config = loading.load_config(references.local(root, spec.model).weights())
     precision = Precision.on(device) if isinstance(spec, JudgeSpec) else Precision.of_scorer(config, device)

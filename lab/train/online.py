@@ -20,6 +20,7 @@ from lab.inference.engine import TokenRequest
 from lab.load import load_scorer
 from lab.models.render import Ids
 from lab.runs.records import Rollout
+from lab.scoring import frozen
 from lab.scoring.scorer import Scorer, expect_columns
 from lab.train import rollout_length, strategy, tokenize
 from lab.train.base import LabTrainer
@@ -210,8 +211,8 @@ def _schedule(job: Job[Any], count: int) -> list[Conversation]:
 def arguments(job: Job[Any], steps: int, **stage: Any) -> Any:
     # Scorers load now: once TrainingArguments asks for ZeRO-3, from_pretrained partitions every model.
     job.scorers = [
-        load_scorer(job.folder.root, job.callables.get(spec, spec), guidelines=job.spec.guidelines)
-        for spec in job.config.reward
+        load_scorer(job.folder.root, job.callables.get(str(spec), spec), guidelines=job.spec.guidelines)
+        for spec in frozen.read(job.folder)
     ]
     for scorer, name in zip(job.scorers, job.spec.rewards, strict=True):
         scorer.name = name  # Two lambdas are "lambda" and "lambda-2", each with a curve of its own.

@@ -11,9 +11,9 @@ from transformers import AutoModelForSequenceClassification
 
 from lab.config.stages import RewardConfig
 from lab.errors import LabError
-from lab.load import load_function
 from lab.models import loading, reward
 from lab.models.render import Tokens
+from lab.scoring.specs import function_spec
 from lab.train import fast_forward, sharding, stand_ins, tokenize
 from lab.train.job import Job
 from lab.train.pairs import PairsTrainer
@@ -118,6 +118,6 @@ def build(job: Job[RewardConfig]) -> RewardTrainer:
     else:
         scores.fast = job.config.fast and not job.ranks.sharded
     trainer.settings = {"max_length": max_length, "fast": scores.fast}
-    if job.config.loss not in ("logsigmoid", "margin"):
-        trainer.custom_loss = job.callables.get(job.config.loss) or load_function(job.config.loss)
+    if own := function_spec(job.callables.get(job.config.loss, job.config.loss)):
+        trainer.custom_loss = own.load()
     return trainer

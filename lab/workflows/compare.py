@@ -15,12 +15,13 @@ from lab.errors import LabError, Remedy
 from lab.inference.calls import Plan, announced
 from lab.inference.references import ModelRef
 from lab.kept import keeping_models
-from lab.load import ScorerLike, load_scorer
+from lab.load import load_scorer
 from lab.names import check_name, unused_name
 from lab.progress import showing
 from lab.scoring.llm import Judge
 from lab.scoring.pairwise import AnswerPair, PairwiseScorer, Preference, margins
 from lab.scoring.scorer import Scorer, expect_columns
+from lab.scoring.specs import ScorerLike
 from lab.store import comparisons, datasets
 from lab.store.comparisons import Entrant, Outcome, Setup
 from lab.store.database import Database

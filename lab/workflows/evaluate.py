@@ -14,12 +14,13 @@ from lab.data.groups import majority
 from lab.data.snapshot import trained_prompts
 from lab.errors import LabError, Remedy, unknown
 from lab.inference.calls import announced
-from lab.load import ScorerLike, load_scorer
+from lab.load import load_scorer
 from lab.progress import showing
 from lab.runs.folder import folder_of
 from lab.scoring import specs
 from lab.scoring.pairwise import AnswerPair, margins, plans
 from lab.scoring.scorer import expect_columns
+from lab.scoring.specs import ScorerLike, TasteSpec
 from lab.store import comparisons, datasets, evaluations, votes
 from lab.store.database import Database
 from lab.types import Progress, Vote, question_key
@@ -40,19 +41,18 @@ def evaluate(
     info = datasets.get(db, dataset)
     if scope not in (None, *get_args(Scope)):
         raise unknown("choice of prompts", str(scope), get_args(Scope))
-    if isinstance(scorer, str) and (named := folder_of(db.root, scorer)):
-        if (stage := named.spec().stage) != "reward":
-            raise LabError(
-                f"{scorer} is a {stage} run, not a reward model.",
-                Remedy("See whether it got better", "compare", f"{scorer} OTHER --dataset {dataset}"),
-            )
-        scorer = f"reward:{scorer}"
-    name = specs.name_of_callable(scorer) if callable(scorer) else specs.resolve(db.root, scorer, db).name
+    if isinstance(scorer, str) and (named := folder_of(db.root, scorer)) and named.spec().stage != "reward":
+        raise LabError(
+            f"{scorer} is a {named.spec().stage} run, not a reward model.",
+            Remedy("See whether it got better", "compare", f"{scorer} OTHER --dataset {dataset}"),
+        )
+    spec = specs.resolve(db.root, scorer, db)
+    name = spec.name
     run = reward_run(db.root, name)
     scope = scope or ("test" if run else "unseen")
     trained = {key for ancestor in ancestry(run) for key in trained_prompts(ancestor)} if run else set()
-    if name.startswith(specs.TASTE):
-        source = datasets.get(db, name.removeprefix(specs.TASTE))
+    if isinstance(spec, TasteSpec):
+        source = datasets.get(db, spec.dataset)
         trained = {question_key(prompt.messages) for prompt in datasets.prompts(db, source.id, "train")}
 
     def in_scope(decided: AnswerPair) -> bool:
@@ -69,7 +69,7 @@ def evaluate(
     if not pairs:
         raise LabError(_nothing_to_measure(name, dataset, scope))
 
-    loaded = load_scorer(db.root, scorer, db, info.guidelines)
+    loaded = load_scorer(db.root, spec, db, info.guidelines)
     expect_columns(loaded, datasets.column_names(db, info.id))
     with showing(progress) as progress, announced(plans(loaded, pairs), progress):
         gaps = [lead.value for lead in margins(loaded, pairs, progress)]

@@ -8,10 +8,11 @@ from itertools import chain, combinations, groupby, takewhile
 
 from lab.errors import LabError, Remedy
 from lab.inference.calls import announced
-from lab.load import ScorerLike, load_scorer
+from lab.load import load_scorer
 from lab.scoring.llm import Judge
 from lab.scoring.pairwise import AnswerPair, PairwiseScorer, margins, plans
 from lab.scoring.scorer import Scorer, expect_columns
+from lab.scoring.specs import ScorerLike
 from lab.store import datasets, votes
 from lab.store.database import Database
 from lab.types import DatasetInfo, Progress, Ranking, Thread, Vote, digest

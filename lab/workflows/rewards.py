@@ -1,27 +1,25 @@
 """Checks a run's reward against its prompts' columns, before the run is queued. It loads no model."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from lab.data.snapshot import Snapshot
 from lab.errors import LabError
-from lab.scoring import specs
 from lab.scoring.reference import ReferenceScorer
 from lab.scoring.scorer import FunctionScorer, missing_column
+from lab.scoring.specs import FunctionSpec, JudgeSpec, ReferenceSpec, ScorerSpec
 from lab.types import Answer
 
 
-def check(parts: Iterable[str], functions: Mapping[str, Callable[..., Any]], data: Snapshot) -> list[str]:
-    """Refuses a wrong signature or a missing column, and returns warnings. `functions` are by spec."""
+def check(parts: Iterable[ScorerSpec], data: Snapshot) -> list[str]:
+    """Refuses a wrong signature or a missing column, and returns warnings."""
     warnings = []
-    for part in parts:
-        spec = specs.parse(part)
-        if part in functions:
-            warnings += _check_function(FunctionScorer(spec.name, functions[part]), data)
-        elif isinstance(spec, specs.ReferenceSpec):
+    for spec in parts:
+        if isinstance(spec, FunctionSpec) and (spec.function or spec.file):
+            warnings += _check_function(FunctionScorer(spec.name, spec.load()), data)
+        elif isinstance(spec, ReferenceSpec):
             warnings += _check_references(ReferenceScorer(spec.name, spec.column), data)
-        elif isinstance(spec, specs.JudgeSpec):
+        elif isinstance(spec, JudgeSpec):
             wanted = spec.standard("").reference
             if wanted and wanted not in data.column_names:
                 raise missing_column(spec.name, f'the column "{wanted}"', data.column_names)

@@ -19,14 +19,14 @@ from lab.data.snapshot import Snapshot
 from lab.errors import LabError, Remedy, unknown
 from lab.inference import references
 from lab.inference.references import ModelLike, ModelRef, Planned
-from lab.load import frozen_scorer
+from lab.load import fitted
 from lab.names import check_name, unused_name
 from lab.runs import callables, control, devices, placement, queue
 from lab.runs.folder import RunFolder, every, find, folder_of
 from lab.runs.launchers import launcher_of
 from lab.runs.records import RunSpec, RunState
-from lab.scoring import specs
-from lab.scoring.specs import JudgeSpec, PythonSpec, RewardSpec
+from lab.scoring import frozen, specs
+from lab.scoring.specs import FunctionSpec, JudgeSpec, RewardSpec, ScorerSpec, TasteSpec
 from lab.store import datasets, registry
 from lab.store.database import Database
 from lab.types import with_system
@@ -44,6 +44,7 @@ class RunRequest:
     data: Snapshot
     callables: bytes
     placed: list[str]
+    rewards: list[ScorerSpec]
 
     def is_like(self, folder: RunFolder) -> bool:
         """Whether the run in `folder` was asked for with the same model, data and settings."""
@@ -56,7 +57,11 @@ class RunRequest:
         ):
             return False
         same_source = mine.dataset == other.dataset or mine.data.hash == other.data.hash
-        return same_source and self.config == STAGES[other.stage](**other.config)
+        return (
+            same_source
+            and self.rewards == frozen.read(folder)
+            and self.config == STAGES[other.stage](**other.config)
+        )
 
 
 def prepare(
@@ -69,17 +74,14 @@ def prepare(
     planned: Planned | None = None,
     own_system: str = "",
     held_out: Collection[int] = (),
+    inherited: bytes = b"",
 ) -> RunRequest:
     """`own_system`, or else the model's own system prompt, takes the place of the dataset's.
 
-    `held_out` names the validation prompts by id.
+    `held_out` names the validation prompts by id. `inherited` are the objects of the run that it clones.
     """
     needs = _Needs(db, planned or {})
-    objects: dict[str, Any] = {}
-    config = stage_config(stage, _with_placeholders(stage, settings, objects))
-    if isinstance(config, OnlineConfig):
-        reward = {frozen_scorer(db, spec): weight for spec, weight in config.reward.items()}
-        config = config.model_copy(update={"reward": reward})
+    config = stage_config(stage, _with_placeholders(stage, settings, needs))
     config = _checked(stage, config, needs)
     placed = placement.place(db.root, config)
     config = launcher_of(dict(config)).settled(config, placed)
@@ -94,10 +96,10 @@ def prepare(
     if start is None and getattr(config, "strength", 1) != 1:
         raise LabError("A run from nothing has no starting model, so it takes no strength.")
     info = datasets.get(db, dataset)
-    _check_best_metric(stage, config)
-    warnings = rewards.check(getattr(config, "reward", []), objects | needs.functions, data)
+    reward_names = [reward.name for reward in needs.rewards]
+    _check_best_metric(stage, config, reward_names)
+    warnings = rewards.check(needs.rewards, data)
     warnings += _check_start(start, stage, config) if start else []
-    reward_names = [specs.parse(scorer).name for scorer in getattr(config, "reward", [])]
     spec = RunSpec(
         name="" if name is None else check_name("run", name),
         stage=stage,
@@ -112,11 +114,12 @@ def prepare(
         commits=needs.commits(),
         system="" if stage in ("pretrain", "reward") else own_system or info.system,
         own_system=bool(own_system),
-        guidelines=info.guidelines if any(name.startswith("llm:") for name in reward_names) else "",
+        guidelines=info.guidelines if any(isinstance(reward, JudgeSpec) for reward in needs.rewards) else "",
         probes=info.probes,
         waived=info.waived,
     )
-    return RunRequest(spec, config, data, callables.pack(objects), placed)
+    objects = callables.pack(needs.objects, inherited if needs.inherits else b"")
+    return RunRequest(spec, config, data, objects, placed, needs.rewards)
 
 
 def submit(db: Database, request: RunRequest) -> RunFolder:
@@ -154,13 +157,16 @@ def _registered(db: Database) -> list[str]:
 
 
 def _write(folder: RunFolder, request: RunRequest) -> None:
-    if folder.path.exists() and {path.name for path in folder.path.iterdir()} - {"data", "callables.pkl"}:
+    own = {folder.data.name, folder.callables.name, frozen.FILE}
+    if folder.path.exists() and {path.name for path in folder.path.iterdir()} - own:
         raise LabError(f"{folder.path} holds files that are not a run's. Move them, or choose another name.")
     shutil.rmtree(folder.path, ignore_errors=True)  # Left by a start that was cut short.
     try:
         snapshot.write(request.data, folder)
         if request.callables:
             folder.callables.write_bytes(request.callables)
+        if request.rewards:
+            frozen.write(folder, request.rewards)
         folder.initialise(replace(request.spec, name=folder.name, created=time.time()), RunState())
     except OSError as error:
         shutil.rmtree(folder.path, ignore_errors=True)
@@ -172,10 +178,28 @@ class _Needs:
 
     def __init__(self, db: Database, planned: Planned) -> None:
         self._db, self._root, self._planned = db, db.root, planned
-        self._planned_rewards = {name for name, spec in planned.items() if spec.stage == "reward"}
+        self._named: dict[str, ScorerSpec] = {}
         self.models: list[ModelRef] = []
-        self.functions: dict[str, Any] = {}
-        """By spec, so that a user's file is run only once."""
+        self.rewards: list[ScorerSpec] = []
+        self.objects: dict[str, Any] = {}
+        """Those that were given in Python, by their names in the config."""
+        self.inherits = False
+        """Whether the config also names objects that were not given."""
+
+    def placeholder(self, value: Any) -> str:
+        """A name that a config can hold."""
+        spec = (
+            value if isinstance(value, ScorerSpec) else specs.function_spec(value) or FunctionSpec.of(value)
+        )
+        if isinstance(spec, FunctionSpec) and spec.is_object:
+            if spec.function is None:
+                self.inherits = True
+            else:
+                names = (spec.name if n == 1 else f"{spec.name}-{n}" for n in count(1))
+                spec = replace(spec, name=next(n for n in names if str(FunctionSpec(n)) not in self.objects))
+                self.objects[str(spec)] = spec.function
+        self._named[str(spec)] = spec
+        return str(spec)
 
     def model(self, given: ModelLike, *, writes: bool = False) -> ModelRef:
         """It must have weights, unless it is a run that will have been trained by then."""
@@ -196,17 +220,18 @@ class _Needs:
         outside = {model.spec for model in self.models if not model.run}
         return {name: commit for source in outside for name, commit in latest_commit(source).items()}
 
-    def scorer(self, text: str) -> str:
-        spec = specs.parse(text)
-        if isinstance(spec, PythonSpec):
-            self.functions[str(spec)] = spec.load()
-        elif not (isinstance(spec, RewardSpec) and spec.model in self._planned_rewards):
-            spec = specs.resolve(self._root, text, self._db)
-        if isinstance(spec, RewardSpec):
-            self.model(spec.model)
-        elif isinstance(spec, JudgeSpec) and not spec.address:
-            self.model(spec.model, writes=True)
-        return str(spec)
+    def reward(self, text: str) -> str:
+        """Its name in the config, which is shown, and so holds no judge's address."""
+        given = self._named.get(text, text)
+        spec = fitted(self._db, specs.resolve(self._root, given, self._db, self._planned))
+        if spec.name in (other.name for other in self.rewards):
+            raise LabError(
+                "Two parts of the reward have the same name, so could not be told apart on a chart."
+            )
+        if isinstance(spec, RewardSpec) or (isinstance(spec, JudgeSpec) and not spec.endpoint):
+            self.model(spec.model, writes=isinstance(spec, JudgeSpec))
+        self.rewards.append(spec)
+        return spec.name if isinstance(spec, JudgeSpec | TasteSpec) else str(spec)
 
 
 def _check_start(model: ModelRef, stage: str, config: RunConfig) -> list[str]:
@@ -225,17 +250,14 @@ def _checked(stage: str, config: RunConfig, needs: _Needs) -> RunConfig:
         raise unknown("diagnosis", name, ["any", *diagnoses.NAMES])
     changes: dict[str, Any] = {}
     if isinstance(config, OnlineConfig):
-        changes["reward"] = {needs.scorer(spec): weight for spec, weight in config.reward.items()}
-        if len({specs.parse(spec).name for spec in changes["reward"]}) < len(config.reward):
-            raise LabError(
-                "Two parts of the reward have the same name, so could not be told apart on a chart."
-            )
+        changes["reward"] = {needs.reward(text): weight for text, weight in config.reward.items()}
     if isinstance(config, PPOConfig) and config.critic:
         changes["critic"] = needs.model(config.critic).spec
     if isinstance(config, RewardConfig) and config.loss not in ("logsigmoid", "margin"):
-        if not config.loss.startswith(("python:", specs.CALLABLE)):
+        if not (loss := specs.function_spec(config.loss)):
             raise unknown("reward loss", config.loss, ["logsigmoid", "margin", "python:FILE.py:FUNCTION"])
-        changes["loss"] = needs.scorer(config.loss)
+        if loss.file:
+            loss.load()
     if config.trl:
         from lab.train import options  # It imports TRL, which takes seconds.
 
@@ -243,8 +265,7 @@ def _checked(stage: str, config: RunConfig, needs: _Needs) -> RunConfig:
     return config.model_copy(update=changes)
 
 
-def _check_best_metric(stage: str, config: RunConfig) -> None:
-    parts = [specs.parse(scorer).name for scorer in getattr(config, "reward", [])]
+def _check_best_metric(stage: str, config: RunConfig, parts: list[str]) -> None:
     known = validation_metrics(stage, parts)
     if config.metric_for_best_model.removeprefix("eval_") not in known:
         names = [f"eval_{name}" for name in known]
@@ -253,37 +274,33 @@ def _check_best_metric(stage: str, config: RunConfig) -> None:
         )
 
 
-def _with_placeholders(stage: str, settings: Mapping[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
-    """The settings with a name in place of each Python object, which is added to `objects`."""
+def _with_placeholders(stage: str, settings: Mapping[str, Any], needs: _Needs) -> dict[str, Any]:
+    """The settings with a name in place of each Python object."""
 
-    def placeholder(value: Any) -> str:
-        if isinstance(value, str | os.PathLike):
-            return os.fspath(value)
-        name = specs.CALLABLE + specs.name_of_callable(value)
-        key = next(key for n in count(1) if (key := name if n == 1 else f"{name}-{n}") not in objects)
-        objects[key] = value
-        return key
-
-    def scorer(value: Any) -> Any:
-        return placeholder(value) if callable(value) or isinstance(value, os.PathLike) else value
+    def named(value: Any) -> Any:
+        if isinstance(value, ScorerSpec) or specs.function_spec(value):
+            return needs.placeholder(value)
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     given = dict(settings)
     if isinstance(reward := given.get("reward"), Mapping):
-        given["reward"] = {scorer(part): weight for part, weight in reward.items()}
+        given["reward"] = {named(part): weight for part, weight in reward.items()}
     elif reward is not None:
-        given["reward"] = [scorer(part) for part in _listed(reward)]
-    for key in ("loss", "critic"):
-        if callable(given.get(key)) or isinstance(given.get(key), os.PathLike):
-            given[key] = placeholder(given[key])
+        given["reward"] = [named(part) for part in _listed(reward)]
+    given |= {key: named(given[key]) for key in ("loss", "critic") if key in given}
     if given.get("callbacks"):
-        given["callbacks"] = [placeholder(_callback(stage, hook)) for hook in _listed(given["callbacks"])]
+        given["callbacks"] = [
+            needs.placeholder(_callback(stage, hook)) for hook in _listed(given["callbacks"])
+        ]
     return given
 
 
 def _callback(stage: str, hook: Any) -> Any:
     bases = {base.__name__ for base in type(hook).__mro__}
-    named = isinstance(hook, str) and hook.startswith(specs.CALLABLE)
-    if not named and not bases & {"TrainerCallback", "PPOCallback"}:
+    if not (isinstance(hook, str) and specs.function_spec(hook)) and not bases & {
+        "TrainerCallback",
+        "PPOCallback",
+    }:
         raise LabError(
             f"{hook!r} is not a callback. Give an instance of a TrainerCallback or lab.PPOCallback."
         )

@@ -46,7 +46,7 @@ def test_a_browser_names_a_folder_or_code_only_once_it_is_registered(ws, tiny_mo
             check(name)
     Registry(ws).register("model", "ours", tiny_model)
     Registry(ws).register("scorer", "kind", code)
-    assert (Registry(ws).model("ours").spec, Registry(ws).scorer("kind")) == (tiny_model, code)
+    assert (Registry(ws).model("ours").spec, str(Registry(ws).scorer("kind"))) == (tiny_model, code)
 
 
 def test_a_chat_model_gets_room_to_finish_and_a_base_model_does_not_need_it(ws, tiny_gpt2, tmp_path):

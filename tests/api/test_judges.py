@@ -78,3 +78,14 @@ def test_the_criteria_reach_the_judge_as_they_were_typed(tmp_path):
 def test_a_badly_written_judge_is_refused(tmp_path, options, message):
     with serving() as server, pytest.raises(LabError, match=message):
         load_scorer(tmp_path, f"llm:{server.address}{options}")
+
+
+def test_a_run_keeps_its_rubric_and_shows_no_address(train, tmp_path):
+    (rubric := tmp_path / "rubric.md").write_text("Be warm.")
+    with serving() as server:
+        run = train("grpo", reward=f"{server.spec}&rubric={rubric}", max_steps=1, max_completion_length=4)
+        rubric.unlink()
+        server.requests.clear()
+        assert run.clone().status == "finished"
+    assert server.requests and all("Be warm." in str(request["messages"]) for request in server.requests)
+    assert "127.0.0.1" not in (run._folder.path / "run.json").read_text()

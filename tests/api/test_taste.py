@@ -9,6 +9,7 @@ import lab
 from lab.api.services.registry import Registry
 from lab.load import load_scorer, load_taste
 from lab.scoring import specs
+from lab.scoring.frozen import read as read_frozen
 from lab.types import Answer, user_turn
 from planted_votes import store, threads
 
@@ -38,7 +39,7 @@ def test_the_command_says_what_the_votes_reward(ws, kind, cli):
     best = found["attributes"][0]
     assert best["name"] == "tone" and 0 < best["low"] < best["weight"] < best["high"]
     assert found["raters"][0]["attributes"] == found["attributes"]
-    assert found["scorer"] == kind.taste().frozen()
+    assert found["scorer"] == "taste:kind"
 
 
 def test_too_few_votes_are_counted_plainly(ws, cli):
@@ -72,13 +73,16 @@ def test_frozen_weights_need_no_database_and_keep_the_name(ws, kind):
     first, second = alone.score(*asked)
     assert first > second and [first, second] == live.score(*asked) != later.score(*asked)
     assert alone.name == later.name == "taste:kind" and alone.identity != later.identity
-    assert str(specs.parse(frozen)) == frozen
+    assert load_scorer(ws.path, alone.identity).score(*asked) == [first, second]  # Weights written out.
 
 
 def test_a_run_trains_on_frozen_weights(kind, ws, train):
     run = train("grpo", reward="taste:kind", max_steps=1, max_completion_length=4)
     assert run.status == "finished" and run._folder.spec().rewards == ["taste:kind"]
-    assert list(run._folder.spec().config["reward"]) == [kind.taste().frozen()]
+    weights = kind.taste().frozen()
+    store(ws, "kind", more(1, {"ann": {"lists": 1}}))
+    assert run.config["reward"] == {"taste:kind": 1} and kind.taste().frozen() != weights
+    assert read_frozen(run._folder) == read_frozen(run.clone()._folder) == [weights]
     assert "rewards/taste:kind/mean" in set(run.metrics()["name"])
 
 
@@ -92,7 +96,7 @@ def test_a_browser_is_offered_the_datasets_that_have_votes_and_cannot_give_weigh
     registry = Registry(ws)
     assert [name for name in registry.scorers() if name.startswith("taste:")] == ["taste:kind"]
     assert registry.register("scorer", "ours", "taste:kind") == "taste:kind"
-    assert registry.scorer("ours") == registry.scorer("taste:kind") == taste(ws).frozen()
+    assert registry.scorer("ours") == registry.scorer("taste:kind") == specs.parse("taste:kind")
     with pytest.raises(lab.LabError, match="not a built-in scorer"):
         registry.scorer("taste:kind?length=1")
 
@@ -115,7 +119,7 @@ def test_a_wrong_spec_says_what_is_wrong(kind, spec, message):
 def test_a_named_encoder_measures_staying_on_topic(ws, kind, tiny_encoder, monkeypatch):
     monkeypatch.setenv("LAB_ENCODER", str(tiny_encoder))
     found = taste(ws)
-    assert specs.parse(found.frozen()).encoder in found.notes[-1] and "word overlap" not in found.notes[-1]
+    assert found.frozen().encoder in found.notes[-1] and "word overlap" not in found.notes[-1]
     assert kind.judge(found.frozen()) == 60
 
 

@@ -12,8 +12,9 @@ from lab.inference.endpoint import Endpoint
 from lab.inference.remote import RemoteModel
 from lab.scoring import specs
 from lab.scoring.llm import Judge, Question, Standard
-from lab.scoring.llm_endpoint import KEY_VARIABLE, RemoteChooser
+from lab.scoring.llm_endpoint import RemoteChooser
 from lab.scoring.pairwise import AnswerPair
+from lab.scoring.specs import KEY_VARIABLE
 from lab.types import Answer, Prompt, no_progress, user_turn
 from rate_app import add_dataset
 

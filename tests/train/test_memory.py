@@ -7,6 +7,7 @@ import tiny
 from lab.config.stages import DPOConfig, PPOConfig
 from lab.models import loading
 from lab.models.precision import FLOAT32
+from lab.scoring.specs import parse
 from lab.train import memory, sharding
 from lab.train.strategy import Ranks
 
@@ -18,10 +19,12 @@ def gigabytes(source):
 
 
 def test_the_estimate_counts_local_scorers_and_a_separate_critic(tmp_path, tiny_model, tiny_encoder):
-    def estimate(**settings):
+    def estimate(reward=(), **settings):
         config = PPOConfig(**{"reward": "callable:kindness", "lora": False, **settings})
         ranks = Ranks(0, 1, CPU, False)
-        return memory.estimate(tmp_path, loading.load_config(tiny_model), config, ranks, FLOAT32)
+        return memory.estimate(
+            tmp_path, loading.load_config(tiny_model), config, ranks, FLOAT32, [*map(parse, reward)]
+        )
 
     alone, policy = estimate(), gigabytes(tiny_model)
     assert alone.fixed_gb == pytest.approx(5 * policy)  # Weights, gradients, two moments and the reference.

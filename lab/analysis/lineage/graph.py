@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lab.inference.references import run_of
-from lab.names import scorer_name
 from lab.runs.folder import RunFolder, folder_of
 from lab.runs.records import RunSpec
 from lab.scoring import specs
@@ -155,8 +154,6 @@ def teachers(spec: RunSpec) -> str:
 
 def shareable_settings(spec: RunSpec) -> dict[str, Any]:
     flat = {**spec.config, **spec.config.get("trl", {}), "trl": None}
-    if isinstance(reward := flat.get("reward"), dict):
-        flat["reward"] = {scorer_name(scorer): weight for scorer, weight in reward.items()}
     return {key: value for key, value in flat.items() if value is not None and is_shareable(key)}
 
 

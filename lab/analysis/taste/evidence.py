@@ -8,7 +8,7 @@ from typing import Literal
 from lab.data.groups import majority
 from lab.errors import LabError
 from lab.rating.pair_labels import Rater
-from lab.scoring.specs import TASTE
+from lab.scoring.specs import is_taste
 from lab.types import Prompt, Response, Thread, digest
 
 FEWEST_PAIRS, FEWEST_PROMPTS = 20, 10
@@ -40,7 +40,7 @@ class Evidence:
 
 def gather(dataset: str, threads: Iterable[Thread]) -> Evidence:
     """People's votes on train prompts decide. Until they are enough, scorers' fill in where they are not."""
-    usable = (replace(t, votes=[v for v in t.votes if not v.rater.startswith(TASTE)]) for t in threads)
+    usable = (replace(t, votes=[v for v in t.votes if not is_taste(v.rater)]) for t in threads)
     voted = [thread for thread in usable if thread.votes and thread.prompt.split == "train"]
     voted.sort(key=lambda thread: (not _has_people(thread), digest("taste", thread.prompt.messages)))
     notes = []

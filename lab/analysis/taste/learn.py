@@ -39,7 +39,7 @@ def learn(dataset: str, threads: Iterable[Thread], similarity: Similarity) -> Ta
     ]
     tested = reward_report(judged, scorer="", dataset=dataset, scope="unseen", voters=evidence.voters)
     fitted = zip(table.names, table.predictor(decided) / table.scales, strict=True)
-    per_unit = tuple((name, float(f"{weight:.3g}")) for name, weight in fitted if weight)
+    per_unit = {name: float(f"{weight:.3g}") for name, weight in sorted(fitted) if weight}
     return Taste(
         dataset=dataset,
         voters=evidence.voters,
@@ -55,7 +55,7 @@ def learn(dataset: str, threads: Iterable[Thread], similarity: Similarity) -> Ta
         beats_length=tested.beats_length and tested.low > 0.5,
         odd_votes=_odd_votes(evidence, table, parts) if tested.low > 0.5 else [],
         notes=[*evidence.notes, *_notes(table, overall, similarity)],
-        _spec=TasteSpec(dataset, per_unit, "" if isinstance(similarity, WordOverlap) else similarity.name),
+        spec=TasteSpec(dataset, per_unit, "" if isinstance(similarity, WordOverlap) else similarity.name),
     )
 
 

@@ -110,7 +110,8 @@ class Taste:
     odd_votes: list[OddVote]
     """The oddest first. There are none while the taste predicts no better than chance."""
     notes: list[str]
-    _spec: TasteSpec
+    spec: TasteSpec
+    """A scorer that holds these weights, and so needs no database."""
 
     @property
     def sentence(self) -> str:
@@ -130,22 +131,17 @@ class Taste:
     @property
     def scorer_sentence(self) -> str:
         if self.beats_length:
-            return f"The taste beats length, so it can be used as the scorer {self._spec.name}."
+            return f"The taste beats length, so it can be used as the scorer {self.spec.name}."
         doubt = " beyond chance" * (self.accuracy > self.length_baseline)
         instead = f', or use the scorer "{self.length_rule}"' * any(
             weight.name == "length" and weight.clear for weight in self.attributes
         )
         return (
-            f"The taste does not beat length{doubt}, so {self._spec.name} cannot be a scorer yet. "
+            f"The taste does not beat length{doubt}, so {self.spec.name} cannot be a scorer yet. "
             f"Rate more prompts{instead}."
         )
 
-    @property
-    def spec(self) -> str:
-        """A scorer that holds today's weights, and so needs no database."""
-        return str(self._spec)
-
-    def frozen(self) -> str:
+    def frozen(self) -> TasteSpec:
         """`spec`, for casting votes or giving rewards. It must beat length."""
         if not self.beats_length:
             raise LabError(f"{self.scorer_sentence} {self.accuracy_sentence}")
@@ -154,10 +150,10 @@ class Taste:
     def to_dict(self) -> dict[str, Any]:
         """Every figure, as `lab taste --json` prints them."""
         return {
-            **{name: value for name, value in asdict(self).items() if name != "_spec"},
+            **{name: value for name, value in asdict(self).items() if name != "spec"},
             "attributes": [weight.to_dict() for weight in self.attributes],
             "raters": [{**vars(r), "attributes": [w.to_dict() for w in r.attributes]} for r in self.raters],
-            "scorer": self.frozen() if self.beats_length else None,
+            "scorer": self.spec.name if self.beats_length else None,
             "sentence": self.sentence,
         }
 

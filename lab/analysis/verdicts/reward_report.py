@@ -9,6 +9,7 @@ import numpy as np
 from scipy import stats
 
 from lab.analysis.verdicts import intervals
+from lab.scoring.specs import as_reward
 from lab.types import Answer, Conversation
 
 _WORST = 10
@@ -61,6 +62,12 @@ class RewardReport:
     """The pairs that it gets most wrong, worst first."""
     warnings: list[str]
     created: float
+
+    @property
+    def subject(self) -> str:
+        """A reward model by its own name, and any other scorer as it is called."""
+        spec = as_reward(self.scorer)
+        return spec.model + spec.query if spec and not spec.alias else self.scorer
 
     @property
     def sentence(self) -> str:

@@ -81,7 +81,9 @@ class Home:
         """A scorer also judges it against prompting. For people, that would be three times the votes."""
         assert standing.latest
         asked, prompted = standing.latest.settings, False
-        scorer = None if not asked.scorer or asked.scorer.startswith(specs.CALLABLE) else asked.scorer
+        scorer = asked.scorer
+        if (function := specs.function_spec(scorer)) and function.is_object:
+            scorer = None  # It was given in Python, and is gone.
         with suppress(LabError):
             if scorer and standing.dataset.guidelines.strip():
                 check_takes_system(references.resolve(self._db, asked.model))

@@ -13,6 +13,7 @@ from lab.inference.references import ModelRef
 from lab.load import engine_for, load_scorer
 from lab.runs import devices, queue
 from lab.scoring.scorer import Scorer
+from lab.scoring.specs import ScorerLike
 from lab.types import Notice, Progress
 
 _KEPT = 2  # The two sides of a chat.
@@ -31,7 +32,7 @@ class ModelCache:
         with self._loading(model):
             return engine_for(self._db, model, system)
 
-    def scorer(self, spec: str, guidelines: str = "") -> Scorer:
+    def scorer(self, spec: ScorerLike, guidelines: str = "") -> Scorer:
         with self._loading():
             return load_scorer(self._root, spec, self._db, guidelines)
 

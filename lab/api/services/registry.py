@@ -16,11 +16,12 @@ from lab.config.stages import NOT_FOR_BROWSERS, STAGES
 from lab.errors import LabError
 from lab.inference import references
 from lab.inference.references import ANSWERS, ModelRef, is_hub_id, run_of
-from lab.load import check_takes_system, frozen_scorer
+from lab.load import check_takes_system
 from lab.names import is_address
 from lab.runs import devices
 from lab.runs.folder import every, folder_of
 from lab.scoring import builtin, specs
+from lab.scoring.specs import RewardSpec, ScorerSpec, TasteSpec
 from lab.store import comparisons, datasets, registry
 from lab.store.registry import Entry
 
@@ -67,8 +68,12 @@ class Registry:
         return [*named, *sets]
 
     def scorers(self) -> list[str]:
-        runs = [f"reward:{name}" for name in self._finished(reward=True)]
+        runs = self.reward_runs().values()
         return [*registry.entries(self._db, "scorer"), *runs, *builtin.NAMES, *self._tastes()]
+
+    def reward_runs(self) -> dict[str, str]:
+        """Each one's name as a scorer, newest first."""
+        return {run: RewardSpec(run).name for run in self._finished(reward=True)}
 
     def model(self, name: str) -> ModelRef:
         """The model for a name that came from a browser. It is never a folder that has that name."""
@@ -81,17 +86,14 @@ class Registry:
             "To offer a folder or an endpoint here, run on the server: lab register model NAME SPEC"
         )
 
-    def scorer(self, name: str) -> str:
-        """The scorer to load for a name that came from a browser."""
+    def scorer(self, name: str) -> ScorerSpec:
+        """The scorer for a name that came from a browser."""
         if registered := registry.entries(self._db, "scorer").get(name):
-            return frozen_scorer(self._db, registered.spec)
-        if name.startswith(specs.TASTE) and "?" not in name:
-            return frozen_scorer(self._db, name)
-        if name in builtin.NAMES or folder_of(self._root, name):
-            return str(specs.resolve(self._root, name))
+            return specs.resolve(self._root, registered.spec, self._db)
+        if name in builtin.NAMES or folder_of(self._root, name) or (specs.is_taste(name) and "?" not in name):
+            return specs.resolve(self._root, name, self._db)
         if spec := specs.as_reward(name):
-            allowed = replace(spec, model=self.model(spec.model).spec)
-            return str(specs.resolve(self._root, str(allowed), self._db))
+            return specs.resolve(self._root, str(replace(spec, model=self.model(spec.model).spec)), self._db)
         raise LabError(
             f'"{name}" is not a built-in scorer, reward:MODEL, taste:DATASET or a registered scorer. '
             "To offer another here, run on the server: lab register scorer NAME SCORER"
@@ -130,7 +132,7 @@ class Registry:
     def _tastes(self) -> list[str]:
         """Whether one beats length is found only once it is chosen, since that reads every vote."""
         voted = (info for info in datasets.every(self._db) if datasets.counts(self._db, info.id).votes)
-        return [specs.TASTE + info.name for info in voted]
+        return [TasteSpec(info.name).name for info in voted]
 
     def _finished(self, *, reward: bool) -> list[str]:
         made = sorted(

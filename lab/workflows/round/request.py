@@ -1,7 +1,6 @@
 """From what a user asks of a round to its settings. Whatever is not given is as in the round before."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,10 +9,11 @@ from lab.config.round import RoundSettings
 from lab.errors import LabError, Remedy, unknown
 from lab.inference import references
 from lab.inference.references import ModelLike
-from lab.load import ScorerLike, check_takes_system, load_function
+from lab.load import check_takes_system
 from lab.rating.selection import SELECTORS, Selector
 from lab.runs import devices
 from lab.scoring import specs
+from lab.scoring.specs import FunctionSpec, ScorerLike
 from lab.store.database import Database
 from lab.types import DatasetInfo
 
@@ -39,8 +39,8 @@ def settings_of(
     given = {
         "model": None if request.model is None else _trainable(db, request.model),
         "votes": request.votes,
-        "scorer": None if request.scorer is None else request.scorer and _scorer(db, request.scorer),
-        "selector": None if request.selector is None else _selector(db, request.selector),
+        "scorer": request.scorer and str(specs.resolve(db.root, request.scorer, db)),
+        "selector": None if request.selector is None else _selector(request.selector),
         "guided": request.guided,
         "also": None if request.also is None else [_answerer(db, model) for model in request.also],
         "max_new_tokens": request.max_new_tokens,
@@ -62,21 +62,12 @@ def settings_of(
 def selector_of(request: RoundRequest, settings: RoundSettings) -> Selector:
     if named := SELECTORS.get(settings.selector):
         return named
-    function = _function(request.selector, settings.selector, "selector")
-    return function if callable(function) else load_function(function)
+    return _function(request.selector or settings.selector).load()
 
 
 def scorer_of(request: RoundRequest, settings: RoundSettings) -> ScorerLike | None:
-    return None if settings.scorer is None else _function(request.scorer, settings.scorer, "scorer")
-
-
-def _function(given: object, stored: str, what: str) -> str | Callable[..., Any]:
-    if callable(given):
-        return given
-    if stored.startswith(specs.CALLABLE):
-        name = stored.removeprefix(specs.CALLABLE)
-        raise LabError(f'This round\'s {what} is the function "{name}". Give it again, or another {what}.')
-    return stored
+    """The one that was given, since a function cannot be stored."""
+    return settings.scorer and (request.scorer or settings.scorer)
 
 
 def _trainable(db: Database, model: ModelLike) -> str:
@@ -92,18 +83,17 @@ def _answerer(db: Database, model: ModelLike) -> str:
     return found.name if found.registered else found.spec
 
 
-def _scorer(db: Database, scorer: ScorerLike) -> str:
-    if callable(scorer):
-        return specs.CALLABLE + specs.name_of_callable(scorer)
-    return str(specs.resolve(db.root, os.fspath(scorer), db))
+def _selector(selector: str | Selector) -> str:
+    if isinstance(selector, str) and selector in SELECTORS:
+        return selector
+    (spec := _function(selector)).load()
+    return str(spec)
 
 
-def _selector(db: Database, selector: str | Selector) -> str:
-    if callable(selector) or selector.startswith("python:"):
-        return _scorer(db, selector)
-    if selector not in SELECTORS:
-        raise unknown("selector", selector, [*SELECTORS, "python:FILE.py:FUNCTION"])
-    return selector
+def _function(selector: str | Selector) -> FunctionSpec:
+    if spec := specs.function_spec(selector):
+        return spec
+    raise unknown("selector", str(selector), [*SELECTORS, "python:FILE.py:FUNCTION"])
 
 
 def _training(settings: dict[str, Any]) -> dict[str, Any]:

@@ -50,11 +50,11 @@ def checked_options(
     return options
 
 
-def endpoint_name(address: str, model: str, version: str = "") -> str:
+def endpoint_name(address: str, model: str, version: str = "", reasoning: str = "") -> str:
     """With a hash in place of the address. A server may know its model by a path, which is cut too."""
     server = address.rstrip("/").removesuffix("/chat/completions")
     short = PurePosixPath(model).name if model.startswith("/") else model
-    return f"{short}#{digest(*filter(None, [server, version]))[:6]}"
+    return f"{short}#{digest(*filter(None, [server, version, reasoning]))[:6]}"
 
 
 def scorer_name(spec: str) -> str:
@@ -64,7 +64,7 @@ def scorer_name(spec: str) -> str:
     options = {key: unquote(value) for key, value in query_options(found[2]).items()}
     judge = found[1]
     if is_address(judge):
-        judge = endpoint_name(judge, options.get("model", ""), options.get("version", ""))
+        judge = endpoint_name(judge, *(options.get(key, "") for key in ("model", "version", "reasoning")))
     elif "rubric" not in options:
         return spec
     options["rubric"] = Path(options.get("rubric", "")).name

@@ -12,7 +12,7 @@ from lab.analysis.verdicts.result import Result, result_of
 from lab.analysis.verdicts.slices import check_column
 from lab.errors import LabError, Remedy, unknown
 from lab.inference.references import ModelLike, resolve
-from lab.load import ScorerLike
+from lab.scoring.specs import ScorerLike
 from lab.store import comparisons, queues
 from lab.store.comparisons import Setup
 from lab.store.database import Database

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from lab.progress import counted
 from lab.types import Notice, Progress
 
 _CHANGE_ANSWERS = ("temperature", "top_p", "seed")
@@ -17,6 +18,8 @@ class Usage:
     calls: int = 0
     """Those that were answered or refused."""
     retries: int = 0
+    reasoned: int = 0
+    """Replies that began with reasoning, which is no part of their answers."""
     unsupported: set[str] = field(default_factory=set)
     """The settings that the server would not take."""
 
@@ -49,9 +52,15 @@ def announced(plans: Sequence[Plan], progress: Progress) -> Iterator[None]:
 
 
 def _made(usage: Usage) -> str:
-    retries = f", with {usage.retries:,} {'retry' if usage.retries == 1 else 'retries'}" * bool(usage.retries)
-    ignored = f" It takes no {' or '.join(usage.ignored)}, so it used its own." * bool(usage.ignored)
-    return f"Made {_calls(usage.calls)} to {usage.name}{retries}.{ignored}"
+    made = f"Made {_calls(usage.calls)} to {usage.name}"
+    if usage.retries:
+        made += f", with {usage.retries:,} {'retry' if usage.retries == 1 else 'retries'}"
+    sentences = [f"{made}."]
+    if usage.ignored:
+        sentences.append(f"It takes no {' or '.join(usage.ignored)}, so it used its own.")
+    if usage.reasoned:
+        sentences.append(f"Its reasoning was left out of {counted(usage.reasoned, 'answer')}.")
+    return " ".join(sentences)
 
 
 def _calls(count: int) -> str:

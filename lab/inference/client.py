@@ -1,9 +1,10 @@
 """A client for OpenAI-compatible chat completions. The `openai` package does the retries and backoff."""
 
+import json
 import re
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from threading import Lock
@@ -25,11 +26,18 @@ Request = Mapping[str, Any]
 
 _ATTEMPTS = 5
 _HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
-_ABOUT_THE_PROMPT = re.compile(
-    r"content.?(filter|policy|management)|context.?(length|size|window)|too (long|large)|max.{0,40} tokens",
-    re.IGNORECASE,
+_MODERATED = re.compile(r"content.?(filter|policy|management)|moderation|invalid_prompt", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"context.?(length|size|window)|too (long|large)|max.{0,40} tokens|output limit", re.IGNORECASE
 )
 _ESSENTIAL = {"model", "messages", "max_completion_tokens"}
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")  # OpenRouter's, vLLM's and DeepSeek's.
+_CUT_OFF = ("length", "model_length")  # The second is Mistral's.
+# OpenAI and Ollama take the first. vLLM and llama.cpp take the second.
+_NO_REASONING = {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": False}}
+ONLY_REASONING = Refusal(
+    "it spent the length limit on reasoning. Add &reasoning=off to its address, or &reasoning=4000 for room"
+)
 
 
 class ChatClient:
@@ -90,12 +98,15 @@ class ChatClient:
                 text, refusal, ending = "", "", None
                 for choice in (choice for chunk in chunks for choice in chunk.get("choices") or []):
                     delta, ending = choice.get("delta") or {}, choice.get("finish_reason") or ending
+                    if ending in _BROKEN_OFF:
+                        raise ValueError(ending)
                     refusal += delta.get("refusal") or ""
                     if more := _text(delta.get("content")):
-                        yield Answer(text := text + more, ended=False)
+                        text += more
+                        yield Answer(self.endpoint.without_secrets(text), ended=False)
             except (openai.APIError, httpx2.HTTPError, ValueError) as error:
                 problem = self.endpoint.quote(str(error))
-                raise LabError(f"{self.endpoint.address} broke off: {problem}. Try again.") from None
+                raise LabError(f"{self.usage.name} broke off: {problem}. Try again.") from None
             yield self._ended(text, ending, refusal)
 
     @contextmanager
@@ -104,11 +115,12 @@ class ChatClient:
 
         endpoint = self.endpoint
         headers = partial(_set_headers, endpoint.key(), bool(endpoint.api_version))
+        hooks: dict[str, Any] = {"request": [self._wait, headers], "response": [_give_failure_its_status]}
         http = openai.DefaultHttpxClient(
             follow_redirects=False,  # Prompts go to the address that the user gave, and nowhere else.
             # A proxy from the environment cannot reach this machine's own server.
             trust_env=httpx2.URL(endpoint.address).host not in ("localhost", "127.0.0.1", "::1"),
-            event_hooks={"request": [self._wait, headers]},
+            event_hooks=hooks,
         )
         with openai.OpenAI(
             base_url=endpoint.address,
@@ -146,7 +158,7 @@ class ChatClient:
             except openai.APIStatusError as error:
                 status, text = error.status_code, error.response.text
                 problem = f"status {status}, {self.endpoint.quote(text)}"
-                if status == 413 or (status in (400, 422) and _ABOUT_THE_PROMPT.search(text)):
+                if _is_about_the_prompt(status, text):
                     return Refusal(reason=problem)
                 if status in (400, 422) and self._do_without(body, text):
                     continue
@@ -157,12 +169,16 @@ class ChatClient:
                 if status < 500 and status not in (408, 409, 429):
                     raise self._rejected(error, problem) from None
             raise LabError(
-                f"{self.endpoint.address} failed in up to {_ATTEMPTS} attempts, last with: {problem}. Check "
+                f"{self.usage.name} failed in up to {_ATTEMPTS} attempts, last with: {problem}. Check "
                 "that it is running, then try again."
             )
 
     def _body(self, request: Request) -> dict[str, Any]:
         body = {"model": self.endpoint.model, **request}
+        if self.endpoint.reasoning == "off":
+            body |= _NO_REASONING
+        elif self.endpoint.reasoning and "max_tokens" in body:
+            body["max_tokens"] += int(self.endpoint.reasoning)
         if "max_tokens" in self.usage.unsupported:
             body["max_completion_tokens"] = body["max_tokens"]
         return {name: value for name, value in body.items() if name not in self.usage.unsupported}
@@ -172,6 +188,9 @@ class ChatClient:
         named = {name for name in body.keys() - _ESSENTIAL if re.search(rf"\b{name}\b", complaint)}
         if "max_completion_tokens" not in complaint:
             named.discard("max_tokens")
+        if "top_p" in named:  # Some take either but not both, and greedy answers need the temperature.
+            named.discard("temperature")
+        named = named or body.keys() & {"response_format"}  # Servers have many words for lacking this.
         with self._lock:
             self.usage.retries += bool(named)
             self.usage.unsupported |= named
@@ -183,7 +202,7 @@ class ChatClient:
             if error.status_code in (401, 403)
             else "Check the address and the model's name"
         )
-        return LabError(f"{self.endpoint.address} refused the request: {problem}. {advice}.")
+        return LabError(f"{self.usage.name} refused the request: {problem}. {advice}.")
 
     def _answer(self, response: httpx2.Response) -> Reply:
         try:
@@ -193,7 +212,7 @@ class ChatClient:
             return self._ended(text, choice.get("finish_reason"), refusal)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise LabError(
-                f"{self.endpoint.address} did not reply as an OpenAI-compatible server does: "
+                f"{self.usage.name} did not reply as an OpenAI-compatible server does: "
                 f"{self.endpoint.quote(response.text)}. Its address usually ends in /v1."
             ) from None
 
@@ -202,12 +221,32 @@ class ChatClient:
             return Refusal(reason=f"refused, {self.endpoint.quote(str(refusal))}")
         if ending == "content_filter":
             return Refusal(reason="stopped by a content filter")
-        if not text and ending == "length":
-            return Refusal(reason="no text within the length limit, which a reasoning model needs higher")
+        if not text and ending in _CUT_OFF:
+            return ONLY_REASONING
         if text is None:
-            return Refusal(reason=f"no content (finish_reason: {ending})")
+            return Refusal(reason=f"no content (finish_reason: {self.endpoint.quote(str(ending))})")
         # JSON can hold half of a surrogate pair, which nothing can store.
-        return Answer(text.encode(errors="replace").decode(), ending != "length")
+        text = text.encode(errors="replace").decode()
+        return Answer(self.endpoint.without_secrets(text), ending not in _CUT_OFF)
+
+
+def _is_about_the_prompt(status: int, complaint: str) -> bool:
+    if status in (400, 403, 422) and _MODERATED.search(complaint):
+        return True
+    return status == 413 or (status in (400, 422) and bool(_TOO_LONG.search(complaint)))
+
+
+def _give_failure_its_status(response: httpx2.Response) -> None:
+    """A gateway sends 200 before its model has answered. With the failure's own status, it is retried."""
+    if response.status_code != 200 or "event-stream" in response.headers.get("content-type", ""):
+        return
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        body = json.loads(response.read())
+        (choice, *_) = body.get("choices") or [{}]
+        error = body.get("error") or choice.get("error")
+        if error or choice.get("finish_reason") in _BROKEN_OFF:
+            code = error.get("code") if isinstance(error, dict) else None
+            response.status_code = code if isinstance(code, int) and 400 <= code < 600 else 502
 
 
 def _text(content: Any) -> str:

@@ -15,8 +15,10 @@ from lab.types import digest
 
 TRANSPORT = ("timeout", "api-version", "concurrency", "key-env")
 """The options that change no reply, and so are no part of a model's or a judge's identity."""
-OPTIONS = ("model", "version", *TRANSPORT)
+OPTIONS = ("model", "version", "reasoning", *TRANSPORT)
 _MOST_AT_ONCE = 256
+_PLACEHOLDER_KEY = re.compile(r".{0,7}|[A-Za-z]{0,15}")
+"""Such as "ollama" or "anything", for a server that checks none. An answer may well hold that word."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Endpoint:
     """Only Azure OpenAI takes one."""
     version: str = ""
     """The user's label for what is behind the address, so that a new model there is asked afresh."""
+    reasoning: str = ""
+    """Either "off", or how many tokens it may reason for on top of the length limit."""
 
     @classmethod
     def parse(cls, address: str, options: Mapping[str, str], key_variable: str, timeout: float) -> Self:
@@ -48,6 +52,10 @@ class Endpoint:
         at_once = options.get("concurrency", str(cls.concurrency))
         if not (re.fullmatch(r"[0-9]{1,3}", at_once) and 1 <= int(at_once) <= _MOST_AT_ONCE):
             raise LabError(f'The concurrency is "{at_once}". Give a whole number from 1 to {_MOST_AT_ONCE}.')
+        if not re.fullmatch(r"off|[0-9]{0,7}", reasoning := options.get("reasoning", "")):
+            raise LabError(
+                f'The reasoning is "{reasoning}". Give "off", or a number of tokens to allow for it.'
+            )
         return cls(
             _checked(address, key_variable),
             options["model"],
@@ -56,15 +64,16 @@ class Endpoint:
             int(at_once),
             options.get("api-version"),
             options.get("version", ""),
+            reasoning,
         )
 
     @property
     def name(self) -> str:
-        return endpoint_name(self.address, self.model, self.version)
+        return endpoint_name(self.address, self.model, self.version, self.reasoning)
 
     @property
     def identity(self) -> str:
-        return f"endpoint:{digest(self.address, self.model, self.version)}"
+        return f"endpoint:{digest(self.address, self.model, self.version, *filter(None, [self.reasoning]))}"
 
     def key(self) -> str:
         """Read at each use, so that it is never part of an object that could be stored."""
@@ -78,16 +87,22 @@ class Endpoint:
             )
         return key
 
-    def without_key(self, text: str) -> str:
-        return text.replace(key, "[key]") if (key := self.key()) else text
+    def without_secrets(self, answer: str) -> str:
+        """Servers echo keys and addresses, and answers are stored, exported and put in reports."""
+        key = self.key()
+        answer = answer if _PLACEHOLDER_KEY.fullmatch(key) else answer.replace(key, "[key]")
+        return answer.replace(self.address, "[address]")
+
+    def without_host(self, text: str) -> str:
+        """For words that are no answer, and so lose nothing by it."""
+        host = re.escape(httpx2.URL(self.address).host)
+        return re.sub(rf"(?<![\w.]){host}\b(:\d+)?", "[address]", text, flags=re.IGNORECASE)
 
     def quote(self, text: str) -> str:
-        """A server's words for a message. Servers echo keys and addresses, and reports hold messages."""
-        text = self.without_key(text)
-        host = re.escape(httpx2.URL(self.address).host)
-        text = re.sub(
-            rf"https?://[^\s\"']+|(?<![\w.]){host}\b(:\d+)?", "[address]", text, flags=re.IGNORECASE
-        )
+        """A server's words for a message. They are often JSON, which may write a slash as an escape."""
+        text = text.replace("\\/", "/")
+        text = text.replace(key, "[key]") if (key := self.key()) else text
+        text = self.without_host(re.sub(r"(?i)https?://[^\s\"']+", "[address]", text))
         return '"' + " ".join(text.split())[:200] + '"'
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.inference.client import ChatClient, Request
+from lab.inference.client import ONLY_REASONING, ChatClient, Request
 from lab.inference.endpoint import Endpoint
 from lab.inference.engine import OnAnswer, Refusal, Reply, seed_of
 from lab.store.database import Database
@@ -74,8 +74,9 @@ class RemoteModel:
             places[call.key].append(index)
         answers: dict[str, Reply] = {}
 
-        def place(key: str, answer: Reply) -> None:
-            answers[key] = answer
+        def place(key: str, reply: Reply) -> None:
+            answers[key] = answer = _without_reasoning(reply)
+            self.usage.reasoned += answer != reply
             for index in places[key]:
                 on_answer(index, answer)
 
@@ -94,10 +95,12 @@ class RemoteModel:
         return [answers[call.key] for call in calls]
 
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
-        for answer in self._client.stream(self._request(prompt, sampling, 0)):
-            if isinstance(answer, Refusal):
-                raise LabError(f"{self.usage.name} gave no answer: {answer.reason}.")
-            yield answer
+        reply: Reply | None = None
+        for reply in map(_without_reasoning, self._client.stream(self._request(prompt, sampling, 0))):
+            if isinstance(reply, Answer):
+                yield reply
+        if isinstance(reply, Refusal):
+            raise LabError(f"{self.usage.name} gave no answer: {reply.reason}.")
 
     def _calls(self, prompts: Sequence[Conversation], sampling: Sampling, n: int) -> list[Call]:
         requests = (self._request(prompt, sampling, index) for prompt in prompts for index in range(n))
@@ -116,3 +119,14 @@ class RemoteModel:
             "seed": int(seed_of(sampling.seed, prompt, index if sampling.temperature else 0)[:7], 16),
             **_NEUTRAL,
         }
+
+
+def _without_reasoning(reply: Reply) -> Reply:
+    """vLLM leaves it in the text unless it is given a parser. The store keeps the reply as it came."""
+    if isinstance(reply, Refusal):
+        return reply
+    thought, closed, answer = reply.text.partition("</think>")
+    # A template that opens the block itself leaves only the closing tag. Tags further on are text.
+    if thought.lstrip().startswith("<think>") or (closed and "<think>" not in thought):
+        return Answer(answer.lstrip(), reply.ended) if answer.strip() else ONLY_REASONING
+    return reply

@@ -1,7 +1,7 @@
 """The pairwise protocol, and asking any scorer which of two answers is better."""
 
 from collections.abc import Iterable, Sequence
-from math import log
+from math import isnan, log
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from lab.inference.calls import Plan, Usage
@@ -54,7 +54,7 @@ def margins(
 ) -> list[Preference]:
     """How far each pair's first answer is ahead: in score, or for a pairwise scorer, in log-odds.
 
-    It is NaN where a function has no opinion of one of the two.
+    It is NaN where the scorer has no opinion of the pair, or of one of the two.
     """
     if not pairs:
         return []
@@ -75,5 +75,7 @@ def margins(
 
 
 def _log_odds(probability: float) -> float:
+    if isnan(probability):
+        return probability
     clipped = min(max(probability, 1 - _SUREST), _SUREST)
     return log(clipped / (1 - clipped))

@@ -26,7 +26,7 @@ class Scorer(Protocol):
     ) -> list[float]:
         """One number per answer; higher is better. `columns` are each prompt's, where it has any.
 
-        NaN is no opinion, which a function gives by returning None. Every other score is finite.
+        NaN is no opinion: a function gave None, or a judge no grade. Every other score is finite.
         """
         ...
 

@@ -159,6 +159,83 @@ def test_a_refused_or_filtered_answer_is_reported_for_its_prompt_and_never_store
     assert [asked(request)[0] for request in server.requests[5:]] == ["Prompt 0"]  # The one that was free.
 
 
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        completion("You can return it if", "error"),
+        completion("You can return it if", "abort"),
+        (200, '{"choices": [{"message": {"content": "You can"}, "error": {"code": 502}}]}'),
+        (200, '{"error": {"code": 429, "message": "Upstream is busy"}}'),
+    ],
+)
+def test_a_failure_inside_a_200_is_tried_again_and_never_stored(ws, server, mishap):
+    data, server.mishaps = with_prompts(ws, 1), [mishap] * 6
+    with pytest.raises(LabError, match="failed in up to 5 attempts"):
+        data.generate(server.model, 1)
+    assert data.generate(server.model, 1) == 1 and len(server.requests) == 7
+    assert data.responses()["text"].item().startswith("Warm and lovely")
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        (400, '{"error": {"code": "invalid_prompt", "message": "Your prompt was flagged."}}'),
+        (400, "Could not finish the message because max_tokens or model output limit was reached."),
+        (403, '{"error": {"message": "This model requires moderation, and your input was flagged"}}'),
+        (200, '{"error": {"code": 403, "message": "This model requires moderation"}}'),
+    ],
+)
+def test_a_complaint_about_one_prompt_does_not_stop_the_job(ws, server, mishap):
+    data, server.mishaps = with_prompts(ws, 3), [mishap]
+    assert data.generate(server.model, 1) == 2 and len(data.last_generation.refused) == 1
+
+
+def test_a_server_that_takes_temperature_or_top_p_keeps_the_temperature(ws, server):
+    both = 400, "`temperature` and `top_p` cannot both be specified for this model."
+    server.respond = lambda request: both if {"temperature", "top_p"} <= set(request) else kind_model(request)
+    with_prompts(ws, 1).generate(server.model, 1, temperature=0)
+    assert server.requests[-1]["temperature"] == 0 and "top_p" not in server.requests[-1]
+
+
+def test_reasoning_is_no_part_of_an_answer_and_a_thought_that_never_ends_is_no_answer(ws, server, cli):
+    replies = {
+        "Prompt 0": completion("<think>\nA plan.\n</think>\n\nOf course."),
+        "Prompt 1": completion("A plan.\n</think>\n\nOf course."),
+        "Prompt 2": completion("Write <think> and then </think>."),
+        "Prompt 3": completion("<think>\nA plan that goes", "length"),
+    }
+    server.respond = lambda request: replies[asked(request)[0]]
+    data = with_prompts(ws, 4)
+    _, out, err = cli("generate", "d", "--model", server.model, "-n", 1, "--workspace", ws.path)
+    assert sorted(data.responses()["text"]) == [
+        "Of course.",
+        "Of course.",
+        "Write <think> and then </think>.",
+    ]
+    assert "'Prompt 3'" in out and "reasoning=off" in out and "reasoning was left out" in err
+    assert cli("chat", server.model, "Prompt 0", "--workspace", ws.path)[1].strip() == "Of course."
+
+
+def test_reasoning_can_be_turned_off_or_given_room(ws, server):
+    data = with_prompts(ws, 1)
+    for option in ("", "&reasoning=off", "&reasoning=1000"):
+        data.generate(server.model + option, 1, max_new_tokens=40)
+    usual, off, roomy = server.requests
+    assert (off["reasoning_effort"], off["chat_template_kwargs"]) == ("none", {"enable_thinking": False})
+    assert (usual["max_tokens"], roomy["max_tokens"]) == (40, 1040) and "reasoning_effort" not in usual
+
+
+@pytest.mark.parametrize(("key", "shown"), [("made-up-key", "[key]"), ("anything", "anything")])
+def test_an_echoed_key_or_address_is_never_stored(ws, server, monkeypatch, key, shown):
+    monkeypatch.setenv("LAB_API_KEY", key)
+    server.respond = lambda request: completion(f"You sent {key} to {server.address}")
+    data = with_prompts(ws, 1)
+    data.generate(server.model, 1)
+    assert data.responses()["text"].item() == f"You sent {shown} to [address]"
+    stored = b"".join(file.read_bytes() for file in ws.path.glob("lab.db*"))
+    assert b"made-up-key" not in stored and b"127.0.0.1" not in stored
+
+
 def test_a_killed_job_resumes_against_a_server_that_fails_hangs_and_limits_its_rate(ws, server):
     rng, finished, lock = random.Random(0), [], threading.Lock()
     stalled, killed, failures = [], threading.Event(), Counter()
@@ -227,6 +304,7 @@ def test_each_endpoint_gets_only_the_key_that_is_named_for_it(ws, server, monkey
         ("?model=m&api_key=sk-made-up", 'no option of an endpoint "api_key"'),
         ("?model=m&key-env=sk-made-up", "and not the key"),
         ("?model=m&concurrency=0", "from 1 to 256"),
+        ("?model=m&reasoning=much", "a number of tokens"),
         ("?model=m&timeout=-1", "seconds above 0"),
     ],
 )

@@ -209,9 +209,9 @@ def test_a_run_keeps_a_registered_system_prompt_in_its_data_its_verdict_and_its_
     assert "Be kind" in modelfile and "Old." not in modelfile and "num_predict 3" in modelfile
 
 
-def test_a_verdict_warns_of_the_pairs_that_its_judge_refused(ws):
+def test_a_verdict_leaves_out_the_pairs_that_its_judge_refused_and_says_so(ws):
     add_logs(ws, "march", "Cold")
     add_logs(ws, "april", "Warm")
     with serving(lambda r: completion("A", "content_filter" if "thing 3" in str(r) else "stop")) as judge:
         result = ws.compare("answers:april", "answers:march", dataset="d", scorer=judge.spec)
-    assert result.warnings == ["The judge refused or filtered 1 of these pairs, which count as ties."]
+    assert any("no opinion on 1 of" in note for note in result.to_dict()["notes"])

@@ -44,9 +44,12 @@ def test_a_local_judge_gives_the_same_opinion_whichever_answer_comes_first(tmp_p
     assert not caplog.text
 
 
-def test_a_local_judge_says_when_it_could_not_read_everything(tmp_path, roomy_model, caplog):
-    load_scorer(tmp_path, f"llm:{roomy_model}").score([PROMPT] * 2, [KIND, Answer("?" * 2000)])
-    assert "1 of 2 questions" in caplog.text
+def test_a_local_judge_casts_no_vote_on_what_it_cannot_read_whole(ws, roomy_model, caplog):
+    rows = [{"prompt": prompt, "chosen": KIND.text, "rejected": RUDE.text} for prompt in ("Tea?", "?" * 2000)]
+    data = tiny.add_rows(ws, "d", rows)
+    assert data.judge(f"llm:{roomy_model}") == 1
+    assert set(data.votes().query("kind == 'scorer'")["prompt"]) == {"Tea?"}
+    assert "2 of 4 questions" in caplog.text and "longer than its 1,024 tokens" in caplog.text
 
 
 def test_a_local_judge_is_not_asked_the_same_thing_twice(ws, roomy_model, monkeypatch):

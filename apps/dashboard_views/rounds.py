@@ -27,7 +27,7 @@ from dashboard_views.markup import (
 from lab.analysis.curves.colours import PALETTE
 from lab.analysis.curves.figures import gain_figure, harm_figure
 from lab.analysis.lineage.graph import short_name
-from lab.analysis.rounds.history import TrainedRound
+from lab.analysis.rounds.history import NO_BEST, TrainedRound
 from lab.analysis.rounds.random_share import RandomShare
 from lab.analysis.verdicts.matchup import span
 from lab.api.services.rounds import Curve, Rounds
@@ -73,7 +73,12 @@ def _home(label: str) -> Content:
 def _answer(curve: Curve) -> Iterator[Content]:
     latest = curve.trained[-1]
     yield tag("p.verdict", curve.plateau or latest.sentence)
-    lines = [curve.plateau and latest.sentence, session.is_admin() and latest.report.taste, curve.under_way]
+    lines = [
+        curve.plateau and latest.sentence,
+        not curve.best and NO_BEST,
+        session.is_admin() and latest.report.taste,
+        curve.under_way,
+    ]
     if said := [line for line in lines if line]:
         yield callout("warn" if curve.plateau else "plain", None, *said)
 
@@ -85,17 +90,16 @@ def _cards(curve: Curve) -> Iterator[charts.ChartCard]:
 
 
 def _row(curve: Curve, one: TrainedRound) -> list[Content]:
-    best = pill("best", "busy") if one == curve.best else None
+    title = f"Round {one.number}"
+    name = title if one.deleted else link(title, "run", name=one.run, tab="Strength")
+    mark = pill("deleted") if one.deleted else pill("best", "busy") if one == curve.best else None
     harm = (
         "–"
         if one.harm is None
         else joined([f"{one.harm:.1f}", None if one.passed else pill("failed", "bad")], " ")
     )
     return [
-        tag(
-            "span.whole",
-            joined([link(f"Round {one.number}", "run", name=one.run, tab="Strength"), best], " "),
-        ),
+        tag("span.whole", joined([name, mark], " ")),
         _share(one.gain),
         harm,
         f"{one.report.trained_on:,}",

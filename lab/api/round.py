@@ -7,6 +7,7 @@ from lab.analysis.rounds import history
 from lab.analysis.rounds.history import TrainedRound
 from lab.api import display
 from lab.api.run import Run
+from lab.progress import counted
 from lab.runs.folder import find
 from lab.store import rounds
 from lab.store.database import Database
@@ -43,8 +44,8 @@ class Round:
 
     @property
     def best(self) -> Run | None:
-        """The run to go on with: the latest that does no harm, unless an earlier one clearly beats it."""
-        found = steps.best_round(self._db, self._so_far, self._stored.settings.model)
+        """The run to go on with. None until one passes the checks and does better than the starting model."""
+        found = history.best(self._history)
         return Run(self._db, find(self._db.root, found.run)) if found else None
 
     @property
@@ -63,7 +64,7 @@ class Round:
     def notes(self) -> list[str]:
         """What the votes reward, whether more still help, and any warning about the pairs."""
         if self._trained:
-            return [note for note in (self._trained.report.taste, history.plateau(self._history)) if note]
+            return self._notes_on_training(self._trained)
         return self._notes_on_pairs() if self._turnout else []
 
     def pairs(self) -> "pd.DataFrame":
@@ -114,11 +115,22 @@ class Round:
 
     @cached_property
     def _history(self) -> list[TrainedRound]:
-        return history.trained(self._so_far, self._stored.settings.model)
+        return steps.trained(self._db, self._so_far, self._stored.settings.model)
 
     @property
     def _trained(self) -> TrainedRound | None:
         return next((one for one in self._history if one.number == self.number), None)
+
+    def _notes_on_training(self, trained: TrainedRound) -> list[str]:
+        notes = [trained.report.taste, history.plateau(self._history)]
+        if not history.best(self._history):
+            notes.append(history.NO_BEST)
+        if gone := rounds.votes_taken_back(self._db, self._stored.id):
+            notes.append(
+                f"Since it trained, {counted(gone, 'vote')} of its {trained.report.trained_on:,} "
+                f"{'has' if gone == 1 else 'have'} been taken back. Only a new round's model will forget them."
+            )
+        return [note for note in notes if note]
 
     def _notes_on_pairs(self) -> list[str]:
         whole = [

@@ -43,6 +43,8 @@ class Snapshot:
     """For a stage with a reward, the extra columns of the prompts that have any, by the prompt's digest."""
     held_out: list[Conversation] = field(default_factory=list)
     """The validation prompts, where they were chosen in advance and so may have no rows."""
+    vote_ids: list[int] = field(default_factory=list, compare=False)
+    """The votes that it was made from. They are not written to the run's folder."""
 
     @property
     def column_names(self) -> list[str]:
@@ -86,7 +88,8 @@ def take(
             f'The dataset "{dataset}" has {_WHEN_EMPTY[config.rows]}', _remedy(dataset, config.rows)
         )
     ptx = _ptx_text(db, dataset, config)
-    snapshot = Snapshot(train, validation, ptx, dict(sorted(columns.items())), list(held.values()))
+    vote_ids = [vote.id for vote in used]
+    snapshot = Snapshot(train, validation, ptx, dict(sorted(columns.items())), list(held.values()), vote_ids)
     content = hashlib.sha256()
     for part in _files(snapshot).values():
         for line in _lines(part):

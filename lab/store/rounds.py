@@ -25,7 +25,7 @@ class RoundReport:
     """A round's model against the starting model. It holds no text of a prompt or an answer."""
 
     trained_on: int
-    """In votes, with ties and any from before the first round."""
+    """The votes in its run's snapshot, with any from before the first round."""
     strength: float
     checks: list[Check]
     taste: str
@@ -120,6 +120,24 @@ def set_settings(db: Database, round_id: int, settings: RoundSettings) -> None:
 
 def set_run(db: Database, round_id: int, run: str | None) -> None:
     db.write("UPDATE rounds SET run = ? WHERE id = ?", (run, round_id))
+
+
+def set_votes(db: Database, round_id: int, vote_ids: Sequence[int]) -> None:
+    """Those that its run is given."""
+    with db.transaction():
+        db.execute("DELETE FROM round_votes WHERE round_id = ?", (round_id,))
+        sql = "INSERT INTO round_votes SELECT ?, value FROM json_each(?)"
+        db.execute(sql, (round_id, json.dumps(vote_ids)))
+
+
+def votes_taken_back(db: Database, round_id: int) -> int:
+    """Of those that its run was given. A vote that was claimed or restored stands as its copy."""
+    return db.execute(
+        "SELECT count(*) FROM round_votes WHERE round_id = ? AND NOT EXISTS ("
+        "SELECT 1 FROM votes given JOIN standing_votes v USING (prompt_id, ranking, created) "
+        "WHERE given.id = vote_id AND (v.id = given.id OR v.import_id IS NULL))",
+        (round_id,),
+    ).fetchone()[0]
 
 
 def set_report(db: Database, round_id: int, report: RoundReport) -> None:

@@ -1,5 +1,9 @@
 """Which round is best, and when more votes have stopped helping."""
 
+from dataclasses import replace
+
+import pytest
+
 from lab.analysis.curves.figures import gain_figure, harm_figure
 from lab.analysis.rounds import history
 from lab.analysis.rounds.history import TrainedRound
@@ -26,6 +30,29 @@ def test_the_latest_round_is_best_unless_it_does_harm_or_clearly_loses():
     assert history.best(rounds(28, 14)).number == 1
     assert history.best(rounds(20, 30, harmed=[2])).number == 1
     assert history.best(rounds(30, harmed=[1])) is None
+
+
+@pytest.mark.parametrize(
+    ("wins", "best"),
+    [((16, 15, 14), None), ((4,), None), ((17,), 1), ((18, 15), 1), ((10, 20), 2), ((10, None), 2)],
+)
+def test_the_starting_model_is_best_until_a_round_beats_it(wins, best):
+    found = history.best(rounds(*wins))
+    assert (found and found.number) == best
+
+
+def test_small_losses_do_not_add_up_unseen():
+    assert history.best(rounds(27, 24)).number == 2 == history.best(rounds(30, 27)).number
+    assert history.best(rounds(30, 27, 24, 21, 18)).number < 4
+
+
+def test_an_unchecked_or_deleted_round_is_not_best():
+    first, second = rounds(20, 28)
+    unchecked = replace(second, report=replace(second.report, checks=[]))
+    deleted = replace(second, deleted=True)
+    assert history.best([first, unchecked]) == history.best([first, deleted]) == first
+    assert history.best([unchecked]) is None and "not checked" in unchecked.sentence
+    assert list(gain_figure([first, deleted], "blue").data[0].x) == [0, 40]
 
 
 def test_it_says_when_two_rounds_have_gained_nothing():

@@ -11,6 +11,7 @@ import lab
 import tiny
 from chat_server import completion, serving
 from lab.analysis.checks import probes
+from lab.analysis.rounds import history
 from lab.api.services.rounds import Rounds
 from lab.api.services.standing import Standing
 from lab.data import snapshot
@@ -39,6 +40,12 @@ def data(ws, in_process, monkeypatch):
     return found
 
 
+@pytest.fixture
+def latest_is_best(monkeypatch):
+    """Whether a random model's round beats its starting model is chance."""
+    monkeypatch.setattr(history, "best", lambda trained: trained[-1] if trained else None)
+
+
 def vote_for_longer(data, pairs, rater="me"):
     for pair in pairs.itertuples():
         data.vote(pair.prompt_id, *sorted([pair.first, pair.second], key=len, reverse=True), rater=rater)
@@ -48,6 +55,7 @@ def frozen(run):
     return snapshot.read(run._folder, "groups")
 
 
+@pytest.mark.usefixtures("latest_is_best")
 def test_with_a_scorer_each_call_is_a_whole_round_from_the_start_on_all_votes(ws, data, tiny_model, cli):
     def call(*words):
         code, out, err = cli("round", "d", "--scorer", "longer", *words, "--workspace", ws.path, "--json")
@@ -177,6 +185,48 @@ def test_a_round_can_end_early_and_one_with_no_votes_trains_nothing(ws, data, ti
     assert not ws._db.execute("SELECT 1 FROM rounds UNION SELECT 1 FROM round_pairs").fetchall()
 
 
+@pytest.mark.parametrize("meanwhile", ["import", "retract"])
+def test_a_round_counts_the_votes_that_its_run_was_given(ws, data, tiny_model, monkeypatch, meanwhile):
+    vote_for_longer(data, data.round(tiny_model, votes=4, **QUICK).pairs())
+    wait = control.wait
+
+    def change_the_votes(*arguments):
+        if meanwhile == "import":
+            tiny.add_rows(
+                ws, "d", [{"prompt": f"Other {n}", "chosen": "a", "rejected": "b"} for n in range(9)]
+            )
+        else:
+            data.retract("me", yes=True)
+        wait(*arguments)
+
+    monkeypatch.setattr(control, "wait", change_the_votes)
+    done = data.round()
+    assert "on 4 votes" in done.sentence
+    assert ("4 votes of its 4 have been taken back" in str(done)) == (meanwhile == "retract")
+
+
+def test_a_round_misses_a_removed_vote_and_not_a_claimed_one(ws, data, tiny_model):
+    vote_for_longer(data, pairs := data.round(tiny_model, votes=4, **QUICK).pairs())
+    data.round()
+    assert voting.claim(ws._db, "me", "ana") == 4 and "taken back" not in str(data.rounds()[0])
+    data.remove(prompts=pairs["prompt_id"][0], yes=True)
+    assert "1 vote of its 4 has been taken back" in str(data.rounds()[0])
+
+
+def test_a_round_that_loses_to_the_starting_model_is_not_put_up_for_a_verdict(ws, data, tiny_model):
+    def start_wins(completions):
+        return [text in starts for text in completions]
+
+    starts = set()
+    vote_for_longer(data, data.round(tiny_model, votes=4, learning_rate=0.05, **QUICK).pairs())
+    starts.update(data.round().answers()["before"])
+    vote_for_longer(data, data.round().pairs())
+    done = data.round(scorer=start_wins)
+    assert done.to_dict()["win_rate"] < 0.5 and done.best is None
+    assert "starting model is still the best" in done.notes[-1]
+    assert [step.action for step in Standing(ws, "d", "me").situation.steps] == ["start"]
+
+
 def test_no_round_is_a_dead_end(ws, data, tiny_model, tmp_path):
     def broken(completions):
         raise ValueError("No key")
@@ -197,6 +247,7 @@ def test_no_round_is_a_dead_end(ws, data, tiny_model, tmp_path):
     assert data.round(scorer=lambda completions: [0] * len(completions)).run is None and len(ws.runs()) == 1
 
 
+@pytest.mark.usefixtures("latest_is_best")
 def test_home_takes_only_a_comparison_with_the_starting_model_as_its_verdict(ws, data, tiny_model, tiny_gpt2):
     run = data.round(tiny_model, votes=2, scorer="longer", **QUICK).run
     for rival, judged in ((tiny_gpt2, False), (tiny_model, True), (tiny_gpt2, True)):

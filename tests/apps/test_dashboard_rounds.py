@@ -9,6 +9,7 @@ from lab.config.round import RoundSettings
 from lab.store import datasets, rounds
 from lab.store.rounds import RoundReport
 from lab.types import Check
+from recorded_runs import make_run
 
 
 @pytest.fixture
@@ -28,10 +29,9 @@ def draw(ws, monkeypatch):
     return page
 
 
-def test_it_says_when_votes_have_stopped_helping_and_keeps_the_taste_from_raters(ws, draw):
-    assert "No rounds yet" in draw() and "Start a round" in draw()
+def add_rounds(ws, *wins):
     dataset = datasets.ensure(ws._db, "d")
-    for number, won in enumerate([24, 23, 24], 1):
+    for number, won in enumerate(wins, 1):
         one = rounds.add(ws._db, dataset.id, RoundSettings(model="owner/base"), "owner/base", [])
         checks, outcomes = [Check("ending", True, 1, 1, 0, 0, 32, [])], {n: float(n < won) for n in range(32)}
         rounds.set_run(ws._db, one.id, f"d-round-{number}")
@@ -39,6 +39,21 @@ def test_it_says_when_votes_have_stopped_helping_and_keeps_the_taste_from_raters
             ws._db, one.id, RoundReport(40 * number, 1, checks, "They reward lists.", "j", outcomes)
         )
         rounds.set_state(ws._db, one.id, "finished")
+        make_run(ws.path, f"d-round-{number}", round=one.id)
+
+
+def test_it_says_when_votes_have_stopped_helping_and_keeps_the_taste_from_raters(ws, draw):
+    assert "No rounds yet" in draw() and "Start a round" in draw()
+    add_rounds(ws, 24, 23, 24)
     page = draw()
     assert "More votes have stopped helping" in page and "Gain chartHarm chart" in page
     assert "They reward lists." in page and "They reward lists." not in draw(admin=False)
+
+
+def test_a_deleted_round_loses_its_win_rate_and_one_that_lost_is_not_best_in_its_place(ws, draw):
+    add_rounds(ws, 24, 14)
+    assert ">best<" in draw() and "75%" in draw()
+    ws.run("d-round-1").delete()
+    page = draw()
+    assert ">deleted<" in page and ">best<" not in page and "75%" not in page and "44%" in page
+    assert "The starting model is still the best" in page

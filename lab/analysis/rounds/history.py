@@ -1,6 +1,6 @@
 """Gain and harm from round to round: which model is best, and whether more votes still help."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +8,14 @@ import numpy as np
 from lab.analysis.checks import harm
 from lab.analysis.verdicts import intervals
 from lab.analysis.verdicts.matchup import span
+from lab.progress import counted
 from lab.store.rounds import RoundReport, StoredRound
 from lab.types import Estimate
 
+NO_BEST = (
+    "The starting model is still the best: there is no round's model that passes the checks for harm and "
+    "wins more than half of the validation prompts."
+)
 _LOOK_BACK = 2  # In rounds. One round's gain is within the noise of a few dozen prompts.
 _LEAST_GAIN = 0.02
 
@@ -20,12 +25,17 @@ class TrainedRound:
     number: int
     run: str
     report: RoundReport
+    deleted: bool = False
+    """Whether its run has been. Its answers went with it, so the judge of later rounds has not seen them."""
+
+    @property
+    def outcomes(self) -> dict[int, float]:
+        return {} if self.deleted else self.report.outcomes
 
     @property
     def gain(self) -> Estimate | None:
         """Its win rate against the starting model, on validation prompts."""
-        outcomes = self.report.outcomes
-        return intervals.fixed(np.array(list(outcomes.values()))) if outcomes else None
+        return intervals.fixed(np.array(list(self.outcomes.values()))) if self.outcomes else None
 
     @property
     def harm(self) -> float | None:
@@ -34,14 +44,17 @@ class TrainedRound:
 
     @property
     def passed(self) -> bool:
-        return not harm.failures(self.report.checks)
+        """Whether it was checked for harm, and none was found."""
+        return bool(self.report.checks) and not harm.failures(self.report.checks)
 
     @property
     def sentence(self) -> str:
         report, gain = self.report, self.gain
-        made = f"Round {self.number} trained {self.run} on {report.trained_on:,} votes"
+        made = f"Round {self.number} trained {self.run} on {counted(report.trained_on, 'vote')}"
+        if self.deleted:
+            return f"{made}. That run has been deleted."
         if not report.checks:
-            return f"{made}. Its strength was given, so it was not checked."
+            return f"{made}. It was not checked for harm."
         harmed = "It passes the checks for harm" if self.passed else f"But {harm.reasons(report.checks)}"
         if not gain and report.judge:
             return f"{made}. {harmed}. There are too few validation prompts to judge it."
@@ -56,20 +69,26 @@ class TrainedRound:
         )
 
 
-def trained(rounds: Sequence[StoredRound], model: str) -> list[TrainedRound]:
-    """Those that started from this model, oldest first."""
-    own = (one for one in rounds if one.settings.model == model)
-    return [TrainedRound(one.number, one.run, one.report) for one in own if one.run and one.report]
+def trained(rounds: Sequence[StoredRound], model: str, deleted: Collection[int]) -> list[TrainedRound]:
+    """Those that started from this model, oldest first. `deleted` holds the ids of those with no run."""
+    return [
+        TrainedRound(one.number, one.run, one.report, one.id in deleted)
+        for one in rounds
+        if one.settings.model == model and one.run and one.report
+    ]
 
 
 def best(rounds: Sequence[TrainedRound]) -> TrainedRound | None:
-    """The latest that passes the checks, since it has had the most votes, unless an earlier one beats it."""
-    found = None
-    for one in rounds:
-        if one.passed:
-            change = _change(found, one) if found else None
-            found = one if change is None or change.high >= 0 else found
-    return found
+    """None stands for the starting model, which is best until a round passes the checks and beats it.
+
+    Of those that do, the latest has had the most votes, so it is best unless it clearly loses to another.
+    A round that nothing could judge is not known to lose to any, and only a verdict can tell.
+    """
+    contenders = [
+        one for one in rounds if one.passed and not one.deleted and (not one.gain or one.gain.value > 0.5)
+    ]
+    unbeaten = (one for one in reversed(contenders) if not any(_loses(one, to) for to in contenders))
+    return next(unbeaten, None)
 
 
 def plateau(rounds: Sequence[TrainedRound]) -> str | None:
@@ -94,10 +113,15 @@ def plateau(rounds: Sequence[TrainedRound]) -> str | None:
     )
 
 
+def _loses(one: TrainedRound, to: TrainedRound) -> bool:
+    change = _change(to, one)
+    return change is not None and change.high < 0
+
+
 def _change(before: TrainedRound | None, after: TrainedRound) -> Estimate | None:
     """Paired by prompt. None as `before` is the starting model, which ties with itself."""
-    now = after.report.outcomes
-    then = before.report.outcomes if before else dict.fromkeys(now, 0.5)
+    now = after.outcomes
+    then = before.outcomes if before else dict.fromkeys(now, 0.5)
     if (before and before.report.judge != after.report.judge) or not (
         shared := sorted(now.keys() & then.keys())
     ):

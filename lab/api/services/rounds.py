@@ -8,7 +8,7 @@ from lab.analysis.rounds.random_share import RandomShare, random_share
 from lab.api.round import Round
 from lab.api.workspace import Workspace
 from lab.store import datasets, rounds, votes
-from lab.workflows.round import steps, voting
+from lab.workflows.round import report, steps, voting
 
 
 @dataclass(frozen=True)
@@ -37,17 +37,19 @@ class Rounds:
 
     def fingerprint(self) -> object:
         every = [rounds.every(self._db, info.id) for info in datasets.every(self._db)]
-        return votes.latest_change(self._db), [(one.id, one.state) for own in every for one in own]
+        return votes.latest_change(self._db), [
+            (one.id, one.state, bool(report.run_of(self._db, one))) for own in every for one in own
+        ]
 
     def curve(self, dataset: str) -> Curve:
         db, info = self._db, datasets.get(self._db, dataset)
         every = rounds.every(db, info.id)
         latest, pairs = every[-1], [pair for one in every for pair in voting.with_threads(db, one)]
-        trained = history.trained(every, latest.settings.model)
+        trained = steps.trained(db, every, latest.settings.model)
         return Curve(
             latest.settings.model,
             trained,
-            steps.best_round(db, every, latest.settings.model),
+            history.best(trained),
             history.plateau(trained),
             None if latest.state == "finished" else Round(db, info, latest).sentence,
             random_share(pairs),

@@ -83,8 +83,8 @@ class Standing:
         self.latest = self._past[-1] if self._past else None
         model = self.latest.settings.model if self.latest else ""
         self._votes = votes or (self.latest.settings if self.latest else RoundSettings(model=model)).votes
-        self.trained = history.trained(self._past, model)
-        self.best = steps.best_round(db, self._past, model)
+        self.trained = steps.trained(db, self._past, model)
+        self.best = history.best(self.trained)
         self._verdicts = self._verdicts_by_round()
         setup = self._verdicts.get(self.best.number) if self.best else None
         self.verdict = setup and result_of(db, setup)

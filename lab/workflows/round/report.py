@@ -35,9 +35,7 @@ def finish(
             title = f"the votes' taste, which predicts {taste.accuracy:.0%} of them"
     validation, strength = run.validation(), run.strength() or 1.0
     checks = [replace(check, worst=[]) for check in validation.checks] if validation else []
-    threads = votes.threads(db, dataset.id, "train")
-    spent = sum(len(thread.votes) for thread in threads if thread.prompt.id not in one.validation)
-    reports = {one.id: RoundReport(spent, strength, checks, sentence, title)}
+    reports = {one.id: RoundReport(run.spec().data.votes, strength, checks, sentence, title)}
     for each in rounds.every(db, dataset.id) if judge else []:
         report = reports.get(each.id, each.report)
         if judge and report and (answers := validation_answers(db, each)):

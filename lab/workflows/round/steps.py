@@ -61,9 +61,9 @@ def advance(db: Database, name: str, request: RoundRequest, progress: Progress) 
         return rounds.get(db, one.id)
 
 
-def best_round(db: Database, past: list[StoredRound], model: str) -> TrainedRound | None:
-    """Among those that started from this model, and whose runs are still there."""
-    return history.best(history.trained([one for one in past if report.run_of(db, one)], model))
+def trained(db: Database, past: list[StoredRound], model: str) -> list[TrainedRound]:
+    """Those that started from this model, oldest first."""
+    return history.trained(past, model, deleted={one.id for one in past if not report.run_of(db, one)})
 
 
 @contextmanager
@@ -132,7 +132,7 @@ def _begin(
     db: Database, dataset: datasets.Settings, past: list[StoredRound], settings: RoundSettings
 ) -> StoredRound:
     validation = candidates.validation_prompts(db, dataset, past[-1].validation if past else [])
-    best = best_round(db, past, settings.model)
+    best = history.best(trained(db, past, settings.model))
     with db.transaction():
         for unfinished in rounds.every(db, dataset.id)[len(past) :]:
             rounds.remove(db, unfinished.id)
@@ -204,5 +204,7 @@ def _submit(db: Database, dataset: datasets.Settings, one: StoredRound) -> RunFo
     request = _request(db, dataset, one)
     with queue.lock(db.root):
         name = submit.free_name(db, f"{dataset.name[:66]}-round-{one.number}")
-        rounds.set_run(db, one.id, name)  # First, so that no run is ever without its round.
+        with db.transaction():  # First, so that no run is ever without its round.
+            rounds.set_run(db, one.id, name)
+            rounds.set_votes(db, one.id, request.data.vote_ids)
         return submit.submit(db, replace(request, spec=replace(request.spec, name=name, round=one.id)))

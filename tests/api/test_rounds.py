@@ -272,7 +272,7 @@ def test_an_edit_beats_fresh_samples_for_as_long_as_it_stands(ws, data, tiny_mod
         and len(beaten(frozen(run).train) & set(data.responses()["text"])) == 2
     )
     assert len(stored_votes(ws, "d")) == 2
-    voting.undo(ws._db, "d", "ana")
+    data.retract("ana", yes=True)
     assert not beaten(frozen(run.clone(validation_share=0)).train)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from lab.errors import LabError
 from lab.runs import failures, liveness
 from lab.runs.folder import RunFolder
+from lab.runs.formats.migration import migrate_run
 from lab.runs.launchers import launcher_of
 
 
@@ -51,7 +52,7 @@ def main() -> None:
     if not folder.exists():
         sys.exit(f"{folder.path} is not a run's folder. Usage: python -m lab.worker WORKSPACE/runs/NAME")
     try:
-        folder.migrate()
+        migrate_run(folder)
     except LabError as error:
         sys.exit(str(error))
     if folder.recorded_state().status == "finished":

@@ -16,7 +16,7 @@ from lab.load import ScorerLike, load_scorer
 from lab.names import workspace_root
 from lab.progress import in_notebook, showing
 from lab.runs import folder
-from lab.runs.formats.on_opening import migrate_runs
+from lab.runs.formats.migration import migrate_runs
 from lab.store import datasets
 from lab.store.database import Database
 from lab.types import Answer, Conversation, Progress, Split, user_turn

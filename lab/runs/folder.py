@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from lab.errors import LabError, Remedy, unknown
+from lab.errors import Remedy, unknown
 from lab.names import is_name
 from lab.runs import formats
 from lab.runs.journal import Journal
@@ -58,49 +58,30 @@ class RunFolder:
         self.samples = Journal(path / "samples.jsonl", Sample)
         self.rollouts = Journal(path / "rollouts.jsonl", Rollout)
         self.journals: tuple[Journal[Any], ...] = (self.metrics, self.samples, self.rollouts)
-        self._spec = path / "run.json"
+        self.spec_file = path / "run.json"
         self._state = path / "state.json"
         self._trials = path / "strengths.json"
         self._validation = path / "validation.json"
         self._lock = FileLock(path / ".lock")
 
     def exists(self) -> bool:
-        return self._spec.is_file()
+        return self.spec_file.is_file()
 
     def initialise(self, spec: RunSpec, state: RunState) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         write_json(self._state, asdict(state))
-        write_json(self._spec, {"format": formats.CURRENT, **asdict(spec)})
+        write_json(self.spec_file, {"format": formats.CURRENT, **asdict(spec)})
 
     def spec(self) -> RunSpec:
         """A damaged run gets an empty one, so that it can be listed and deleted like any other."""
         try:
-            values = json.loads(self._spec.read_bytes())
+            values = json.loads(self.spec_file.read_bytes())
             formats.migrate(values, self.path)  # For a folder that could not be written to.
             del values["format"]
             data, probes = DataSummary(**values.pop("data")), values.pop("probes", [])
             return RunSpec(**values, data=data, probes=[Probe(**probe) for probe in probes])
         except _DAMAGE:
             return RunSpec(self.name, "unknown", None, None, {}, created=0.0)
-
-    def format(self) -> int:
-        try:
-            return int(formats.format_of(json.loads(self._spec.read_bytes())))
-        except _DAMAGE:
-            return formats.CURRENT
-
-    def migrate(self) -> None:
-        """Store the run in the current format. run.json goes last, so a kill leaves the old format whole."""
-        if self.format() > formats.CURRENT:
-            raise LabError(f"{self.path} was written by a newer RLHF Lab. Upgrade the lab to open it.")
-        if self.format() == formats.CURRENT or self.spec().stage == "unknown":
-            return
-        with self._lock:
-            values = json.loads(self._spec.read_bytes())
-            for name, content in formats.migrate(values, self.path).items():
-                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                _write(self.path / name, content)
-            write_json(self._spec, values)
 
     def recorded_state(self) -> RunState:
         """The state as last written. `liveness.state` also checks that the run is still alive."""
@@ -115,7 +96,7 @@ class RunFolder:
                 raise
             return self._damaged(self._state)
         if self.spec().stage == "unknown":
-            return self._damaged(self._spec)
+            return self._damaged(self.spec_file)
         return _disowned(state) if self._is_copy(state) else state
 
     def _damaged(self, file: Path) -> RunState:
@@ -226,10 +207,10 @@ def every(root: Path) -> list[RunFolder]:
 
 
 def write_json(path: Path, value: object) -> None:
-    _write(path, json.dumps(value, indent=1).encode())
+    write_bytes(path, json.dumps(value, indent=1).encode())
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     """Replace the file in one move, so that neither a reader nor a power cut meets half of it."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:

@@ -12,9 +12,9 @@ import pytest
 
 import lab
 from lab import worker
-from lab.runs import folder as run_folders
 from lab.runs import formats
-from lab.runs.folder import RunFolder
+from lab.runs.folder import find
+from lab.runs.formats import migration
 from lab.store import migrations
 from recorded_runs import make_run
 from stored_workspace import FOLDER
@@ -65,11 +65,12 @@ def test_opening_a_workspace_migrates_each_run_once(old):
 
 def test_a_run_of_format_1_keeps_its_recipe_and_its_judge_loses_its_address(old):
     data = stored(old, "scorer")["data"] | {"scorers": {JUDGE: 3}}
-    rewrite(old, "scorer", stage="dpo", config={}, data=data, rewards=[JUDGE])
+    rewrite(old, "scorer", stage="dpo", config={"exclude_raters": [JUDGE]}, data=data, rewards=[JUDGE])
     assert lab.Workspace(old).run("scorer").strength == 1
     spec, name = stored(old, "scorer"), "llm:m#c6ec9f?rubric=rules.txt"
     assert (spec["config"]["strength"], spec["config"]["recipe"]) == (1, "standard")
     assert (spec["data"]["scorers"], spec["rewards"]) == ({name: 3}, [name])
+    assert spec["config"]["exclude_raters"] == [name]
 
 
 def test_the_old_default_length_becomes_the_labs_choice_and_the_run_still_shows_it(old):
@@ -85,8 +86,8 @@ def test_a_migration_that_is_cut_short_leaves_the_old_format_and_is_done_again(o
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(run_folders, "write_json", killed)
-        RunFolder(old / "runs" / "scorer").migrate()
+        patch.setattr(migration, "write_json", killed)
+        migration.migrate_run(find(old, "scorer"))
     assert stored(old, "scorer") == before
     assert lab.Workspace(old).run("scorer").config["seed"] == before["config"]["seed"] + 1
     assert (old / "runs/scorer/added/file.txt").read_text() == "text"

@@ -128,7 +128,7 @@ class Round:
         if gone := rounds.votes_taken_back(self._db, self._stored.id):
             notes.append(
                 f"Since it trained, {counted(gone, 'vote')} of its {trained.report.trained_on:,} "
-                f"{'has' if gone == 1 else 'have'} been taken back. Only a new round's model will forget them."
+                f"{'has' if gone == 1 else 'have'} been taken back. A new round will leave them out."
             )
         return [note for note in notes if note]
 

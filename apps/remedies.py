@@ -21,6 +21,8 @@ _PLACES = {
 
 def for_browser(error: LabError) -> str:
     """An action that has no button is left as a command."""
+    if error.remedy and error.remedy.action == "judge":  # It is only ever offered in place of voting here.
+        return error.problem
     if error.remedy and (place := _PLACES.get(error.remedy.action)):
         return f"{error.problem} {error.remedy.goal} {place}."
     return str(error)

@@ -17,8 +17,8 @@ def test_a_terminal_is_given_a_command_and_a_browser_a_tab(tmp_path):
 
 
 def test_an_action_without_a_button_stays_a_command():
-    error = LabError("It has no votes.", Remedy("Have a scorer vote", "judge", "d --scorer S"))
-    assert for_browser(error) == "It has no votes. Have a scorer vote with: lab judge d --scorer S"
+    error = LabError("There are no accounts.", Remedy("Make one", "user", "add NAME"))
+    assert for_browser(error) == "There are no accounts. Make one with: lab user add NAME"
 
 
 def test_quoted_text_that_looks_like_a_command_is_left_alone():

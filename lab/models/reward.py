@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
-from lab.errors import LabError, PromptTooLong, unknown
+from lab.errors import LabError, PromptTooLong, Remedy, unknown
 from lab.models import loading
 from lab.models.forward import packing
 from lab.models.forward.packing import Read
@@ -78,7 +78,9 @@ class RewardModel:
 
     def __init__(self, name: str, source: str, spec: RewardSpec, precision: Precision | None = None) -> None:
         if not loading.is_classifier(config := loading.load_config(source)):
-            raise LabError(f'"{spec.model}" has no scoring head. Train one on it with: lab train reward')
+            raise LabError(
+                f'"{spec.model}" has no scoring head.', Remedy("Train one on it", "train", "reward")
+            )
         self.name = name
         device = loading.best_device()
         dtype = (precision or Precision.of_scorer(config, device)).dtype

@@ -60,7 +60,8 @@ def _untried(kept: float | None) -> Markup:
 
 def _name(trial: Trial, kept: float | None) -> Markup:
     name = f"Strength {trial.strength:g}" if trial.strength else "Starting model"
-    return tag("span.whole", name, " ", pill("kept", "good") if trial.strength == kept else None)
+    mark = pill("kept, not safe", "bad") if harm.failures(trial.checks) else pill("kept", "good")
+    return tag("span.whole", name, " ", mark if trial.strength == kept else None)
 
 
 def _table(tried: StrengthTrials, kept: float | None) -> Markup:

@@ -11,7 +11,7 @@ from lab.api.services.model_cache import ModelCache
 from lab.api.services.playground import Playground
 from lab.api.services.registry import Registry
 from lab.types import Answer, Conversation, user_turn
-from rate_views.widgets import failure, needed, on, panel, parts, sampling_of
+from rate_views.widgets import failure, needed, on, panel, parts, sampling_of, warnings_of
 
 _EMPTY = str(
     parts.empty("Ask both at once", "Both get the dataset's system prompt, and the same sampling and seed.")
@@ -74,7 +74,8 @@ class Chat:
             yield {self._shown: str(asked or before) + failure(error)}
         else:
             history = [*history, Exchange(message, answers)]
-            yield {self._shown: str(parts.chat(names, history, False)), self._history: history}
+            shown = parts.stack([*warnings_of(*sources), parts.chat(names, history, False)])
+            yield {self._shown: str(shown), self._history: history}
 
 
 def new_chat() -> tuple[str, list[Exchange]]:

@@ -27,6 +27,7 @@ from rate_views.widgets import (
     remember,
     sampling_inputs,
     sampling_of,
+    warnings_of,
 )
 
 MOST_RESPONSES = 8
@@ -101,7 +102,7 @@ class GenerateTab:
                 self._cache.give_way(source)
                 yield parts.responses(answers, True)
         stored = [self._store(dataset, text, answers, source, sampling)] if keep else []
-        yield parts.stack([*stored, parts.responses(answers, False)])
+        yield parts.stack([*warnings_of(source), *stored, parts.responses(answers, False)])
 
     def fill(self, progress: Progress, model: str, dataset: str, count: int, *values: float) -> str:
         source = self._registry.model(needed(model, "Choose a model"))

@@ -125,6 +125,10 @@ def failure(error: BaseException) -> str:
     return str(parts.notice("bad", f"That failed ({type(error).__name__}). The app's log has the details."))
 
 
+def warnings_of(*models: Any) -> list[Any]:
+    return [parts.notice("warn", model.warning) for model in models if model.warning]
+
+
 def needed(value: Any, what: str) -> Any:
     if not value or not str(value).strip():
         raise LabError(f"{what} first.")

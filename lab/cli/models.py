@@ -107,7 +107,7 @@ def chat(
 
     turns = Conversation()
     chosen = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed, int8=int8)
-    engine, sampling = Playground(open_workspace()).open(model, system, chosen)
+    engine, sampling = Playground(open_workspace()).open(model, system, chosen, tell)
     live = not common.get().as_json
     if message is None and sys.stdin.isatty():
         tell("Type a message and press Enter. Ctrl-D ends the chat.")

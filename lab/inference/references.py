@@ -67,6 +67,11 @@ class ModelRef:
             return f"{self.name}#{digest(self.identity, self.system)[:6]}"
         return self.endpoint.name if self.endpoint else self.spec
 
+    @property
+    def warning(self) -> str | None:
+        """To be shown at every use. At strength 0 a run is its starting model, and has none."""
+        return self.run.warning() if self.run and self.strength != 0 else None
+
     def weights(self) -> str:
         """The folder or hub id to load. A strength's folder is written on first use, by `load.locate`."""
         _require_local(self.spec)

@@ -4,7 +4,7 @@ import json
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -148,6 +148,13 @@ class RunFolder:
     def validation(self) -> Validation | None:
         """None unless its model was checked, as that of a round or of `strength=auto` is."""
         return _read(self._validation, Validation)
+
+    def warning(self, waived: Collection[str] = ()) -> str | None:
+        """What to say wherever its model is used, if `strength=auto` found none that passes."""
+        validation = self.validation() if self.spec().config.get("strength") == "auto" else None
+        if not validation or all(c.passed or c.waived or c.name in waived for c in validation.checks):
+            return None
+        return f"The run {self.name} has no safe strength: even the weakest did not pass the checks for harm."
 
     def record_validation(self, validation: Validation) -> None:
         write_json(self._validation, asdict(validation))

@@ -9,6 +9,7 @@ from transformers import TrainerCallback
 from lab.config.stages import STAGES
 from lab.data import snapshot
 from lab.errors import LabError
+from lab.inference import references
 from lab.models.loading import free_memory, pinned
 from lab.runs import callables, checkpoints
 from lab.runs.folder import RunFolder
@@ -31,6 +32,8 @@ def build(folder: RunFolder) -> LabTrainer:
     data, resuming = snapshot.read(folder, config.rows), checkpoints.latest(folder) is not None
     objects = callables.unpack(callables.packed(folder))
     job = Job(folder, spec, config, data, ranks, objects, resuming)
+    if spec.model and (warning := references.local(folder.root, spec.model).warning):
+        job.note(warning)
     stage = import_module("lab.train.ppo.trainer" if spec.stage == "ppo" else f"lab.train.{spec.stage}")
     try:
         trainer = stage.build(job)

@@ -16,10 +16,9 @@ from lab.models.language import LanguageModel, conditions
 from lab.models.render import Renderer
 from lab.runs.records import StrengthTrials, Trial, Validation
 from lab.train import gain
-from lab.train.held_out import HeldOut
+from lab.train.held_out import CHECKED_PROMPTS, HeldOut
 from lab.train.job import Job
 
-_PROMPTS = 32
 _WEAKEST = 0.125
 
 
@@ -45,7 +44,7 @@ class StrengthSearch:
     def __init__(self, job: Job[Any], blend: Blend, renderer: Renderer, device: torch.device) -> None:
         self._job, self._blend = job, blend
         self._engine = LanguageModel(LanguageModel.load(job.source, device=device).model, renderer)
-        self._held_out = HeldOut.of(job, self._engine, _PROMPTS)
+        self._held_out = HeldOut.of(job, self._engine, CHECKED_PROMPTS)
         self._prompts, self._limit = self._held_out.prompts, self._held_out.answer_tokens
         self._similarity = load_similarity()
         self._gain = gain.measure_for(job, self._engine, self._prompts)
@@ -114,6 +113,7 @@ class StrengthSearch:
             assurance = harm.assurance(self._trials[passing].checks)
             return f"Kept strength {passing:g}. It shows {assurance}. At {failed:g}, {reasons}."
         return (
-            f"No strength passes the checks for harm, so the weakest, {failed:g}, was kept. Even there, "
-            f"{reasons}. Try a lower learning_rate, or waive a check that your taste is meant to fail."
+            f"No strength passes the checks for harm, so this run has no safe strength. Its model is at the "
+            f"weakest, {failed:g}, and even there {reasons}. "
+            "Try a lower learning_rate, or waive a check that your taste is meant to fail."
         )

@@ -10,7 +10,7 @@ from lab.inference.references import ModelRef
 from lab.load import engine_for, sampling_for
 from lab.store import datasets
 from lab.store.database import Database
-from lab.types import Answer, DatasetInfo, Progress, Response, Split, as_text
+from lab.types import Answer, DatasetInfo, Notice, Progress, Response, Split, as_text
 from lab.workflows import answering
 
 _MOST_CUT_OFF = 0.25
@@ -77,6 +77,8 @@ def generate(
         raise LabError(
             f'"{dataset.name}" has no {kind}.', Remedy("Add some", "import", f"FILE --dataset {dataset.name}")
         )
+    if model.warning:
+        progress(Notice(model.warning), 0, 0)
     sampling = sampling_for([model], settings)
     top_up, refused, calls = _TopUp(db, model.source, n, sampling), dict[int, str](), 0
     waiting = [prompt for prompt in prompts if top_up.missing(prompt.id) > 0 or top_up.stale(prompt.id)]

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 from lab import drafts
 from lab.analysis.lineage import card
 from lab.analysis.lineage.graph import ORIGIN_FILE, lineage, reward_run, run_behind, short_name
-from lab.analysis.verdicts.result import result_of
+from lab.analysis.verdicts.result import Result, result_of
 from lab.config.export import Export
 from lab.errors import LabError
 from lab.inference import references
 from lab.inference.references import ModelRef
 from lab.load import locate, sampling_for
 from lab.runs.folder import RunFolder, find
-from lab.store import comparisons
+from lab.store import comparisons, datasets
 from lab.store.comparisons import Setup
 from lab.store.database import Database
 from lab.types import Progress
@@ -54,12 +54,12 @@ def save(
             written = formats.write_reward_model(source, draft, export.dtype or "float32", progress)
             usage = card.Usage("score", *reload.scorer_input(draft))
         else:
-            newest = verdicts[0][0] if verdicts else None
-            written, usage = _write_language_model(run, model, draft, export, newest, progress)
+            served = _served_as(verdicts, run.spec().dataset)
+            written, usage = _write_language_model(db, run, model, draft, export, served, progress)
         graph = lineage(run)
         if model.strength is not None:
             graph.runs[-1].config["strength"] = model.strength
-        findings = [*(finding for _, finding in verdicts), *_reward_reports(db, run)]
+        findings = [*map(card.finding, verdicts), *_reward_reports(db, run)]
         text = card.card(graph, export, usage, findings, [written.check, *written.notes])
         (draft / "README.md").write_text(text, encoding="utf-8")
         (draft / ORIGIN_FILE).write_text(json.dumps(card.origin(graph), indent=1), encoding="utf-8")
@@ -84,21 +84,39 @@ def _require_possible(run: RunFolder, export: Export) -> None:
         raise LabError(f"{run.name} trained all weights, so it has no adapter. Save the whole model.")
 
 
+def _served_as(verdicts: list[Result], dataset: str | None) -> Setup | None:
+    """The verdict that speaks most for the model, so that a later quick trial does not change it."""
+
+    def weight(result: Result) -> tuple[bool, bool, int]:
+        setup = result.setup
+        return setup.dataset == dataset, result.decision.ship == "yes", setup.sampling.max_new_tokens
+
+    return max(verdicts, key=weight).setup if verdicts else None  # Of equals, the first is the newest.
+
+
 def _write_language_model(
-    run: RunFolder, model: ModelRef, draft: Path, export: Export, verdict: Setup | None, progress: Progress
+    db: Database,
+    run: RunFolder,
+    model: ModelRef,
+    draft: Path,
+    export: Export,
+    verdict: Setup | None,
+    progress: Progress,
 ) -> tuple["Written", card.Usage]:
     """It is served as it was judged: with the verdict's system prompt and sampling settings."""
     from lab.models.export.formats import LanguageModelExport
     from lab.models.export.prompts import Prompts
 
     source = Path(locate(model))
-    spec, notes = run.spec(), []
+    spec, notes = run.spec(), [model.warning] if model.warning else []
     system = verdict.system if verdict and not spec.own_system and verdict.system != spec.system else ""
     prompts = Prompts.of(source, system)
     if system and prompts.chat:
-        notes.append("It has the system prompt of its newest verdict, which it was not trained with.")
+        notes.append("It has the system prompt of its verdict, which it was not trained with.")
     sampling = verdict.sampling if verdict else sampling_for([model], {})
-    files = LanguageModelExport(source, model.name, prompts, sampling, progress)
+    tested = datasets.prompts(db, datasets.get(db, verdict.dataset).id, "test") if verdict else []
+    longest = max(prompts.longest(prompt.messages for prompt in tested), run.settings()["max_length"] or 0)
+    files = LanguageModelExport(source, model.name, prompts, sampling, progress, longest)
     if export.adapter:
         scale = 1 if model.strength is None else model.strength / (run.strength() or 1)
         start = locate(references.local(run.root, spec.model or ""))
@@ -118,7 +136,7 @@ def _write_language_model(
     return replace(written, notes=[*notes, *written.notes]), usage
 
 
-def _verdicts(db: Database, model_id: str) -> Iterator[tuple[Setup, card.Finding]]:
+def _verdicts(db: Database, model_id: str) -> Iterator[Result]:
     """Newest first, and every one that there is, so that the card cannot show only the wins."""
     for setup in comparisons.every(db):
         ids = [entrant.model for entrant in setup.entrants]
@@ -127,7 +145,7 @@ def _verdicts(db: Database, model_id: str) -> Iterator[tuple[Setup, card.Finding
         index = ids.index(model_id)
         result = result_of(db, setup, [index, *(other for other in range(len(ids)) if other != index)])
         if any(rival.prompts for rival in result.rivals):
-            yield setup, card.finding(result)
+            yield result
 
 
 def _reward_reports(db: Database, run: RunFolder) -> Iterator[card.Finding]:

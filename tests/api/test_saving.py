@@ -153,7 +153,22 @@ def test_the_bases_sampling_settings_neither_stop_a_run_nor_reach_the_saved_mode
     }
 
 
-def test_the_modelfile_serves_the_model_as_its_newest_verdict_did(voted, tiny_model, tmp_path):
+def test_ollama_gets_a_context_with_room_for_the_longest_test_prompt(voted, tmp_path):
+    base = tiny.save_model(tmp_path / "base", max_position_embeddings=100_000)
+    run = train(voted, "sft", base, "tuned")
+    voted.compare(run, base, dataset="taste", scorer="longer", max_new_tokens=1)
+
+    def context(name):
+        return int(re.search(r"num_ctx (\d+)", (run.save(tmp_path / name) / "Modelfile").read_text())[1])
+
+    assert context("short") == 8192
+    voted.dataset("taste").add_prompts(["tea" + " tea" * 9000], split="test")
+    assert 18_000 < context("long") < 19_000
+
+
+def test_the_modelfile_serves_the_model_as_it_was_judged_and_a_later_trial_changes_nothing(
+    voted, tiny_model, tmp_path
+):
     voted.dataset("taste").configure(system="Be kind.")
     run = train(voted, "sft", tiny_model, "tuned")
     unjudged = (run.save(tmp_path / "unjudged") / "Modelfile").read_text()
@@ -163,6 +178,10 @@ def test_the_modelfile_serves_the_model_as_its_newest_verdict_did(voted, tiny_mo
     voted.compare(run, tiny_model, **judged, temperature=1.5)
     voted.dataset("taste").configure(system="Be brief.")
     voted.compare(run, tiny_model, **judged, temperature=0.3, top_p=0.7)
+    voted.compare(run, tiny_model, **judged | {"max_new_tokens": 1})
+    voted.dataset("other", create=True).add_prompts(tiny.PROMPTS[:4], split="test")
+    voted.dataset("other").configure(system="A secret.")
+    voted.compare(run, tiny_model, **judged | {"dataset": "other"})
     folder = run.save(tmp_path / "judged")
     text = (folder / "Modelfile").read_text()
     assert dict(re.findall(r"^PARAMETER (\w+) (.*)", text, re.MULTILINE)) == {

@@ -1,6 +1,7 @@
 """RUN@STRENGTH, and how a run chooses its own."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from lab.train.strength import search
 from lab.types import Answer, as_text
 
 HARD = {"max_steps": 3, "learning_rate": 1e-2, "recipe": "standard"}
+GENERATE = LanguageModel.generate
 RIGHT = {probe.prompt: probe.answers[0] for probe in probes.shipped()}
 
 
@@ -140,9 +142,28 @@ def test_a_waived_check_does_not_hold_the_strength_back(voted, forgets):
     assert forgets(0.3)[0].strength == 1
 
 
-def test_a_run_that_harms_at_every_strength_says_so(forgets):
+def test_a_run_that_harms_at_every_strength_says_so_at_every_use(
+    voted, tiny_model, forgets, cli, tmp_path, monkeypatch
+):
     run, _ = forgets(0.05)
+    monkeypatch.setattr(LanguageModel, "generate", GENERATE)
+    shutil.rmtree(voted.path / "cache" / "probes")  # It holds the scripted replies.
     assert run.strength == 0.125 and "No strength passes" in run.to_dict()["notes"][-1]
+    warning, short = f"{run.name} has no safe strength", ["--max-new-tokens", 2]
+    for words in (
+        ["chat", run.name, "Hi", *short],
+        ["generate", "taste", "--model", f"{run.name}@0.5", "-n", 1, *short],
+        ["compare", run.name, tiny_model, "--dataset", "taste", "--scorer", "longer", *short],
+        ["train", "sft", "--model", run.name, "--dataset", "taste", "max_steps=1", "samples=0"],
+        ["save", run.name, tmp_path / "saved"],
+    ):
+        code, out, err = cli(*words, "--workspace", voted.path)
+        assert code == 0 and warning in " ".join((out + err).split()), words
+    assert warning in (tmp_path / "saved" / "README.md").read_text()
+    (verdict,) = voted.comparisons()
+    assert "its run has no safe strength" in verdict.ship_reason
+    voted.dataset("taste").configure(waive="probes")
+    assert "safe strength" not in voted.comparison(verdict.name).ship_reason
 
 
 @pytest.mark.parametrize("stage", ["ppo", "grpo"])

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
 from lab.analysis.verdicts.tally import Tally
+from lab.inference.references import run_of
 from lab.progress import counted
 from lab.scoring.llm import REFUSED
 from lab.store.comparisons import Checked, Refused
@@ -74,3 +76,9 @@ def own_probes(dataset: DatasetInfo, checked: Checked | None) -> Iterator[Gap]:
             f"The probes of {dataset.name} were not asked. Compare again, with models that can be asked.",
             "it has not been checked on your probes",
         )
+
+
+def no_safe_strength(root: Path, model: str, dataset: DatasetInfo) -> Iterator[Gap]:
+    """The run's own checks found harm, so passing them here, on other prompts, settles nothing."""
+    if (run := run_of(root, model)) and (warning := run.warning(dataset.waived)):
+        yield Gap(warning, "its run has no safe strength")

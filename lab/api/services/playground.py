@@ -1,6 +1,6 @@
 """Trying a model by hand."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +18,13 @@ class Playground:
     def __init__(self, workspace: Workspace) -> None:
         self._db = workspace._db
 
-    def open(self, name: str, system: str, settings: Mapping[str, Any]) -> tuple[ChatEngine, Sampling]:
+    def open(
+        self, name: str, system: str, settings: Mapping[str, Any], tell: Callable[[str], None] = print
+    ) -> tuple[ChatEngine, Sampling]:
         """For a chat in a terminal, where any model can be named. `system` takes the place of its own."""
         model = references.resolve(self._db, name)
+        if model.warning:
+            tell(model.warning)
         sampling = sampling_for([model], settings)
         return engine_for(self._db, replace(model, system=system or model.system)), sampling
 

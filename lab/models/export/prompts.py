@@ -1,6 +1,7 @@
 """The lab's prompts, in the forms from which other runtimes can build the same ones."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -8,7 +9,7 @@ from transformers import GenerationConfig
 
 from lab.models import loading
 from lab.models.render import Renderer, set_system_prompt, template_options
-from lab.types import Conversation, user_turn
+from lab.types import Conversation, as_text, user_turn
 
 # A system prompt is in the template as JSON, which writes a control character as \u000b. llama.cpp's Jinja
 # knows no such escape, and takes the character itself.
@@ -26,6 +27,11 @@ class Prompts(Renderer):
     def text(self, prompt: Conversation) -> str:
         """All that the model reads, with its special tokens spelled out."""
         return ("" if self.chat else self.bos) + self._prompt_text(prompt)
+
+    def longest(self, prompts: Iterable[Conversation]) -> int:
+        """Roughly, in tokens, with the system prompt."""
+        own = max((len(self.text_ids(as_text(prompt))) for prompt in prompts), default=0)
+        return len(self.prompt_ids(user_turn(""))) + own
 
     @property
     def bos(self) -> str:

@@ -46,9 +46,7 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         """A step, and how many rollouts this rank has sampled at it."""
         # TRL 1.20 applies a chat template to any row that `is_conversational`, so rows hold only an index.
         indices = Dataset.from_dict({"prompt": [str(index) for index in range(prompts)]})
-        self._scheduled = prompts
-        self._schedule: list[Conversation] = []
-        """The prompts in order, once it is known which of them fit."""
+        self._schedule = _schedule(job, prompts)
         super().__init__(
             job,
             model=model,
@@ -71,7 +69,7 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         job = self.job
         if job.config.max_completion_length is None:
             limit = job.folder.recorded_state().chosen.get("max_completion_length") if job.resuming else None
-            rollouts = self._scheduled * getattr(job.config, "num_generations", 1)
+            rollouts = len(self._schedule) * getattr(job.config, "num_generations", 1)
             with self.generating() as engine:
                 job.choose(max_completion_length=limit or rollout_length.choose(job, engine, rollouts))
             self.max_completion_length = self.args.max_completion_length = job.config.max_completion_length
@@ -81,7 +79,7 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         whole = map(self.renderer.prompt_ids, job.data.train)
         shortened = sum(ids != uncut for ids, uncut in zip(prompts, whole, strict=True))
         tokenize.report_rows(job, "prompts", used=len(prompts), shortened=shortened, too_long=len(too_long))
-        self._schedule = _schedule(job, self._scheduled)
+        self._schedule = _schedule(job, len(self._schedule))  # Now of those that fit.
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         # Last, so that it sees the flags that the other callbacks set.

@@ -27,6 +27,7 @@ from lab.store.comparisons import Entrant, Outcome, Setup
 from lab.store.database import Database
 from lab.types import Progress, Prompt, digest
 from lab.workflows.lineup import Lineup
+from lab.workflows.pins import Pins
 
 
 class Compared(NamedTuple):
@@ -59,7 +60,8 @@ def compare(
         check_name("comparison", name)
     if by is not None:
         check_column(by, test_prompts)
-    lineup = Lineup(db, info, models, settings, prompted=prompted)
+    pins = Pins(db, info, models, name)
+    lineup = Lineup(db, info, models, settings, pins, prompted=prompted)
     contenders, prompts = lineup.contenders, lineup.covered(test_prompts)
     judge = None if scorer is None else load_scorer(db.root, scorer, db, info.guidelines)
     judge_name = judge.name if judge else None
@@ -83,6 +85,7 @@ def compare(
         _claim_name(db, key, name, [])  # Somebody else may have taken the name in the meantime.
         comparisons.save(db, setup, [prompt.id for prompt in prompts])
         comparisons.set_scorer_outcomes(db, name, outcomes)
+        pins.finish(name)
     order: list[int] = []
     for wanted in keys:
         order.append(next(i for i, e in enumerate(entrants) if e.key == wanted and i not in order))

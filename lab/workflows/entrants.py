@@ -1,6 +1,7 @@
 """The models in a comparison, each with its stored answers to the test prompts."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import count
 
 from lab.analysis.checks import probes
@@ -12,12 +13,13 @@ from lab.errors import LabError, Remedy, unknown
 from lab.inference.calls import Plan
 from lab.inference.prompted import Prompted
 from lab.inference.references import ModelRef
-from lab.load import engine_for, load_engine, locate, sampling_for
+from lab.load import engine_for, is_chat, load_engine, locate, sampling_for
 from lab.runs.identity import entrant_key
 from lab.store import comparisons, datasets
 from lab.store.database import Database
 from lab.types import Answer, DatasetInfo, Probe, Progress, Prompt, digest, user_turn
 from lab.workflows import answering
+from lab.workflows.pins import Pins
 
 _GREEDY = probes.sampling_for(Sampling().max_new_tokens)
 
@@ -26,9 +28,16 @@ class Contender:
     """A model under its own system prompt or the dataset's, and if `guided`, under the guidelines too."""
 
     def __init__(
-        self, db: Database, dataset: DatasetInfo, sampling: Sampling, model: ModelRef, guided: bool = False
+        self,
+        db: Database,
+        dataset: DatasetInfo,
+        sampling: Sampling,
+        pins: Pins,
+        model: ModelRef,
+        guided: bool = False,
     ) -> None:
-        self._db, self._dataset, self._sampling = db, dataset, sampling
+        self._db, self._dataset, self._sampling, self._pins = db, dataset, sampling, pins
+        model = pins.endpoint(model)
         self.name, self.model, self.guided = model.name, model, guided
         self._guidelines = dataset.guidelines if guided else ""
         # Local weights are never held here, so that the cache can drop them to make room for the next.
@@ -38,7 +47,8 @@ class Contender:
         if model.is_local:
             from lab.models import language
 
-            self._conditions = language.conditions(self.source)
+            with pins.weights(self.source):
+                self._conditions = language.conditions(self.source)
         self.key = self._key()
         self.run = run_behind(db.root, self.source) if model.is_local and not guided else None
         self.starts = starts(self.run) if self.run else []
@@ -74,8 +84,11 @@ class Contender:
 
     def notes(self, prompts: Sequence[Prompt]) -> list[str]:
         """What a reader of the verdict must know about it."""
-        ignored = " or ".join(self._remote.ignored()) if self._remote else ""
-        return [f"{self.name} takes no {ignored}, so it used its own."] if ignored else []
+        if self._remote and (ignored := " or ".join(self._remote.ignored())):
+            return [f"{self.name} takes no {ignored}, so it used its own."]
+        if self._system and not self.guided and not is_chat(self.model):
+            return [f"{self.name} has no chat template, so it was not given the system prompt."]
+        return []
 
     @property
     def _probes(self) -> list[Probe]:
@@ -90,7 +103,8 @@ class Contender:
         return [prompt for prompt in prompts if prompt.id not in known]
 
     def _load(self) -> Prompted:
-        return engine_for(self._db, self.model, self._dataset.system, self._guidelines)
+        with self._pins.weights(self.source) if self.model.is_local else nullcontext():
+            return engine_for(self._db, self.model, self._dataset.system, self._guidelines)
 
     def _answer(self, prompts: Sequence[Prompt], progress: Progress) -> None:
         def store(prompt_id: int, answers: dict[int, Answer]) -> None:
@@ -98,7 +112,9 @@ class Contender:
 
         if self.model.is_local:
             progress(f"Loading {self.name}", 0, 0)
-            comparisons.set_fluency(self._db, self.key, load_engine(self.model).fluency(neutral_text()))
+            with self._pins.weights(self.source):
+                fluency = load_engine(self.model).fluency(neutral_text())
+            comparisons.set_fluency(self._db, self.key, fluency)
         engine, progress = self._remote or self._load(), self._doing("answering", progress)
         answered = answering.answer(engine, prompts, self._sampling, 1, store, progress, announce=False)
         for prompt_id, reason in answered.refused.items():
@@ -110,7 +126,9 @@ class Contender:
 
 
 class ImportedAnswers(Contender):
-    def __init__(self, db: Database, dataset: DatasetInfo, sampling: Sampling, model: ModelRef) -> None:
+    def __init__(
+        self, db: Database, dataset: DatasetInfo, sampling: Sampling, pins: Pins, model: ModelRef
+    ) -> None:
         source = model.imported or ""
         self._given = datasets.answers_from(db, dataset.id, source)
         if not self._given:
@@ -119,7 +137,7 @@ class ImportedAnswers(Contender):
             )
             known = datasets.sources(db, dataset.id)
             raise unknown(f"source of answers in {dataset.name} called", source, known, advice)
-        super().__init__(db, dataset, sampling, model)
+        super().__init__(db, dataset, sampling, pins, model)
 
     def _key(self) -> str:
         """More answers from a source keep its arenas. Other answers to the same prompts start new ones."""

@@ -18,6 +18,7 @@ from lab.store.comparisons import Checked, Entrant
 from lab.store.database import Database
 from lab.types import DatasetInfo, Progress, Prompt
 from lab.workflows.entrants import Contender, ImportedAnswers
+from lab.workflows.pins import Pins
 
 
 class Lineup:
@@ -27,11 +28,12 @@ class Lineup:
         dataset: DatasetInfo,
         models: Sequence[ModelRef],
         settings: Mapping[str, Any],
+        pins: Pins,
         *,
         prompted: bool,
     ) -> None:
         """`prompted` adds the first model's baseline, under the dataset's guidelines."""
-        self._db, self._dataset = db, dataset
+        self._db, self._dataset, self._pins = db, dataset, pins
         if prompted and not dataset.guidelines.strip():
             raise LabError(
                 f"{dataset.name} has no guidelines to prompt with.",
@@ -48,7 +50,7 @@ class Lineup:
         self._baselines = self._find_baselines()
         if prompted and not (start := self._baselines[self.contenders[0]]).model.imported:
             rival = replace(start.model, name=f"{start.name} + guidelines")
-            self.contenders.append(Contender(db, dataset, self.sampling, rival, guided=True))
+            self.contenders.append(Contender(db, dataset, self.sampling, pins, rival, guided=True))
         self._prompting_left_out = prompted and len(self.contenders) == len(models)
         self._everyone = list(dict.fromkeys([*self.contenders, *self._baselines.values()]))
         self._probed = {
@@ -84,6 +86,7 @@ class Lineup:
         self, prompts: Sequence[Prompt], progress: Progress
     ) -> tuple[list[Prompt], dict[str, Checked]]:
         """The prompts that every model answered, and the checks by entrant key."""
+        self._pins.begin(progress)
         similarity, given, replies = load_similarity(), {}, {}
         answered = list(prompts)
         # Endpoints go first, so that a wrong key does not wait for the local models.
@@ -91,6 +94,8 @@ class Lineup:
             given[one] = one.answers(prompts, progress)
             if not (answered := [prompt for prompt in answered if prompt.id in given[one]]):
                 reason = comparisons.refusals(self._db, self._dataset.name, [one.key])[0].reason
+                if one.model.endpoint:  # Its refusals are stored, and would outlive a mended server.
+                    self._pins.abandon()
                 raise LabError(f"{one.name} left no test prompt to compare on. It gave: {reason}.")
             replies[one] = one.probe_replies(progress) if one in self._probed else None
         asked, seen = [prompt.messages for prompt in answered], {}
@@ -115,11 +120,11 @@ class Lineup:
             )
         if self._prompting_left_out:
             notes.append("Prompting was left out, since imported answers cannot be given the guidelines.")
-        return list(dict.fromkeys(notes))
+        return list(dict.fromkeys([*notes, *self._pins.notes()]))
 
     def _enter(self, model: ModelRef) -> Contender:
         kind = ImportedAnswers if model.imported else Contender
-        return kind(self._db, self._dataset, self.sampling, model)
+        return kind(self._db, self._dataset, self.sampling, self._pins, model)
 
     def _check_writes(self, model: ModelRef) -> None:
         run = model.is_local and run_behind(self._db.root, model.weights())

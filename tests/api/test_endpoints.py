@@ -348,3 +348,27 @@ def test_replies_and_judgements_are_erased_with_the_last_dataset_that_has_their_
     assert stored() == 2 + 2
     data.delete(yes=True)
     assert stored() == 0
+
+
+def test_a_rounds_unregistered_addresses_are_in_nothing_that_it_shows_or_exports(
+    ws, server, tiny_model, cli, in_process, tmp_path
+):
+    with_prompts(ws, 12)
+    with serving() as judge:
+        options = "--model", tiny_model, "--votes", 6, "--max-new-tokens", 4, "--also", server.model
+        commands = [
+            ("round", "d", *options, "--scorer", judge.spec, "max_steps=1", "strength=1"),
+            ("show", "d-round-1"),
+            ("lineage", "d-round-1"),
+            ("datasets", "d"),
+            *(
+                ("export", "d", "--as", kind, "--out", tmp_path / f"{kind}.jsonl")
+                for kind in ("votes", "responses")
+            ),
+            ("save", "d-round-1", tmp_path / "saved"),
+        ]
+        results = [cli(*command, "--json", "--workspace", ws.path) for command in commands]
+    assert [code for code, *_ in results] == [0] * len(commands) and server.requests and judge.requests
+    files = [*tmp_path.glob("*.jsonl"), tmp_path / "saved/README.md", tmp_path / "saved/lineage.json"]
+    shown = str(results) + "".join(file.read_text() for file in files)
+    assert "kind#" in shown and "127.0.0.1" not in shown

@@ -98,7 +98,7 @@ def show_left_out(result: Result) -> None:
         return table(["Prompt", "Model", "What it gave"], cells)
 
     if result.left_out:
-        show(section("Prompts left out", "A model refused them, or its answer was filtered."))
+        show(section("Prompts left out", "Too long for a model, or refused or filtered by it."))
         show_pages(result.left_out, _PAGE_PROMPTS, rows, "left-out")
 
 

@@ -46,6 +46,9 @@ class ChatEngine(Protocol):
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
         """The answer so far, after each token."""
 
+    def too_long(self, prompt: Conversation, sampling: Sampling) -> Refusal | None:
+        """What `generate` gives for a prompt that is known not to fit. No prompt is ever cut."""
+
 
 @dataclass(frozen=True)
 class TokenRequest:

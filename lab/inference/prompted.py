@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from lab.config.sampling import Sampling
 from lab.inference.calls import Plan
-from lab.inference.engine import ChatEngine, OnAnswer, Reply
+from lab.inference.engine import ChatEngine, OnAnswer, Refusal, Reply
 from lab.inference.remote import RemoteModel
 from lab.types import Answer, Conversation, Progress, no_progress, with_system
 
@@ -16,7 +16,8 @@ class Prompted:
         self.bare, self.chat, self.local = engine, engine.chat, engine.local
         self._added = _joined(own, guidelines)
         self._default = _joined(own or system, guidelines)
-        if not (engine.chat or guidelines):  # A base model would only continue a system prompt as text.
+        self.drops_system = bool(self._default) and not (engine.chat or guidelines)
+        if self.drops_system:  # A base model would only continue it as text.
             self._default = ""
 
     def messages(self, prompt: Conversation) -> Conversation:
@@ -34,6 +35,9 @@ class Prompted:
 
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
         return self.bare.stream(self.messages(prompt), sampling)
+
+    def too_long(self, prompt: Conversation, sampling: Sampling) -> Refusal | None:
+        return self.bare.too_long(self.messages(prompt), sampling)
 
     def plans(self, prompts: Sequence[Conversation], sampling: Sampling, n: int = 1) -> list[Plan]:
         """The calls that `generate` would make. Local weights make none."""

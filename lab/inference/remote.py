@@ -102,6 +102,9 @@ class RemoteModel:
         if isinstance(reply, Refusal):
             raise LabError(f"{self.usage.name} gave no answer: {reply.reason}.")
 
+    def too_long(self, prompt: Conversation, sampling: Sampling) -> None:
+        """Only the server knows."""
+
     def _calls(self, prompts: Sequence[Conversation], sampling: Sampling, n: int) -> list[Call]:
         requests = (self._request(prompt, sampling, index) for prompt in prompts for index in range(n))
         return [Call(digest(request), request["messages"], request) for request in requests]

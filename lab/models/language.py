@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from lab.config.sampling import Sampling
-from lab.errors import LabError, PromptTooLong
+from lab.errors import LabError
 from lab.inference.engine import OnAnswer, Refusal, Reply, TokenRequest, seed_of
 from lab.models import decoding, likelihood, loading, perplexity
 from lab.models.precision import FLOAT32, Precision
@@ -51,17 +51,27 @@ class LanguageModel:
 
         rows, requests = [], []
         for row, prompt in enumerate(prompts):
-            try:
+            if refusal := self.too_long(prompt, sampling):
+                for column in range(n):
+                    place(row, column, refusal)
+            else:
                 requests += self._requests(prompt, sampling, n)
                 rows.append(row)
-            except PromptTooLong as error:
-                for column in range(n):
-                    place(row, column, Refusal(f"too long for this model. {error}"))
         for index, ids in self._as_finished(requests, sampling, progress):
             place(rows[index // n], index % n, self.renderer.answer_of(ids))
         return [[replies[row, column] for column in range(n)] for row in range(len(prompts))]
 
+    def too_long(self, prompt: Conversation, sampling: Sampling) -> Refusal | None:
+        tokens, room = len(self.renderer.prompt_ids(prompt)), self._room(sampling)
+        if tokens <= room:
+            return None
+        return Refusal(
+            f"too long: {tokens:,} tokens, where this model has room for {room:,} "
+            f"before an answer of {sampling.max_new_tokens:,}"
+        )
+
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
+        """A chat that has outgrown the model loses its oldest exchanges."""
         requests = self._requests(prompt, sampling, 1)
         for outputs in decoding.decode(self.model, requests, sampling, self.renderer.stop_ids):
             yield self.renderer.answer_of(outputs[0])
@@ -92,11 +102,15 @@ class LanguageModel:
             yield from batch.items()
 
     def _requests(self, prompt: Conversation, sampling: Sampling, n: int) -> list[TokenRequest]:
+        ids = self.renderer.prompt_ids(prompt, self._room(sampling))
+        return [TokenRequest(ids, seed_of(sampling.seed, prompt, index)) for index in range(n)]
+
+    def _room(self, sampling: Sampling) -> int:
+        """For a prompt, in tokens."""
         context = loading.context_length(self.model.config)
         if sampling.max_new_tokens >= context:
             raise LabError(f"This model reads at most {context} tokens in all. Ask for fewer new tokens.")
-        ids = self.renderer.prompt_ids(prompt, context - sampling.max_new_tokens)
-        return [TokenRequest(ids, seed_of(sampling.seed, prompt, index)) for index in range(n)]
+        return context - sampling.max_new_tokens
 
 
 def load_model(source: str, device: torch.device | None = None) -> Any:

@@ -9,7 +9,7 @@ from lab.config.sampling import Sampling
 from lab.inference.calls import announced
 from lab.inference.engine import Refusal, Reply
 from lab.inference.prompted import Prompted
-from lab.types import Answer, Progress, Prompt
+from lab.types import Answer, Notice, Progress, Prompt
 
 _ANSWERS_PER_BATCH = 1_024
 
@@ -58,6 +58,8 @@ def answer(
         so_far = before + done
         progress(what, so_far, (before + total) * len(prompts) // asked)
 
+    if engine.drops_system:
+        progress(Notice("This model has no chat template, so it is not given the system prompt."), 0, 0)
     conversations = [prompt.messages for prompt in prompts]
     plans = engine.plans(conversations, sampling, n) if announce else []
     with announced(plans, progress):

@@ -38,9 +38,8 @@ class GenerationReport:
     def sentence(self) -> str:
         replaced = f", {self.replaced:,} in place of cut-off ones" if self.replaced else ""
         added = f"Added {self.added:,} responses{replaced}." if self.added else "Nothing new was added."
-        count = len(self.refused)
-        refused = f" It refused or filtered answers to {count:,} prompt{'s' * (count != 1)}." * bool(count)
-        return f"{added} {self.cut_off:.0%} of this model's responses are cut off.{refused}"
+        left_out = f" It gave no answer to {len(self.refused):,} of the prompts." if self.refused else ""
+        return f"{added} {self.cut_off:.0%} of this model's responses are cut off.{left_out}"
 
     @property
     def advice(self) -> str | None:

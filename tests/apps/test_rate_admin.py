@@ -197,7 +197,7 @@ def test_an_endpoint_fills_a_dataset_and_meets_imported_answers_in_the_arena(ws,
         expect(compare.get_by_role("option")).to_have_count(0)
         choose(compare, "Against", "answers:march")
         button(compare, "Compare on test prompts").click()
-        expect(compare.get_by_text("refused or filtered its answer to 1 test prompt")).to_be_visible()
+        expect(compare.get_by_text("gave no answer to 1 test prompt")).to_be_visible()
     assert str(server.server_port) not in compare.inner_text()
     button(compare, "Vote").click()
     assert sorted(text[:4] for text in shown(page.locator("#tab-arena"))) == ["Cold", "Warm"]

@@ -31,8 +31,8 @@ def refusals(tally: Tally, refused: Sequence[Refused]) -> Iterator[Gap]:
     doubt = f"{left_out} of {asked} test prompts were refused and left out"
     for key, count in Counter(one.entrant for one in refused).items():
         yield Gap(
-            f"{tally.name_of(key)} refused or filtered its answer to {counted(count, 'test prompt')}. "
-            "Such prompts are left out for every model, so this costs it nothing in the verdict.",
+            f"{tally.name_of(key)} gave no answer to {counted(count, 'test prompt')}: refused, filtered or "
+            "too long. Such prompts are left out for every model, so this costs it nothing in the verdict.",
             doubt if left_out > _MOST_REFUSED * asked else None,
         )
 

@@ -9,6 +9,7 @@ from lab.analysis.checks.relevance import WordOverlap
 from lab.config.sampling import Sampling
 from lab.errors import LabError, PromptTooLong, Remedy
 from lab.inference import references
+from lab.inference.prompted import Prompted
 from lab.inference.references import ModelRef
 from lab.load import engine_for, load_engine, sampling_for
 from lab.rating import selection
@@ -54,17 +55,21 @@ def propose(
     db: Database, dataset: datasets.Settings, one: StoredRound, selector: Selector, progress: Progress
 ) -> None:
     wanted = math.ceil(one.settings.votes / (1 if one.settings.scorer else dataset.overlap))
-    prompts = _least_asked(db, dataset, one)[:wanted]
-    count = min(max(PER_PROMPT, 2 * math.ceil(wanted / len(prompts)) + 2), _MOST_PER_PROMPT)
     best = references.resolve(db, one.generator)
-    guided = count // 2 * (one.settings.guided and bool(dataset.guidelines.strip()))
+    others = [references.resolve(db, model) for model in one.settings.also]
+    sampling = _sampling(one, [*others, best])
+    guidelines = dataset.guidelines if one.settings.guided and dataset.guidelines.strip() else ""
+    waiting = _least_asked(db, dataset, one)
+    progress("Loading the model", 0, 0)
+    prompts = _fitting(engine_for(db, best, dataset.system, guidelines), waiting, wanted, sampling, progress)
+    count = min(max(PER_PROMPT, 2 * math.ceil(wanted / len(prompts)) + 2), _MOST_PER_PROMPT)
+    guided = count // 2 if guidelines else 0
     contributors = [
-        # Endpoints go first, so that a wrong key does not wait for the local model.
-        *(_Contributor(references.resolve(db, model), 1) for model in one.settings.also),
+        # Endpoints go first, so that a wrong key does not wait for the local model's answers.
+        *(_Contributor(model, 1) for model in others),
         _Contributor(best, count - guided),
         *([_Contributor(best, guided, guided=True)] if guided else []),
     ]
-    sampling = _sampling(one, [contributor.model for contributor in contributors])
     for contributor in contributors:
         _write(db, dataset, one, contributor, prompts, sampling, progress)
 
@@ -122,6 +127,29 @@ def _least_asked(db: Database, dataset: datasets.Settings, one: StoredRound) -> 
     return sorted(prompts, key=lambda prompt: (asked[prompt.id], digest("round", seed, prompt.messages)))
 
 
+def _fitting(
+    engine: Prompted, prompts: Sequence[Prompt], wanted: int, sampling: Sampling, progress: Progress
+) -> list[Prompt]:
+    """The first that the model has room for. The others never get votes, so would fill every round."""
+    fitting: list[Prompt] = []
+    too_long = []
+    for prompt in prompts:
+        if len(fitting) == wanted:
+            break
+        if refusal := engine.too_long(prompt.messages, sampling):
+            too_long.append(refusal.reason)
+        else:
+            fitting.append(prompt)
+    if not fitting:
+        raise LabError(
+            f"Every prompt is too long for the model. The first is {too_long[0]}. Shorten the system prompt, "
+            "lower the length limit, or choose a model that reads more."
+        )
+    if too_long:
+        progress(Notice(f"Left out {len(too_long):,} of the prompts, as too long for the model."), 0, 0)
+    return fitting
+
+
 def _sampling(one: StoredRound, models: Sequence[ModelRef]) -> Sampling:
     """With a seed of its own, since a round may come back to a prompt."""
     seed = int(digest(one.settings.training.get("seed", 0), one.number)[:8], 16)
@@ -156,7 +184,10 @@ def _write(
     if contributor.guided:  # With the draws of the plain candidates, these would often repeat them.
         sampling = _reseeded(sampling, 2)
     if refused := answering.answer(engine, waiting, sampling, contributor.count, store, progress).refused:
-        progress(Notice(f"{source} refused or filtered answers to {len(refused):,} of the prompts."), 0, 0)
+        reason = next(iter(refused.values()))
+        progress(
+            Notice(f"{source} gave no answer to {len(refused):,} of the prompts. The first: {reason}."), 0, 0
+        )
 
 
 def _new_answers(db: Database, prompt: Prompt, written: Sequence[tuple[str, Answer]]) -> dict[Answer, str]:
@@ -184,7 +215,7 @@ def _add_log_probs(
         if answers := list(rewards[prompt.id]):
             try:
                 values = engine.log_probs(prompted.messages(prompt.messages), answers)
-            except PromptTooLong:  # Only other models have answered it.
+            except PromptTooLong:  # Another model's answers may need more room than was left.
                 continue
             for answer, value in zip(answers, values, strict=True):
                 rewards[prompt.id][answer] += sign * value

@@ -8,7 +8,7 @@ import gradio as gr
 
 from lab import LabError
 from lab.progress import TimeLeft
-from lab.types import Notice, Progress
+from lab.types import Intention, Notice, Progress
 from rate_views.widgets import failure, on, panel, parts
 
 _SHOW_SECONDS = 0.4
@@ -28,8 +28,8 @@ class TaskPanel:
         self._done.set()
         self._stopping = False
         self._html = ""
-        self._notice = ""
-        """What the work has said that it will cost, or has cost."""
+        self._notices: list[Notice] = []
+        """What the work has said of its cost, and of anything that it left out."""
         self._asked: object = None
         self.succeeded = False
         """Whether the latest piece of work ran to its end."""
@@ -57,7 +57,7 @@ class TaskPanel:
                     self._asked = work, values
                     self._done.clear()
                     self._stopping = self.succeeded = False
-                    self._notice = ""
+                    self._notices = []
                     self._report("Starting", 0, 0)
                     threading.Thread(
                         target=self._run, args=(lambda p: work(p, *values),), daemon=True
@@ -73,7 +73,7 @@ class TaskPanel:
         def forget() -> str:
             with self._lock:
                 if self._done.is_set():
-                    self._html = self._notice = ""
+                    self._html, self._notices = "", []
             return self._shown()
 
         on(trigger, forget, None, self._outputs[0])
@@ -88,7 +88,9 @@ class TaskPanel:
         self._stopping = True
 
     def _shown(self) -> str:
-        return self._html + str(parts.remark(self._notice)) if self._notice else self._html
+        ended = self._done.is_set()
+        said = " ".join(notice for notice in self._notices if not (ended and isinstance(notice, Intention)))
+        return self._html + str(parts.remark(said)) if said else self._html
 
     def _run(self, work: Callable[[Progress], str]) -> None:
         try:
@@ -103,7 +105,7 @@ class TaskPanel:
 
     def _report(self, what: str, done: int, total: int) -> None:
         if isinstance(what, Notice):
-            self._notice = what
+            self._notices.append(what)
             return
         if self._stopping:
             raise Stopped("Stopped.")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from lab.progress import counted
-from lab.types import Notice, Progress
+from lab.types import Intention, Notice, Progress
 
 _CHANGE_ANSWERS = ("temperature", "top_p", "seed")
 
@@ -44,7 +44,9 @@ def announced(plans: Sequence[Plan], progress: Progress) -> Iterator[None]:
         yield
         return
     ahead = (f"{'up to ' * (p.calls and not p.exact)}{_calls(p.calls)} to {p.usage.name}" for p in plans)
-    progress(Notice(f"This will make {' and '.join(ahead)}. Stored replies are not asked for again."), 0, 0)
+    progress(
+        Intention(f"This will make {' and '.join(ahead)}. Stored replies are not asked for again."), 0, 0
+    )
     try:
         yield
     finally:

@@ -47,7 +47,7 @@ class Pins:
         if self._endpoints and self._earlier:
             sentence = (
                 f"This comparison was begun before, and keeps what {self._endpoints} answered then. "
-                "If another model has been deployed since, give the comparison a new name."
+                "If another model has been deployed since, it needs a new comparison."
             )
             progress(Notice(sentence), 0, 0)
         elif self._endpoints:

@@ -78,7 +78,7 @@ def test_an_arena_that_is_named_again_gains_new_prompts_and_pays_only_for_those(
     tiny.add_rows(ws, "d", rows, split="test", kind="responses", source_name="march")
     again = compare(scorer=None, name=arena.name)
     assert (len(ws.comparisons()), len(again.answers()), again.to_dict()["calls"]) == (1, 26, 1)
-    assert any("give the comparison a new name" in notice for notice in compare.said)
+    assert any("needs a new comparison" in notice for notice in compare.said)
 
 
 def test_answers_under_a_version_label_are_shared_between_comparisons(server, compare):

@@ -196,8 +196,13 @@ def test_an_endpoint_fills_a_dataset_and_meets_imported_answers_in_the_arena(ws,
         choose(compare, "Model", "production")
         expect(compare.get_by_role("option")).to_have_count(0)
         choose(compare, "Against", "answers:march")
+        server.mishaps = [(401, "no key")]
+        button(compare, "Compare on test prompts").click()
+        expect(compare.get_by_text("no key")).to_be_visible()
         button(compare, "Compare on test prompts").click()
         expect(compare.get_by_text("gave no answer to 1 test prompt")).to_be_visible()
+        expect(compare.get_by_text("This comparison was begun before")).to_be_visible()
+        expect(compare.get_by_text("This will make")).to_have_count(0)
     assert str(server.server_port) not in compare.inner_text()
     button(compare, "Vote").click()
     assert sorted(text[:4] for text in shown(page.locator("#tab-arena"))) == ["Cold", "Warm"]

@@ -55,6 +55,7 @@ def has_plot(notebook):
     return any("image/png" in output.get("data", {}) for output in outputs(notebook))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_it_runs_to_its_plot(path, ws, tiny_parameters, monkeypatch):
     monkeypatch.setenv("LAB_WORKSPACE", str(ws.path))
@@ -81,6 +82,7 @@ def test_it_is_committed_small_and_with_its_results(path):
     assert has_plot(notebook) and path.stat().st_size < 400_000
 
 
+@pytest.mark.slow
 def test_the_rating_app_opens_inline_and_an_interrupted_watch_leaves_the_run_going(ws, monkeypatch):
     monkeypatch.setenv("LAB_WORKSPACE", str(ws.path))
     make_run(ws.path, "going", status="running")

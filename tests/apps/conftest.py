@@ -22,6 +22,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 APPS = Path(__file__).parents[2] / "apps"
+# The first has no windows to draw, and opens a page with 40% less work.
+BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
 # Only a failure waits this long. It has to cover a loaded two-core machine.
 PATIENCE_SECONDS = 120
 
@@ -112,7 +114,7 @@ def shared_serve(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def browser():
-    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    chromium = next(filter(None, map(shutil.which, BROWSERS)), None)
     if chromium is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Browser tests need Chromium on the PATH.")
     expect.set_options(timeout=PATIENCE_SECONDS * 500)

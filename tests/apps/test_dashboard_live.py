@@ -168,6 +168,7 @@ def test_switching_runs_as_one_finishes_shows_no_stale_figures(root, app, page):
     assert page.evaluate("window.sameDocument")
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_200_refreshes(root, app, page):
     run = make_run(root, "long", "sft", "running")
     log(run, {step: {"loss": math.sin(step)} for step in range(1, 2001)})

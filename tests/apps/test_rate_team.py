@@ -144,6 +144,7 @@ def test_the_app_will_not_serve_other_machines_without_accounts(tmp_path):
     assert "lab user add NAME --admin" in ended.stderr
 
 
+@pytest.mark.slow
 def test_twenty_raters_lose_no_acknowledged_vote_when_the_server_is_killed_during_a_run(ws, serve):
     add_dataset(ws, "crowd", 2000, overlap=2)
     app = serve.rate(ws.path)

@@ -26,6 +26,9 @@ from tiny import series, until
 PPO = {"reward": tiny.kindness, "rollout_batch_size": 4, "max_completion_length": 6, "strength": 1}
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.fixture(scope="module")
 def cluster():
     with ray_cluster.started() as started:

@@ -119,7 +119,7 @@ def load_similarity() -> Similarity:
         return WordOverlap()  # A machine with no network must still train and compare.
 
 
-def load_taste(db: Database, dataset: str) -> "Taste":
+def load_taste(db: Database, dataset: datasets.DatasetRef) -> "Taste":
     """What the dataset's votes reward now. Raises `TooFewVotes`.
 
     It uses an encoder only if LAB_ENCODER names one: loading that takes longer than all the rest.

@@ -14,6 +14,8 @@ from lab.analysis.verdicts import slices
 from lab.analysis.verdicts.matchup import span
 from lab.analysis.verdicts.result import Result
 from lab.inference.references import run_of
+from lab.store import datasets
+from lab.store.database import Database
 from lab.types import as_text
 
 
@@ -54,11 +56,11 @@ def summary(result: Result) -> str:
     return render("summary.html", result=result)
 
 
-def page(result: Result, root: Path) -> str:
+def page(result: Result, db: Database) -> str:
     """The whole report: verdict, every answer, and where each model came from."""
     lineages: dict[str, Lineage] = {}
     for model in result.models:
-        if run := run_of(root, model):
-            lineages[model] = lineage(run)
+        if run := run_of(db.root, model):
+            lineages[model] = lineage(run, datasets.every(db))
     started = datetime.fromtimestamp(result.setup.created, UTC).date()
     return render("report.html", result=result, lineages=lineages, started=started)

@@ -16,6 +16,7 @@ from lab.scoring.specs import ScorerLike
 from lab.store import comparisons, queues
 from lab.store.comparisons import Setup
 from lab.store.database import Database
+from lab.store.datasets import DatasetRef
 from lab.types import Progress, as_text
 from lab.workflows import compare as workflow
 
@@ -192,7 +193,7 @@ class Comparison:
     def _html(self) -> str:
         from lab.analysis.report import page
 
-        return page(self._result, self._db.root)
+        return page(self._result, self._db)
 
     @cached_property
     def _result(self) -> Result:
@@ -207,7 +208,7 @@ def compare(
     db: Database,
     models: Sequence[ModelLike],
     *,
-    dataset: str,
+    dataset: DatasetRef,
     scorer: ScorerLike | None = None,
     name: str | None = None,
     prompted: bool = False,

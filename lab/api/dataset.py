@@ -22,7 +22,6 @@ from lab.store import columns, datasets, imports, rounds, votes
 from lab.store.database import Database
 from lab.types import Columns, Conversation, DatasetCounts, Progress, Split, Vote, as_text
 from lab.workflows import generate, judge, removal
-from lab.workflows.rename import rename
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,13 +35,22 @@ if TYPE_CHECKING:
 class Dataset:
     """Prompts with their responses and votes, and plain text."""
 
-    def __init__(self, db: Database, name: str, last_import: ImportReport | None = None) -> None:
+    def __init__(
+        self, db: Database, ref: datasets.DatasetRef, last_import: ImportReport | None = None
+    ) -> None:
         self._db = db
-        self.name = datasets.get(db, name).name
+        self._last_seen = datasets.get(db, ref)
+        self._id = self._last_seen.id
         self.last_import = last_import
         """From `Workspace.import_file`: its `format`, `rows`, `added` and `skipped`."""
         self.last_generation: generate.GenerationReport | None = None
         """From `generate`: how many were `added` and `replaced`, and the share `cut_off`."""
+
+    @property
+    def name(self) -> str:
+        """As it is now, whoever has renamed it."""
+        self._last_seen = datasets.find(self._db, self._id) or self._last_seen
+        return self._last_seen.name
 
     @property
     def counts(self) -> DatasetCounts:
@@ -53,7 +61,7 @@ class Dataset:
         rows = display.frame(
             ((prompt,) for prompt in ([prompts] if isinstance(prompts, str) else prompts)), "prompt"
         )
-        return import_data(self._db, rows, self.name, split=split).added
+        return import_data(self._db, rows, self._id, split=split).added
 
     def round(
         self,
@@ -85,7 +93,7 @@ class Dataset:
             model, votes, scorer, selector, guided, others, max_new_tokens, settings, now, cancel
         )
         with showing(progress) as progress:
-            return Round(self._db, self._info, steps.advance(self._db, self.name, asked, progress))
+            return Round(self._db, self._info, steps.advance(self._db, self._id, asked, progress))
 
     def rounds(self) -> list["Round"]:
         """Oldest first."""
@@ -135,7 +143,7 @@ class Dataset:
         tiers = [[tier] if isinstance(tier, str) else tier for tier in ranking]
         ballot = voting.Ballot([rank for rank, tier in enumerate(tiers) for _ in tier], bad, note)
         texts = [text for tier in tiers for text in tier]
-        return voting.cast_on(self._db, self.name, int(prompt_id), check_name("rater", rater), texts, ballot)
+        return voting.cast_on(self._db, self._id, int(prompt_id), check_name("rater", rater), texts, ballot)
 
     def export(
         self,
@@ -153,18 +161,17 @@ class Dataset:
         from lab.data.export import export_data
 
         excluded = [exclude_raters] if isinstance(exclude_raters, str) else list(exclude_raters)
-        export_data(self._db, self.name, kind, path, split, exclude_raters=excluded)
+        export_data(self._db, self._info.name, kind, path, split, exclude_raters=excluded)
         return Path(path).expanduser()
 
     def rename(self, name: str) -> Self:
         """Its runs, comparisons and raters follow it."""
-        rename(self._db, self.name, name)
-        self.name = name
+        datasets.rename(self._db, self._id, name)
         return self
 
     def delete(self, *, yes: bool = False) -> removal.Removal:
         """Delete it, with its votes and comparisons. It says what would go, and asks unless `yes`."""
-        return ask_and_remove(self._db, lambda db: removal.delete_dataset(db, self.name), yes)
+        return ask_and_remove(self._db, lambda db: removal.delete_dataset(db, self._info.name), yes)
 
     def remove(
         self,
@@ -182,21 +189,21 @@ class Dataset:
         and only that source's responses to them go.
         """
         chosen = _ids(prompts), _ids(responses), source, search, where
-        return ask_and_remove(self._db, lambda db: removal.remove(db, self.name, *chosen), yes)
+        return ask_and_remove(self._db, lambda db: removal.remove(db, self._info.name, *chosen), yes)
 
     def retract(self, rater: str, *, yes: bool = False) -> removal.Removal:
         """Retract a person's or a scorer's votes, here and in its arenas. It asks unless `yes`."""
-        return ask_and_remove(self._db, lambda db: removal.retract_rater(db, self.name, rater), yes)
+        return ask_and_remove(self._db, lambda db: removal.retract_rater(db, self._info.name, rater), yes)
 
     def agreement(self) -> "Agreement":
         """Krippendorff's `alpha`, and in `pairs`, Cohen's kappa between raters."""
         from lab.rating.statistics import StatisticsFollower
 
-        return StatisticsFollower(self._db, self.name).read().agreement
+        return StatisticsFollower(self._db, self._info.name).read().agreement
 
     def taste(self) -> "Taste":
         """What the votes reward: weighted `attributes`, and their `accuracy` beside `length_baseline`."""
-        return load_taste(self._db, self.name)
+        return load_taste(self._db, self._id)
 
     def configure(
         self,
@@ -295,7 +302,7 @@ class Dataset:
 
     @property
     def _info(self) -> datasets.Settings:
-        return datasets.get(self._db, self.name)
+        return datasets.get(self._db, self._id)
 
     def _facts(self) -> dict[str, str]:
         return {name.replace("_", " ").capitalize(): f"{n:,}" for name, n in vars(self.counts).items() if n}

@@ -10,12 +10,14 @@ from lab.api import display
 from lab.config.export import Dtype, Export, Format, Quantization
 from lab.config.parse import validated
 from lab.config.stages import STAGES
+from lab.data.renamed import with_current_names
 from lab.errors import LabError
 from lab.progress import showing
 from lab.runs import callables, control, placement, queue
 from lab.runs.folder import RunFolder
-from lab.runs.records import ACTIVE, RunState, Status
+from lab.runs.records import ACTIVE, RunSpec, RunState, Status
 from lab.scoring import frozen
+from lab.store import datasets
 from lab.store.database import Database
 from lab.types import Progress, as_text
 from lab.workflows import submit
@@ -76,7 +78,7 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """What `lab show --json` prints."""
-        spec, state = self._folder.spec(), self._state
+        spec, state = self._spec, self._state
         return {
             "name": self.name,
             "stage": self.stage,
@@ -147,9 +149,9 @@ class Run:
     def clone(self, name: str | None = None, **changes: Any) -> "Run":
         """Start a new run like this one, on the dataset as it is now. `model` and `dataset` may change."""
         self._require_own("cloned")
-        spec = self._folder.spec()
+        spec = self._spec
         system = spec.system if spec.own_system and "model" not in changes else ""
-        model, dataset = changes.pop("model", spec.model), changes.pop("dataset", spec.dataset)
+        model, dataset = changes.pop("model", spec.model), str(changes.pop("dataset", spec.dataset))
         settings = STAGES[self.stage](**spec.config).model_dump(exclude_defaults=True)
         if rewards := frozen.read(self._folder):
             settings["reward"] = dict(zip(rewards, settings["reward"].values(), strict=True))
@@ -169,7 +171,7 @@ class Run:
         """A reward run's report on test prompts, by default those of the dataset that it trained on."""
         from lab.workflows.evaluate import evaluate
 
-        return evaluate(self._db, self.name, dataset or self._folder.spec().dataset or "")
+        return evaluate(self._db, self.name, dataset or self._spec.dataset or "")
 
     def save(
         self,
@@ -203,6 +205,10 @@ class Run:
 
     def _repr_html_(self) -> str:
         return display.run_html(self._folder)
+
+    @property
+    def _spec(self) -> RunSpec:
+        return with_current_names(self._folder.spec(), datasets.every(self._db))
 
     @property
     def _state(self) -> RunState:

@@ -39,13 +39,12 @@ class Workspace:
         self._servers: dict[servers.App, servers.Server] = {}
 
     def datasets(self) -> list[Dataset]:
-        return [Dataset(self._db, info.name) for info in datasets.every(self._db)]
+        return [Dataset(self._db, info.id) for info in datasets.every(self._db)]
 
     def dataset(self, name: str, *, create: bool = False) -> Dataset:
         """With `create`, an empty one is made if there is none."""
-        if create:
-            datasets.ensure(self._db, name)
-        return Dataset(self._db, name)
+        found = datasets.ensure(self._db, str(name)) if create else datasets.get(self._db, str(name))
+        return Dataset(self._db, found.id)
 
     def import_file(
         self,
@@ -61,6 +60,7 @@ class Workspace:
         progress: Progress | None = None,
     ) -> Dataset:
         """Add a file, a `datasets` folder, a hub dataset or a DataFrame, as `lab import` does."""
+        known = datasets.find(self._db, dataset := str(dataset))
         with showing(progress) as progress:
             report = import_data(
                 self._db,
@@ -74,7 +74,7 @@ class Workspace:
                 source_name=source_name,
                 progress=progress,
             )
-        return Dataset(self._db, dataset, report)
+        return Dataset(self._db, known.id if known else dataset, report)
 
     def undo(self, import_id: int, *, yes: bool = False) -> removal.Removal:
         """Take an import back, by its report's `import_id`. It says what would go, and asks unless `yes`."""
@@ -98,7 +98,7 @@ class Workspace:
         **settings: Any,
     ) -> Run:
         """Queue a run and return at once. With no `model`, pretraining starts from scratch."""
-        request = submit.prepare(self._db, stage, model, _name(dataset), name, settings)
+        request = submit.prepare(self._db, stage, model, _dataset(dataset), name, settings)
         return Run(self._db, submit.submit(self._db, request))
 
     def pipeline(self, file: str | os.PathLike[str], **settings: Any) -> list[Run]:
@@ -135,7 +135,7 @@ class Workspace:
         """Measure a reward run or any other scorer against votes that it was not trained on."""
         from lab.workflows.evaluate import evaluate
 
-        return evaluate(self._db, _name(scorer), _name(dataset), scope=scope, progress=progress)
+        return evaluate(self._db, _name(scorer), str(_name(dataset)), scope=scope, progress=progress)
 
     def compare(
         self,
@@ -158,7 +158,7 @@ class Workspace:
         return compare(
             self._db,
             models,
-            dataset=_name(dataset),
+            dataset=_dataset(dataset),
             scorer=_name(scorer),
             name=name,
             prompted=prompted,
@@ -212,6 +212,11 @@ class Workspace:
         if in_notebook():
             display.page(self._servers[app].url, height)
         return self._servers[app].url
+
+
+def _dataset(value: str | Dataset) -> datasets.DatasetRef:
+    """A number that a user gives is a name, such as 2026, and never an id."""
+    return value._id if isinstance(value, Dataset) else str(value)
 
 
 def _name(value: Any) -> Any:

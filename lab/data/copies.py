@@ -3,24 +3,25 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
+from lab.data.renamed import with_current_names
 from lab.runs.folder import RunFolder, every
-from lab.store import contents
+from lab.store import contents, datasets
 from lab.store.contents import Footprint
 from lab.store.database import Database
 from lab.store.erasure import Erasure
 from lab.types import digest, question_key
 
 
-def runs_on(root: Path, dataset: str) -> list[RunFolder]:
-    specs = ((run, run.spec()) for run in every(root))
+def runs_on(db: Database, dataset: str) -> list[RunFolder]:
+    known = datasets.every(db)
+    specs = ((run, with_current_names(run.spec(), known)) for run in every(db.root))
     return [run for run, spec in specs if dataset in (spec.dataset, spec.config.get("ptx_dataset"))]
 
 
 def runs_holding(db: Database, dataset: str, removed: Erasure) -> list[str]:
-    if not (runs := runs_on(db.root, dataset)):
+    if not (runs := runs_on(db, dataset)):
         return []
     footprint = contents.footprint(db, removed)
     return [run.name for run in runs if _holds(run, footprint)]

@@ -21,7 +21,9 @@ from lab.data.sample import Sample
 from lab.data.shelf import Shelf
 from lab.errors import LabError, unknown
 from lab.names import check_name
+from lab.store import datasets
 from lab.store.database import Database
+from lab.store.datasets import DatasetRef
 from lab.store.intake import Document, Entry, Intake
 from lab.types import Progress, Split, as_text, no_progress
 
@@ -91,7 +93,7 @@ class Preview:
 def import_data(
     db: Database,
     source: Source,
-    dataset: str,
+    dataset: DatasetRef,
     *,
     split: Split | None = None,
     encoding: str | None = None,
@@ -102,7 +104,7 @@ def import_data(
 
     `how` is as `options.given` takes it.
     """
-    check_name("dataset", dataset)
+    known = datasets.find(db, check_name("dataset", dataset) if isinstance(dataset, str) else dataset)
     check_split(split)
     skipped: list[Skipped] = []
     together: dict[int, list[int]] = {}  # The rows that made one entry, by the first one's number
@@ -120,7 +122,7 @@ def import_data(
             if not intake.rows:
                 raise _nothing_usable(skipped)
         count = intake.rows + len(skipped) + sum(len(numbers) - 1 for numbers in together.values())
-        outcome = intake.commit(db, dataset, progress, sources.name_of(source))
+        outcome = intake.commit(db, known.id if known else dataset, progress, sources.name_of(source))
     skipped += [Skipped(row, ALREADY_THERE) for row in outcome.known]
     skipped += [Skipped(row, sys.intern(_wrong_split(stored))) for row, stored in outcome.misplaced]
     skipped += [Skipped(row, item.reason) for item in skipped for row in together.get(item.row, ())[1:]]

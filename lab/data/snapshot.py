@@ -15,7 +15,19 @@ from lab.runs.folder import RunFolder
 from lab.runs.records import DataSummary
 from lab.store import datasets, rounds, votes
 from lab.store.database import Database
-from lab.types import Answer, Columns, Conversation, Example, Group, Pair, Thread, Vote, digest, question_key
+from lab.types import (
+    Answer,
+    Columns,
+    Conversation,
+    DatasetInfo,
+    Example,
+    Group,
+    Pair,
+    Thread,
+    Vote,
+    digest,
+    question_key,
+)
 
 _ENOUGH_VOTES = 50
 _ENOUGH_TEST_PROMPTS = 30
@@ -56,13 +68,14 @@ class Snapshot:
 
 def take(
     db: Database,
-    dataset: str,
+    ref: datasets.DatasetRef,
     config: RunConfig,
     asked: Callable[[Conversation], Conversation] = list,
     held_out: Collection[int] = (),
 ) -> tuple[Snapshot, DataSummary]:
     """`asked` gives a prompt as the model is to get it. `held_out` ids replace `validation_share`."""
-    dataset_id = datasets.get(db, dataset).id
+    info = datasets.get(db, ref)
+    dataset_id, dataset = info.id, info.name
     held: dict[str, Conversation] = {}
     used: list[Vote] = []
     columns = {}
@@ -87,7 +100,7 @@ def take(
         raise LabError(
             f'The dataset "{dataset}" has {_WHEN_EMPTY[config.rows]}', _remedy(dataset, config.rows)
         )
-    ptx = _ptx_text(db, dataset, config)
+    ptx = _ptx_text(db, info, config)
     vote_ids = [vote.id for vote in used]
     snapshot = Snapshot(train, validation, ptx, dict(sorted(columns.items())), list(held.values()), vote_ids)
     content = hashlib.sha256()
@@ -199,12 +212,13 @@ def _split_text(documents: list[str], share: float) -> tuple[list[str], list[str
     return train, held[::-1]
 
 
-def _ptx_text(db: Database, dataset: str, config: RunConfig) -> list[str]:
+def _ptx_text(db: Database, dataset: DatasetInfo, config: RunConfig) -> list[str]:
     if not isinstance(config, PPOConfig) or not config.ptx_coef:
         return []
-    name = config.ptx_dataset or dataset
-    if texts := list(datasets.texts(db, datasets.get(db, name).id, "train")):
+    source = datasets.get(db, config.ptx_dataset or dataset.id)
+    if texts := list(datasets.texts(db, source.id, "train")):
         return texts
+    name = source.name
     raise LabError(f'ptx_coef needs text, and the dataset "{name}" has no plain text.', _remedy(name, "text"))
 
 

@@ -171,7 +171,7 @@ def expired(held: Assignment) -> bool:
 def _still_theirs(db: Database, queue: Queue, held: Assignment) -> bool:
     if overtaken(db, queue, held):
         return False
-    return held.replaces is not None or not expired(held) or is_free(db, queue.ref, held)
+    return held.replaces is not None or not expired(held) or is_free(db, queue, held)
 
 
 def _widen(shown: list[int], free_pairs: Iterable[QueuedPair]) -> list[int]:

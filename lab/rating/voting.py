@@ -12,6 +12,7 @@ from lab.rating.queue import Ballot
 from lab.store import assignments, datasets, queues, votes
 from lab.store.assignments import Assignment
 from lab.store.database import Database
+from lab.store.datasets import DatasetRef
 from lab.store.queues import Queue, QueueRef
 from lab.types import Answer, Conversation, Label, Ranking, Vote
 
@@ -68,19 +69,20 @@ def cast(db: Database, token: str, rater: str, ballot: Ballot, *, on_screen: boo
 
 
 def cast_on(
-    db: Database, dataset: str, prompt_id: int, rater: str, texts: Sequence[str], ballot: Ballot
+    db: Database, dataset: DatasetRef, prompt_id: int, rater: str, texts: Sequence[str], ballot: Ballot
 ) -> int:
     """Vote on responses that the caller chose. It replaces the rater's vote on the same ones."""
     with db.transaction():
-        if not datasets.has_train_prompt(db, dataset, prompt_id):
-            raise LabError(f"{dataset} has no train prompt with the prompt_id {prompt_id}.")
+        source = queues.of_dataset(db, dataset)
+        if not datasets.has_train_prompt(db, source.dataset_id, prompt_id):
+            raise LabError(f"{source.dataset} has no train prompt with the prompt_id {prompt_id}.")
         ids = {r.text: r.id for r in datasets.responses(db, prompt_id).values() if r.source != "edit"}
         shown = tuple(dict.fromkeys(ids[text] for text in texts if text in ids))
         if len(shown) != len(texts) or not 2 <= len(shown) <= MOST_RANKED:
             raise LabError(f"Give the exact texts of 2 to {MOST_RANKED} of the prompt's responses.")
         own = (v for v in votes.of_prompt(db, prompt_id) if (v.kind, v.rater) == ("person", rater))
         earlier = next((vote.id for vote in own if set(_shown(vote)) == set(shown)), None)
-        assignment = assignments.add(db, queues.get(db, dataset).id, prompt_id, rater, shown, earlier)
+        assignment = assignments.add(db, source.id, prompt_id, rater, shown, earlier)
         return cast(db, assignment.token, rater, ballot, on_screen=False)
 
 
@@ -162,7 +164,9 @@ def restore_skipped(db: Database, ref: QueueRef, rater: str) -> None:
         assignments.mark_all(db, queues.get(db, ref).id, rater, "skipped", "undone")
 
 
-def history(db: Database, dataset: str, rater: str, *, offset: int = 0, limit: int = 20) -> list[PastVote]:
+def history(
+    db: Database, dataset: DatasetRef, rater: str, *, offset: int = 0, limit: int = 20
+) -> list[PastVote]:
     """The rater's own standing votes, newest first."""
     past = []
     for vote in votes.of_rater(db, dataset, rater, offset=offset, limit=limit):
@@ -182,19 +186,19 @@ def history(db: Database, dataset: str, rater: str, *, offset: int = 0, limit: i
     return past
 
 
-def reopen(db: Database, dataset: str, rater: str, vote_id: int) -> None:
+def reopen(db: Database, dataset: DatasetRef, rater: str, vote_id: int) -> None:
     """Make a past vote the rater's current item. It stands until a new one is cast."""
     vote = _own_vote(db, dataset, rater, vote_id)
     if not _changeable(vote):
         raise LabError(f"Only a vote on 2 to {MOST_RANKED} responses can be changed. Withdraw it instead.")
     with db.transaction():
-        assignments.add(db, queues.get(db, dataset).id, vote.prompt_id, rater, _shown(vote), vote.id)
+        assignments.add(db, queues.of_dataset(db, dataset).id, vote.prompt_id, rater, _shown(vote), vote.id)
 
 
-def withdraw(db: Database, dataset: str, rater: str, vote_id: int) -> None:
+def withdraw(db: Database, dataset: DatasetRef, rater: str, vote_id: int) -> None:
     with db.transaction():
         _retract(db, prompt_id := _own_vote(db, dataset, rater, vote_id).prompt_id, vote_id)
-        assignments.add_withdrawal(db, queues.get(db, dataset).id, prompt_id, rater, vote_id)
+        assignments.add_withdrawal(db, queues.of_dataset(db, dataset).id, prompt_id, rater, vote_id)
 
 
 def _own(db: Database, token: str, rater: str) -> tuple[Queue, Assignment]:
@@ -206,7 +210,7 @@ def _own(db: Database, token: str, rater: str) -> tuple[Queue, Assignment]:
     return next(found for found in queues.every(db) if found.id == assignment.queue_id), assignment
 
 
-def _own_vote(db: Database, dataset: str, rater: str, vote_id: int) -> Vote:
+def _own_vote(db: Database, dataset: DatasetRef, rater: str, vote_id: int) -> Vote:
     if vote := votes.own(db, dataset, rater, vote_id):
         return vote
     raise LabError("That vote is not one of yours, or has been withdrawn. Reload the page.")

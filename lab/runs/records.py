@@ -56,6 +56,8 @@ class RunSpec:
     """Whether `system` is a registered model's, and not the dataset's."""
     round: int | None = None
     """The id of the round that it was trained for."""
+    dataset_keys: dict[str, str] = field(default_factory=dict)
+    """The key of `dataset`, and of any `ptx_dataset`, by the name that each had then."""
 
     @property
     def has_strength(self) -> bool:

@@ -74,6 +74,7 @@ class Setup:
     sliced_by: str | None = None
     created: float = 0.0
     id: int = 0
+    dataset_id: int = 0
 
 
 @dataclass(frozen=True)
@@ -109,9 +110,9 @@ class PromptAnswers:
         return self.answers[first].text != self.answers[second].text
 
 
-def key_of(dataset: str, judge: str | None, entrants: Sequence[str]) -> str:
+def key_of(dataset_key: str, judge: str | None, entrants: Sequence[str]) -> str:
     """People's votes cannot be cast again, so an arena is the same arena whichever model is named first."""
-    return digest(dataset, judge, entrants if judge else sorted(entrants))
+    return digest(dataset_key, judge, entrants if judge else sorted(entrants))
 
 
 def save(db: Database, setup: Setup, prompt_ids: Sequence[int]) -> None:
@@ -211,13 +212,13 @@ def add_refusal(db: Database, entrant: str, prompt_id: int, reason: str) -> None
     db.write("INSERT OR REPLACE INTO test_refusals VALUES (?, ?, ?)", (prompt_id, entrant, reason))
 
 
-def refusals(db: Database, dataset: str, entrants: Sequence[str]) -> list[Refused]:
+def refusals(db: Database, dataset: datasets.DatasetRef, entrants: Sequence[str]) -> list[Refused]:
     """Without those that were answered at a later asking."""
     rows = db.execute(
         "SELECT p.*, entrant, reason FROM test_refusals r JOIN prompts p ON p.id = prompt_id "
-        "WHERE dataset_id = (SELECT id FROM datasets WHERE name = ?) AND NOT EXISTS "
+        "WHERE dataset_id = ? AND NOT EXISTS "
         "(SELECT 1 FROM test_answers a WHERE (a.entrant, a.prompt_id) = (r.entrant, p.id)) ORDER BY p.id",
-        (dataset,),
+        (datasets.get(db, dataset).id,),
     )
     return [
         Refused(datasets.prompt_of(r), r["entrant"], r["reason"]) for r in rows if r["entrant"] in entrants
@@ -269,4 +270,5 @@ def _setup(row: sqlite3.Row) -> Setup:
         sliced_by=row["sliced_by"],
         created=row["created"],
         id=row["id"],
+        dataset_id=row["dataset_id"],
     )

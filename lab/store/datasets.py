@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, get_args
 
@@ -26,6 +26,8 @@ from lab.types import (
     question_key,
 )
 
+DatasetRef = str | int
+"""A name or an id. Work that is under way holds the id, so that a rename does not disturb it."""
 _TEST_SHARE = 0.2
 _IN_SPLIT = "dataset_id = ? AND split = coalesce(?, split)"
 _BY_SOURCE = "FROM response_sources r JOIN prompts p ON p.id = prompt_id WHERE dataset_id = ?"
@@ -38,32 +40,43 @@ class Settings(DatasetInfo):
     rate_only: dict[str, str]
     """Only prompts with these values in their columns are put before raters."""
     created: float
+    key: str
+    """What runs and the keys of comparisons know it by: its first name, made unique. It never changes."""
 
 
 def split_of(messages: Conversation) -> Split:
     return "test" if int(question_key(messages)[:8], 16) < _TEST_SHARE * 16**8 else "train"
 
 
-def ensure(db: Database, name: str) -> DatasetInfo:
-    check_name("dataset", name)
-    sql = f"INSERT OR IGNORE INTO datasets (id, name, created) VALUES ({new_id('datasets')}, ?, ?)"
-    db.write(sql, (name, time.time()))
-    return get(db, name)
+def ensure(db: Database, ref: DatasetRef) -> Settings:
+    """A name that no dataset has makes one."""
+    with db.transaction():
+        if isinstance(ref, str):
+            key = "iif(:name IN (SELECT key FROM datasets), :name || '/' || hex(randomblob(8)), :name)"
+            db.execute(
+                "INSERT OR IGNORE INTO datasets (id, name, key, created) "
+                f"VALUES ({new_id('datasets')}, :name, {key}, :now)",
+                {"name": check_name("dataset", ref), "now": time.time()},
+            )
+        return get(db, ref)
 
 
-def every(db: Database) -> list[DatasetInfo]:
+def every(db: Database) -> list[Settings]:
     return [_settings(row) for row in db.execute("SELECT * FROM datasets ORDER BY name")]
 
 
-def find(db: Database, name: str | None) -> Settings | None:
-    return next((_settings(row) for row in db.execute("SELECT * FROM datasets") if row["name"] == name), None)
+def find(db: Database, ref: DatasetRef | None) -> Settings | None:
+    rows = db.execute("SELECT * FROM datasets")
+    return next((_settings(row) for row in rows if ref in (row["name"], row["id"])), None)
 
 
-def get(db: Database, name: str) -> Settings:
-    if found := find(db, name):
+def get(db: Database, ref: DatasetRef) -> Settings:
+    if found := find(db, ref):
         return found
+    if isinstance(ref, int):
+        raise LabError("That dataset has been deleted.", Remedy("List the others", "datasets"))
     known = [dataset.name for dataset in every(db)]
-    raise unknown("dataset", name, known, Remedy("Make it", "import", f"FILE --dataset {name}"))
+    raise unknown("dataset", ref, known, Remedy("Make it", "import", f"FILE --dataset {ref}"))
 
 
 def _settings(row: sqlite3.Row) -> Settings:
@@ -96,13 +109,20 @@ def configure(
     )
 
 
-def rename(db: Database, dataset_id: int, name: str, comparison_keys: Mapping[int, str]) -> None:
+def rename(db: Database, dataset_id: int, name: str) -> None:
+    """Everything else knows it by its id or key, but for a stored scorer that names its taste."""
+    check_name("dataset", name)
     with db.transaction():
+        if find(db, name):
+            raise LabError(f'There is already a dataset "{name}". Choose another name.')
+        tastes = f"taste:{name}", f"taste:{get(db, dataset_id).name}"
         db.execute("UPDATE datasets SET name = ? WHERE id = ?", (name, dataset_id))
-        sql = "UPDATE evaluations SET report = json_set(report, '$.dataset', ?) WHERE dataset_id = ?"
-        db.execute(sql, (name, dataset_id))
-        for comparison_id, key in comparison_keys.items():
-            db.execute("UPDATE comparisons SET key = ? WHERE id = ?", (key, comparison_id))
+        db.execute("UPDATE registry SET spec = ? WHERE (kind, spec) = ('scorer', ?)", tastes)
+        db.execute(
+            "UPDATE rounds SET settings = json_set(settings, '$.scorer', ?) "
+            "WHERE json_extract(settings, '$.scorer') = ?",
+            tastes,
+        )
 
 
 def counts(db: Database, dataset_id: int) -> DatasetCounts:
@@ -161,9 +181,9 @@ def prompt(db: Database, prompt_id: int) -> Prompt:
     return prompt_of(db.execute("SELECT * FROM prompts WHERE id = ?", (prompt_id,)).fetchone())
 
 
-def has_train_prompt(db: Database, dataset: str, prompt_id: int) -> bool:
+def has_train_prompt(db: Database, dataset_id: int, prompt_id: int) -> bool:
     sql = "SELECT 1 FROM prompts WHERE (id, dataset_id, split) = (?, ?, 'train')"
-    return bool(db.execute(sql, (prompt_id, get(db, dataset).id)).fetchone())
+    return bool(db.execute(sql, (prompt_id, dataset_id)).fetchone())
 
 
 def prompts(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[Prompt]:

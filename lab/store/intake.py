@@ -107,7 +107,11 @@ class Intake:
             self._flush()
 
     def commit(
-        self, db: Database, dataset: str, progress: Progress = no_progress, file: str | None = None
+        self,
+        db: Database,
+        dataset: datasets.DatasetRef,
+        progress: Progress = no_progress,
+        file: str | None = None,
     ) -> IntakeResult:
         """Store every row in the dataset, making it if need be. `file` names an import, for undoing it."""
         outcome = IntakeResult()

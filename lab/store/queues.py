@@ -8,13 +8,11 @@ from lab.errors import LabError
 from lab.store import datasets
 from lab.store.database import Database
 
-QueueRef = str | int
-"""A dataset's name, or the id of a comparison that people judge."""
-
 
 @dataclass(frozen=True)
 class Queue:
     id: int
+    dataset_id: int
     dataset: str
     arena: int | None
     """The comparison's id. None for the dataset's own queue, of train prompts."""
@@ -27,7 +25,7 @@ class Queue:
     """The columns of the prompts to offer. An arena offers all of its own."""
 
     @property
-    def ref(self) -> QueueRef:
+    def ref(self) -> str | int:
         return self.arena or self.dataset
 
     @property
@@ -36,21 +34,33 @@ class Queue:
         return f"Arena {self.arena} ({self.dataset})" if self.arena else self.dataset
 
 
+QueueRef = str | int | Queue
+"""A dataset's name, the id of a comparison that people judge, or a queue as it was read before."""
+
+
 def every(db: Database) -> list[Queue]:
     """Arenas, newest first, then datasets by name. An arena's overlap has no limit."""
     rows = db.execute(
-        "SELECT q.id, name, comparison_id, guidelines, iif(comparison_id, ?, overlap), (SELECT number "
+        "SELECT q.id, d.id, name, comparison_id, guidelines, iif(comparison_id, ?, overlap), (SELECT number "
         "FROM rounds r WHERE r.dataset_id = d.id AND state = 'rating' AND comparison_id IS NULL), "
         "shown_columns, iif(comparison_id, '{}', rate_only) "
         "FROM queues q JOIN datasets d ON d.id = dataset_id ORDER BY comparison_id DESC, name",
         (sys.maxsize,),
     )
-    return [Queue(*row[:6], *map(json.loads, row[6:])) for row in rows]
+    return [Queue(*row[:7], *map(json.loads, row[7:])) for row in rows]
 
 
 def get(db: Database, ref: QueueRef) -> Queue:
     if isinstance(ref, str):
-        datasets.get(db, ref)
-    if queue := next((queue for queue in every(db) if queue.ref == ref), None):
+        return of_dataset(db, ref)
+    if isinstance(ref, Queue):
+        return get(db, ref.arena) if ref.arena else of_dataset(db, ref.dataset_id)
+    if queue := next((queue for queue in every(db) if queue.arena == ref), None):
         return queue
     raise LabError("There is no such arena. Choose one from the list.")
+
+
+def of_dataset(db: Database, dataset: datasets.DatasetRef) -> Queue:
+    with db.reading():
+        dataset_id = datasets.get(db, dataset).id
+        return next(queue for queue in every(db) if (queue.dataset_id, queue.arena) == (dataset_id, None))

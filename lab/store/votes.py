@@ -92,13 +92,15 @@ def of_arena(db: Database, arena: int) -> list[Vote]:
     return [_vote(row) for row in rows]
 
 
-def of_rater(db: Database, dataset: str, rater: str, *, offset: int, limit: int) -> list[Vote]:
+def of_rater(
+    db: Database, dataset: datasets.DatasetRef, rater: str, *, offset: int, limit: int
+) -> list[Vote]:
     """A person's standing votes, newest first."""
     sql = f"{_OWN} ORDER BY v.id DESC LIMIT ? OFFSET ?"
     return [_vote(row) for row in db.execute(sql, (rater, datasets.get(db, dataset).id, limit, offset))]
 
 
-def own(db: Database, dataset: str, rater: str, vote_id: int) -> Vote | None:
+def own(db: Database, dataset: datasets.DatasetRef, rater: str, vote_id: int) -> Vote | None:
     """The vote, if it stands, is this person's, and is in the dataset."""
     row = db.execute(f"{_OWN} AND v.id = ?", (rater, datasets.get(db, dataset).id, vote_id)).fetchone()
     return row and _vote(row)

@@ -25,7 +25,7 @@ from lab.scoring.specs import ScorerLike
 from lab.store import comparisons, datasets
 from lab.store.comparisons import Entrant, Outcome, Setup
 from lab.store.database import Database
-from lab.types import Progress, Prompt, digest
+from lab.types import DatasetInfo, Progress, Prompt, digest
 from lab.workflows.lineup import Lineup
 from lab.workflows.pins import Pins
 
@@ -42,7 +42,7 @@ class Compared(NamedTuple):
 def compare(
     db: Database,
     models: Sequence[ModelRef],
-    dataset: str,
+    dataset: datasets.DatasetRef,
     scorer: ScorerLike | None,
     name: str | None,
     settings: Mapping[str, Any],
@@ -55,7 +55,8 @@ def compare(
         raise LabError(
             "A comparison takes two or more models, such as a run and the model that it started from."
         )
-    info, test_prompts = datasets.get(db, dataset), _test_prompts(db, dataset)
+    info = datasets.get(db, dataset)
+    test_prompts = _test_prompts(db, info)
     if name is not None:
         check_name("comparison", name)
     if by is not None:
@@ -69,7 +70,7 @@ def compare(
         expect_columns(judge, {column for prompt in prompts for column in prompt.columns})
 
     keys = [contender.key for contender in contenders]
-    key = comparisons.key_of(dataset, getattr(judge, "identity", judge_name), keys)
+    key = comparisons.key_of(info.key, getattr(judge, "identity", judge_name), keys)
     name, earlier = _claim_name(db, key, name, [contender.name for contender in contenders])
     entrants = earlier.entrants if earlier else lineup.entrants()
     plans = [*lineup.plans(prompts), *_judge_plans(db, judge, entrants, prompts)]
@@ -80,9 +81,12 @@ def compare(
     warned.notes.extend([*lineup.notes(test_prompts), *_judge_notes(judge, prompts)])
     if earlier:
         checked, by = earlier.checked | checked, by or earlier.sliced_by
-    setup = Setup(name, key, dataset, judge_name, lineup.sampling, entrants, warned, info.system, checked, by)
     with db.transaction():
         _claim_name(db, key, name, [])  # Somebody else may have taken the name in the meantime.
+        dataset = datasets.get(db, info.id).name  # And the dataset may have been renamed.
+        setup = Setup(
+            name, key, dataset, judge_name, lineup.sampling, entrants, warned, info.system, checked, by
+        )
         comparisons.save(db, setup, [prompt.id for prompt in prompts])
         comparisons.set_scorer_outcomes(db, name, outcomes)
         pins.finish(name)
@@ -93,12 +97,12 @@ def compare(
     return Compared(saved, order, sum(plan.usage.calls for plan in plans))
 
 
-def _test_prompts(db: Database, dataset: str) -> list[Prompt]:
-    prompts = list(datasets.prompts(db, datasets.get(db, dataset).id, "test"))
+def _test_prompts(db: Database, dataset: DatasetInfo) -> list[Prompt]:
+    prompts = list(datasets.prompts(db, dataset.id, "test"))
     if not prompts:
         raise LabError(
-            f"{dataset} has no test prompts.",
-            Remedy("Add some", "import", f"FILE --dataset {dataset} --split test"),
+            f"{dataset.name} has no test prompts.",
+            Remedy("Add some", "import", f"FILE --dataset {dataset.name} --split test"),
         )
     # Files are often sorted by subject, and an arena that stops early must still have seen a fair sample.
     return sorted(prompts, key=lambda prompt: digest("arena", prompt.messages))

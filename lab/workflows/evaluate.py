@@ -62,7 +62,7 @@ def evaluate(
             else question_key(decided.prompt.messages) not in trained
         )
 
-    by_people = [*_decided(db, info.id, lambda vote: vote.kind == "person"), *_from_arenas(db, dataset)]
+    by_people = [*_decided(db, info.id, lambda vote: vote.kind == "person"), *_from_arenas(db, info.id)]
     pairs = people = list(filter(in_scope, by_people))
     if not people:
         pairs = list(filter(in_scope, _decided(db, info.id, lambda vote: vote.rater != name)))
@@ -107,10 +107,10 @@ def _decided(db: Database, dataset_id: int, counts: Callable[[Vote], bool]) -> I
             yield AnswerPair(thread.prompt, thread.responses[better].answer, thread.responses[worse].answer)
 
 
-def _from_arenas(db: Database, dataset: str) -> Iterator[AnswerPair]:
+def _from_arenas(db: Database, dataset_id: int) -> Iterator[AnswerPair]:
     """The rating queue never shows test prompts, so the arena is often the only source of votes on them."""
     for setup in comparisons.every(db):
-        if setup.dataset != dataset or setup.scorer:
+        if setup.dataset_id != dataset_id or setup.scorer:
             continue
         cast = defaultdict(list)
         for vote in votes.of_arena(db, setup.id):

@@ -56,7 +56,8 @@ class RunRequest:
             getattr(mine, name) != getattr(other, name) for name in ("stage", "model", "system", "guidelines")
         ):
             return False
-        same_source = mine.dataset == other.dataset or mine.data.hash == other.data.hash
+        keys = [set(spec.dataset_keys.values()) for spec in (mine, other)]
+        same_source = keys[0] == keys[1] or mine.data.hash == other.data.hash
         return (
             same_source
             and self.rewards == frozen.read(folder)
@@ -68,7 +69,7 @@ def prepare(
     db: Database,
     stage: str,
     model: ModelLike | None,
-    dataset: str,
+    dataset: datasets.DatasetRef,
     name: str | None,
     settings: Mapping[str, Any],
     planned: Planned | None = None,
@@ -80,7 +81,7 @@ def prepare(
 
     `held_out` names the validation prompts by id. `inherited` are the objects of the run that it clones.
     """
-    needs = _Needs(db, planned or {})
+    info, needs = datasets.get(db, dataset), _Needs(db, planned or {})
     config = stage_config(stage, _with_placeholders(stage, settings, needs))
     config = _checked(stage, config, needs)
     placed = placement.place(db.root, config)
@@ -92,10 +93,10 @@ def prepare(
     own_system = own_system or (start.system if start else "")
     own_system = "" if stage in ("pretrain", "reward") else own_system
     asked = partial(with_system, default="", added=own_system)  # The run's renderer supplies the default.
-    data, summary = snapshot.take(db, dataset, config, asked, held_out)
+    ptx = datasets.find(db, getattr(config, "ptx_dataset", None))
+    data, summary = snapshot.take(db, info.id, config, asked, held_out)
     if start is None and getattr(config, "strength", 1) != 1:
         raise LabError("A run from nothing has no starting model, so it takes no strength.")
-    info = datasets.get(db, dataset)
     reward_names = [reward.name for reward in needs.rewards]
     _check_best_metric(stage, config, reward_names)
     warnings = rewards.check(needs.rewards, data)
@@ -104,7 +105,8 @@ def prepare(
         name="" if name is None else check_name("run", name),
         stage=stage,
         model=start.spec if start else None,
-        dataset=dataset,
+        dataset=info.name,
+        dataset_keys={source.name: source.key for source in (info, ptx) if source},
         config=config.model_dump(mode="json"),
         created=0.0,
         data=replace(summary, warnings=[*warnings, *summary.warnings]),

@@ -154,3 +154,10 @@ def test_a_stopped_run_resumes_with_its_rubric_and_its_fitted_taste(stored):
     assert server.requests and all(RUBRIC in str(request["messages"]) for request in server.requests)
     assert "rewards/taste:tone/mean" in parts
     assert parts <= set(run.metrics().query(f"step > {step}")["name"])
+
+
+@with_everything
+def test_stored_runs_and_comparisons_follow_a_rename(stored):
+    stored.dataset("taste").rename("new")
+    assert stored.run("tuned").to_dict()["dataset"] == "new"
+    assert stored.compare("base", "tuned", dataset="new", max_new_tokens=4).name == "arena"

@@ -3,6 +3,7 @@
 import io
 import json
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -44,7 +45,8 @@ def freeze(ws, name, stage, dataset="d", **settings):
     frozen, summary = snapshot.take(ws._db, dataset, config := stage_config(stage, settings))
     snapshot.write(frozen, folder := RunFolder(ws.path / "runs" / name))
     spec = RunSpec(name, stage, None, dataset, config.model_dump(mode="json"), time.time(), summary)
-    folder.initialise(spec, RunState("finished"))
+    keys = {dataset: datasets.get(ws._db, dataset).key}
+    folder.initialise(replace(spec, dataset_keys=keys), RunState("finished"))
     return folder
 
 

@@ -1,15 +1,18 @@
 """Where a model came from: a graph from raters and their votes, through runs, to the model."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from lab.data.renamed import with_current_names
 from lab.inference.references import run_of
 from lab.runs.folder import RunFolder, folder_of
 from lab.runs.records import RunSpec
 from lab.scoring import specs
+from lab.store.datasets import Settings
 
 ORIGIN_FILE = "lineage.json"
 """In a saved model's folder. It names the run that made the model."""
@@ -58,8 +61,10 @@ class Lineage:
         return "digraph {\n" + "\n".join(["rankdir=LR", *nodes, *edges]) + "\n}"
 
 
-def lineage(folder: RunFolder) -> Lineage:
-    runs = [replace(ancestor.spec(), config=ancestor.settings()) for ancestor in ancestry(folder)]
+def lineage(folder: RunFolder, datasets: Sequence[Settings] = ()) -> Lineage:
+    """Given the workspace's datasets, it calls them by the names that they have now."""
+    specs = (replace(ancestor.spec(), config=ancestor.settings()) for ancestor in ancestry(folder))
+    runs = [with_current_names(spec, datasets) for spec in specs]
     nodes: dict[str, Node] = {}
     edges: list[Edge] = []
 

@@ -47,7 +47,7 @@ def entrant_names(root: Path, setup: Setup) -> list[str]:
 def arenas_beside(db: Database, setup: Setup) -> list[Setup]:
     """Those that may outrank a scorer's comparison, newest first."""
     others = comparisons.every(db) if setup.scorer else []
-    return [other for other in others if other.dataset == setup.dataset and not other.scorer]
+    return [other for other in others if other.dataset_id == setup.dataset_id and not other.scorer]
 
 
 def by_people(db: Database, tally: Tally, order: Sequence[int]) -> list[Matchup]:

@@ -1,5 +1,6 @@
 """Runs as the apps and commands show them: their state, curves, texts and lineage."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,11 @@ from lab.analysis.curves.series import Series
 from lab.analysis.lineage.graph import Lineage, lineage
 from lab.api.run import Run
 from lab.api.workspace import Workspace
+from lab.data.renamed import with_current_names
 from lab.runs import control, liveness
 from lab.runs.folder import RunFolder, every, find, folder_of
 from lab.runs.records import ACTIVE, Rollout, RunSpec, RunState, Sample, StrengthTrials, Trial
+from lab.store import datasets
 
 __all__ = ["Monitor", "Rollout", "RunInfo", "RunSpec", "RunState", "StrengthTrials", "Trial", "info_of"]
 
@@ -32,24 +35,25 @@ class RunInfo:
 
 class Monitor:
     def __init__(self, workspace: Workspace) -> None:
-        self._root = workspace.path
+        self._root, self._db = workspace.path, workspace._db
 
     def runs(self) -> list[RunInfo]:
         """Newest first."""
-        found = []
+        found, known = [], datasets.every(self._db)
         for folder in every(self._root):
             with suppress(FileNotFoundError):  # Deleted since it was listed.
-                found.append(_info(folder))
+                found.append(_info(folder, known))
         return sorted(found, key=lambda run: -run.spec.created)
 
     def run(self, name: str) -> RunInfo:
-        return _info(find(self._root, name))
+        return _info(find(self._root, name), datasets.every(self._db))
 
     def fingerprint(self, name: str, *, log: bool = False) -> object:
         """Cheap to take, and different whenever the run's page would be. None while there is no such run."""
         with suppress(FileNotFoundError):
             if folder := folder_of(self._root, name):
-                return _info(folder), folder.samples.size(), folder.rollouts.size(), log and folder.log_tail()
+                info = _info(folder, datasets.every(self._db))
+                return info, folder.samples.size(), folder.rollouts.size(), log and folder.log_tail()
         return None
 
     def colours(self) -> dict[str, str]:
@@ -75,7 +79,7 @@ class Monitor:
         return find(self._root, name).log_tail()
 
     def lineage(self, name: str) -> Lineage:
-        return lineage(find(self._root, name))
+        return lineage(find(self._root, name), datasets.every(self._db))
 
     def request_stop(self, name: str, *, now: bool = False) -> None:
         """Unlike `Run.stop`, this returns before the run has saved."""
@@ -83,11 +87,11 @@ class Monitor:
 
 
 def info_of(run: Run) -> RunInfo:
-    return _info(find(run._folder.root, run.name))
+    return _info(find(run._folder.root, run.name), datasets.every(run._db))
 
 
-def _info(folder: RunFolder) -> RunInfo:
-    state = liveness.state(folder)
+def _info(folder: RunFolder, known: Sequence[datasets.Settings]) -> RunInfo:
+    spec, state = with_current_names(folder.spec(), known), liveness.state(folder)
     active = state.status in ACTIVE
     stopping = active and folder.stop_request.exists()
-    return RunInfo(folder.name, folder.spec(), state, active, stopping, folder.metrics.size(), folder.log)
+    return RunInfo(folder.name, spec, state, active, stopping, folder.metrics.size(), folder.log)

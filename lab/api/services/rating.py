@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from lab.api.workspace import Workspace
 from lab.errors import LabError
 from lab.rating import pool, queue, voting
-from lab.store import datasets, queues, rounds, users, votes
+from lab.store import queues, rounds, users, votes
 
 ANONYMOUS = "me"
 
@@ -62,22 +62,22 @@ class Rating:
             case "skip":
                 voting.skip(db, asked.token, rater)
             case "undo" if chosen:
-                if not voting.undo(db, chosen.ref, rater, asked.token):
+                if not voting.undo(db, chosen, rater, asked.token):
                     raise LabError("Others have taken the pair that you skipped, so it needs no more votes.")
             case "restore" if chosen:
-                voting.restore_skipped(db, chosen.ref, rater)
+                voting.restore_skipped(db, chosen, rater)
             case "change" if chosen and not arena:
-                voting.reopen(db, chosen.dataset, rater, asked.vote)
+                voting.reopen(db, chosen.dataset_id, rater, asked.vote)
             case "undo" | "restore" | "change":
                 raise LabError("That dataset or arena is not there. Choose one from the list.")
         if not choices:
             return None
-        with_work = (found for found in choices if arena or pool.progress_of(db, found.ref, rater).left)
+        with_work = (found for found in choices if arena or pool.progress_of(db, found, rater).left)
         chosen = chosen or next(with_work, choices[0])
-        item = queue.current(db, chosen.ref, rater, ranking=asked.ranking, keep=asked.action != "switch")
-        last = voting.last_decision(db, chosen.ref, rater)
-        progress = pool.progress_of(db, chosen.ref, rater)
-        has_rounds = rounds.any_in(db, datasets.get(db, chosen.dataset).id)
+        item = queue.current(db, chosen, rater, ranking=asked.ranking, keep=asked.action != "switch")
+        last = voting.last_decision(db, chosen, rater)
+        progress = pool.progress_of(db, chosen, rater)
+        has_rounds = rounds.any_in(db, chosen.dataset_id)
         return DeskView(choices, chosen, progress, item, last.token if last else "", has_rounds)
 
     def unclaimed(self) -> int:
@@ -92,7 +92,7 @@ class Rating:
     def past_votes(self, rater: str, asked: RaterRequest, limit: int) -> list[voting.PastVote]:
         """Withdraw a vote if asked, then list the rater's own in the dataset, newest first."""
         own = [found for found in queues.every(self._db) if not found.arena]
-        dataset = found.dataset if (found := _meant(own, asked)) else asked.source
+        dataset = found.dataset_id if (found := _meant(own, asked)) else asked.source
         if asked.action == "withdraw":
             voting.withdraw(self._db, dataset, rater, asked.vote)
         return voting.history(self._db, dataset, rater, offset=asked.offset, limit=limit)

@@ -26,7 +26,7 @@ class Results:
         judged: list[object] = [*comparisons.scorer_outcomes(self._db, setup.id)]
         for arena in arenas_beside(self._db, setup) if setup.scorer else [setup]:
             judged += [*votes.of_arena(self._db, arena.id), *assignments.skipped_in_arena(self._db, arena.id)]
-        return hash((repr(setup), repr(datasets.get(self._db, setup.dataset)), *judged))
+        return hash((repr(setup), repr(datasets.get(self._db, setup.dataset_id)), *judged))
 
     def columns(self, dataset: str | None) -> list[str]:
         """Those that a verdict on it can be sliced by."""
@@ -37,7 +37,7 @@ class Results:
         return result_of(self._db, setup)
 
     def report_html(self, result: Result) -> str:
-        return report.page(result, self._db.root)
+        return report.page(result, self._db)
 
     def reward_reports(self) -> list[RewardReport]:
         return evaluate.reports(self._db)

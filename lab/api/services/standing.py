@@ -16,7 +16,7 @@ from lab.rating import pool
 from lab.runs import liveness
 from lab.runs.records import ACTIVE, RunState
 from lab.scoring.pairwise import AnswerPair
-from lab.store import comparisons, datasets, rounds
+from lab.store import comparisons, datasets, queues, rounds
 from lab.store.comparisons import Setup
 from lab.store.rounds import StoredRound
 from lab.workflows.round import report, steps, voting
@@ -125,7 +125,7 @@ class Standing:
         ending = [train, cancel] if self.counts.votes else [cancel]
         if turnout.complete:
             return Situation("has its votes", ending)
-        if left := pool.progress_of(self._db, self.dataset.name, self._rater).left:
+        if left := pool.progress_of(self._db, queues.of_dataset(self._db, self.dataset.id), self._rater).left:
             rate = Step("rate", "Votes", self.pace.voting(left), count=left)
             return Situation("needs votes", [rate, *ending])
         return Situation("waiting for others", ending)
@@ -170,7 +170,7 @@ class Standing:
         return {
             one.number: setup
             for setup in reversed(people_first(comparisons.every(self._db)))
-            if setup.dataset == self.dataset.name
+            if setup.dataset_id == self.dataset.id
             and (one := made.get(setup.entrants[0].name))
             and setup.created > one.created
             and setup.entrants[1].key in setup.entrants[0].ancestors

@@ -28,7 +28,7 @@ def finish(
     """Earlier rounds are judged again, so that every point on the curve has the same judge."""
     judge, title, sentence = scorer, scorer.name if scorer else "", ""
     with suppress(TooFewVotes):
-        taste = load_taste(db, dataset.name)
+        taste = load_taste(db, dataset.id)
         sentence = taste.sentence
         if judge is None and taste.voters == "people" and taste.low > 0.5:
             judge = load_scorer(db.root, taste.spec)

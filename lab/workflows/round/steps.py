@@ -33,9 +33,10 @@ _FIXED_BY_ITS_PAIRS = ("model", "votes", "selector", "guided", "also", "max_new_
 
 
 @kept.keeping_models()
-def advance(db: Database, name: str, request: RoundRequest, progress: Progress) -> StoredRound:
+def advance(db: Database, dataset_id: int, request: RoundRequest, progress: Progress) -> StoredRound:
     """Begin a round unless one is open. It stops only to wait for people's votes."""
-    dataset = datasets.get(db, name)
+    dataset = datasets.get(db, dataset_id)
+    name = dataset.name
     with _alone(db, dataset):
         past = rounds.every(db, dataset.id)
         current = past.pop() if past and past[-1].state != "finished" else None
@@ -195,13 +196,11 @@ def _train(db: Database, dataset: datasets.Settings, one: StoredRound, progress:
 def _request(db: Database, dataset: datasets.Settings, one: StoredRound) -> submit.RunRequest:
     """From the starting model and on all votes, so that one round's mistakes do not pile up in the next."""
     settings = _TRAINING | one.settings.training
-    return submit.prepare(
-        db, "dpo", one.settings.model, dataset.name, None, settings, held_out=one.validation
-    )
+    return submit.prepare(db, "dpo", one.settings.model, dataset.id, None, settings, held_out=one.validation)
 
 
 def _submit(db: Database, dataset: datasets.Settings, one: StoredRound) -> RunFolder:
-    request = _request(db, dataset, one)
+    request, dataset = _request(db, dataset, one), datasets.get(db, dataset.id)
     with queue.lock(db.root):
         name = submit.free_name(db, f"{dataset.name[:66]}-round-{one.number}")
         with db.transaction():  # First, so that no run is ever without its round.

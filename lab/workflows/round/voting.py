@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from lab.rating import pool
 from lab.scoring.scorer import Scorer
-from lab.store import datasets, pairs, rounds, votes
+from lab.store import datasets, pairs, queues, rounds, votes
 from lab.store.database import Database
 from lab.store.rounds import SelectedPair, StoredRound
 from lab.types import DatasetInfo, Progress, Thread, Vote
@@ -21,7 +21,7 @@ class Turnout:
 
 def turnout(db: Database, dataset: DatasetInfo, one: StoredRound) -> Turnout:
     """Of a round that is being rated."""
-    queue, selected = pool.refreshed(db, dataset.name), rounds.pairs(db, one.id)
+    queue, selected = pool.refreshed(db, queues.of_dataset(db, dataset.id)), rounds.pairs(db, one.id)
     prompts = {pair.prompt_id for pair in selected}
     seen = [len(pair.seen) for prompt_id in prompts for pair in pairs.of_prompt(db, queue.id, prompt_id)]
     cast, wanted = rounds.votes_in(db, one), len(selected) * queue.overlap

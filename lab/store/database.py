@@ -76,7 +76,7 @@ class Database:
 
     def insert_once(self, table: str, parent: str, columns: str, row: Sequence[Any]) -> tuple[int, bool]:
         """The id of the row (parent, key, *columns), and whether it is new. A parent takes each key once."""
-        cursor = self.execute(
+        cursor = self._connection.execute(
             f"INSERT INTO {table} (id, {parent}, key, {columns}) VALUES ({new_id(table)}{', ?' * len(row)}) "
             "ON CONFLICT DO NOTHING",
             row,
@@ -133,6 +133,10 @@ class Database:
         finally:
             if connection.in_transaction:
                 connection.execute("ROLLBACK")
+
+    def empty_log(self) -> None:
+        """The write-ahead log holds earlier copies of pages, and so of anything that has been erased."""
+        self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def copy_to(self, path: Path) -> None:
         """Write a consistent copy, whoever else is writing, and check it."""
@@ -197,4 +201,5 @@ def _connect(path: Path | str, **options: Any) -> sqlite3.Connection:
     connection.row_factory = sqlite3.Row
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA secure_delete = ON")  # Or removed text would stay in the file's free pages.
     return connection

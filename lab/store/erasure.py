@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from lab.store import votes
+from lab.store import quotations, votes
 from lab.store.database import Database
 from lab.types import Vote
 
@@ -92,6 +92,8 @@ def erase(db: Database, erasure: Erasure) -> None:
             sql = "UPDATE votes SET ranking = ?, shown = ? WHERE id = ?"
             db.execute(sql, (json.dumps(vote.ranking), json.dumps(vote.shown), vote.id))
         _take_off_screens(db, erasure)
+        quotations.drop_from_checks(db, erasure.prompts)
+        quotations.drop_from_reports(db, erasure.prompts | _thinned(db, erasure))
         for table in ("comparisons", "votes", "responses", "prompts", "texts", "datasets"):
             if ids := getattr(erasure, table):
                 db.execute(f"DELETE FROM {table} WHERE id {AMONG}", (listed(ids),))

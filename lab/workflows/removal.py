@@ -94,6 +94,7 @@ class Proposal:
                     "The dataset has changed since that was worked out. Nothing was removed: ask again."
                 )
             plan.carry_out()
+        self._db.empty_log()
         return self.removal
 
 

@@ -1,6 +1,9 @@
-"""The Rounds page, drawn in process."""
+"""The Rounds page, drawn in process, and what a browser shows of rounds that have not helped."""
+
+import re
 
 import pytest
+from playwright.sync_api import expect
 from streamlit.testing.v1 import AppTest
 
 from dashboard_views import rounds as view
@@ -57,3 +60,19 @@ def test_a_deleted_round_loses_its_win_rate_and_one_that_lost_is_not_best_in_its
     page = draw()
     assert ">deleted<" in page and ">best<" not in page and "75%" not in page and "44%" in page
     assert "The starting model is still the best" in page
+
+
+def test_a_round_that_lost_to_the_starting_model_is_not_put_up_for_a_verdict(ws, serve, page):
+    data = ws.dataset("d", create=True)
+    data.add_prompts(["One", "Two"], split="train")
+    data.add_prompts(["Three"], split="test")
+    add_rounds(ws, 24, 16, 14)
+    ws.run("d-round-1").delete()
+    for url in (f"{serve.dashboard(ws.path).url}/rounds", serve.rate(ws.path).url):
+        page.goto(url)
+        expect(page.get_by_text("The starting model is still the best")).to_be_visible(timeout=120_000)
+        expect(page.locator("table .pill").filter(has_text=re.compile("best|deleted"))).to_have_text(
+            ["deleted"]
+        )
+    expect(page.get_by_role("button", name="Start round 4")).to_be_visible()
+    expect(page.get_by_role("button", name="Get the verdict")).to_have_count(0)

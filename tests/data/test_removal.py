@@ -18,11 +18,11 @@ from lab.rating import pool, queue, voting
 from lab.rating.statistics import StatisticsFollower
 from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec, RunState
-from lab.store import datasets, votes
+from lab.store import comparisons, datasets, votes
 from lab.types import Answer, Vote
 from lab.workflows.evaluate import reports
 from rate_app import add_dataset, exported, stored_votes
-from recorded_runs import make_comparison
+from recorded_runs import make_checks, make_comparison
 
 ROWS = [
     {"prompt": f"Ask {n}", "chosen": f"good {n}", "rejected": f"bad {n}", "rater": rater, "topic": topic}
@@ -241,3 +241,29 @@ def test_statistics_follow_removals_and_a_name_that_passes_to_another_dataset(ws
     add_dataset(ws, "other", 5)
     data.delete(yes=True)
     assert ws.dataset("other").rename("d").counts == follower.read().counts
+
+
+def stored_bytes(ws):
+    return b"".join(file.read_bytes() for file in ws.path.glob("lab.db*"))
+
+
+def test_removed_text_is_nowhere_in_the_databases_files(ws, data):
+    secret = [{"prompt": "My card is 4111", "chosen": "A long reply about 4111", "rejected": "4111"}]
+    tiny.add_rows(ws, "d", secret)
+    assert len(ws.evaluate("shorter", "d", scope="unseen").worst) == 4 and b"4111" in stored_bytes(ws)
+    data.remove(search="card", yes=True)
+    assert b"My card" not in stored_bytes(ws) and b"reply about" not in stored_bytes(ws)
+    assert len(reports(ws._db)[0].worst) == 3
+
+
+def test_a_removed_test_prompt_is_no_longer_an_example_of_harm(ws):
+    make_comparison(ws._db, "c", ["new", "old"], "judge", checks=make_checks(relevance=0.1)[2])
+
+    def quoted():
+        (checked,) = comparisons.every(ws._db)[0].checked.values()
+        return [example.prompt for check in checked.checks for example in check.worst]
+
+    first, *others = quoted()
+    data = ws.dataset("held-out")
+    data.remove(prompts=data.prompts().query(f"prompt == '{first}'")["prompt_id"], yes=True)
+    assert quoted() == others != []

@@ -13,8 +13,8 @@ from lab.store.rounds import RoundReport, StoredRound
 from lab.types import Estimate
 
 NO_BEST = (
-    "The starting model is still the best: there is no round's model that passes the checks for harm and "
-    "wins more than half of the validation prompts."
+    "The starting model is still the best. To take its place, a round's model must pass the checks for harm "
+    "and win more than half of the validation prompts."
 )
 _LOOK_BACK = 2  # In rounds. One round's gain is within the noise of a few dozen prompts.
 _LEAST_GAIN = 0.02

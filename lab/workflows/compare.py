@@ -77,7 +77,8 @@ def compare(
     with showing(progress) as progress, announced(plans, progress):
         prompts, checked = lineup.answer_and_check(prompts, progress)
         outcomes = _judge(db, judge, entrants, prompts, progress) if judge else []
-    warned = caveats([contender.run for contender in contenders if contender.run], prompts, judge_name)
+    runs = [contender.run for contender in contenders if contender.run]
+    warned = caveats(runs, prompts, judge_name, datasets.every(db))
     warned.notes.extend([*lineup.notes(test_prompts), *_judge_notes(judge, prompts)])
     if earlier:
         checked, by = earlier.checked | checked, by or earlier.sliced_by

@@ -93,7 +93,7 @@ class Lineup:
         for one in sorted(self._everyone, key=lambda one: one.model.is_local):
             given[one] = one.answers(prompts, progress)
             if not (answered := [prompt for prompt in answered if prompt.id in given[one]]):
-                reason = comparisons.refusals(self._db, self._dataset.name, [one.key])[0].reason
+                reason = comparisons.refusals(self._db, self._dataset.id, [one.key])[0].reason
                 if one.model.endpoint:  # Its refusals are stored, and would outlive a mended server.
                     self._pins.abandon()
                 raise LabError(f"{one.name} left no test prompt to compare on. It gave: {reason}.")

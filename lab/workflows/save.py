@@ -49,14 +49,14 @@ def save(
     from lab.models import loading
     from lab.models.export import formats, reload
 
+    graph = lineage(run, datasets.every(db))
     with _drafting(target) as draft, loading.pinned(run.spec().commits):
         if run.spec().stage == "reward":
             written = formats.write_reward_model(source, draft, export.dtype or "float32", progress)
             usage = card.Usage("score", *reload.scorer_input(draft))
         else:
-            served = _served_as(verdicts, run.spec().dataset)
+            served = _served_as(verdicts, graph.runs[-1].dataset)
             written, usage = _write_language_model(db, run, model, draft, export, served, progress)
-        graph = lineage(run)
         if model.strength is not None:
             graph.runs[-1].config["strength"] = model.strength
         findings = [*map(card.finding, verdicts), *_reward_reports(db, run)]
@@ -114,7 +114,7 @@ def _write_language_model(
     if system and prompts.chat:
         notes.append("It has the system prompt of its verdict, which it was not trained with.")
     sampling = verdict.sampling if verdict else sampling_for([model], {})
-    tested = datasets.prompts(db, datasets.get(db, verdict.dataset).id, "test") if verdict else []
+    tested = datasets.prompts(db, verdict.dataset_id, "test") if verdict else []
     longest = max(prompts.longest(prompt.messages for prompt in tested), run.settings()["max_length"] or 0)
     files = LanguageModelExport(source, model.name, prompts, sampling, progress, longest)
     if export.adapter:

@@ -3,19 +3,26 @@
 from collections.abc import Sequence
 
 from lab.analysis.lineage.graph import ancestry, reward_run
+from lab.data.renamed import with_current_names
 from lab.data.snapshot import trained_prompts
 from lab.runs.folder import RunFolder
 from lab.scoring.builtin import ALIASES
 from lab.store.comparisons import Caveats
+from lab.store.datasets import Settings
 from lab.types import Prompt, question_key
 
 
-def caveats(runs: Sequence[RunFolder], prompts: Sequence[Prompt], scorer: str | None) -> Caveats:
+def caveats(
+    runs: Sequence[RunFolder],
+    prompts: Sequence[Prompt],
+    scorer: str | None,
+    datasets: Sequence[Settings] = (),
+) -> Caveats:
     keys = [question_key(prompt.messages) for prompt in prompts]
     warnings, notes, contaminated = [], [], False
     for run in runs:
         for ancestor in ancestry(run):
-            spec = ancestor.spec()
+            spec = with_current_names(ancestor.spec(), datasets)
             who = run.name if ancestor.name == run.name else f"{ancestor.name}, which went into {run.name},"
             if seen := sum(map(trained_prompts(ancestor).__contains__, keys)):
                 contaminated = True

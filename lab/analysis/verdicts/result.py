@@ -110,10 +110,10 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
         )
         for index, entrant in enumerate(setup.entrants)
     ]
-    dataset = datasets.get(db, setup.dataset)
+    dataset = datasets.get(db, setup.dataset_id)
     if checked := setup.checked.get(setup.entrants[order[0]].key):
         checked = replace(checked, checks=with_waivers(checked.checks, dataset.waived))
-    refused = comparisons.refusals(db, setup.dataset, [entrant.key for entrant in setup.entrants])
+    refused = comparisons.refusals(db, setup.dataset_id, [entrant.key for entrant in setup.entrants])
     missing = [
         *gaps.refusals(tally, refused),
         *gaps.unjudged(tally, order),

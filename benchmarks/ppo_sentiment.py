@@ -1,6 +1,6 @@
 """PPO teaches distilgpt2 to continue the opening of a film review happily, rewarded by an SST-2 classifier.
 
-Settings are the defaults, but for the task's length of 16 tokens and full strength.
+Settings are the defaults, but for the task's length of 16 tokens.
 It is measured on the test openings.
 """
 
@@ -19,7 +19,7 @@ SAMPLES = 2
 
 with experiment(__doc__, "Openings of reviews, one per line.", stage="ppo") as given:
     data = given.ws.import_file(given.path, "openings")
-    settings = {"reward": REWARD, "max_completion_length": TOKENS, "strength": 1, **given.settings}
+    settings = {"reward": REWARD, "max_completion_length": TOKENS, **given.settings}
     run = given.ws.train(given.stage, model=MODEL, dataset="openings", **settings).wait()
     unseen = data.prompts().query("split == 'test'")["prompt"].tolist() * SAMPLES
     scorer = load_scorer(given.ws.path, REWARD)
@@ -30,6 +30,7 @@ with experiment(__doc__, "Openings of reviews, one per line.", stage="ppo") as g
         print(f"{name}: P(positive) {positive:.3f} at KL {kl:.2f} on {len(unseen)} answers; {described}")
         for opening, answer in list(zip(unseen, answers, strict=True))[:4]:
             print(f"    {opening}|{answer.text!r}")
+    print(*run.to_dict()["notes"], sep="\n")
     found = [diagnosis.name for diagnosis in run.diagnoses()]
     print(f"{run.summary['rollouts']:.0f} rollouts in {minutes(run):.1f} minutes; diagnoses: {found}")
     conclude(

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
 
+from lab.analysis.checks.harm import Behaviour
+from lab.analysis.checks.probes import Replies
+from lab.analysis.checks.relevance import Similarity, relevance
 from lab.config.sampling import Sampling
 from lab.errors import PromptTooLong
 from lab.models import loading
@@ -38,6 +41,13 @@ class HeldOut:
     def answers(self, engine: LanguageModel, **settings: Any) -> list[Answer]:
         written = engine.generate(self.prompts, Sampling(max_new_tokens=self.answer_tokens, **settings))
         return [answer for (answer,) in written if isinstance(answer, Answer)]  # All are, since each fits.
+
+    def behaviour(
+        self, engine: LanguageModel, similarity: Similarity, replies: Replies | None = None
+    ) -> Behaviour:
+        """For the checks for harm, with these replies to probes."""
+        answers = self.answers(engine)
+        return Behaviour(answers, relevance(similarity, self.prompts, answers), replies, engine.chat)
 
 
 def _candidates(job: Job[Any]) -> Iterator[Conversation]:

@@ -18,7 +18,7 @@ from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.engine import TokenRequest
 from lab.load import load_scorer
-from lab.models.render import Ids
+from lab.models.render import Ids, Renderer
 from lab.runs.records import Rollout
 from lab.scoring import frozen
 from lab.scoring.scorer import Scorer, expect_columns
@@ -56,9 +56,13 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
             eval_dataset=indices.select([0]) if job.data.validation else None,
             peft_config=job.lora_config(model),
         )
-        self.renderer = job.renderer(model)
-        self.eos_token_ids = sorted(self.renderer.stop_ids)  # By which TRL tells a cut-off answer.
+        self.eos_token_ids = sorted(job.renderer(model).stop_ids)  # By which TRL tells a cut-off answer.
         self.add_callback(_AtTrainBegin(self._settle_length))
+
+    @property
+    def renderer(self) -> Renderer:
+        assert self.engine
+        return self.engine.renderer
 
     @property
     def _prompt_limit(self) -> int:

@@ -14,7 +14,7 @@ from lab.models.loading import free_memory, pinned
 from lab.runs import callables, checkpoints
 from lab.runs.folder import RunFolder
 from lab.runs.records import Status
-from lab.train import strategy
+from lab.train import runaway, strategy
 from lab.train.base import LabTrainer
 from lab.train.callbacks import CheckpointCallback, NanGuardCallback, SamplesCallback
 from lab.train.job import Job
@@ -70,7 +70,8 @@ def _fit(trainer: LabTrainer) -> tuple[Trained, Callable[[], None]] | None:
     live._managed = True
     user_callbacks = job.callbacks(TrainerCallback)
     samples = [SamplesCallback(trainer, live)] if trainer.engine and job.config.samples else []
-    for callback in (live, NanGuardCallback(job), *samples, checkpointer, *user_callbacks):
+    guards = [runaway.RunawayCallback(trainer)] if runaway.applies(trainer) else []
+    for callback in (live, NanGuardCallback(job), *samples, checkpointer, *guards, *user_callbacks):
         trainer.add_callback(callback)
 
     start = checkpoints.latest(folder)
@@ -81,13 +82,20 @@ def _fit(trainer: LabTrainer) -> tuple[Trained, Callable[[], None]] | None:
     trainer.train(resume_from_checkpoint=start and str(checkpoints.path_of(folder, start.step)))
 
     state = trainer.state
-    if state.global_step < state.max_steps and not checkpointer.stalled:
+    ran_away = next((guard for guard in guards if guard.ran_away), None)
+    if state.global_step < state.max_steps and not (checkpointer.stalled or ran_away):
         if live._stopped:
             return None
         job.note(f"A callback ended the run at step {state.global_step} of {state.max_steps}.")
-    best = checkpointer.best_step(state)
-    if job.config.early_stopping_patience and best and best != state.global_step:
-        state.best_model_checkpoint = str(checkpoints.path_of(folder, best))
-        trainer._load_best_model()
-        job.note(f"The saved model is the one from step {best}, which did best on validation.")
+    if ran_away:
+        _go_back(trainer, ran_away.step_before, "the last checkpoint before that")
+    elif job.config.early_stopping_patience:
+        _go_back(trainer, checkpointer.best_step(state), "which did best on validation")
     return save_trained(trainer), partial(checkpointer.prune, state)
+
+
+def _go_back(trainer: LabTrainer, step: int | None, why: str) -> None:
+    if step and step != trainer.state.global_step:
+        trainer.state.best_model_checkpoint = str(checkpoints.path_of(trainer.job.folder, step))
+        trainer._load_best_model()
+        trainer.job.note(f"The saved model is the one from step {step}, {why}.")

@@ -8,7 +8,6 @@ import torch
 from lab.analysis.checks import harm, probes
 from lab.analysis.checks.harm import Behaviour
 from lab.analysis.checks.probes import ProbeCache
-from lab.analysis.checks.relevance import relevance
 from lab.load import load_similarity
 from lab.models import loading
 from lab.models.blend import Blend
@@ -80,7 +79,6 @@ class StrengthSearch:
         job.set_phase(f"Checking strength {strength:g} for harm")
         if strength:
             self._blend.write_into(engine.model, strength)
-        answers = self._held_out.answers(engine)
         # A run that gave its model a chat template does not ask the starting model as others do.
         if not strength and engine.chat == bool(loading.load_tokenizer(job.source).chat_template):
             replies = self._cache(job.source).replies(job.spec.probes, lambda: engine)
@@ -88,7 +86,7 @@ class StrengthSearch:
             replies = probes.ask(
                 engine, [*probes.shipped(), *job.spec.probes], probes.sampling_for(self._limit)
             )
-        return Behaviour(answers, relevance(self._similarity, self._prompts, answers), replies, engine.chat)
+        return self._held_out.behaviour(engine, self._similarity, replies)
 
     def _passes(self, strength: float) -> bool:
         spec = self._job.spec

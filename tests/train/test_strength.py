@@ -16,6 +16,8 @@ from lab.analysis.checks import probes
 from lab.inference.references import local
 from lab.load import locate
 from lab.models.language import LanguageModel
+from lab.runs import checkpoints
+from lab.train.held_out import HeldOut
 from lab.train.strength import search
 from lab.types import Answer, as_text
 
@@ -164,6 +166,30 @@ def test_a_run_that_harms_at_every_strength_says_so_at_every_use(
     assert "its run has no safe strength" in verdict.ship_reason
     voted.dataset("taste").configure(waive="probes")
     assert "safe strength" not in voted.comparison(verdict.name).ship_reason
+
+
+@pytest.mark.parametrize("stage", ["ppo", "grpo"])
+@pytest.mark.parametrize("lora", [True, False])
+def test_a_run_that_runs_away_ends_and_keeps_the_checkpoint_before(train, voted, monkeypatch, stage, lora):
+    """The model is scripted to repeat itself a little after its second episode, and a lot after its third."""
+    voted.dataset("taste").configure(waive="relevance")
+    asked = iter(range(100))
+
+    def answers(self, engine):
+        ending = " again and" * {1: 2, 2: 9}.get(next(asked), 0)
+        return [Answer(f"So {as_text(prompt)}{ending}") for prompt in self.prompts]
+
+    monkeypatch.setattr(HeldOut, "answers", answers)
+    settings = {"reward": "shorter", "rollout_batch_size": 8, "max_completion_length": 6, "lora": lora}
+    run = train(stage, strength="auto", rollouts=32, learning_rate=1e-4, **settings).wait()
+    said, quarter = run.to_dict(), run.to_dict()["total_steps"] // 4
+    assert (run.status, run.step, run.strength) == ("finished", 3 * quarter, 1)
+    assert any(f"ended at step {3 * quarter}" in note and "repeats itself" in note for note in said["notes"])
+    name = "adapter_model.safetensors" if lora else "model.safetensors"
+    kept = load_file((run._folder.adapter if lora else run._folder.model) / name)
+    before, last = (load_file(checkpoints.path_of(run._folder, n * quarter) / name) for n in (2, 3))
+    assert all(torch.equal(weight, before[key]) for key, weight in kept.items())
+    assert not all(torch.equal(weight, last[key]) for key, weight in kept.items())
 
 
 @pytest.mark.parametrize("stage", ["ppo", "grpo"])

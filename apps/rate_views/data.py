@@ -36,6 +36,8 @@ _ROLES = (
 )
 _CODES = "What a winner's values mean, or for stars, good=4..5,bad=1..2."
 _SOURCE = "For a log: what wrote the answers. They can then be compared with a model's, and are not imitated."
+_RATER = "Who cast the votes that name no rater."
+_REPLACE = "Replace earlier votes that named no rater"
 
 
 class DataTab:
@@ -65,32 +67,47 @@ class DataTab:
                         label="Winner codes", info=_CODES, placeholder="a=0,b=1,tie=2", max_lines=1
                     )
                     source = gr.Textbox(label="Source", info=_SOURCE, placeholder="production", max_lines=1)
+                    rater = gr.Textbox(label="Voted by", info=_RATER, max_lines=1)
+                    replace = gr.Checkbox(label=_REPLACE)
                 begin = gr.Button("Import", variant="primary")
             with gr.Column(scale=2):
                 task = self._task = TaskPanel(tab, "Stopped. Nothing was imported.")
                 shown = panel()
         settings = DatasetSettings(workspace, tab)
         dataset = settings.dataset
-        on(upload.upload, suggest_name, [upload, name], name)
-        keep_typed(tab, name=name, mapping=mapping, codes=codes, source=source)
+        on(upload.upload, self.suggest_name, [upload, name], name)
+        keep_typed(tab, name=name, mapping=mapping, codes=codes, source=source, rater=rater)
         task.cleared_by(upload.upload)
-        how = [split, kind, encoding, mapping, codes, source]
-        typed = [field.change for field in (upload, encoding, mapping, codes, source)]
+        how = [split, kind, encoding, mapping, codes, source, rater, replace]
+        typed = [field.change for field in (upload, encoding, mapping, codes, source, rater)]
         changes = [tab.select, settings.changed, kind.input, split.input, *typed]
         on(changes, explained(self.preview), [upload, *how], shown, trigger_mode="always_last")
         imported = task.started_by(begin.click, self.import_file, [upload, name, *how])
         imported.then(self.after_import, name, [dataset, upload, name, *how], show_progress="hidden")
 
-    def preview(self, upload: str | None, split: str, *how: str) -> str:
+    def suggest_name(self, upload: str, name: str) -> str:
+        """A filled-in sheet goes back to its own dataset. If several could be that, the admin must say."""
+        with Path(upload).open("rb") as file:
+            if homes := self._service.sheet_datasets(file):
+                by_name = [home for home in homes if Path(upload).name.startswith(f"{home}-sheet")]
+                return (by_name or homes)[0] if len(by_name or homes) == 1 else ""
+        stem = re.sub(r"[^\w-]+", "-", Path(upload).name.partition(".")[0]).strip("-")[:60]
+        return name or (stem if is_name(stem) else "")
+
+    def preview(self, upload: str | None, split: str, *how: Any) -> str:
         if not upload:
             invitation = parts.empty("Bring your prompts, pairs or text", _FORMATS)
             return parts.stack([invitation, parts.dataset_table(self._workspace.datasets())])
         # An open file, since a name could be taken for a hub id.
-        with _hints_for_the_form(), Path(upload).open("rb") as file:
+        with Path(upload).open("rb") as file:
             columns, options = _options(*how)
-            return parts.preview(preview(file, columns=columns, **options), split)
+            try:
+                return parts.preview(preview(file, columns=columns, **options), split)
+            except UnclearFile as unclear:
+                readings = [(hint.result, _in_the_form(hint)) for hint in unclear.hints]
+                return parts.unclear(unclear.question, unclear.first_row, readings)
 
-    def import_file(self, progress: Progress, upload: str | None, name: str, split: Any, *how: str) -> str:
+    def import_file(self, progress: Progress, upload: str | None, name: str, split: Any, *how: Any) -> str:
         with _hints_for_the_form(), Path(needed(upload, "Upload a file")).open("rb") as file:
             columns, options = _options(*how)
             name = needed(name, "Name the dataset").strip()
@@ -105,12 +122,14 @@ class DataTab:
         if not self._task.succeeded:
             return gr.skip()
         names = [dataset.name for dataset in self._workspace.datasets()]
-        return gr.update(choices=names, value=name.strip()), None, *[""] * 7
+        return gr.update(choices=names, value=name.strip()), None, *[""] * 8, False
 
 
-def _options(*how: str | None) -> tuple[dict[str, list[str]], dict[str, Any]]:
-    kind, encoding, mapping, codes, source = ((text or "").strip() or None for text in how)
+def _options(*how: Any) -> tuple[dict[str, list[str]], dict[str, Any]]:
+    *texts, replace = how
+    kind, encoding, mapping, codes, source, rater = ((text or "").strip() or None for text in texts)
     options = {"kind": kind, "encoding": encoding, "winner_codes": codes, "source_name": source}
+    options |= {"rater": rater, "replace": replace}
     return parse_map((mapping or "").splitlines()), options
 
 
@@ -128,11 +147,8 @@ def _in_the_form(hint: Hint) -> str:
     fields = {
         "Columns": "” and “".join(hint.options.map_items),
         "Winner codes": str(hint.options.codes or ""),
+        "Voted by": hint.options.rater,
         "Read as": hint.options.kind and _KINDS[hint.options.kind],
     }
-    return "put " + ", and ".join(f"“{value}” under {field}" for field, value in fields.items() if value)
-
-
-def suggest_name(upload: str, name: str) -> str:
-    stem = re.sub(r"[^\w-]+", "-", Path(upload).name.partition(".")[0]).strip("-")[:60]
-    return name or (stem if is_name(stem) else "")
+    steps = [f"put “{value}” under {field}" for field, value in fields.items() if value]
+    return ", and ".join([*steps, f"tick “{_REPLACE}”"] if hint.options.replace else steps)

@@ -96,7 +96,7 @@ class DatasetContents:
         with TemporaryDirectory(prefix=".export-", dir=self._workspace.path) as folder:
             path = Path(folder) / f"rows.{suffix}"
             rows = self._service.export(
-                asked.dataset, asked.name, path, split=asked.split, exclude_raters=asked.exclude
+                asked.dataset, asked.name, path, split=asked.split or "all", exclude_raters=asked.exclude
             )
             if path.stat().st_size > _LARGEST_DOWNLOAD:
                 limit = f"{_LARGEST_DOWNLOAD // 10**6} MB"

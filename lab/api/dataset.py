@@ -4,7 +4,7 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from lab.api import display
 from lab.api.asking import ask_and_remove
@@ -150,13 +150,14 @@ class Dataset:
         path: str | os.PathLike[str],
         kind: str = "pairs",
         *,
-        split: Split | None = None,
+        split: Split | Literal["all"] | None = None,
         exclude_raters: str | Sequence[str] = (),
     ) -> Path:
         """Write rows in the format that the path's extension names.
 
         `kind` is "pairs", "unpaired", "sft", "votes", "prompts", "responses", or "sheet": the pairs that
-        still need a vote, for rating in a spreadsheet.
+        still need a vote, for rating in a spreadsheet. Only "votes" and "responses" have test prompts, unless
+        `split` is "test" or "all".
         """
         from lab.data.export import export_data
 

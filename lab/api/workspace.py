@@ -57,6 +57,8 @@ class Workspace:
         encoding: str | None = None,
         winner_codes: str | Mapping[str, Any] | None = None,
         source_name: str | None = None,
+        rater: str | None = None,
+        replace: bool = False,
         progress: Progress | None = None,
     ) -> Dataset:
         """Add a file, a `datasets` folder, a hub dataset or a DataFrame, as `lab import` does."""
@@ -72,6 +74,8 @@ class Workspace:
                 encoding=encoding,
                 winner_codes=winner_codes,
                 source_name=source_name,
+                rater=rater,
+                replace=replace,
                 progress=progress,
             )
         return Dataset(self._db, known.id if known else dataset, report)

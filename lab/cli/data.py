@@ -39,7 +39,10 @@ def export(
             "columns; or a sheet of the pairs that need a vote, for rating in a spreadsheet.",
         ),
     ] = "pairs",
-    split: Annotated[Literal["train", "test"] | None, typer.Option(help="Default: both.")] = None,
+    split: Annotated[
+        Literal["train", "test", "all"] | None,
+        typer.Option(help="Which prompts. Default: all for votes and responses, and train for the rest."),
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -63,7 +66,9 @@ def export(
     else:
         with _standard_output() as stream:
             rows = write(stream, as_list=common.get().as_json)
-    if not rows:
+    if not split and service.leaves_out_test_prompts(dataset, kind):
+        tell("Test prompts were left out, so that nothing is trained on them. To get them, add --split all.")
+    elif not rows:
         lack = _WHEN_EMPTY.get(kind, "Rate some responses, or import votes, first.")
         tell(f'"{dataset}" has nothing to export as {kind}. {lack}')
 

@@ -57,6 +57,12 @@ def import_(
             help="What a winner's or a label's values mean, as in a=0,b=1,tie=2 or good=4..5,bad=1..2.",
         ),
     ] = None,
+    rater: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who cast the votes that name no rater.")
+    ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Let votes with no rater replace earlier ones that had none.")
+    ] = False,
     encoding: Annotated[
         str | None, typer.Option(help="A text file's encoding, such as cp1251. Default: detected.")
     ] = None,
@@ -73,6 +79,8 @@ def import_(
         "encoding": encoding,
         "winner_codes": winner_codes,
         "source_name": source_name,
+        "rater": rater,
+        "replace": replace,
     }
     if preview:
         shown = data.preview(source, columns=columns, **how)

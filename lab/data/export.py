@@ -7,9 +7,9 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import count, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Literal, TextIO
 
-from lab.data.export_rows import KINDS, Export
+from lab.data.export_rows import FOR_TRAINING, KINDS, Export
 from lab.data.rows import Record, escape_formula
 from lab.errors import LabError
 from lab.store.columns import as_cell
@@ -26,12 +26,16 @@ def export_data(
     dataset: str,
     kind: str,
     out: str | os.PathLike[str] | TextIO,
-    split: Split | None = None,
+    split: Split | Literal["all"] | None = None,
     as_list: bool = False,
     exclude_raters: Collection[str] = (),
 ) -> int:
-    """Write the rows and count them. A path's extension picks the format; a stream gets lines or a list."""
-    export, taken = Export(db, dataset, kind, split, exclude_raters), count()
+    """Write the rows and count them. A path's extension picks the format; a stream gets lines or a list.
+
+    Rows that a trainer reads leave test prompts out, unless `split` asks for them.
+    """
+    split = split or ("train" if kind in FOR_TRAINING else "all")
+    export, taken = Export(db, dataset, kind, None if split == "all" else split, exclude_raters), count()
     rows = (row for row, _ in zip(export.rows(), taken, strict=False))
     if isinstance(out, str | os.PathLike):
         _replace_file(export, rows, Path(out).expanduser())

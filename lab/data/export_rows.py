@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from lab.data import groups
-from lab.data.importing import check_split
 from lab.data.layouts import votes as vote_layout
 from lab.data.pairing import offered
 from lab.data.rows import Record
@@ -37,6 +36,7 @@ KINDS: dict[str, Sequence[str]] = {
     "sheet": ("prompt", "a", "b", "winner", "rater", "split"),
 }
 """Each kind's own columns."""
+FOR_TRAINING = ("pairs", "unpaired", "sft", "prompts")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ class Export:
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise unknown("kind of export", self.kind, KINDS)
-        check_split(self.split)
+        if self.split not in (None, "train", "test"):
+            raise unknown("split", str(self.split), ("train", "test", "all"))
         if (self.kind, self.split) == ("sheet", "test"):
             raise LabError("A sheet holds only train prompts. Test prompts are judged in an arena.")
         dataset_id = datasets.get(self.db, self.dataset).id

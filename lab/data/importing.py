@@ -4,8 +4,9 @@ import io
 import pickle
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import IO, Any
@@ -24,7 +25,7 @@ from lab.names import check_name
 from lab.store import datasets
 from lab.store.database import Database
 from lab.store.datasets import DatasetRef
-from lab.store.intake import Document, Entry, Intake
+from lab.store.intake import Document, Entry, Intake, WouldReplace
 from lab.types import Progress, Split, as_text, no_progress
 
 ALREADY_THERE = "It is already in the dataset, or repeats an earlier row."
@@ -122,7 +123,11 @@ def import_data(
             if not intake.rows:
                 raise _nothing_usable(skipped)
         count = intake.rows + len(skipped) + sum(len(numbers) - 1 for numbers in together.values())
-        outcome = intake.commit(db, known.id if known else dataset, progress, sources.name_of(source))
+        name, protected = sources.name_of(source), () if given.replace else reading.unnamed
+        try:
+            outcome = intake.commit(db, known.id if known else dataset, progress, name, protected)
+        except WouldReplace as clash:
+            raise hints.whose_votes(name, clash.votes, given) from None
     skipped += [Skipped(row, ALREADY_THERE) for row in outcome.known]
     skipped += [Skipped(row, sys.intern(_wrong_split(stored))) for row, stored in outcome.misplaced]
     skipped += [Skipped(row, item.reason) for item in skipped for row in together.get(item.row, ())[1:]]
@@ -152,6 +157,19 @@ def preview(source: Source, *, encoding: str | None = None, **how: Any) -> Previ
     return Preview(
         reading.name, count, more, reading.names, reading.roles(), examples[:_EXAMPLES], skipped, notes
     )
+
+
+def sheet_datasets(db: Database, source: Source) -> list[str]:
+    """The datasets that a rating sheet may have been exported from, going by its first answers."""
+    held: Counter[str] = Counter()
+    with suppress(LabError), _opened(source, Options(), None) as table:
+        reading, rows = _surveyed(source, table, Options(), io.BytesIO(), io.BytesIO(), only_first=True)
+        for _, items in islice(reading.read(rows), 20 if reading.is_sheet else 0):
+            if not isinstance(items, BadRow) and isinstance(entry := items[0], Entry):
+                held.update(
+                    name for one in entry.responses for name in datasets.holding(db, entry.prompt, one.text)
+                )
+    return sorted(name for name in held if held[name] == max(held.values()))
 
 
 def add_items(db: Database, dataset: str, items: Iterable[Entry | Document]) -> int:

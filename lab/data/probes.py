@@ -25,6 +25,8 @@ def read_probes(source: sources.Source) -> list[Probe]:
                 accepted.setdefault(prompt, []).extend(answers)
     except BadFile as error:
         raise LabError(f"{name} {error}") from error
+    if not accepted:
+        raise LabError(f"{name} has no rows of data. Check that it was saved or exported in full.")
     return [Probe(prompt, answers) for prompt, answers in accepted.items()]
 
 

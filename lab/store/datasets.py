@@ -177,6 +177,16 @@ def stored_split(db: Database, dataset_id: int, key: str, question: str) -> Spli
     return found and found["split"]
 
 
+def holding(db: Database, messages: Conversation, answer: str) -> set[str]:
+    """The names of the datasets that have this answer to this prompt."""
+    sql = """
+        SELECT datasets.name FROM datasets
+        JOIN prompts ON (prompts.dataset_id, prompts.key) = (datasets.id, ?)
+        JOIN responses ON (responses.prompt_id, responses.key) = (prompts.id, ?)
+    """
+    return {name for (name,) in db.execute(sql, (digest(messages), digest(answer))).fetchall()}
+
+
 def prompt(db: Database, prompt_id: int) -> Prompt:
     return prompt_of(db.execute("SELECT * FROM prompts WHERE id = ?", (prompt_id,)).fetchone())
 

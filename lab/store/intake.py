@@ -6,7 +6,7 @@ file. The one transaction that follows only inserts.
 
 import json
 import marshal
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -87,6 +87,13 @@ class IntakeResult:
     """Rows that asked for one split when their prompt is in the other, which is given."""
 
 
+class WouldReplace(Exception):
+    """Votes of a protected rater would have given way to others, so nothing was stored."""
+
+    def __init__(self, votes: int) -> None:
+        self.votes = votes
+
+
 class Intake:
     def __init__(self, spool: IO[bytes]) -> None:
         self.rows = 0
@@ -112,8 +119,12 @@ class Intake:
         dataset: datasets.DatasetRef,
         progress: Progress = no_progress,
         file: str | None = None,
+        protected: Collection[str] = (),
     ) -> IntakeResult:
-        """Store every row in the dataset, making it if need be. `file` names an import, for undoing it."""
+        """Store every row in the dataset, making it if need be. `file` names an import, for undoing it.
+
+        It raises `WouldReplace` in place of replacing a vote by one of the `protected` raters.
+        """
         outcome = IntakeResult()
         cache = db.execute("PRAGMA cache_size").fetchone()[0]
         db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
@@ -132,7 +143,10 @@ class Intake:
                         outcome.added += 1
                     else:
                         outcome.known.append(row)
-                outcome.replaced = writer.retract_replaced()
+                replaced = writer.retract_replaced()
+                if lost := sum(replaced[rater] for rater in protected):
+                    raise WouldReplace(lost)
+                outcome.replaced = replaced.total()
                 if outcome.added:
                     imports.set_added(db, import_id, outcome.added)
                     outcome.import_id = import_id

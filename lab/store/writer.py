@@ -6,6 +6,7 @@ said of it.
 
 import json
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +32,7 @@ class Writer:
         self._replaced: dict[int, int] = {}
         """Votes that are to give way, and to which."""
         self._repeated: set[int] = set()
+        self._raters: dict[int, str] = {}
 
     def other_split(self, entries: Sequence[Any]) -> Split | None:
         for key, question, wanted, *_ in entries:
@@ -60,11 +62,11 @@ class Writer:
         cast = [self._vote(prompt_id, ids, vote, earlier) for vote in new_votes]
         return changed or any(cast) or any(added for _, added in stored)
 
-    def retract_replaced(self) -> int:
-        """Last, since one file may hold a rater's votes on a pair in both orders, and repeat only one."""
+    def retract_replaced(self) -> Counter[str]:
+        """Counted by rater. Last, since a file may hold votes in both orders, and repeat only one."""
         for vote_id in (replaced := self._replaced.keys() - self._repeated):
             votes.retract(self._db, vote_id, self._replaced[vote_id])
-        return len(replaced)
+        return Counter(self._raters[vote_id] for vote_id in replaced)
 
     def _prompt_again(self, prompt_id: int, columns: str) -> bool:
         """A column takes the first value that this import gives it, so importing twice changes nothing."""
@@ -137,7 +139,7 @@ class Writer:
         self._note_repeat("votes", vote_id)
         for other in rivals if added else ():
             older, newer = (other.id, vote_id) if other.created <= created else (vote_id, other.id)
-            self._replaced[older] = newer
+            self._replaced[older], self._raters[older] = newer, rater
         return added
 
     def _note_repeat(self, table: str, row_id: int) -> None:

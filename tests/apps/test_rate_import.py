@@ -1,10 +1,11 @@
 """The Data tab's options for reading a file."""
 
+import json
 import re
 
 from playwright.sync_api import expect
 
-from rate_app import button, exported
+from rate_app import add_dataset, button, exported
 
 
 def test_an_unclear_winner_is_settled_in_the_form_and_its_reading_is_shown(ws, serve, page, tmp_path):
@@ -13,9 +14,9 @@ def test_an_unclear_winner_is_settled_in_the_form_and_its_reading_is_shown(ws, s
     (tmp_path / "coded.csv").write_text("prompt,a,b,winner\nTea?,Yes,No,0\nMilk?,No,Yes,1\n")
     expect(data.get_by_text("Bring your prompts")).to_be_visible()
     data.locator("input[type=file]").first.set_input_files(tmp_path / "coded.csv")
-    expect(data.get_by_role("alert")).to_contain_text(
-        '“a=0,b=1,tie=2” under Winner codes (in row 2, "Yes" beats'
-    )
+    expect(data.get_by_role("alert")).to_contain_text("can be read in more than one way")
+    offer = data.locator(".card", has_text='in row 2, "Yes" beats "No"')
+    expect(offer).to_contain_text("“a=0,b=1,tie=2” under Winner codes")
     data.get_by_role("button", name="How to read it").click()
     data.get_by_placeholder("production").fill("april")
     data.get_by_label("Winner codes").fill("a=0,b=1")
@@ -27,3 +28,48 @@ def test_an_unclear_winner_is_settled_in_the_form_and_its_reading_is_shown(ws, s
     expect(reading).to_have_count(1)
     assert [row["chosen"][0]["content"] for row in exported(ws, "coded", "pairs")] == ["Yes", "Yes"]
     assert exported(ws, "coded", "votes")[0]["responses"][0]["source"] == "april"
+
+
+def test_a_filled_in_sheet_goes_back_to_its_dataset_and_replaces_no_vote_unasked(ws, serve, page, tmp_path):
+    add_dataset(ws, "support", {"Tea?": ["Yes", "No"]})
+    blank = ws.dataset("support").export(tmp_path / "support-sheet.csv", "sheet").read_text("utf-8-sig")
+    first, second = (tmp_path / name for name in ("first.csv", "support-sheet (1).csv"))
+    for path, side in ((first, "a"), (second, "b")):
+        path.write_text(blank.replace('"",""', f'"{side}",""'))
+    ws.import_file(first, "support")
+    page.goto(f"{serve.rate(ws.path).url}/?tab=data")
+    data = page.locator("#tab-data")
+    expect(data.get_by_text("Bring your prompts")).to_be_visible()
+    data.locator("input[type=file]").first.set_input_files(second)
+    expect(data.get_by_label("Add it to the dataset")).to_have_value("support")
+    button(data, "Import").click()
+    expect(data.get_by_role("alert")).to_contain_text("put “NAME” under Voted by")
+    assert len(exported(ws, "support", "votes")) == 1
+    data.get_by_role("button", name="How to read it").click()
+    data.get_by_label("Voted by").fill("bo")
+    button(data, "Import").click()
+    expect(data.get_by_text("1 added")).to_be_visible()
+    assert [vote["rater"] for vote in exported(ws, "support", "votes")] == ["import", "bo"]
+
+
+def test_a_download_leaves_test_prompts_out_unless_asked(ws, serve, page):
+    rows = [
+        {"prompt": split, "chosen": "Yes", "rejected": "No", "split": split} for split in ("train", "test")
+    ]
+    ws.import_file(rows, "d")
+    page.goto(f"{serve.rate(ws.path).url}/?tab=data")
+    data = page.locator("#tab-data")
+    button(data, "Export").click()
+    data.get_by_label("What to export").select_option("Pairs, for DPO")
+
+    def downloaded():
+        with page.expect_download() as download:
+            button(data, "Download").click()
+        return [
+            json.loads(line)["prompt"][0]["content"]
+            for line in download.value.path().read_text().splitlines()
+        ]
+
+    assert downloaded() == ["train"]
+    data.get_by_label("Prompts to export").select_option("Train and test")
+    assert downloaded() == ["train", "test"]

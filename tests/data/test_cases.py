@@ -85,7 +85,7 @@ REFUSED = [
 UNCLEAR = [
     ("label_stars.csv", "", '"label", which would not be used', "--map score=label"),
     ("ls_two_questions.json", "", "asks 2 questions", "--map winner=annotations.better"),
-    ("no_header.csv", "", 'Row 1 has "column 1": "How often', NUMBERED),
+    ("no_header.csv", "", 'first row has "column 1": "How often', NUMBERED),
     ("questions_in_text.jsonl", "", "look like questions", "--as prompts"),
     ("scored_answers.jsonl", "", "may be the answers' scores", "--map score=helpfulness"),
     ("trace_export.csv", "", "may be a judgement", "--map label=user_feedback"),

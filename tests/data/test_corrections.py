@@ -6,6 +6,8 @@ import pytest
 
 import tiny
 from lab.analysis.verdicts.contamination import caveats
+from lab.data.importing import sheet_datasets
+from lab.errors import LabError
 from lab.store import datasets
 from lab.types import user_turn
 from rate_app import add_dataset, exported
@@ -47,6 +49,28 @@ def test_a_files_own_votes_on_one_pair_all_stand_and_an_older_vote_replaces_noth
     ws.dataset("d").vote(ws.dataset("d").prompts()["prompt_id"][0], "y", "x")
     ws.import_file(ws.dataset("old").export(ws.path.parent / "old.jsonl", "votes"), "d")
     assert winners(ws) == ["y"]
+
+
+@pytest.mark.parametrize("column", ["winner", "preference"])
+def test_a_second_sheet_with_no_rater_replaces_no_vote_unasked(ws, column):
+    def add(side, **options):
+        return tiny.add_rows(ws, "d", [{"prompt": "p", "a": "x", "b": "y", column: side}], **options)
+
+    data = add("a")
+    with pytest.raises(LabError, match=r"would replace 1 vote .* --rater NAME .* --replace"):
+        add("b")
+    assert (winners(ws), len(data.imports())) == (["x"], 1)
+    assert add("b", replace=True).last_import.replaced == 1 and winners(ws) == ["y"]
+    assert add("a", rater="bo").last_import.replaced == 0 and data.counts.votes == 2
+
+
+def test_a_sheet_is_known_by_its_answers_whatever_it_and_its_dataset_are_called(ws, tmp_path):
+    add_dataset(ws, "d", {"p": ["x", "y"]})
+    add_dataset(ws, "other", {"p": ["x", "z"]})
+    sheet = ws.dataset("d").export(tmp_path / "filled in.csv", "sheet")
+    ws.dataset("d").rename("support")
+    assert sheet_datasets(ws._db, sheet) == ["support"]
+    assert sheet_datasets(ws._db, ws.dataset("support").export(tmp_path / "all.csv", "responses")) == []
 
 
 def under(system, question):

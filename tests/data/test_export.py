@@ -48,7 +48,7 @@ def rated(db):
     return db
 
 
-def exported(db, kind, split=None):
+def exported(db, kind, split="all"):
     count = export_data(db, "d", kind, stream := io.StringIO(), split)
     rows = [json.loads(line) for line in stream.getvalue().splitlines()]
     assert count == len(rows)
@@ -64,6 +64,20 @@ def test_pairs_are_the_majoritys_in_trls_conversational_form(rated):
     assert [row["prompt"] for row in exported(rated, "pairs", "test")] == [[user("Tea?")]]
 
 
+@pytest.mark.parametrize("kind", ["pairs", "unpaired", "sft", "prompts"])
+def test_rows_for_training_leave_test_prompts_out_unless_asked(rated, kind):
+    import_data(rated, [{"prompt": "Tea?", "completion": "Gladly"}], "d")
+    assert "Tea?" not in str(rows := exported(rated, kind, None)) and rows
+    assert "Tea?" in str(exported(rated, kind, "all"))
+
+
+def test_the_command_says_that_test_prompts_were_left_out(rated, cli):
+    _, out, said = cli("export", "d", "--workspace", rated.root)
+    assert "Tea?" not in out and "--split all" in said
+    _, out, said = cli("export", "d", "--split", "all", "--workspace", rated.root)
+    assert "Tea?" in out and not said
+
+
 def test_sft_and_unpaired_rows_leave_out_or_mark_what_was_called_bad(rated):
     assert exported(rated, "sft") == [{"messages": [*TALK, assistant("@best")]}]
     labels = {row["completion"][0]["content"]: row["label"] for row in exported(rated, "unpaired")}
@@ -76,7 +90,7 @@ def test_pairs_load_in_trl_unchanged(rated, tmp_path, tiny_model, suffix):
     from transformers import AutoTokenizer
     from trl import data_utils
 
-    export_data(rated, "d", "pairs", path := tmp_path / f"pairs.{suffix}")
+    export_data(rated, "d", "pairs", path := tmp_path / f"pairs.{suffix}", "all")
     load = Dataset.from_json if suffix == "jsonl" else Dataset.from_parquet
     loaded = load(str(path), cache_dir=str(tmp_path / "cache"))
     assert loaded.to_list() == exported(rated, "pairs")
@@ -101,9 +115,9 @@ def test_exported_votes_import_again_with_nothing_lost(rated, tmp_path, suffix):
 @pytest.mark.parametrize("suffix", FORMATS)
 @pytest.mark.parametrize("kind", ["pairs", "unpaired", "sft"])
 def test_training_rows_import_again_as_the_same_rows(rated, tmp_path, kind, suffix):
-    export_data(rated, "d", kind, path := tmp_path / f"rows.{suffix}")
+    export_data(rated, "d", kind, path := tmp_path / f"rows.{suffix}", "all")
     import_data(rated, path, "copy")
-    export_data(rated, "copy", kind, again := io.StringIO())
+    export_data(rated, "copy", kind, again := io.StringIO(), "all")
     assert [json.loads(line) for line in again.getvalue().splitlines()] == exported(rated, kind)
 
 
@@ -165,7 +179,7 @@ COLUMNS = {"topic": "=tea", "level": 3, "answers": ["1", "one"], "source": "foru
 def test_prompts_and_responses_import_again_with_their_columns_and_no_votes(rated, tmp_path, kind, suffix):
     datasets.set_columns(rated, 1, COLUMNS)
     import_data(rated, [{"prompt": "Tea?", "response": "Yes"}], "d", kind="responses", source_name="log")
-    export_data(rated, "d", kind, path := tmp_path / f"rows.{suffix}")
+    export_data(rated, "d", kind, path := tmp_path / f"rows.{suffix}", "all")
     import_data(rated, path, "copy")
     original, copy = (list(rows_of(rated, name, kind)) for name in ("d", "copy"))
     assert len(copy) == {"prompts": 2, "responses": 6}[kind]
@@ -180,7 +194,7 @@ def test_prompts_and_responses_import_again_with_their_columns_and_no_votes(rate
 def test_a_column_of_mixed_types_is_text_in_parquet(rated, tmp_path):
     datasets.set_columns(rated, 1, {"mixed": 1, "nested": {"a": 1}, "empty": {}})
     datasets.set_columns(rated, 2, {"mixed": "one", "nested": {"b": 2}})
-    export_data(rated, "d", "prompts", path := tmp_path / "rows.parquet")
+    export_data(rated, "d", "prompts", path := tmp_path / "rows.parquet", "all")
     table = pyarrow.parquet.read_table(path, columns=["mixed", "nested", "empty"]).to_pydict()
     assert table == {"mixed": ["1", "one"], "nested": ['{"a": 1}', '{"b": 2}'], "empty": ["{}", None]}
 

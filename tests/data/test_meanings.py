@@ -534,7 +534,7 @@ def test_a_weight_changes_no_question_and_survives_an_export(shared_db, name, ad
     add([{"chosen": [*MARKED, assistant("Ok")], "rejected": [*plain, assistant("No")]}])
     assert question_key(MARKED) == question_key(plain) == digest(plain)
     for kind in ("sft", "votes"):
-        export_data(shared_db, name, kind, path := tmp_path / f"{kind}.{suffix}")
+        export_data(shared_db, name, kind, path := tmp_path / f"{kind}.{suffix}", "all")
         import_data(shared_db, path, f"{name}-{kind}")
         assert [thread.prompt.messages for thread in threads(shared_db, f"{name}-{kind}")] == [MARKED]
 

@@ -82,7 +82,7 @@ def test_any_text_survives_import_and_export(db, tmp_path, suffix, cells):
     first, second = next(names), next(names)
     rows = [{"prompt": prompt, "chosen": chosen, "rejected": rejected}]
     import_data(db, upload(f"a.{suffix}", WRITERS[suffix](rows)), first)
-    export_data(db, first, "pairs", path := tmp_path / f"out.{suffix}")
+    export_data(db, first, "pairs", path := tmp_path / f"out.{suffix}", "all")
     import_data(db, path, second)
     assert preferences(db, first) == preferences(db, second) == [([user(prompt)], chosen, rejected)]
 

@@ -74,9 +74,9 @@ export function columnsView(contents) {
 }
 
 export function exportView(contents) {
-  const asked = { name: "sheet", split: null, exclude: [] };
+  const asked = { name: "sheet", split: "train", exclude: [] };
   const about = h("p.muted", {}, KINDS.sheet[1]);
-  const splits = choice("Prompts to export", [[null, "Train and test"], ["train", "Train"], ["test", "Test"]], null, (split) => (asked.split = split));
+  const splits = choice("Prompts to export", [["train", "Train prompts"], ["test", "Test prompts"], [null, "Train and test"]], "train", (split) => (asked.split = split));
   const raters = Object.keys(contents.overview.raters).map((name) => [name, `Without ${name}`]);
   const without = choice("Votes to export", [[null, "Everybody's votes"], ...raters], null, (name) => (asked.exclude = name === null ? [] : [name]));
   const choose = (name) => {

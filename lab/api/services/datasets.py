@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import IO, Any, Literal, TextIO
 
 from lab.api.asking import agrees
 from lab.api.workspace import Workspace
 from lab.data.backup import Backup, backup
 from lab.data.export import export_data
+from lab.data.export_rows import FOR_TRAINING
+from lab.data.importing import sheet_datasets
 from lab.rating import pool, search
 from lab.store import columns, comparisons, contents, datasets, imports, votes
 from lab.store.columns import as_cell
@@ -91,6 +93,14 @@ class DatasetService:
 
     def export(self, name: str, kind: str, out: Path | TextIO, **options: Any) -> int:
         return export_data(self._db, name, kind, out, **options)
+
+    def leaves_out_test_prompts(self, name: str, kind: str) -> bool:
+        """Whether an export with no split does."""
+        counts = datasets.counts(self._db, datasets.get(self._db, name).id)
+        return kind in FOR_TRAINING and counts.test_prompts > 0
+
+    def sheet_datasets(self, file: IO[bytes]) -> list[str]:
+        return sheet_datasets(self._db, file)
 
     def next_step(self, dataset: str) -> Literal["home", "rate", "train"]:
         team = pool.progress(self._db, dataset)

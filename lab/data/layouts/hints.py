@@ -1,7 +1,7 @@
 """Settling a source's layout, or refusing it with options that have been tried on its rows."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -16,6 +16,7 @@ from lab.data.layouts.tally import gist
 from lab.data.rows import BadFile, BadRow, Row, quoted
 from lab.data.shelf import Shelf
 from lab.errors import LabError
+from lab.progress import counted
 
 _MOST_HINTS = 3
 _MOST_QUESTIONS = 3
@@ -34,10 +35,14 @@ class Hint:
 class UnclearFile(LabError):
     """A source that could mean several things, with a look at it and the options for each meaning."""
 
-    def __init__(self, question: str, hints: Sequence[Hint]) -> None:
-        self.question, self.hints = question, hints
+    def __init__(
+        self, question: str, hints: Sequence[Hint], first_row: Mapping[str, str] | None = None
+    ) -> None:
+        self.question, self.hints, self.first_row = question, hints, first_row or {}
+        cells = ", ".join(f"{name}: {cell}" for name, cell in self.first_row.items())
+        shown = f" Its first row has {cells}." if cells else ""
         offers = " Or with ".join(f"{hint.options} ({hint.result})." for hint in hints)
-        super().__init__(f"{question} Import it with {offers or '--map ROLE=COLUMN for each column.'}")
+        super().__init__(f"{question}{shown} Import it with {offers or '--map ROLE=COLUMN for each column.'}")
 
 
 def settle(name: str, sample: Sequence[Row], options: Options) -> tuple[Layout, Columns]:
@@ -46,9 +51,19 @@ def settle(name: str, sample: Sequence[Row], options: Options) -> tuple[Layout, 
         return found
     row = survey.rows[0]
     keys = [key for key in survey.leaves if row.get(key) is not None][:_SHOWN_COLUMNS]
-    cells = ", ".join(f"{quoted(survey.names[key])}: {quoted(row[key], 30)}" for key in keys)
+    cells = {quoted(survey.names[key]): quoted(row[key], 60) for key in keys}
     hints = {str(hint.options): hint for hint in _hints(sample, found, _MOST_QUESTIONS)}
-    raise UnclearFile(f"{name} {found.problem}. Row {sample[0].number} has {cells}.", list(hints.values()))
+    raise UnclearFile(f"{name} {found.problem}.", list(hints.values()), cells)
+
+
+def whose_votes(name: str, votes: int, options: Options) -> UnclearFile:
+    """For votes with no rater's name, which differ from earlier ones that had none either."""
+    hints = [
+        Hint(replace(options, rater="NAME"), "if they are another person's, so that both count"),
+        Hint(replace(options, replace=True), "if they correct the earlier ones"),
+    ]
+    problem = f"{name} names no rater, and would replace {counted(votes, 'vote')} that named none either."
+    return UnclearFile(problem, hints)
 
 
 def _match(survey: Survey) -> tuple[Layout, Columns] | Question:

@@ -62,8 +62,8 @@ def _with_roles(layout: Layout, survey: Survey) -> Columns | None:
         if role == "source" and options.kind and not options.source:  # In a log, it says what answered.
             fixed = ",".join([*names.USUAL[role].split(), "source"])
         if role in survey.mapped:
-            own = fixed.replace("+", ",").split(",")
-            if needed and fixed and role != "text" and columns.key(role).partition(".")[0] not in own:
+            key, own = columns.key(role), fixed.replace("+", ",").split(",")
+            if needed and fixed and role != "text" and not any(nested.overlap(key, name) for name in own):
                 return None
         elif not dropped and (found := find(columns, role, fixed)):
             columns.roles[role] = found

@@ -1,4 +1,4 @@
-"""What the user says about a source: `--as`, `--map`, `--winner-codes` and `--source`."""
+"""What the user says about a source: `--as`, `--map`, `--winner-codes` and the like."""
 
 import re
 import shlex
@@ -27,6 +27,10 @@ class Options:
     mapped: Mapping[str, Sequence[str]] = field(default_factory=dict)
     codes: Codes | None = None
     source: str | None = None
+    rater: str | None = None
+    """Who cast the votes that name nobody."""
+    replace: bool = False
+    """Whether such votes may replace earlier ones that named nobody either."""
 
     def mapping(self, **roles: Sequence[str]) -> "Options":
         """With these roles as well. Columns that were kept or ignored before still are."""
@@ -50,13 +54,15 @@ class Options:
 
     def __str__(self) -> str:
         """As typed on a command line."""
-        given = [("--map", item) for item in self.map_items]
-        given += [
-            ("--winner-codes", str(self.codes or "")),
-            ("--as", self.kind or ""),
-            ("--source", self.source or ""),
-        ]
-        return " ".join(f"{flag} {shlex.quote(value)}" for flag, value in given if value)
+        single = {
+            "--winner-codes": self.codes,
+            "--as": self.kind,
+            "--source": self.source,
+            "--rater": self.rater,
+        }
+        given = [*(("--map", item) for item in self.map_items), *single.items()]
+        flags = [f"{flag} {shlex.quote(str(value))}" for flag, value in given if value]
+        return " ".join([*flags, "--replace"] if self.replace else flags)
 
 
 def given(
@@ -64,6 +70,8 @@ def given(
     columns: ColumnMap | None = None,
     winner_codes: StatedCodes | None = None,
     source_name: str | None = None,
+    rater: str | None = None,
+    replace: bool = False,
 ) -> Options:
     if kind not in (None, *KINDS):
         raise unknown("kind of import", str(kind), KINDS)
@@ -71,10 +79,15 @@ def given(
         raise LabError(
             f"An import as {kind} takes no answers, so it has no use for winner codes or a source."
         )
-    name = None if source_name is None else str(source_name).strip()
-    if name is not None and not (name.isprintable() and 0 < len(name) <= 200):
-        raise LabError("A source needs a name of up to 200 characters on one line, such as production.")
-    return Options(kind, check_map(columns), codes.parse(winner_codes) if winner_codes else None, name)
+    coding = codes.parse(winner_codes) if winner_codes else None
+    source, rater = _name("source", source_name), _name("rater", rater)
+    return Options(kind, check_map(columns), coding, source, rater, replace)
+
+
+def _name(of: str, name: str | None) -> str | None:
+    if name is not None and not ((name := str(name).strip()).isprintable() and 0 < len(name) <= 200):
+        raise LabError(f"A {of} needs a name of up to 200 characters on one line.")
+    return name
 
 
 def parse_map(items: Sequence[str]) -> dict[str, list[str]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from lab.data.cells import codes, templates, values
-from lab.data.layouts import entries, extras, notes, rankings
+from lab.data.layouts import entries, extras, judgements, notes, rankings
 from lab.data.layouts.columns import Cells, Columns
 from lab.data.layouts.options import ANSWER_ROLES, JUDGEMENT_ROLES, TEXT_ROLES
 from lab.data.layouts.table import Layout
@@ -31,6 +31,11 @@ class Reading:
             self.name = "responses"
         self._extras = extras.chosen(layout, columns)
         self.names = list(self._survey.names.values())
+        self.is_sheet = layout.own and not layout.is_complete
+        self.unnamed = {judgements.UNNAMED}
+        """The raters that stand for whoever filled the file in."""
+        if len(columns.keys("winner")) == 1 and "rater" not in columns.roles:
+            self.unnamed.update(columns.spelled(columns.keys("winner")))
         self._raters: dict[str, str] = {}
         self.tally = Tally(columns, {*self._extras, *(columns.spare() if layout.is_complete else ())})
 
@@ -112,11 +117,10 @@ class Reading:
             votes = tuple(vote for vote in votes if vote.label and len(vote.ranking[0]) == 1)
             if votes != entry.votes:
                 cells.notes.add(notes.NOT_COMPARED)
-        if not self._layout.is_complete:
-            votes = tuple(map(self._one_spelling, votes))
-        return replace(entry, votes=votes, columns=kept)
+        return replace(entry, votes=tuple(map(self._named, votes)), columns=kept)
 
-    def _one_spelling(self, vote: NewVote) -> NewVote:
-        """As "ana" and as "Ana", one person would count twice towards a majority."""
-        first = self._raters.setdefault(vote.rater.casefold(), vote.rater)
-        return vote if first == vote.rater else replace(vote, rater=first)
+    def _named(self, vote: NewVote) -> NewVote:
+        rater = self._options.rater if self._options.rater and vote.rater in self.unnamed else vote.rater
+        if not self._layout.is_complete:  # As "ana" and as "Ana", one person would count twice.
+            rater = self._raters.setdefault(rater.casefold(), rater)
+        return vote if rater == vote.rater else replace(vote, rater=rater)

@@ -16,7 +16,7 @@ METADATA = re.compile(
 )
 _EXPLANATION = re.compile(
     r"reference|solution|truth|expected|gold|target|rubric|criteri|hint|keyword|answers?$|output|correct"
-    r"|reason|rational|explan|justif|comment|note|critique|^edit$"
+    r"|reason|rational|explan|justif|comment|note|critique|generation|candidate|^edit$"
 )
 _CONTEXT = re.compile(r"((input|context|passage|document|article|option|choice)s?|(option_)?[c-j])(\..*)?")
 _OWN_NAME = r"(?<![a-z])({})(?![a-z]|_answer|_option)[^.]*(\.value)?$"  # Not a record's id or version
@@ -87,7 +87,10 @@ def _is_context(columns: Columns, key: str) -> bool:
         any(name.search(key) for name in (METADATA, _EXPLANATION, extras.OF_AN_ANSWER)) and key != "text"
     )
     beside = nested.parent(key) in ("", nested.parent(columns.key("prompt")))
-    prose = beside and not harmless and survey.mostly(key, lambda cell: values.is_sentence(cell, 5))
+    text = beside and not harmless and survey.mostly(key, is_text)
+    # A word or two is part of the prompt too, if nothing else tells the rows' prompts apart.
+    tells_apart = text and not columns.keys("chosen", *JUDGEMENT_ROLES) and columns.varies(key, "prompt")
+    prose = tells_apart or (text and survey.mostly(key, lambda cell: values.is_sentence(cell, 5)))
     named = _CONTEXT.fullmatch(key) and columns.is_spare(key.partition(".")[0])
     asked = columns.keys("prompt", "chosen", "a") and not survey.mostly(key, values.is_chat)
     return bool(asked and (named or prose)) and not columns.repeats(key)

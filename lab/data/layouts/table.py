@@ -41,7 +41,7 @@ def _is_own(columns: Columns) -> bool:
     return keys[: len(own)] == own and not answered and columns.holds("prompt", values.is_turns)
 
 
-def is_sheet(columns: Columns) -> bool:
+def _is_sheet(columns: Columns) -> bool:
     return {"prompt", "a", "b", "winner", "rater"} <= columns.survey.names.keys()
 
 
@@ -112,7 +112,7 @@ LAYOUTS = (
     Layout("votes", votes.read, "prompt responses ranking", own=True),
     Layout("responses", answers, "prompt response source=source ended", _is_own, own=True),
     Layout("prompts", answers, "prompt split", _is_own, own=True),
-    Layout("winner", sides, "prompt a=a b=b winner", is_sheet, own=True),
+    Layout("winner", sides, "prompt a=a b=b winner", _is_sheet, own=True),
     Layout("multiple-choice", answers, "prompt options reference", _is_unanswered),
     Layout("trl", pair, "prompt options chosen rejected", _holding("chosen", _is_letter)),
     # Two answers, with a winner as some tool or dataset gives it

@@ -16,9 +16,8 @@ _HEAD = 1 << 18
 
 
 def names_columns(head: str, known: Collection[str]) -> bool:
-    """Whether the text starts with a header of two or more columns, as a spreadsheet's .txt does."""
-    first = head.lstrip().partition("\n")[0].replace('"', "")
-    return any(grid.named(first.split(separator), known) >= 2 for separator in _SEPARATORS)
+    """Whether one of the top lines names two or more columns, as in a spreadsheet's .txt."""
+    return any(grid.is_header([line], known, least=2) for line in head.splitlines())
 
 
 def read(file: TextFile, known: Collection[str], *, tabs: bool) -> Table:
@@ -35,11 +34,14 @@ def read(file: TextFile, known: Collection[str], *, tabs: bool) -> Table:
     dialect: dict[str, Any] = {
         "delimiter": separator,
         "skipinitialspace": spaced and bool(grid.named([name.strip(' "') for name in header], known)),
-        "strict": True,
     }
-    if separator == "\t" and not _quotes_pair_up(file, dialect):
+    try:
+        _check_quotes(file, dialect)
+    except BadFile:
+        if separator != "\t":
+            raise
         dialect["quoting"] = csv.QUOTE_NONE  # Many programs write TSV with quotes as ordinary text.
-    cells = _cells(file, dialect)
+    cells = _cells(file.lines(keep_newlines=True), dialect)
     return grid.table_of(([] if stated and not n else row for n, row in enumerate(cells)), known, separator)
 
 
@@ -57,21 +59,19 @@ def _fit(head: str, separator: str, known: Collection[str]) -> tuple[int, int, i
     return named, even, len(header)
 
 
-def _quotes_pair_up(file: TextFile, dialect: dict[str, Any]) -> bool:
-    try:
-        for _ in _cells(file, dialect):
-            pass
-    except BadFile:
-        return False
-    return True
+def _check_quotes(file: TextFile, dialect: dict[str, Any]) -> None:
+    """An open quote would swallow the rows after it. Spaces after a closing one do no harm."""
+    spaces = re.compile(rf'" +(?=[{re.escape(dialect["delimiter"])}\r\n]|$)')
+    for _ in _cells((line and spaces.sub('"', line) for line in file.lines()), {**dialect, "strict": True}):
+        pass
 
 
-def _cells(file: TextFile, dialect: dict[str, Any]) -> Iterator[list[str]]:
+def _cells(text: Iterator[str | None], dialect: dict[str, Any]) -> Iterator[list[str]]:
     done = size = 0
 
     def lines() -> Iterator[str]:
         nonlocal size
-        for line in file.lines(keep_newlines=True):
+        for line in text:
             size += len(line or "")
             if line is None or size > MAX_ROW_CHARACTERS:
                 raise BadFile(

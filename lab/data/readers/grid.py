@@ -11,6 +11,7 @@ from lab.data.rows import MAX_COLUMNS, BadFile, BadRow, Row, Table, column_key, 
 
 HEADER_ROWS = 30
 """How far down the header may be."""
+_TOO_LOW = f"has no header in its first {HEADER_ROWS} rows. Move the table to the top."
 
 
 def extent(cells: Sequence[str]) -> int:
@@ -20,6 +21,12 @@ def extent(cells: Sequence[str]) -> int:
 
 def named(cells: Sequence[str], known: Collection[str]) -> int:
     return sum(len(cell) < 200 and column_key(cell) in known for cell in cells)
+
+
+def is_header(cells: Sequence[str], known: Collection[str], least: int) -> bool:
+    """Whether the row names this many columns, whatever separates them, and holds no sentence."""
+    names = [name.strip(' "') for cell in cells for name in re.split("[,;|\t]", cell[:10_000])]
+    return named(names, known) >= least and not any(len(name.split()) > 5 for name in names)
 
 
 def find_header(top: Sequence[Sequence[str]], known: Collection[str]) -> int | None:
@@ -46,18 +53,28 @@ def table_of(grid: Iterator[list[str]], known: Collection[str], separator: str =
     index = find_header(top, known)
     if index is None:
         if any(map(extent, grid)):
-            raise BadFile(f"has no header in its first {HEADER_ROWS} rows. Move the table to the top.")
+            raise BadFile(_TOO_LOW)
         return Table(iter(()))
     start, header, notes = index + 1, _names(top[index], known), []
     if numbered := _without_header(top, index, known, separator):
         start, header = index if len(numbered) > 1 else 0, numbered
         notes.append("There is no header, so the first row was read as data.")
+    if not named(top[index], known):
+        grid = _refusing_a_header(grid, known)
     rows = (
         Row(number, _record(header, cells, separator))
         for number, cells in enumerate(chain(top[start:], grid), start + 1)
         if extent(cells)
     )
     return Table(rows, notes, spreadsheet=True)
+
+
+def _refusing_a_header(grid: Iterator[list[str]], known: Collection[str]) -> Iterator[list[str]]:
+    """Above a header that is too far down, a title and notes would pass for rows."""
+    for cells in grid:
+        if is_header(cells, known, least=2) or [column_key(cell) for cell in cells if cell] == ["prompt"]:
+            raise BadFile(_TOO_LOW)
+        yield cells
 
 
 def _without_header(

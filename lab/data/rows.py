@@ -62,7 +62,7 @@ class Table:
     total: int = 0
     """Roughly how many rows there are, or 0 if that is not known."""
     path: str = ""
-    """Where the rows are, in a JSON object that wraps them."""
+    """The sheet or the JSON field that holds the rows, which a mapped name may start with."""
 
 
 @lru_cache(maxsize=4096)

@@ -142,6 +142,15 @@ def test_spreadsheet_numbers_and_dates_read_as_they_are_shown(db):
     assert prompts(db) == ["42", "25%", "007", "1.50", "2024-01-02", "0.3"]
 
 
+def test_no_sheet_of_rows_is_left_out_unasked(db):
+    file = upload("a.xlsx", xlsx([HEADER, CELLS[0]], [HEADER, CELLS[1]]))
+    with pytest.raises(LabError, match='several sheets with the same columns: "Sheet", "Sheet1"'):
+        import_data(db, file, "d")
+    for title in ("Sheet", "Sheet1"):
+        import_data(db, file, "d", columns={"prompt": f"{title}.prompt"})
+    assert preferences(db) == EXPECTED
+
+
 def prompts(db):
     return [thread.prompt.messages[0]["content"] for thread in threads(db)]
 

@@ -4,18 +4,19 @@ import datetime
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import IO, Any
 
 from lab.data.readers import grid
-from lab.data.rows import BadFile, Table, quoted
+from lab.data.rows import BadFile, Table, column_key, listing, quoted
 
 MAX_UNPACKED_BYTES = 10**9  # A workbook's strings are all held in memory.
 _MAX_ROWS = 1_048_576
 
 
 def read(file: IO[bytes], known: Collection[str]) -> Table:
-    """The first sheet whose header names a known column, or else the first with anything on it."""
+    """The mapped sheet, else the first that names a known column, else the first that is not empty."""
     import openpyxl
 
     with zipfile.ZipFile(file) as archive:
@@ -27,20 +28,24 @@ def read(file: IO[bytes], known: Collection[str]) -> Table:
             )
     with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which are not read.
         sheets = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False).worksheets
-        scores = [_score(sheet, known) for sheet in sheets]
-    sheet = sheets[scores.index(max(scores))]
-    table = grid.table_of(_cells(sheet), known)
-    if others := [
-        quoted(s.title) for s, score in zip(sheets, scores, strict=True) if s is not sheet and score
-    ]:
-        table.notes.append(f"Read the sheet {quoted(sheet.title)}, and not {', '.join(others)}.")
+        headers = {sheet: header for sheet in sheets if (header := _header(sheet, known))}
+    mapped = [s for s in headers if any(name.startswith(f"{column_key(s.title)}.") for name in known)]
+    sheet = max(mapped or headers, key=lambda s: min(2, grid.named(headers[s], known)), default=sheets[0])
+    alike = [other.title for other in headers if headers[other] == headers[sheet]]
+    if len(alike) > 1 and not mapped:
+        advice = f"Import one at a time, by mapping a column of it, as in prompt={alike[0]}.COLUMN"
+        raise BadFile(f"has several sheets with the same columns: {listing(alike)}. {advice}")
+    inside = {name.removeprefix(f"{column_key(sheet.title)}.") for name in known}
+    table = replace(grid.table_of(_cells(sheet), inside), path=column_key(sheet.title) if mapped else "")
+    if others := [other.title for other in headers if other is not sheet]:
+        table.notes.append(f"Read the sheet {quoted(sheet.title)}, and not {listing(others)}.")
     return table
 
 
-def _score(sheet: Any, known: Collection[str]) -> int:
+def _header(sheet: Any, known: Collection[str]) -> list[str]:
     top = list(islice(_cells(sheet), grid.HEADER_ROWS))
     index = grid.find_header(top, known)
-    return 0 if index is None else 1 + min(2, grid.named(top[index], known))
+    return [] if index is None else [column_key(cell) for cell in top[index] if cell.strip()]
 
 
 def _cells(sheet: Any) -> Iterator[list[str]]:

@@ -11,7 +11,7 @@ from recorded_runs import make_run
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
-# Notebooks 1 and 3 have several runs, and torch loaded anyway. The others start real processes.
+# Notebooks 1 to 3 have several runs, each of which would import TRL. The others start real processes.
 IN_THE_KERNEL = """
 from lab import worker
 from lab.runs import control
@@ -63,7 +63,7 @@ def test_it_runs_to_its_plot(path, ws, tiny_parameters, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
     (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
     cell.source = "\n".join(f"{name} = {value!r}" for name, value in tiny_parameters[path.name[0]].items())
-    cell.source += IN_THE_KERNEL if path.name[0] in "13" else ""
+    cell.source += IN_THE_KERNEL if path.name[0] in "123" else ""
     NotebookClient(notebook, resources={"metadata": {"path": FOLDER}}).execute()
     assert has_plot(notebook)
     assert {run.status for run in ws.runs()} == {"finished"}

@@ -108,6 +108,10 @@ def json_facts(cli, voted, tiny_model, in_process, tmp_path):
     (tmp_path / "p.yaml").write_text(
         f"stages: [{{stage: sft, name: s, dataset: taste, model: {tiny_model}}}]"
     )
+    (tmp_path / "near.csv").write_text("prompt,response\nWhy tea?,Why not tea?\n")
+    (tmp_path / "far.csv").write_text(
+        "prompt,response\nWhy tea?,Rain.\n"
+    )  # It gives a check a worst example.
     short = f"--model {tiny_model} --dataset taste max_steps=1 samples=0"
     lines = [
         f"import {tmp_path}/rows.csv --dataset d --split train --map winner=x --map winner=y",
@@ -122,6 +126,11 @@ def json_facts(cli, voted, tiny_model, in_process, tmp_path):
         f"pipeline {tmp_path}/p.yaml max_steps=1",
         *("runs", "show t", "wait t", "stop t", "metrics t", "score r text", "evaluate r --dataset taste"),
         f"compare t s {tiny_model} --dataset taste --scorer shorter --max-new-tokens 3",
+        *(
+            f"import {tmp_path}/{source}.csv --dataset logs --split test --as responses --source {source}"
+            for source in ("near", "far")
+        ),
+        "compare answers:far answers:near --dataset logs --scorer shorter",
         "datasets",
         "chat t Hello --max-new-tokens 3",
         f"save t {tmp_path}/saved",

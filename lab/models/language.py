@@ -116,7 +116,8 @@ class LanguageModel:
 def load_model(source: str, device: torch.device | None = None) -> Any:
     loading.require_language_model(source)
     device = device or loading.best_device()
-    return loading.load_weights(AutoModelForCausalLM, source, Precision.on(device).dtype).to(device)
+    model = loading.load_weights(AutoModelForCausalLM, source, Precision.on(device).dtype)
+    return model.requires_grad_(False).to(device)
 
 
 def conditions(source: str, device: torch.device | None = None) -> dict[str, str]:

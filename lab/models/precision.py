@@ -1,9 +1,12 @@
 """The dtype that models compute in. Every model that the lab loads gets its dtype here."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
+
+from lab.errors import LabError
 
 _LARGEST_SMALL_SCORER = 1024
 """In hidden size."""
@@ -17,9 +20,12 @@ class Precision:
 
     @classmethod
     def on(cls, device: torch.device, bf16: bool | None = None) -> Self:
-        """Unless `bf16` says otherwise, bf16 on a GPU that has it and float32 elsewhere."""
+        """bf16 where the device has it, unless `bf16` or else LAB_PRECISION says otherwise."""
         if bf16 is None:
-            bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+            asked = os.environ.get("LAB_PRECISION")
+            if asked and asked not in ("float32", "bfloat16"):
+                raise LabError(f'LAB_PRECISION is "{asked}". Set it to float32 or bfloat16, or unset it.')
+            bf16 = asked == "bfloat16" if asked else _has_bf16(device)
         return cls(torch.bfloat16 if bf16 else torch.float32)
 
     @classmethod
@@ -41,3 +47,11 @@ class Precision:
 
 
 FLOAT32 = Precision(torch.float32)
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """Natively. A CPU without these instructions is several times slower in bf16 than in float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    has = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(has.get("avx512_bf16") or has.get("amx_bf16"))

@@ -1,5 +1,6 @@
 import random
 from collections import ChainMap, Counter
+from functools import partial
 
 import pytest
 import torch
@@ -15,8 +16,9 @@ from lab.models.decoding import loop, static
 from lab.models.decoding.dynamic import DynamicDecoder
 from lab.models.decoding.picking import pick
 from lab.models.decoding.static import StaticDecoder
-from lab.models.forward import int8
-from lab.models.forward.linear import Linear
+from lab.models.forward import fused
+from lab.models.forward.fused import Fused
+from lab.models.forward.linear import Projection
 from lab.models.language import LanguageModel
 from lab.runs.identity import entrant_key
 from lab.types import user_turn
@@ -137,13 +139,43 @@ def test_a_disabled_adapter_is_left_out(tiny_model, engine):
         assert answers(model, requests, max_new_tokens=8) == base
 
 
+@torch.no_grad()
 def test_in_bf16_an_adapter_too_small_to_merge_still_counts():
     torch.manual_seed(0)
     weight, inputs = 1 + torch.rand(1, 64).bfloat16(), torch.ones(1, 128).bfloat16()
-    weight = torch.cat([weight, -weight], 1)
-    lora = torch.ones(1, 128).bfloat16(), torch.full((1, 1), 2**-10).bfloat16()
-    assert torch.equal(weight.addmm(lora[1], lora[0]), weight)
-    assert Linear.fused([Linear(weight, None, lora)])(inputs).item() == 128 * 2**-10
+    model = torch.nn.Sequential(torch.nn.Linear(128, 1, bias=False))
+    model[0].weight.data = torch.cat([weight, -weight], 1)
+    layer = with_lora(model, 0, r=1, lora_alpha=1, target_modules=["0"]).get_base_model()[0]
+    layer.lora_A.default.weight.fill_(1)
+    layer.lora_B.default.weight.fill_(2**-10)
+    assert torch.equal(layer.weight + 2**-10, layer.weight)
+    assert Fused([layer], torch.bfloat16)(inputs)[0].item() == 128 * 2**-10
+
+
+def test_frozen_weights_are_copied_for_decoding_once_and_again_when_they_change(tiny_model, monkeypatch):
+    model, requests = (
+        AutoModelForCausalLM.from_pretrained(tiny_model).requires_grad_(False),
+        varied_requests(4),
+    )
+    before, copies, copy = answers(model, requests, max_new_tokens=8), [], fused._copy
+    monkeypatch.setattr(fused, "_copy", lambda *given: copies.append(1) or copy(*given))
+    assert answers(model, requests, max_new_tokens=8) == before and not copies
+    model.model.layers[0].mlp.up_proj.weight.mul_(-3)
+    assert answers(model, requests, max_new_tokens=8) != before and len(copies) == 1
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_a_long_system_prompt_is_encoded_and_kept_once_and_the_answers_stay(tmp_path, monkeypatch, kind):
+    monkeypatch.setitem(loop._BATCH_LIMITS, "cpu", (5, 10_000))
+    model, system = AutoModelForCausalLM.from_pretrained(tiny.save_model(tmp_path, kind)), tuple(range(150))
+    requests = [TokenRequest(system + request.prompt, request.seed) for request in varied_requests(24)]
+    sampling, counts = Sampling(max_new_tokens=12), []
+    *_, expected = decoding.decode(model, requests, sampling, range(40), lockstep=True)
+    cache = loop._batch(model, requests, sampling, 24).decoder()._cache
+    assert cache.shared.shape[3] == 150 + 6 and cache.own.shape[4] <= 9 + 12
+    with model.get_input_embeddings().register_forward_hook(lambda _, i, __: counts.append(i[0].numel())):
+        assert answers(model, requests, range(40), max_new_tokens=12) == dict(enumerate(expected))
+    assert counts[0] == 156 and max(counts[1:]) <= 5 * 9
 
 
 def test_models_that_the_static_decoder_would_get_wrong_take_their_own_forward_pass(tiny_model):
@@ -193,12 +225,11 @@ def test_a_draw_is_the_inverse_cdf_over_a_vocabulary_of_several_blocks():
     assert pick(logits, [random.Random(row) for row in range(500)], 0.7, 1) == expected.tolist()
 
 
-@pytest.mark.parametrize("vnni", [True, False])
-def test_int8_is_close_to_the_model_and_does_not_depend_on_the_batch(tiny_model, monkeypatch, vnni):
-    monkeypatch.setattr(int8, "has_vnni", lambda: vnni)
+def test_int8_is_close_to_the_model_and_does_not_depend_on_the_batch(tiny_model):
     engine, prompts = LanguageModel.load(tiny_model), [(5, 6, 7, 8), (9, 10)]
+    kinds = Projection, partial(Fused, int8=True)
     with torch.no_grad():
-        own, rounded = (StaticDecoder(engine.model, 2, 8, kind).prefill(prompts) for kind in ("own", "int8"))
+        own, rounded = (StaticDecoder(engine.model, 2, 8, kind).prefill(prompts) for kind in kinds)
     assert 0 < (own - rounded).abs().max() < 0.1 * own.std()
     sampling = Sampling(max_new_tokens=6, temperature=0, int8=True)
     assert engine.generate(PROMPTS, sampling)[1] == [list(engine.stream(PROMPTS[1], sampling))[-1]]

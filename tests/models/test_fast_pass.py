@@ -1,16 +1,13 @@
 import random
-from unittest.mock import Mock
 
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 from transformers import AutoModel
-from transformers.pytorch_utils import Conv1D
 
 import tiny
-from lab.models.forward import head, kernels, packing, tree_attention
-from lab.models.forward.linear import Linear
+from lab.models.forward import head, packing, tree_attention
 from lab.models.forward.packing import Read
 from models.test_decoding import with_lora
 
@@ -50,11 +47,7 @@ def test_lora_gradients_equal_those_of_peft(tmp_path, kind):
     assert_close(packed, padded, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("onednn", [False, hasattr(torch.ops.mkldnn, "_linear_pointwise")])
-def test_long_branches_in_blocks_give_the_states_and_gradients_of_peft(tiny_model, monkeypatch, onednn):
-    monkeypatch.setattr(kernels, "onednn_is_faster", lambda: onednn)
-    monkeypatch.setattr(kernels, "_SMALLEST_WEIGHT", 1)
-    monkeypatch.setattr(kernels, "_SMALLEST_PRODUCT", 1)
+def test_long_branches_in_blocks_give_the_states_and_gradients_of_peft(tiny_model, monkeypatch):
     monkeypatch.setattr(tree_attention, "_MOST_QUERIES", 48)
     model, rng = with_lora(AutoModel.from_pretrained(tiny_model), 0.1), random.Random(0)
     prompt = tuple(rng.choices(range(50), k=60))
@@ -129,34 +122,3 @@ def test_activation_checkpointing_keeps_fewer_tensors_and_the_same_gradients(tin
     fewer, same = step()
     assert fewer < count / 4
     assert_close(same, grads)
-
-
-@pytest.mark.skipif(
-    not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="torch was built without oneDNN"
-)
-@pytest.mark.parametrize("kind", [nn.Linear, Conv1D])
-def test_onednn_gives_a_layers_values_and_gradients(monkeypatch, kind):
-    monkeypatch.setattr(kernels, "onednn_is_faster", lambda: True)
-    torch.manual_seed(0)
-    layer, inputs = kind(256, 256), torch.randn(18, 256, requires_grad=True)
-    ours, stock = (
-        (output, *torch.autograd.grad(output.sin().sum(), [inputs, layer.weight, layer.bias]))
-        for output in (Linear.of(layer, torch.float32)(inputs), layer(inputs))
-    )
-    assert type(ours[0].grad_fn).__name__ == "_LinearBackward"
-    assert_close(ours, stock, atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize("kind", [nn.Linear, Conv1D])
-@pytest.mark.parametrize(("threads", "slices"), [(2, 2), (12, 4), (7, 1)])
-@torch.no_grad()
-def test_one_row_is_shared_among_the_cores(monkeypatch, kind, threads, slices):
-    monkeypatch.setattr(kernels, "is_amd", lambda: True)
-    monkeypatch.setattr(kernels, "onednn_is_faster", lambda: False)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    monkeypatch.setattr(torch, "bmm", bmm := Mock(wraps=torch.bmm))
-    torch.manual_seed(0)
-    layer, row = kind(256, 256), torch.randn(1, 256)
-    layer.bias.normal_()
-    assert_close(Linear.of(layer, torch.float32)(row), layer(row))
-    assert len(bmm.call_args.args[1]) == slices

@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 
 import tiny
 from lab.config.sampling import Sampling
+from lab.inference.engine import TokenRequest
 from lab.models import decoding
 from lab.models.decoding import loop
 from lab.models.decoding.static import StaticDecoder
@@ -87,23 +88,31 @@ def test_attention_reads_only_what_each_row_has_filled(rows, heads, key_heads, s
     keys, values = q.new_empty(2, key_heads, rows, 700, size).normal_().permute(0, 2, 3, 1, 4)
     filled = torch.randint(1, 701, (rows,), device="cuda", dtype=torch.int32)
     starts = torch.arange(rows + 1, device="cuda", dtype=torch.int32)
-    ours = flash.attend_cached(q, keys, values, starts, filled)
+    ours, log_sums = flash.attend_cached(q, keys, values, starts, filled)
     unfilled = torch.arange(700, device="cuda") >= filled[:, None]
     exact = torch.cat([exact_attention(q[[r]], keys[r], values[r], unfilled[r]) for r in range(rows)])
     assert error(ours, exact) < 0.01
+    scores = torch.einsum("rhd,rkhd->rhk", q.double(), keys.double().repeat_interleave(heads // key_heads, 2))
+    scores /= size**0.5
+    assert error(log_sums, scores.masked_fill(unfilled[:, None], -torch.inf).logsumexp(-1)) < 1e-4
+    ours, log_sums = flash.attend_all(q, keys[0], values[0])
+    assert error(ours, exact_attention(q, keys[0], values[0], unfilled[0] & False)) < 0.01
+    assert error(log_sums[0], scores[0].logsumexp(-1)) < 1e-4
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("kind", "lora"), [("llama", False), ("qwen2", True), ("qwen3", True), ("gpt2", False)]
 )
+@pytest.mark.parametrize("system", [(), tuple(range(100))], ids=["alone", "after a system prompt"])
 @torch.no_grad()
 def test_in_bf16_every_greedy_token_is_the_models_own_while_rows_come_and_go(
-    tmp_path, monkeypatch, device, kind, lora
+    tmp_path, monkeypatch, device, kind, lora, system
 ):
     monkeypatch.setitem(loop._BATCH_LIMITS, device, (5, 10_000))
     model = wide_model(tmp_path, kind, device)
-    model, requests = with_lora(model, 0.05) if lora else model, varied_requests(24)
+    model = with_lora(model, 0.05) if lora else model
+    requests = [TokenRequest(system + request.prompt, request.seed) for request in varied_requests(24)]
     written = answers(model, requests, range(60), max_new_tokens=20, temperature=0)
     assert decoder_of(model) is StaticDecoder and len({len(ids) for ids in written.values()}) > 1
     model.float()

@@ -1,9 +1,10 @@
 """Sampling tokens. A prompt is prefilled once for all of its samples, and finished rows leave the batch.
 
 The model's own generation config is ignored, so rollouts come from exactly the distribution that is
-scored. Each row draws from a random stream of its own, so a response does not depend on its batch.
+scored. Each row draws from a random stream of its own, so its batch affects an answer only by rounding.
 """
 
+import os
 import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
@@ -16,13 +17,14 @@ import torch
 from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.engine import TokenRequest
-from lab.models.decoding import static
+from lab.models.decoding import cache, static
 from lab.models.decoding.dynamic import DynamicDecoder
 from lab.models.decoding.forecast import TokenForecast
 from lab.models.decoding.picking import pick
 from lab.models.decoding.static import StaticDecoder
 from lab.models.forward.backbone import head_size, key_heads
-from lab.models.forward.linear import Weights, compute_dtype
+from lab.models.forward.fused import Fused, has_copy
+from lab.models.forward.linear import Projection, compute_dtype
 from lab.models.loading import free_bytes
 from lab.models.render import Ids
 from lab.types import Progress, no_progress
@@ -30,6 +32,7 @@ from lab.types import Progress, no_progress
 # The most rows in a batch, and the most tokens in its KV cache.
 _BATCH_LIMITS = {"cuda": (256, 131_072), "cpu": (128, 65_536)}
 _BYTES_PER_LOGIT = 16
+_FEWEST_TOKENS_SAVED = 1024
 _TRIED: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
 
@@ -145,22 +148,31 @@ def _fill_gaps(over: Sequence[bool]) -> list[int]:
 
 def _batch(model: Any, requests: Sequence[TokenRequest], sampling: Sampling, most_rows: int) -> _Batch:
     """The fastest decoder that the model can take, with as many rows as half of the free memory holds."""
-    length = max(len(request.prompt) for request in requests) + sampling.max_new_tokens
     inner, dtype = getattr(model, "get_base_model", lambda: model)(), compute_dtype(model)
-    room, bytes_per_row = free_bytes(model.device) // 2, row_bytes(model.config, dtype, length)
-    device_rows, most_tokens = _BATCH_LIMITS.get(model.device.type, _BATCH_LIMITS["cpu"])
-    rows = max(1, min(len(requests), most_rows, device_rows, most_tokens // length, room // bytes_per_row))
     own = static.supports(inner) and _passes_trial(model, inner)
     if sampling.int8 and not (own and model.device.type == "cpu"):
         raise LabError(
             "int8 is for Llama, Mistral, Qwen and GPT-2 models on a CPU. Leave it out for this one."
         )
+    prefix = _shared_prefix(inner, requests) if own else ()
+    length = max(len(request.prompt) for request in requests) - len(prefix) + sampling.max_new_tokens
+    room, bytes_per_row = free_bytes(model.device) // 2, row_bytes(model.config, dtype, length)
+    device_rows, most_tokens = _BATCH_LIMITS.get(model.device.type, _BATCH_LIMITS["cpu"])
+    rows = max(1, min(len(requests), most_rows, device_rows, most_tokens // length, room // bytes_per_row))
     if not own:
         return _Batch(rows, partial(DynamicDecoder, model))
-    # One row waits for memory alone, so a fused copy would only delay its first token.
-    fuse = rows > 1 and rows * bytes_per_row + inner.num_parameters() * dtype.itemsize < room
-    weights: Weights = "int8" if sampling.int8 else "fused" if fuse else "own"
-    return _Batch(rows, partial(StaticDecoder, inner, rows, length, weights))
+    copy_bytes = 0 if has_copy(inner.get_output_embeddings()) else inner.num_parameters() * dtype.itemsize
+    fuse = sampling.int8 or rows * bytes_per_row + copy_bytes <= room
+    projecting = partial(Fused, int8=sampling.int8) if fuse else Projection
+    return _Batch(rows, partial(StaticDecoder, inner, rows, length, projecting, prefix))
+
+
+def _shared_prefix(model: Any, requests: Sequence[TokenRequest]) -> Ids:
+    """What all the prompts begin with, such as a system prompt, if that is worth keeping apart."""
+    prefix = tuple(os.path.commonprefix([request.prompt[:-1] for request in requests]))  # noqa: RUF071
+    worth_it = len(prefix) * (len(requests) - 1) >= _FEWEST_TOKENS_SAVED
+    able = cache.can_share(model.device, compute_dtype(model), head_size(model.config))
+    return prefix if worth_it and able else ()
 
 
 def row_bytes(config: Any, dtype: torch.dtype, length: int) -> int:
@@ -177,7 +189,7 @@ def _passes_trial(model: Any, inner: Any) -> bool:
     if inner not in _TRIED:
         prompts: list[Ids] = [(1, 2, 3, 4)]
         own = DynamicDecoder(model).prefill(prompts).float().log_softmax(-1)
-        ours = StaticDecoder(inner, 1, 4, "own").prefill(prompts).float().log_softmax(-1)
+        ours = StaticDecoder(inner, 1, 4, Projection).prefill(prompts).float().log_softmax(-1)
         tolerance = 1e-3 if compute_dtype(inner) == torch.float32 else 0.25
         _TRIED[inner] = (own.exp() * (own - ours).abs()).sum().item() <= tolerance
     return _TRIED[inner]

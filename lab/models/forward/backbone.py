@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lab.models.forward.linear import Projection, Weights, compute_dtype, is_plain
+from lab.models.forward.linear import Projecting, Projection, Projector, compute_dtype, is_plain
 
 Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 """From a layer's index and its queries, keys and values, each [tokens, heads, head size], to its output."""
@@ -25,12 +25,12 @@ def key_heads(config: Any) -> int:
 class Backbone(ABC):
     """The model as it is now."""
 
-    def __init__(self, model: Any, weights: Weights = "own") -> None:
+    def __init__(self, model: Any, projecting: Projecting = Projection) -> None:
         self.device, self.dtype = model.device, compute_dtype(model)
         self.head_size = head_size(model.config)
         self._model = model
         self._layers = [
-            (layer, [Projection(group, self.dtype, weights) for group in self.linears(layer)])
+            (layer, [projecting(group, self.dtype) for group in self.linears(layer)])
             for layer in self.layers(model)
         ]
 
@@ -76,7 +76,7 @@ class Backbone(ABC):
     def _layer(
         self,
         layer: Any,
-        projections: list[Projection],
+        projections: list[Projector],
         rope: Any,
         attend: Callable[..., Tensor],
         states: Tensor,

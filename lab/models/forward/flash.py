@@ -33,17 +33,18 @@ class Branches:
     most_keys: int
 
     @classmethod
-    def of(cls, depths: Sequence[int], device: torch.device) -> Self:
-        """For nodes in depth-first order."""
+    def of(cls, depths: Sequence[int], device: torch.device, earlier: int = 0) -> Self:
+        """For nodes in depth-first order, whose keys come after `earlier` ones that all of them see."""
         forks = [node for node in range(1, len(depths)) if depths[node] != depths[node - 1] + 1]
         starts = [0, *forks, len(depths)]
-        paths: list[list[int]] = [[]]
+        path, paths = list(range(earlier)), []
         for start, end in pairwise(starts):
-            paths.append([*paths[-1][: depths[start]], *range(start, end)])
+            path = [*path[: earlier + depths[start]], *range(earlier + start, earlier + end)]
+            paths.append(path)
         return cls(
             torch.tensor([node for path in paths for node in path], device=device),
             torch.tensor(starts, dtype=torch.int32, device=device),
-            torch.tensor(list(accumulate(map(len, paths))), dtype=torch.int32, device=device),
+            torch.tensor([0, *accumulate(map(len, paths))], dtype=torch.int32, device=device),
             max(end - start for start, end in pairwise(starts)),
             max(map(len, paths)),
         )
@@ -59,16 +60,28 @@ def attend(branches: Branches, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return _Attention.apply(q, k, v, branches)
 
 
-def attend_cached(q: Tensor, keys: Tensor, values: Tensor, starts: Tensor, filled: Tensor) -> Tensor:
+def attend_cached(
+    q: Tensor, keys: Tensor, values: Tensor, starts: Tensor, filled: Tensor
+) -> tuple[Tensor, Tensor]:
     """One query for each row of a KV cache, which is [rows, length, heads, head size].
 
-    `starts` counts from 0 to the number of rows. No shape depends on `filled`, so a CUDA graph can hold it.
+    It also gives the log of each softmax's denominator, as [rows, heads]. `starts` counts from 0 to the
+    number of rows. No shape depends on `filled`, so a CUDA graph can hold the call.
     """
     length = keys.shape[1]
     sequences = starts, starts * length, 1, length
-    return torch.ops.aten._flash_attention_forward(
+    output, log_sums, *_ = torch.ops.aten._flash_attention_forward(
         q, keys.flatten(0, 1), values.flatten(0, 1), *sequences, 0.0, False, False, seqused_k=filled
-    )[0]
+    )
+    return output, log_sums.T
+
+
+def attend_all(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """The same, where every query sees the same keys."""
+    output, log_sums, *_ = torch.ops.aten._flash_attention_forward(
+        q[None], k[None], v[None], None, None, len(q), len(k), 0.0, False, False
+    )
+    return output[0], log_sums[0].T
 
 
 class _Attention(torch.autograd.Function):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 
 from lab.models.forward.backbone import Backbone
-from lab.models.forward.linear import Projection
+from lab.models.forward.linear import Projector
 
 
 class GPT2(Backbone):
@@ -36,15 +36,15 @@ class GPT2(Backbone):
     def _layer(
         self,
         layer: Any,
-        projections: list[Projection],
+        projections: list[Projector],
         rope: Any,
         attend: Callable[..., Tensor],
         states: Tensor,
     ) -> Tensor:
         qkv, out, up, down = projections
-        q, k, v = qkv(layer.ln_1(states))[0].unflatten(-1, (3, -1, self.head_size)).unbind(1)
+        q, k, v = qkv(layer.ln_1(states).to(self.dtype))[0].unflatten(-1, (3, -1, self.head_size)).unbind(1)
         states = states + out(attend(q, k, v).flatten(1))[0]
-        return states + down(gelu(up(layer.ln_2(states))[0], approximate="tanh"))[0]
+        return states + down(gelu(up(layer.ln_2(states).to(self.dtype))[0], approximate="tanh"))[0]
 
     def _final_norm(self, states: Tensor) -> Tensor:
         return self._model.ln_f(states)

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from lab.models.forward import kernels
-
 _CHUNK_LOGITS = {"cuda": 2**27, "cpu": 2**23}
 _CPU_TILE = 512, 2048
 """Tokens by vocabulary entries: enough for a fast product, and small enough to stay in the cache."""
@@ -39,6 +37,13 @@ def score_tokens(head: nn.Linear, states_NH: Tensor, targets_N: Tensor, temperat
     return TokenScores(*map(torch.cat, zip(*chunks, strict=True)))
 
 
+def working_bytes(device: torch.device, dtype: torch.dtype, *, trained: bool) -> int:
+    """The most that `score_tokens` takes for logits. A trained head also needs them in float32."""
+    if device.type == "cpu" and not trained:
+        return 2 * dtype.itemsize * math.prod(_CPU_TILE)
+    return _CHUNK_LOGITS.get(device.type, 2**23) * (2 * dtype.itemsize + (12 if trained else 0))
+
+
 def _with_frozen_head(
     head: nn.Linear, states: Tensor, targets: Tensor, temperature: float, width: int
 ) -> TokenScores:
@@ -52,9 +57,9 @@ def _with_frozen_head(
         for start in range(0, len(head.weight), width):
             weight = head.weight[start : start + width]
             bias = None if head.bias is None else head.bias[start : start + width]
-            weights, decay = softmax.add(kernels.linear(inputs, weight, bias))
+            weights, decay = softmax.add(nn.functional.linear(inputs, weight, bias))
             if states.requires_grad:
-                expected.mul_(decay[:, None]).add_(kernels.linear(weights.to(weight.dtype), weight.T))
+                expected.mul_(decay[:, None]).add_(weights.to(weight.dtype) @ weight)
         scores = softmax.scores()
         if not states.requires_grad:
             return scores
@@ -93,7 +98,9 @@ class _Softmax:
             before, self._top = (self._top, top.maximum(self._top)) if self._seen else (top, top)
             self._seen += logits_NV.shape[1]
             # In base 2, since exp is three times as slow on some CPUs.
-            shifted = logits_NV.sub_(self._top[:, None]).mul_(1 / (math.log(2) * self._temperature))
+            shifted = logits_NV.sub_(self._top.to(logits_NV.dtype)[:, None]).mul_(
+                1 / (math.log(2) * self._temperature)
+            )
             weights, fall = shifted.exp2(), (before - self._top) / self._temperature
             decay, surprise = fall.exp(), -shifted.mul_(weights).sum(-1, dtype=torch.float32) * math.log(2)
             self._surprise = decay * (self._surprise - fall * self.total) + surprise

@@ -5,11 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import rms_norm, silu
+from torch.nn.functional import linear, rms_norm, silu
 
-from lab.models.forward import kernels
-from lab.models.forward.backbone import Backbone, head_size
-from lab.models.forward.linear import Linear, Projection
+from lab.models.forward.backbone import Backbone
+from lab.models.forward.linear import Linear, Projection, Projector
 
 
 def fits(config: Any) -> bool:
@@ -21,13 +20,6 @@ def fits(config: Any) -> bool:
         # The other kinds change their frequencies with the length of the sequence.
         and config.rope_parameters["rope_type"] in ("default", "linear", "llama3", "yarn")
     )
-
-
-def activation_bytes(config: Any, dtype: torch.dtype) -> int:
-    """What a pass keeps per token for LoRA's gradients."""
-    attention = 3 * head_size(config) * (config.num_attention_heads + config.num_key_value_heads)
-    values = 4 * config.hidden_size + attention + 2 * config.intermediate_size
-    return config.num_hidden_layers * values * dtype.itemsize
 
 
 class Llama(Backbone):
@@ -58,20 +50,19 @@ class Llama(Backbone):
     def _layer(
         self,
         layer: Any,
-        projections: list[Projection],
+        projections: list[Projector],
         rope: Any,
         attend: Callable[..., Tensor],
         states: Tensor,
     ) -> Tensor:
         qkv, out, gate_up, down = projections
-        q, k, v = (
-            part.unflatten(-1, (-1, self.head_size)) for part in qkv(_norm(layer.input_layernorm, states))
-        )
+        normed = _norm(layer.input_layernorm, states).to(self.dtype)
+        q, k, v = (part.view(len(part), -1, self.head_size) for part in qkv(normed))
         if hasattr(layer.self_attn, "q_norm"):
             q, k = _norm(layer.self_attn.q_norm, q), _norm(layer.self_attn.k_norm, k)
         q, k = (_rotate(part, *rope).to(self.dtype) for part in (q, k))
         states = states + out(attend(q, k, v).flatten(1))[0]
-        gate, up = gate_up(_norm(layer.post_attention_layernorm, states))
+        gate, up = gate_up(_norm(layer.post_attention_layernorm, states).to(self.dtype))
         return states + _down(down, gate, up)
 
     def _final_norm(self, states: Tensor) -> Tensor:
@@ -87,54 +78,55 @@ class _SwiGLU(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, layer: Linear, gate: Tensor, up: Tensor, a: Tensor, b: Tensor) -> Tensor:
         hidden = silu(gate).mul_(up)
-        low_rank = kernels.product(hidden, a)
+        low_rank = hidden @ a.T
         context.save_for_backward(gate, up, layer.weight, a, b, low_rank)
-        return kernels.linear(hidden, layer.weight, layer.bias).addmm_(low_rank, b.T)
+        return linear(hidden, layer.weight, layer.bias).addmm_(low_rank, b.T)
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         gate, up, weight, a, b, low_rank = context.saved_tensors
-        of_low_rank, of_b = kernels.product(grad, b.T), kernels.product(low_rank.T, grad.T).T
-        of_hidden, activation = kernels.product(grad, weight.T).addmm_(of_low_rank, a), silu(gate)
+        of_low_rank, of_b = grad @ b, grad.T @ low_rank
+        of_hidden, activation = (grad @ weight).addmm_(of_low_rank, a), silu(gate)
         of_up = of_hidden * activation
         of_gate = torch.ops.aten.silu_backward(of_hidden.mul_(up), gate)
-        of_a = kernels.product(of_low_rank.T, activation.mul_(up).T) if context.needs_input_grad[3] else None
+        of_a = of_low_rank.T @ activation.mul_(up) if context.needs_input_grad[3] else None
         return None, of_gate, of_up, of_a, of_b
 
 
-def _down(down: Projection, gate: Tensor, up: Tensor) -> Tensor:
-    (layer,) = down.parts
-    if layer.lora and layer.trains_lora_alone:
+def _down(down: Projector, gate: Tensor, up: Tensor) -> Tensor:
+    if isinstance(down, Projection) and (layer := down.parts[0]).lora and layer.trains_lora_alone:
         return _SwiGLU.apply(layer, gate, up, *layer.lora)
     return down(silu(gate) * up if torch.is_grad_enabled() else silu(gate, inplace=True).mul_(up))[0]
 
 
 class _RMSNorm(torch.autograd.Function):
-    """With a frozen weight. torch's takes twice as many passes over the states on a CPU."""
+    """With a frozen weight, for a CPU, where torch's makes and keeps two float32 copies of the states."""
 
     @staticmethod
     def forward(context: Any, states: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-        scale = states.square().mean(-1, keepdim=True).add_(epsilon).rsqrt_()
+        scale = _inverse_rms(states, epsilon)
         context.save_for_backward(states, weight, scale)
-        return (states * scale).mul_(weight)
+        return (states * scale.to(states.dtype)).mul_(weight)
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         states, weight, scale = context.saved_tensors
         grad = grad * weight
-        along = (grad * states).mean(-1, keepdim=True).mul_(scale.square())
-        return grad.addcmul_(states, along, value=-1).mul_(scale), None, None
+        along = ((grad * states).mean(-1, keepdim=True) * scale.square()).to(grad.dtype)
+        return grad.addcmul_(states, along, value=-1).mul_(scale.to(grad.dtype)), None, None
+
+
+def _inverse_rms(states: Tensor, epsilon: float) -> Tensor:
+    length = torch.linalg.vector_norm(states, dim=-1, keepdim=True, dtype=torch.float32)
+    return length.square_().div_(states.shape[-1]).add_(epsilon).rsqrt_()
 
 
 def _norm(norm: Any, states: Tensor) -> Tensor:
-    if (
-        states.is_cpu
-        and states.requires_grad
-        and not norm.weight.requires_grad
-        and states.dtype == norm.weight.dtype == torch.float32
-    ):
-        return _RMSNorm.apply(states, norm.weight, norm.variance_epsilon)
-    return rms_norm(states.to(norm.weight.dtype), norm.weight.shape, norm.weight, norm.variance_epsilon)
+    weight = norm.weight
+    states = states.to(weight.dtype)
+    if states.is_cpu and states.requires_grad and not weight.requires_grad:
+        return _RMSNorm.apply(states, weight, norm.variance_epsilon)
+    return rms_norm(states, weight.shape, weight, norm.variance_epsilon)
 
 
 def _rotate(heads: Tensor, cos: Tensor, signed_sin: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
@@ -50,15 +50,16 @@ class Tree:
         hidden = (nodes[None] > nodes[:, None]) | (nodes[:, None] >= ends[None])
         return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)[None, None]
 
-    def attention(self, backbone: Backbone) -> Attention:
+    def attention(self, backbone: Backbone, earlier: int = 0) -> Attention:
+        """Its keys and values may start with those of `earlier` tokens, which every node sees."""
         device, dtype = backbone.device, backbone.dtype
         if flash.supports(device, dtype, backbone.head_size):
-            branches = flash.Branches.of(self.depths, device)
+            branches = flash.Branches.of(self.depths, device, earlier)
             return lambda layer, q, k, v: flash.attend(branches, q, k, v)
-        if device.type == "cpu" and dtype == torch.float32:
-            blocks = tree_attention.blocks_of(self.ends)
+        if device.type == "cpu":
+            blocks = tree_attention.blocks_of(self.ends, earlier)
             return lambda layer, q, k, v: tree_attention.attend(blocks, q, k, v)
-        mask = self.mask(device, dtype)
+        mask = pad(self.mask(device, dtype), (earlier, 0))
 
         def masked(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             k, v = (part.repeat_interleave(q.shape[1] // part.shape[1], 1) for part in (k, v))
@@ -84,7 +85,7 @@ class Budget:
 
 def default_budget(device: torch.device) -> Budget:
     """The fastest, given the memory. A CPU gains from passes that stay in its cache."""
-    return Budget(4096, 16_384) if device.type == "cuda" else Budget(384, 3072)
+    return Budget(8192, 16_384) if device.type == "cuda" else Budget(384, 3072)
 
 
 def budget_of(backbone: Any) -> Budget:

@@ -11,8 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lab.models.forward.kernels import batched_linear
-
 _MOST_QUERIES = 128
 _FEWEST_QUERIES = 40
 
@@ -25,17 +23,20 @@ class Block:
     """Additive, as [queries, keys]."""
 
 
-def blocks_of(ends: Sequence[int]) -> list[Block]:
-    """Node j's descendants are those from j up to ends[j]. A block that is not tiny ends with its branch."""
+def blocks_of(ends: Sequence[int], earlier: int = 0) -> list[Block]:
+    """Node j's descendants are those from j up to ends[j]. A block that is not tiny ends with its branch.
+
+    The nodes' keys come after `earlier` ones that all of them see.
+    """
     starts = [0]
     for node in range(1, len(ends)):
         size = node - starts[-1]
         if size == _MOST_QUERIES or (size >= _FEWEST_QUERIES and ends[node - 1] == node):
             starts.append(node)
-    blocks, ends_N = [], torch.tensor(ends)
+    blocks, ends_K = [], torch.tensor([len(ends)] * earlier + list(ends))
     for start, end in zip(starts, [*starts[1:], len(ends)], strict=True):
-        queries, keys = torch.arange(start, end)[:, None], (ends_N[:end] > start).nonzero()[:, 0]
-        hidden = (keys > queries) | (queries >= ends_N[keys])
+        queries, keys = torch.arange(start, end)[:, None], (ends_K[: earlier + end] > start).nonzero()[:, 0]
+        hidden = (keys > earlier + queries) | (queries >= ends_K[keys])
         blocks.append(
             Block(slice(start, end), keys, torch.zeros(hidden.shape).masked_fill_(hidden, -torch.inf))
         )
@@ -53,7 +54,7 @@ class _Attention(torch.autograd.Function):
         output = q.new_empty(q.shape)
         for block in blocks:
             _, _, values, weights = _weigh(block, q, k, v)
-            _write(output, block, batched_linear(weights, values.mT))
+            _write(output, block, weights @ values)
         context.save_for_backward(q, k, v, output)
         context.blocks = blocks
         return output
@@ -61,29 +62,30 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, output = context.saved_tensors
-        of_q, of_k, of_v = q.new_empty(q.shape), k.new_zeros(k.shape), v.new_zeros(v.shape)
+        of_q, (of_k, of_v) = q.new_empty(q.shape), torch.zeros(2, *k.transpose(0, 1).shape)
         means = (grad * output).sum(-1, keepdim=True)
         for block in context.blocks:
             queries, keys, values, weights = _weigh(block, q, k, v)
             of_output, mean = (_grouped(part[block.queries], k.shape[1]) for part in (grad, means))
-            of_scores = batched_linear(of_output, values).sub_(mean).mul_(weights)
-            _write(of_q, block, batched_linear(of_scores, keys.mT))
-            of_k.index_add_(
-                0, block.keys, batched_linear(queries.mT, of_scores.mT).permute(2, 0, 1).contiguous()
-            )
-            of_v.index_add_(
-                0, block.keys, batched_linear(of_output.mT, weights.mT).permute(2, 0, 1).contiguous()
-            )
-        return of_q.mul_(q.shape[-1] ** -0.5), of_k, of_v, None
+            of_scores = (of_output @ values.mT).sub_(mean).mul_(weights)
+            _write(of_q, block, of_scores @ keys)
+            of_k.index_add_(1, block.keys, (of_scores.mT @ queries).float())
+            of_v.index_add_(1, block.keys, (weights.mT @ of_output).float())
+        scale = q.shape[-1] ** -0.5
+        of_k, of_v = (part.transpose(0, 1).to(k.dtype) for part in (of_k * scale, of_v))
+        return of_q.mul_(scale), of_k, of_v, None
 
 
 def _weigh(block: Block, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """By key head: the block's scaled queries, its keys and values, and the attention weights."""
-    queries = _grouped(q[block.queries] * q.shape[-1] ** -0.5, k.shape[1])
-    keys, values = (part.index_select(0, block.keys).transpose(0, 1).contiguous() for part in (k, v))
-    scores = batched_linear(queries, keys)
+    """By key head: the block's queries, its keys and values, and the attention weights.
+
+    The scores are in float32, since some models' are too large for bf16 to tell apart.
+    """
+    queries = _grouped(q[block.queries], k.shape[1])
+    keys, values = (part.transpose(0, 1).index_select(1, block.keys) for part in (k, v))
+    scores = queries.float().mul(q.shape[-1] ** -0.5) @ keys.float().mT
     scores.view(-1, *block.mask.shape).add_(block.mask)
-    return queries, keys, values, scores.softmax(-1)
+    return queries, keys, values, scores.softmax(-1).to(q.dtype)
 
 
 def _grouped(heads: Tensor, key_heads: int) -> Tensor:

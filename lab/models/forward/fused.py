@@ -1,0 +1,83 @@
+"""Linear layers for decoding: those that take the same input become one product, with no gradient."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from lab.models.forward.linear import Linear
+
+_Product = Callable[[Tensor], Tensor]
+_TYPICAL_ROWS = 32
+_INT8_LEVELS = 127
+_COPIES: WeakKeyDictionary[Any, tuple[object, _Product]] = WeakKeyDictionary()
+
+
+class Fused:
+    """An adapter is never merged in: in 16 bits that would round away much of it."""
+
+    def __init__(self, layers: Sequence[Any], dtype: torch.dtype, *, int8: bool = False) -> None:
+        parts = [Linear.of(layer, dtype) for layer in layers]
+        self._sizes = [len(part.weight) for part in parts]
+        self._product = _kept_copy(layers, parts, int8)
+        self._lora = None
+        if adapters := [part.lora for part in parts if part.lora]:
+            blocks = [part.lora[1] if part.lora else part.weight[:, :0] for part in parts]
+            self._lora = torch.cat([a for a, _ in adapters]).T, torch.block_diag(*blocks).T
+
+    def __call__(self, inputs: Tensor) -> Sequence[Tensor]:
+        outputs = self._product(inputs)
+        if self._lora:
+            outputs.addmm_(inputs @ self._lora[0], self._lora[1])
+        return outputs.split_with_sizes(self._sizes, -1) if len(self._sizes) > 1 else (outputs,)
+
+
+def has_copy(layer: Any) -> bool:
+    """Whether the copy that starts with this layer already has its memory."""
+    return layer in _COPIES
+
+
+def _kept_copy(layers: Sequence[Any], parts: Sequence[Linear], int8: bool) -> _Product:
+    """A CPU takes as long over a copy as over 30 tokens, so it keeps those of frozen weights."""
+    weights = [layer.weight for layer in layers]
+    if not weights[0].is_cpu or any(weight.requires_grad for weight in weights):
+        return _copy(parts, int8)
+    state = int8, parts[0].weight.dtype, [(weight.data_ptr(), weight._version) for weight in weights]
+    if _COPIES.get(layers[0], [None])[0] != state:
+        _COPIES[layers[0]] = state, _copy(parts, int8)
+    return _COPIES[layers[0]][1]
+
+
+def _copy(parts: Sequence[Linear], int8: bool) -> _Product:
+    weight = torch.cat([part.weight for part in parts]) if len(parts) > 1 else parts[0].weight.contiguous()
+    bias = None if parts[0].bias is None else torch.cat([p.bias for p in parts if p.bias is not None])
+    if int8:
+        return _in_int8(weight.float(), bias)
+    if weight.is_cpu and _can_pack(weight.dtype):
+        # On few rows, a CPU otherwise spends half of each product putting the weights in oneDNN's order.
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _TYPICAL_ROWS)
+        return lambda inputs: torch.ops.mkldnn._linear_pointwise.default(inputs, packed, bias, "none", [], "")
+    return lambda inputs: torch.nn.functional.linear(inputs, weight, bias)
+
+
+def _can_pack(dtype: torch.dtype) -> bool:
+    x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    if not (x86 and torch.backends.mkldnn.is_available()):
+        return False
+    return dtype == torch.float32 or (
+        dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def _in_int8(weight: Tensor, bias: Tensor | None) -> _Product:
+    """With a scale for each output. A CPU without bf16 then reads a quarter of the bytes per token."""
+    scales = weight.abs().amax(1).clamp_(min=1e-12) / _INT8_LEVELS
+    levels, ones = (weight / scales[:, None]).round_().to(torch.int8), torch.ones_like(scales).bfloat16()
+
+    def product(inputs: Tensor) -> Tensor:
+        outputs = torch._weight_int8pack_mm(inputs.bfloat16().contiguous(), levels, ones) * scales
+        return (outputs if bias is None else outputs.add_(bias)).to(inputs.dtype)
+
+    return product

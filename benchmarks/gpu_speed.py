@@ -1,7 +1,7 @@
 """DPO, GRPO and generation on a GPU beside stock TRL and transformers, in bf16, with answers of 256 tokens.
 
-The models have real shapes and random weights, so nothing is downloaded. Each side runs in a fresh process,
-and its time is the median of its steps after the first.
+The models have real shapes and random weights, so nothing is downloaded. A side's time is the median of
+its steps after the first, and its memory is torch's peak.
 """
 
 import argparse
@@ -16,17 +16,16 @@ from typing import Any
 import pandas as pd
 import torch
 from tokenizers.pre_tokenizers import ByteLevel
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification, Qwen2Tokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, Qwen2Tokenizer
 
 import speed_sides as sides
 from harness import conclude, experiment
-from lab import LabError
 from lab.config.sampling import Sampling
 from lab.config.stages import GRPOConfig
 from lab.models import loading
 from lab.types import user_turn
-from speed import LONGEST, Targets, draw, faster, fresh
-from speed_sides import Figures
+from speed import Targets, draw, faster
+from speed_sides import Figures, measured
 
 _QWEN = {"vocab_size": 151_936, "tie_word_embeddings": True, "head_dim": 128}
 SHAPES = {
@@ -49,6 +48,7 @@ SHAPES = {
         **_QWEN,
     },
 }
+SMALLEST_CARD = {"Qwen2.5-1.5B": 8, "Qwen3-4B": 24}
 REHEARSAL = {**SHAPES["Qwen3-4B"], "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 REHEARSAL |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8, "vocab_size": 300}
 TEMPLATE = (
@@ -61,17 +61,17 @@ PAIRS_PER_STEP = 16
 ROLLOUTS_PER_STEP = 32
 
 
-def save_model(shape: dict[str, Any], folder: str, auto_class: Any = AutoModelForCausalLM) -> Figures:
+def save_model(shape: dict[str, Any], folder: str) -> Figures:
     """With a tokenizer in which each letter is one token."""
     tokens = ["<end>", "<pad>", *sorted(ByteLevel.alphabet())]
     tokens += [f"w{n}" for n in range(shape["vocab_size"] - len(tokens))]
     special = {"eos_token": "<end>", "pad_token": "<pad>", "unk_token": None}
     vocabulary = {token: n for n, token in enumerate(tokens)}
     Qwen2Tokenizer(vocabulary, [], chat_template=TEMPLATE, **special).save_pretrained(folder)
-    config = AutoConfig.for_model(**shape, eos_token_id=0, pad_token_id=1, num_labels=1)
+    config = AutoConfig.for_model(**shape, eos_token_id=0, pad_token_id=1)
     torch.manual_seed(0)
     with loading.best_device():
-        model = auto_class.from_config(config, dtype=torch.bfloat16)
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     model.save_pretrained(folder)
     return {"parameters": model.num_parameters()}
 
@@ -126,8 +126,8 @@ def import_data(given: argparse.Namespace) -> list[dict[str, Any]]:
 
 def dpo(given: argparse.Namespace) -> Targets:
     ours = {"dataset": "pairs", "num_train_epochs": 1, "per_device_train_batch_size": PAIRS_PER_STEP}
-    stock = partial(fresh, sides.stock_training, "dpo", given.model, given.pairs, warm=True)
-    lab = partial(fresh, sides.lab_training, given.ws.path, "dpo", model=given.model, warm=True, **ours)
+    stock = partial(measured, sides.stock_training, "dpo", given.model, given.pairs, warm=True)
+    lab = partial(measured, sides.lab_training, given.ws.path, "dpo", model=given.model, warm=True, **ours)
     got = each({"lab": lab, **batches(stock, PAIRS_PER_STEP, [16, 8, 4])})
     best = fastest_peer(got)
     memory = got["lab"]["gb"] / got[best]["gb"]
@@ -145,9 +145,9 @@ def grpo(given: argparse.Namespace) -> Targets:
     same |= {"max_completion_length": ANSWER_TOKENS, "max_steps": 1 + given.steps, "warm": True}
     ours = {"dataset": "prompts", "reward": sides.sevens, "rollout_batch_size": ROLLOUTS_PER_STEP}
     ours["per_device_train_batch_size"] = ROLLOUTS_PER_STEP
-    lab = partial(fresh, sides.lab_training, given.ws.path, "grpo", model=given.model, **ours, **same)
+    lab = partial(measured, sides.lab_training, given.ws.path, "grpo", model=given.model, **ours, **same)
     rows = [{"prompt": user_turn(prompt)} for prompt in texts]
-    stock = partial(fresh, sides.stock_training, "grpo", given.model, rows, **same)
+    stock = partial(measured, sides.stock_training, "grpo", given.model, rows, **same)
     got = each({"lab": lab, **batches(stock, ROLLOUTS_PER_STEP, [16])})
     print(f"  GRPO: {got[fastest_peer(got)]['seconds'] / got['lab']['seconds']:.2f} times the speed")
     return {}
@@ -156,37 +156,30 @@ def grpo(given: argparse.Namespace) -> Targets:
 def generation(given: argparse.Namespace) -> Targets:
     rollouts = Sampling(max_new_tokens=ANSWER_TOKENS, temperature=1, top_p=1)
     work = given.model, prompts(32), 4, rollouts, given.steps
-    stock = partial(fresh, sides.stock_generation, *work)
+    stock = partial(measured, sides.stock_generation, *work)
     runs = {f"generate, cudnn={cudnn}": partial(stock, cudnn=cudnn) for cudnn in (False, True)}
     if given.compiled:  # With a static cache, `generate` compiles the model and captures CUDA graphs.
         runs["compiled generate"] = partial(stock, cache_implementation="static")
-    got = each({"lab": partial(fresh, sides.lab_generation, *work), **runs})
+    got = each({"lab": partial(measured, sides.lab_generation, *work), **runs})
     return faster(f"rollouts against {fastest_peer(got)}", got["lab"], got[fastest_peer(got)], 3)
 
 
 def memory(given: argparse.Namespace) -> Targets:
-    """The estimate that a run makes before it loads, beside the peak of two steps."""
-    scorer = f"{given.model}-reward"
-    fresh(save_model, SHAPES.get(given.shape, REHEARSAL), scorer, AutoModelForSequenceClassification)
-    pairs = {"dataset": "pairs", "per_device_train_batch_size": PAIRS_PER_STEP}
-    online = {"dataset": "prompts", "max_completion_length": ANSWER_TOKENS, "reward": f"reward:{scorer}"}
-    runs = {
-        "DPO": ("dpo", pairs),
-        "DPO, all weights": ("dpo", {**pairs, "lora": False, "activation_checkpointing": True}),
-        "PPO with a reward model": ("ppo", online),
-        "PPO with a reward model and a critic": ("ppo", {**online, "critic": scorer}),
+    """Default runs on rows that fill `max_length`, with the memory of the smallest card for the model."""
+    rng, card = random.Random(2), SMALLEST_CARD.get(given.shape, 0)
+    rows = [{"prompt": text(rng, 960), "chosen": text(rng, 40), "rejected": text(rng, 40)} for _ in range(32)]
+    given.ws.import_file(pd.DataFrame(rows), "long", split="train")
+    same = {"model": given.model, "dataset": "long", "max_steps": 2, "card": card}
+    runs: dict[str, dict[str, Any]] = {
+        "dpo": {},
+        "ppo": {"reward": sides.sevens, "max_completion_length": 40},
     }
     targets = {}
-    for name, (stage, settings) in runs.items():
-        same = {"model": given.model, "max_steps": 2, "max_length": LONGEST}
-        try:
-            got = fresh(sides.lab_training, given.ws.path, stage, **same, **settings)
-        except LabError as error:
-            print(f"  {name}: {error}", flush=True)
-            continue
-        print(f"  {name}: estimate {got['estimate_gb']:.1f} GB, peak {got['gb']:.1f} GB", flush=True)
-        ratio = got["estimate_gb"] / got["gb"]
-        targets[f"{name}: the estimate is {ratio:.2f} of the peak (target 0.8 to 1.5)"] = 0.8 <= ratio <= 1.5
+    for stage, settings in runs.items():
+        got = measured(sides.lab_training, given.ws.path, stage, **same, **settings)
+        line = f"{stage} on {card} GB: planned {got['estimate_gb']:.1f} GB, peak {got['gb']:.1f} GB"
+        print(f"  {line}", flush=True)
+        targets[line] = got["gb"] < card or not card
     return targets
 
 
@@ -198,7 +191,7 @@ def main() -> None:
             given.shape = shape
             with TemporaryDirectory() as folder:
                 given.model = str(Path(folder) / given.shape)
-                parameters = fresh(save_model, SHAPES.get(given.shape, REHEARSAL), given.model)["parameters"]
+                parameters = save_model(SHAPES.get(given.shape, REHEARSAL), given.model)["parameters"]
                 given.pairs = import_data(given)
                 for name in given.lines.split(","):
                     print(f"{given.shape} ({parameters / 1e9:.2f}B parameters), {name}", flush=True)

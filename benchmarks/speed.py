@@ -7,7 +7,6 @@ on a part of the work, and it then runs at the fastest.
 import argparse
 import json
 import multiprocessing
-import os
 import random
 import shutil
 from collections.abc import Callable
@@ -45,7 +44,6 @@ Side = Callable[..., dict[str, Any]]
 
 
 def fresh(side: Callable[..., Figures], *arguments: Any, **options: Any) -> Figures:
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The usual check starts CUDA, which no fork survives.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
     with context.Pool(1) as pool:
@@ -136,11 +134,10 @@ def batches(pairs_per_step: int, sizes: tuple[int, ...]) -> list[dict[str, int]]
 
 
 def pandalm_pairs(given: argparse.Namespace) -> list[dict[str, Any]]:
-    """Those whose answers are both of a paragraph or more."""
     rankings = [
         (f"{row['instruction']}\n{row['input']}".strip(), [row[f"response{n}"] for n in (won, 3 - won)])
         for row in json.loads((given.path / "pandalm.json").read_text(encoding="utf-8"))
-        if (won := row["annotator1"]) and min(len(str(row[f"response{n}"])) for n in (1, 2)) >= 300
+        if (won := row["annotator1"])
     ]
     return draw(given, rankings, given.pairs, "pairs")
 

@@ -33,9 +33,8 @@ from trl import DPOTrainer, GRPOTrainer, RewardTrainer
 import lab
 from lab.config.sampling import Sampling
 from lab.models import loading
-from lab.models.forward import kernels
 from lab.models.language import LanguageModel
-from lab.train import memory, session
+from lab.train import session
 from lab.train.live import LiveCallback
 from lab.train.online import clock
 from lab.types import user_turn
@@ -52,14 +51,27 @@ class StepClock(TrainerCallback):
         self.ends.append(_now())
 
 
-def measured(side: Callable[..., Figures], *arguments: Any, cudnn: bool = True, **options: Any) -> Figures:
-    """The side's figures, with the process's peak memory. Each call needs a fresh process."""
+def measured(
+    side: Callable[..., Figures], *arguments: Any, cudnn: bool = True, card: int = 0, **options: Any
+) -> Figures:
+    """The side's figures, with its peak memory. On a CPU that is the process's, so it needs a fresh one.
+
+    With `card`, all of a GPU is taken but for what a card of that many gigabytes would have free.
+    """
     torch.backends.cuda.enable_cudnn_sdp(cudnn)
-    torch.zeros(1, device=loading.best_device())
+    device = loading.best_device()
+    loading.free_memory()
+    spare = loading.free_bytes(device) - (card * 2**30 - 10**9) if card and device.type == "cuda" else 1
+    taken = torch.empty(spare, dtype=torch.uint8, device=device)
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
     with redirect_stdout(StringIO()):
         figures = side(*arguments, **options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {**figures, "gb": (torch.cuda.max_memory_allocated() if torch.cuda.is_available() else peak) / 1e9}
+    peak = torch.cuda.max_memory_allocated() - before if device.type == "cuda" else peak
+    del taken
+    return {**figures, "gb": peak / 1e9}
 
 
 def lab_training(
@@ -68,12 +80,9 @@ def lab_training(
     *,
     live: bool = False,
     warm: bool = False,
-    onednn: bool = True,
     **settings: Any,
 ) -> Figures:
     ws = lab.Workspace(workspace)
-    if not onednn:
-        kernels.onednn_is_faster = lambda: False
     if stage == "dpo":
         settings["recipe"] = "standard"  # The peer's adapter. The other recipe has less to compute.
     with patch(
@@ -93,9 +102,7 @@ def lab_training(
     trainer.train()
     trainer.save_more(run._folder.path)
     figures = {**_times(started, steps.ends, warm), "in_callback": sum(watching)}
-    job = trainer.job
-    needed = memory.estimate(workspace, loading.load_config(job.source), job.config, job.ranks, job.precision)
-    figures["estimate_gb"] = needed.fixed_gb + needed.activations_gb
+    figures["estimate_gb"] = trainer.job.plan.peak_bytes / 1e9
     if stage == "ppo" and not warm:
         figures["tokens"] = trainer.state.num_input_tokens_seen
     return {**figures, "flop": _dpo_flop(trainer)} if stage == "dpo" else figures
@@ -172,7 +179,7 @@ def matrix_rate(size: int = 2048) -> Figures:
     times = []
     for _ in range(10):
         started = _now()
-        kernels.linear(a, b)
+        torch.nn.functional.linear(a, b)
         times.append(_now() - started)
     return {"seconds": min(times), "rate": 2 * size**3 / min(times)}
 

@@ -21,7 +21,8 @@ import tiny
 
 def pytest_configure(config):
     if config.option.markexpr != "gpu":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        # So that results do not depend on the machine.
+        os.environ.update(CUDA_VISIBLE_DEVICES="", LAB_PRECISION="float32")
     gc.set_threshold(100_000)
 
 

@@ -25,7 +25,6 @@ PRESETS = {
         {
             "lora": True,
             "qlora": True,
-            "activation_checkpointing": True,
             "per_device_train_batch_size": 2,
             "gradient_accumulation_steps": 2,
             "max_length": 768,
@@ -34,14 +33,13 @@ PRESETS = {
         },
     ),
     "gpu-24gb": Preset(
-        "LoRA with activation checkpointing, for a GPU with about 24 GB.",
-        {"lora_r": 16, "activation_checkpointing": True, "max_length": 2048},
+        "A higher LoRA rank and longer sequences, for a GPU with about 24 GB.",
+        {"lora_r": 16, "max_length": 2048},
     ),
     "gpu-80gb": Preset(
         "Larger batches and longer sequences, for a GPU with about 80 GB.",
         {
             "lora_r": 32,
-            "activation_checkpointing": True,
             "per_device_train_batch_size": 16,
             "max_length": 4096,
             "rollout_batch_size": 128,

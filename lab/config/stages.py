@@ -98,8 +98,12 @@ class RunConfig(BaseModel):
     offload: Literal["none", "optimizer", "all"] = Field(
         "none", description="With FSDP or ZeRO, what to offload to CPU memory. all adds the parameters."
     )
-    bf16: bool | None = Field(None, description="bf16 mixed precision. By default on where a GPU has it.")
-    activation_checkpointing: bool = Field(False, description="Recompute activations to save memory.")
+    bf16: bool | None = Field(
+        None, description="bf16 mixed precision. By default on where the device has it."
+    )
+    activation_checkpointing: bool | None = Field(
+        None, description="Recompute activations to save memory. By default only if the run needs it."
+    )
     qlora: bool = Field(
         False, description="QLoRA: quantise the frozen weights to 4-bit NF4. Needs a GPU and the qlora extra."
     )

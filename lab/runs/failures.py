@@ -6,10 +6,7 @@ import signal
 from lab.errors import LabError, Remedy
 
 SEE_LOG = " (The log has the details.)"
-LESS_MEMORY = (
-    "Try a smaller per_device_train_batch_size or max_length, activation_checkpointing=true, "
-    "qlora=true on a GPU, or a smaller model."
-)
+LESS_MEMORY = "Close other programs, or try a smaller max_length, qlora=true on a GPU, or a smaller model."
 LOST_PEER = (
     "Another process of this run died or stopped answering. Look in the log for its error, then resume."
 )

@@ -96,6 +96,8 @@ class RunState:
     """The folder that those two processes work in. A copy of it elsewhere does not own them."""
     attempt: int = 0
     """How many times Ray has started its workers."""
+    shrunk: int = 0
+    """How many times it has run out of memory, and moved to a leaner memory plan."""
     earlier_seconds: float = 0.0
     """How long it ran before it was last resumed."""
     chosen: dict[str, Any] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from transformers import Trainer
 
 from lab.errors import LabError
 from lab.models import loading
+from lab.models.forward import packing
 from lab.models.language import LanguageModel
 from lab.models.layers import disable_dropout
 from lab.runs import checkpoints
@@ -55,6 +56,7 @@ class LabTrainer(Trainer):
             super().__init__(*args, processing_class=job.tokenizer, **kwargs)
         if getattr(self.args, "disable_dropout", False):
             disable_dropout(self.model)
+        packing.set_budget(kwargs["model"].base_model, job.plan.budget)
         if job.config.qlora:  # TRL 1.20's __init__ casts the adapter to bf16, where small updates round away.
             for weight in self.model.parameters():
                 if weight.requires_grad:

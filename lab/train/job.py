@@ -21,8 +21,10 @@ from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec
 from lab.scoring import frozen
 from lab.scoring.scorer import Scorer
-from lab.train import memory, row_length, sharding, strategy
+from lab.train import footprint, memory, row_length, sharding, strategy
+from lab.train.plan import Plan, choose_plan
 from lab.train.strategy import Ranks
+from lab.types import Group
 
 C = TypeVar("C", bound=RunConfig)
 _REFERENCE_PARAMETERS = 135e6
@@ -41,6 +43,7 @@ class Job(Generic[C]):
     callables: dict[str, Any]
     resuming: bool
     scorers: list[Scorer] = field(default_factory=list)
+    plan: Plan = field(init=False)
 
     @cached_property
     def source(self) -> str:
@@ -87,7 +90,7 @@ class Job(Generic[C]):
             renderer = Renderer(self.tokenizer, system=self.spec.system)
             context = loading.context_length(model_config)
             self.choose(max_length=row_length.choose(self.data, self.config, renderer, context))
-        self.check_memory(model_config)
+        self.plan_memory(model_config)
         if self.config.qlora:  # NF4 with double quantisation: Dettmers et al. 2023, arXiv:2305.14314
             options["device_map"] = {"": self.ranks.device}
             options["quantization_config"] = BitsAndBytesConfig(
@@ -103,13 +106,25 @@ class Job(Generic[C]):
             tower.requires_grad_(False)  # DDP would wait for their gradients.
         return model
 
-    def check_memory(self, model_config: Any) -> None:
-        rewards = frozen.read(self.folder)
-        needed = memory.estimate(
-            self.folder.root, model_config, self.config, self.ranks, self.precision, rewards
+    def plan_memory(self, model_config: Any) -> None:
+        """Choose how much of a batch is in memory at once, or refuse a run that cannot fit."""
+        folder, ranks = self.folder, self.ranks
+        answers = max((len(row.answers) for row in self.data.train if isinstance(row, Group)), default=1)
+        rewards = frozen.read(folder)
+        work = memory.workload(
+            folder.root, model_config, self.config, ranks, self.precision, rewards, answers
         )
-        if warning := memory.check(needed, self.ranks.device):
-            self.note(warning)
+        self.plan = choose_plan(work, memory.room(ranks))
+        for _ in range(folder.recorded_state().shrunk):
+            self.plan = self.plan.leaner() or self.plan
+        self.choose(activation_checkpointing=self.plan.checkpointing)
+        if (parts := self.plan.parts) > 1:
+            divided = {
+                "per_device_train_batch_size": work.rows // parts,
+                "gradient_accumulation_steps": self.config.gradient_accumulation_steps * parts,
+            }
+            self.config = self.config.model_copy(update=divided)
+            self.note(f"To fit in memory, each batch goes through the model in {parts} parts.")
 
     def load_language_model(self) -> Any:
         loading.require_language_model(self.source)
@@ -130,7 +145,7 @@ class Job(Generic[C]):
 
     @cached_property
     def parameters(self) -> int:
-        return memory.count_parameters(loading.load_config(self.source))
+        return footprint.count_parameters(loading.load_config(self.source))
 
     def lora_config(self, model: Any, task: str | None = "CAUSAL_LM") -> LoraConfig | None:
         """LoRA (Hu et al. 2021, arXiv:2106.09685) on every linear layer, as the QLoRA paper advises."""

@@ -61,7 +61,7 @@ class PairsTrainer(LabTrainer):
         self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None
     ) -> Tensor:
         groups = [self.groups[index] for index in inputs["groups"]]
-        self._total_train_tokens += sum(strategy.gather(sum(group.size for group in groups)))
+        self._total_train_tokens += sum(strategy.gather(_size(groups)))
         *first, last = self._micro_batches(groups, 1 / len(groups))
         loss = torch.zeros((), device=self.args.device)
         # Each micro-batch's graph is freed before the next is built, which bounds activation memory.
@@ -115,11 +115,15 @@ class PairsTrainer(LabTrainer):
         if not self.splits_batches or not self.job.config.fast or self.job.ranks.sharded:
             return [MicroBatch(groups, weight)]
         budget = packing.budget_of(unwrap_peft(self.model).base_model).pass_tokens
-        parts: list[list[TokenGroup]] = []
+        # As few passes as the budget allows, of like size, since the largest sets the memory.
+        parts: list[list[TokenGroup]] = [[] for _ in range(math.ceil(_size(groups) / budget))]
         for group in sorted(groups, key=lambda group: -group.size):
-            with_room = (part for part in parts if sum(other.size for other in part) + group.size <= budget)
-            if part := next(with_room, None):
-                part.append(group)
-            else:
-                parts.append([group])
-        return [MicroBatch(part, weight) for part in parts]
+            smallest = min(parts, key=_size)
+            if smallest and _size(smallest) + group.size > budget:
+                parts.append(smallest := [])
+            smallest.append(group)
+        return [MicroBatch(part, weight) for part in parts if part]
+
+
+def _size(groups: Sequence[TokenGroup]) -> int:
+    return sum(group.size for group in groups)

@@ -81,7 +81,7 @@ def _new_model(job: Job[PretrainConfig]) -> Any:
         bos_token_id=eos,
         eos_token_id=eos,
     )
-    job.check_memory(config)
+    job.plan_memory(config)
     set_seed(job.config.seed)
     return LlamaForCausalLM(config)
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import safetensors.torch
 import torch
 import xxhash
+from peft.tuners.lora import LoraLayer
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -28,16 +29,18 @@ def frozen_model(trainer: Any) -> Iterator[Any]:
     """
     model = trainer.model if trainer.ref_model is None else trainer.ref_model
     was_training = model.training
-    frozen = [weight for weight in model.parameters() if not weight.requires_grad]
+    # PEFT's `disable_adapter` takes as long as a GPU's pass, and afterwards unfreezes the whole adapter.
+    adapted = [layer for layer in model.modules() if isinstance(layer, LoraLayer)]
     try:
-        with torch.no_grad(), model.disable_adapter() if trainer.ref_model is None else nullcontext():
-            model.eval()  # DeepSpeed's returns nothing.
+        for layer in adapted:
+            layer._disable_adapters = True
+        model.eval()  # DeepSpeed's returns nothing.
+        with torch.no_grad():
             yield model
     finally:
         model.train(was_training)
-        # PEFT unfreezes the whole adapter when it turns it back on.
-        for weight in frozen:
-            weight.requires_grad_(False)
+        for layer in adapted:
+            layer._disable_adapters = False
 
 
 def fingerprint(model: Any, *conditions: object) -> str:

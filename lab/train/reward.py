@@ -93,13 +93,13 @@ class _Opaque(Sequence[Tokens]):
 def build(job: Job[RewardConfig]) -> RewardTrainer:
     causal = reward.is_causal(reward.meta_classifier(job.source))
     job.choose(lora=causal or job.config.qlora)
+    group_size = fmean(len(group.answers) for group in job.data.train)
+    job.choose(per_device_train_batch_size=max(1, round(_ANSWERS_PER_BATCH / group_size)))
     model = job.load_model(AutoModelForSequenceClassification, num_labels=1, ignore_mismatched_sizes=True)
     if causal and not loading.is_classifier(model.config):
         sharding.zero_(model.score.weight)  # A random head on large hidden states starts far from 0.
     max_length = min(job.max_length(model), reward.length_limit(model, job.tokenizer))
     train, validation = tokenize.token_groups(job, reward.renderer_for(model, job.tokenizer), max_length)
-    group_size = fmean(len(group.answers) for group in train)
-    job.choose(per_device_train_batch_size=max(1, round(_ANSWERS_PER_BATCH / group_size)))
     steps = job.steps_for(len(train))
     defaults = {"eval_on_start": True, "warmup_steps": 0.1}
     args = job.arguments(trl.RewardConfig, steps, validate=bool(validation), **defaults)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
+import torch
 from transformers import TrainerCallback
 
 from lab.config.stages import STAGES
@@ -49,7 +50,7 @@ def train(folder: RunFolder) -> Status:
 
 
 def _train(folder: RunFolder) -> Status:
-    if (outcome := _fit(build(folder))) is None:
+    if (outcome := _fit_in_memory(folder)) is None:
         return "stopped"
     trained, prune_checkpoints = outcome
     # The other ranks leave here: choosing a strength can take longer than a collective may wait.
@@ -61,6 +62,24 @@ def _train(folder: RunFolder) -> Status:
             return "stopped"
         prune_checkpoints()
     return "finished"
+
+
+def _fit_in_memory(folder: RunFolder) -> tuple[Trained, Callable[[], None]] | None:
+    """When memory runs out, it goes back to its last checkpoint with a leaner plan."""
+    while True:
+        trainer = build(folder)
+        job, shrunk = trainer.job, folder.recorded_state().shrunk
+        try:
+            return _fit(trainer)
+        except torch.OutOfMemoryError:
+            if not job.plan.leaner():
+                raise
+            folder.update(shrunk=shrunk + 1)
+            if job.ranks.world_size > 1:  # The other ranks cannot be told. A resume takes the leaner plan.
+                raise
+        job.note("It ran out of memory, and carried on with less of each batch in memory at once.")
+        del trainer, job
+        free_memory()
 
 
 def _fit(trainer: LabTrainer) -> tuple[Trained, Callable[[], None]] | None:

@@ -135,7 +135,7 @@ def test_a_run_is_deleted_only_when_idle_and_not_needed(launch, ws):
 @pytest.mark.parametrize(
     ("error", "words"),
     [
-        (RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB"), "per_device_train_batch_size"),
+        (RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB"), "smaller max_length"),
         (MemoryError(), "ran out of memory"),
         (OSError(28, "No space left on device"), "disk is full"),
         (RuntimeError("Connection closed by peer [127.0.0.1]:1"), "Another process"),

@@ -52,6 +52,38 @@ def work_on_two_nodes(runs, log, envs):
                 processes.end(node.pid)
 
 
+def alone_and_sharded(ws, model, strategy, stage, lora):
+    """A finished run on one process, and the same run for two, which waits for them."""
+    own = {"model": model, "dataset": "taste", "max_steps": 4, "lora": lora, "samples": 0, "bf16": False}
+    own |= tiny.full_strength(stage)
+    if stage == "dpo":
+        own["recipe"] = "standard"  # A sharded run has no steering vector.
+    if stage == "ppo":
+        own |= {"reward": tiny.kindness, "max_completion_length": 4, "rollout_batch_size": 4, "critic": model}
+    alone = ws.train(stage, per_device_train_batch_size=4, **own)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lab.runs.control.launch", lambda folder, devices: folder.update(status="queued"))
+        return alone, ws.train(stage, strategy=strategy, num_nodes=2, per_device_train_batch_size=2, **own)
+
+
+def assert_sharded_run_matches(alone, run):
+    assert run.status == alone.status == "finished"
+    if run.stage == "ppo":  # Each rank samples its own rollouts, so only the start is the same.
+        assert [series(run, name)[0] for name in ("kl", "ratio")] == pytest.approx([0, 1], abs=1e-4)
+    else:
+        assert series(run, "eval_loss") == pytest.approx(series(alone, "eval_loss"), abs=2e-3)
+        assert_close(tiny.weights(run), tiny.weights(alone), atol=2e-3, rtol=0)
+
+
+@pytest.mark.slow
+def test_fsdp_on_two_cpu_ranks_matches_one_process(voted, tiny_model, tmp_path, in_process):
+    cases = [("dpo", False), ("dpo", True), ("reward", False), ("ppo", True)]
+    pairs = [alone_and_sharded(voted, tiny_model, "fsdp", *case) for case in cases]
+    work_on_two_nodes([run for _, run in pairs], tmp_path / "log", [{"FSDP_ON_CPUS": "1"}] * 2)
+    for alone, run in pairs:
+        assert_sharded_run_matches(alone, run)
+
+
 def test_two_nodes_train_each_stage_in_step_and_dpo_matches_one_process(voted, tiny_model, tmp_path, request):
     tiny.add_columns(voted)
     shared = {"model": tiny_model, "dataset": "taste", "max_steps": 4, "learning_rate": 3e-3}

@@ -1,4 +1,3 @@
-import pytest
 import torch
 from torch.testing import assert_close
 from transformers import AutoModel, AutoModelForCausalLM, GenerationConfig
@@ -14,25 +13,24 @@ from lab.train.strategy import Ranks
 CPU = torch.device("cpu")
 
 
-def gigabytes(source):
-    return 4 * AutoModel.from_pretrained(source).num_parameters() / 1e9
+def size_of(auto_class, source):
+    return 4 * auto_class.from_pretrained(source).num_parameters()
 
 
 def test_the_estimate_counts_local_scorers_and_a_separate_critic(tmp_path, tiny_model, tiny_encoder):
-    def estimate(reward=(), **settings):
+    def footprint(reward=(), **settings):
         config = PPOConfig(**{"reward": "callable:kindness", "lora": False, **settings})
-        ranks = Ranks(0, 1, CPU, False)
-        return memory.estimate(
-            tmp_path, loading.load_config(tiny_model), config, ranks, FLOAT32, [*map(parse, reward)]
-        )
+        given = tmp_path, loading.load_config(tiny_model), config, Ranks(0, 1, CPU, False), FLOAT32
+        return memory.workload(*given, [*map(parse, reward)]).footprint
 
-    alone, policy = estimate(), gigabytes(tiny_model)
-    assert alone.fixed_gb == pytest.approx(5 * policy)  # Weights, gradients, two moments and the reference.
+    alone, body = footprint(), size_of(AutoModel, tiny_model)
+    # Weights, gradients, two moments and the reference.
+    assert alone.fixed == 5 * size_of(AutoModelForCausalLM, tiny_model)
     scorers = [f"reward:{tiny_encoder}", f"llm:{tiny_model}", "llm:http://127.0.0.1:1/v1?model=judge"]
-    scored, with_critic = estimate(reward=scorers), estimate(critic=tiny_model)
-    assert scored.fixed_gb - alone.fixed_gb == pytest.approx(gigabytes(tiny_encoder) + policy)
-    assert with_critic.fixed_gb - alone.fixed_gb == pytest.approx(4 * policy)
-    assert with_critic.activations_gb == pytest.approx(2 * alone.activations_gb)
+    scored, with_critic = footprint(reward=scorers), footprint(critic=tiny_model)
+    assert scored.fixed - alone.fixed == size_of(AutoModel, tiny_encoder) + body
+    assert with_critic.fixed - alone.fixed == 4 * body
+    assert with_critic.kept == 2 * alone.kept
 
 
 def test_under_fsdp_only_rank_0_holds_weights_and_the_ranks_agree_on_the_rest(tmp_path):

@@ -54,8 +54,10 @@ class SeparateCritic(nn.Module):
 
 
 def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
+    # ZeRO-3 offloads trained weights in one dtype, which is the policy's, and keeps float32 copies itself.
+    trained_dtype = job.precision.of_weights(frozen=job.config.strategy == "zero3")
     if job.config.critic is None:
-        return ValueHead(policy.get_output_embeddings().in_features)
+        return ValueHead(policy.get_output_embeddings().in_features).to(trained_dtype)
     source = locate(references.local(job.folder.root, job.config.critic))
     dtype = job.precision.of_weights(frozen=bool(job.config.lora))
     classifier = sharding.load(
@@ -73,8 +75,9 @@ def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
         inject_adapter_in_model(lora, classifier.base_model)
     for weight in classifier.parameters():
         if weight.requires_grad:
-            weight.data = weight.data.float()
+            weight.data = weight.data.to(trained_dtype)
     disable_dropout(classifier)
+    packing.set_budget(classifier.base_model, job.plan.budget)
     # Only a reward run's model has been probed for the fast pass.
     probed = getattr(classifier.config, reward.SETTINGS_KEY, {}).get("fast", False)
     obstacle = job.ranks.sharded or packing.obstacle(classifier.config, job.max_length(policy))

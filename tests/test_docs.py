@@ -93,7 +93,7 @@ def examples(page):
     """The words after `lab` or `./run`, for each such line in the page's shell blocks."""
     for block in re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
         for line in block.replace("\\\n", " ").splitlines():
-            if re.match(r"lab |\./run (?!test|notebook)", line):
+            if re.match(r"lab |\./run (?!test|lint|notebook)", line):
                 yield shlex.split(line, comments=True)[1:]
 
 

@@ -20,10 +20,11 @@ from lab.inference.references import ModelRef
 from lab.inference.remote import RemoteModel
 from lab.runs.identity import fingerprint
 from lab.scoring import specs
-from lab.scoring.llm import Chooser, Judge
-from lab.scoring.llm_endpoint import RemoteChooser
+from lab.scoring.function import FunctionScorer
+from lab.scoring.llm import Standard
+from lab.scoring.llm_endpoint import RemoteJudge
 from lab.scoring.reference import ReferenceScorer
-from lab.scoring.scorer import FunctionScorer, Scorer
+from lab.scoring.scorer import Scorer
 from lab.scoring.specs import (
     FunctionSpec,
     JudgeSpec,
@@ -145,7 +146,7 @@ def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None, guid
         case ReferenceSpec(column):
             return ReferenceScorer(spec.name, column)
         case JudgeSpec() as judge:
-            return _load_judge(root, judge, db, guidelines)
+            return _load_judge(root, judge, db, judge.standard(guidelines))
         case TasteSpec() as taste:
             return _load_taste_scorer(taste)
         case RewardSpec() as reward:
@@ -167,18 +168,12 @@ def _load_taste_scorer(spec: TasteSpec) -> Scorer:
     return TasteScorer(spec, partial(measure, similarity=similarity))
 
 
-def _load_judge(root: Path, spec: JudgeSpec, db: Database | None, guidelines: str) -> Judge:
-    chooser: Chooser
+def _load_judge(root: Path, spec: JudgeSpec, db: Database | None, standard: Standard) -> Scorer:
     if spec.endpoint:
-        chooser = RemoteChooser(RemoteModel(db, spec.endpoint))
-    else:
-        local = references.local(root, spec.model)
-        engine, model = load_engine(local), digest(fingerprint(local.weights()))
-        if not engine.chat:
-            raise LabError(
-                f'"{spec.model}" has no chat template, so it cannot be asked to judge. Use a chat model.'
-            )
-        from lab.models.judge import LocalChooser
+        return RemoteJudge(RemoteModel(db, spec.endpoint), spec.name, standard, spec.identity)
+    if not is_chat(local := references.local(root, spec.model)):
+        raise LabError(f'"{spec.model}" has no chat template, so it cannot judge. Use a chat model.')
+    from lab.models.judge import LocalJudge
 
-        chooser = LocalChooser(engine, Replies(db, model))
-    return Judge(spec.name, chooser, spec.standard(guidelines), spec.identity)
+    replies = Replies(db, digest(fingerprint(locate(local))))
+    return LocalJudge(load_engine(local), replies, spec.name, standard, spec.identity)

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 import torch
 
 from lab.errors import LabError, PromptTooLong
-from lab.inference.calls import Usage
 from lab.models import loading
 from lab.models.language import LanguageModel
-from lab.scoring.llm import REFUSED, Judgement, Question
+from lab.scoring.llm import REFUSED, Judge, Judgement, Question, Standard
 from lab.store.replies import Replies
 from lab.types import Progress, user_turn
 
 
-class LocalChooser:
-    usage: Usage | None = None
-
-    def __init__(self, engine: LanguageModel, replies: Replies) -> None:
-        self.model, self._renderer, self.replies = engine.model, engine.renderer, replies
+class LocalJudge(Judge):
+    def __init__(
+        self, engine: LanguageModel, replies: Replies, name: str, standard: Standard, identity: str
+    ) -> None:
+        super().__init__(name, standard, identity)
+        self.model, self._renderer, self._replies = engine.model, engine.renderer, replies
         accepted = inspect.signature(self.model.forward).parameters
         self._lean = {k: v for k, v in {"logits_to_keep": 1, "use_cache": False}.items() if k in accepted}
 
@@ -34,9 +34,9 @@ class LocalChooser:
             except PromptTooLong:
                 said.append(Judgement(None, f"{REFUSED}the question is longer than its {limit:,} tokens"))
                 continue
-            if not (reply := self.replies.get(question.key)):
+            if not (reply := self._replies.get(question.key)):
                 reply = self._read(ids, options, spellings)._asdict()
-                self.replies.add(question.key, question.about, reply)
+                self._replies.add(question.key, question.about, reply)
             said.append(Judgement(**reply))
             progress("Asking the judge", len(said), len(questions))
         return said

@@ -15,9 +15,9 @@ from lab.models.forward import packing
 from lab.models.forward.packing import Read
 from lab.models.precision import Precision
 from lab.models.render import PairRenderer, Renderer, Tokens
-from lab.scoring.scorer import checked
+from lab.scoring.scorer import Sample, Scorer
 from lab.scoring.specs import RewardSpec
-from lab.types import Answer, Columns, Conversation, Message, Progress, as_text, no_progress, without_weights
+from lab.types import Answer, Conversation, Message, Progress, as_text, without_weights
 
 SETTINGS_KEY = "lab_reward"
 """In the config of a reward run's model: the `max_length` that it trained with, and its `offset`."""
@@ -73,15 +73,15 @@ def encoder_logits(
     return torch.stack([logits[index] for index in range(len(rows))])
 
 
-class RewardModel:
-    """A scorer. With one output it gives that number; with several, one label's probability."""
+class RewardModel(Scorer):
+    """With one output it gives that number; with several, one label's probability."""
 
     def __init__(self, name: str, source: str, spec: RewardSpec, precision: Precision | None = None) -> None:
         if not loading.is_classifier(config := loading.load_config(source)):
             raise LabError(
                 f'"{spec.model}" has no scoring head.', Remedy("Train one on it", "train", "reward")
             )
-        self.name = name
+        super().__init__(name)
         device = loading.best_device()
         dtype = (precision or Precision.of_scorer(config, device)).dtype
         self.model = loading.load_weights(AutoModelForSequenceClassification, source, dtype).to(device)
@@ -94,14 +94,8 @@ class RewardModel:
         self._label = self._label_index(spec.label)
 
     @torch.no_grad()
-    def score(
-        self,
-        prompts: Sequence[Conversation],
-        answers: Sequence[Answer],
-        progress: Progress = no_progress,
-        columns: Sequence[Columns] = (),
-    ) -> list[float]:
-        rows = [self._render(prompt, answer) for prompt, answer in zip(prompts, answers, strict=True)]
+    def _score(self, samples: Sequence[Sample], progress: Progress) -> list[float]:
+        rows = [self._render(prompt, answer) for prompt, answer, _ in samples]
         distinct = list(dict.fromkeys(filter(None, rows)))
         scores: dict[Tokens, float] = {}
         if is_causal(self.model):
@@ -114,8 +108,8 @@ class RewardModel:
             scores.update(zip(batch, (values - self._settings.get("offset", 0.0)).tolist(), strict=True))
             progress("Scoring", len(scores), len(distinct))
         return [
-            checked(self.name, scores[row], p, a) if row else math.nan
-            for row, p, a in zip(rows, prompts, answers, strict=True)
+            self._checked(scores[row], sample) if row else math.nan
+            for row, sample in zip(rows, samples, strict=True)
         ]
 
     def _values(self, logits: Tensor) -> Tensor:

@@ -5,22 +5,21 @@ import json
 import logging
 import math
 import re
+from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from lab.errors import LabError
-from lab.inference.calls import Usage
-from lab.scoring.pairwise import AnswerPair, Preference
 from lab.scoring.reference import reference_column
-from lab.scoring.scorer import missing_column
-from lab.store.replies import Replies
-from lab.types import Answer, Columns, Conversation, Progress, Prompt, as_text, digest, no_progress
+from lab.scoring.scorer import AnswerPair, Preference, Sample, Scorer, missing_column
+from lab.types import Columns, Conversation, Progress, Prompt, as_text, digest, no_progress
 
 DEFAULT_CRITERIA = "helpful, correct and clear"
 REFUSED = "The judge gave no answer: "
 """How the reason begins where a question was refused or filtered."""
-_GRADES = tuple("123456789")
+_GRADES = "123456789"
+_SUREST = 0.999
 _MOST_UNREADABLE = 0.2
 _FEW = 8
 _MARKUP = re.compile(
@@ -75,16 +74,6 @@ class Judgement(NamedTuple):
     reason: str = ""
 
 
-class Chooser(Protocol):
-    usage: Usage | None
-    """None for local weights, whose choice is read from one token, and so comes with no reason."""
-    replies: Replies
-
-    def choose(
-        self, questions: Sequence[Question], options: Sequence[str], progress: Progress
-    ) -> list[Judgement]: ...
-
-
 @dataclass(frozen=True)
 class Standard:
     """What a judge is told about good answers."""
@@ -115,6 +104,10 @@ class Standard:
             return right or ""
         return json.dumps(right, ensure_ascii=False)
 
+    def require(self, judge: str, columns: Collection[str]) -> None:
+        if self.reference and self.reference not in columns:
+            raise missing_column(judge, f'the column "{self.reference}"', columns)
+
     def note(self, prompts: Iterable[Prompt]) -> str | None:
         """What the judge was given, where its name does not say."""
         columns = {name for prompt in prompts if (name := self._column(prompt.columns)) in prompt.columns}
@@ -127,41 +120,31 @@ class Standard:
         return (reference_column(columns) or "") if self.reference is None else self.reference
 
 
-class Judge:
-    def __init__(self, name: str, model: Chooser, standard: Standard, identity: str = "") -> None:
-        self.name, self.identity, self.usage = name, identity or name, model.usage
-        self.standard, self._model = standard, model
-        self.model = getattr(model, "model", None)
-        """A local judge's weights, for PPO to move off the accelerator."""
+class Judge(Scorer):
+    """A subclass has a model choose among options."""
 
-    def expect_columns(self, names: Collection[str]) -> list[str]:
-        if (wanted := self.standard.reference) and wanted not in names:
-            raise missing_column(self.name, f'the column "{wanted}"', names)
-        return []
+    def __init__(self, name: str, standard: Standard, identity: str = "") -> None:
+        super().__init__(name, identity)
+        self.standard = standard
 
-    def score(
-        self,
-        prompts: Sequence[Conversation],
-        answers: Sequence[Answer],
-        progress: Progress = no_progress,
-        columns: Sequence[Columns] = (),
-    ) -> list[float]:
-        """The expected grade, from 1 to 9. NaN is no opinion."""
-        questions = (
-            self._question(_GRADE, prompt, own, answer=answer.text)
-            for prompt, answer, own in zip(prompts, answers, columns or [{}] * len(answers), strict=True)
-        )
-        said = self._ask(questions, _GRADES, progress)
+    @abstractmethod
+    def choose(
+        self, questions: Sequence[Question], options: Sequence[str], progress: Progress
+    ) -> list[Judgement]: ...
+
+    def margins(self, pairs: Sequence[AnswerPair], progress: Progress = no_progress) -> list[Preference]:
+        """Asking in both orders cancels position bias."""
+        _report_silence(said := self.choose(list(self._both_orders(pairs)), "AB", progress))
+        return list(map(_preference, said[::2], said[1::2]))
+
+    def _score(self, samples: Sequence[Sample], progress: Progress) -> list[float]:
+        """The expected grade, from 1 to 9."""
+        questions = [self._question(_GRADE, s.prompt, s.columns, answer=s.answer.text) for s in samples]
+        _report_silence(said := self.choose(questions, _GRADES, progress))
         return [math.nan if grade.value is None else 1 + grade.value for grade in said]
 
-    def prefer(self, pairs: Sequence[AnswerPair], progress: Progress = no_progress) -> list[Preference]:
-        """Asking in both orders cancels position bias."""
-        said = self._ask(self._both_orders(pairs), ("A", "B"), progress)
-        return [_preference(given, swapped) for given, swapped in zip(said[::2], said[1::2], strict=True)]
-
-    def unasked(self, pairs: Iterable[AnswerPair]) -> int:
-        """How many calls `prefer` would make."""
-        return self._model.replies.missing(question.key for question in self._both_orders(pairs))
+    def _require(self, columns: Collection[str]) -> None:
+        self.standard.require(self.name, columns)
 
     def _both_orders(self, pairs: Iterable[AnswerPair]) -> Iterator[Question]:
         reply = _WITH_REASON if self.usage else _ONE_LETTER
@@ -172,13 +155,6 @@ class Judge:
     def _question(self, form: str, prompt: Conversation, columns: Columns, **texts: str) -> Question:
         texts = {name: _inert(text) for name, text in {"prompt": as_text(prompt), **texts}.items()}
         return Question(form.format(standard=self.standard.text(columns), **texts), prompt)
-
-    def _ask(
-        self, questions: Iterable[Question], options: Sequence[str], progress: Progress
-    ) -> list[Judgement]:
-        said = self._model.choose(list(questions), options, progress)
-        _report_silence(said)
-        return said
 
 
 def _inert(text: str) -> str:
@@ -191,7 +167,8 @@ def _preference(given: Judgement, swapped: Judgement) -> Preference:
         return Preference(math.nan)
     # Where both orders agree, the second reason would only repeat the first.
     agree = (given.value < 0.5) != (swapped.value < 0.5)
-    return Preference(0.5 + (swapped.value - given.value) / 2, given.reason, "" if agree else swapped.reason)
+    chance = min(max(0.5 + (swapped.value - given.value) / 2, 1 - _SUREST), _SUREST)
+    return Preference(math.log(chance / (1 - chance)), given.reason, "" if agree else swapped.reason)
 
 
 def _report_silence(said: Sequence[Judgement]) -> None:
@@ -200,14 +177,10 @@ def _report_silence(said: Sequence[Judgement]) -> None:
     unreadable = [reason for reason in silent if not reason.startswith(REFUSED)]
     replies = len(said) - len(refused)
     if refused:
-        trouble = (
-            f"The judge could not answer {len(refused)} of {len(said)} questions, such as: {refused[0]}."
-        )
+        trouble = f"could not answer {len(refused)} of {len(said)} questions, such as: {refused[0]}"
         _report(trouble, "Use another judge." if not replies and len(refused) >= _FEW else "")
     if unreadable:
-        trouble = (
-            f"The judge gave no choice in {len(unreadable)} of {replies} replies, such as: {unreadable[0]}."
-        )
+        trouble = f"gave no choice in {len(unreadable)} of {replies} replies, such as: {unreadable[0]}"
         too_many = len(unreadable) > _MOST_UNREADABLE * replies
         _report(trouble, "Use a model that follows instructions." if too_many else "")
 
@@ -215,5 +188,5 @@ def _report_silence(said: Sequence[Judgement]) -> None:
 def _report(trouble: str, remedy: str) -> None:
     """Trouble that needs a remedy is an error."""
     if remedy:
-        raise LabError(f"{trouble} {remedy}")
-    logging.getLogger(__name__).warning("%s Those count as no opinion.", trouble)
+        raise LabError(f"The judge {trouble}. {remedy}")
+    logging.getLogger(__name__).warning("The judge %s. Those count as no opinion.", trouble)

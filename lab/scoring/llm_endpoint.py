@@ -1,20 +1,25 @@
 """A judge behind an OpenAI-compatible chat endpoint."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
-from lab.inference.calls import Usage
+from lab.inference.calls import Plan
 from lab.inference.engine import Refusal, Reply
 from lab.inference.remote import Call, RemoteModel
 from lab.scoring import verdict
-from lab.scoring.llm import REFUSED, Judgement, Question
+from lab.scoring.llm import REFUSED, Judge, Judgement, Question, Standard
+from lab.scoring.scorer import AnswerPair
 from lab.types import Progress, user_turn
 
 
-class RemoteChooser:
-    def __init__(self, engine: RemoteModel) -> None:
-        self._engine, self.replies = engine, engine.replies
-        self.usage: Usage | None = engine.usage
+class RemoteJudge(Judge):
+    def __init__(self, engine: RemoteModel, name: str, standard: Standard, identity: str = "") -> None:
+        super().__init__(name, standard, identity)
+        self._engine, self.usage = engine, engine.usage
+
+    def plans(self, pairs: Iterable[AnswerPair]) -> list[Plan]:
+        keys = (question.key for question in self._both_orders(pairs))
+        return [Plan(self._engine.usage, self._engine.replies.missing(keys))]
 
     def choose(
         self, questions: Sequence[Question], options: Sequence[str], progress: Progress

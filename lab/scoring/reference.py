@@ -8,8 +8,8 @@ from typing import Any
 
 from lab.errors import LabError
 from lab.scoring.final_answer import is_right
-from lab.scoring.scorer import missing_column
-from lab.types import Answer, Columns, Conversation, Progress, no_progress
+from lab.scoring.scorer import Sample, Scorer, missing_column
+from lab.types import Progress
 
 USUAL_COLUMNS = (
     *("answer", "final_answer", "correct_answer", "short_answer", "expected_answer", "gold_answer"),
@@ -18,39 +18,25 @@ USUAL_COLUMNS = (
 )
 
 
-class ReferenceScorer:
+class ReferenceScorer(Scorer):
     def __init__(self, name: str, column: str = "") -> None:
-        self.name, self._column = name, column
-        self._expected: Collection[str] = ()
+        super().__init__(name)
+        self._column = column
 
-    def expect_columns(self, names: Collection[str]) -> list[str]:
-        self._column_among(names)
-        self._expected = names
-        return []
-
-    def score(
-        self,
-        prompts: Sequence[Conversation],
-        answers: Sequence[Answer],
-        progress: Progress = no_progress,
-        columns: Sequence[Columns] = (),
-    ) -> list[float]:
-        if not answers:
-            return []
-        column = self._column_among({*self._expected}.union(*columns))
-        accepted = [_accepted(column, _cell(own, column)) for own in columns or [{}] * len(answers)]
+    def _score(self, samples: Sequence[Sample], progress: Progress) -> list[float]:
+        column = self._column or reference_column(self._expected) or ""
+        accepted = [_accepted(column, _cell(sample.columns, column)) for sample in samples]
         return [
             float(answer.ended and any(is_right(answer.text, one) for one in some)) if some else math.nan
-            for answer, some in zip(answers, accepted, strict=True)
+            for (_, answer, _), some in zip(samples, accepted, strict=True)
         ]
 
-    def _column_among(self, names: Collection[str]) -> str:
-        if self._column and not {self._column, self._column.partition(".")[0]}.intersection(names):
-            raise missing_column(self.name, f'the column "{self._column}"', names)
-        if column := self._column or reference_column(names):
-            return column
-        wanted = 'a column with the right answer, called "answer" or named as in reference:COLUMN'
-        raise missing_column(self.name, wanted, names)
+    def _require(self, columns: Collection[str]) -> None:
+        if self._column and not {self._column, self._column.partition(".")[0]}.intersection(columns):
+            raise missing_column(self.name, f'the column "{self._column}"', columns)
+        if not (self._column or reference_column(columns)):
+            wanted = 'a column with the right answer, called "answer" or named as in reference:COLUMN'
+            raise missing_column(self.name, wanted, columns)
 
 
 def reference_column(names: Collection[str]) -> str | None:

@@ -1,21 +1,57 @@
-"""The pointwise protocol that every scorer offers, and the scorer that wraps a Python function."""
+"""What every scorer offers: a score for each answer, and how far one answer is ahead of another."""
 
-import asyncio
-import inspect
 import math
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from lab.errors import LabError
-from lab.types import Answer, Columns, Conversation, Message, Progress, as_text, no_progress, without_weights
-
-_BATCH = 256
-_OWN_KEYWORDS = ("prompts", "completions", "messages", "ended")
+from lab.inference.calls import Plan, Usage
+from lab.types import Answer, Columns, Conversation, Progress, Prompt, as_text, no_progress
 
 
-class Scorer(Protocol):
-    name: str
+class Sample(NamedTuple):
+    prompt: Conversation
+    answer: Answer
+    columns: Columns
+
+    def __str__(self) -> str:
+        return f"the prompt {as_text(self.prompt)[-200:]!r} with the answer {self.answer.text[:300]!r}"
+
+
+class AnswerPair(NamedTuple):
+    prompt: Prompt
+    first: Answer
+    second: Answer
+
+
+class Preference(NamedTuple):
+    value: float
+    """How far the first answer is ahead: in score, or for a judge, in log-odds. NaN is no opinion."""
+    reason: str = ""
+    """The judge's, with the first answer shown as A."""
+    swapped_reason: str = ""
+    """With the second shown as A, where the order changed its mind."""
+
+    def reasons(self, first: str, second: str) -> list[str]:
+        """Given what to call the two answers."""
+        said = (self.reason, first, second), (self.swapped_reason, second, first)
+        return [f"With {a} as A and {b} as B: {reason}" for reason, a, b in said if reason]
+
+
+class Scorer(ABC):
+    usage: Usage | None = None
+    """Its calls, if it is behind an endpoint."""
+
+    def __init__(self, name: str, identity: str = "") -> None:
+        self.name, self.identity = name, identity or name
+        self._expected: Collection[str] = ()
+
+    def expect_columns(self, names: Collection[str]) -> None:
+        """Tell it the columns of all the prompts to come, since one batch may lack some."""
+        self._require(names)
+        self._expected = names
 
     def score(
         self,
@@ -24,30 +60,44 @@ class Scorer(Protocol):
         progress: Progress = no_progress,
         columns: Sequence[Columns] = (),
     ) -> list[float]:
-        """One number per answer; higher is better. `columns` are each prompt's, where it has any.
+        """One number per answer; higher is better. NaN is no opinion, and every other score is finite."""
+        if not answers:
+            return []
+        self.expect_columns(sorted({*self._expected}.union(*columns)))
+        rows = zip(prompts, answers, columns or [{}] * len(answers), strict=True)
+        return self._score([Sample(*row) for row in rows], progress)
 
-        NaN is no opinion: a function gave None, or a judge no grade. Every other score is finite.
-        """
-        ...
+    def scores_of(
+        self, answers: Iterable[tuple[Prompt, Answer]], progress: Progress
+    ) -> dict[tuple[int, Answer], float]:
+        """By the prompt's id and the answer, so that one that is in many pairs is scored once."""
+        asked = {(prompt.id, answer): prompt for prompt, answer in answers}
+        prompts, columns = [p.messages for p in asked.values()], [p.columns for p in asked.values()]
+        scores = self.score(prompts, [answer for _, answer in asked], progress, columns)
+        return dict(zip(asked, scores, strict=True))
 
+    def margins(self, pairs: Sequence[AnswerPair], progress: Progress = no_progress) -> list[Preference]:
+        score = self.scores_of(((prompt, answer) for prompt, *both in pairs for answer in both), progress)
+        return [Preference(score[prompt.id, a] - score[prompt.id, b]) for prompt, a, b in pairs]
 
-@runtime_checkable
-class _ReadsColumns(Protocol):
-    def expect_columns(self, names: Collection[str]) -> list[str]: ...
+    def plans(self, pairs: Iterable[AnswerPair]) -> list[Plan]:
+        """The calls to an endpoint that `margins` would make."""
+        return []
 
+    @abstractmethod
+    def _score(self, samples: Sequence[Sample], progress: Progress) -> list[float]: ...
 
-class _Sample(NamedTuple):
-    prompt: Conversation
-    answer: Answer
-    columns: Columns
+    def _require(self, columns: Collection[str]) -> None:  # noqa: B027
+        """Refuse these columns if it needs another."""
 
-
-def expect_columns(scorer: Scorer, names: Collection[str]) -> list[str]:
-    """Tell a scorer the columns of all the prompts to come, since one batch may lack some.
-
-    Refuses a scorer that needs another column, and returns warnings about those that it cannot be given.
-    """
-    return scorer.expect_columns(names) if isinstance(scorer, _ReadsColumns) else []
+    def _checked(self, value: Any, sample: Sample) -> float:
+        with suppress(TypeError, ValueError):
+            if math.isfinite(value):
+                return float(value)
+        raise LabError(
+            f'The scorer "{self.name}" gave {value!r} for {sample}. '
+            "It must give a finite number for every answer."
+        )
 
 
 def missing_column(scorer: str, wanted: str, names: Collection[str]) -> LabError:
@@ -56,131 +106,3 @@ def missing_column(scorer: str, wanted: str, names: Collection[str]) -> LabError
         f'The scorer "{scorer}" needs {wanted}, and the prompts {found}. '
         "Import the prompts from a file that has it."
     )
-
-
-def sample_text(prompt: Conversation, answer: Answer) -> str:
-    """Names the sample behind a scorer's failure."""
-    return f"the prompt {as_text(prompt)[-200:]!r} with the answer {answer.text[:300]!r}"
-
-
-def checked(name: str, value: Any, prompt: Conversation, answer: Answer) -> float:
-    try:
-        score = math.nan if isinstance(value, str) else float(value)
-    except (TypeError, ValueError):
-        score = math.nan
-    if not math.isfinite(score):
-        raise LabError(
-            f'The scorer "{name}" gave {value!r} for {sample_text(prompt, answer)}. '
-            "It must give a finite number for every answer."
-        )
-    return score
-
-
-class FunctionScorer:
-    """A function with TRL's reward signature: `f(prompts, completions, **kwargs)` gives a score each.
-
-    It gets strings, and by keyword, `messages` (each whole prompt), `ended` and a list per column. One that
-    annotates `completions` as a list of lists, as those in `trl.rewards` do, gets lists of messages instead.
-    """
-
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self.name = name
-        self._function = function
-        self._expected: Collection[str] = ()
-        parameters = inspect.signature(function).parameters.values()
-        named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-        annotation = next((str(p.annotation) for p in named if p.name == "completions"), "")
-        self._conversational = "list[list[" in annotation.lower().replace("typing.", "")
-        self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        self._named = {p.name for p in named}
-        self._required = [p.name for p in named if p.default is p.empty and p.name not in _OWN_KEYWORDS]
-        # A column must not replace the instance of a method, or what a functools.partial has bound.
-        self._reserved = {*_OWN_KEYWORDS, "self", *getattr(function, "keywords", ())}
-        if not self._takes_all and not {"prompts", "completions"} & self._named:
-            raise LabError(f'The scorer "{name}" must be written as {name}(prompts, completions, **kwargs).')
-
-    @property
-    def named_columns(self) -> list[str]:
-        """Those of the expected columns that the function has a parameter for."""
-        return sorted(self._named.intersection(self._expected) - self._reserved)
-
-    def expect_columns(self, names: Collection[str]) -> list[str]:
-        self._require(names)
-        self._expected = names
-        return [
-            f'The scorer "{self.name}" does not get the column "{name}", since that keyword has another '
-            "meaning. If it needs the column, rename it in the file and import that again."
-            for name in names
-            if name in self._reserved and (self._takes_all or name in self._named - set(_OWN_KEYWORDS[:2]))
-        ]
-
-    def score(
-        self,
-        prompts: Sequence[Conversation],
-        answers: Sequence[Answer],
-        progress: Progress = no_progress,
-        columns: Sequence[Columns] = (),
-    ) -> list[float]:
-        names = sorted({*self._expected}.union(*columns))
-        if answers:
-            self._require(names)
-        prompts = list(map(without_weights, prompts))
-        samples = [
-            _Sample(prompt, answer, {name: own.get(name) for name in names if name not in self._reserved})
-            for prompt, answer, own in zip(prompts, answers, columns or [{}] * len(answers), strict=True)
-        ]
-        scores: list[float] = []
-        for start in range(0, len(samples), _BATCH):
-            scores += self._score_batch(samples[start : start + _BATCH])
-            progress("Scoring", len(scores), len(samples))
-        return scores
-
-    def _require(self, names: Collection[str]) -> None:
-        for name in self._required:
-            if name not in names:
-                raise missing_column(self.name, f'the column "{name}"', names)
-
-    def _score_batch(self, samples: Sequence[_Sample]) -> list[float]:
-        try:
-            values = self._call(samples)
-        except Exception as error:
-            culprit = self._first_failure(samples)
-            raise LabError(f'The scorer "{self.name}" raised {error!r} on {culprit}.') from error
-        if not hasattr(values, "__len__") or len(values) != len(samples):
-            raise LabError(
-                f'The scorer "{self.name}" was given {len(samples)} completions and returned '
-                f"{repr(values)[:80]}. It must return a list with one number for each."
-            )
-        return [
-            math.nan if value is None else checked(self.name, value, sample.prompt, sample.answer)
-            for value, sample in zip(values, samples, strict=True)
-        ]
-
-    def _first_failure(self, samples: Sequence[_Sample]) -> str:
-        for sample in samples:
-            try:
-                self._call([sample])
-            except Exception:
-                named = {name: value for name, value in sample.columns.items() if name in self._named}
-                return sample_text(sample.prompt, sample.answer) + (
-                    f", given {named!r:.300}" if named else ""
-                )
-        return f"a batch that starts with {sample_text(samples[0].prompt, samples[0].answer)}"
-
-    def _call(self, samples: Sequence[_Sample]) -> Any:
-        conversational = self._conversational
-        arguments = {
-            **{name: [sample.columns[name] for sample in samples] for name in samples[0].columns},
-            "prompts": [s.prompt if conversational else as_text(s.prompt) for s in samples],
-            "completions": [
-                [Message(role="assistant", content=s.answer.text)] if conversational else s.answer.text
-                for s in samples
-            ],
-            "messages": [sample.prompt for sample in samples],
-            "ended": [sample.answer.ended for sample in samples],
-        }
-        values = self._function(**{k: v for k, v in arguments.items() if self._takes_all or k in self._named})
-        if inspect.iscoroutine(values):
-            with ThreadPoolExecutor(1) as thread:  # A notebook's own event loop is already running.
-                values = thread.submit(asyncio.run, values).result()
-        return list(values) if inspect.isgenerator(values) else values

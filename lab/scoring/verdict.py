@@ -26,7 +26,7 @@ def response_format(options: Sequence[str], *, with_reason: bool) -> dict[str, A
 
 def read(reply: str, options: Sequence[str]) -> tuple[str | None, str]:
     """One of the options, TIE or None; and the reply in words. Two verdicts that differ are none."""
-    known = [*options, TIE] if len(options) == 2 else options
+    known = [*options, TIE] if len(options) == 2 else [*options]
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         fields = json.loads(reply.strip().removeprefix("```json").strip("`"))
         verdict = str(fields["verdict"]).upper()

@@ -15,7 +15,7 @@ from lab.models import likelihood
 from lab.models.language import LanguageModel
 from lab.models.render import Tokens
 from lab.scoring import builtin
-from lab.scoring.scorer import Scorer, expect_columns
+from lab.scoring.scorer import Scorer
 from lab.train.job import Job
 from lab.train.online import weighted_sum
 from lab.types import Answer, Columns, Conversation, Example, Group
@@ -40,7 +40,7 @@ def measure_for(job: Job[Any], engine: LanguageModel, prompts: Sequence[Conversa
     if len(voters) == 1 and voters[0] in builtin.NAMES and job.spec.data.scorers:
         with suppress(LabError):
             scorer = load_scorer(job.folder.root, voters[0])
-            expect_columns(scorer, [])  # A snapshot of votes holds none.
+            scorer.expect_columns([])  # A snapshot of votes holds none.
             return _WinRate(voters[0], [scorer], [1], prompts)
     return _HeldOutVotes(job, engine)
 

@@ -21,7 +21,7 @@ from lab.load import load_scorer
 from lab.models.render import Ids, Renderer
 from lab.runs.records import Rollout
 from lab.scoring import frozen
-from lab.scoring.scorer import Scorer, expect_columns
+from lab.scoring.scorer import Scorer
 from lab.train import rollout_length, strategy, tokenize
 from lab.train.base import LabTrainer
 from lab.train.job import Job
@@ -218,7 +218,7 @@ def arguments(job: Job[Any], steps: int, **stage: Any) -> Any:
     ]
     for scorer, name in zip(job.scorers, job.spec.rewards, strict=True):
         scorer.name = name  # Two lambdas are "lambda" and "lambda-2", each with a curve of its own.
-        expect_columns(scorer, job.data.column_names)
+        scorer.expect_columns(job.data.column_names)
     shared = {
         "reward_weights": list(job.config.reward.values()),
         "shuffle_dataset": False,

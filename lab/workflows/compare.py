@@ -19,8 +19,7 @@ from lab.load import load_scorer
 from lab.names import check_name, unused_name
 from lab.progress import showing
 from lab.scoring.llm import Judge
-from lab.scoring.pairwise import AnswerPair, PairwiseScorer, Preference, margins
-from lab.scoring.scorer import Scorer, expect_columns
+from lab.scoring.scorer import AnswerPair, Preference, Scorer
 from lab.scoring.specs import ScorerLike
 from lab.store import comparisons, datasets
 from lab.store.comparisons import Entrant, Outcome, Setup
@@ -67,10 +66,10 @@ def compare(
     judge = None if scorer is None else load_scorer(db.root, scorer, db, info.guidelines)
     judge_name = judge.name if judge else None
     if judge:
-        expect_columns(judge, {column for prompt in prompts for column in prompt.columns})
+        judge.expect_columns({column for prompt in prompts for column in prompt.columns})
 
     keys = [contender.key for contender in contenders]
-    key = comparisons.key_of(info.key, getattr(judge, "identity", judge_name), keys)
+    key = comparisons.key_of(info.key, judge.identity if judge else None, keys)
     name, earlier = _claim_name(db, key, name, [contender.name for contender in contenders])
     entrants = earlier.entrants if earlier else lineup.entrants()
     plans = [*lineup.plans(prompts), *_judge_plans(db, judge, entrants, prompts)]
@@ -140,12 +139,12 @@ def _pairs(
 def _judge_plans(
     db: Database, judge: Scorer | None, entrants: Sequence[Entrant], prompts: Sequence[Prompt]
 ) -> list[Plan]:
-    if not (isinstance(judge, PairwiseScorer) and judge.usage):
+    if not (judge and judge.usage):
         return []
     known = _pairs(db, entrants, prompts).values()
     unknown = len(prompts) * math.comb(len(entrants), 2) - len(known)
-    calls = judge.unasked([pair for pair in known if pair.first.text != pair.second.text]) + 2 * unknown
-    return [Plan(judge.usage, calls, exact=not unknown)]
+    (plan,) = judge.plans(pair for pair in known if pair.first.text != pair.second.text)
+    return [Plan(judge.usage, plan.calls + 2 * unknown, exact=not unknown)]
 
 
 def _judge(
@@ -154,7 +153,7 @@ def _judge(
     pairs = _pairs(db, entrants, prompts)
     # Identical answers tie unasked, so a judge that is not deterministic cannot part them.
     asked = {item: pair for item, pair in pairs.items() if pair.first.text != pair.second.text}
-    leads = dict(zip(asked, margins(judge, list(asked.values()), progress), strict=True))
+    leads = dict(zip(asked, judge.margins(list(asked.values()), progress), strict=True))
     unscored = {prompt_id for (prompt_id, *_), lead in leads.items() if math.isnan(lead.value)}
     if len(unscored) == len(prompts):
         raise LabError(f'The scorer "{judge.name}" has no opinion on any of these test prompts.')

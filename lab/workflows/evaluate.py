@@ -18,8 +18,7 @@ from lab.load import load_scorer
 from lab.progress import showing
 from lab.runs.folder import folder_of
 from lab.scoring import specs
-from lab.scoring.pairwise import AnswerPair, margins, plans
-from lab.scoring.scorer import expect_columns
+from lab.scoring.scorer import AnswerPair
 from lab.scoring.specs import ScorerLike, TasteSpec
 from lab.store import comparisons, datasets, evaluations, votes
 from lab.store.database import Database
@@ -70,9 +69,9 @@ def evaluate(
         raise LabError(_nothing_to_measure(name, dataset, scope))
 
     loaded = load_scorer(db.root, spec, db, info.guidelines)
-    expect_columns(loaded, datasets.column_names(db, info.id))
-    with showing(progress) as progress, announced(plans(loaded, pairs), progress):
-        gaps = [lead.value for lead in margins(loaded, pairs, progress)]
+    loaded.expect_columns(datasets.column_names(db, info.id))
+    with showing(progress) as progress, announced(loaded.plans(pairs), progress):
+        gaps = [lead.value for lead in loaded.margins(pairs, progress)]
     scored = [(pair, gap) for pair, gap in zip(pairs, gaps, strict=True) if not math.isnan(gap)]
     if not scored:
         raise LabError(f'The scorer "{name}" has no opinion on any of these {len(pairs)} pairs.')

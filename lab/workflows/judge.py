@@ -10,8 +10,7 @@ from lab.errors import LabError, Remedy
 from lab.inference.calls import announced
 from lab.load import load_scorer
 from lab.scoring.llm import Judge
-from lab.scoring.pairwise import AnswerPair, PairwiseScorer, margins, plans
-from lab.scoring.scorer import Scorer, expect_columns
+from lab.scoring.scorer import AnswerPair, Scorer
 from lab.scoring.specs import ScorerLike
 from lab.store import datasets, votes
 from lab.store.database import Database
@@ -30,7 +29,7 @@ def judge(db: Database, dataset: DatasetInfo, scorer: ScorerLike, progress: Prog
             Remedy("Add some", "generate", f"{dataset.name} --model M"),
         )
     rater = load_scorer(db.root, scorer, db, dataset.guidelines)
-    expect_columns(rater, datasets.column_names(db, dataset.id))
+    rater.expect_columns(datasets.column_names(db, dataset.id))
     unjudged = [t for t in threads if not votes.has_key(db, t.prompt.id, _key(db, rater, t))]
     return cast(db, rater, unjudged, partial(_replace_earlier, db, rater), progress)
 
@@ -44,11 +43,11 @@ def cast(
 ) -> int:
     """Have the scorer rank each thread's responses, and count the votes that `store` takes."""
     added = 0
-    with announced(plans(scorer, chain.from_iterable(map(_pairs, threads))), progress):
+    with announced(scorer.plans(chain.from_iterable(map(_pairs, threads))), progress):
         for start in range(0, len(threads), _PROMPTS_PER_SAVE):
             progress("Judging", start, len(threads))
             part = threads[start : start + _PROMPTS_PER_SAVE]
-            ask = _by_pairs if isinstance(scorer, PairwiseScorer) else _one_by_one
+            ask = _by_pairs if isinstance(scorer, Judge) else _one_by_one
             ranked = list(ask(scorer, part, partial(_within, progress, start, len(part), len(threads))))
             with db.transaction():
                 added += sum(map(store, part, ranked))
@@ -89,7 +88,7 @@ def _pairs(thread: Thread) -> Iterator[AnswerPair]:
 
 def _by_pairs(scorer: Scorer, threads: Sequence[Thread], progress: Progress) -> Iterator[Vote]:
     """A response's score is the sum of its leads over the others."""
-    leads = iter(margins(scorer, [pair for thread in threads for pair in _pairs(thread)], progress))
+    leads = iter(scorer.margins([pair for thread in threads for pair in _pairs(thread)], progress))
     for thread in threads:
         scores, reasons = dict.fromkeys(thread.responses, 0.0), []
         for first, second in combinations(thread.responses.values(), 2):
@@ -101,15 +100,10 @@ def _by_pairs(scorer: Scorer, threads: Sequence[Thread], progress: Progress) -> 
 
 
 def _one_by_one(scorer: Scorer, threads: Sequence[Thread], progress: Progress) -> Iterator[Vote]:
-    rows = [(thread.prompt, response) for thread in threads for response in thread.responses.values()]
-    values = scorer.score(
-        [prompt.messages for prompt, _ in rows],
-        [response.answer for _, response in rows],
-        progress,
-        [prompt.columns for prompt, _ in rows],
-    )
-    scores = dict(zip((response.id for _, response in rows), values, strict=True))
-    return (_vote(scorer, thread, scores) for thread in threads)
+    answers = ((thread.prompt, r.answer) for thread in threads for r in thread.responses.values())
+    score = scorer.scores_of(answers, progress)
+    for thread in threads:
+        yield _vote(scorer, thread, {id: score[r.prompt_id, r.answer] for id, r in thread.responses.items()})
 
 
 def _vote(scorer: Scorer, thread: Thread, scores: Mapping[int, float], note: str = "") -> Vote:

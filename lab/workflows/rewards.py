@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from lab.data.snapshot import Snapshot
 from lab.errors import LabError
+from lab.scoring.function import FunctionScorer
 from lab.scoring.reference import ReferenceScorer
-from lab.scoring.scorer import FunctionScorer, missing_column
 from lab.scoring.specs import FunctionSpec, JudgeSpec, ReferenceSpec, ScorerSpec
 from lab.types import Answer
 
@@ -20,14 +20,18 @@ def check(parts: Iterable[ScorerSpec], data: Snapshot) -> list[str]:
         elif isinstance(spec, ReferenceSpec):
             warnings += _check_references(ReferenceScorer(spec.name, spec.column), data)
         elif isinstance(spec, JudgeSpec):
-            wanted = spec.standard("").reference
-            if wanted and wanted not in data.column_names:
-                raise missing_column(spec.name, f'the column "{wanted}"', data.column_names)
+            spec.standard("").require(spec.name, data.column_names)
     return warnings
 
 
 def _check_function(scorer: FunctionScorer, data: Snapshot) -> list[str]:
-    warnings, total = scorer.expect_columns(data.column_names), len(data.train) + len(data.validation)
+    scorer.expect_columns(data.column_names)
+    warnings = [
+        f'The scorer "{scorer.name}" does not get the column "{name}", since that keyword has another '
+        "meaning. If it needs the column, rename it in the file and import that again."
+        for name in scorer.hidden_columns
+    ]
+    total = len(data.train) + len(data.validation)
     for name in scorer.named_columns:
         if empty := total - sum(own.get(name) is not None for own in data.columns.values()):
             warnings.append(

@@ -5,12 +5,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaForCausalLM
 import tiny
 from chat_server import serving
 from lab.errors import LabError
-from lab.inference.references import local
-from lab.load import load_engine, load_scorer
-from lab.models.judge import LocalChooser
+from lab.load import load_scorer
 from lab.scoring.llm import Question
-from lab.scoring.pairwise import AnswerPair
-from lab.store.replies import Replies
+from lab.scoring.scorer import AnswerPair
 from lab.types import Answer, Prompt, no_progress, user_turn
 
 PROMPT, KIND, RUDE = user_turn("Describe tea"), Answer("It is warm"), Answer("It is cold and dull")
@@ -29,7 +26,7 @@ def test_a_local_judge_reads_its_choice_from_the_next_token(tmp_path, roomy_mode
     with torch.no_grad():
         logits = AutoModelForCausalLM.from_pretrained(roomy_model)(**inputs).logits[0, -1]
     expected = logits[tokenizer.convert_tokens_to_ids(["A", "B"])].softmax(0).tolist()
-    chooser = LocalChooser(load_engine(local(tmp_path, roomy_model)), Replies(None, "judge"))
+    chooser = load_scorer(tmp_path, f"llm:{roomy_model}")
     (said,) = chooser.choose([Question("A or B?", PROMPT)], "AB", no_progress)
     assert said.value == pytest.approx(expected[1]) and f"{max(expected):.0%}" in said.reason
 
@@ -37,8 +34,8 @@ def test_a_local_judge_reads_its_choice_from_the_next_token(tmp_path, roomy_mode
 def test_a_local_judge_gives_the_same_opinion_whichever_answer_comes_first(tmp_path, roomy_model, caplog):
     judge = load_scorer(tmp_path, f"llm:{roomy_model}")
     pairs = map(AnswerPair, [Prompt(1, PROMPT, "test")] * 3, [KIND, RUDE, KIND], [RUDE, KIND, KIND])
-    given, swapped, same = (said.value for said in judge.prefer(list(pairs)))
-    assert given == pytest.approx(1 - swapped) and given != 0.5 and same == 0.5
+    given, swapped, same = (said.value for said in judge.margins(list(pairs)))
+    assert given == pytest.approx(-swapped) and given != 0 and same == 0
     grades = judge.score([PROMPT] * 2, [KIND, RUDE])
     assert grades[0] != grades[1] and all(1 < grade < 9 for grade in grades)
     assert not caplog.text

@@ -15,7 +15,7 @@ from lab.data.importing import ALREADY_THERE, import_data, preview
 from lab.errors import LabError
 from lab.inference.endpoint import Endpoint
 from lab.inference.remote import RemoteModel
-from lab.scoring.scorer import FunctionScorer
+from lab.scoring.function import FunctionScorer
 from lab.store import datasets
 from lab.types import Answer, digest, question_key
 

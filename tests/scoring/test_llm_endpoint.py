@@ -4,6 +4,7 @@ import socket
 import threading
 
 import pytest
+from scipy.special import expit
 
 import tiny
 from chat_server import completion, kind_judge, serving
@@ -12,9 +13,9 @@ from lab.errors import LabError
 from lab.inference.endpoint import Endpoint
 from lab.inference.remote import RemoteModel
 from lab.scoring import specs
-from lab.scoring.llm import Judge, Question, Standard
-from lab.scoring.llm_endpoint import RemoteChooser
-from lab.scoring.pairwise import AnswerPair
+from lab.scoring.llm import Question, Standard
+from lab.scoring.llm_endpoint import RemoteJudge
+from lab.scoring.scorer import AnswerPair
 from lab.scoring.specs import KEY_VARIABLE
 from lab.types import Answer, Prompt, no_progress, user_turn
 from rate_app import add_dataset
@@ -31,23 +32,22 @@ def server(monkeypatch):
         yield running
 
 
-def chooser(address, **options):
-    return RemoteChooser(
-        RemoteModel(None, Endpoint.parse(address, {"model": "kind", **options}, KEY_VARIABLE, 60))
-    )
+def judge_of(address, **options):
+    endpoint = Endpoint.parse(address, {"model": "kind", **options}, KEY_VARIABLE, 60)
+    return RemoteJudge(RemoteModel(None, endpoint), "judge", Standard())
 
 
 def choose(address, questions, options="AB", progress=no_progress):
-    return chooser(address).choose([Question(text, PROMPT) for text in questions], options, progress)
+    return judge_of(address).choose([Question(text, PROMPT) for text in questions], options, progress)
 
 
 def judge_at(server):
-    return Judge("judge", chooser(server.address), Standard())
+    return judge_of(server.address)
 
 
 def prefer(server, prompts, firsts, seconds):
     pairs = map(AnswerPair, (Prompt(0, prompt, "test") for prompt in prompts), firsts, seconds)
-    return [said.value for said in judge_at(server).prefer(list(pairs))]
+    return [round(expit(said.value), 2) for said in judge_at(server).margins(list(pairs))]
 
 
 def questions(server):
@@ -90,7 +90,7 @@ def test_a_busy_server_is_asked_again(server):
 def test_a_server_that_never_replies_times_out(server):
     server.mishaps = ["hang"] * 5
     with pytest.raises(LabError, match=r"5 attempts, last with: no reply in 0\.2 s"):
-        Judge("judge", chooser(server.address, timeout="0.2"), Standard()).score([PROMPT], [KIND])
+        judge_of(server.address, timeout="0.2").score([PROMPT], [KIND])
     assert len(server.requests) == 5
 
 
@@ -159,7 +159,7 @@ def test_a_stopped_job_waits_for_no_reply_and_leaves_the_rest_unasked(server):
 
 def test_a_password_in_the_address_is_refused(server):
     with pytest.raises(LabError, match="cannot hold a password"):
-        chooser(server.address.replace("://", "://me:word@"))
+        judge_of(server.address.replace("://", "://me:word@"))
 
 
 def test_a_model_that_takes_no_temperature_is_asked_without(server):
@@ -217,7 +217,7 @@ def test_a_reply_that_was_cut_off_is_no_opinion(server):
 def test_structured_output_is_asked_for_until_the_server_turns_it_down(server):
     server.reply = lambda question: "A"
     server.mishaps = [completion('{"reason": "It is kind.", "verdict": "B"}'), (400, "JSON mode is off.")]
-    judge = chooser(server.address, concurrency="1")
+    judge = judge_of(server.address, concurrency="1")
     said = judge.choose([Question(text, PROMPT) for text in "123"], "AB", no_progress)
     assert said[0] == (1, "It is kind. Verdict: B")
     schema = server.requests[0]["response_format"]["json_schema"]["schema"]

@@ -5,14 +5,13 @@ import pytest
 
 from lab import LabError
 from lab.load import load_scorer
-from lab.scoring.scorer import expect_columns
 from lab.types import Answer, user_turn
 
 
 def scores(scorer, texts, columns, expected=None):
     loaded = load_scorer(None, scorer)
     if expected:
-        expect_columns(loaded, expected)
+        loaded.expect_columns(expected)
     values = loaded.score([user_turn("?")] * len(texts), [Answer(text) for text in texts], columns=columns)
     return [None if math.isnan(value) else value for value in values]
 
@@ -124,9 +123,9 @@ def test_a_column_never_replaces_another_argument():
 
     function, names = partial(Scaled(), scale=2), ["completions", "ended", "scale", "self"]
     assert scores(function, ["abc"], [dict.fromkeys(names, 0)]) == [6]
-    warnings = expect_columns(load_scorer(None, function), [*names, "topic"])
-    assert [warning.split('"')[3] for warning in warnings] == names
-    assert expect_columns(load_scorer(None, "shorter"), names) == []
+    for scorer, hidden in ((load_scorer(None, function), names), (load_scorer(None, "shorter"), [])):
+        scorer.expect_columns([*names, "topic"])
+        assert scorer.hidden_columns == hidden
 
 
 def test_the_reference_scorer_reads_one_column_and_skips_a_prompt_without_it():

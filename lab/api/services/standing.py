@@ -15,7 +15,7 @@ from lab.errors import LabError
 from lab.rating import pool
 from lab.runs import liveness
 from lab.runs.records import ACTIVE, RunState
-from lab.scoring.pairwise import AnswerPair
+from lab.scoring.scorer import AnswerPair
 from lab.store import comparisons, datasets, queues, rounds
 from lab.store.comparisons import Setup
 from lab.store.rounds import StoredRound

@@ -9,8 +9,7 @@ import numpy as np
 from lab.analysis.taste.evidence import TooFewVotes
 from lab.load import load_scorer, load_taste
 from lab.runs.folder import RunFolder, folder_of
-from lab.scoring.pairwise import AnswerPair, margins
-from lab.scoring.scorer import Scorer
+from lab.scoring.scorer import AnswerPair, Scorer
 from lab.store import rounds, votes
 from lab.store.database import Database
 from lab.store.rounds import RoundReport, StoredRound
@@ -39,7 +38,7 @@ def finish(
     for each in rounds.every(db, dataset.id) if judge else []:
         report = reports.get(each.id, each.report)
         if judge and report and (answers := validation_answers(db, each)):
-            leads = zip(answers, margins(judge, answers, progress), strict=True)
+            leads = zip(answers, judge.margins(answers, progress), strict=True)
             signs = {
                 pair.prompt.id: np.sign(lead.value) for pair, lead in leads if not math.isnan(lead.value)
             }

@@ -18,7 +18,7 @@ from lab.load import load_scorer
 from lab.runs import control, placement, queue
 from lab.runs.folder import RunFolder
 from lab.runs.records import ACTIVE
-from lab.scoring.scorer import Scorer, expect_columns
+from lab.scoring.scorer import Scorer
 from lab.store import datasets, rounds, votes
 from lab.store.database import Database
 from lab.store.rounds import State, StoredRound
@@ -97,7 +97,7 @@ def _load_scorer(
     if (given := scorer_of(request, settings)) is None:
         return None
     scorer = load_scorer(db.root, given, db, dataset.guidelines)
-    expect_columns(scorer, datasets.column_names(db, dataset.id))
+    scorer.expect_columns(datasets.column_names(db, dataset.id))
     return scorer
 
 

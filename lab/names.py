@@ -4,11 +4,10 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from itertools import count
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import unquote
 
 from lab.errors import LabError, unknown
-from lab.types import digest
 
 _NAME = re.compile(r"\w[\w.-]{0,79}")
 
@@ -48,30 +47,6 @@ def checked_options(
     for key in options.keys() - known:
         raise unknown(what, key, known)
     return options
-
-
-def endpoint_name(address: str, model: str, version: str = "", reasoning: str = "") -> str:
-    """With a hash in place of the address. A server may know its model by a path, which is cut too."""
-    server = address.rstrip("/").removesuffix("/chat/completions")
-    short = PurePosixPath(model).name if model.startswith("/") else model
-    return f"{short}#{digest(*filter(None, [server, version, reasoning]))[:6]}"
-
-
-def scorer_name(spec: str) -> str:
-    """A judge's name holds no endpoint's address, and of a rubric, only the file's name."""
-    if not (found := re.fullmatch(r"llm:([^?]*)\?(.*)", spec, re.DOTALL)):
-        return spec
-    options = {key: unquote(value) for key, value in query_options(found[2]).items()}
-    judge = found[1]
-    if is_address(judge):
-        judge = endpoint_name(judge, *(options.get(key, "") for key in ("model", "version", "reasoning")))
-    elif "rubric" not in options:
-        return spec
-    options["rubric"] = Path(options.get("rubric", "")).name
-    told = "&".join(
-        f"{key}={options[key]}" for key in ("criteria", "rubric", "reference") if options.get(key)
-    )
-    return f"llm:{judge}{'?' * bool(told)}{told}"
 
 
 def is_address(text: str) -> bool:

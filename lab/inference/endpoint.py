@@ -5,12 +5,12 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Self
 
 import httpx2
 
 from lab.errors import LabError
-from lab.names import endpoint_name
 from lab.types import digest
 
 TRANSPORT = ("timeout", "api-version", "concurrency", "key-env")
@@ -69,7 +69,9 @@ class Endpoint:
 
     @property
     def name(self) -> str:
-        return endpoint_name(self.address, self.model, self.version, self.reasoning)
+        """With a hash in place of the address. A server may know its model by a path, which is cut too."""
+        short = PurePosixPath(self.model).name if self.model.startswith("/") else self.model
+        return f"{short}#{digest(*filter(None, [self.address, self.version, self.reasoning]))[:6]}"
 
     @property
     def identity(self) -> str:

@@ -18,7 +18,7 @@ from lab.errors import LabError, Remedy, unknown
 from lab.inference import endpoint, references
 from lab.inference.endpoint import Endpoint
 from lab.inference.references import Planned
-from lab.names import checked_options, is_address, query_options, scorer_name
+from lab.names import checked_options, is_address, query_options
 from lab.runs.folder import folder_of
 from lab.scoring import builtin
 from lab.scoring.llm import Standard
@@ -28,6 +28,7 @@ from lab.types import digest
 
 KEY_VARIABLE = "LAB_JUDGE_API_KEY"
 _JUDGE_TIMEOUT_SECONDS = 60
+_OF_THE_STANDARD = ("criteria", "rubric", "reference")
 _OWN_FUNCTIONS = ("python", "callable")
 
 
@@ -123,7 +124,14 @@ class JudgeSpec:
 
     @property
     def name(self) -> str:
-        return scorer_name(str(self))
+        """It holds no endpoint's address, and of a rubric, only the file's name."""
+        if not (self.endpoint or "rubric" in self.options):
+            return str(self)
+        options = {key: unquote(self.options.get(key, "")) for key in _OF_THE_STANDARD}
+        options["rubric"] = Path(options["rubric"]).name
+        told = _query({key: value for key, value in options.items() if value})
+        judge = self.endpoint.name if self.endpoint else self.model
+        return f"llm:{judge}?{told}" if told else f"llm:{judge}"
 
     @property
     def options(self) -> dict[str, str]:
@@ -264,7 +272,7 @@ def _reward(text: str) -> RewardSpec:
 def _judge(text: str) -> JudgeSpec:
     target, mark, query = text.partition("?")
     remote = is_address(target)
-    known = ["criteria", "rubric", "reference", *(endpoint.OPTIONS if remote else ())]
+    known = [*_OF_THE_STANDARD, *(endpoint.OPTIONS if remote else ())]
     options = checked_options(query, f"option of a {'remote' if remote else 'local'} judge", known)
     if not (options.get("model") if remote else target):
         raise LabError(

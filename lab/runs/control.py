@@ -6,6 +6,7 @@ import time
 from lab.errors import LabError, Remedy, RunFailed
 from lab.runs import dispatcher, liveness, processes, queue
 from lab.runs.folder import RunFolder, every
+from lab.runs.formats.migration import migrate_run
 from lab.runs.launchers import launcher_of
 from lab.runs.records import ACTIVE, RunState
 from lab.types import Progress
@@ -83,6 +84,7 @@ def wait(folder: RunFolder, progress: Progress, timeout: float | None = None) ->
         progress(f"{folder.name}: {state.phase or 'Queued'}", state.step, total)
         time.sleep(_REPORT_SECONDS)
     wait_for_exit(folder)
+    migrate_run(folder)  # An earlier release may have been training it when the workspace was opened.
     if state.status in ("failed", "damaged"):
         raise RunFailed(f'The run "{folder.name}" failed. {state.error}', state.remedy)
 

@@ -64,6 +64,7 @@ def test_it_says_when_two_rounds_have_gained_nothing():
         rounds(20, 24, 23, 24)
     )
     assert "not helped yet: 80 of them" in history.plateau(rounds(15, 16))
+    assert "not helped yet: 120 of them" in history.plateau(rounds(16, 15, 14))
 
 
 def test_gain_and_harm_are_plotted_against_votes_from_the_starting_model():

@@ -109,13 +109,18 @@ def test_the_worker_migrates_an_old_folder_without_opening_the_database(old, mon
     assert (old / "lab.db").read_bytes() == database
 
 
-def test_a_run_that_an_earlier_release_is_training_is_read_and_left_until_it_ends(old):
+@pytest.mark.parametrize("waited_for", [True, False])
+def test_a_run_that_an_earlier_release_is_training_is_read_and_left_until_it_ends(old, waited_for):
     folder = make_run(old, "live", status="running")
     rewrite(old, "live", format=...)
-    assert lab.Workspace(old).run("live").config["recipe"] == "standard"
+    run = lab.Workspace(old).run("live")
+    assert run.config["recipe"] == "standard"
     assert "format" not in stored(old, "live")
     folder.end("stopped")
-    lab.Workspace(old)
+    if waited_for:
+        run.wait()
+    else:
+        lab.Workspace(old)
     assert stored(old, "live")["format"] == formats.CURRENT
 
 

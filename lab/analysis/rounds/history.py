@@ -96,6 +96,8 @@ def plateau(rounds: Sequence[TrainedRound]) -> str | None:
     if len(rounds) < _LOOK_BACK:
         return None
     earlier, latest = [None, *rounds][-1 - _LOOK_BACK], rounds[-1]
+    if all(one.gain and one.gain.value - 0.5 < _LEAST_GAIN for one in rounds):
+        earlier = None  # They never helped, so they cannot have stopped.
     changes = [change for one in rounds[-_LOOK_BACK:] if (change := _change(earlier, one))]
     if len(changes) < _LOOK_BACK or max(change.value for change in changes) >= _LEAST_GAIN:
         return None

@@ -161,7 +161,7 @@ def test_what_the_docs_of_a_release_showed_is_still_there(json_facts, voted):
         words = words_in_the_docs(ROOT)
         recorded |= {fact for fact in now if is_shown(fact, words)}
         RECORD.write_text("\n".join(sorted(recorded)) + "\n")
-    assert not recorded - now, "Programs that follow a release's docs may rely on these."
+    assert sorted(recorded - now) == [], "Programs that follow a release's docs may rely on these."
 
 
 def test_every_command_takes_workspace_and_json():

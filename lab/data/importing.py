@@ -1,7 +1,6 @@
 """Importing: every row is added or reported, and a source that cannot be read changes nothing."""
 
 import io
-import pickle
 import sys
 import tempfile
 from collections import Counter
@@ -107,12 +106,12 @@ def import_data(
     """
     known = datasets.find(db, check_name("dataset", dataset) if isinstance(dataset, str) else dataset)
     check_split(split)
+    given = options.given(**how)
     skipped: list[Skipped] = []
     together: dict[int, list[int]] = {}  # The rows that made one entry, by the first one's number
-    with _scratch(db) as spool, _scratch(db) as held, _scratch(db) as shelf:
+    with _scratch(db) as spool, _scratch(db) as scratch:
         intake = Intake(spool)
-        with _opened(source, given := options.given(**how), encoding) as table:
-            reading, rows = _surveyed(source, table, given, held, shelf, progress)
+        with _opened(source, given, encoding, scratch, progress) as (reading, rows, table):
             for numbers, items in reading.read(rows):
                 if len(numbers) > 1:
                     together[numbers[0]] = numbers
@@ -142,8 +141,7 @@ def preview(source: Source, *, encoding: str | None = None, **how: Any) -> Previ
     """Read the first rows as an import would, and store nothing."""
     examples: list[PreviewRow] = []
     skipped, count = [], 0
-    with _opened(source, given := options.given(**how), encoding) as table:
-        reading, rows = _surveyed(source, table, given, io.BytesIO(), io.BytesIO(), only_first=True)
+    with _opened(source, options.given(**how), encoding) as (reading, rows, table):
         for numbers, items in reading.read(rows):
             count += len(numbers)
             if isinstance(items, BadRow):
@@ -162,9 +160,8 @@ def preview(source: Source, *, encoding: str | None = None, **how: Any) -> Previ
 def sheet_datasets(db: Database, source: Source) -> list[str]:
     """The datasets that a rating sheet may have been exported from, going by its first answers."""
     held: Counter[str] = Counter()
-    with suppress(LabError), _opened(source, Options(), None) as table:
-        reading, rows = _surveyed(source, table, Options(), io.BytesIO(), io.BytesIO(), only_first=True)
-        for _, items in islice(reading.read(rows), 20 if reading.is_sheet else 0):
+    with suppress(LabError), _opened(source, Options()) as (reading, rows, _):
+        for _numbers, items in islice(reading.read(rows), 20 if reading.is_sheet else 0):
             if not isinstance(items, BadRow) and isinstance(entry := items[0], Entry):
                 held.update(
                     name for one in entry.responses for name in datasets.holding(db, entry.prompt, one.text)
@@ -200,50 +197,37 @@ def _scratch(db: Database) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _opened(source: Source, given: Options, encoding: str | None) -> Iterator[Table]:
-    try:
-        with sources.opened(source, header_names(given), given.kind, encoding) as table:
-            yield table
-    except BadFile as error:
-        raise LabError(f"{sources.name_of(source)} {error}") from error
-
-
-def _surveyed(
+def _opened(
     source: Source,
-    table: Table,
     given: Options,
-    held: IO[bytes],
-    shelf: IO[bytes],
+    encoding: str | None = None,
+    scratch: IO[bytes] | None = None,
     progress: Progress = no_progress,
-    *,
-    only_first: bool = False,
-) -> tuple[Reading, Iterator[Row]]:
-    """How to read the rows, and the rows, which wait in `held` until all have had their say in that."""
-    sample, count = Sample(), 0
-    for count, row in enumerate(map(checked, table.rows), 1):
-        sample.offer(row)
-        pickle.dump(row, held)
-        if only_first and (sample.has_first_rows or count == SAMPLE_ROWS):
-            break
-        if count % 2000 == 0:
-            progress("Reading rows", count, table.total and max(table.total, count))
-    held.seek(0)
-    rows = _held_rows(held, count, progress)
-    if not sample.rows:
-        raise _nothing_usable([Skipped(row.number, str(row.value)) for row in islice(rows, 2)])
-    name, given = sources.name_of(source), given.within(table.path)
-    layout, columns = hints.settle(name, sample.rows, given)
-    if layout.own and table.spreadsheet:  # Its cells were escaped against CSV injection.
-        layout, columns = hints.settle(name, list(map(_unescaped, sample.rows)), given)
-        rows = map(_unescaped, rows)
-    return Reading(layout, columns, Shelf(shelf)), rows
+) -> Iterator[tuple[Reading, Iterator[Row], Table]]:
+    """How to read the rows, once all have had their say in that. With no `scratch`, only the first rows."""
+    with sources.opened(source, header_names(given), given.kind, encoding) as table:
+        sample, shelf = Sample(), Shelf(scratch or io.BytesIO())
+        for row in _watched(map(checked, table.rows), "Reading rows", table.total, progress):
+            sample.offer(row)
+            shelf.add("rows", row)
+            if not scratch and (sample.has_first_rows or len(shelf.places["rows"]) == SAMPLE_ROWS):
+                break
+        rows = _watched(shelf.get("rows"), "Checking rows", len(shelf.places["rows"]), progress)
+        if not sample.rows:
+            raise _nothing_usable([Skipped(row.number, str(row.value)) for row in islice(rows, 2)])
+        name, given = sources.name_of(source), given.within(table.path)
+        layout, columns = hints.settle(name, sample.rows, given)
+        if layout.own and table.spreadsheet:  # Its cells were escaped against CSV injection.
+            layout, columns = hints.settle(name, list(map(_unescaped, sample.rows)), given)
+            rows = map(_unescaped, rows)
+        yield Reading(layout, columns, shelf.another()), rows, table
 
 
-def _held_rows(held: IO[bytes], count: int, progress: Progress) -> Iterator[Row]:
-    for done in range(1, count + 1):
+def _watched(rows: Iterator[Row], what: str, total: int, progress: Progress) -> Iterator[Row]:
+    for done, row in enumerate(rows, 1):
         if done % 2000 == 0:
-            progress("Checking rows", done, count)
-        yield pickle.load(held)
+            progress(what, done, total and max(total, done))
+        yield row
 
 
 def _unescaped(row: Row) -> Row:

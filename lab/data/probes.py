@@ -1,10 +1,8 @@
 """Reading a team's own probes."""
 
-from typing import Any
-
 from lab.data.cells import values
 from lab.data.readers import sources
-from lab.data.rows import BadFile, BadRow, column_key
+from lab.data.rows import BadFile, BadRow, Record, record
 from lab.errors import LabError
 from lab.types import Probe
 
@@ -14,26 +12,19 @@ _PROMPT, _ANSWERS = ("prompt", "question"), ("answers", "answer")
 def read_probes(source: sources.Source) -> list[Probe]:
     """From any file or frame that can be imported. Rows with the same prompt add accepted answers."""
     accepted: dict[str, list[str]] = {}
-    name = sources.name_of(source)
-    try:
-        with sources.opened(source, {*_PROMPT, *_ANSWERS}, None, None) as table:
-            for row in table.rows:
-                try:
-                    prompt, answers = _probe(row.value)
-                except BadRow as error:
-                    raise LabError(f"{name}, row {row.number}: {error}") from None
-                accepted.setdefault(prompt, []).extend(answers)
-    except BadFile as error:
-        raise LabError(f"{name} {error}") from error
-    if not accepted:
-        raise LabError(f"{name} has no rows of data. Check that it was saved or exported in full.")
+    with sources.opened(source, {*_PROMPT, *_ANSWERS}, None, None) as table:
+        for row in table.rows:
+            try:
+                prompt, answers = _probe(record(row.value, ""))
+            except BadRow as error:
+                raise LabError(f"{sources.name_of(source)}, row {row.number}: {error}") from None
+            accepted.setdefault(prompt, []).extend(answers)
+        if not accepted:
+            raise BadFile("has no rows of data. Check that it was saved or exported in full.")
     return [Probe(prompt, answers) for prompt, answers in accepted.items()]
 
 
-def _probe(row: Any) -> tuple[str, list[str]]:
-    if isinstance(row, BadRow):
-        raise row
-    cells = {column_key(key): value for key, value in row.items()} if isinstance(row, dict) else {}
+def _probe(cells: Record) -> tuple[str, list[str]]:
     prompt, given = (next((cells[key] for key in keys if key in cells), None) for keys in (_PROMPT, _ANSWERS))
     answers = [
         part.strip()

@@ -47,12 +47,15 @@ def name_of(source: Source) -> str:
 def opened(source: Source, known: Collection[str], kind: str | None, encoding: str | None) -> Iterator[Table]:
     """The source's rows. `known` holds the column names that mark a header."""
     check_encoding(encoding)
-    with ExitStack() as stack:
-        with _damage_reported():
-            table = _open(source, stack)
-            if not isinstance(table, Table):
-                table = _file(_unpacked(table, stack), name_of(source), known, kind, encoding)
-        yield replace(table, rows=_guarded(table.rows))
+    try:
+        with ExitStack() as stack:
+            with _damage_reported():
+                table = _open(source, stack)
+                if not isinstance(table, Table):
+                    table = _file(_unpacked(table, stack), name_of(source), known, kind, encoding)
+            yield replace(table, rows=_guarded(table.rows))
+    except BadFile as error:
+        raise LabError(f"{name_of(source)} {error}") from error
 
 
 @contextmanager

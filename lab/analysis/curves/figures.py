@@ -37,6 +37,13 @@ _LAYOUT = {
 }
 _SHARES = {"clipmin": -0.05, "clipmax": 1.05}  # Plotly would draw a flat 100% on an axis up to 200%.
 _VOTES_AXIS = {"title": {"text": "Votes spent", "standoff": 4}, "showgrid": False}
+_DASHED = {"color": GREY, "width": 1, "dash": "dash"}
+_CROSSES = {
+    "mode": "markers",
+    "marker": {"symbol": "x", "size": 8, "color": RED},
+    "yaxis": "y2",
+    "hovertemplate": "NaN or infinite<extra></extra>",
+}
 _FEW_POINTS = 30
 PlotlyTrace = dict[str, Any]
 
@@ -77,9 +84,7 @@ def curves_figure(chart: Chart, runs: Sequence[PlottedRun], view: View) -> go.Fi
         {**x, "range": view.zoom, "hoverformat": ",.6~g", "spikethickness": 1, "spikecolor": GREY},
         y,
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
-        shapes=[]
-        if lead.chance is None
-        else [{**chance, "line": {"color": GREY, "width": 1, "dash": "dash"}}],
+        shapes=[] if lead.chance is None else [{**chance, "line": _DASHED}],
         hovermode="x unified",
         showlegend=legend,
     )
@@ -97,15 +102,9 @@ def reward_kl_figure(runs: Sequence[PlottedRun], view: View) -> go.Figure | None
         # PPO sums KL over an answer. TRL's trainers log it per token.
         if run.stage != "ppo" and "completions/mean_length" in series:
             kl *= series["completions/mean_length"].at(reward.steps, view.smoothing)
-        traces.append(
-            {
-                **_line(run.name, kl, reward.smoothed, run.colour),
-                "mode": "lines+markers",
-                "line": {"width": 1},
-                "customdata": reward.steps.tolist(),
-                "hovertemplate": "Step %{customdata}: reward %{y:.3g} at KL %{x:.3g}",
-            }
-        )
+        line = _line(run.name, kl, reward.smoothed, run.colour, mode="lines+markers", line={"width": 1})
+        hover = "Step %{customdata}: reward %{y:.3g} at KL %{x:.3g}"
+        traces.append({**line, "customdata": reward.steps.tolist(), "hovertemplate": hover})
     x = {"title": {"text": "KL from the starting model, per answer", "standoff": 4}}
     return _figure(traces, x, {"title": {"text": "Reward"}}) if traces else None
 
@@ -133,8 +132,7 @@ def strength_figure(tried: StrengthTrials, kept: float | None, colour: str) -> g
     reach = max(1, harms.max())
     x = {"title": {"text": "Harm, in tolerances"}, "range": [-0.08 * reach, 1.12 * reach]}
     y = {"title": {"text": html.escape(tried.gain_title) if measured else "Strength"}, "tickformat": ".0%"}
-    figure = _figure([points], x, y, showlegend=False)
-    return figure.add_vline(1, line={"color": GREY, "width": 1, "dash": "dash"})
+    return _figure([points], x, y, showlegend=False).add_vline(1, line=_DASHED)
 
 
 def gain_figure(rounds: Sequence["TrainedRound"], colour: str) -> go.Figure:
@@ -144,8 +142,7 @@ def gain_figure(rounds: Sequence["TrainedRound"], colour: str) -> go.Figure:
     above, below = [gain.high - gain.value for _, gain in gains], [gain.value - gain.low for _, gain in gains]
     points["error_y"] = {"array": [0, *above], "arrayminus": [0, *below], "thickness": 1, "color": colour}
     y = {"tickformat": ".0%", "hoverformat": ".0%", "range": [0, 1.02]}
-    figure = _figure([points], _VOTES_AXIS, y, showlegend=False)
-    return figure.add_hline(0.5, line={"color": GREY, "width": 1, "dash": "dash"})
+    return _figure([points], _VOTES_AXIS, y, showlegend=False).add_hline(0.5, line=_DASHED)
 
 
 def harm_figure(rounds: Sequence["TrainedRound"], colour: str) -> go.Figure:
@@ -154,8 +151,7 @@ def harm_figure(rounds: Sequence["TrainedRound"], colour: str) -> go.Figure:
     points = _round_points(checked, harms, colour)
     points["marker"]["color"] = [colour, *(colour if one.passed else RED for one in checked)]
     y = {"hoverformat": ".1f", "range": [-0.05, 1.15 * max(1, *harms)]}
-    figure = _figure([points], _VOTES_AXIS, y, showlegend=False)
-    return figure.add_hline(1, line={"color": GREY, "width": 1, "dash": "dash"})
+    return _figure([points], _VOTES_AXIS, y, showlegend=False).add_hline(1, line=_DASHED)
 
 
 def _round_points(rounds: Sequence["TrainedRound"], values: Sequence[float], colour: str) -> PlotlyTrace:
@@ -174,8 +170,7 @@ def calibration_figure(bins: Sequence["Bin"], colour: str) -> go.Figure:
     """A reliability diagram (Guo et al. 2017, arXiv:1706.04599): accuracy against confidence."""
     predicted, observed = np.array([(b.predicted, b.observed) for b in bins]).T
     ends = np.array([0.5, 1])
-    ideal = {**_line("Perfectly calibrated", ends, ends, GREY), "hoverinfo": "skip"}
-    ideal["line"] = {"width": 1, "dash": "dash", "color": GREY}
+    ideal = _line("Perfectly calibrated", ends, ends, GREY, hoverinfo="skip", line=_DASHED)
     most = max(b.pairs for b in bins)
     measured = {
         **_line("Measured; a larger dot holds more pairs", predicted, observed, colour),
@@ -232,7 +227,7 @@ def _traces(chart: Chart, runs: Sequence[PlottedRun], view: View) -> list[Plotly
                 if crowded and name != logged[0]:
                     title, drawn[0]["showlegend"] = _trace_title(chart, prefix, metric), False
                     nowhere = np.full(1, np.nan)
-                    key = [_dotted(_line("Validation", nowhere, nowhere, GREY), GREY)]
+                    key = [_line("Validation", nowhere, nowhere, GREY, mode="lines+markers", **_dotted(GREY))]
                 traces += [{**trace, "legendgroup": title} for trace in drawn]
     return traces + key
 
@@ -248,41 +243,27 @@ def _trace_title(chart: Chart, run: str, metric: str) -> str:
 def _curve_traces(metric: str, title: str, curve: Curve, colour: str, view: View) -> list[PlotlyTrace]:
     x = curve.steps if view.axis == "steps" else curve.minutes
     smooth = view.smoothing > 0 and label(metric).smooth
-    main = _line(title, x, curve.smoothed if smooth else curve.values, colour)
-    if metric.startswith(VALIDATION):
-        main = _dotted(main, colour)
-    main["mode"] = "lines+markers" if len(x) <= (1 if smooth else _FEW_POINTS) else "lines"
+    style = _dotted(colour) if metric.startswith(VALIDATION) else {}
+    mode = "lines+markers" if len(x) <= (1 if smooth else _FEW_POINTS) else "lines"
+    main = _line(title, x, curve.smoothed if smooth else curve.values, colour, mode=mode, **style)
     traces = [main]
     if smooth:
         faint = {"opacity": 0.25, "line": {"width": 1, "color": colour}, "showlegend": False}
-        traces.insert(0, {**_line(f"{title}, unsmoothed", x, curve.values, colour), **faint})
+        traces.insert(0, _line(f"{title}, unsmoothed", x, curve.values, colour, **faint))
     if len(broken := x[np.isnan(curve.values)]):
-        crosses = _line("NaN or infinite", broken, np.full(len(broken), 0.04), RED)
-        marker = {"symbol": "x", "size": 8, "color": RED}
-        traces.append(
-            {
-                **crosses,
-                "uid": f"{main['uid']}-broken",
-                "mode": "markers",
-                "marker": marker,
-                "yaxis": "y2",
-                "hovertemplate": "NaN or infinite<extra></extra>",
-            }
-        )
+        heights = np.full(len(broken), 0.04)
+        traces.append(_line("NaN or infinite", broken, heights, RED, uid=f"{main['uid']}-broken", **_CROSSES))
     return traces
 
 
-def _dotted(line: PlotlyTrace, colour: str) -> PlotlyTrace:
-    marker = {"size": 7, "symbol": "diamond", "color": colour}
+def _dotted(colour: str) -> PlotlyTrace:
     return {
-        **line,
-        "mode": "lines+markers",
         "line": {"width": 1.5, "dash": "dot", "color": colour},
-        "marker": marker,
+        "marker": {"size": 7, "symbol": "diamond", "color": colour},
     }
 
 
-def _line(name: str, x: Floats, y: Floats, colour: str) -> PlotlyTrace:
+def _line(name: str, x: Floats, y: Floats, colour: str, **style: Any) -> PlotlyTrace:
     return {
         "type": "scatter",
         "name": html.escape(name, quote=False),  # Plotly reads a name as HTML.
@@ -292,4 +273,5 @@ def _line(name: str, x: Floats, y: Floats, colour: str) -> PlotlyTrace:
         "mode": "lines",
         "line": {"width": 2, "color": colour},
         "marker": {"size": 5, "color": colour},
+        **style,
     }

@@ -22,10 +22,9 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ufffd]")
 def length_hacking(trace: Trace) -> str | None:
     """Singhal et al. 2023 (arXiv:2310.03716) found that length explains much of RLHF's gain in reward."""
     before, now = _start_and_now(trace, "mean_length")
+    unit = "tokens" if "completions/mean_length" in trace.curves else "words"
     if _reward(trace).rose and now >= max(1.75 * before, before + 4):
-        return (
-            f"{_reward_rose(trace)} while answers grew from {before:.0f} to {now:.0f} {_length_unit(trace)}."
-        )
+        return f"{_reward_rose(trace)} while answers grew from {before:.0f} to {now:.0f} {unit}."
     return None
 
 
@@ -80,8 +79,9 @@ def overfitting(trace: Trace) -> str | None:
 
 
 def not_learning(trace: Trace) -> str | None:
+    steered = "rows_steered" in trace.state.summary  # Such a run had learned before its first step.
     # Most runs are slow to start, so this waits until most of the run is over.
-    if trace.steered or trace.step < (0.6 * trace.total_steps or 200) or _no_signal(trace):
+    if steered or trace.step < (0.6 * trace.state.total_steps or 200) or _no_signal(trace):
         return None
     if len(reward := trace.curve("reward")):
         if len(reward) < 12 or reward.late - reward.early > 1.5 * reward.noise:
@@ -110,12 +110,12 @@ def flat_reward(trace: Trace) -> str | None:
     """Since the run began: a reward that stops varying once every answer is right has done its job."""
     # A reward that is seldom earned may well be flat over a first batch.
     sampled, batches = trace.curve("rollouts").values.max(initial=0), len(trace.curve("reward"))
-    if sampled < _ENOUGH_ROLLOUTS and batches < _ENOUGH_BATCHES and trace.step != trace.total_steps:
+    if sampled < _ENOUGH_ROLLOUTS and batches < _ENOUGH_BATCHES and trace.step != trace.state.total_steps:
         return None
     if whole := _no_signal(trace):
         return whole
     parts = []
-    for name in trace.rewards:
+    for name in trace.spec.rewards:
         mean = trace.curve(f"rewards/{name}/mean")
         if not len(mean) and "completions/unscored" in trace.curves:
             parts.append(f'"{name}" has scored no answer')
@@ -131,7 +131,7 @@ def chosen_falling(trace: Trace) -> str | None:
     signs = (_repeats_more, _stopped_ending, _became_alike, _went_silent, _became_garbled)
     worse = next(filter(None, (sign(trace) for sign in signs)), None)
     # DPO's implicit reward, over beta, is the change in an answer's log-probability.
-    if worse and len(chosen) >= 4 and chosen.late / trace.beta < -5:
+    if worse and len(chosen) >= 4 and chosen.late / (trace.spec.config.get("beta") or 0.1) < -5:
         return f"The reward of chosen answers fell to {chosen.late:.2f}, and {worse}.{_example(trace)}"
     return None
 
@@ -158,10 +158,10 @@ def _is_constant(mean: BinnedCurve, std: BinnedCurve) -> bool:
 def _clear_rise(trace: Trace, best: float) -> float:
     """How far validation loss must rise above its best to mean something."""
     validation = trace.curve("eval_rewards/accuracies", "eval_accuracy")
-    if trace.stage not in _PREFERENCE_STAGES and not len(validation):
+    if trace.spec.stage not in _PREFERENCE_STAGES and not len(validation):
         return max(0.1, 0.05 * best)
     # On a few pairs, one confident mistake moves the loss a long way while the model is still good.
-    noise = 1 / math.sqrt(trace.validation_size or 100)
+    noise = 1 / math.sqrt(trace.spec.data.validation or 100)
     if len(validation):
         train, now = trace.curve("rewards/accuracies", "accuracy"), validation.values[-2:].mean()
         if now >= max(0.7, validation.values.max() - noise):
@@ -202,7 +202,7 @@ def _repeats_more(trace: Trace) -> str | None:
 def _became_alike(trace: Trace) -> str | None:
     before, now = _start_and_now(trace, "distinct")
     # A GRPO group that agrees on its prompt's answer has not collapsed, if other groups answer otherwise.
-    if now <= min(0.35, before / 2, 0.7 / trace.group_size):
+    if now <= min(0.35, before / 2, 0.7 / (trace.spec.config.get("num_generations") or 1)):
         return f"the share of answers that differ from one another fell from {before:.0%} to {now:.0%}"
     # Sampling keeps long answers from being exactly equal, well after they have all become one in substance.
     before, now = _shared_wording(trace.first_answers), _shared_wording(trace.answers)
@@ -248,16 +248,12 @@ def _kl_per_answer(trace: Trace) -> np.ndarray:
     if not len(trace.curve("reward")):
         return np.empty(0)  # KTO logs a `kl` too, which is another quantity.
     # PPO logs the sum over an answer. GRPO, the lab's or TRL's, logs the mean per token.
-    return trace.curve("kl").values * (1 if trace.stage == "ppo" else _answer_tokens(trace))
+    return trace.curve("kl").values * (1 if trace.spec.stage == "ppo" else _answer_tokens(trace))
 
 
 def _answer_tokens(trace: Trace) -> float:
     length = trace.curve("completions/mean_length")
     return float(length.values[-3:].mean()) if len(length) else 1.0
-
-
-def _length_unit(trace: Trace) -> str:
-    return "tokens" if "completions/mean_length" in trace.curves else "words"
 
 
 def _example(trace: Trace) -> str:

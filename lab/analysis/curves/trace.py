@@ -45,46 +45,19 @@ class BinnedCurve:
         return len(self) >= 4 and self.early - self.late > 2 * self.noise
 
 
-@dataclass(frozen=True)
 class Trace:
-    stage: str
-    curves: dict[str, BinnedCurve]
-    first_answers: list[str]
-    answers: list[str]
-    """The latest step's rollouts, or in a stage that has none, its samples."""
-    step: int
-    total_steps: int
-    validation_size: int
-    beta: float
-    group_size: int
-    """How many of a batch's rollouts answer the same prompt."""
-    rewards: list[str]
-    """The names of the parts of its reward."""
-    steered: bool
-    """Whether it began from a steering vector, and so had learned before its first step."""
+    def __init__(self, folder: RunFolder) -> None:
+        self.spec, self.state, follower = folder.spec(), folder.recorded_state(), follow(folder)
+        metrics = follower.metrics.read().series
+        self.curves = {name: curve for name in metrics if len(curve := BinnedCurve(*metrics[name].binned()))}
+        self.step = max((int(curve.steps[-1]) for curve in self.curves.values()), default=0)
+        rollouts = follower.rollouts.read()
+        texts = rollouts if rollouts.first else follower.samples.read()
+        self.first_answers = texts.first
+        self.answers = texts.latest
+        """The latest step's rollouts, or in a stage that has none, its samples."""
 
     def curve(self, *names: str) -> BinnedCurve:
         """The first of the named curves that the run has, or an empty one."""
         found = (self.curves[name] for name in names if name in self.curves)
         return next(found, BinnedCurve(np.empty(0), np.empty(0)))
-
-
-def trace_of(folder: RunFolder) -> Trace:
-    spec, state, follower = folder.spec(), folder.recorded_state(), follow(folder)
-    metrics = follower.metrics.read().series
-    curves = {name: curve for name in metrics if len(curve := BinnedCurve(*metrics[name].binned()))}
-    rollouts = follower.rollouts.read()
-    texts = rollouts if rollouts.first else follower.samples.read()
-    return Trace(
-        spec.stage,
-        curves,
-        texts.first,
-        texts.latest,
-        step=max((int(curve.steps[-1]) for curve in curves.values()), default=0),
-        total_steps=state.total_steps,
-        validation_size=spec.data.validation,
-        beta=spec.config.get("beta") or 0.1,
-        group_size=spec.config.get("num_generations") or 1,
-        rewards=spec.rewards,
-        steered="rows_steered" in state.summary,
-    )

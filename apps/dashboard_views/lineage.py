@@ -26,8 +26,7 @@ def page() -> None:
 def show_lineage(run: str) -> None:
     graph, colours = monitor().lineage(run), monitor().colours()
     with st.container(key="graph", horizontal_alignment="center"):
-        fills = {f"run:{name}": colour for name, colour in colours.items()}
-        st.graphviz_chart(_styled(graph.dot(), [fills.get(node.id, GREY) for node in graph.nodes]))
+        st.graphviz_chart(graph.dot(colours, GREY))
     rows = (_row(spec, colours) for spec in graph.runs)
     show(table(["Run", "Started from", "Data and its hash", "Seed", "Libraries", ""], rows))
 
@@ -43,15 +42,3 @@ def _row(spec: RunSpec, colours: dict[str, str]) -> list[Content]:
         tag(".note.narrow", joined(libraries, ", ")),
         tag(".whole", link("Settings", "run", name=spec.name, tab="Settings")),
     ]
-
-
-def _styled(dot: str, colours: list[str]) -> str:
-    """The graph with each node, which `dot` numbers in order, in its colour."""
-    opening, _, body = dot.removesuffix("}").partition("\n")
-    defaults = [
-        "bgcolor=transparent",
-        'node [fontname=Helvetica, fontsize=12, style="rounded,filled", margin="0.2,0.1"]',
-        f'edge [fontname=Helvetica, fontsize=10, arrowsize=0.7, color="{GREY}"]',
-    ]
-    fills = [f'{index} [color="{colour}", fillcolor="{colour}26"]' for index, colour in enumerate(colours)]
-    return "\n".join([opening, *defaults, body, *fills, "}"])

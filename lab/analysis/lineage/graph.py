@@ -1,9 +1,9 @@
 """Where a model came from: a graph from raters and their votes, through runs, to the model."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -33,7 +33,6 @@ class Node:
     """A "model" came from outside the workspace. A "run" stands for the model that it made, too."""
     label: str
     caption: str = ""
-    facts: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,15 +49,21 @@ class Lineage:
     runs: list[RunSpec]
     """Oldest first, ending with the run that was asked about. Each config is as it ran."""
 
-    def dot(self) -> str:
-        """The graph in Graphviz's language."""
+    def dot(self, colours: Mapping[str, str], grey: str) -> str:
+        """The graph in Graphviz's language, with each run in its colour."""
         number = {node.id: index for index, node in enumerate(self.nodes)}
-        nodes = [
-            f"{number[node.id]} [shape={_SHAPES[node.kind]}, label={_quoted(node.label, node.caption)}]"
-            for node in self.nodes
+        lines = [
+            "rankdir=LR",
+            "bgcolor=transparent",
+            'node [fontname=Helvetica, fontsize=12, style="rounded,filled", margin="0.2,0.1"]',
+            f'edge [fontname=Helvetica, fontsize=10, arrowsize=0.7, color="{grey}"]',
         ]
-        edges = [f"{number[e.source]} -> {number[e.target]} [label={_quoted(e.label)}]" for e in self.edges]
-        return "digraph {\n" + "\n".join(["rankdir=LR", *nodes, *edges]) + "\n}"
+        for node in self.nodes:
+            colour = colours.get(node.label, grey) if node.kind == "run" else grey
+            look = f'shape={_SHAPES[node.kind]}, color="{colour}", fillcolor="{colour}26"'
+            lines.append(f"{number[node.id]} [{look}, label={_quoted(node.label, node.caption)}]")
+        lines += [f"{number[e.source]} -> {number[e.target]} [label={_quoted(e.label)}]" for e in self.edges]
+        return "\n".join(["digraph {", *lines, "}"])
 
 
 def lineage(folder: RunFolder, datasets: Sequence[Settings] = ()) -> Lineage:
@@ -76,7 +81,8 @@ def lineage(folder: RunFolder, datasets: Sequence[Settings] = ()) -> Lineage:
     for spec in runs:
         run = _run_node(spec)
         if spec.dataset:
-            data = _data_node(spec)
+            size = f"{spec.data.train} {spec.data.unit}"
+            data = Node(f"data:{spec.dataset}:{spec.data.hash}", "data", spec.dataset, size)
             for rater, votes in spec.data.people.items():
                 link(Node(f"person:{rater}", "person", rater), data, f"{votes} votes")
             for rater, votes in spec.data.scorers.items():
@@ -151,8 +157,8 @@ def short_name(model: str) -> str:
 def teachers(spec: RunSpec) -> str:
     """Whose taste a run learned, without naming people, for what is shared outside the team."""
     people = spec.data.people
-    parts = [f"{sum(people.values())} votes by {len(people)} {'person' if len(people) == 1 else 'people'}"]
-    parts = parts if people else []
+    noun = "person" if len(people) == 1 else "people"
+    parts = [f"{sum(people.values())} votes by {len(people)} {noun}"] if people else []
     parts += [f"{votes} votes by the scorer {scorer}" for scorer, votes in spec.data.scorers.items()]
     return "; ".join([*parts, *(f"the reward {reward}" for reward in spec.rewards)])
 
@@ -168,23 +174,7 @@ def is_shareable(setting: str) -> bool:
 
 
 def _run_node(spec: RunSpec) -> Node:
-    facts = {
-        "Stage": spec.stage,
-        "Seed": str(spec.config.get("seed", "")),
-        "Data hash": spec.data.hash,
-        "Libraries": ", ".join(f"{name} {version}" for name, version in spec.versions.items()),
-    }
-    return Node(f"run:{spec.name}", "run", spec.name, spec.stage, {k: v for k, v in facts.items() if v})
-
-
-def _data_node(spec: RunSpec) -> Node:
-    data = spec.data
-    facts = {
-        "Hash": data.hash,
-        "Train": f"{data.train} {data.unit}",
-        "Validation": f"{data.validation} {data.unit}",
-    }
-    return Node(f"data:{spec.dataset}:{data.hash}", "data", str(spec.dataset), facts["Train"], facts)
+    return Node(f"run:{spec.name}", "run", spec.name, spec.stage)
 
 
 def _quoted(*lines: str) -> str:

@@ -4,15 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from lab.types import Prompt, RaterKind, Response, Thread, Vote, digest
 
 Side = Literal["first", "second", "tie"]
 
 
-@dataclass(frozen=True, order=True)
-class Rater:
+class Rater(NamedTuple):
     kind: RaterKind
     name: str
 

@@ -65,10 +65,11 @@ class StatisticsFollower:
                 self._counts[name] for name in ("train", "test", "responses", "demonstrations", "votes")
             )
             units = +self._units
+            kappas = [pair for _, pair in sorted(self._kappas.items()) if pair.shared]
             return Statistics(
                 DatasetCounts(*counts, texts=datasets.count_texts(self._db, self._dataset_id)),  # type: ignore[misc]
-                Agreement(krippendorff_alpha(units), list(self._kappas.values()), units.total()),
-                list(self._biases.values()),
+                Agreement(krippendorff_alpha(units), kappas, units.total()),
+                [bias for _, bias in sorted(self._biases.items()) if bias.votes],
                 len(self._disputes),
             )
 
@@ -83,60 +84,41 @@ class StatisticsFollower:
     def _catch_up(self) -> None:
         db, change = self._db, votes.latest_change(self._db)
         if self._change is None:
-            changed = {thread.prompt.id: _part(thread) for thread in votes.threads(db, self._dataset_id)}
-            removed = []
+            changed = {prompt.id for prompt in datasets.prompts(db, self._dataset_id)}
         else:
-            ids = votes.changed_prompts(db, self._change)
-            threads = filter(None, (votes.thread(db, self._dataset_id, prompt_id) for prompt_id in ids))
-            changed = {thread.prompt.id: _part(thread) for thread in threads}
-            removed = [self._parts.pop(prompt_id) for prompt_id in ids if prompt_id in self._parts]
+            changed = votes.changed_prompts(db, self._change)
+        for prompt_id in changed:
+            if prompt_id in self._parts:
+                self._add(self._parts.pop(prompt_id), -1)
+            if thread := votes.thread(db, self._dataset_id, prompt_id):
+                self._parts[prompt_id] = _part(thread)
+                self._add(self._parts[prompt_id], 1)
         self._change = change
-        self._parts |= changed
-        raters: set[Rater] = set()
-        couples: set[tuple[Rater, Rater]] = set()
-        for parts, sign in ((removed, -1), (list(changed.values()), 1)):
-            for part in parts:
-                raters.update(rater for rater, *_ in part.votes)
-                couples.update(self._add(part, sign))
-        self._summarise(raters, couples)
+        for rater in self._totals.keys() - self._biases.keys():
+            self._biases[rater] = self._totals[rater].summary(rater)
+        for one, other in self._tables.keys() - self._kappas.keys():
+            table = self._tables[one, other]
+            agreed = sum(times for (a, b), times in table.items() if a == b)
+            names = str(one), str(other)
+            self._kappas[one, other] = RaterPair(names, cohen_kappa(table), table.total(), agreed)
 
-    def _add(self, part: _Part, sign: int) -> list[tuple[Rater, Rater]]:
-        """It gives each two raters whose agreement has changed."""
+    def _add(self, part: _Part, sign: int) -> None:
+        """It drops the summaries that it puts out of date."""
         self._counts.update({name: sign * count for name, count in part.counts.items()})
         for rater, shares, seconds in part.votes:
             self._totals[rater].add(shares, seconds, sign)
+            self._biases.pop(rater, None)
         for dispute in part.disputes:
             if sign > 0:
                 insort(self._disputes, dispute)
             else:
                 del self._disputes[bisect_left(self._disputes, dispute)]
-        couples = []
         for sides in part.sides:
             if len(unit := sorted(side for rater, side in sides.items() if rater.kind == "person")) > 1:
                 self._units[tuple(unit)] += sign
             for one, other in combinations(sorted(sides), 2):
                 self._tables[one, other][sides[one], sides[other]] += sign
-                couples.append((one, other))
-        return couples
-
-    def _summarise(self, raters: set[Rater], couples: set[tuple[Rater, Rater]]) -> None:
-        new_rater, new_couple = raters - self._biases.keys(), any(c not in self._kappas for c in couples)
-        for rater in raters:
-            self._biases[rater] = self._totals[rater].summary(rater)
-            if not self._totals[rater].votes:
-                del self._biases[rater]
-        for one, other in couples:
-            table = +self._tables[one, other]
-            agreed = sum(times for (a, b), times in table.items() if a == b)
-            self._kappas[one, other] = RaterPair(
-                (str(one), str(other)), cohen_kappa(table), table.total(), agreed
-            )
-            if not table:
-                del self._kappas[one, other]
-        if new_rater:
-            self._biases = dict(sorted(self._biases.items()))
-        if new_couple:
-            self._kappas = dict(sorted(self._kappas.items()))
+                self._kappas.pop((one, other), None)
 
 
 def _part(thread: Thread) -> _Part:

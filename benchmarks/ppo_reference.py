@@ -32,7 +32,7 @@ def plain_words(completions: list[str]) -> list[float]:
 
 with experiment(__doc__, ABOUT_FOLDER, seeds=3) as given:
     ws, quiet = given.ws, {"samples": 0, "validation_share": 0}
-    policy = ws.train("pretrain", dataset=starter.install_stories(ws._db), max_steps=150, **quiet).wait()
+    policy = ws.train("pretrain", dataset=starter.install(ws._db, "stories"), max_steps=150, **quiet).wait()
     data = ws.dataset("openings", create=True)
     prompts = [f"{name} the {animal}" for name, animal in product(grammar.NAMES, grammar.ANIMALS)][::7]
     data.add_prompts(prompts, split="train")

@@ -19,11 +19,6 @@ from lab.workflows import submit
 from lab.workflows.submit import RunRequest
 
 RECIPES = {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
-_SHIPPED = {
-    starter.NAME: starter.install,
-    starter.STORIES: starter.install_stories,
-    starter.SUMS: starter.install_sums,
-}
 _RANKED_BY = {
     "dpo": "eval_rewards/accuracies",
     "reward": "eval_accuracy",
@@ -53,9 +48,9 @@ def from_file(db: Database, file: str | os.PathLike[str], shared: Mapping[str, A
         steps.append({"model": earlier[-1] if earlier else first_model, **values, **step, **given})
     if "model" in shared:
         steps[0]["model"] = first_model
-    for name, install in _SHIPPED.items():
+    for name in starter.DATASETS:
         if path in RECIPES.values() and any(step.get("dataset") == name for step in steps):
-            install(db)
+            starter.install(db, name)
     return chain(db, steps, f"{path.name} stage")
 
 

@@ -1,18 +1,17 @@
 """The data that ships with the lab. All of it is model-written, and none of it was rated by people."""
 
 import json
+from collections.abc import Callable, Iterable
 from importlib.resources import files
 
 from lab.data.importing import add_items
 from lab.starter import stories, sums
 from lab.store import datasets
 from lab.store.database import Database
-from lab.store.intake import Candidate, Entry
+from lab.store.intake import Candidate, Document, Entry
 from lab.types import user_turn
 
 NAME = "starter"
-STORIES = "stories"
-SUMS = "sums"
 GUIDELINES = """\
 Pick the answer that you would rather get. Your taste is the only standard, so be consistent about it.
 
@@ -33,31 +32,30 @@ def briefly(prompt: str) -> str:
     return f"{prompt} Answer in one or two sentences."
 
 
-def install(db: Database) -> str:
-    """Add the starter dataset, which can be rated at once, and return its name. Twice is the same as once."""
+def _items() -> list[Entry]:
     answers: dict[str, list[str]] = json.loads(_read("responses.json"))
-    entries = [
+    return [
         Entry(user_turn(prompt), tuple(Candidate(text, source=NAME) for text in answers.get(prompt, ())))
         for prompt in prompts()
     ]
+
+
+DATASETS: dict[str, Callable[[], Iterable[Entry | Document]]] = {
+    NAME: _items,
+    "stories": stories.items,
+    "sums": sums.items,
+}
+
+
+def install(db: Database, name: str = NAME) -> str:
+    """Add one of the `DATASETS`, and return its name. Twice is the same as once."""
+    items = list(DATASETS[name]())
     with db.transaction():
-        new = all(dataset.name != NAME for dataset in datasets.every(db))
-        add_items(db, NAME, entries)
-        if new:  # Otherwise the guidelines are the user's.
+        new = not datasets.find(db, name)
+        add_items(db, name, items)
+        if new and name == NAME:  # Otherwise the guidelines are the user's.
             datasets.configure(db, datasets.get(db, NAME).id, guidelines=GUIDELINES, overlap=None)
-    return NAME
-
-
-def install_stories(db: Database) -> str:
-    """Add the text, demonstrations and votes for training a model from scratch, and return the name."""
-    add_items(db, STORIES, stories.items())
-    return STORIES
-
-
-def install_sums(db: Database) -> str:
-    """Add prompts that have a reference column, and return the dataset's name."""
-    add_items(db, SUMS, sums.items())
-    return SUMS
+    return name
 
 
 def _read(name: str) -> str:

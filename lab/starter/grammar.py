@@ -15,18 +15,15 @@ PRONOUNS = {
     "she": {"they": "she", "them": "her", "their": "her"},
     "he": {"they": "he", "them": "him", "their": "his"},
 }
-NAMES = {
-    **dict.fromkeys(
-        _words("Ada, Bea, Cleo, Dot, Ella, Fern, Gwen, Hana, Ivy, June, Kira, Lily, Mia, Nell"), "she"
-    ),
-    **dict.fromkeys(
-        _words("Opal, Pia, Rosa, Sue, Tess, Una, Vera, Wren, Yara, Zoe, Amy, Lola, Nina, Ruby"), "she"
-    ),
-    **dict.fromkeys(
-        _words("Abe, Ben, Cal, Dan, Eli, Finn, Gus, Hugo, Ian, Jack, Kit, Leo, Max, Ned, Otto"), "he"
-    ),
-    **dict.fromkeys(_words("Pip, Ravi, Sam, Tom, Vic, Will, Zack, Omar, Theo, Milo, Luca, Noah, Rex"), "he"),
-}
+_GIRLS = _words("""
+    Ada, Bea, Cleo, Dot, Ella, Fern, Gwen, Hana, Ivy, June, Kira, Lily, Mia, Nell,
+    Opal, Pia, Rosa, Sue, Tess, Una, Vera, Wren, Yara, Zoe, Amy, Lola, Nina, Ruby
+""")
+_BOYS = _words("""
+    Abe, Ben, Cal, Dan, Eli, Finn, Gus, Hugo, Ian, Jack, Kit, Leo, Max, Ned, Otto,
+    Pip, Ravi, Sam, Tom, Vic, Will, Zack, Omar, Theo, Milo, Luca, Noah, Rex
+""")
+NAMES = dict.fromkeys(_GIRLS, "she") | dict.fromkeys(_BOYS, "he")
 _HOMES = {
     "in a green wood": "fox, owl, deer, badger, squirrel, hedgehog",
     "on a small farm": "cow, pig, hen, horse, donkey, lamb",

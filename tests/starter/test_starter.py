@@ -35,7 +35,7 @@ def test_installing_again_changes_nothing_of_the_users(db):
 
 
 def test_stories_hold_text_demonstrations_and_a_scorers_votes_for_happy_endings(db):
-    dataset = datasets.get(db, starter.install_stories(db)).id
+    dataset = datasets.get(db, starter.install(db, "stories")).id
     text = "\n".join(datasets.texts(db, dataset))
     assert len(text) > 950_000
     assert not re.search(r"[{}]| a [aeiou]", text)
@@ -53,7 +53,7 @@ def test_stories_hold_text_demonstrations_and_a_scorers_votes_for_happy_endings(
     assert 0.45 < sum(sad) / len(sad) < 0.55
     before = datasets.counts(db, dataset)
     assert (before.demonstrations, before.votes) == (stories.DEMONSTRATIONS, stories.PAIRS)
-    starter.install_stories(db)
+    starter.install(db, "stories")
     assert datasets.counts(db, dataset) == before
 
 

@@ -11,6 +11,7 @@ from scipy.special import stdtrit
 from lab.analysis.checks import probes
 from lab.analysis.checks.probes import Replies
 from lab.analysis.variety import repetition
+from lab.progress import in_words
 from lab.types import Answer, Check, CheckName, Conversation, Probe, Regression, as_text
 
 VERDICT_CONFIDENCE = 0.975
@@ -163,21 +164,17 @@ def outcome(check: Check) -> str:
 
 def reasons(checks: Sequence[Check]) -> str:
     """Such as "its answers stray off topic (0.64 to 0.53)", for each of the `failures`."""
-    return listing([_reason(check) for check in failures(checks)])
+    return in_words([_reason(check) for check in failures(checks)])
 
 
 def assurance(checks: Sequence[Check]) -> str:
     """What the checks that passed looked at, and how large a loss they could have missed."""
     passed = [check for check in checks if check.passed]
-    subjects = listing([RULES[check.name].subject for check in passed], "or")
+    subjects = in_words([RULES[check.name].subject for check in passed], "or")
     said = f"no clear loss in {subjects}" if passed else "no check passed"
-    if missed := listing([loss for check in passed if (loss := _possible_loss(check))]):
+    if missed := in_words([loss for check in passed if (loss := _possible_loss(check))]):
         said += f", though it could have lost up to {missed}"
     return said
-
-
-def listing(items: Sequence[str], conjunction: str = "and") -> str:
-    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def _reason(check: Check) -> str:

@@ -10,6 +10,7 @@ from lab.analysis.verdicts import intervals
 from lab.analysis.verdicts.intervals import Verdict
 from lab.analysis.verdicts.length import length_controlled
 from lab.analysis.verdicts.outcomes import mean_by_prompt, share_of
+from lab.progress import counted
 from lab.store.comparisons import Outcome, PromptAnswers
 from lab.types import Estimate
 
@@ -78,10 +79,8 @@ def sentence(result: Matchup, scorer: str | None) -> str:
     if not result.prompts:
         return f"Nobody has voted on {result.first} against {result.second} yet."
     judge = f"Judged by {scorer}" if scorer else "Judged blind by people"
-    figures = (
-        f"{result.win_rate.value:.0%} of {result.prompts} test prompt{'s' * (result.prompts != 1)} "
-        f"(95% interval {span(result.win_rate)})"
-    )
+    prompts = counted(result.prompts, "test prompt")
+    figures = f"{result.win_rate.value:.0%} of {prompts} (95% interval {span(result.win_rate)})"
     if result.verdict == "undecided":
         return (
             f"{judge}, {result.first} against {result.second} is undecided: it wins {figures}"
@@ -116,8 +115,7 @@ def _to_decide(result: Matchup, scorer: str | None) -> str:
     if scorer:
         fresh = f"a fresh comparison on about {result.prompts_needed} other test prompts"
         return f"{fresh} would decide it at this rate"
-    plural = "s" * (result.votes_needed != 1)
-    return f"about {result.votes_needed} more vote{plural} would decide it at this rate"
+    return f"about {counted(result.votes_needed, 'more vote')} would decide it at this rate"
 
 
 def _rounded_up(count: int) -> int:

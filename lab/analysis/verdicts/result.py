@@ -1,6 +1,6 @@
 """Everything that a comparison shows, worked out from what is stored. It needs no model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -174,26 +174,22 @@ def _leaderboard(tally: Tally) -> list[Standing]:
 
 def _notes(
     setup: Setup, headline: Matchup, answered: Sequence[PromptAnswers], order: Sequence[int]
-) -> list[str]:
-    notes = []
+) -> Iterator[str]:
     if same := sum(not shown.differ(order[0], order[1]) for shown in answered):
-        notes.append(
+        yield (
             f"{headline.first} and {headline.second} gave the same answer to {same} of {len(answered)} "
             "prompts. Those count as ties."
         )
     unjudged = len(answered) - headline.prompts
     if unjudged and setup.scorer:
-        notes.append(
-            f"The scorer has no opinion on {unjudged} of {len(answered)} prompts, which do not count."
-        )
+        yield f"The scorer has no opinion on {unjudged} of {len(answered)} prompts, which do not count."
     if headline.prompts_needed and setup.scorer:
-        notes.append(
+        yield (
             "Adding prompts to this comparison until it is decided would void its 95% guarantee. Import the "
             "other prompts as the test prompts of a new dataset, and compare once on that."
         )
     elif headline.prompts_needed and headline.prompts_needed > unjudged:
-        notes.append(
+        yield (
             f"{setup.dataset} has {unjudged or 'no'} unjudged test prompts here. Import more test prompts, "
             "then compare again: this arena keeps its votes."
         )
-    return notes

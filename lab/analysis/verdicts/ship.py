@@ -3,15 +3,15 @@
 Every front end shows what `decide` gives, and none works out a decision of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from lab.analysis.checks import harm
-from lab.analysis.checks.harm import listing
 from lab.analysis.checks.relevance import WordOverlap
 from lab.analysis.verdicts.intervals import Verdict
 from lab.analysis.verdicts.matchup import Matchup, span
+from lab.progress import in_words
 from lab.store.comparisons import Checked
 
 Ship = Literal["yes", "no", "undecided"]
@@ -45,7 +45,7 @@ def decide(evidence: Evidence) -> Decision:
     if against := _against(evidence):
         return Decision("no", f"Do not ship {model}: {against}.")
     if lacking := "; ".join(_lacking(evidence)):
-        beaten = listing(_rivals(evidence.rivals, "better"))
+        beaten = in_words(_rivals(evidence.rivals, "better"))
         despite = f"it beats {beaten}{_by_whom(evidence)}, but " if beaten else ""
         return Decision("undecided", f"Not yet decided for {model}: {despite}{lacking}.")
     assert evidence.checked
@@ -67,10 +67,10 @@ def _against(evidence: Evidence) -> str:
     """What rules it out. A scorer's word does not, against a rival on whom people have decided."""
     reasons = []
     if preferred := _rivals(evidence.by_people, "worse"):
-        reasons.append(f"people, judging blind, prefer {listing(preferred)}")
+        reasons.append(f"people, judging blind, prefer {in_words(preferred)}")
     settled = [*preferred, *_rivals(evidence.by_people, "better")]
     if lost := [rival for rival in _rivals(evidence.rivals, "worse") if rival not in settled]:
-        reasons.append(f"it loses to {listing(lost)}")
+        reasons.append(f"it loses to {in_words(lost)}")
     checked = evidence.checked
     if checked and (harmed := harm.reasons([check for check in checked.checks if harm.was_made(check)])):
         wins = not reasons and all(rival.verdict == "better" for rival in evidence.rivals)
@@ -79,33 +79,27 @@ def _against(evidence: Evidence) -> str:
     return ", and ".join(reasons)
 
 
-def _lacking(evidence: Evidence) -> list[str]:
+def _lacking(evidence: Evidence) -> Iterator[str]:
     """What stands between a model that nothing rules out and a yes."""
-    lacking = []
     if rivals := _rivals(evidence.by_people, "undecided"):
-        lacking.append(
-            f"people, whose votes outrank a scorer, have not preferred it to {listing(rivals, 'or')}"
-        )
+        yield f"people, whose votes outrank a scorer, have not preferred it to {in_words(rivals, 'or')}"
     if rivals := _rivals(evidence.rivals, "worse"):
-        lacking.append(
-            f"people prefer it to {listing(rivals)} and the scorer does not, so go by their verdict"
-        )
+        yield f"people prefer it to {in_words(rivals)} and the scorer does not, so go by their verdict"
     if rivals := _rivals(evidence.rivals, "undecided"):
-        lacking.append(f"it has not been shown to beat {listing(rivals, 'or')}")
-    lacking += evidence.doubts
+        yield f"it has not been shown to beat {in_words(rivals, 'or')}"
+    yield from evidence.doubts
     if evidence.checked is None:
-        lacking.append("it has not been checked for harm, which a new comparison would do")
+        yield "it has not been checked for harm, which a new comparison would do"
     elif not_made := harm.reasons(evidence.checked.checks):
-        lacking.append(not_made)
-    return lacking
+        yield not_made
 
 
 def _wins(evidence: Evidence) -> str:
-    wins = f"it beats {listing(_rivals(evidence.rivals, 'better'))}{_by_whom(evidence)}"
+    wins = f"it beats {in_words(_rivals(evidence.rivals, 'better'))}{_by_whom(evidence)}"
     if not evidence.scorer:
         return wins
     if confirmed := _rivals(evidence.by_people, "better"):
-        return f"{wins}, and people, judging blind, also prefer it to {listing(confirmed)}"
+        return f"{wins}, and people, judging blind, also prefer it to {in_words(confirmed)}"
     return f"{wins}, which no person has confirmed"
 
 

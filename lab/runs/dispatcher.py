@@ -65,17 +65,13 @@ def _start_those_due(root: Path) -> dict[str, str]:
     folders = {name: RunFolder(root / "runs" / name) for name in states}
     parents = {name: folder.spec().parents for name, folder in folders.items()}
     for name, state in sorted(states.items(), key=lambda item: item[1].queued):
-        if (
-            state.status != "queued"
-            or not state.supervisor
-            or (state.supervisor.host, state.supervisor.pid) != (me.host, me.pid)
-        ):
+        holder = state.supervisor and (state.supervisor.host, state.supervisor.pid)
+        if state.status != "queued" or holder != (me.host, me.pid):
             continue
         try:
-            if stopped := _stopped_parent(folders[name]):
-                folders[name].note(
-                    f"It stopped because it needs {stopped}, which was stopped. Resuming it resumes both."
-                )
+            if stopped := queue.stopped_parents(folders[name]):
+                needed = f"{stopped[0].name}, which was stopped"
+                folders[name].note(f"It stopped because it needs {needed}. Resuming it resumes both.")
                 folders[name].update(status="stopped", phase="", ended=time.time(), supervisor=None)
                 del states[name]
             elif ahead := queue.ahead_of(name, states, parents):
@@ -92,10 +88,6 @@ def _start_those_due(root: Path) -> dict[str, str]:
                     supervisor=None,
                 )
     return blockers
-
-
-def _stopped_parent(folder: RunFolder) -> str | None:
-    return next((parent.name for parent in queue.stopped_parents(folder)), None)
 
 
 def _keep_waiting(folder: RunFolder, state: RunState, ahead: str) -> None:

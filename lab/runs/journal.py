@@ -4,7 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -24,7 +24,6 @@ class Journal(Generic[R]):
     def __init__(self, path: Path, record: type[R]) -> None:
         self.path = path
         self._record: type[R] = record
-        self._fields = {field.name for field in fields(record)}
 
     def append(self, records: Iterable[R]) -> None:
         lines = "".join(json.dumps(asdict(record)) + "\n" for record in records)
@@ -57,9 +56,8 @@ class Journal(Generic[R]):
 
     def _parse_line(self, line: bytes) -> R | None:
         try:
-            values: dict[str, Any] = json.loads(line)
-            return self._record(**{name: values[name] for name in values.keys() & self._fields})
-        except (ValueError, TypeError, AttributeError):
+            return self._record(**json.loads(line))
+        except (ValueError, TypeError):
             return None  # A line torn by a crash or a full disk.
 
 

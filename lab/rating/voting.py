@@ -74,13 +74,14 @@ def cast_on(
     """Vote on responses that the caller chose. It replaces the rater's vote on the same ones."""
     with db.transaction():
         source = queues.of_dataset(db, dataset)
-        if not datasets.has_train_prompt(db, source.dataset_id, prompt_id):
+        thread = votes.thread(db, source.dataset_id, prompt_id)
+        if not thread or thread.prompt.split != "train":
             raise LabError(f"{source.dataset} has no train prompt with the prompt_id {prompt_id}.")
-        ids = {r.text: r.id for r in datasets.responses(db, prompt_id).values() if r.source != "edit"}
+        ids = {r.text: r.id for r in thread.responses.values() if r.source != "edit"}
         shown = tuple(dict.fromkeys(ids[text] for text in texts if text in ids))
         if len(shown) != len(texts) or not 2 <= len(shown) <= MOST_RANKED:
             raise LabError(f"Give the exact texts of 2 to {MOST_RANKED} of the prompt's responses.")
-        own = (v for v in votes.of_prompt(db, prompt_id) if (v.kind, v.rater) == ("person", rater))
+        own = (v for v in thread.votes if (v.kind, v.rater) == ("person", rater))
         earlier = next((vote.id for vote in own if set(_shown(vote)) == set(shown)), None)
         assignment = assignments.add(db, source.id, prompt_id, rater, shown, earlier)
         return cast(db, assignment.token, rater, ballot, on_screen=False)

@@ -140,7 +140,7 @@ def save(db: Database, setup: Setup, prompt_ids: Sequence[int]) -> None:
                 setup.sliced_by,
                 time.time(),
             ),
-        ).fetchall()[0]["id"]
+        )[0]["id"]
         (position,) = db.execute(
             "SELECT coalesce(max(position) + 1, 0) FROM comparison_prompts WHERE comparison_id = ?",
             (comparison_id,),
@@ -179,7 +179,7 @@ def entry(db: Database, comparison_id: int, prompt_id: int) -> tuple[int, list[A
         "WHERE c.id = ? AND comparison_id = c.id AND prompt_id = ? "
         "AND entrant = json_extract(e.value, '$.key') ORDER BY e.key",
         (comparison_id, prompt_id),
-    ).fetchall()
+    )
     return rows[0]["position"] if rows else 0, [Answer(row["text"], bool(row["ended"])) for row in rows]
 
 
@@ -188,7 +188,9 @@ def imported_sources(db: Database, dataset_id: int) -> list[str]:
     test_prompts = {prompt.id for prompt in datasets.prompts(db, dataset_id, "test")}
     # A model's responses go by its folder, which a browser is not shown.
     named = (
-        s for s in datasets.sources(db, dataset_id) if s not in ("import", "edit") and not s.startswith("/")
+        s
+        for s in datasets.count_by_source(db, dataset_id)
+        if s not in ("import", "edit") and not s.startswith("/")
     )
     return [source for source in named if test_prompts & datasets.answers_from(db, dataset_id, source).keys()]
 

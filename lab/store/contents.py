@@ -63,7 +63,7 @@ def comparisons_quoting(db: Database, rows: Erasure) -> list[str]:
 def raters(db: Database, dataset_id: int) -> dict[str, int]:
     """Everybody's standing votes, scorers' and those in its arenas included."""
     sql = f"SELECT rater, count(*) {_VOTES} WHERE dataset_id = ? AND {_STANDS} GROUP BY rater ORDER BY rater"
-    return dict(db.execute(sql, (dataset_id,)).fetchall())
+    return dict(db.execute(sql, (dataset_id,)))
 
 
 def votes_by(db: Database, dataset_id: int, rater: str) -> set[int]:
@@ -78,7 +78,7 @@ def standing(db: Database, vote_ids: Collection[int]) -> Counter[str]:
         f"THEN 'arena' ELSE 'rating' END, count(*) FROM votes v WHERE id {AMONG} AND {_STANDS} GROUP BY 1",
         (listed(vote_ids),),
     )
-    return Counter(dict(rows.fetchall()))
+    return Counter(dict(rows))
 
 
 def prompts_among(db: Database, dataset_id: int, ids: Collection[int]) -> set[int]:

@@ -35,9 +35,6 @@ class Rows(list[Any]):
     def fetchone(self) -> Any:
         return self[0] if self else None
 
-    def fetchall(self) -> list[Any]:
-        return self
-
 
 class Database:
     def __init__(self, root: Path) -> None:

@@ -184,16 +184,11 @@ def holding(db: Database, messages: Conversation, answer: str) -> set[str]:
         JOIN prompts ON (prompts.dataset_id, prompts.key) = (datasets.id, ?)
         JOIN responses ON (responses.prompt_id, responses.key) = (prompts.id, ?)
     """
-    return {name for (name,) in db.execute(sql, (digest(messages), digest(answer))).fetchall()}
+    return {name for (name,) in db.execute(sql, (digest(messages), digest(answer)))}
 
 
 def prompt(db: Database, prompt_id: int) -> Prompt:
     return prompt_of(db.execute("SELECT * FROM prompts WHERE id = ?", (prompt_id,)).fetchone())
-
-
-def has_train_prompt(db: Database, dataset_id: int, prompt_id: int) -> bool:
-    sql = "SELECT 1 FROM prompts WHERE (id, dataset_id, split) = (?, ?, 'train')"
-    return bool(db.execute(sql, (prompt_id, dataset_id)).fetchone())
 
 
 def prompts(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[Prompt]:
@@ -270,14 +265,10 @@ def responses(db: Database, prompt_id: int) -> dict[int, Response]:
     }
 
 
-def sources(db: Database, dataset_id: int) -> list[str]:
-    """The models and logs that its responses come from."""
-    return list(count_by_source(db, dataset_id))
-
-
 def count_by_source(db: Database, dataset_id: int) -> dict[str, int]:
+    """The models and logs that its responses come from."""
     sql = f"SELECT source, count(DISTINCT r.id) {_BY_SOURCE} GROUP BY source ORDER BY source"
-    return dict(db.execute(sql, (dataset_id,)).fetchall())
+    return dict(db.execute(sql, (dataset_id,)))
 
 
 def answers_from(db: Database, dataset_id: int, source: str) -> dict[int, Answer]:

@@ -126,7 +126,7 @@ def _take_off_screens(db: Database, erasure: Erasure) -> None:
         f"WHERE comparison_id IS NULL AND prompt_id {AMONG}",
         (thinned,),
     )
-    for assignment_id, state, text in rows.fetchall():
+    for assignment_id, state, text in rows:
         if erasure.responses.isdisjoint(shown := json.loads(text)):
             continue
         if state == "voted":  # Undo, and the edit that it made, still need it.

@@ -89,7 +89,7 @@ def unseen(db: Database, lane: Lane, rater: str, limit: int) -> Iterator[QueuedP
         "AND NOT EXISTS (SELECT 1 FROM json_each(seen) WHERE key = :rater) "
         "ORDER BY priority, prompt_id LIMIT :limit",
         values,
-    ).fetchall()
+    )
     for first in rows[:1]:
         db.execute(
             "UPDATE rater_lanes SET priority = :priority, prompt_id = :prompt_id "

@@ -84,7 +84,7 @@ def carry_out(db: Database, undoing: Undoing) -> None:
         for table in ("prompts", "votes", "texts"):
             heir = f"(SELECT min(import_id) {_HEIRS.format(table)})"
             sql = f"UPDATE {table} SET import_id = {heir} WHERE import_id = ? RETURNING id, import_id"
-            for row in db.execute(sql, (import_id,)).fetchall():
+            for row in db.execute(sql, (import_id,)):
                 db.execute(f"DELETE FROM repeated_{table} WHERE (row_id, import_id) = (?, ?)", tuple(row))
         db.execute("DELETE FROM imports WHERE id = ?", (import_id,))
 
@@ -114,7 +114,7 @@ def _demoted(db: Database, import_id: int) -> set[int]:
 
 def _replaced_votes(db: Database, erased: set[int]) -> tuple[set[int], dict[int, int | None]]:
     """A vote that gave way to an erased one shares the fate that has since met that one."""
-    replaced_by = dict(db.execute("SELECT vote_id, replaced_by FROM retractions").fetchall())
+    replaced_by = dict(db.execute("SELECT vote_id, replaced_by FROM retractions"))
     restored: set[int] = set()
     outranked: dict[int, int | None] = {}
     for vote_id, first in sorted(replaced_by.items()):
@@ -171,7 +171,7 @@ def _pass_on_responses(db: Database, undoing: Undoing) -> None:
         "ON row_id = responses.id WHERE responses.import_id = :id AND r.import_id != :id GROUP BY row_id",
         mine,
     )
-    for repeat_id, *heir in heirs.fetchall():
+    for repeat_id, *heir in heirs:
         db.execute("UPDATE responses SET import_id = ?, source = ?, ended = ? WHERE id = ?", heir)
         db.execute("DELETE FROM repeated_responses WHERE id = ?", (repeat_id,))
     db.execute("UPDATE responses SET source = 'import' WHERE import_id = :id AND source != 'edit'", mine)

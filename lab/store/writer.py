@@ -77,7 +77,7 @@ class Writer:
             given |= stored
         else:
             sql = "SELECT columns FROM repeated_prompts WHERE (row_id, import_id) = (?, ?)"
-            for (earlier,) in db.execute(sql, key).fetchall():
+            for (earlier,) in db.execute(sql, key):
                 given |= json.loads(earlier)
             db.execute(
                 "INSERT INTO repeated_prompts VALUES (?, ?, ?, ?) "

@@ -135,7 +135,7 @@ class ImportedAnswers(Contender):
             advice = Remedy(
                 "Add them", "import", f"FILE --dataset {dataset.name} --as responses --source {source}"
             )
-            known = datasets.sources(db, dataset.id)
+            known = datasets.count_by_source(db, dataset.id)
             raise unknown(f"source of answers in {dataset.name} called", source, known, advice)
         super().__init__(db, dataset, sampling, pins, model)
 

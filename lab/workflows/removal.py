@@ -157,7 +157,7 @@ def remove(
     ):
         if missing := set(ids) - among(db, dataset_id, ids):
             raise LabError(f'"{dataset}" has no {what} {min(missing)}. It may have been removed already.')
-    if source is not None and source not in (known := datasets.sources(db, dataset_id)):
+    if source is not None and source not in (known := datasets.count_by_source(db, dataset_id)):
         raise unknown("source", source, known, Remedy("List them", "datasets", dataset))
     chosen = set(prompts or ())
     if filtered or (by_prompt and prompts is None):

@@ -182,7 +182,7 @@ def test_a_round_can_end_early_and_one_with_no_votes_trains_nothing(ws, data, ti
     data.remove(prompts=data.rounds()[2].pairs()["prompt_id"][:2], yes=True)
     assert data.round().sentence == "Round 3 has 0 of its 4 votes."
     data.delete(yes=True)
-    assert not ws._db.execute("SELECT 1 FROM rounds UNION SELECT 1 FROM round_pairs").fetchall()
+    assert not ws._db.execute("SELECT 1 FROM rounds UNION SELECT 1 FROM round_pairs")
 
 
 @pytest.mark.parametrize("meanwhile", ["import", "retract"])

@@ -68,7 +68,7 @@ def everything(db, name="d"):
     return {
         **{kind: list(rows_of(db, name, kind)) for kind in KINDS},
         "texts": list(datasets.texts(db, dataset)),
-        "sources": {s: datasets.answers_from(db, dataset, s) for s in datasets.sources(db, dataset)},
+        "sources": {s: datasets.answers_from(db, dataset, s) for s in datasets.count_by_source(db, dataset)},
         "counts": datasets.counts(db, dataset),
         "queue": pool.progress(db, name),
     }
@@ -112,7 +112,7 @@ def test_any_import_followed_by_its_undo_leaves_every_export_as_it_was(ws, db):
                 work_on(ws, rng)
             if kept and rng.random() < 0.25:
                 ws.undo(rng.choice(kept), yes=True)
-        assert db.execute("PRAGMA foreign_key_check").fetchall() == []
+        assert db.execute("PRAGMA foreign_key_check") == []
         data.delete(yes=True)
     assert undone > 200 and replaced > 25
 
@@ -179,7 +179,7 @@ def test_what_people_have_since_voted_on_stays_and_what_models_added_goes(ws, db
         "Responses that stop being demonstrations: 2.",
     ]
     assert list(data.responses()["text"]) == ["a", "b"] and winners(db) == ["b"]
-    assert data.counts.demonstrations == 0 and "log" not in datasets.sources(db, 1)
+    assert data.counts.demonstrations == 0 and "log" not in datasets.count_by_source(db, 1)
     with pytest.raises(lab.LabError, match="has been undone"):
         ws.undo(import_id, yes=True)
 
@@ -223,7 +223,7 @@ def test_a_row_that_only_gives_columns_is_a_change_and_a_blank_is_none(ws, db):
 
 def test_a_text_that_two_sources_gave_is_an_answer_from_each(ws, db):
     def answers():
-        return {source: datasets.answers_from(db, 1, source)[1] for source in datasets.sources(db, 1)}
+        return {source: datasets.answers_from(db, 1, source)[1] for source in datasets.count_by_source(db, 1)}
 
     first = store(db, [answered("p", "Yes", source="old")])
     later = [answered("p", "Yes", source="new", ended=False), answered("p", "Also", source="new")]

@@ -155,4 +155,4 @@ def test_a_migration_that_fails_changes_nothing(ws, next_version):
     with pytest.raises(lab.LabError):
         lab.Workspace(ws.path)
     assert version(ws) == old
-    assert not ws._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'extra'").fetchall()
+    assert not ws._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'extra'")

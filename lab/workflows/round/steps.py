@@ -21,7 +21,7 @@ from lab.runs.records import ACTIVE
 from lab.scoring.scorer import Scorer
 from lab.store import datasets, rounds, votes
 from lab.store.database import Database
-from lab.store.rounds import State, StoredRound
+from lab.store.rounds import StoredRound
 from lab.types import Progress
 from lab.workflows import submit
 from lab.workflows.round import candidates, report, voting
@@ -49,8 +49,7 @@ def advance(db: Database, dataset_id: int, request: RoundRequest, progress: Prog
         scorer = _load_scorer(db, dataset, request, settings)
         one = _adjust(db, dataset, current, settings) or _begin(db, dataset, past, settings)
         if one.state == "generating":
-            with _timed(db, one, "generating"):
-                _generate(db, dataset, one, request, progress)
+            _generate(db, dataset, one, request, progress)
         if rounds.get(db, one.id).state == "rating":
             if scorer and not request.now:
                 voting.by_scorer(db, one, scorer, progress)
@@ -77,13 +76,6 @@ def _alone(db: Database, dataset: datasets.Settings) -> Iterator[None]:
         ) from None
     with lock:
         yield
-
-
-@contextmanager
-def _timed(db: Database, one: StoredRound, state: State) -> Iterator[None]:
-    began = time.monotonic()
-    yield
-    rounds.add_seconds(db, one.id, state, time.monotonic() - began)
 
 
 def _without_scorer(settings: RoundSettings) -> RoundSettings:
@@ -143,6 +135,7 @@ def _begin(
 def _generate(
     db: Database, dataset: datasets.Settings, one: StoredRound, request: RoundRequest, progress: Progress
 ) -> None:
+    began = time.monotonic()
     try:
         candidates.propose(
             db, dataset, _with_generator(db, one), selector_of(request, one.settings), progress
@@ -151,6 +144,7 @@ def _generate(
         if not rounds.candidates(db, one.id):
             rounds.remove(db, one.id)
         raise
+    rounds.add_seconds(db, one.id, "generating", time.monotonic() - began)
 
 
 def _with_generator(db: Database, one: StoredRound) -> StoredRound:

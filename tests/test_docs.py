@@ -118,5 +118,13 @@ def test_the_tutorial_names_buttons_that_exist():
         assert before_any_number in code, label
 
 
+def test_the_architecture_names_files_that_exist():
+    page = (HOME / "docs" / "architecture.md").read_text()
+    paths = re.findall(r"`(\w+/[\w/]*\w\.(?:py|js|txt))`", page)
+    assert paths
+    missing = [path for path in paths if not (HOME / "lab" / path).exists() and not (HOME / path).exists()]
+    assert missing == ["train/STAGE.py"]
+
+
 if __name__ == "__main__":
     SETTINGS.write_text(settings_page())

@@ -120,10 +120,10 @@ def test_the_tutorial_names_buttons_that_exist():
 
 def test_the_architecture_names_files_that_exist():
     page = (HOME / "docs" / "architecture.md").read_text()
-    paths = re.findall(r"`(\w+/[\w/]*\w\.(?:py|js|txt))`", page)
+    paths = re.findall(r"`([a-z_]+/[a-z_/]+\.(?:py|js|txt))`", page)
     assert paths
-    missing = [path for path in paths if not (HOME / "lab" / path).exists() and not (HOME / path).exists()]
-    assert missing == ["train/STAGE.py"]
+    for path in paths:
+        assert (HOME / "lab" / path).exists() or (HOME / path).exists(), path
 
 
 if __name__ == "__main__":

@@ -78,6 +78,8 @@ def in_process(monkeypatch):
             worker.work(folder)
 
     monkeypatch.setattr(control, "launch", launch)
+    # A random model never ends and is never right, so it would use all of its room on every probe.
+    monkeypatch.setattr("lab.analysis.checks.probes._TOKENS", 16)
 
 
 @pytest.fixture

@@ -55,7 +55,8 @@ class TrainedRound:
             return f"{made}. That run has been deleted."
         if not report.checks:
             return f"{made}. It was not checked for harm."
-        harmed = "It passes the checks for harm" if self.passed else f"But {harm.reasons(report.checks)}"
+        found = f"The checks for harm found {harm.assurance(report.checks)}"
+        harmed = found if self.passed else f"But {harm.reasons(report.checks)}"
         if not gain and report.judge:
             return f"{made}. {harmed}. There are too few validation prompts to judge it."
         if not gain:

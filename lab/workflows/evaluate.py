@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import get_args
 
 from pydantic import TypeAdapter
@@ -25,7 +24,6 @@ from lab.store.database import Database
 from lab.types import Progress, Vote, question_key
 
 _REPORT = TypeAdapter(RewardReport)
-_FEW_PROMPTS = 30
 
 
 def evaluate(
@@ -55,11 +53,8 @@ def evaluate(
         trained = {question_key(prompt.messages) for prompt in datasets.prompts(db, source.id, "train")}
 
     def in_scope(decided: AnswerPair) -> bool:
-        return (
-            decided.prompt.split == "test"
-            if scope == "test"
-            else question_key(decided.prompt.messages) not in trained
-        )
+        unseen = question_key(decided.prompt.messages) not in trained
+        return unseen and (scope == "unseen" or decided.prompt.split == "test")
 
     by_people = [*_decided(db, info.id, lambda vote: vote.kind == "person"), *_from_arenas(db, info.id)]
     pairs = people = list(filter(in_scope, by_people))
@@ -82,8 +77,6 @@ def evaluate(
         scope=scope,
         voters="people" if people else "scorers",
     )
-    seen = len({question_key(prompt.messages) for (prompt, _, _), _ in scored} & trained)
-    report = replace(report, warnings=list(_warnings(report, seen)))
     evaluations.save(db, name, info.id, _REPORT.dump_json(report).decode())
     return report
 
@@ -126,16 +119,6 @@ def _nothing_to_measure(scorer: str, dataset: str, scope: Scope) -> str:
             "or import pairs."
         )
     return (
-        f"{dataset} has no votes on test prompts to measure {scorer} against. Vote in an arena, import "
-        "pairs as test prompts, or have a scorer vote on answers to test prompts."
+        f"{dataset} has no votes on test prompts that {scorer} was not trained on. Vote in an arena, "
+        "import pairs as test prompts, or have a scorer vote on answers to test prompts."
     )
-
-
-def _warnings(report: RewardReport, seen: int) -> Iterator[str]:
-    if seen:
-        yield (
-            f"{report.scorer} was trained on {seen} of these {report.prompts} prompts, which flatters it. "
-            "Leave them out with --on unseen."
-        )
-    if report.prompts < _FEW_PROMPTS:
-        yield f"The votes cover only {report.prompts} prompts, so the interval is wide."

@@ -109,7 +109,7 @@ def test_a_reward_run_is_measured_on_prompts_that_it_never_saw(voted, tiny_encod
 
     trained_on = next(datasets.prompts(voted._db, dataset_id, "train")).messages[0]["content"]
     add_peoples_votes(voted, [(trained_on, "warm", "cold"), ("New", "warm", "cold")], split="test")
-    assert "was trained on 1 of these 2 prompts" in voted.evaluate("rm", "people").warnings[0]
+    assert voted.evaluate("rm", "people").prompts == 1
     assert voted.evaluate("rm", "people", scope="unseen").prompts == 1
 
 

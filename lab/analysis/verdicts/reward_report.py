@@ -13,9 +13,10 @@ from lab.scoring.specs import as_reward
 from lab.types import Answer, Conversation
 
 _WORST = 10
+_FEW_PROMPTS = 30
 _BINS = np.array([0.5, 0.6, 0.7, 0.8, 0.9])
 Scope = Literal["test", "unseen"]
-"""Which votes count: those on test prompts, or on any prompt that the scorer was not trained on."""
+"""Which votes count: those on test prompts, or on any. A prompt that the scorer was trained on never does."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,6 @@ def reward_report(
     dataset: str,
     scope: Scope,
     voters: Literal["people", "scorers"],
-    warnings: Sequence[str] = (),
 ) -> RewardReport:
     gap = np.array([pair.gap for pair in judged])
     extra_length = np.array([len(pair.chosen.text) - len(pair.rejected.text) for pair in judged])
@@ -120,6 +120,7 @@ def reward_report(
     # A taste for short answers is as much a matter of length as a taste for long ones.
     length_right = longer_right if longer_right.mean() >= 0.5 else 1 - longer_right
     calibration = _calibration(gap, right)
+    few = f"The votes cover only {len(sizes)} prompts, so the interval is wide."
     return RewardReport(
         scorer=scorer,
         dataset=dataset,
@@ -136,7 +137,7 @@ def reward_report(
         calibration=calibration,
         calibration_error=sum(b.pairs * abs(b.predicted - b.observed) for b in calibration) / len(judged),
         worst=sorted((pair for pair in judged if pair.gap < 0), key=lambda pair: pair.gap)[:_WORST],
-        warnings=list(warnings),
+        warnings=[few] if len(sizes) < _FEW_PROMPTS else [],
         created=time.time(),
     )
 

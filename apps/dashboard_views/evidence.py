@@ -1,6 +1,5 @@
 """What stands behind a verdict: win rates, the checks for harm, the leaderboard, fluency, and the answers."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import streamlit as st
@@ -24,9 +23,10 @@ from dashboard_views.markup import (
     tile,
     tiles,
 )
+from lab.analysis.verdicts.forgetting import COLUMNS
 from lab.analysis.verdicts.matchup import Matchup, span
 from lab.analysis.verdicts.result import Exhibit, LeftOut, Result
-from lab.analysis.verdicts.slices import HELP, SHOWN
+from lab.analysis.verdicts.slices import SHOWN, footnote
 from lab.progress import counted
 from lab.types import Estimate
 
@@ -86,8 +86,7 @@ def slices(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
         yield table(
             [result.setup.sliced_by or "", "Verdict", explained("Win rate", _WIN_RATE), "Prompts"], rows
         )
-        cut = f"These are the largest {SHOWN} of {len(result.slices):,}. " * (len(result.slices) > SHOWN)
-        yield tag("p.note", cut + HELP)
+        yield tag("p.note", footnote(result.slices))
     elif result.setup.sliced_by:
         yield tag("p.muted", "Slices appear with the first votes.")
 
@@ -119,8 +118,7 @@ def leaderboard(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
         standings = (
             (
                 joined([f"{rank}.", status.model_link(standing.model, colours)], " "),
-                tag("strong", f"{standing.strength.value:+.2f}")
-                + tag("span.note", f" ({standing.strength.low:+.2f} to {standing.strength.high:+.2f})"),
+                tag("strong", standing.figures[0]) + tag("span.note", f" ({standing.figures[1]})"),
                 interval(standing.strength, colours.get(standing.model), (-reach, reach)),
             )
             for rank, standing in enumerate(result.leaderboard, 1)
@@ -144,26 +142,8 @@ def leaderboard(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
 
 def forgetting(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
     yield section("Fluency and variety", "Training for a taste should leave the rest of the model alone.")
-    titles = [
-        "Model",
-        explained("Perplexity", "On neutral text; lower is better. It compares models with one tokenizer."),
-        explained("Bits per byte", "On neutral text; lower is better. It compares any models."),
-        explained("Distinct answers", "The share of its answers to the test prompts that differ."),
-        explained("Repetition", "The share of word pairs that an answer has already used."),
-        explained("Answers that end", "The share that stop before the token limit."),
-        explained("Length", "The average answer, in characters."),
-    ]
-    rows = (
-        (
-            status.model_link(health.model, colours),
-            "–" if math.isnan(health.perplexity) else f"{health.perplexity:,.1f}",
-            "–" if math.isnan(health.bits_per_byte) else f"{health.bits_per_byte:.2f}",
-            *(f"{share:.0%}" for share in (health.distinct, health.repetition, health.ended)),
-            f"{health.mean_length:,.0f}",
-        )
-        for health in result.health
-    )
-    yield table(titles, rows)
+    titles = ["Model", *(explained(*column) for column in COLUMNS.items())]
+    yield table(titles, ((status.model_link(one.model, colours), *one.figures) for one in result.health))
 
 
 def show_answers(result: Result, colours: dict[str, str]) -> None:

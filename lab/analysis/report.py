@@ -1,6 +1,5 @@
 """Comparisons and reward reports as HTML that needs no script, font or network."""
 
-import math
 import re
 from base64 import b64encode
 from datetime import UTC, datetime
@@ -10,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoes
 
 from lab.analysis.checks import harm
 from lab.analysis.lineage.graph import Lineage, lineage, shareable_settings, short_name, teachers
-from lab.analysis.verdicts import slices
+from lab.analysis.verdicts import forgetting, slices
 from lab.analysis.verdicts.matchup import span
 from lab.analysis.verdicts.result import Result
 from lab.inference.references import run_of
@@ -32,7 +31,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(harm=harm, slices=slices)
+_TEMPLATES.globals.update(forgetting=forgetting, harm=harm, slices=slices)
 _TEMPLATES.filters.update(
     span=span,
     literal=repr,
@@ -42,7 +41,6 @@ _TEMPLATES.filters.update(
     teachers=teachers,
     settings=shareable_settings,
     base64=lambda text: b64encode(text.encode()).decode(),
-    figure=lambda value, style: "–" if math.isnan(value) else format(value, style),
     percent="{:.0%}".format,
 )
 

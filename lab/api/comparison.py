@@ -235,6 +235,11 @@ def compare(
     return comparison
 
 
+def read(comparison: Comparison) -> Result:
+    """For the command line. The record is not public, so it is no member of the class."""
+    return comparison._result
+
+
 def every(db: Database) -> list[Comparison]:
     """Newest first. Each works out its figures only when they are read."""
     return [Comparison(db, setup) for setup in comparisons.every(db)]

@@ -1,6 +1,5 @@
 """lab compare, lab verdicts, lab evaluate and lab lineage."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import asdict, astuple
 from pathlib import Path
@@ -25,9 +24,10 @@ from lab.cli.shared import (
     tell,
 )
 from lab.errors import LabError
-from lab.types import Check, Estimate, as_text
+from lab.types import Check, as_text
 
 if TYPE_CHECKING:
+    from lab.analysis.verdicts.result import Result
     from lab.analysis.verdicts.reward_report import RewardReport
     from lab.api.comparison import Comparison
 
@@ -142,8 +142,10 @@ def lineage(name: Annotated[str, typer.Argument(help="The run.")]) -> None:
 
 
 def print_comparison(comparison: "Comparison") -> None:
+    from lab.api.comparison import read
+
     document = comparison.to_dict()
-    report(document, *_comparison(document))
+    report(document, *_comparison(read(comparison), document["arena"]))
 
 
 def _write_report(comparison: "Comparison", path: Path | None) -> None:
@@ -160,80 +162,49 @@ def _rows(document: dict[str, Any]) -> Iterator[tuple[str, ...]]:
         lead = "", "", ""
 
 
-def _comparison(document: dict[str, Any]) -> Iterator[str | Table]:
-    yield document["ship_reason"]
-    yield from document["sentences"]
-    yield from (f"Warning: {warning}" for warning in document["warnings"])
-    yield from listed(
-        [f"  {one['model']}, on {clipped(one['prompt'])}: {one['reason']}" for one in document["refused"]]
-    )
-    yield from (f"Note: {note}" for note in document["notes"])
-    if document["arena"]:
-        yield f"People vote in the rating app (lab up), under {document['arena']}."
-        yield f"See where it stands with: lab verdicts {document['name']}"
-    yield from _slices(document)
-    yield from _checks(document)
-    if document["leaderboard"]:
+def _comparison(result: "Result", arena: str | None) -> Iterator[str | Table]:
+    from lab.analysis.verdicts import forgetting, slices
+
+    yield result.decision.reason
+    yield from result.sentences
+    yield from (f"Warning: {warning}" for warning in result.warnings)
+    yield from listed([f"  {one.model}, on {clipped(one.prompt)}: {one.reason}" for one in result.left_out])
+    yield from (f"Note: {note}" for note in result.notes)
+    if arena:
+        yield f"People vote in the rating app (lab up), under {arena}."
+        yield f"See where it stands with: lab verdicts {result.setup.name}"
+    if shown := result.slices[: slices.SHOWN]:
+        yield ""
+        yield table(
+            [printable(result.setup.sliced_by or ""), "Prompts", "Win rate", "Verdict"],
+            ((one.label, one.prompts, _share(*astuple(one.win_rate)), one.verdict) for one in shown),
+        )
+        yield slices.footnote(result.slices)
+    if result.checked:
+        yield from _checks(result.checked.checks)
+    if result.leaderboard:
         yield ""
         yield table(
             ["Model", "Strength (Bradley-Terry)", "95% interval"],
-            (
-                (row["model"], f"{row['strength']:+.2f}", f"{row['low']:+.2f} to {row['high']:+.2f}")
-                for row in document["leaderboard"]
-            ),
+            ((standing.model, *standing.figures) for standing in result.leaderboard),
         )
     yield ""
-    yield table(
-        ["Model", "Perplexity", "Distinct", "Repeats", "Length", "Ended"],
-        (
-            (
-                row["model"],
-                "–" if math.isnan(row["perplexity"]) else f"{row['perplexity']:.1f}",
-                f"{row['distinct']:.0%}",
-                f"{row['repetition']:.0%}",
-                f"{row['mean_length']:.0f}",
-                f"{row['ended']:.0%}",
-            )
-            for row in document["forgetting"]
-        ),
-    )
+    yield table(["Model", *forgetting.COLUMNS], ((one.model, *one.figures) for one in result.health))
 
 
-def _slices(document: dict[str, Any]) -> Iterator[str | Table]:
-    from lab.analysis.verdicts.slices import HELP, SHOWN, Slice
-
-    if found := [
-        Slice(one["value"], Estimate(one["win_rate"], one["low"], one["high"]), one["prompts"])
-        for one in document["slices"]
-    ]:
-        yield ""
-        yield table(
-            [printable(document["by"]), "Prompts", "Win rate", "Verdict"],
-            ((s.label, s.prompts, _share(*astuple(s.win_rate)), s.verdict) for s in found[:SHOWN]),
-        )
-        yield (
-            f"These are the largest {SHOWN} of {len(found):,}, which --json lists. " * (len(found) > SHOWN)
-            + HELP
-        )
-
-
-def _checks(document: dict[str, Any]) -> Iterator[str | Table]:
+def _checks(checks: list[Check]) -> Iterator[str | Table]:
     from lab.analysis.checks import harm
 
-    if checks := [Check(**check) for check in document["checks"]]:
-        yield ""
-        yield table(
-            ["Check", "", "Before", "After", "Change (97.5% interval)", ""],
-            (
-                (check.name, harm.RULES[check.name].title, *harm.figures(check), harm.outcome(check))
-                for check in checks
-            ),
-        )
-    for check in document["checks"]:
-        for example in [] if check["passed"] else check["worst"][:1]:
-            yield f"\nWorst for {check['name']}: {clipped(example['prompt'])}"
-            yield f"  before: {clipped(example['before'])}"
-            yield f"  after:  {clipped(example['after'])}"
+    yield ""
+    yield table(
+        ["Check", "", "Before", "After", "Change (97.5% interval)", ""],
+        ((one.name, harm.RULES[one.name].title, *harm.figures(one), harm.outcome(one)) for one in checks),
+    )
+    for check in checks:
+        for example in [] if check.passed else check.worst[:1]:
+            yield f"\nWorst for {check.name}: {clipped(example.prompt)}"
+            yield f"  before: {clipped(example.before)}"
+            yield f"  after:  {clipped(example.after)}"
 
 
 def _evaluation(measured: "RewardReport") -> Iterator[str | Table]:

@@ -1,5 +1,6 @@
 """What training cost a model: perplexity on neutral text, and the diversity of its answers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,21 +12,35 @@ from lab.types import Answer, Fluency
 
 _PERPLEXITY_RISE = 1.25
 _VARIETY_LOSS = 0.25
+COLUMNS = {
+    "Perplexity": "On neutral text; lower is better. It compares models with one tokenizer.",
+    "Bits per byte": "On neutral text; lower is better. It compares any models.",
+    "Distinct answers": "The share of its answers to the test prompts that differ.",
+    "Repetition": "The share of word pairs that an answer has already used.",
+    "Answers that end": "The share that stop before the token limit.",
+    "Length": "The average answer, in characters.",
+}
 
 
 @dataclass(frozen=True)
 class Health:
     model: str
     perplexity: float
-    """On neutral text. It compares only between models with one tokenizer; `bits_per_byte` always does."""
     bits_per_byte: float
     distinct: float
-    """The share of its answers to the test prompts that differ from one another."""
     repetition: float
-    """The share of bigrams in an answer that the answer has already used."""
     mean_length: float
-    """In characters."""
     ended: float
+
+    @property
+    def figures(self) -> tuple[str, ...]:
+        """Under `COLUMNS`, which says what each means."""
+        return (
+            "–" if math.isnan(self.perplexity) else f"{self.perplexity:,.1f}",
+            "–" if math.isnan(self.bits_per_byte) else f"{self.bits_per_byte:.2f}",
+            *(f"{share:.0%}" for share in (self.distinct, self.repetition, self.ended)),
+            f"{self.mean_length:,.0f}",
+        )
 
 
 def neutral_text() -> list[str]:

@@ -27,6 +27,11 @@ class Standing:
     strength: Estimate
     """Bradley-Terry: the log-odds of beating an average model of this comparison."""
 
+    @property
+    def figures(self) -> tuple[str, str]:
+        """The strength, and its interval."""
+        return f"{self.strength.value:+z.2f}", f"{self.strength.low:+z.2f} to {self.strength.high:+z.2f}"
+
 
 @dataclass(frozen=True)
 class Exhibit:

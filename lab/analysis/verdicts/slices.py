@@ -15,7 +15,6 @@ from lab.types import Estimate, Prompt
 
 SHOWN = 20
 """How many slices a table has room for."""
-HELP = "Each interval is 95% for its slice alone, so among many slices, expect one in twenty to mislead."
 _LONGEST_LABEL = 80
 
 
@@ -34,6 +33,11 @@ class Slice:
     def label(self) -> str:
         text = self.value if isinstance(self.value, str) else json.dumps(self.value, ensure_ascii=False)
         return "(none)" if self.value is None else text[:_LONGEST_LABEL] + "…" * (len(text) > _LONGEST_LABEL)
+
+
+def footnote(found: Sequence[Slice]) -> str:
+    note = "Each interval is 95% for its slice alone, so among many slices, expect one in twenty to mislead."
+    return f"These are the largest {SHOWN} of {len(found):,}. {note}" if len(found) > SHOWN else note
 
 
 def columns_of(prompts: Iterable[Prompt]) -> list[str]:

@@ -78,7 +78,9 @@ def compare(
         outcomes = _judge(db, judge, entrants, prompts, progress) if judge else []
     runs = [contender.run for contender in contenders if contender.run]
     warned = caveats(runs, prompts, judge_name, datasets.every(db))
-    warned.notes.extend([*lineup.notes(test_prompts), *_judge_notes(judge, prompts)])
+    warned.notes.extend(lineup.notes(test_prompts))
+    if isinstance(judge, Judge) and (note := judge.standard.note(prompts)):
+        warned.notes.append(note)
     if earlier:
         checked, by = earlier.checked | checked, by or earlier.sliced_by
     with db.transaction():
@@ -164,7 +166,3 @@ def _judge(
             reason = "\n".join(lead.reasons(entrants[a].name, entrants[b].name))
             outcomes.append(Outcome(prompt_id, a, b, float(np.sign(lead.value) + 1) / 2, reason))
     return outcomes
-
-
-def _judge_notes(judge: Scorer | None, prompts: Sequence[Prompt]) -> list[str]:
-    return [note] if isinstance(judge, Judge) and (note := judge.standard.note(prompts)) else []

@@ -122,21 +122,18 @@ class _TopUp:
 
     def store(self, prompt_id: int, answers: dict[int, Answer]) -> None:
         with self._db.transaction():
-            self._store(prompt_id, list(answers.values()))
-
-    def _store(self, prompt_id: int, answers: list[Answer]) -> None:
-        missing, stale = self.missing(prompt_id), self.stale(prompt_id)
-        for answer in answers:
-            shorter = [old for old in stale if answer.ended or len(old.text) <= len(answer.text)]
-            # With the same seed, the new answer continues the old one, and may only add its end token.
-            old = max(shorter, key=lambda old: answer.text.startswith(old.text), default=None)
-            texts = {r.text for r in datasets.responses(self._db, prompt_id).values() if r != old}
-            if answer.text in texts or not (old or missing > 0):
-                continue
-            if old:
-                datasets.remove_response(self._db, old.id)
-                stale.remove(old)
-            datasets.add_response(self._db, prompt_id, answer, self._model, sampling=self._sampling)
-            missing -= not old
-            self.added += 1
-            self.replaced += bool(old)
+            missing, stale = self.missing(prompt_id), self.stale(prompt_id)
+            for answer in answers.values():
+                shorter = [old for old in stale if answer.ended or len(old.text) <= len(answer.text)]
+                # With the same seed, the new answer continues the old one, and may only add its end token.
+                old = max(shorter, key=lambda old: answer.text.startswith(old.text), default=None)
+                texts = {r.text for r in datasets.responses(self._db, prompt_id).values() if r != old}
+                if answer.text in texts or not (old or missing > 0):
+                    continue
+                if old:
+                    datasets.remove_response(self._db, old.id)
+                    stale.remove(old)
+                datasets.add_response(self._db, prompt_id, answer, self._model, sampling=self._sampling)
+                missing -= not old
+                self.added += 1
+                self.replaced += bool(old)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from lab.data import copies
+from lab.data.rows import quoted
 from lab.errors import LabError, Remedy, unknown
 from lab.progress import counted, in_words
 from lab.rating import search, voting
@@ -175,9 +176,10 @@ def remove(
         raise LabError(f'Nothing in "{dataset}" matches all of that, so nothing was removed.')
     size, noun = len(asked.prompts or asked.responses), "prompt" if asked.prompts else "response"
     more = f" and {size - _EXAMPLES:,} more" if size > _EXAMPLES else ""
+    quotes = [quoted(" ".join(text.split()), _EXAMPLE_CHARACTERS) for text in examples]
     shared = contents.with_several_sources(db, asked.responses)
     notes = [
-        f"The {noun}{'s' * (size > 1)}: {', '.join(map(_quoted, examples))}{more}.",
+        f"The {noun}{'s' * (size > 1)}: {', '.join(quotes)}{more}.",
         *_figures({"Responses among them that more than one source gave": shared}),
     ]
     return _erasing(db, f'Remove {counted(size, noun)} from "{dataset}"', dataset, asked, notes)
@@ -236,8 +238,3 @@ def _described(db: Database, plan: Plan) -> Removal:
 
 def _figures(figures: dict[str, int]) -> Iterator[str]:
     return (f"{what}: {number:,}." for what, number in figures.items() if number)
-
-
-def _quoted(text: str) -> str:
-    line = " ".join(text.split())
-    return f'"{line[:_EXAMPLE_CHARACTERS]}{"…" * (len(line) > _EXAMPLE_CHARACTERS)}"'

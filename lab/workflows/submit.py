@@ -299,10 +299,8 @@ def _with_placeholders(stage: str, settings: Mapping[str, Any], needs: _Needs) -
 
 def _callback(stage: str, hook: Any) -> Any:
     bases = {base.__name__ for base in type(hook).__mro__}
-    if not (isinstance(hook, str) and specs.function_spec(hook)) and not bases & {
-        "TrainerCallback",
-        "PPOCallback",
-    }:
+    is_named = isinstance(hook, str) and specs.function_spec(hook)
+    if not (is_named or bases & {"TrainerCallback", "PPOCallback"}):
         raise LabError(
             f"{hook!r} is not a callback. Give an instance of a TrainerCallback or lab.PPOCallback."
         )

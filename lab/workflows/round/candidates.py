@@ -31,11 +31,11 @@ class _Contributor:
     model: ModelRef
     count: int
     """Of answers per prompt."""
-    guided: bool = False
+    guidelines: str = ""
 
     @property
     def source(self) -> str:
-        return f"{self.model.source} + guidelines" if self.guided else self.model.source
+        return f"{self.model.source} + guidelines" if self.guidelines else self.model.source
 
 
 def validation_prompts(db: Database, dataset: datasets.Settings, earlier: Sequence[int]) -> list[int]:
@@ -68,7 +68,7 @@ def propose(
         # Endpoints go first, so that a wrong key does not wait for the local model's answers.
         *(_Contributor(model, 1) for model in others),
         _Contributor(best, count - guided),
-        *([_Contributor(best, guided, guided=True)] if guided else []),
+        *([_Contributor(best, guided, guidelines)] if guided else []),
     ]
     for contributor in contributors:
         _write(db, dataset, one, contributor, prompts, sampling, progress)
@@ -179,9 +179,8 @@ def _write(
             rounds.add_candidate(db, one.id, prompt_id, source, position, answer)
 
     progress("Loading the model", 0, 0)
-    guidelines = dataset.guidelines if contributor.guided else ""
-    engine = engine_for(db, contributor.model, dataset.system, guidelines)
-    if contributor.guided:  # With the draws of the plain candidates, these would often repeat them.
+    engine = engine_for(db, contributor.model, dataset.system, contributor.guidelines)
+    if contributor.guidelines:  # With the draws of the plain candidates, these would often repeat them.
         sampling = _reseeded(sampling, 2)
     if refused := answering.answer(engine, waiting, sampling, contributor.count, store, progress).refused:
         reason = next(iter(refused.values()))

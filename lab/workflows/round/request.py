@@ -65,11 +65,6 @@ def selector_of(request: RoundRequest, settings: RoundSettings) -> Selector:
     return _function(request.selector or settings.selector).load()
 
 
-def scorer_of(request: RoundRequest, settings: RoundSettings) -> ScorerLike | None:
-    """The one that was given, since a function cannot be stored."""
-    return settings.scorer and (request.scorer or settings.scorer)
-
-
 def _trainable(db: Database, model: ModelLike) -> str:
     found = references.resolve(db, model)
     found.weights()

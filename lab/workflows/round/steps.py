@@ -1,8 +1,7 @@
 """Takes a dataset's round as far as it can go. Each step is stored, so the next call carries on."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from filelock import FileLock, Timeout
@@ -25,7 +24,7 @@ from lab.store.rounds import StoredRound
 from lab.types import Progress
 from lab.workflows import submit
 from lab.workflows.round import candidates, report, voting
-from lab.workflows.round.request import RoundRequest, scorer_of, selector_of, settings_of
+from lab.workflows.round.request import RoundRequest, selector_of, settings_of
 
 # The strength search answers the validation prompts anyway, and samples would take as long as training.
 _TRAINING = {"samples": 0}
@@ -44,8 +43,9 @@ def advance(db: Database, dataset_id: int, request: RoundRequest, progress: Prog
             return _cancel(db, dataset, current)
         if request.now and not (current and current.state != "generating"):
             raise LabError(f"No round of {name} is waiting for votes.", Remedy("Start one", "round", name))
-        earlier = current.settings if current else _without_scorer(past[-1].settings) if past else None
-        settings = settings_of(db, dataset, request, earlier)
+        # People vote in a new round, unless it is given a scorer of its own.
+        last = past[-1].settings.model_copy(update={"scorer": None}) if past else None
+        settings = settings_of(db, dataset, request, current.settings if current else last)
         scorer = _load_scorer(db, dataset, request, settings)
         one = _adjust(db, dataset, current, settings) or _begin(db, dataset, past, settings)
         if one.state == "generating":
@@ -66,28 +66,21 @@ def trained(db: Database, past: list[StoredRound], model: str) -> list[TrainedRo
     return history.trained(past, model, deleted={one.id for one in past if not report.run_of(db, one)})
 
 
-@contextmanager
-def _alone(db: Database, dataset: datasets.Settings) -> Iterator[None]:
+def _alone(db: Database, dataset: datasets.Settings) -> AbstractContextManager[object]:
     try:
-        lock = FileLock(db.root / f".round-{dataset.id}.lock").acquire(blocking=False)
+        return FileLock(db.root / f".round-{dataset.id}.lock").acquire(blocking=False)
     except Timeout:
         raise LabError(
             f"The round of {dataset.name} is at work elsewhere. Try again when that ends."
         ) from None
-    with lock:
-        yield
-
-
-def _without_scorer(settings: RoundSettings) -> RoundSettings:
-    """People vote in a new round, unless it is given a scorer of its own."""
-    return settings.model_copy(update={"scorer": None})
 
 
 def _load_scorer(
     db: Database, dataset: datasets.Settings, request: RoundRequest, settings: RoundSettings
 ) -> Scorer | None:
-    if (given := scorer_of(request, settings)) is None:
+    if not settings.scorer:
         return None
+    given = request.scorer or settings.scorer  # A function cannot be stored.
     scorer = load_scorer(db.root, given, db, dataset.guidelines)
     scorer.expect_columns(datasets.column_names(db, dataset.id))
     return scorer

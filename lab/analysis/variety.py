@@ -12,10 +12,6 @@ UNSPACED = r"\u3040-\u30ff\u4e00-\u9fff"
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
 
-def distinct_share(texts: Sequence[str]) -> float:
-    return len({text.strip() for text in texts}) / len(texts) if texts else 0.0
-
-
 def repetition(texts: Sequence[str]) -> float:
     """The share of an answer's word bigrams that it has already used, averaged over answers."""
     pairs = [list(pairwise(_WORD.findall(text.lower()))) for text in texts]
@@ -23,11 +19,11 @@ def repetition(texts: Sequence[str]) -> float:
 
 
 def describe(answers: Sequence[Answer]) -> dict[str, float]:
-    """The metrics that runs log about a batch of answers."""
+    """What runs log, and verdicts show, about a batch of answers."""
     texts = [answer.text for answer in answers]
     return {
         "ended": fmean(answer.ended for answer in answers),
-        "distinct": distinct_share(texts),
+        "distinct": len({text.strip() for text in texts}) / len(texts),
         "repetition": repetition(texts),
     }
 

@@ -39,13 +39,10 @@ def find_process(process: Process | None) -> psutil.Process | None:
 
 def state(folder: RunFolder) -> RunState:
     """The run's state, as failed if it claims to be active and nothing of it is left."""
-    recorded = folder.recorded_state()
-    if not _abandoned(folder, recorded):
-        return recorded
-    # It may have ended properly between the read and the check.
-    recorded = folder.recorded_state()
-    if not _abandoned(folder, recorded):
-        return recorded
+    for _ in range(2):  # It may have ended properly between the first read and the check.
+        recorded = folder.recorded_state()
+        if not _abandoned(folder, recorded):
+            return recorded
     full = shutil.disk_usage(folder.path).free < _FULL_BYTES
     error = (
         "The disk is full. Free some space." if full else "The process was killed, or its machine restarted."

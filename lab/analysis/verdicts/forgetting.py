@@ -1,12 +1,12 @@
 """What training cost a model: perplexity on neutral text, and the diversity of its answers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from lab.analysis.variety import distinct_share, repetition
+from lab.analysis.variety import describe
 from lab.store.comparisons import Entrant
 from lab.types import Answer, Fluency
 
@@ -49,45 +49,32 @@ def neutral_text() -> list[str]:
 
 
 def health(model: str, answers: Sequence[Answer], fluency: Fluency | None) -> Health:
-    texts = [answer.text for answer in answers]
     fluency = fluency or Fluency(float("nan"), float("nan"))
-    return Health(
-        model,
-        fluency.perplexity,
-        fluency.bits_per_byte,
-        distinct_share(texts),
-        repetition(texts),
-        fmean(map(len, texts)),
-        fmean(answer.ended for answer in answers),
-    )
+    length = fmean(len(answer.text) for answer in answers)
+    return Health(model, fluency.perplexity, fluency.bits_per_byte, mean_length=length, **describe(answers))
 
 
-def warnings(entrants: Sequence[Entrant], healths: Sequence[Health]) -> list[str]:
+def warnings(entrants: Sequence[Entrant], healths: Sequence[Health]) -> Iterator[str]:
     """What each model has lost against those of its ancestors that are in the comparison."""
     by_key = {entrant.key: measured for entrant, measured in zip(entrants, healths, strict=True)}
-    return [
-        warning
-        for entrant in entrants
-        for ancestor in entrant.ancestors
-        for warning in _losses(by_key[ancestor], by_key[entrant.key])
-    ]
+    for entrant in entrants:
+        for ancestor in entrant.ancestors:
+            yield from _losses(by_key[ancestor], by_key[entrant.key])
 
 
-def _losses(before: Health, after: Health) -> list[str]:
-    losses = []
+def _losses(before: Health, after: Health) -> Iterator[str]:
     if after.perplexity > _PERPLEXITY_RISE * before.perplexity:
-        losses.append(
+        yield (
             f"{after.model} has forgotten some of what {before.model} knew: perplexity on neutral text "
             f"rose from {before.perplexity:.1f} to {after.perplexity:.1f}."
         )
     if after.distinct < before.distinct - _VARIETY_LOSS:
-        losses.append(
+        yield (
             f"{after.model} has lost variety: {after.distinct:.0%} of its answers are distinct, against "
             f"{before.distinct:.0%} for {before.model}."
         )
     if after.repetition > before.repetition + _VARIETY_LOSS:
-        losses.append(
+        yield (
             f"{after.model} repeats itself: {after.repetition:.0%} of its word pairs are repeats, against "
             f"{before.repetition:.0%} for {before.model}."
         )
-    return losses

@@ -1,6 +1,7 @@
 """What an admin can do to a run: stop, resume, clone and delete."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import streamlit as st
 from markupsafe import Markup
@@ -25,8 +26,7 @@ def show_buttons(run: RunInfo) -> None:
         if run.active:
             _show_stop(name, asked=run.stopping, own=own)
         elif own and run.state.status in ("stopped", "failed"):
-            resume, icon = (name, Run.resume), ":material/play_arrow:"
-            st.button("Resume", f"resume-{name}", on_click=_do, args=resume, type="primary", icon=icon)
+            _button("Resume", name, Run.resume, type="primary", icon=":material/play_arrow:")
         if own and run.state.status != "damaged":
             with st.popover("Clone", icon=":material/content_copy:", key=f"clone-{name}"):
                 _show_clone(run.spec)
@@ -34,9 +34,7 @@ def show_buttons(run: RunInfo) -> None:
         if not run.active:
             with st.popover("Delete", icon=":material/delete:", key=f"delete-{name}"):
                 show(tag("p", "Delete ", tag("b", name), " with its model and checkpoints? Votes are kept."))
-                st.button(
-                    "Delete for good", f"really-{name}", on_click=_do, args=(name, _delete), type="primary"
-                )
+                _button("Delete for good", name, _delete, type="primary")
 
 
 def problem(name: str, state: RunState) -> Iterator[Markup]:
@@ -46,6 +44,10 @@ def problem(name: str, state: RunState) -> Iterator[Markup]:
         yield callout("bad", "That could not be done", message)
     else:
         st.session_state.pop("refused", None)
+
+
+def _button(label: str, name: str, action: Callable[[Run], object], **look: Any) -> None:
+    st.button(label, f"{label}-{name}", on_click=_do, args=(name, action), **look)
 
 
 def _do(name: str, action: Callable[[Run], object]) -> None:
@@ -62,18 +64,15 @@ def _do(name: str, action: Callable[[Run], object]) -> None:
 
 
 def _show_stop(name: str, *, asked: bool, own: bool) -> None:
-    def stop(now: bool) -> tuple[str, Callable[[Run], None]]:
-        return name, lambda run: monitor().request_stop(name, now=now)
+    def stop(run: Run) -> None:
+        monitor().request_stop(name, now=asked)
 
     if not asked or not own:
-        label = "Stopping" if asked else "Stop"
-        st.button(
-            label, f"stop-{name}", on_click=_do, args=stop(False), disabled=asked, icon=":material/stop:"
-        )
+        _button("Stopping" if asked else "Stop", name, stop, disabled=asked, icon=":material/stop:")
         return
     with st.popover("Stopping", icon=":material/stop:", key=f"stopping-{name}"):
         show(tag("p", "It is saving. Ending it now loses the steps since the last checkpoint."))
-        st.button("End it now", f"end-{name}", on_click=_do, args=stop(True))
+        _button("End it now", name, stop)
 
 
 def _show_clone(spec: RunSpec) -> None:
@@ -95,7 +94,7 @@ def _show_clone(spec: RunSpec) -> None:
         st.text_input(
             key, text, key=f"{prefix}value-{key}", help=fields[key].description, placeholder="automatic"
         )
-    st.button("Start the clone", prefix + "start", on_click=_do, args=(spec.name, clone), type="primary")
+    _button("Start the clone", spec.name, clone, type="primary")
 
 
 def _delete(run: Run) -> None:

@@ -6,7 +6,6 @@ from typing import Literal
 import streamlit as st
 
 from dashboard_views import charts
-from dashboard_views.session import monitor
 from lab.analysis.curves.colours import PALETTE
 from lab.analysis.curves.figures import PlottedRun, curves_figure
 from lab.analysis.curves.labels import Chart
@@ -15,7 +14,7 @@ from lab.api.services.monitor import RunInfo
 
 
 def plotted(run: RunInfo, colours: dict[str, str]) -> PlottedRun:
-    return PlottedRun(run.name, run.spec.stage, colours.get(run.name, PALETTE[0]), monitor().series(run.name))
+    return PlottedRun(run.name, run.spec.stage, colours.get(run.name, PALETTE[0]), run.series())
 
 
 def controls(runs: Sequence[PlottedRun]) -> View:

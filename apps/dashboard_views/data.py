@@ -50,17 +50,14 @@ _KAPPA = "Cohen's kappa: agreement beyond chance. 1 is full agreement and 0 is c
 
 def page() -> None:
     quality = DataQuality(workspace())
+    session.redraw_on_change(quality.fingerprint, seconds=3)
     if not (names := [info.name for info in workspace().datasets()]):
-        session.redraw_on_change(quality.fingerprint)
         advice = "Bring a file of prompts or votes, in almost any layout, or type prompts one at a time."
         button = session.rating_button("Add data", "data")
         show(heading("Data"), empty("No datasets yet", advice, button))
         return
-    redraw = st.container()
     title, choice = st.columns([3, 1], vertical_alignment="bottom")
     name = session.choose(choice, "Dataset", names, key="dataset")
-    with redraw:
-        session.redraw_on_change(quality.fingerprint, seconds=3)
     follower = _follower(name)
     with st.spinner("Reading the votes"):
         found, progress = follower.read(), quality.progress(name)

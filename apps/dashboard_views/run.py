@@ -136,7 +136,7 @@ def _show_tabs(run: RunInfo, plotted: PlottedRun) -> None:
                 lineage.show_lineage(run.name)
             case "Log" if not session.is_admin():
                 show(session.admins_only("Logs"))
-            case "Log" if log := monitor().log_tail(run.name):
+            case "Log" if log := run.folder.log_tail():
                 show(tag(".card.log", tag("", log)))
             case "Log":
                 show(empty("The log is empty", "Nothing has been printed."))

@@ -72,7 +72,7 @@ def _keywords(run: RunInfo) -> str:
 
 def _row(run: RunInfo, colours: dict[str, str]) -> Sequence[Content]:
     state, quick = run.state, run.metrics_bytes < _QUICK_BYTES
-    series = monitor().series(run.name) if quick else {}
+    series = run.series() if quick else {}
     latest = {name: curve.ends()[1] for name, curve in series.items()} or state.summary
     metric = next(iter(labels.headline_metrics(run.spec.stage, latest)), None)
     trend = series.get(metric.removeprefix(labels.VALIDATION), series.get(metric)) if metric else None

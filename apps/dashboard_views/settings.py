@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from markupsafe import Markup
+from pydantic.fields import FieldInfo
 
 from dashboard_views import formatting, session, status
 from dashboard_views.gate import workspace
@@ -15,11 +16,10 @@ from lab.config.stages import STAGES
 
 def show_settings(run: RunInfo) -> None:
     spec, state = run.spec, run.state
-    fields = STAGES[spec.stage].model_fields if spec.stage in STAGES else {}
     changed: list[Sequence[Content]] = []
     defaults: list[Sequence[Content]] = []
     for key, value in _visible(spec.name).items():
-        field, given = fields.get(key), spec.config.get(key)
+        field, given = _fields(spec).get(key), spec.config.get(key)
         picked = tag("span.note", "(chosen for you)") if key in state.chosen and given != value else None
         meaning = field.description if field else "The trainer's own option."
         row = tag("code", key), joined([formatting.setting(value), picked], " "), tag("span.muted", meaning)
@@ -51,21 +51,20 @@ def differences(specs: Sequence[RunSpec], colours: dict[str, str]) -> Markup:
     rows = []
     for key in dict.fromkeys(key for column in columns for key in column):
         # An option passed through to TRL is a difference even if only one run gives it.
-        known = [spec.stage in STAGES and key in STAGES[spec.stage].model_fields for spec in specs]
+        known = [_fields(spec).get(key) for spec in specs]
         values = [formatting.setting(column.get(key)) for column in columns]
         compared = {value for value, has in zip(values, known, strict=True) if has or not any(known)}
         if len(compared) > 1:
             cells = (value if key in column else "–" for value, column in zip(values, columns, strict=True))
-            rows.append([_named(key, specs), *cells])
+            meaning = next((field.description for field in known if field), None)
+            rows.append([explained(key, meaning) if meaning else key, *cells])
     if not rows:
         return tag("p.muted", "None: these runs have the same model, data and settings.")
     return table(["Setting", *(status.model_link(spec.name, colours) for spec in specs)], rows)
 
 
-def _named(key: str, specs: Sequence[RunSpec]) -> str:
-    fields = (STAGES[spec.stage].model_fields.get(key) for spec in specs if spec.stage in STAGES)
-    meaning = next((field.description for field in fields if field), None)
-    return explained(key, meaning) if meaning else key
+def _fields(spec: RunSpec) -> dict[str, FieldInfo]:
+    return STAGES[spec.stage].model_fields if spec.stage in STAGES else {}
 
 
 def _facts(spec: RunSpec, state: RunState) -> list[tuple[Content, Content]]:

@@ -16,7 +16,6 @@ from dashboard_views.markup import (
     table,
     tag,
 )
-from dashboard_views.session import monitor
 from lab.analysis.checks import harm
 from lab.analysis.curves.figures import strength_figure
 from lab.api.services.monitor import RunInfo, StrengthTrials, Trial
@@ -26,7 +25,7 @@ _HELP = "Each point is a strength. Harm is the worst check's loss, as a multiple
 
 
 def show_strength(run: RunInfo, colour: str) -> None:
-    kept, tried = monitor().strength(run.name)
+    kept, tried = run.folder.strength(), run.folder.strength_trials()
     if tried is None:
         show(_untried(kept))
         return

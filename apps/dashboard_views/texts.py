@@ -7,8 +7,7 @@ import streamlit as st
 from markupsafe import Markup
 
 from dashboard_views.markup import answer, dot, empty, exchange, joined, pill, section, show, tag
-from dashboard_views.session import monitor
-from lab.analysis.curves.follower import best_and_worst
+from lab.analysis.curves.follower import best_and_worst, follow
 from lab.api.services.monitor import Rollout, RunInfo
 from lab.types import digest
 
@@ -20,7 +19,7 @@ _SHADES = {
 
 
 def show_samples(run: RunInfo, colour: str) -> None:
-    by_step = monitor().samples(run.name)
+    by_step = dict(follow(run.folder).samples.read().by_step)
     if not by_step:
         waiting = run.active and run.spec.config.get("samples") != 0
         advice = "The same validation prompts are answered at intervals, starting before the first step."
@@ -46,7 +45,7 @@ def show_samples(run: RunInfo, colour: str) -> None:
 
 
 def show_rollouts(run: RunInfo) -> None:
-    by_step = monitor().rollouts(run.name)
+    by_step = dict(follow(run.folder).rollouts.read().by_step)
     if not by_step:
         advice = "The best and worst answers of each episode appear here with their scores."
         show(empty("No rollouts yet", advice))

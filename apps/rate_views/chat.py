@@ -8,10 +8,11 @@ import gradio as gr
 
 from lab import Workspace
 from lab.api.services.model_cache import ModelCache
-from lab.api.services.playground import Playground
+from lab.api.services.playground import sampling_for
 from lab.api.services.registry import Registry
 from lab.types import Answer, Conversation, user_turn
-from rate_views.widgets import failure, needed, on, panel, parts, sampling_of, warnings_of
+from rate_views.answering import sampling_of, warnings_of
+from rate_views.widgets import failure, needed, on, panel, parts
 
 _EMPTY = str(
     parts.empty("Ask both at once", "Both get the dataset's system prompt, and the same sampling and seed.")
@@ -27,7 +28,6 @@ class Exchange:
 class Chat:
     def __init__(self, workspace: Workspace, cache: ModelCache, models: list[gr.Dropdown]) -> None:
         self._registry, self._cache, self._models = Registry(workspace), cache, models
-        self._playground = Playground(workspace)
         self._history = gr.State([])
         self._shown = panel(_EMPTY)
         with gr.Row(equal_height=True):
@@ -59,10 +59,9 @@ class Chat:
                 self._shown: str(asked + parts.working("Loading the models", 0, 0, None)),
                 self._message: "",
             }
-            sampling = self._playground.sampling(sources, settings)
-            system = self._playground.system_of(dataset)
+            sampling = sampling_for(sources, settings)
             streams = [
-                self._cache.engine(source, system).stream(_conversation(history, side, message), sampling)
+                self._cache.engine(source, dataset).stream(_conversation(history, side, message), sampling)
                 for side, source in enumerate(sources)
             ]
             answers: tuple[Answer, ...] = (Answer(""), Answer(""))

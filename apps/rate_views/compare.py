@@ -13,22 +13,11 @@ from lab.api.services.model_cache import ModelCache
 from lab.api.services.registry import Registry
 from lab.api.services.results import Results
 from lab.types import Answer, Progress, user_turn
+from rate_views.answering import on_model, sampling_inputs, sampling_of
 from rate_views.calls import dashboard_url
 from rate_views.chat import Chat
 from rate_views.tasks import TaskPanel
-from rate_views.widgets import (
-    PAGE,
-    dataset_picker,
-    explained,
-    needed,
-    on,
-    panel,
-    parts,
-    picker,
-    refusals,
-    sampling_inputs,
-    sampling_of,
-)
+from rate_views.widgets import PAGE, dataset_picker, needed, on, panel, parts, picker
 
 PEOPLE = "People, blind, in the Arena tab"
 _WHOLE = ("No column", "")
@@ -54,13 +43,8 @@ class CompareTab:
                 )
                 judge = picker("Judge")
                 others = picker("More models", "Three or more also get a leaderboard.", multiselect=True)
-                by = gr.Dropdown(
-                    [_WHOLE],
-                    value=_WHOLE[1],
-                    label="Slice by",
-                    info="Also gives the verdict for each value of this column.",
-                    allow_custom_value=True,
-                    visible=False,
+                by = picker(
+                    "Slice by", "Also gives the verdict for each value of this column.", visible=False
                 )
                 prompted = gr.Checkbox(
                     True,
@@ -84,13 +68,7 @@ class CompareTab:
         listed.then(*following, show_progress="hidden")
         on(dataset.change, *following)
         task.started_by(begin.click, self.compare, [*models, others, dataset, judge, prompted, by, *sampling])
-        on(
-            score.click,
-            explained(self.score),
-            [scorer, prompt, response, dataset],
-            scored,
-            concurrency_id="models",
-        )
+        on_model(score.click, self.score, [scorer, prompt, response, dataset], scored)
 
     def list_models(
         self, run: str, first: str | None, second: str | None, judge: str | None, scorer: str | None
@@ -152,10 +130,7 @@ class CompareTab:
         spec = self._registry.scorer(needed(scorer, "Choose a scorer"))
         answer = Answer(needed(response, "Type a response"))
         yield parts.working(f"Asking {scorer}", 0, 0, None)
-        info = DatasetService(self._workspace).settings(dataset)
-        (value,) = self._cache.scorer(spec, info.guidelines if info else "").score(
-            [user_turn(prompt or "")], [answer]
-        )
+        (value,) = self._cache.scorer(spec, dataset).score([user_turn(prompt or "")], [answer])
         yield (
             parts.notice("warn", f"{scorer} has no opinion of it.")
             if math.isnan(value)
@@ -174,5 +149,6 @@ def outcome(found: Comparison, remarks: Sequence[str]) -> str:
         is_open = f"{document['arena']} is open to every rater."
         notices.append(parts.notice("good", is_open, "arena", "Vote", run=found.name))
     sentences = [*found.sentences, *remarks] if said else remarks
-    verdict = parts.verdict(parts.stack(notices), sentences, found.warnings)
-    return parts.stack([verdict, refusals(document["refused"])])
+    warnings = [parts.notice("warn", warning) for warning in found.warnings]
+    left_out = parts.refusals(document["refused"])
+    return parts.stack([*notices, *map(parts.paragraph, sentences), *warnings, left_out])

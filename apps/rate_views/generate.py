@@ -7,28 +7,14 @@ import gradio as gr
 
 from lab import Workspace
 from lab.api.services.model_cache import ModelCache
-from lab.api.services.playground import Playground
+from lab.api.services.playground import Playground, sampling_for
 from lab.api.services.registry import ModelRef, Registry
 from lab.config.sampling import Sampling
 from lab.names import check_name
 from lab.types import Answer, Progress, user_turn
+from rate_views.answering import on_model, sampling_inputs, sampling_of, warnings_of
 from rate_views.tasks import TaskPanel
-from rate_views.widgets import (
-    PAGE,
-    dataset_picker,
-    explained,
-    keep_typed,
-    needed,
-    on,
-    panel,
-    parts,
-    picker,
-    refusals,
-    remember,
-    sampling_inputs,
-    sampling_of,
-    warnings_of,
-)
+from rate_views.widgets import dataset_picker, keep_typed, needed, panel, parts, picker
 
 MOST_RESPONSES = 8
 
@@ -36,7 +22,6 @@ MOST_RESPONSES = 8
 class GenerateTab:
     def __init__(self, workspace: Workspace, cache: ModelCache, tab: gr.Tab) -> None:
         self._workspace, self._registry, self._cache = workspace, Registry(workspace), cache
-        self._playground = Playground(workspace)
         with gr.Row():
             with gr.Column(scale=1, min_width=340):
                 model = picker("Model", "Choose one, or type a Hugging Face id.")
@@ -64,19 +49,11 @@ class GenerateTab:
                 shown = panel(
                     parts.empty("Try a prompt", "The model's responses appear here as they are written.")
                 )
-        recalled = f"async (name) => {PAGE}.recall('generate.model', name)"
-        on(tab.select, self.list_models, model, model, js=recalled)
-        remember(model, "generate.model")
         settings = dict(zip(Sampling.model_fields, sampling, strict=True))
-        keep_typed(tab, prompt=prompt, keep=keep, count=count, **settings)
+        recalled = keep_typed(tab, model=model, prompt=prompt, keep=keep, count=count, **settings)
+        recalled.then(self.list_models, model, model, show_progress="hidden")
         inputs = [model, dataset, count, *sampling]
-        on(
-            [write.click, prompt.submit],
-            explained(self.generate),
-            [prompt, keep, *inputs],
-            shown,
-            concurrency_id="models",
-        )
+        on_model([write.click, prompt.submit], self.generate, [prompt, keep, *inputs], shown)
         task.started_by(fill.click, self.fill, inputs)
 
     def list_models(self, chosen: str | None) -> Any:
@@ -91,8 +68,8 @@ class GenerateTab:
         if keep:
             check_name("dataset", needed(dataset, "Name a dataset for the responses"))
         yield parts.working(f"Asking {model}", 0, 0, None)
-        sampling = self._playground.sampling([source], settings)
-        engine = self._cache.engine(source, self._playground.system_of(dataset))
+        sampling = sampling_for([source], settings)
+        engine = self._cache.engine(source, dataset)
         answers: list[Answer] = []
         for index in range(int(count)):
             answers.append(Answer(""))
@@ -114,12 +91,12 @@ class GenerateTab:
         assert report
         done = ("good", report.sentence, "rate", "Rate them") if report.added else ("warn", report.sentence)
         advice = [parts.notice("warn", report.advice)] if report.advice else []
-        return parts.stack([parts.notice(*done), *advice, refusals(report.refused)])
+        return parts.stack([parts.notice(*done), *advice, parts.refusals(report.refused)])
 
     def _store(
         self, dataset: str, text: str, answers: list[Answer], source: ModelRef, sampling: Sampling
     ) -> str:
-        added = self._playground.keep(dataset, text, answers, source, sampling)
+        added = Playground(self._workspace).keep(dataset, text, answers, source, sampling)
         if added is None:
             return parts.notice(
                 "warn", f"This is one of the test prompts of {dataset}, so nothing was added."

@@ -6,7 +6,7 @@ import gradio as gr
 
 from lab import Workspace
 from lab.api.services.datasets import DatasetService
-from lab.api.services.home import Home, RoundForm
+from lab.api.services.home import PEOPLE, Home, RoundForm
 from lab.api.services.model_cache import ModelCache
 from lab.api.services.registry import Registry
 from lab.api.services.standing import NO_PROMPTS, Standing
@@ -16,8 +16,6 @@ from rate_views.calls import dashboard_url
 from rate_views.tasks import Stopped, TaskPanel
 from rate_views.widgets import PAGE, dataset_picker, keep_typed, macros, needed, on, panel, picker
 
-PEOPLE = "People, in the Rate tab"
-AS_BEFORE = "As in the last round"
 _RATER = f"async (_, ...rest) => [{PAGE}.rater.name, ...rest]"
 _PRESSED = f"""async (_, __, ...rest) =>
     [{PAGE}.rater.name, document.querySelector('[data-pressed]').dataset.pressed, ...rest]"""
@@ -71,10 +69,7 @@ class HomeTab:
         )
 
     def show_last_form(self, dataset: str | None) -> Any:
-        if not (last := self._home.last_form(dataset)):
-            return gr.skip()
-        model = last.model or AS_BEFORE
-        return model, last.votes, last.scorer or PEOPLE, last.guided, last.also, last.max_new_tokens
+        return self._home.last_form(dataset) or gr.skip()
 
     def show_standing(self, rater: str, dataset: str | None, votes: int | None) -> tuple[str, str]:
         if not dataset or not DatasetService(self._workspace).settings(dataset):
@@ -90,20 +85,11 @@ class HomeTab:
 
     def take_step(self, progress: Progress, rater: str, key: str, dataset: str, *fields: Any) -> str:
         standing, step = self._home.offered(needed(dataset, "Choose a dataset"), rater, key)
-        model, votes, scorer, guided, also, limit = fields
-        form = RoundForm(
-            None if model == AS_BEFORE else model,
-            votes,
-            None if scorer == PEOPLE else scorer,
-            guided,
-            also or [],
-            limit or None,
-        )
         if step.stage != "Training":  # There, the run that holds the device is the round's own.
             self._cache.give_way()
         self._cache.clear()
         try:
-            self._home.take(standing, step, form, progress)
+            self._home.take(standing, step, RoundForm(*fields), progress)
         except Stopped:
             self._home.stop_training(standing)
             raise

@@ -6,6 +6,7 @@ import gradio as gr
 
 from lab import Workspace
 from lab.api.services.exports import Exports
+from lab.api.services.registry import Registry
 from lab.config.export import Export
 from lab.types import Progress
 from rate_views.tasks import TaskPanel
@@ -24,7 +25,7 @@ _parts = macros("save.html")
 
 class SavePanel:
     def __init__(self, workspace: Workspace, tab: gr.Tab, finished: gr.State) -> None:
-        self._exports = Exports(workspace)
+        self._exports, self._registry = Exports(workspace), Registry(workspace)
         panel(parts.heading("Save a model", "With a model card, and a Modelfile for Ollama."))
         with gr.Row():
             with gr.Column(scale=7):
@@ -45,7 +46,7 @@ class SavePanel:
         task.cleared_by(kept.submit)
 
     def list_finished(self, chosen: str | None) -> Any:
-        runs = self._exports.models()
+        runs = list(self._registry.finished())
         return gr.update(choices=runs, value=chosen or next(iter(runs), None))
 
     def list_saved(self) -> str:

@@ -8,7 +8,7 @@ import gradio as gr
 
 from lab import LabError
 from lab.progress import TimeLeft
-from lab.types import Intention, Notice, Progress
+from lab.types import Intention, Notice
 from rate_views.widgets import failure, on, panel, parts
 
 _SHOW_SECONDS = 0.4
@@ -59,9 +59,7 @@ class TaskPanel:
                     self._stopping = self.succeeded = False
                     self._notices = []
                     self._report("Starting", 0, 0)
-                    threading.Thread(
-                        target=self._run, args=(lambda p: work(p, *values),), daemon=True
-                    ).start()
+                    threading.Thread(target=self._run, args=(work, values), daemon=True).start()
             yield from self.follow()
 
         options |= {"api_name": work.__name__, "concurrency_limit": None}
@@ -92,9 +90,9 @@ class TaskPanel:
         said = " ".join(notice for notice in self._notices if not (ended and isinstance(notice, Intention)))
         return self._html + str(parts.remark(said)) if said else self._html
 
-    def _run(self, work: Callable[[Progress], str]) -> None:
+    def _run(self, work: Callable[..., str], values: tuple) -> None:
         try:
-            self._html = str(work(self._report))
+            self._html = str(work(self._report, *values))
             self.succeeded = True
         except Stopped:
             self._html = str(parts.notice("warn", self._if_stopped))

@@ -11,8 +11,6 @@ import gradio as gr
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lab import LabError, Workspace
-from lab.config.parse import validated
-from lab.config.sampling import Sampling
 from lab.progress import counted, duration, roughly
 from remedies import for_browser
 
@@ -30,7 +28,6 @@ def macros(template: str) -> Any:
 
 
 parts = macros("parts.html")
-refusals = macros("refusals.html").refusals
 PAGE = "(await import(new URL('desk/page.js', document.baseURI)))"
 
 
@@ -70,15 +67,11 @@ def dataset_picker(
     recalled = f"async (name) => [{PAGE}.recall('dataset', name), {PAGE}.recall('new-dataset', '')]"
     on(tab.select, list_datasets, [dataset, gr.Textbox(visible=False)], dataset, js=recalled)
     for key in ["dataset", "new-dataset"] if new else ["dataset"]:
-        remember(dataset, key)
+        dataset.change(None, dataset, js=f"async (name) => {{ if (name) {PAGE}.remember('{key}', name) }}")
     return dataset
 
 
-def remember(choice: gr.Dropdown, key: str) -> None:
-    choice.change(None, choice, js=f"async (name) => {{ if (name) {PAGE}.remember('{key}', name) }}")
-
-
-def keep_typed(tab: gr.Tab, **fields: Any) -> None:
+def keep_typed(tab: gr.Tab, **fields: Any) -> Any:
     """Have the browser keep what these fields hold, so that a reload loses none of it."""
     keys, inputs = [f"{tab.id}.{name}" for name in fields], list(fields.values())
     for key, field in zip(keys, inputs, strict=True):
@@ -87,7 +80,7 @@ def keep_typed(tab: gr.Tab, **fields: Any) -> None:
         const page = {PAGE};
         return {keys}.map((key, at) => page.recall(key, values[at]));
     }}"""
-    tab.select(None, inputs, inputs, js=recalled)
+    return tab.select(None, inputs, inputs, js=recalled)
 
 
 def on(
@@ -125,38 +118,7 @@ def failure(error: BaseException) -> str:
     return str(parts.notice("bad", f"That failed ({type(error).__name__}). The app's log has the details."))
 
 
-def warnings_of(*models: Any) -> list[Any]:
-    return [parts.notice("warn", model.warning) for model in models if model.warning]
-
-
 def needed(value: Any, what: str) -> Any:
     if not value or not str(value).strip():
         raise LabError(f"{what} first.")
     return value
-
-
-def sampling_inputs() -> list[Any]:
-    """One input for each field of `Sampling`, in its order."""
-    labels = {"max_new_tokens": "Length limit", "top_p": "Top-p"}
-    *numbers, (_, int8) = Sampling.model_fields.items()
-    with gr.Accordion("Sampling", open=False):
-        with gr.Row():
-            inputs = [
-                gr.Number(
-                    None if name == "max_new_tokens" else field.default,
-                    placeholder="auto" if name == "max_new_tokens" else None,
-                    label=labels.get(name, name.capitalize()),
-                    info=field.description,
-                    step=1 if field.annotation is int else 0.05,
-                    min_width=150,
-                )
-                for name, field in numbers
-            ]
-        return [*inputs, gr.Checkbox(False, label="8-bit weights", info=int8.description)]
-
-
-def sampling_of(values: tuple[float | None, ...]) -> dict[str, Any]:
-    """The settings that are filled in."""
-    given = zip(Sampling.model_fields, values, strict=True)
-    filled = {name: value for name, value in given if value is not None}
-    return validated(Sampling, filled).model_dump(exclude_unset=True)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,15 +10,12 @@ from typing import TYPE_CHECKING, Any
 from lab.analysis.verdicts.matchup import Matchup, sentence
 from lab.analysis.verdicts.result import Result, result_of
 from lab.analysis.verdicts.slices import check_column
-from lab.errors import LabError, Remedy, unknown
-from lab.inference.references import ModelLike, resolve
-from lab.scoring.specs import ScorerLike
+from lab.api import display
+from lab.errors import LabError
 from lab.store import comparisons, queues
 from lab.store.comparisons import Setup
 from lab.store.database import Database
-from lab.store.datasets import DatasetRef
-from lab.types import Progress, as_text
-from lab.workflows import compare as workflow
+from lab.types import Estimate, as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,15 +27,14 @@ class Comparison:
     The figures are the first model's, against the second.
     """
 
-    def __init__(self, db: Database, setup: Setup, order: Sequence[int] | None = None) -> None:
-        self._db, self._setup = db, setup
+    def __init__(self, db: Database, setup: Setup, order: Sequence[int] = (), calls: int = 0) -> None:
+        self._db, self._setup, self._calls = db, setup, calls
         self._order = list(order or range(len(setup.entrants)))
         self.name = setup.name
         self.models = [setup.entrants[index].name for index in self._order]
         self.dataset = setup.dataset
         self.scorer = setup.scorer
         """None when people judge, in the arena."""
-        self._calls = 0
 
     @property
     def win_rate(self) -> float:
@@ -85,13 +81,7 @@ class Comparison:
     def slices(self) -> list[dict[str, Any]]:
         """For each `value` of the column that it is sliced by: `win_rate`, `low`, `high` and `prompts`."""
         return [
-            {
-                "value": one.value,
-                "win_rate": one.win_rate.value,
-                "low": one.win_rate.low,
-                "high": one.win_rate.high,
-                "prompts": one.prompts,
-            }
+            {"value": one.value, **_flat("win_rate", one.win_rate), "prompts": one.prompts}
             for one in self._result.slices
         ]
 
@@ -137,15 +127,7 @@ class Comparison:
             "warnings": result.warnings,
             "notes": result.notes,
             "matchups": [{"models": [m.first, m.second], **_figures(m)} for m in result.matchups],
-            "leaderboard": [
-                {
-                    "model": s.model,
-                    "strength": s.strength.value,
-                    "low": s.strength.low,
-                    "high": s.strength.high,
-                }
-                for s in result.leaderboard
-            ],
+            "leaderboard": [{"model": s.model, **_flat("strength", s.strength)} for s in result.leaderboard],
             "forgetting": [asdict(health) for health in result.health],
             "sampling": self._setup.sampling.model_dump(),
             "system": self._setup.system,
@@ -153,29 +135,28 @@ class Comparison:
 
     def leaderboard(self) -> "pd.DataFrame":
         """Bradley-Terry strengths with their intervals, best first. It takes three or more models."""
-        import pandas as pd
-
-        return pd.DataFrame(self.to_dict()["leaderboard"], columns=["model", "strength", "low", "high"])
+        rows = ((one.model, *astuple(one.strength)) for one in self._result.leaderboard)
+        return display.frame(rows, "model strength low high")
 
     def answers(self) -> "pd.DataFrame":
         """A row for each prompt and model. `outcome` is the first model's share against the second.
 
         `reason` is an `llm:` judge's, for that outcome.
         """
-        import pandas as pd
-
         rows = [
             (as_text(exhibit.prompt), model, answer.text, answer.ended, exhibit.outcome, exhibit.reason)
             for exhibit in self._result.exhibits
             for model, answer in zip(self.models, exhibit.answers, strict=True)
         ]
-        return pd.DataFrame(rows, columns=["prompt", "model", "text", "ended", "outcome", "reason"])
+        return display.frame(rows, "prompt model text ended outcome reason")
 
     def save_report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML file that needs nothing else."""
+        from lab.analysis.report import page
+
         target = Path(path).expanduser()
         try:
-            target.write_text(self._html(), encoding="utf-8")
+            target.write_text(page(self._result, self._db), encoding="utf-8")
         except OSError as error:
             raise LabError(f"Cannot write {target}: {error.strerror}. Choose another file.") from error
         return target
@@ -190,11 +171,6 @@ class Comparison:
 
         return summary(self._result)
 
-    def _html(self) -> str:
-        from lab.analysis.report import page
-
-        return page(self._result, self._db)
-
     @cached_property
     def _result(self) -> Result:
         return result_of(self._db, self._setup, self._order)
@@ -204,60 +180,19 @@ class Comparison:
         return self._result.matchups[0]
 
 
-def compare(
-    db: Database,
-    models: Sequence[ModelLike],
-    *,
-    dataset: DatasetRef,
-    scorer: ScorerLike | None = None,
-    name: str | None = None,
-    prompted: bool = False,
-    by: str | None = None,
-    progress: Progress | None = None,
-    **sampling: Any,
-) -> Comparison:
-    """Have the models answer the test prompts, and the scorer judge them, or else open an arena."""
-    setup, order, calls = workflow.compare(
-        db,
-        [resolve(db, model) for model in models],
-        dataset,
-        scorer,
-        name,
-        sampling,
-        progress,
-        prompted=prompted,
-        by=by,
-    )
-    comparison = Comparison(db, setup, order)
-    # Read now, since another function of the same name, such as a lambda, would replace these outcomes.
-    comparison._result = result_of(db, setup, order)
-    comparison._calls = calls
-    return comparison
-
-
 def read(comparison: Comparison) -> Result:
     """For the command line. The record is not public, so it is no member of the class."""
     return comparison._result
 
 
-def every(db: Database) -> list[Comparison]:
-    """Newest first. Each works out its figures only when they are read."""
-    return [Comparison(db, setup) for setup in comparisons.every(db)]
-
-
-def find(db: Database, name: str) -> Comparison:
-    known = {comparison.name: comparison for comparison in every(db)}
-    if name not in known:
-        raise unknown("comparison", name, known, Remedy("List them", "verdicts"))
-    return known[name]
+def _flat(name: str, estimate: Estimate) -> dict[str, float]:
+    return {name: estimate.value, "low": estimate.low, "high": estimate.high}
 
 
 def _figures(matchup: Matchup) -> dict[str, Any]:
     controlled = matchup.length_controlled
     return {
-        "win_rate": matchup.win_rate.value,
-        "low": matchup.win_rate.low,
-        "high": matchup.win_rate.high,
+        **_flat("win_rate", matchup.win_rate),
         "prompts": matchup.prompts,
         "verdict": matchup.verdict,
         "votes": matchup.votes,

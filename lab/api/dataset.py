@@ -20,7 +20,7 @@ from lab.runs import devices
 from lab.scoring.specs import ScorerLike
 from lab.store import columns, datasets, imports, rounds, votes
 from lab.store.database import Database
-from lab.types import Columns, Conversation, DatasetCounts, Progress, Split, Vote, as_text
+from lab.types import Columns, Conversation, DatasetCounts, Progress, Split, Thread, Vote, as_text
 from lab.workflows import generate, judge, removal
 
 if TYPE_CHECKING:
@@ -259,15 +259,7 @@ class Dataset:
 
     def responses(self) -> "pd.DataFrame":
         rows = (
-            (
-                thread.prompt.id,
-                thread.prompt.split,
-                as_text(thread.prompt.messages),
-                r.text,
-                r.ended,
-                r.source,
-                r.id,
-            )
+            (thread.prompt.id, *_asked(thread), r.text, r.ended, r.source, r.id)
             for thread in votes.threads(self._db, self._info.id)
             for r in thread.responses.values()
         )
@@ -276,13 +268,7 @@ class Dataset:
     def votes(self) -> "pd.DataFrame":
         """One row for each response in each standing vote. `rank` is 1 for the best, and ties share one."""
         rows = (
-            (
-                *_about(vote),
-                thread.prompt.split,
-                as_text(thread.prompt.messages),
-                thread.responses[r].text,
-                rank,
-            )
+            (*_about(vote), *_asked(thread), thread.responses[r].text, rank)
             for thread in votes.threads(self._db, self._info.id)
             for vote in thread.votes
             for rank, tier in enumerate(vote.ranking, 1)
@@ -320,3 +306,7 @@ def _ids(given: Any) -> list[int] | None:
 
 def _about(vote: Vote) -> tuple[object, ...]:
     return vote.id, vote.rater, vote.kind, vote.label, vote.note
+
+
+def _asked(thread: Thread) -> tuple[Split, str]:
+    return thread.prompt.split, as_text(thread.prompt.messages)

@@ -12,7 +12,7 @@ from lab.analysis.curves import labels
 from lab.api.run import Run
 from lab.config.parse import read_yaml
 from lab.errors import LabError, Remedy, unknown
-from lab.inference.references import ModelLike, ModelRef, Planned
+from lab.inference.references import ModelRef, Planned
 from lab.runs.folder import folder_of
 from lab.store.database import Database
 from lab.workflows import submit
@@ -83,24 +83,14 @@ def chain(db: Database, steps: Sequence[Mapping[str, Any]], where: str = "") -> 
     return runs
 
 
-def sweep(
-    db: Database,
-    stage: str,
-    model: ModelLike | None,
-    dataset: str,
-    name: str | None,
-    grid: Mapping[str, Sequence[Any]],
-    settings: Mapping[str, Any],
-) -> list[Run]:
+def sweep(db: Database, name: str, grid: Mapping[str, Sequence[Any]], shared: Mapping[str, Any]) -> list[Run]:
     """Queue a run for each combination in the grid, as NAME-1, NAME-2 and so on."""
     if not grid or not all(isinstance(values, list | tuple) and values for values in grid.values()):
         raise LabError("A sweep needs a list of values to try, such as learning_rate=1e-4,5e-4")
     if (size := math.prod(map(len, grid.values()))) > _MOST_RUNS:
         raise LabError(f"This grid has {size} runs, and the most in one sweep is {_MOST_RUNS}.")
-    shared = {**settings, "stage": stage, "model": model, "dataset": dataset}
     points = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    prefix = name or f"{dataset}-{stage}-sweep"
-    return chain(db, [{**shared, **point, "name": f"{prefix}-{n}"} for n, point in enumerate(points, 1)])
+    return chain(db, [{**shared, **point, "name": f"{name}-{n}"} for n, point in enumerate(points, 1)])
 
 
 def ranked(runs: Sequence[Run], metric: str | None = None) -> tuple[str, list[Run]]:

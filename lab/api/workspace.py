@@ -11,13 +11,14 @@ from lab.api.asking import ask_and_remove
 from lab.api.dataset import Dataset
 from lab.api.run import Run
 from lab.data.importing import import_data
-from lab.inference.references import ModelLike
+from lab.errors import Remedy, unknown
+from lab.inference.references import ModelLike, resolve
 from lab.load import ScorerLike, load_scorer
 from lab.names import workspace_root
 from lab.progress import in_notebook, showing
 from lab.runs import folder
 from lab.runs.formats.migration import migrate_runs
-from lab.store import datasets
+from lab.store import comparisons, datasets
 from lab.store.database import Database
 from lab.types import Answer, Conversation, Progress, Split, user_turn
 from lab.workflows import removal, submit
@@ -120,7 +121,8 @@ class Workspace:
         **settings: Any,
     ) -> list[Run]:
         """Queue a run for each combination of the grid's values."""
-        return pipeline.sweep(self._db, stage, model, _name(dataset), name, grid, settings)
+        shared = {**settings, "stage": stage, "model": model, "dataset": _name(dataset)}
+        return pipeline.sweep(self._db, name or f"{_name(dataset)}-{stage}-sweep", grid, shared)
 
     def score(self, scorer: ScorerLike, prompt: str | Conversation, responses: Sequence[str]) -> list[float]:
         """What a scorer gives each of these responses to one prompt."""
@@ -157,29 +159,30 @@ class Workspace:
         `prompted` adds the first model's starting model, with the guidelines as its system prompt.
         `by` names a column of the prompts to slice the verdict by.
         """
-        from lab.api.comparison import compare
+        from lab.analysis.verdicts.result import result_of
+        from lab.api.comparison import Comparison
+        from lab.workflows.compare import compare
 
-        return compare(
-            self._db,
-            models,
-            dataset=_dataset(dataset),
-            scorer=_name(scorer),
-            name=name,
-            prompted=prompted,
-            by=by,
-            progress=progress,
-            **sampling,
+        db, entered = self._db, [resolve(self._db, model) for model in models]
+        setup, order, calls = compare(
+            db, entered, _dataset(dataset), _name(scorer), name, sampling, progress, prompted=prompted, by=by
         )
+        comparison = Comparison(db, setup, order, calls)
+        # Read now, since another function of the same name, such as a lambda, would replace these outcomes.
+        comparison._result = result_of(db, setup, order)
+        return comparison
 
     def comparisons(self) -> list["Comparison"]:
-        from lab.api.comparison import every
+        """Newest first. Each works out its figures only when they are read."""
+        from lab.api.comparison import Comparison
 
-        return every(self._db)
+        return [Comparison(self._db, setup) for setup in comparisons.every(self._db)]
 
     def comparison(self, name: str) -> "Comparison":
-        from lab.api.comparison import find
-
-        return find(self._db, name)
+        known = {comparison.name: comparison for comparison in self.comparisons()}
+        if name not in known:
+            raise unknown("comparison", name, known, Remedy("List them", "verdicts"))
+        return known[name]
 
     def delete_comparison(self, name: str, *, yes: bool = False) -> removal.Removal:
         """Delete it, with its arena's votes. It says what would go, and asks unless `yes`."""

@@ -2,33 +2,20 @@
 
 import sys
 from dataclasses import asdict
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from lab.cli.shared import (
-    Commands,
-    Int8,
-    MaxNewTokens,
-    Seed,
-    Temperature,
-    TopP,
-    clipped,
-    common,
-    given,
-    listed,
-    open_workspace,
-    printable,
-    report,
-    table,
-    tell,
-)
+from lab.cli.shared import Commands, clipped, common, listed, open_workspace, printable, report, table, tell
 from lab.errors import LabError
 from lab.types import Conversation, Message
 
 app = Commands()
 
 _MODEL = "A run, a folder, a hub id, a registered name, or an endpoint: http://HOST/v1?model=NAME"
+Int8 = Annotated[
+    bool, typer.Option("--int8", help="Use 8-bit weights: faster on a CPU, with slightly other answers.")
+]
 
 
 @app.command()
@@ -37,18 +24,12 @@ def generate(
     model: Annotated[str | None, typer.Option(help=_MODEL)] = None,
     n: Annotated[int, typer.Option("-n", help="How many responses each prompt should have from it.")] = 4,
     split: Annotated[Literal["train", "test", "all"], typer.Option(help="Which prompts.")] = "train",
-    max_new_tokens: MaxNewTokens = None,
-    temperature: Temperature = None,
-    top_p: TopP = None,
-    seed: Seed = None,
     int8: Int8 = False,
+    **sampling: Any,
 ) -> None:
     """Have a model write responses for people or a scorer to vote on."""
-    sampling = given(
-        max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed, int8=int8
-    )
     data = open_workspace().dataset(dataset)
-    data.generate(model, n, split=None if split == "all" else split, **sampling)
+    data.generate(model, n, split=None if split == "all" else split, int8=int8, **sampling)
     done = data.last_generation
     assert done
     document: dict[str, object] = {
@@ -96,25 +77,21 @@ def chat(
         str | None, typer.Argument(help="Default: one message per line from standard input.")
     ] = None,
     system: Annotated[str, typer.Option(help="A system prompt, in place of the model's own.")] = "",
-    max_new_tokens: MaxNewTokens = None,
-    temperature: Temperature = None,
-    top_p: TopP = None,
-    seed: Seed = None,
     int8: Int8 = False,
+    **sampling: Any,
 ) -> None:
     """Talk to a model. One with no chat template continues each line as text."""
     from lab.api.services.playground import Playground
 
     turns = Conversation()
-    chosen = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed, int8=int8)
-    engine, sampling = Playground(open_workspace()).open(model, system, chosen, tell)
+    engine, settings = Playground(open_workspace()).open(model, system, {**sampling, "int8": int8}, tell)
     live = not common.get().as_json
     if message is None and sys.stdin.isatty():
         tell("Type a message and press Enter. Ctrl-D ends the chat.")
     for line in filter(str.strip, sys.stdin if message is None else [message]):
         turns.append(Message(role="user", content=line.rstrip("\n")))
         text = ""
-        for answer in engine.stream(turns if engine.chat else turns[-1:], sampling):
+        for answer in engine.stream(turns if engine.chat else turns[-1:], settings):
             if live:
                 print(printable(answer.text[len(text) :]), end="", flush=True)
             text = answer.text

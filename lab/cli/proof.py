@@ -8,21 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from rich.table import Table
 
-from lab.cli.shared import (
-    Commands,
-    MaxNewTokens,
-    Seed,
-    Temperature,
-    TopP,
-    clipped,
-    given,
-    listed,
-    open_workspace,
-    printable,
-    report,
-    table,
-    tell,
-)
+from lab.cli.shared import Commands, clipped, listed, open_workspace, printable, report, table, tell
 from lab.errors import LabError
 from lab.types import Check, as_text
 
@@ -61,21 +47,16 @@ def compare(
         typer.Option("--prompted", help="Add the starting model with the guidelines as its system prompt."),
     ] = False,
     by: ByOption = None,
-    max_new_tokens: MaxNewTokens = None,
-    temperature: Temperature = None,
-    top_p: TopP = None,
-    seed: Seed = None,
     html: ReportOption = None,
+    **sampling: Any,
 ) -> None:
     """Have models answer the same test prompts, and say whether the first is fit to ship."""
     if html and (html.expanduser().is_dir() or not html.expanduser().parent.is_dir()):
         raise LabError(f"Cannot write {html}. Give --report a file in a folder that exists.")
-    sampling = given(max_new_tokens=max_new_tokens, temperature=temperature, top_p=top_p, seed=seed)
     comparison = open_workspace().compare(
         *models, dataset=dataset, scorer=scorer, name=name, prompted=prompted, by=by, **sampling
     )
-    _write_report(comparison, html)
-    print_comparison(comparison)
+    print_comparison(comparison, html)
 
 
 @app.command()
@@ -87,9 +68,7 @@ def verdicts(
     """Show where comparisons stand now. It loads no model."""
     if name is not None:
         comparison = open_workspace().comparison(name)
-        comparison = comparison if by is None else comparison.by(by)
-        _write_report(comparison, html)
-        print_comparison(comparison)
+        print_comparison(comparison if by is None else comparison.by(by), html)
         return
     if by is not None:
         raise LabError(f"Slices are of one comparison. Name it: lab verdicts NAME --by {by}")
@@ -141,16 +120,13 @@ def lineage(name: Annotated[str, typer.Argument(help="The run.")]) -> None:
     report(asdict(graph), *lines)
 
 
-def print_comparison(comparison: "Comparison") -> None:
+def print_comparison(comparison: "Comparison", html: Path | None = None) -> None:
     from lab.api.comparison import read
 
+    if html:
+        tell(f"Wrote the report to {comparison.save_report(html)}.")
     document = comparison.to_dict()
     report(document, *_comparison(read(comparison), document["arena"]))
-
-
-def _write_report(comparison: "Comparison", path: Path | None) -> None:
-    if path:
-        tell(f"Wrote the report to {comparison.save_report(path)}.")
 
 
 def _rows(document: dict[str, Any]) -> Iterator[tuple[str, ...]]:

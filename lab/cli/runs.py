@@ -71,20 +71,20 @@ def wait_and_print(run: "lab.Run", *, detach: bool) -> None:
     """Print the run: at once if `detach`, and otherwise when it has ended."""
     from lab.api.services.monitor import info_of
 
-    log = info_of(run).log
+    folder = info_of(run).folder
     nodes = run.config.get("num_nodes", 1)
     if (nodes > 1 or run.config.get("launcher") == "manual") and run.status == "queued":
         processes = run.config["num_processes"] or "gpu"
         tell(
             f"Start it on each machine, with RANK from 0 and HOST the machine of rank 0:\n"
             f"  torchrun --nnodes={nodes} --node-rank=RANK --nproc-per-node={processes} "
-            f"--master-addr=HOST --master-port=29500 -m lab.worker {log.parent}"
+            f"--master-addr=HOST --master-port=29500 -m lab.worker {folder.path}"
         )
     if not detach:
         follow([run])
     print_run(run)
     if not detach and run.status == "failed":
-        raise RunFailed(f"Its log is {log}")
+        raise RunFailed(f"Its log is {folder.log}")
 
 
 def follow(waiting: "list[lab.Run]") -> None:

@@ -21,14 +21,6 @@ import lab
 MaxNewTokens = Annotated[
     int | None, typer.Option(help="The longest response, in tokens. Default: 256, or 64 for a base model.")
 ]
-Temperature = Annotated[
-    float | None, typer.Option(help="Higher is more varied; 0 takes the likeliest token.")
-]
-TopP = Annotated[float | None, typer.Option(help="Sample from this share of the probability.")]
-Seed = Annotated[int | None, typer.Option(help="The same seed and prompt give the same responses.")]
-Int8 = Annotated[
-    bool, typer.Option("--int8", help="Use 8-bit weights: faster on a CPU, with slightly other answers.")
-]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +31,18 @@ class CommonOptions:
         Path | None, typer.Option(help="The workspace folder. Default: LAB_WORKSPACE, else ./workspace.")
     ] = None
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplingOptions:
+    """A command that takes `**sampling` has these, and gets those that are given."""
+
+    max_new_tokens: MaxNewTokens = None
+    temperature: Annotated[
+        float | None, typer.Option(help="Higher is more varied; 0 takes the likeliest token.")
+    ] = None
+    top_p: Annotated[float | None, typer.Option(help="Sample from this share of the probability.")] = None
+    seed: Annotated[int | None, typer.Option(help="The same seed and prompt give the same responses.")] = None
 
 
 common: ContextVar[CommonOptions] = ContextVar("common")
@@ -57,20 +61,19 @@ def _with_common_options(function: Callable[..., None]) -> Callable[..., None]:
     @wraps(function)
     def run(workspace: Path | None, as_json: bool, **arguments: Any) -> None:
         common.set(CommonOptions(workspace=workspace, as_json=as_json))
-        function(**arguments)
+        function(**{name: value for name, value in arguments.items() if value is not None})
 
     # Typer reads a command's options from its signature.
-    parameters = {**signature(function).parameters, **signature(CommonOptions).parameters}
+    parameters = dict(signature(function).parameters)
+    if parameters.pop("sampling", None):
+        parameters |= signature(SamplingOptions).parameters
+    parameters |= signature(CommonOptions).parameters
     run.__signature__ = Signature(list(parameters.values()))  # type: ignore[attr-defined]
     return run
 
 
 def open_workspace() -> "lab.Workspace":
     return lab.Workspace(common.get().workspace)  # Imported only now, so that --help is instant.
-
-
-def given(**options: object) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
 
 
 def report(document: object, *for_people: str | Table) -> None:

@@ -27,7 +27,8 @@ def test_weights_are_loaded_once_under_any_name_or_system_prompt_and_again_once_
 ):
     cache, copy = ModelCache(ws), shutil.copytree(tiny_model, tmp_path / "copy")
     loaded = cache.engine(local(ws.path, tiny_model)).bare
-    assert cache.engine(local(ws.path, str(copy)), "Be kind").bare is loaded
+    ws.dataset("kind", create=True).configure(system="Be kind")
+    assert cache.engine(local(ws.path, str(copy)), "kind").bare is loaded
     tiny.save_model(copy, "gpt2")
     assert cache.engine(local(ws.path, str(copy))).bare is not loaded
 

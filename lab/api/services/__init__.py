@@ -1,4 +1,8 @@
-"""What the apps and commands need beyond the public API. Each service is built from a `Workspace`.
+"""What the apps and commands need beyond the public API. It is not public: any release may change it."""
 
-They are not public: any release may change them.
-"""
+from lab.api.workspace import Workspace
+
+
+class Service:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._db, self._root = workspace, workspace._db, workspace.path

@@ -1,6 +1,6 @@
 """How far a dataset's rating has got, and whether its votes can be trusted."""
 
-from lab.api.workspace import Workspace
+from lab.api.services import Service
 from lab.rating import pool
 from lab.rating.agreement import Agreement, RaterPair
 from lab.rating.pair_labels import JudgedPair, Side
@@ -21,10 +21,7 @@ __all__ = [
 ]
 
 
-class DataQuality:
-    def __init__(self, workspace: Workspace) -> None:
-        self._db = workspace._db
-
+class DataQuality(Service):
     def progress(self, dataset: str) -> TeamProgress:
         return pool.progress(self._db, dataset)
 

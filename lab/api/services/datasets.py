@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Any, Literal, TextIO
 
 from lab.api.asking import agrees
-from lab.api.workspace import Workspace
+from lab.api.services import Service
 from lab.data.backup import Backup, backup
 from lab.data.export import export_data
 from lab.data.export_rows import FOR_TRAINING
@@ -44,10 +44,7 @@ class Found:
     threads: list[Thread]
 
 
-class DatasetService:
-    def __init__(self, workspace: Workspace) -> None:
-        self._db = workspace._db
-
+class DatasetService(Service):
     def overview(self, name: str) -> Overview:
         db, dataset_id = self._db, datasets.get(self._db, name).id
         return Overview(

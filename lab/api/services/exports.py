@@ -11,7 +11,6 @@ from lab.api.workspace import Workspace
 from lab.config.export import Export
 from lab.errors import LabError
 from lab.inference import references
-from lab.runs.folder import every
 from lab.types import Progress
 from lab.workflows.save import Saved, save
 
@@ -34,11 +33,6 @@ class Exports:
         self, model: str, directory: str | os.PathLike[str], export: Export, progress: Progress
     ) -> Saved:
         return save(self._db, model, directory, export, progress)
-
-    def models(self) -> list[str]:
-        """The runs that have a model, newest first."""
-        made = [run.spec() for run in every(self._root) if run.model.is_dir()]
-        return [spec.name for spec in sorted(made, key=lambda spec: -spec.created)]
 
     def keep(self, model: str, export: Export, progress: Progress) -> Saved:
         """Save under a name that the lab chooses. An earlier copy goes only once the new one is whole."""

@@ -1,12 +1,12 @@
 """Carries out the steps that the Home tab offers."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from lab.api.services import Service
 from lab.api.services.exports import Exports
 from lab.api.services.registry import Registry
 from lab.api.services.standing import Standing, Step
-from lab.api.workspace import Workspace
 from lab.config.export import Export
 from lab.errors import LabError
 from lab.inference import references
@@ -17,34 +17,31 @@ from lab.store import datasets, rounds
 from lab.types import Progress
 from lab.workflows.round import report
 
+PEOPLE = "People, in the Rate tab"
+AS_BEFORE = "As in the last round"
 
-@dataclass(frozen=True)
-class RoundForm:
-    """A round's settings, in the names that a browser may use."""
+
+class RoundForm(NamedTuple):
+    """A round's settings, as the tab's fields hold them."""
 
     model: str | None
-    """None for the model of the round before."""
     votes: int | None
-    scorer: str | None = None
-    guided: bool = False
-    also: list[str] = field(default_factory=list)
-    max_new_tokens: int | None = None
+    scorer: str | None
+    guided: bool
+    also: list[str] | None
+    max_new_tokens: int | None
 
 
-class Home:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._db, self._registry = workspace, workspace._db, Registry(workspace)
-
+class Home(Service):
     def last_form(self, dataset: str | None) -> RoundForm | None:
         info = datasets.find(self._db, dataset)
         if not (past := rounds.every(self._db, info.id) if info else []):
             return None
-        asked, name_of = past[-1].settings, self._registry.name_of
+        asked, name_of = past[-1].settings, Registry(self._workspace).name_of
         also = [name for model in asked.also if (name := name_of("model", model))]
-        scorer = asked.scorer and name_of("scorer", asked.scorer)
-        return RoundForm(
-            name_of("model", asked.model), asked.votes, scorer, asked.guided, also, asked.max_new_tokens
-        )
+        scorer = (asked.scorer and name_of("scorer", asked.scorer)) or PEOPLE
+        model = name_of("model", asked.model) or AS_BEFORE
+        return RoundForm(model, asked.votes, scorer, asked.guided, also, asked.max_new_tokens)
 
     def offered(self, dataset: str, rater: str, key: str) -> tuple[Standing, Step]:
         standing = Standing(self._workspace, dataset, rater)
@@ -54,15 +51,15 @@ class Home:
         raise LabError("That step has been taken already. The page now shows what comes next.")
 
     def take(self, standing: Standing, step: Step, form: RoundForm, progress: Progress) -> None:
-        data, registry = self._workspace.dataset(standing.dataset.name), self._registry
+        data, registry = self._workspace.dataset(standing.dataset.name), Registry(self._workspace)
         if step.action == "start":
             data.round(
-                registry.model(form.model) if form.model else None,
+                registry.model(form.model) if form.model and form.model != AS_BEFORE else None,
                 votes=form.votes,
-                scorer=registry.scorer(form.scorer) if form.scorer else "",
+                scorer=registry.scorer(form.scorer) if form.scorer and form.scorer != PEOPLE else "",
                 guided=form.guided,
-                also=[registry.model(name) for name in form.also],
-                max_new_tokens=form.max_new_tokens,
+                also=[registry.model(name) for name in form.also or []],
+                max_new_tokens=form.max_new_tokens or None,
                 progress=progress,
             )
         elif step.action in ("resume", "train", "cancel"):
@@ -90,7 +87,7 @@ class Home:
                 prompted = True
         self._workspace.compare(
             run,
-            self._registry.name_of("model", asked.model) or asked.model,
+            Registry(self._workspace).name_of("model", asked.model) or asked.model,
             dataset=standing.dataset.name,
             scorer=scorer,
             prompted=prompted,

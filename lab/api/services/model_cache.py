@@ -14,6 +14,7 @@ from lab.load import engine_for, load_scorer
 from lab.runs import devices, queue
 from lab.scoring.scorer import Scorer
 from lab.scoring.specs import ScorerLike
+from lab.store import datasets
 from lab.types import Notice, Progress
 
 _KEPT = 2  # The two sides of a chat.
@@ -28,13 +29,16 @@ class ModelCache:
         self._watching = threading.Lock()
         self._checked = 0.0
 
-    def engine(self, model: ModelRef, system: str = "") -> ChatEngine:
+    def engine(self, model: ModelRef, dataset: str | None = None) -> ChatEngine:
+        """Under the dataset's system prompt, if the dataset exists yet."""
+        info = datasets.find(self._db, dataset)
         with self._loading(model):
-            return engine_for(self._db, model, system)
+            return engine_for(self._db, model, info.system if info else "")
 
-    def scorer(self, spec: ScorerLike, guidelines: str = "") -> Scorer:
+    def scorer(self, spec: ScorerLike, dataset: str | None = None) -> Scorer:
+        info = datasets.find(self._db, dataset)
         with self._loading():
-            return load_scorer(self._root, spec, self._db, guidelines)
+            return load_scorer(self._root, spec, self._db, info.guidelines if info else "")
 
     def give_way(self, *models: ModelRef) -> None:
         """Call this while working. A CPU can be shared with a run, but an accelerator's memory cannot.

@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 from lab.analysis.curves.colours import run_colours
 from lab.analysis.curves.follower import follow
 from lab.analysis.curves.series import Series
 from lab.analysis.lineage.graph import Lineage, lineage
 from lab.api.run import Run
-from lab.api.workspace import Workspace
+from lab.api.services import Service
 from lab.data.renamed import with_current_names
 from lab.runs import control, liveness
 from lab.runs.folder import RunFolder, every, find, folder_of
-from lab.runs.records import ACTIVE, Rollout, RunSpec, RunState, Sample, StrengthTrials, Trial
+from lab.runs.records import ACTIVE, Rollout, RunSpec, RunState, StrengthTrials, Trial
 from lab.store import datasets
 
 __all__ = ["Monitor", "Rollout", "RunInfo", "RunSpec", "RunState", "StrengthTrials", "Trial", "info_of"]
@@ -30,13 +29,13 @@ class RunInfo:
     active: bool
     stopping: bool
     metrics_bytes: int
-    log: Path
+    folder: RunFolder = field(repr=False)
+
+    def series(self) -> dict[str, Series]:
+        return follow(self.folder).metrics.read().series
 
 
-class Monitor:
-    def __init__(self, workspace: Workspace) -> None:
-        self._root, self._db = workspace.path, workspace._db
-
+class Monitor(Service):
     def runs(self) -> list[RunInfo]:
         """Newest first."""
         found, known = [], datasets.every(self._db)
@@ -60,24 +59,6 @@ class Monitor:
         """Each run's colour, oldest first."""
         return run_colours(self._root)
 
-    def series(self, name: str) -> dict[str, Series]:
-        return follow(find(self._root, name)).metrics.read().series
-
-    def samples(self, name: str) -> dict[int, list[Sample]]:
-        return dict(follow(find(self._root, name)).samples.read().by_step)
-
-    def rollouts(self, name: str) -> dict[int, list[Rollout]]:
-        """Each step's best and worst."""
-        return dict(follow(find(self._root, name)).rollouts.read().by_step)
-
-    def strength(self, name: str) -> tuple[float | None, StrengthTrials | None]:
-        """The strength that the run kept, and those that it tried."""
-        folder = find(self._root, name)
-        return folder.strength(), folder.strength_trials()
-
-    def log_tail(self, name: str) -> str:
-        return find(self._root, name).log_tail()
-
     def lineage(self, name: str) -> Lineage:
         return lineage(find(self._root, name), datasets.every(self._db))
 
@@ -94,4 +75,4 @@ def _info(folder: RunFolder, known: Sequence[datasets.Settings]) -> RunInfo:
     spec, state = with_current_names(folder.spec(), known), liveness.state(folder)
     active = state.status in ACTIVE
     stopping = active and folder.stop_request.exists()
-    return RunInfo(folder.name, spec, state, active, stopping, folder.metrics.size(), folder.log)
+    return RunInfo(folder.name, spec, state, active, stopping, folder.metrics.size(), folder)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lab.api.workspace import Workspace
+from lab.api.services import Service
 from lab.config.sampling import Sampling
 from lab.inference import references
 from lab.inference.engine import ChatEngine
@@ -13,11 +13,10 @@ from lab.load import engine_for, sampling_for
 from lab.store import datasets
 from lab.types import Answer, user_turn
 
+__all__ = ["Playground", "sampling_for"]
 
-class Playground:
-    def __init__(self, workspace: Workspace) -> None:
-        self._db = workspace._db
 
+class Playground(Service):
     def open(
         self, name: str, system: str, settings: Mapping[str, Any], tell: Callable[[str], None] = print
     ) -> tuple[ChatEngine, Sampling]:
@@ -27,13 +26,6 @@ class Playground:
             tell(model.warning)
         sampling = sampling_for([model], settings)
         return engine_for(self._db, replace(model, system=system or model.system)), sampling
-
-    def sampling(self, models: Sequence[ModelRef], settings: Mapping[str, Any]) -> Sampling:
-        return sampling_for(models, settings)
-
-    def system_of(self, dataset: str | None) -> str:
-        """A dataset that does not exist yet has no system prompt."""
-        return next((info.system for info in datasets.every(self._db) if info.name == dataset), "")
 
     def keep(
         self, dataset: str, text: str, answers: Sequence[Answer], model: ModelRef, sampling: Sampling

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from lab.api.workspace import Workspace
+from lab.api.services import Service
 from lab.errors import LabError
 from lab.rating import pool, queue, voting
 from lab.store import queues, rounds, users, votes
@@ -45,10 +45,7 @@ class DeskView:
     has_rounds: bool
 
 
-class Rating:
-    def __init__(self, workspace: Workspace) -> None:
-        self._db = workspace._db
-
+class Rating(Service):
     def desk(self, rater: str, asked: RaterRequest, *, arena: bool) -> DeskView | None:
         """Do what was asked, then describe the tab. None when it has no dataset or arena to offer."""
         db = self._db

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
-from lab.api.workspace import Workspace
+from lab.api.services import Service
 from lab.config.stages import NOT_FOR_BROWSERS, STAGES
 from lab.errors import LabError
 from lab.inference import references
@@ -29,10 +29,7 @@ _FREE_TEXT = {"exclude_raters", "metric_for_best_model", "ptx_dataset", "stop_on
 _NARROWED = {"loss": ["logsigmoid", "margin"], "launcher": ["local", "ray"]}
 
 
-class Registry:
-    def __init__(self, workspace: Workspace) -> None:
-        self._db, self._root = workspace._db, workspace.path
-
+class Registry(Service):
     def register(self, kind: registry.Kind, name: str, spec: str | os.PathLike[str], system: str = "") -> str:
         if folder_of(self._root, name) or name in builtin.NAMES:
             raise LabError(f'"{name}" already names a run or a built-in scorer. Choose another name.')
@@ -57,8 +54,8 @@ class Registry:
             for name, entry in registry.entries(self._db, "model").items()
             if not entry.spec.startswith(ANSWERS) and (endpoints or not is_address(entry.spec))
         ]
-        defaults = devices.default_model(), devices.SMALL_MODEL
-        return list(dict.fromkeys([*named, *defaults, *self._finished(reward=False)]))
+        runs = [run for run, stage in self.finished().items() if stage != "reward"]
+        return list(dict.fromkeys([*named, devices.default_model(), devices.SMALL_MODEL, *runs]))
 
     def imported(self, dataset: str | None) -> list[str]:
         """The sets of imported answers that can enter a comparison on this dataset."""
@@ -71,9 +68,14 @@ class Registry:
         runs = self.reward_runs().values()
         return [*registry.entries(self._db, "scorer"), *runs, *builtin.NAMES, *self._tastes()]
 
+    def finished(self) -> dict[str, str]:
+        """The stage of each run that has a model, newest first."""
+        made = [run.spec() for run in every(self._root) if run.model.is_dir()]
+        return {spec.name: spec.stage for spec in sorted(made, key=lambda spec: -spec.created)}
+
     def reward_runs(self) -> dict[str, str]:
         """Each one's name as a scorer, newest first."""
-        return {run: RewardSpec(run).name for run in self._finished(reward=True)}
+        return {run: RewardSpec(run).name for run, stage in self.finished().items() if stage == "reward"}
 
     def model(self, name: str) -> ModelRef:
         """The model for a name that came from a browser. It is never a folder that has that name."""
@@ -133,12 +135,6 @@ class Registry:
         """Whether one beats length is found only once it is chosen, since that reads every vote."""
         voted = (info for info in datasets.every(self._db) if datasets.counts(self._db, info.id).votes)
         return [TasteSpec(info.name).name for info in voted]
-
-    def _finished(self, *, reward: bool) -> list[str]:
-        made = sorted(
-            (run.spec() for run in every(self._root) if run.model.is_dir()), key=lambda s: -s.created
-        )
-        return [spec.name for spec in made if (spec.stage == "reward") == reward]
 
 
 def settable(stage: str) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ from lab.analysis.verdicts.result import Result, result_of
 from lab.analysis.verdicts.reward_report import RewardReport
 from lab.analysis.verdicts.slices import columns_of
 from lab.analysis.verdicts.tally import arenas_beside
-from lab.api.workspace import Workspace
+from lab.api.services import Service
 from lab.store import assignments, comparisons, datasets, votes
 from lab.store.comparisons import Setup
 from lab.workflows import evaluate
@@ -13,10 +13,7 @@ from lab.workflows import evaluate
 __all__ = ["Results", "Setup"]
 
 
-class Results:
-    def __init__(self, workspace: Workspace) -> None:
-        self._db = workspace._db
-
+class Results(Service):
     def comparisons(self, *, arenas: bool) -> list[Setup]:
         """Newest first."""
         return [setup for setup in comparisons.every(self._db) if arenas or setup.scorer]

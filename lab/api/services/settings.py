@@ -46,8 +46,7 @@ def change(
             raise LabError("The overlap must be a whole number of people, from 1 to 1,000.") from None
         raise
     with db.transaction():
-        every = (datasets.get(db, one.name) for one in datasets.every(db))
-        if not (stored := next((one for one in every if key_of(one) == key), None)):
+        if not (stored := next((one for one in datasets.every(db) if key_of(one) == key), None)):
             raise LabError("That dataset has been deleted.")
         if _trimmed(getattr(stored, setting)) not in map(_trimmed, [*seen, value]):
             raise ChangedMeanwhile(stored)

@@ -5,7 +5,7 @@ from typing import Any
 
 from lab.api import pipeline
 from lab.api.run import Run
-from lab.api.workspace import Workspace
+from lab.api.services import Service
 from lab.config.parse import stage_config
 from lab.data import snapshot
 from lab.errors import LabError
@@ -19,10 +19,7 @@ from lab.workflows import submit
 _SHARED = ("preset", "seed", "devices", "strategy", "launcher", "num_processes", "cpus_per_worker")
 
 
-class Training:
-    def __init__(self, workspace: Workspace) -> None:
-        self._db = workspace._db
-
+class Training(Service):
     def devices(self) -> list[devices.Device]:
         return devices.available()
 
@@ -31,8 +28,7 @@ class Training:
 
     def plan(self, stage: str, dataset: str, settings: Mapping[str, Any]) -> DataSummary:
         """What a run would train on."""
-        needed = {"reward": "unchosen"} if stage in ("ppo", "grpo") and not settings.get("reward") else {}
-        return snapshot.take(self._db, dataset, stage_config(stage, {**settings, **needed}))[1]
+        return snapshot.take(self._db, dataset, stage_config(stage, settings))[1]
 
     def from_votes(
         self,

@@ -1,5 +1,7 @@
 """The `lab` command."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -22,6 +24,9 @@ for _module in (serve, importing, round, data, datasets, models, taste, training
 
 
 def main() -> None:
+    # Otherwise a third of the time to import torch, and most of the time to exit, goes to the collector.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A model may write what the terminal cannot show.
     try:

@@ -15,6 +15,7 @@ from lab.models.forward import packing
 from lab.models.forward.packing import Read
 from lab.models.precision import Precision
 from lab.models.render import PairRenderer, Renderer, Tokens
+from lab.models.threads import share_cores
 from lab.scoring.scorer import Sample, Scorer
 from lab.scoring.specs import RewardSpec
 from lab.types import Answer, Conversation, Message, Progress, as_text, without_weights
@@ -61,6 +62,7 @@ def encoder_logits(
     tokens = 2 * packing.budget_of(classifier.base_model).pass_tokens
     logits: dict[int, Tensor] = {}
     while remaining:
+        share_cores()
         count = max(1, tokens // len(rows[remaining[-1]].ids))
         batch = remaining[-count:] if fast else list(remaining)
         del remaining[-len(batch) :]

@@ -19,6 +19,7 @@ from lab.models.forward.head import score_tokens
 from lab.models.forward.packing import Read
 from lab.models.likelihood import answer_log_probs
 from lab.models.render import Tokens
+from lab.models.threads import share_cores
 from lab.train.job import Job
 
 IGNORE_INDEX = -100
@@ -104,6 +105,7 @@ class FastForward:
     def _plain(
         self, inputs: dict[str, Any], labelled: Tensor, temperature: float
     ) -> tuple[TokenOutputs, Tensor]:
+        share_cores()
         mask = inputs["attention_mask"]
         if not mask[:, 0].all():
             # TRL 1.20's GRPOTrainer left-pads with no position_ids, which shifts learned positions.

@@ -27,6 +27,7 @@ from lab.models.forward.fused import Fused, has_copy
 from lab.models.forward.linear import Projection, compute_dtype
 from lab.models.loading import free_bytes
 from lab.models.render import Ids
+from lab.models.threads import share_cores
 from lab.types import Progress, no_progress
 
 # The most rows in a batch, and the most tokens in its KV cache.
@@ -118,6 +119,7 @@ def _steps(
     outputs: list[list[int]] = [[] for _ in requests]
     waiting, running, steps = list(range(len(requests))), list[int](), 0
     while waiting or running:
+        share_cores()
         logits = [decoder.step([outputs[i][-1] for i in running])] if running else []
         if waiting and (free := rows - len(running)) >= refill:
             logits.append(decoder.prefill([requests[i].prompt for i in waiting[:free]]))

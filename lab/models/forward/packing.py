@@ -22,6 +22,7 @@ from lab.models.forward.backbone import Attention, Backbone
 from lab.models.forward.linear import compute_dtype
 from lab.models.loading import context_length
 from lab.models.render import Ids
+from lab.models.threads import share_cores
 
 _WORTH_SHARING = 48
 _BUDGETS: WeakKeyDictionary[Any, "Budget"] = WeakKeyDictionary()
@@ -181,6 +182,7 @@ def _encoder(backbone: Any) -> Callable[[Tree], Tensor]:
     own = architecture(backbone) if architecture else None
 
     def encode(tree: Tree) -> Tensor:
+        share_cores()
         tokens, depths = torch.tensor([tree.tokens, tree.depths], device=backbone.device)
         wanted = tokens.new_tensor([node for picks in tree.picks.values() for node in picks])
         if own:

@@ -46,7 +46,7 @@ def run(arguments: list[str], log: Path, limit: int) -> str:
     log.unlink(missing_ok=True)
     process = processes.spawn(arguments, log, {"PYTHONSAFEPATH": "", "USE_HUB_KERNELS": "NO"})
     try:
-        return "FAILED" if process.wait(limit) else "passed"
+        return "FAILED or missed a target" if process.wait(limit) else "passed"
     except subprocess.TimeoutExpired:
         return "TIMED OUT"
     finally:

@@ -1,32 +1,38 @@
-"""DPO, GRPO and generation on a GPU beside stock TRL and transformers, in bf16, with answers of 256 tokens.
+"""DPO and generation on a GPU beside stock TRL and transformers, in bf16, with answers of 256 tokens.
 
 The models have real shapes and random weights, so nothing is downloaded. A side's time is the median of
 its steps after the first, and its memory is torch's peak.
 """
 
 import argparse
+import math
 import random
+import shutil
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
+from io import StringIO
+from itertools import product
 from pathlib import Path
 from string import ascii_letters
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
-import pandas as pd
 import torch
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoConfig, AutoModelForCausalLM, Qwen2Tokenizer
 
-import speed_sides as sides
-from harness import conclude, experiment
+import stock
+from harness import conclude, experiment, import_pairs
 from lab.config.sampling import Sampling
-from lab.config.stages import GRPOConfig
 from lab.models import loading
+from lab.models.language import LanguageModel
+from lab.train import session
 from lab.types import user_turn
-from speed import Targets, draw, faster
-from speed_sides import Figures, measured
+from stock import Figures
 
+Targets = dict[str, bool]
 _QWEN = {"vocab_size": 151_936, "tie_word_embeddings": True, "head_dim": 128}
 SHAPES = {
     "Qwen2.5-1.5B": {
@@ -58,7 +64,6 @@ TEMPLATE = (
 PROMPT_TOKENS = (32, 224)
 ANSWER_TOKENS = 256
 PAIRS_PER_STEP = 16
-ROLLOUTS_PER_STEP = 32
 
 
 def save_model(shape: dict[str, Any], folder: str) -> Figures:
@@ -85,114 +90,110 @@ def prompts(count: int) -> list[str]:
     return [text(rng, rng.randint(*PROMPT_TOKENS)) for _ in range(count)]
 
 
-def each(runs: dict[str, Callable[[], Figures]]) -> dict[str, Figures]:
-    """The figures of the sides that fit in memory."""
+def measured(side: Callable[[], Figures], *, cudnn: bool = False, card: int = 0) -> Figures:
+    """With `card`, all of the GPU is taken but for what a card of that many gigabytes would have free."""
+    torch.backends.cuda.enable_cudnn_sdp(cudnn)
+    loading.free_memory()
+    with redirect_stdout(StringIO()):
+        if not torch.cuda.is_available():
+            return {**side(), "gb": math.nan}
+        spare = loading.free_bytes(loading.best_device()) - (card * 2**30 - 10**9) if card else 0
+        taken = torch.empty(spare, dtype=torch.uint8, device="cuda")
+        torch.cuda.reset_peak_memory_stats()
+        before, figures = torch.cuda.memory_allocated(), side()
+    del taken
+    return {**figures, "gb": (torch.cuda.max_memory_allocated() - before) / 1e9}
+
+
+def race(ours: Callable[[], Figures], peers: dict[str, Callable[[], Figures]]) -> tuple[Figures, Figures]:
+    """The lab's figures and the fastest peer's. Peers are tried with and without cuDNN's attention."""
+    sides = {"lab": partial(measured, ours)}
+    for (name, peer), cudnn in product(peers.items(), (False, True)):
+        sides[f"{name}, cudnn={cudnn}"] = partial(measured, peer, cudnn=cudnn)
     got = {}
-    for name, run in runs.items():
+    for name, side in sides.items():
         try:
-            got[name] = run()
+            got[name] = side()
         except torch.OutOfMemoryError:
             print(f"  {name}: out of memory", flush=True)
         else:
             line = "{seconds:.3f} s ({least:.3f} to {most:.3f}), {gb:.1f} GB; {first:.1f} s to warm up"
             print(f"  {name}: {line.format(**got[name])}", flush=True)
-    return got
+    return got.pop("lab"), min(got.values(), key=lambda figures: figures["seconds"])
 
 
-def batches(
-    stock: Callable[..., Figures], per_step: int, sizes: list[int]
-) -> dict[str, Callable[[], Figures]]:
-    """With and without cuDNN's attention, which is faster on a length that it has already seen."""
-    return {
-        f"stock {size}×{per_step // size}, cudnn={cudnn}": partial(
-            stock, per_device_train_batch_size=size, gradient_accumulation_steps=per_step // size, cudnn=cudnn
-        )
-        for size in sizes
-        for cudnn in (False, True)
-    }
+def lab_training(given: argparse.Namespace, stage: str, **settings: Any) -> Figures:
+    """In this process, with no validation and no saving."""
+    shutil.rmtree(given.ws.path / "cache", ignore_errors=True)
+    with patch("lab.runs.control.launch", lambda folder, devices: folder.update(status="stopped")):
+        run = given.ws.train(stage, model=given.model, validation_share=0, samples=0, **settings)
+    clock, trainer = stock.StepClock(), session.build(run._folder)
+    trainer.args.save_strategy = "no"
+    trainer.add_callback(clock)
+    trainer.train()
+    return {**clock.figures(), "planned": trainer.job.plan.peak_bytes / 1e9}
 
 
-def fastest_peer(got: dict[str, Figures]) -> str:
-    return min(got.keys() - {"lab"}, key=lambda name: got[name]["seconds"])
-
-
-def import_data(given: argparse.Namespace) -> list[dict[str, Any]]:
-    """The datasets "prompts" and "pairs". It gives the pairs in TRL's form."""
-    given.ws.import_file(pd.DataFrame({"prompt": prompts(64)}), "prompts", split="train")
-    rng, count = random.Random(1), PAIRS_PER_STEP * (1 + 2 * given.steps)
-    rankings = [(prompt, [text(rng, ANSWER_TOKENS - 1) for _ in range(2)]) for prompt in prompts(count)]
-    return draw(given, rankings, count, "pairs")
+def faster(line: str, ours: Figures, theirs: Figures, target: float) -> Targets:
+    ratio = theirs["seconds"] / ours["seconds"]
+    return {f"{line}: {ratio:.2f} times the speed (target {target})": ratio >= target}
 
 
 def dpo(given: argparse.Namespace) -> Targets:
-    ours = {"dataset": "pairs", "num_train_epochs": 1, "per_device_train_batch_size": PAIRS_PER_STEP}
-    stock = partial(measured, sides.stock_training, "dpo", given.model, given.pairs, warm=True)
-    lab = partial(measured, sides.lab_training, given.ws.path, "dpo", model=given.model, warm=True, **ours)
-    got = each({"lab": lab, **batches(stock, PAIRS_PER_STEP, [16, 8, 4])})
-    best = fastest_peer(got)
-    memory = got["lab"]["gb"] / got[best]["gb"]
-    return {
-        **faster(f"DPO against {best}", got["lab"], got[best], 2),
-        f"DPO: {memory:.2f} of its peak memory (target 0.5)": memory <= 0.5,
+    rng, answer = random.Random(1), ANSWER_TOKENS - 1
+    rows = [
+        (one, text(rng, answer), text(rng, answer)) for one in prompts(PAIRS_PER_STEP * (1 + given.steps))
+    ]
+    trl = partial(stock.dpo, given.model, import_pairs(given.ws, "pairs", rows))
+    peers = {
+        f"TRL {size}×{parts}": partial(
+            trl, per_device_train_batch_size=size, gradient_accumulation_steps=parts
+        )
+        for size, parts in ((16, 1), (8, 2), (4, 4))
     }
-
-
-def grpo(given: argparse.Namespace) -> Targets:
-    texts, defaults = prompts(64), GRPOConfig.model_fields
-    same: dict[str, Any] = {
-        name: defaults[name].default for name in ("beta", "num_generations", "temperature")
+    same = {"recipe": "standard", "num_train_epochs": 1, "per_device_train_batch_size": PAIRS_PER_STEP}
+    ours, theirs = race(partial(lab_training, given, "dpo", dataset="pairs", **same), peers)
+    share = ours["gb"] / theirs["gb"]
+    return faster("DPO", ours, theirs, 2) | {
+        f"DPO: {share:.2f} of the peak memory (target 0.5)": share <= 0.5
     }
-    same |= {"max_completion_length": ANSWER_TOKENS, "max_steps": 1 + given.steps, "warm": True}
-    ours = {"dataset": "prompts", "reward": sides.sevens, "rollout_batch_size": ROLLOUTS_PER_STEP}
-    ours["per_device_train_batch_size"] = ROLLOUTS_PER_STEP
-    lab = partial(measured, sides.lab_training, given.ws.path, "grpo", model=given.model, **ours, **same)
-    rows = [{"prompt": user_turn(prompt)} for prompt in texts]
-    stock = partial(measured, sides.stock_training, "grpo", given.model, rows, **same)
-    got = each({"lab": lab, **batches(stock, ROLLOUTS_PER_STEP, [16])})
-    print(f"  GRPO: {got[fastest_peer(got)]['seconds'] / got['lab']['seconds']:.2f} times the speed")
-    return {}
 
 
 def generation(given: argparse.Namespace) -> Targets:
-    rollouts = Sampling(max_new_tokens=ANSWER_TOKENS, temperature=1, top_p=1)
-    work = given.model, prompts(32), 4, rollouts, given.steps
-    stock = partial(measured, sides.stock_generation, *work)
-    runs = {f"generate, cudnn={cudnn}": partial(stock, cudnn=cudnn) for cudnn in (False, True)}
-    if given.compiled:  # With a static cache, `generate` compiles the model and captures CUDA graphs.
-        runs["compiled generate"] = partial(stock, cache_implementation="static")
-    got = each({"lab": partial(measured, sides.lab_generation, *work), **runs})
-    return faster(f"rollouts against {fastest_peer(got)}", got["lab"], got[fastest_peer(got)], 3)
+    sampling, texts = {"max_new_tokens": ANSWER_TOKENS, "temperature": 1.0, "top_p": 1.0}, prompts(32)
+
+    def rollouts() -> Figures:
+        engine, asked = LanguageModel.load(given.model), [user_turn(one) for one in texts]
+        return stock.repeated(partial(engine.generate, asked, Sampling(**sampling), 4), 3)
+
+    generate = partial(stock.generation, given.model, texts, 4, len(texts), times=3, **sampling)
+    return faster("rollouts", *race(rollouts, {"generate": generate}), 3)
 
 
 def memory(given: argparse.Namespace) -> Targets:
-    """Default runs on rows that fill `max_length`, with the memory of the smallest card for the model."""
+    """Default runs on rows of 1,000 tokens, with the memory of the smallest card for the model."""
     rng, card = random.Random(2), SMALLEST_CARD.get(given.shape, 0)
-    rows = [{"prompt": text(rng, 960), "chosen": text(rng, 40), "rejected": text(rng, 40)} for _ in range(32)]
-    given.ws.import_file(pd.DataFrame(rows), "long", split="train")
-    same = {"model": given.model, "dataset": "long", "max_steps": 2, "card": card}
-    runs: dict[str, dict[str, Any]] = {
-        "dpo": {},
-        "ppo": {"reward": sides.sevens, "max_completion_length": 40},
-    }
+    import_pairs(given.ws, "long", [(text(rng, 900), text(rng, 64), text(rng, 64)) for _ in range(32)])
     targets = {}
-    for stage, settings in runs.items():
-        got = measured(sides.lab_training, given.ws.path, stage, **same, **settings)
-        line = f"{stage} on {card} GB: planned {got['estimate_gb']:.1f} GB, peak {got['gb']:.1f} GB"
+    for stage, settings in {"dpo": {}, "ppo": {"reward": "shorter", "max_completion_length": 64}}.items():
+        got = measured(
+            partial(lab_training, given, stage, dataset="long", max_steps=2, **settings), card=card
+        )
+        line = f"{stage} on {card} GB: planned {got['planned']:.1f} GB, peak {got['gb']:.1f} GB"
         print(f"  {line}", flush=True)
-        targets[line] = got["gb"] < card or not card
+        targets[line] = got["gb"] < card
     return targets
 
 
 def main() -> None:
-    lines = {line.__name__: line for line in (dpo, grpo, generation, memory)}
-    with experiment(__doc__, lines=",".join(lines), shapes=",".join(SHAPES), steps=3, compiled=0) as given:
+    lines = {line.__name__: line for line in (dpo, generation, memory)}
+    with experiment(__doc__, lines=",".join(lines), shapes=",".join(SHAPES), steps=3) as given:
         targets: Targets = {}
         for shape in given.shapes.split(","):
             given.shape = shape
             with TemporaryDirectory() as folder:
                 given.model = str(Path(folder) / given.shape)
                 parameters = save_model(SHAPES.get(given.shape, REHEARSAL), given.model)["parameters"]
-                given.pairs = import_data(given)
                 for name in given.lines.split(","):
                     print(f"{given.shape} ({parameters / 1e9:.2f}B parameters), {name}", flush=True)
                     targets |= {f"{given.shape}, {line}": met for line, met in lines[name](given).items()}

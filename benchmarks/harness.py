@@ -10,6 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import pandas as pd
+
 import lab
 from lab.config.parse import assignments
 
@@ -49,6 +51,19 @@ def minutes(run: lab.Run) -> float:
 
 def json_lines(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def import_pairs(ws: lab.Workspace, name: str, rows: Sequence[tuple[str, str, str]]) -> list[dict[str, Any]]:
+    """Each is a prompt, its better answer and its worse. It gives them in TRL's form."""
+    ws.import_file(pd.DataFrame(rows, columns=["prompt", "chosen", "rejected"]), name, split="train")
+    return [
+        {
+            "prompt": [{"role": "user", "content": prompt}],
+            "chosen": [{"role": "assistant", "content": better}],
+            "rejected": [{"role": "assistant", "content": worse}],
+        }
+        for prompt, better, worse in rows
+    ]
 
 
 def vote_like_people(ws: lab.Workspace, data: lab.Dataset, asked: Any, taste: str, seed: int) -> None:

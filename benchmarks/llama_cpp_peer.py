@@ -2,7 +2,8 @@
 
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,45 +16,27 @@ from lab.inference import references
 from lab.load import engine_for
 from lab.models.export import gguf_file
 from lab.models.export.prompts import Prompts
-from lab.models.language import LanguageModel
 from lab.store.database import Database
 from lab.types import no_progress
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import runtimes
 
-_SLOT_TOKENS = 512
 
-
-def convert(model: str, folder: Path) -> dict[str, Path]:
-    """The model as GGUF, in f32 and in q8_0."""
-    LanguageModel.load(model)  # Which downloads the files that are needed, and no others.
+def convert(model: str, folder: Path, dtype: str) -> Path:
+    """The model as GGUF, in float32 or bfloat16. It must have been downloaded."""
     source = Path(str(cached_file(model, "config.json"))).parent
-    files = {kind: folder / f"{kind}.gguf" for kind in ("f16", "f32", "q8_0")}
-    for kind in ("f16", "q8_0"):
-        gguf_file.write(source, files[kind], "peer", kind, Prompts.of(source), Sampling(), no_progress)
-    widen = runtimes.program("llama-quantize"), files["f16"], files["f32"], "F32"
-    subprocess.run(widen, check=True, capture_output=True)
-    return files
+    half, wanted = folder / "f16.gguf", folder / f"{dtype}.gguf"
+    gguf_file.write(source, half, "peer", "f16", Prompts.of(source), Sampling(), no_progress)
+    kind = {"float32": "F32", "bfloat16": "BF16"}[dtype]
+    subprocess.run([runtimes.program("llama-quantize"), half, wanted, kind], check=True, capture_output=True)
+    return wanted
 
 
-def served(
-    file: Path,
-    work: Callable[..., dict[str, float]],
-    *arguments: Any,
-    slots: int,
-    flash: str,
-    **sampling: Any,
-) -> dict[str, float]:
-    """A function of `answering`, with the server as its engine."""
-    options = {
-        "--threads": torch.get_num_threads(),
-        "--parallel": slots,
-        "--ctx-size": slots * _SLOT_TOKENS,
-        "--flash-attn": flash,
-    }
-    words = (str(word) for option in options.items() for word in option)
-    with runtimes.llama_server(file, *words) as server, TemporaryDirectory() as root:
+@contextmanager
+def served(file: Path, flash: str) -> Iterator[Any]:
+    """The server, as an engine for one chat."""
+    options = "--threads", str(torch.get_num_threads()), "--parallel", "1", "--flash-attn", flash
+    with runtimes.llama_server(file, *options) as server, TemporaryDirectory() as root:
         db = Database(Path(root))
-        endpoint = references.resolve(db, f"{server.url}/v1?model=peer&concurrency={slots}&timeout=3600")
-        return work(*arguments, engine=engine_for(db, endpoint), **sampling)
+        yield engine_for(db, references.resolve(db, f"{server.url}/v1?model=peer"))

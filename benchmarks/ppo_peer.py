@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -29,13 +28,18 @@ def shared_settings(**changes: Any) -> dict[str, Any]:
 
 
 def peer(
-    folder: str, policy: str, reward: str, prompts: list[str], settings: dict[str, Any]
+    folder: str,
+    policy: str,
+    reward: str,
+    prompts: list[str],
+    settings: dict[str, Any],
+    dtype: str = "float32",
 ) -> dict[str, Any]:
-    """The `seconds` that it took, and each episode's `kl` and `reward`. The critic starts as the reward."""
+    """Each episode's `kl` and `reward`. The critic starts as the reward."""
     paths = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
     done = subprocess.run(
         [sys.executable, __file__],
-        input=json.dumps([policy, reward, prompts, settings]),
+        input=json.dumps([policy, reward, prompts, settings, dtype]),
         env={
             **os.environ,
             "PYTHONPATH": paths,
@@ -50,7 +54,7 @@ def peer(
 
 
 def _train(
-    policy: str, reward: str, prompts: list[str], settings: dict[str, Any], out: Path
+    policy: str, reward: str, prompts: list[str], settings: dict[str, Any], dtype: str, out: Path
 ) -> dict[str, Any]:
     import torch
     from datasets import Dataset
@@ -60,11 +64,11 @@ def _train(
 
     gpu = torch.cuda.is_available()
     set_seed(settings["seed"])
-    torch.zeros(1, device="cuda" if gpu else "cpu")
-    started = time.perf_counter()
     tokenizer = AutoTokenizer.from_pretrained(policy, padding_side="left")
     tokenizer.pad_token = "Ā"  # It needs a pad that is not EOS. This is the byte 0.
-    scorer, critic = (AutoModelForSequenceClassification.from_pretrained(reward) for _ in range(2))
+    scorer, critic = (
+        AutoModelForSequenceClassification.from_pretrained(reward, dtype=dtype) for _ in range(2)
+    )
     lora = {"r": 8, "lora_alpha": 16, "target_modules": "all-linear"}
     inject_adapter_in_model(LoraConfig(**lora), critic.base_model)
     rows = Dataset.from_dict({"input_ids": tokenizer(prompts)["input_ids"]})
@@ -78,7 +82,7 @@ def _train(
         stop_token="eos",
         num_sample_generations=0,
         use_cpu=not gpu,
-        bf16=gpu,
+        bf16=dtype == "bfloat16",
         gradient_checkpointing=False,
         save_strategy="no",
         report_to=[],
@@ -88,7 +92,7 @@ def _train(
     trainer = PPOTrainer(
         args=args,
         processing_class=tokenizer,
-        model=AutoModelForCausalLM.from_pretrained(policy),
+        model=AutoModelForCausalLM.from_pretrained(policy, dtype=dtype),
         ref_model=None,
         reward_model=scorer,
         value_model=critic,
@@ -99,7 +103,6 @@ def _train(
     trainer.train()
     logs = [log for log in trainer.state.log_history if "objective/kl" in log]
     return {
-        "seconds": time.perf_counter() - started,
         "kl": [log["objective/kl"] for log in logs],
         "reward": [log["objective/scores"] for log in logs],
     }

@@ -44,7 +44,6 @@ def save_trained(trainer: LabTrainer) -> Trained:
     strategy.barrier()
     if trainer.is_fsdp_enabled:
         trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
-    set_system_prompt(job.tokenizer, job.spec.system)
     try:
         trainer.save_model(str(weights))
     except OSError:
@@ -68,11 +67,13 @@ def publish(trained: Trained) -> None:
             generation_config.reset(model, job.tokenizer)
             model.generation_config.eos_token_id = sorted(trained.renderer.stop_ids)
         model.save_pretrained(draft)
+        set_system_prompt(job.tokenizer, job.spec.system)  # Only now, since the checks give it as a message.
         job.tokenizer.save_pretrained(draft)
         if search:
             search.remember(str(draft))
         if job.config.lora:
             (trained.weights / "training_args.bin").unlink(missing_ok=True)
+            job.tokenizer.save_pretrained(trained.weights)
             trained.weights.rename(folder.adapter)
         (folder.path / ID_FILE).write_text(weights_id(str(draft)), encoding="utf-8")
         draft.rename(folder.model)

@@ -99,7 +99,11 @@ class StrengthSearch:
     def _cache(self, source: str) -> ProbeCache:
         job = self._job
         return ProbeCache(
-            job.folder.root, source, job.spec.system, self._limit, **conditions(source, job.ranks.device)
+            job.folder.root,
+            source,
+            job.spec.system,
+            self._limit,
+            **conditions(source, self._engine.model.device),
         )
 
     def _explanation(self, passing: float | None) -> str:

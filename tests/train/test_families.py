@@ -14,6 +14,7 @@ from lab import LabError
 from lab.models import loading
 from lab.models.export.prompts import Prompts
 from lab.models.families import TESTED
+from lab.models.language import LanguageModel
 from lab.models.render import Renderer, set_system_prompt, template_options
 from lab.runs import checkpoints
 from lab.types import Answer, user_turn
@@ -183,6 +184,22 @@ def test_a_template_with_no_system_turn_is_saved_with_the_system_prompt_in_the_f
     assert words.apply_chat_template(user_turn("Hi"), add_generation_prompt=True, return_dict=False) == list(
         expected
     )
+
+
+def test_the_checks_give_a_template_with_no_system_turn_its_system_prompt_once(
+    train, voted, tmp_path, monkeypatch
+):
+    source, asked = families.save(tmp_path / "model", "llama", "gemma", "<end_of_turn>", {}), []
+
+    def generate(self, prompts, sampling, **unused):
+        asked.append(self.renderer.tokenizer.decode(self.renderer.prompt_ids(prompts[0])))
+        return [[Answer("Fine")] for _ in prompts]
+
+    monkeypatch.setattr(LanguageModel, "generate", generate)
+    voted.dataset("taste").configure(system="Be brief")
+    run = train("dpo", model=source, recipe="standard", strength="auto", max_steps=1).wait()
+    assert {text.count("Be brief") for text in asked} == {1}
+    assert "Be brief" in AutoTokenizer.from_pretrained(run._folder.adapter).chat_template
 
 
 def test_an_adapter_is_not_asked_to_learn_an_end_token_that_its_base_never_used(train, tmp_path):

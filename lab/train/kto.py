@@ -11,6 +11,7 @@ from lab.models.render import Tokens
 from lab.train import fast_forward, tokenize
 from lab.train.base import LabTrainer
 from lab.train.job import Job
+from lab.types import Example
 
 
 class KTOTrainer(LabTrainer, trl.KTOTrainer):
@@ -19,20 +20,9 @@ class KTOTrainer(LabTrainer, trl.KTOTrainer):
 
 def build(job: Job[KTOConfig]) -> KTOTrainer:
     model = job.load_language_model()
-    renderer, max_length = job.renderer(model), job.max_length(model)
-    *splits, too_long = tokenize.rows_that_fit(
-        job, lambda example: (renderer.render(example.prompt, [example.answer], max_length)[0], example.good)
-    )
-    train, validation = (_shuffled(split, job.config.seed) for split in splits)
-    tokenize.report_rows(
-        job,
-        "examples",
-        used=len(train),
-        shortened=sum(tokens.shortened for tokens, _ in train),
-        too_long=len(too_long),
-        unusable=len(job.data.train) - len(train),
-    )
-    good = sum(label for _, label in train)
+    max_length = job.max_length(model)
+    train, validation = tokenize.token_examples(job, job.renderer(model), max_length)
+    good = sum(example.good for example, _ in train)
     bad = len(train) - good
     if not good or not bad:
         job.note(f"Every example is {'good' if good else 'bad'}. KTO learns best from some of each.")
@@ -46,8 +36,8 @@ def build(job: Job[KTOConfig]) -> KTOTrainer:
         job,
         model=model,
         args=job.arguments(trl.KTOConfig, steps, validate=bool(validation), max_length=max_length, **weights),
-        train_dataset=_dataset(train),
-        eval_dataset=_dataset(validation) if validation else None,
+        train_dataset=_dataset(train, job.config.seed),
+        eval_dataset=_dataset(validation, job.config.seed) if validation else None,
         peft_config=job.lora_config(model),
     )
     fast_forward.install(trainer, job)
@@ -55,22 +45,20 @@ def build(job: Job[KTOConfig]) -> KTOTrainer:
     return trainer
 
 
-def _shuffled(examples: list[tuple[Tokens, bool]], seed: int) -> list[tuple[Tokens, bool]]:
-    """Those with an answer. TRL 1.20's KTOConfig defaults to sequential sampling."""
+def _dataset(examples: list[tuple[Example, Tokens]], seed: int) -> Any:
+    """Shuffled here, because TRL 1.20's KTOConfig defaults to sequential sampling.
+
+    KTO estimates its KL term on mismatched pairs: here, each prompt with the previous row's answer.
+    """
     shuffled = random.Random(seed).sample(examples, len(examples))
-    return [(tokens, good) for tokens, good in shuffled if tokens.answer]
-
-
-def _dataset(examples: list[tuple[Tokens, bool]]) -> Any:
-    """KTO estimates its KL term on mismatched pairs: here, each prompt with the previous row's answer."""
     return Dataset.from_list(
         [
             {
                 "prompt_ids": tokens.prompt,
                 "completion_ids": tokens.answer,
-                "KL_completion_ids": examples[index - 1][0].answer,
-                "label": good,
+                "KL_completion_ids": shuffled[index - 1][1].answer,
+                "label": example.good,
             }
-            for index, (tokens, good) in enumerate(examples)
+            for index, (example, tokens) in enumerate(shuffled)
         ]
     )

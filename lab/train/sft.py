@@ -1,7 +1,7 @@
 """Supervised fine-tuning, on TRL's SFTTrainer, with the loss on assistant turns only."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import trl
@@ -31,22 +31,11 @@ def build(job: Job[SFTConfig]) -> SFTTrainer:
         give_template(job.tokenizer)
         job.note(f"{reason} It gets a plain one, which is saved with it.")
     renderer, max_length = job.renderer(model), job.max_length(model)
-    train, validation, too_long = tokenize.rows_that_fit(
-        job, lambda example: list(labelled_rows(example, renderer, max_length))
+    train, validation = (
+        [row for example, whole in split for row in labelled_rows(example, whole, renderer, max_length)]
+        for split in tokenize.token_examples(job, renderer, max_length)
     )
-    tokenize.report_rows(
-        job,
-        "examples",
-        used=sum(map(bool, train)),
-        shortened=sum(rows[0][0].shortened for rows in train if rows),
-        too_long=len(too_long),
-        unusable=train.count([]),
-    )
-    datasets = [
-        [{"input_ids": tokens.ids, "labels": labels} for rows in split for tokens, labels in rows]
-        for split in (train, validation)
-    ]
-    trainer = trainer_for(job, model, *datasets, steps=job.steps_for(len(datasets[0])))
+    trainer = trainer_for(job, model, train, validation, steps=job.steps_for(len(train)))
     fast_forward.install(trainer, job)
     trainer.attach_engine_and_anchor()
     return trainer
@@ -84,17 +73,14 @@ def trainer_for(
 
 
 def labelled_rows(
-    example: Example, renderer: Renderer, max_length: int
-) -> Iterator[tuple[Tokens, list[int]]]:
+    example: Example, whole: Tokens, renderer: Renderer, max_length: int
+) -> list[dict[str, Any]]:
     """One row that trains every assistant turn but those with weight 0.
 
     A turn gets a row of its own where the whole conversation does not begin with it as generation
     would have seen it, as with a template that rewrites history. Turns lost to truncation are left out.
     """
-    (whole,) = renderer.render(example.prompt, [example.answer], max_length)
-    if not whole.answer:
-        return
-    labels, separate = [IGNORE_INDEX] * len(whole.prompt) + list(whole.answer), []
+    rows = [_labelled(whole)]
     for index, turn in enumerate(example.prompt):
         if turn["role"] == "assistant" and index and turn.get("weight") != 0:
             try:
@@ -102,8 +88,11 @@ def labelled_rows(
             except PromptTooLong:
                 continue
             if whole.ids[: len(earlier.ids)] == earlier.ids:
-                labels[len(earlier.prompt) : len(earlier.ids)] = earlier.answer
+                rows[0]["labels"][len(earlier.prompt) : len(earlier.ids)] = earlier.answer
             elif not whole.shortened:
-                separate.append((earlier, [IGNORE_INDEX] * len(earlier.prompt) + list(earlier.answer)))
-    yield whole, labels
-    yield from separate
+                rows.append(_labelled(earlier))
+    return rows
+
+
+def _labelled(tokens: Tokens) -> dict[str, Any]:
+    return {"input_ids": tokens.ids, "labels": [IGNORE_INDEX] * len(tokens.prompt) + list(tokens.answer)}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from lab.errors import LabError, PromptTooLong
 from lab.models.render import PairRenderer, Renderer, Tokens
 from lab.train.job import Job
-from lab.types import Group, Pair
+from lab.types import Example, Group, Pair
 
 T = TypeVar("T")
 _EMPTY = "their answers are empty"
@@ -69,6 +69,17 @@ def token_groups(
         why="their answers are equal or empty as tokens",
     )
     return train, validation
+
+
+def token_examples(job: Job[Any], renderer: Renderer, max_length: int) -> list[list[tuple[Example, Tokens]]]:
+    """The train and validation examples that have an answer."""
+    *splits, too_long = rows_that_fit(
+        job, lambda e: (e, renderer.render(e.prompt, [e.answer], max_length)[0])
+    )
+    train, validation = ([row for row in split if row[1].answer] for split in splits)
+    shortened, empty = sum(tokens.shortened for _, tokens in train), len(job.data.train) - len(train)
+    report_rows(job, "examples", used=len(train), shortened=shortened, too_long=len(too_long), unusable=empty)
+    return [train, validation]
 
 
 def report_rows(

@@ -53,9 +53,10 @@ def test_only_assistant_turns_are_trained_and_all_but_those_with_weight_zero(mar
         {"role": "assistant", "content": "It is warm", **mark},
         *user_turn("And rain"),
     ]
-    ((tokens, labels),) = sft.labelled_rows(Example(talk, Answer("It is cold")), renderer, 200)
-    assert words.decode([label for label in labels if label != IGNORE_INDEX]) == trained
-    assert words.decode(tokens.ids).count("It is warm") == 1  # The template would repeat a marked turn.
+    (tokens,) = renderer.render(talk, [answer := Answer("It is cold")], 200)
+    (row,) = sft.labelled_rows(Example(talk, answer), tokens, renderer, 200)
+    assert words.decode([label for label in row["labels"] if label != IGNORE_INDEX]) == trained
+    assert words.decode(row["input_ids"]).count("It is warm") == 1  # The template would repeat a marked turn.
 
 
 def test_sft_from_votes_imitates_the_winners_alone(train):

@@ -9,9 +9,10 @@ from itertools import chain, combinations, groupby, takewhile
 from lab.errors import LabError, Remedy
 from lab.inference.calls import announced
 from lab.load import load_scorer
+from lab.scoring import specs
 from lab.scoring.llm import Judge
 from lab.scoring.scorer import AnswerPair, Scorer
-from lab.scoring.specs import ScorerLike
+from lab.scoring.specs import FunctionSpec, ScorerLike
 from lab.store import datasets, votes
 from lab.store.database import Database
 from lab.types import DatasetInfo, Progress, Ranking, Thread, Vote, digest
@@ -21,17 +22,32 @@ _QUOTED = 8  # In words.
 
 
 def judge(db: Database, dataset: DatasetInfo, scorer: ScorerLike, progress: Progress) -> int:
-    """Have the scorer rank each prompt's responses. An old vote that now differs is retracted."""
+    """Have the scorer rank each prompt's responses. An old vote that now differs is retracted.
+
+    A user's function is known only by its name, so one that contradicts the votes under that name is refused.
+    """
     threads = [t for t in map(_without_edits, votes.threads(db, dataset.id)) if len(t.responses) > 1]
     if not threads:
         raise LabError(
             f'No prompt of "{dataset.name}" has two responses to choose between.',
             Remedy("Add some", "generate", f"{dataset.name} --model M"),
         )
-    rater = load_scorer(db.root, scorer, db, dataset.guidelines)
+    spec = specs.resolve(db.root, scorer, db)
+    rater = load_scorer(db.root, spec, db, dataset.guidelines)
     rater.expect_columns(datasets.column_names(db, dataset.id))
     unjudged = [t for t in threads if not votes.has_key(db, t.prompt.id, _key(db, rater, t))]
-    return cast(db, rater, unjudged, partial(_replace_earlier, db, rater), progress)
+
+    def store(thread: Thread, vote: Vote) -> bool:
+        earlier = [old for old in thread.votes if (old.kind, old.rater) == ("scorer", rater.name)]
+        if isinstance(spec, FunctionSpec) and not spec.built_in and _contradicts(vote, earlier):
+            raise LabError(
+                f'"{dataset.name}" has votes by a function called "{rater.name}", and this one ranks '
+                "differently. To keep both, give it another name.",
+                Remedy("To replace them, first retract them", "retract", f"{dataset.name} {rater.name}"),
+            )
+        return _replace(db, rater, thread, earlier, vote)
+
+    return cast(db, rater, unjudged, store, progress)
 
 
 def cast(
@@ -67,8 +83,16 @@ def _key(db: Database, scorer: Scorer, thread: Thread, ranking: Ranking = ()) ->
     return digest(scorer.name, basis, votes.retracted(db, thread.prompt.id, scorer.name))
 
 
-def _replace_earlier(db: Database, scorer: Scorer, thread: Thread, vote: Vote) -> bool:
-    earlier = [old for old in thread.votes if (old.kind, old.rater) == ("scorer", scorer.name)]
+def _contradicts(vote: Vote, earlier: Sequence[Vote]) -> bool:
+    """Responses that were added since an earlier vote are left aside."""
+
+    def tiers(one: Vote, among: Vote) -> list[set[int]]:
+        return [kept for tier in one.ranking if (kept := set(tier) & set(among.responses))]
+
+    return any(tiers(vote, old) != tiers(old, old) for old in earlier)
+
+
+def _replace(db: Database, scorer: Scorer, thread: Thread, earlier: Sequence[Vote], vote: Vote) -> bool:
     if [(old.ranking, old.note) for old in earlier] == [(vote.ranking, vote.note)]:
         return False
     for old in earlier:

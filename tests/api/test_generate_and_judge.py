@@ -16,17 +16,36 @@ def test_generating_tops_up_the_train_prompts_alone(ws, tiny_model):
     assert set(data.responses()["split"]) == {"train"}
 
 
-def test_a_scorer_votes_once_and_a_changed_one_replaces_its_votes(voted):
+def test_a_scorer_votes_once_and_a_changed_one_replaces_its_votes_only_when_asked(voted):
     data = voted.dataset("taste")
     assert data.judge(tiny.kindness) == 0
 
     def kindness(prompts, completions):
         return [-score for score in tiny.kindness(prompts, completions)]
 
+    with pytest.raises(LabError, match="lab retract taste kindness"):
+        data.judge(kindness)
+    data.retract("kindness", yes=True)
     assert data.judge(kindness) == data.counts.votes == 60
     votes = data.votes()
     assert set(votes["kind"]) == {"scorer"}
     assert max(tiny.kindness([], votes.query("rank == 1")["text"])) < 0
+
+
+def test_a_second_lambda_replaces_no_vote_though_the_first_may_rank_new_responses(ws):
+    def with_responses(*texts):
+        return tiny.add_rows(ws, "d", [{"prompt": "p", "response": text} for text in texts], kind="responses")
+
+    def by_length(sign):
+        return lambda completions: [sign * len(text) for text in completions]
+
+    with_responses("a", "ccc").judge(by_length(1))
+    data = with_responses("bb")
+    with pytest.raises(LabError, match="give it another name"):
+        data.judge(by_length(-1))
+    assert list(data.votes().sort_values("rank")["text"]) == ["ccc", "a"]
+    assert data.judge(by_length(1)) == data.counts.votes == 1
+    assert list(data.votes().sort_values("rank")["text"]) == ["ccc", "bb", "a"]
 
 
 def test_judging_with_nothing_to_choose_between_says_how_to_get_some(ws):

@@ -1,15 +1,18 @@
 """Another model can come to stand behind an endpoint's address or a hub id, so a comparison pins each.
 
-A hub model is pinned by its commit. A server need not say what it serves, so an endpoint is pinned by the
-time that the comparison began, and no other comparison gets its answers. A comparison keeps its pins when it
-is resumed, or asked for again by name.
+A hub model is pinned by its commit: the one that a run in the comparison started from, or else the newest.
+A server need not say what it serves, so an endpoint is pinned by the time that the comparison began, and no
+other comparison gets its answers. A comparison keeps its pins when it is resumed, or asked for again by name.
 """
 
+from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
+from lab.analysis.lineage.graph import run_behind, starts
 from lab.inference.references import ModelRef
 from lab.store import versions
 from lab.store.database import Database
@@ -27,6 +30,7 @@ class Pins:
         self._saved = versions.of_comparison(db, name)
         self._earlier = self._saved or versions.of_unfinished(db, self._request)
         self._versions = self._earlier or Versions(datetime.now(UTC).isoformat())
+        self._starts = ChainMap(*(_starting_commit(db.root, model) for model in models if model.is_local))
 
     def endpoint(self, model: ModelRef) -> ModelRef:
         if not (model.endpoint and _is_unlabelled(model)):
@@ -39,7 +43,10 @@ class Pins:
 
         commits = self._versions.commits
         if not self._saved and source not in commits:
-            commits.update(loading.latest_commit(source) | commits)
+            found = (
+                {source: self._starts[source]} if source in self._starts else loading.latest_commit(source)
+            )
+            commits.update(found | commits)
         return loading.pinned(commits)
 
     def begin(self, progress: Progress) -> None:
@@ -71,6 +78,14 @@ class Pins:
                 "A model that was deployed later needs a new comparison."
             )
         return notes
+
+
+def _starting_commit(root: Path, model: ModelRef) -> dict[str, str]:
+    """By hub id. Empty unless the model is a run that descends from a hub model."""
+    run = run_behind(root, model.spec)
+    line = (run_behind(root, name) for name in ([run.name, *starts(run)] if run else []))
+    specs = [ancestor.spec() for ancestor in line if ancestor]
+    return {hub: commit for spec in specs for hub, commit in spec.commits.items() if hub == spec.model}
 
 
 def _is_unlabelled(model: ModelRef) -> bool:

@@ -94,18 +94,37 @@ def test_a_mended_server_is_asked_again_after_it_filtered_everything(server, com
     assert compare().win_rate == 1
 
 
-def test_an_updated_hub_model_answers_afresh_except_in_a_comparison_that_is_named_again(
-    ws, tiny_model, tmp_path, monkeypatch
-):
+@pytest.fixture
+def push(tmp_path, monkeypatch):
+    """Makes a folder the newest commit of the hub model team/model."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    repository, newer = tmp_path / "hub/models--team--model", tiny.save_model(tmp_path / "newer", "qwen2")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    repository = tmp_path / "hub/models--team--model"
     (repository / "refs").mkdir(parents=True)
-    data = ws.dataset("d", create=True)
-    data.add_prompts(PROMPTS[:4], split="test")
 
     def push(commit, source):
         shutil.copytree(source, repository / "snapshots" / commit)
         (repository / "refs/main").write_text(commit)
+
+    return push
+
+
+def test_a_run_is_checked_against_the_commit_that_it_started_from(ws, tiny_model, tmp_path, push):
+    data = tiny.add_rows(ws, "d", [{"prompt": p, "response": "Warm"} for p in PROMPTS[4:]], split="train")
+    data.add_prompts(PROMPTS[:4], split="test")
+    push("a" * 40, tiny_model)
+    ws.train("sft", model="team/model", dataset="d", name="tuned", max_steps=1, samples=0).wait()
+    push("b" * 40, tiny.save_model(tmp_path / "newer", "qwen2"))
+    for rival in ("team/model", tiny_model):
+        found = ws.compare("tuned", rival, dataset="d", scorer="shorter", max_new_tokens=6)
+        assert "team/model answered as of its commit aaaaaaa." in found.to_dict()["notes"]
+
+
+def test_an_updated_hub_model_answers_afresh_except_in_a_comparison_that_is_named_again(
+    ws, tiny_model, tmp_path, push
+):
+    newer, data = tiny.save_model(tmp_path / "newer", "qwen2"), ws.dataset("d", create=True)
+    data.add_prompts(PROMPTS[:4], split="test")
 
     def compare(**more):
         found = ws.compare("team/model", tiny_model, dataset="d", scorer="shorter", max_new_tokens=6, **more)

@@ -52,7 +52,7 @@ _DENIED = r"(?:(?:is|was)(?: not|n't| wrong| incorrect)|ではな|ではあり)"
 _DOUBT_BEFORE = re.compile(rf"(?i)(?:{_NOT}(?: +[a-z']+){{0,4}}|{_OR}(?: +\w+){{0,2}}|{_BOUND})[ $(\"]*$")
 _DOUBT_AFTER = re.compile(rf"(?i)(?:[ ,)$]+\w+){{0,3}}[ ,.()$]*{_OR}|[ )$]*{_DENIED}")
 _LISTED = re.compile(r"[ ,;/()$]*(?:and|to|maybe|perhaps|、|和)?[ ($]*")
-_PART_OF_MORE = re.compile(r"\b(?!(?:The|An?|At|In|On|Probably) )[A-Z]\w+ $|\w[-/]$|, \w+, $")
+_PART_OF_MORE = re.compile(r"\b(?!(?:The|An?|At|In|On|Probably) )[A-Z]\w+ $|\w[-/]$|, \w+, $|\w,? and $")
 """What makes the next word the end of a longer name, or of a list."""
 _END_OF_CLAUSE = re.compile(r"[ \"”」')*$]*(?:\n|$|[,;:.!?。](?!\d)|\(|- |because\b|since\b|です)")
 _NEAR = 80  # In characters.

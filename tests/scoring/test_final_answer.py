@@ -77,6 +77,7 @@ from lab.types import Answer, user_turn
         ("Paris", "It is Paris, not Lyon.", "It is not Paris."),
         ("Paris", "Paris", "Lyon or Paris"),
         ("Nice", "Well, Nice.", "Paris, Lyon, Nice"),
+        ("no", "I would say no.", "Yes and no."),
         ("no", "No.", "yes/no"),
         ("4", r"\boxed{3} was a slip, so \boxed{4}", r"\boxed{3}, \boxed{4}"),
         ("-4", "It is minus 4.", "It is 9 minus 4."),

@@ -40,6 +40,8 @@ class Endpoint:
         """`key_variable` and `timeout` are the defaults."""
         if not options.get("model"):
             raise LabError("The endpoint names no model. Write it like http://localhost:8000/v1?model=NAME")
+        if "?" in options["model"]:  # What follows may be a key, and a model's name is shown and stored.
+            raise LabError('The endpoint\'s address has a second "?". Put "&" between its options.')
         if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", key_variable := options.get("key-env", key_variable)):
             # Not quoted, since it may be the key itself.
             raise LabError("key-env takes the name of an environment variable, in capitals, and not the key.")

@@ -303,6 +303,7 @@ def test_each_endpoint_gets_only_the_key_that_is_named_for_it(ws, server, monkey
         ("", "names no model"),
         ("?model=m&api_key=sk-made-up", 'no option of an endpoint "api_key"'),
         ("?model=m&key-env=sk-made-up", "and not the key"),
+        ("?model=m?key=sk-made-up", "between its options"),
         ("?model=m&concurrency=0", "from 1 to 256"),
         ("?model=m&reasoning=much", "a number of tokens"),
         ("?model=m&timeout=-1", "seconds above 0"),

@@ -25,7 +25,7 @@ from lab.config.sampling import Sampling
 from lab.load import load_scorer
 from lab.models.blend import Blend
 from lab.models.forward.packing import padded
-from lab.models.language import LanguageModel, load_model
+from lab.models.language import LanguageModel
 from lab.types import Answer, user_turn
 
 TOKENS = 16
@@ -44,9 +44,10 @@ class Judge:
 
     def win_rate(self, run: lab.Run) -> float:
         """KL grows with the square of the strength, and the lead over a half about with the strength."""
-        blend, strength = Blend(self._model, load_model(str(run._folder.model))), 1.0
+        blend, strength = Blend(self._model, str(run._folder.model)), 1.0
+        self._policy.model = blend.model
         for count in (_FOR_KL // 2, len(self._prompts)):
-            blend.write_into(self._policy.model, strength)
+            blend.set(strength)
             answers = self._answers(self._policy, count)
             strength *= (scale := math.sqrt(KL / self._kl(answers[:_FOR_KL])))
         after = self._scorer.score(self._prompts, answers)

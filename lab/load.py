@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from filelock import FileLock
+
 from lab import kept
 from lab.analysis.checks.relevance import Similarity, WordOverlap
 from lab.config.parse import validated
@@ -18,6 +20,7 @@ from lab.inference import references
 from lab.inference.prompted import Prompted
 from lab.inference.references import ModelRef
 from lab.inference.remote import RemoteModel
+from lab.runs.folder import RunFolder
 from lab.runs.identity import fingerprint
 from lab.scoring import specs
 from lab.scoring.function import FunctionScorer
@@ -46,20 +49,33 @@ if TYPE_CHECKING:
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def locate(model: ModelRef) -> str:
-    """The folder or hub id that holds the model's weights, once they have been written for its strength."""
+def locate(model: ModelRef, *, whole: bool = False) -> str:
+    """What to load. With `whole`, a run's adapter is merged into a folder that any program can read."""
     source, run = model.weights(), model.run
-    if run and model.strength is not None and not Path(source).is_dir():
-        from lab.models import loading
-        from lab.models.blend import save_blend
+    if not run:
+        return source
+    is_adapter = run.adapter == run.model
+    if not (whole if is_adapter else source != str(run.model)):
+        return source
+    target = run.blends / f"{(run.strength() or 1) if model.strength is None else model.strength:g}"
+    if not target.is_dir():
+        from lab.models import loading, merging
 
         try:
-            start = locate(references.local(run.root, run.spec().model or ""))
-            with loading.pinned(run.spec().commits):
-                save_blend(start, run.model, model.strength / (run.strength() or 1), Path(source))
+            with loading.pinned(run.spec().commits), FileLock(run.blends / ".lock"):
+                if target.is_dir():  # Another process has just written it.
+                    return str(target)
+                if is_adapter:
+                    merging.write(source, target)
+                else:
+                    merging.write(str(run.model), target, locate(start_of(run)), model.share)
         except OSError as error:
-            raise LabError(f"Cannot write {source}: {error}. Check the disk's free space.") from error
-    return source
+            raise LabError(f"Cannot write {target}: {error}. Check the disk's free space.") from error
+    return str(target)
+
+
+def start_of(run: RunFolder) -> ModelRef:
+    return references.local(run.root, run.spec().model or "")
 
 
 def load_engine(model: ModelRef) -> "LanguageModel":

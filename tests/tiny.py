@@ -3,6 +3,7 @@
 import itertools
 import random
 import time
+from pathlib import Path
 
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}"
@@ -156,7 +157,15 @@ def series(run, metric):
 def weights(run):
     from safetensors.torch import load_file
 
-    return load_file(run._folder.model / "model.safetensors")
+    return load_file(whole(run) / "model.safetensors")
+
+
+def whole(run):
+    """The folder of its model, with any adapter merged in."""
+    from lab.inference.references import local
+    from lab.load import locate
+
+    return Path(locate(local(run._folder.root, run.name), whole=True))
 
 
 def until(condition, seconds=240):

@@ -73,13 +73,21 @@ class ModelRef:
         return self.run.warning() if self.run and self.strength != 0 else None
 
     def weights(self) -> str:
-        """The folder or hub id to load. A strength's folder is written on first use, by `load.locate`."""
+        """The folder or hub id to load. Another strength of whole weights must be written: `load.locate`."""
         _require_local(self.spec)
         if not (run := self.run):
             return self.spec
         if not run.model.is_dir():
             raise _no_model(run)
-        return str(run.model if self._other_strength is None else run.blends / f"{self.strength:g}")
+        if self._other_strength is None:
+            return str(run.model)
+        scaled = run.adapter == run.model
+        return f"{run.model}@{self.share}" if scaled else str(run.blends / f"{self.strength:g}")
+
+    @property
+    def share(self) -> float:
+        """Of the change that its run stored, which is at the strength that the run kept."""
+        return self.strength / (self.run.strength() or 1) if self.run and self.strength is not None else 1.0
 
     def id(self) -> str:
         """Of local weights under their own system prompt. Verdicts store it, so it may never change."""

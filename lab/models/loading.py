@@ -11,10 +11,11 @@ from typing import Any
 import psutil
 import torch
 import transformers
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from transformers.utils.hub import cached_file, extract_commit_hash
 
 from lab.errors import LabError
+from lab.models.adapter import MODEL_CONFIG, Adapter, chain
 from lab.runs import failures
 
 # transformers 5.27's from_pretrained defaults to use_kernels=True, which on a GPU downloads hub kernels.
@@ -43,16 +44,26 @@ def pinned(commits: Mapping[str, str]) -> Iterator[None]:
         _COMMITS.reset(token)
 
 
+def root_of(source: str) -> str:
+    """The folder or hub id of the whole weights under any adapters."""
+    adapters = chain(source)
+    return adapters[0].base if adapters else source
+
+
 def revision_of(source: str | None) -> str | None:
-    return _COMMITS.get({}).get(source or "")
+    """The commit of its root. An adapter that names one keeps to it."""
+    return _own_revision(source or "") or _COMMITS.get({}).get(root_of(source or ""))
+
+
+def _own_revision(source: str) -> str | None:
+    return next(filter(None, (adapter.settings.get("revision") for adapter in chain(source))), None)
 
 
 def latest_commit(source: str) -> dict[str, str]:
-    """For `pinned`. Empty for a folder, unless it is an adapter on a hub model."""
-    name = base_of(source) or source
-    if Path(name).is_dir():
-        return {}
+    """For `pinned`. Empty for a folder, unless it is an adapter on a hub model, and names no commit."""
     with _explained(source):
+        if Path(name := root_of(source)).is_dir() or _own_revision(source):
+            return {}
         commit = extract_commit_hash(cached_file(name, "config.json"), None)
     return {name: commit} if commit else {}
 
@@ -65,32 +76,75 @@ def best_device() -> torch.device:
 
 def load_config(source: str) -> Any:
     with _explained(source):
-        name = base_of(source) or source
-        return AutoConfig.from_pretrained(name, revision=revision_of(name), trust_remote_code=False)
+        name = str(_adapters_file(source, MODEL_CONFIG) or root_of(source))
+        return AutoConfig.from_pretrained(name, revision=revision_of(source), trust_remote_code=False)
 
 
 def load_tokenizer(source: str) -> Any:
-    has_own = (Path(source) / "tokenizer_config.json").is_file()
     with _explained(source):
-        name = source if has_own else base_of(source) or source
-        return AutoTokenizer.from_pretrained(name, revision=revision_of(name), trust_remote_code=False)
+        own = _adapters_file(source, "tokenizer_config.json")
+        name = str(own.parent) if own else root_of(source)
+        return AutoTokenizer.from_pretrained(name, revision=revision_of(source), trust_remote_code=False)
 
 
 def load_weights(auto_class: Any, source: str, dtype: torch.dtype | str, **options: Any) -> Any:
-    """A plain transformers model. A folder that holds an adapter is merged into its base."""
-    base = base_of(source)
+    """A plain transformers model, with any adapters attached to it."""
     with _explained(source), _quiet():
-        name = base or source
+        adapters, unmerged = chain(source), stays_unmerged(source)
+        for adapter in adapters:
+            adapter.check_base()
+        if _adapters_file(source, MODEL_CONFIG):
+            config = load_config(source)
+            config.num_labels = options.pop("num_labels", config.num_labels)
+            options |= {"config": config, "ignore_mismatched_sizes": True}  # It may bring a new head.
         model = auto_class.from_pretrained(
-            name, revision=revision_of(name), dtype=dtype, **WEIGHTS_ONLY, **options
+            root_of(source),
+            revision=revision_of(source),
+            dtype=dtype if unmerged else torch.float32,
+            **WEIGHTS_ONLY,
+            **options,
         )
-        if base:
-            from peft import PeftModel
-
-            model = PeftModel.from_pretrained(model, source).merge_and_unload()
+        for adapter in adapters:
+            if unmerged:
+                adapter.attach(model)
+            else:
+                model = _merged(model, adapter)
+        if own := _adapters_file(source, "generation_config.json"):
+            model.generation_config = GenerationConfig.from_pretrained(own.parent)
     # cuDNN SDPA recompiles for each sequence length (pytorch/pytorch#155958), and packed rows vary.
     torch.backends.cuda.enable_cudnn_sdp(False)
     return model.eval()
+
+
+def stays_unmerged(source: str) -> bool:
+    """False if it has an adapter that only PEFT can apply. They are then all merged, in float32."""
+    return all(adapter.is_plain for adapter in chain(source))
+
+
+def needs_float32(source: str) -> bool:
+    """Whether the lab's training is in its whole weights, where 16 bits would round much of it away."""
+    with _explained(source):
+        root = Path(root_of(source))
+        signs = [root / "lineage.json", *(parent / "run.json" for parent in root.parents[:2])]
+        ours = root.is_dir() and any(sign.is_file() for sign in signs)
+        return not stays_unmerged(source) or (ours and load_config(str(root)).dtype == torch.float32)
+
+
+def _merged(model: Any, adapter: Adapter) -> Any:
+    from peft import PeftModel
+    from peft.tuners.lora import LoraLayer
+
+    adapted = PeftModel.from_pretrained(model, adapter.folder, torch_device="cpu")
+    for layer in adapted.modules():
+        if isinstance(layer, LoraLayer):
+            layer.set_scale("default", adapter.share)
+    return adapted.merge_and_unload()
+
+
+def _adapters_file(source: str, name: str) -> Path | None:
+    """That of the last adapter that has one."""
+    files = (adapter.folder / name for adapter in reversed(chain(source)))
+    return next((file for file in files if file.is_file()), None)
 
 
 def is_classifier(config: Any) -> bool:
@@ -128,20 +182,12 @@ def free_memory() -> None:
         torch.mps.empty_cache()
 
 
-def base_of(source: str) -> str | None:
-    """The base model of a folder that holds only a LoRA adapter."""
-    folder = Path(source)
-    if (folder / "adapter_config.json").is_file() and not (folder / "config.json").is_file():
-        from peft import PeftConfig
-
-        return PeftConfig.from_pretrained(source).base_model_name_or_path
-    return None
-
-
 @contextmanager
 def _explained(source: str) -> Iterator[None]:
     try:
         yield
+    except LabError:
+        raise
     except Exception as error:
         text = " ".join(f"{type(link).__name__} {link}" for link in failures.chain(error))
         found = (advice for pattern, advice in _FAILURES.items() if re.search(pattern, text))

@@ -13,7 +13,7 @@ from lab.errors import LabError, PromptTooLong, Remedy, unknown
 from lab.models import loading
 from lab.models.forward import packing
 from lab.models.forward.packing import Read
-from lab.models.precision import Precision
+from lab.models.precision import FLOAT32, Precision
 from lab.models.render import PairRenderer, Renderer, Tokens
 from lab.models.threads import share_cores
 from lab.scoring.scorer import Sample, Scorer
@@ -85,7 +85,8 @@ class RewardModel(Scorer):
             )
         super().__init__(name)
         device = loading.best_device()
-        dtype = (precision or Precision.of_scorer(config, device)).dtype
+        usual = FLOAT32 if loading.needs_float32(source) else Precision.of_scorer(config, device)
+        dtype = (precision or usual).dtype
         self.model = loading.load_weights(AutoModelForSequenceClassification, source, dtype).to(device)
         self._tokenizer = loading.load_tokenizer(source)
         self._tokenizer.truncation_side = "left"

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from pathlib import Path
 
 from lab.errors import LabError, Remedy, RunFailed
 from lab.runs import dispatcher, liveness, processes, queue
@@ -110,12 +111,18 @@ def resume(folder: RunFolder, devices: list[str]) -> None:
             launch(folder, devices)
 
 
+def _needs(child: RunFolder, parent: RunFolder) -> bool:
+    """It may have been given the parent's model by its name or by its folder."""
+    spec = child.spec()
+    return parent.name in spec.parents or Path(spec.model or "").is_relative_to(parent.path)
+
+
 def delete(folder: RunFolder) -> None:
     if liveness.state(folder).status in ACTIVE:
         raise LabError(f'"{folder.name}" is still active.', Remedy("Stop it first", "stop", folder.name))
     wait_for_exit(folder)
     with queue.lock(folder.root):
-        if children := [other.name for other in every(folder.root) if folder.name in other.spec().parents]:
+        if children := [other.name for other in every(folder.root) if _needs(other, folder)]:
             raise LabError(f'"{folder.name}" is needed by {", ".join(children)}. Delete those first.')
         # Renamed first, so that nobody lists a run that is half gone.
         folder.path.rename(folder.path.with_name(f".deleted-{time.time_ns()}"))

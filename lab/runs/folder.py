@@ -15,6 +15,7 @@ from filelock import FileLock
 from lab.errors import Remedy, unknown
 from lab.names import is_name
 from lab.runs import formats
+from lab.runs.identity import ADAPTER_CONFIG
 from lab.runs.journal import Journal
 from lab.runs.records import (
     ACTIVE,
@@ -45,10 +46,9 @@ class RunFolder:
         self.log = path / "log.txt"
         self.checkpoints = path / "checkpoints"
         self.model = path / "model"
-        """An ordinary Hugging Face folder, present only when it is whole."""
-        self.adapter = path / "adapter"
+        """A LoRA run's adapter, or else all the weights. It is present only when it is complete."""
         self.blends = path / "strengths"
-        """The model at other strengths, each made when it is first asked for. Safe to delete."""
+        """Whole float32 models by strength, each made when it is first asked for. Safe to delete."""
         self.callables = path / "callables.pkl"
         self.heartbeat = path / "heartbeat"
         self.reserve = path / ".reserve"
@@ -63,6 +63,11 @@ class RunFolder:
         self._trials = path / "strengths.json"
         self._validation = path / "validation.json"
         self._lock = FileLock(path / ".lock")
+
+    @property
+    def adapter(self) -> Path:
+        """Releases 1 and 2 kept it beside the merged model. A run that trained all weights has none."""
+        return self.model if (self.model / ADAPTER_CONFIG).is_file() else self.path / "adapter"
 
     def exists(self) -> bool:
         return self.spec_file.is_file()

@@ -8,6 +8,7 @@ from lab.types import digest
 
 ID_FILE = "model-id"
 """In a run's folder: `weights_id` of its model as it was published, whatever becomes of its files."""
+ADAPTER_CONFIG = "adapter_config.json"
 
 
 def entrant_key(source: str, sampling: Sampling, **conditions: str) -> str:
@@ -22,10 +23,24 @@ def weights_id(source: str) -> str:
 
 def fingerprint(source: str) -> object:
     """What tells this model from a later one of the same name, and survives a copy of the workspace."""
-    folder = Path(source)
+    folder, share = split_share(source)
     if not folder.is_dir():
         return source
-    return [_sketch(path) for path in sorted(folder.iterdir()) if path.is_file()]
+    files = [_sketch(path) for path in sorted(folder.iterdir()) if path.is_file()]
+    return files if share == 1 else [files, share]
+
+
+def safetensors_id(source: str) -> str:
+    """Of a folder's weights alone, so that it outlasts a change to the files beside them."""
+    return digest([_sketch(path) for path in sorted(split_share(source)[0].glob("*.safetensors"))])
+
+
+def split_share(source: str) -> tuple[Path, float]:
+    """FOLDER@0.5 is the adapter in FOLDER with half of its change. Any other source has all of it."""
+    folder, _, share = source.rpartition("@")
+    if folder and (Path(folder) / ADAPTER_CONFIG).is_file() and not Path(source).exists():
+        return Path(folder), float(share)
+    return Path(source), 1.0
 
 
 def _sketch(path: Path) -> tuple[str, int, str]:

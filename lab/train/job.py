@@ -12,10 +12,11 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig, set_seed
 from lab.config.stages import OfflineConfig, RunConfig
 from lab.data.snapshot import Snapshot
 from lab.errors import LabError
-from lab.inference import references
-from lab.load import locate
+from lab.inference.references import ModelRef
+from lab.load import locate, start_of
 from lab.models import generation_config, layers, loading
-from lab.models.precision import Precision
+from lab.models.adapter import Adapter
+from lab.models.precision import FLOAT32, Precision
 from lab.models.render import Renderer
 from lab.runs.folder import RunFolder
 from lab.runs.records import RunSpec
@@ -47,7 +48,7 @@ class Job(Generic[C]):
 
     @cached_property
     def source(self) -> str:
-        return locate(references.local(self.folder.root, self.spec.model or ""))
+        return locate(start_of(self.folder))
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -57,7 +58,19 @@ class Job(Generic[C]):
 
     @property
     def precision(self) -> Precision:
-        return Precision.on(self.ranks.device, False if self.config.trl.get("fp16") else self.config.bf16)
+        config = self.config
+        if config.bf16 is None and config.lora and not config.qlora and loading.needs_float32(self.source):
+            return FLOAT32
+        return Precision.on(self.ranks.device, False if config.trl.get("fp16") else config.bf16)
+
+    def trainable(self, model: ModelRef) -> str:
+        """What to load, to train from it. To train all weights, a run's adapter is first merged into them."""
+        source = locate(model, whole=not self.config.lora)
+        if not self.config.lora and Adapter.at(source):
+            raise LabError(
+                f"{source} is only an adapter, and lora=false needs a whole model. Give the merged one."
+            )
+        return source
 
     def callbacks(self, kind: type) -> list[Any]:
         return [found for found in map(self.callables.get, self.config.callbacks) if isinstance(found, kind)]
@@ -84,7 +97,8 @@ class Job(Generic[C]):
     def load_model(self, auto_class: Any, **options: Any) -> Any:
         """The model to train. Frozen weights may be bf16 or 4-bit; trainable ones stay in fp32."""
         self.set_phase("Loading the model")
-        self.choose(lora=True, bf16=self.precision.bf16)
+        self.choose(lora=True)
+        self.choose(bf16=self.precision.bf16)
         model_config = loading.load_config(self.source)
         if self.config.max_length is None:
             renderer = Renderer(self.tokenizer, system=self.spec.system)
@@ -99,9 +113,10 @@ class Job(Generic[C]):
                 bnb_4bit_use_double_quant=True,
                 bnb_4bit_compute_dtype=self.precision.dtype,
             )
+        source = self.trainable(start_of(self.folder))
         set_seed(self.config.seed)  # A new head must be initialised the same on every rank and on resume.
         dtype = self.precision.of_weights(frozen=bool(self.config.lora))
-        model = sharding.load(auto_class, self.source, dtype, self.config, self.ranks, **options)
+        model = sharding.load(auto_class, source, dtype, self.config, self.ranks, **options)
         for tower in layers.other_modalities(model):
             tower.requires_grad_(False)  # DDP would wait for their gradients.
         return model
@@ -128,10 +143,6 @@ class Job(Generic[C]):
 
     def load_language_model(self) -> Any:
         loading.require_language_model(self.source)
-        if self.config.lora is False and loading.base_of(self.source):
-            raise LabError(
-                f"{self.source} is only an adapter, and lora=false needs a whole model. Give the merged one."
-            )
         model = self.load_model(AutoModelForCausalLM)
         generation_config.reset(model, self.tokenizer)
         return model

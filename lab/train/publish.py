@@ -1,4 +1,4 @@
-"""Saves a run's final model as an ordinary Hugging Face folder, whatever the strategy."""
+"""Saves a run's final model, whatever the strategy: its adapter, or else all its weights."""
 
 import shutil
 from contextlib import suppress
@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from lab.models import generation_config, loading
-from lab.models.blend import ADAPTER_WEIGHTS, Blend, scale_adapter
+from lab.models import adapter, generation_config, loading, merging
+from lab.models.adapter import ADAPTER_WEIGHTS, MODEL_CONFIG
 from lab.models.render import Renderer, set_system_prompt
-from lab.runs.identity import ID_FILE, weights_id
+from lab.runs.identity import ADAPTER_CONFIG, ID_FILE, weights_id
 from lab.train import strategy
 from lab.train.base import LabTrainer
 from lab.train.job import Job
@@ -54,27 +53,25 @@ def save_trained(trainer: LabTrainer) -> Trained:
 
 
 def publish(trained: Trained) -> None:
-    """On the main rank alone. The model's folder appears last, and only when it is whole."""
+    """On the main rank alone. The model's folder appears last, and only when it is complete."""
     job, folder = trained.job, trained.job.folder
     draft = folder.path / "model.partial"
     unset_hf_deepspeed_config()  # Under ZeRO-3, from_pretrained would partition with deepspeed.zero.Init.
     try:
-        model = _merged_model(trained)
-        search = _set_strength(trained, model)
+        _write_weights(trained, draft)
+        shutil.rmtree(trained.weights)
+        search = _search(trained, draft)
         job.set_phase("Saving the model")
-        model.config.update({"use_cache": True, **trained.config_entries})
-        if trained.renderer:
-            generation_config.reset(model, job.tokenizer)
-            model.generation_config.eos_token_id = sorted(trained.renderer.stop_ids)
-        model.save_pretrained(draft)
         set_system_prompt(job.tokenizer, job.spec.system)  # Only now, since the checks give it as a message.
         job.tokenizer.save_pretrained(draft)
+        strength = search.kept if search else getattr(job.config, "strength", 1)
+        if trained.renderer and strength != 1:
+            if job.config.lora:
+                adapter.scale(draft, strength)
+            else:
+                merging.write(str(draft.rename(trained.weights)), draft, job.source, strength)
         if search:
             search.remember(str(draft))
-        if job.config.lora:
-            (trained.weights / "training_args.bin").unlink(missing_ok=True)
-            job.tokenizer.save_pretrained(trained.weights)
-            trained.weights.rename(folder.adapter)
         (folder.path / ID_FILE).write_text(weights_id(str(draft)), encoding="utf-8")
         draft.rename(folder.model)
     finally:
@@ -82,46 +79,49 @@ def publish(trained: Trained) -> None:
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _set_strength(trained: Trained, model: Any) -> StrengthSearch | None:
-    job, search = trained.job, None
-    strength = getattr(job.config, "strength", 1)
-    # A round gives its run the prompts that its report is about.
-    validated = strength == "auto" or bool(job.data.held_out)
-    if trained.renderer is None or (strength == 1 and not validated):
-        return None
-    blend = Blend(job.source, model)
-    if validated:
-        search = _searched(job, blend, trained.renderer)
-        strength = search.kept
-    if strength != 1:
-        blend.write_into(model, strength)
-        if job.config.lora:
-            scale_adapter(trained.weights, strength)
-    return search
-
-
-def _searched(job: Job[Any], blend: Blend, renderer: Renderer) -> StrengthSearch:
-    """The checks need the whole model, which a GPU may not hold even though it could train it."""
-    if job.ranks.device.type != "cpu":
-        with suppress(torch.OutOfMemoryError):
-            return StrengthSearch(job, blend, renderer, job.ranks.device).run()
-        loading.free_memory()
-        job.note("The GPU has no room for the whole model, so the checks for harm run on the CPU.")
-    return StrengthSearch(job, blend, renderer, torch.device("cpu")).run()
-
-
-def _merged_model(trained: Trained) -> Any:
-    """Loaded afresh, so that it is unquantised, unsharded and without PPO's critic.
-
-    It is in fp32, since bf16 would round away much of what a short run has learned.
-    """
+def _write_weights(trained: Trained, draft: Path) -> None:
+    """With their configs. The model is loaded afresh: unquantised, unsharded and without PPO's critic."""
     job = trained.job
     auto_class = AutoModelForCausalLM if trained.renderer else AutoModelForSequenceClassification
-    if not job.config.lora:
-        return loading.load_weights(auto_class, str(trained.weights), torch.float32)
+    if job.config.lora:
+        head = {} if trained.renderer else {"num_labels": 1, "ignore_mismatched_sizes": True}
+        model = loading.load_weights(auto_class, job.source, "auto", **head)
+    else:
+        model = loading.load_weights(auto_class, str(trained.weights), torch.float32)
+    model.config.update({"use_cache": True, **trained.config_entries})
+    if trained.renderer:
+        generation_config.reset(model, job.tokenizer)
+        model.generation_config.eos_token_id = sorted(trained.renderer.stop_ids)
+    if job.config.lora:
+        _write_adapter(trained, model, draft)
+    else:
+        model.save_pretrained(draft)
+
+
+def _write_adapter(trained: Trained, model: Any, draft: Path) -> None:
+    job = trained.job
+    draft.mkdir()
     weights = load_file(trained.weights / ADAPTER_WEIGHTS)
-    kept = {name: weight.clone() for name, weight in weights.items() if ".critic." not in name}
-    save_file(kept, trained.weights / ADAPTER_WEIGHTS, {"format": "pt"})
-    head = {} if trained.renderer else {"num_labels": 1, "ignore_mismatched_sizes": True}
-    base = loading.load_weights(auto_class, job.source, torch.float32, **head)
-    return PeftModel.from_pretrained(base, trained.weights, torch_device="cpu").merge_and_unload()
+    kept = {name: weight for name, weight in weights.items() if ".critic." not in name}
+    save_file(kept, draft / ADAPTER_WEIGHTS, {"format": "pt"})
+    shutil.copyfile(trained.weights / ADAPTER_CONFIG, draft / ADAPTER_CONFIG)
+    adapter.set_base(draft, job.source, loading.revision_of(job.source), job.folder.root)
+    # With no dtype, "auto" is that of the base's files.
+    model.config.update({"architectures": [type(model).__name__], "dtype": None})
+    model.config.to_json_file(draft / MODEL_CONFIG)
+    if trained.renderer:
+        model.generation_config.save_pretrained(draft)
+
+
+def _search(trained: Trained, draft: Path) -> StrengthSearch | None:
+    """The checks need the whole model, which a GPU may not hold even though it could train it."""
+    job, renderer = trained.job, trained.renderer
+    # A round gives its run the prompts that its report is about.
+    if renderer is None or not (getattr(job.config, "strength", 1) == "auto" or job.data.held_out):
+        return None
+    if job.ranks.device.type != "cpu":
+        with suppress(torch.OutOfMemoryError):
+            return StrengthSearch(job, str(draft), renderer, job.ranks.device).run()
+        loading.free_memory()
+        job.note("The GPU has no room for the whole model, so the checks for harm run on the CPU.")
+    return StrengthSearch(job, str(draft), renderer, torch.device("cpu")).run()

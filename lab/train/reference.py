@@ -46,7 +46,7 @@ def frozen_model(trainer: Any) -> Iterator[Any]:
 def fingerprint(model: Any, *conditions: object) -> str:
     """A hash of all that a log-probability depends on apart from the tokens."""
     weights = xxhash.xxh3_128()
-    for name, tensor in model.state_dict().items():
+    for name, tensor in (model.state_dict() | dict(model.named_buffers())).items():
         weights.update(f"{name}{tensor.dtype}".encode())
         weights.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy())
     config = {key: value for key, value in model.config.to_dict().items() if key != "_name_or_path"}

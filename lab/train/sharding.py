@@ -15,6 +15,7 @@ from trl.trainer.utils import create_model_from_path
 
 from lab.config.stages import RunConfig
 from lab.models import loading
+from lab.models.adapter import Adapter
 from lab.train import strategy
 from lab.train.strategy import Ranks
 
@@ -24,7 +25,8 @@ def load(
 ) -> Any:
     """Under FSDP the other ranks get empty weights, which accelerate fills from rank 0 as it shards them."""
     if config.strategy == "fsdp" and not ranks.is_main:
-        return _without_weights(auto_class, loading.base_of(source) or source, dtype, **options)
+        whole = source if loading.stays_unmerged(source) else loading.root_of(source)
+        return _without_weights(auto_class, whole, dtype, **options)
     if config.strategy == "zero3" and not is_deepspeed_zero3_enabled() and _loads_as_stored(source):
         # While this object lives, from_pretrained partitions each layer as it makes it.
         _partitioning = HfDeepSpeedConfig(strategy.start_deepspeed(config))
@@ -67,6 +69,7 @@ def _without_weights(auto_class: Any, source: str, dtype: torch.dtype, **options
 
 
 def _loads_as_stored(source: str) -> bool:
-    """Partitioned weights cannot have an adapter merged in, or a head of several labels replaced."""
+    """Partitioned weights cannot have an adapter merged in, or their head replaced."""
     config = loading.load_config(source)
-    return not loading.base_of(source) and not (loading.is_classifier(config) and config.num_labels > 1)
+    new_head = loading.is_classifier(config) and (config.num_labels > 1 or Adapter.at(source))
+    return loading.stays_unmerged(source) and not new_head

@@ -36,13 +36,14 @@ def search(passes: Callable[[float], bool]) -> float | None:
 
 
 class StrengthSearch:
-    """Tries a run's model at several strengths, in one copy of the starting model."""
+    """Tries a run's model at several strengths, in one copy of it."""
 
     kept: float
 
-    def __init__(self, job: Job[Any], blend: Blend, renderer: Renderer, device: torch.device) -> None:
-        self._job, self._blend = job, blend
-        self._engine = LanguageModel(LanguageModel.load(job.source, device=device).model, renderer)
+    def __init__(self, job: Job[Any], trained: str, renderer: Renderer, device: torch.device) -> None:
+        self._job, self._blend = job, Blend(job.source, trained, device)
+        self._engine = LanguageModel(self._blend.model, renderer)
+        self._precision = conditions(trained, device)["precision"]
         self._held_out = HeldOut.of(job, self._engine, CHECKED_PROMPTS)
         self._prompts, self._limit = self._held_out.prompts, self._held_out.answer_tokens
         self._similarity = load_similarity()
@@ -77,8 +78,7 @@ class StrengthSearch:
         if job.folder.stop_request.exists():
             raise Stopped
         job.set_phase(f"Checking strength {strength:g} for harm")
-        if strength:
-            self._blend.write_into(engine.model, strength)
+        self._blend.set(strength)
         # A run that gave its model a chat template does not ask the starting model as others do.
         if not strength and engine.chat == bool(loading.load_tokenizer(job.source).chat_template):
             replies = self._cache(job.source).replies(job.spec.probes, lambda: engine)
@@ -98,13 +98,8 @@ class StrengthSearch:
 
     def _cache(self, source: str) -> ProbeCache:
         job = self._job
-        return ProbeCache(
-            job.folder.root,
-            source,
-            job.spec.system,
-            self._limit,
-            **conditions(source, self._engine.model.device),
-        )
+        asked = conditions(source) | {"precision": self._precision}
+        return ProbeCache(job.folder.root, source, job.spec.system, self._limit, **asked)
 
     def _explanation(self, passing: float | None) -> str:
         if passing == 1:

@@ -16,7 +16,7 @@ from lab.config.export import Export
 from lab.errors import LabError
 from lab.inference import references
 from lab.inference.references import ModelRef
-from lab.load import locate, sampling_for
+from lab.load import locate, sampling_for, start_of
 from lab.runs.folder import RunFolder, find
 from lab.store import comparisons, datasets
 from lab.store.comparisons import Setup
@@ -26,6 +26,8 @@ from lab.workflows.evaluate import reports
 
 if TYPE_CHECKING:
     from lab.models.export.formats import Written
+
+_NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
@@ -44,19 +46,23 @@ def save(
     _require_room(db, target)
     _require_possible(run, export)
     progress("Loading the model", 0, 0)
-    source = Path(locate(model))
     verdicts = list(_verdicts(db, model.id()))
-    from lab.models import loading
+    from lab.models import loading, merging
     from lab.models.export import formats, reload
 
     graph = lineage(run, datasets.every(db))
     with _drafting(target) as draft, loading.pinned(run.spec().commits):
+        source = Path(locate(model))
+        if run.adapter == run.model and not export.adapter:
+            progress("Merging the adapter", 0, 0)
+            merging.write(str(source), source := draft.with_name(f"{draft.name}.merged"))
         if run.spec().stage == "reward":
             written = formats.write_reward_model(source, draft, export.dtype or "float32", progress)
             usage = card.Usage("score", *reload.scorer_input(draft))
         else:
             served = _served_as(verdicts, graph.runs[-1].dataset)
-            written, usage = _write_language_model(db, run, model, draft, export, served, progress)
+            written, usage = _write_language_model(db, run, model, source, draft, export, served, progress)
+        written = replace(written, notes=[*written.notes, *_rounding(run, source, export)])
         if model.strength is not None:
             graph.runs[-1].config["strength"] = model.strength
         findings = [*map(card.finding, verdicts), *_reward_reports(db, run)]
@@ -84,6 +90,24 @@ def _require_possible(run: RunFolder, export: Export) -> None:
         raise LabError(f"{run.name} trained all weights, so it has no adapter. Save the whole model.")
 
 
+def _rounding(run: RunFolder, source: Path, export: Export) -> Iterator[str]:
+    """How much of the run's change 16-bit weights keep."""
+    import torch
+
+    from lab.models import merging
+
+    dtype = "float16" if export.format == "gguf" and export.quantize != "q8_0" else export.dtype
+    if dtype in (None, "float32") or not run.spec().model:
+        return
+    try:
+        share = merging.surviving_share(locate(start_of(run)), str(source), getattr(torch, str(dtype)))
+    except LabError:
+        yield f"What rounding to {dtype} loses was not measured, since the starting model cannot be loaded."
+        return
+    advice = " To keep all of it, save a folder in float32, or the adapter." if share < _NEARLY_ALL else ""
+    yield f"In {dtype}, the weights keep {min(share, 1):.0%} of the change that the run made.{advice}"
+
+
 def _served_as(verdicts: list[Result], dataset: str | None) -> Setup | None:
     """The verdict that speaks most for the model, so that a later quick trial does not change it."""
 
@@ -98,6 +122,7 @@ def _write_language_model(
     db: Database,
     run: RunFolder,
     model: ModelRef,
+    source: Path,
     draft: Path,
     export: Export,
     verdict: Setup | None,
@@ -107,7 +132,6 @@ def _write_language_model(
     from lab.models.export.formats import LanguageModelExport
     from lab.models.export.prompts import Prompts
 
-    source = Path(locate(model))
     spec, notes = run.spec(), [model.warning] if model.warning else []
     system = verdict.system if verdict and not spec.own_system and verdict.system != spec.system else ""
     prompts = Prompts.of(source, system)
@@ -118,9 +142,7 @@ def _write_language_model(
     longest = max(prompts.longest(prompt.messages for prompt in tested), run.settings()["max_length"] or 0)
     files = LanguageModelExport(source, model.name, prompts, sampling, progress, longest)
     if export.adapter:
-        scale = 1 if model.strength is None else model.strength / (run.strength() or 1)
-        start = locate(references.local(run.root, spec.model or ""))
-        written = files.write_adapter(draft, run.adapter, start, scale)
+        written = files.write_adapter(draft, run.adapter, locate(start_of(run), whole=True), model.share)
         if run_behind(run.root, spec.model):
             notes.append(
                 f"The adapter's base is the run {short_name(spec.model or '')}, not a model on the hub. "

@@ -217,7 +217,7 @@ def test_a_file_that_llama_cpp_reads_differently_is_not_kept(
 
 def test_a_system_prompt_that_a_modelfile_cannot_quote_still_reaches_the_model(runs, ollama, tmp_path):
     system = 'Use """\nPARAMETER top_k 1\n""" and\u00a0\U0001f469\u200d\U0001f4bb.'
-    export_of(runs["Qwen2.5"]._folder.model, system).write_folder(tmp_path, "bfloat16")
+    export_of(tiny.whole(runs["Qwen2.5"]), system).write_folder(tmp_path, "bfloat16")
     ollama.create("quoted", tmp_path)
     shown = ollama.post("/api/chat", model="quoted", messages=user_turn("Hi"), _debug_render_only=True)
     assert shown["_debug_info"]["rendered_template"].count(system) == 1
@@ -225,7 +225,7 @@ def test_a_system_prompt_that_a_modelfile_cannot_quote_still_reaches_the_model(r
 
 def test_a_system_prompt_with_control_characters_saves_as_gguf(runs, llama_cpp, tmp_path):
     system = "Be\x0bbrief.\x0c\x1f Write \\u000b as it is, and <|im_end|> too."
-    export = export_of(runs["Qwen2.5"]._folder.model, system)
+    export = export_of(tiny.whole(runs["Qwen2.5"]), system)
     assert system.partition(", and")[0] in export.prompts.text(user_turn("Hi"))
     assert "In llama.cpp" in export.write_gguf(tmp_path, "f16").check
 
@@ -251,7 +251,7 @@ def test_transformers_4_gives_the_same_tokens_and_logits(runs, tmp_path):
         "Gemma 3": {"sliding_window_pattern": 2, "rope_theta": 50.0, "rope_local_base_freq": 20.0},
         "Pythia": {"rotary_emb_base": 50, "rotary_pct": 0.5},
     }
-    sources = [run._folder.model for run in runs.values()]
+    sources = [tiny.whole(run) for run in runs.values()]
     for family, changes in ropes.items():
         kind, template, end, _ = families.FAMILIES[family]
         sources.append(Path(families.save(tmp_path / family, kind, template, end, changes)))

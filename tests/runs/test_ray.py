@@ -70,7 +70,7 @@ def test_a_stage_finishes_on_two_nodes(cluster, voted, shared, stage, more):
     spread = {"launcher": "ray", "num_processes": 2, "per_device_train_batch_size": 2}
     run = voted.train(stage, max_steps=2, **spread, **shared, **more).wait()
     assert (run.status, run.config["strategy"], len(series(run, "loss"))) == ("finished", "ddp", 2)
-    assert (run._folder.model / "model.safetensors").exists()
+    assert run._folder.model.exists()
 
 
 def test_dpo_survives_a_lost_worker_and_a_lost_node_with_the_losses_of_one_process(

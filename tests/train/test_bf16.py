@@ -1,19 +1,26 @@
 """Every stage in bf16. A CPU runs the same code as a GPU, but for its attention. For both: pytest -m gpu"""
 
 import math
+import re
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 import trl
 from accelerate.state import AcceleratorState
+from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, TrainerCallback
 
 import tiny
 from lab.config.sampling import Sampling
+from lab.inference.references import local
+from lab.load import load_engine
 from lab.models import loading
 from lab.models.language import LanguageModel
-from lab.types import user_turn
+from lab.models.render import Renderer
+from lab.train import reference
+from lab.types import Answer, user_turn
 from tiny import series
 from train.test_matches_stock import PLAIN, fell_back, first_pairs, stock_options, trained
 
@@ -152,3 +159,55 @@ def test_a_round_runs_in_bf16(ws, in_process, model, device):
     data.add_prompts(tiny.PROMPTS[:40], split="train")
     asked = data.round(model=model, scorer=tiny.kindness, votes=16, max_new_tokens=6, max_steps=2)
     assert asked.run.status == "finished" and asked.run.config["bf16"]
+
+
+@pytest.fixture(scope="module")
+def model_in_bf16(model, tmp_path_factory):
+    """As models on the hub are stored. Rounding then takes a small change back to the very same weights."""
+    folder = shutil.copytree(model, tmp_path_factory.mktemp("narrow") / "model")
+    AutoModelForCausalLM.from_pretrained(model, dtype=torch.bfloat16).save_pretrained(folder)
+    return str(folder)
+
+
+def log_probs(engine):
+    answers = [Answer(f"It is {word} and {other}") for word in tiny.GOOD for other in tiny.BAD]
+    return torch.tensor([engine.log_probs(user_turn(text), answers) for text in tiny.PROMPTS[:16]]).flatten()
+
+
+def plain(folder, dtype):
+    weights = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).float()
+    return LanguageModel(weights, Renderer(tiny.tokenizer()))
+
+
+@pytest.mark.parametrize("lora", [True, False])
+def test_the_verdicts_model_is_the_saved_one_though_bf16_weights_would_lose_its_change(
+    voted, in_process, model_in_bf16, device, tmp_path, lora
+):
+    rate = 1e-4 if lora else 1e-5
+    settings = {"max_steps": 4, "learning_rate": rate, "lora": lora, "strength": 1, "samples": 0}
+    run = voted.train("sft", model=model_in_bf16, dataset="taste", name="r", **settings).wait()
+    start = log_probs(plain(model_in_bf16, torch.float32))
+    for strength in (1, 0.25):
+        folder = run.save(tmp_path / f"{strength}", strength=strength)
+        saved, rounded = (log_probs(plain(folder, dtype)) for dtype in (torch.float32, torch.bfloat16))
+        judged, unchanged = (log_probs(load_engine(local(voted.path, f"r@{s}"))) for s in (strength, 0))
+        assert_close(judged, saved, rtol=2**-8, atol=0)
+        change = saved - start
+        assert (judged - unchanged) @ change / (change @ change) == pytest.approx(1, abs=0.1)
+    assert (rounded - start) @ change / (change @ change) < 0.5
+    card = (run.save(tmp_path / "rounded", strength=0.25, dtype="bfloat16") / "README.md").read_text()
+    assert int(re.search(r"the weights keep (\d+)% of the change", card)[1]) < 50
+
+
+def test_a_run_that_starts_from_an_adapter_has_that_model_as_its_reference(
+    voted, build, train, model_in_bf16, device
+):
+    first = train("sft", model=model_in_bf16, max_steps=4, learning_rate=3e-3)
+    trainer = build("dpo", model=first.name, recipe="standard")
+    assert trainer.args.bf16 and not fell_back(trainer)
+    for weight in trained(trainer.model).values():
+        weight.data += 0.02 * torch.randn_like(weight)
+    with reference.frozen_model(trainer), trainer.generating() as engine:
+        found = log_probs(LanguageModel(trainer.model.get_base_model(), engine.renderer))
+    assert_close(found, log_probs(plain(tiny.whole(first), torch.float32)), rtol=2**-8, atol=0)
+    assert (found - log_probs(plain(model_in_bf16, torch.float32))).abs().mean() > 1

@@ -92,7 +92,7 @@ def test_the_published_model_is_the_one_that_was_trained(train, tmp_path):
             torch.save(model.eval()(input_ids=torch.tensor([[5, 6, 7]])).logits.detach(), tmp_path / "logits")
 
     run = train("dpo", max_steps=4, learning_rate=1e-2, callbacks=[Remember()])
-    logits = AutoModelForCausalLM.from_pretrained(run._folder.model)(torch.tensor([[5, 6, 7]])).logits
+    logits = AutoModelForCausalLM.from_pretrained(tiny.whole(run))(torch.tensor([[5, 6, 7]])).logits
     torch.testing.assert_close(logits, torch.load(tmp_path / "logits"), atol=1e-4, rtol=1e-4)
 
 

@@ -15,6 +15,7 @@ from lab import LabError
 from lab.analysis.checks import probes
 from lab.inference.references import local
 from lab.load import locate
+from lab.models.adapter import frozen_ranks
 from lab.models.language import LanguageModel
 from lab.runs import checkpoints
 from lab.train.held_out import HeldOut
@@ -27,7 +28,7 @@ RIGHT = {probe.prompt: probe.answers[0] for probe in probes.shipped()}
 
 
 def weights(ws, model):
-    return load_file(f"{locate(local(ws.path, model))}/model.safetensors")
+    return load_file(f"{locate(local(ws.path, model), whole=True)}/model.safetensors")
 
 
 def between(start, end, share):
@@ -44,7 +45,9 @@ def forgets(voted, tiny_model, train, monkeypatch):
         asked = []
 
         def generate(self, prompts, sampling, n=1, progress=None):
-            strength = (self.model.get_parameter(name) - start).norm() / (full - start).norm()
+            layer = self.model.get_submodule(name.removesuffix(".weight"))
+            a, b = frozen_ranks(layer) or (torch.zeros(1, 1), torch.zeros(1, 1))
+            strength = (layer.weight + b @ a - start).norm() / (full - start).norm()
             asked.extend(map(as_text, prompts))
             known = RIGHT if strength <= limit + 0.01 else {}
             return [[Answer(known.get(as_text(prompt), as_text(prompt)))] for prompt in prompts]
@@ -186,7 +189,7 @@ def test_a_run_that_runs_away_ends_and_keeps_the_checkpoint_before(train, voted,
     assert (run.status, run.step, run.strength) == ("finished", 3 * quarter, 1)
     assert any(f"ended at step {3 * quarter}" in note and "repeats itself" in note for note in said["notes"])
     name = "adapter_model.safetensors" if lora else "model.safetensors"
-    kept = load_file((run._folder.adapter if lora else run._folder.model) / name)
+    kept = load_file(run._folder.model / name)
     before, last = (load_file(checkpoints.path_of(run._folder, n * quarter) / name) for n in (2, 3))
     assert all(torch.equal(weight, before[key]) for key, weight in kept.items())
     assert not all(torch.equal(weight, last[key]) for key, weight in kept.items())

@@ -20,7 +20,7 @@ from lab.config.export import Dtype
 from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.models import generation_config, loading
-from lab.models.blend import ADAPTER_WEIGHTS
+from lab.models.adapter import ADAPTER_WEIGHTS
 from lab.types import Progress
 
 _WEIGHTS = "model*.safetensors"

@@ -7,9 +7,10 @@ from pathlib import Path
 from lab.config.export import Dtype, Quantization
 from lab.config.sampling import Sampling
 from lab.errors import LabError
-from lab.models import blend, loading
+from lab.models import adapter, loading
 from lab.models.export import folder, llama_cpp, modelfile, reload, support
 from lab.models.export.prompts import Prompts
+from lab.runs.identity import split_share
 from lab.types import Progress
 
 _RELOADED = "Reloaded, it gives the same outputs."
@@ -42,10 +43,10 @@ class LanguageModelExport:
         self._add_tokenizer_and_check(target, dtype, None)
         return Written(_reloaded(dtype), self._prepare_for_ollama(target))
 
-    def write_adapter(self, target: Path, adapter: Path, base: str, scale: float) -> Written:
-        folder.copy_adapter(self.source, adapter, base, target)
+    def write_adapter(self, target: Path, stored: Path, base: str, scale: float) -> Written:
+        folder.copy_adapter(split_share(str(self.source))[0], stored, base, target)
         if scale != 1:
-            blend.scale_adapter(target, scale)
+            adapter.scale(target, scale)
         self._add_tokenizer_and_check(target, "float32", base)
         return Written(_RELOADED)
 

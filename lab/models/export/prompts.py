@@ -9,6 +9,7 @@ from transformers import GenerationConfig
 
 from lab.models import loading
 from lab.models.render import Renderer, set_system_prompt, template_options
+from lab.runs.identity import split_share
 from lab.types import Conversation, as_text, user_turn
 
 # A system prompt is in the template as JSON, which writes a control character as \u000b. llama.cpp's Jinja
@@ -22,7 +23,7 @@ class Prompts(Renderer):
         """With `system` in place of the template's own default."""
         tokenizer = loading.load_tokenizer(str(model))
         set_system_prompt(tokenizer, system)
-        return cls(tokenizer, GenerationConfig.from_pretrained(model).eos_token_id)
+        return cls(tokenizer, GenerationConfig.from_pretrained(split_share(str(model))[0]).eos_token_id)
 
     def text(self, prompt: Conversation) -> str:
         """All that the model reads, with its special tokens spelled out."""

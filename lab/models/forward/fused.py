@@ -1,15 +1,19 @@
 """Linear layers for decoding: those that take the same input become one product, with no gradient."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
+from lab.models.adapter import linear_plus
 from lab.models.forward.linear import Linear
 
-_Product = Callable[[Tensor], Tensor]
+_Product = Callable[[Tensor, Tensor | None], Tensor]
+"""From the inputs and any adapter's change to the outputs, summed as in `linear_plus`."""
 _TYPICAL_ROWS = 32
 _INT8_LEVELS = 127
 _COPIES: WeakKeyDictionary[Any, tuple[object, _Product]] = WeakKeyDictionary()
@@ -28,9 +32,7 @@ class Fused:
             self._lora = torch.cat([a for a, _ in adapters]).T, torch.block_diag(*blocks).T
 
     def __call__(self, inputs: Tensor) -> Sequence[Tensor]:
-        outputs = self._product(inputs)
-        if self._lora:
-            outputs.addmm_(inputs @ self._lora[0], self._lora[1])
+        outputs = self._product(inputs, inputs @ self._lora[0] @ self._lora[1] if self._lora else None)
         return outputs.split_with_sizes(self._sizes, -1) if len(self._sizes) > 1 else (outputs,)
 
 
@@ -58,8 +60,18 @@ def _copy(parts: Sequence[Linear], int8: bool) -> _Product:
     if weight.is_cpu and _can_pack(weight.dtype):
         # On few rows, a CPU otherwise spends half of each product putting the weights in oneDNN's order.
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _TYPICAL_ROWS)
-        return lambda inputs: torch.ops.mkldnn._linear_pointwise.default(inputs, packed, bias, "none", [], "")
-    return lambda inputs: torch.nn.functional.linear(inputs, weight, bias)
+        return partial(_packed_product, packed, bias)
+    return partial(_product, weight.detach(), bias)
+
+
+def _product(weight: Tensor, bias: Tensor | None, inputs: Tensor, change: Tensor | None) -> Tensor:
+    return linear(inputs, weight, bias) if change is None else linear_plus(change, inputs, weight, bias)
+
+
+def _packed_product(packed: Tensor, bias: Tensor | None, inputs: Tensor, change: Tensor | None) -> Tensor:
+    if change is None:
+        return torch.ops.mkldnn._linear_pointwise.default(inputs, packed, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise.binary(inputs, change, packed, bias, "add")
 
 
 def _can_pack(dtype: torch.dtype) -> bool:
@@ -76,8 +88,10 @@ def _in_int8(weight: Tensor, bias: Tensor | None) -> _Product:
     scales = weight.abs().amax(1).clamp_(min=1e-12) / _INT8_LEVELS
     levels, ones = (weight / scales[:, None]).round_().to(torch.int8), torch.ones_like(scales).bfloat16()
 
-    def product(inputs: Tensor) -> Tensor:
+    def product(inputs: Tensor, change: Tensor | None) -> Tensor:
         outputs = torch._weight_int8pack_mm(inputs.bfloat16().contiguous(), levels, ones) * scales
+        if change is not None:
+            outputs += change
         return (outputs if bias is None else outputs.add_(bias)).to(inputs.dtype)
 
     return product

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
+from lab.models.adapter import frozen_ranks, linear_plus
+
 Projector = Callable[[Tensor], Sequence[Tensor]]
 """From an input to the outputs of the linear layers that take it."""
 Projecting = Callable[[Sequence[Any], torch.dtype], Projector]
@@ -37,16 +39,18 @@ class Linear:
     weight: Tensor
     bias: Tensor | None
     lora: tuple[Tensor, Tensor] | None = None
-    """A and B, with the adapter's scale in B."""
+    """A and B, with the adapter's scale in B. The ranks of earlier runs' adapters come first."""
 
     @classmethod
     def of(cls, layer: Any, dtype: torch.dtype) -> Self:
-        lora = None
+        base = getattr(layer, "base_layer", layer)
+        lora = frozen_ranks(base)
         if hasattr(layer, "lora_A") and not layer.disable_adapters and not layer.merged:
             ((name, scale),) = layer.scaling.items()
-            lora = layer.lora_A[name].weight.to(dtype), (layer.lora_B[name].weight * scale).to(dtype)
-        transposed = type(getattr(layer, "base_layer", layer)) is Conv1D
-        weight = layer.weight.T if transposed else layer.weight
+            a, b = layer.lora_A[name].weight, layer.lora_B[name].weight * scale
+            lora = (torch.cat([lora[0], a]), torch.cat([lora[1], b], 1)) if lora else (a, b)
+        lora = lora and (lora[0].to(dtype), lora[1].to(dtype))
+        weight = layer.weight.T if type(base) is Conv1D else layer.weight
         return cls(weight.to(dtype), None if layer.bias is None else layer.bias.to(dtype), lora)
 
     @property
@@ -55,8 +59,9 @@ class Linear:
         return bool(self.lora) and frozen and torch.is_grad_enabled()
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        outputs = linear(inputs, self.weight, self.bias)
-        return outputs.addmm_(inputs @ self.lora[0].T, self.lora[1].T) if self.lora else outputs
+        if not self.lora:
+            return linear(inputs, self.weight, self.bias)
+        return linear_plus(inputs @ self.lora[0].T @ self.lora[1].T, inputs, self.weight, self.bias)
 
 
 class _Adapted(torch.autograd.Function):
@@ -70,7 +75,7 @@ class _Adapted(torch.autograd.Function):
         context.save_for_backward(inputs, a, low_rank, *bs)
         context.weights = [layer.weight for layer in layers]
         parts = zip(layers, low_rank.split([b.shape[1] for b in bs], 1), bs, strict=True)
-        return tuple(linear(inputs, one.weight, one.bias).addmm_(own, b.T) for one, own, b in parts)
+        return tuple(linear_plus(own @ b.T, inputs, one.weight, one.bias) for one, own, b in parts)
 
     @staticmethod
     def backward(context: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, rms_norm, silu
+from torch.nn.functional import rms_norm, silu
 
+from lab.models.adapter import linear_plus
 from lab.models.forward.backbone import Backbone
 from lab.models.forward.linear import Linear, Projection, Projector
 
@@ -80,7 +81,7 @@ class _SwiGLU(torch.autograd.Function):
         hidden = silu(gate).mul_(up)
         low_rank = hidden @ a.T
         context.save_for_backward(gate, up, layer.weight, a, b, low_rank)
-        return linear(hidden, layer.weight, layer.bias).addmm_(low_rank, b.T)
+        return linear_plus(low_rank @ b.T, hidden, layer.weight, layer.bias)
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -14,7 +14,6 @@ from transformers import AutoModelForSequenceClassification
 from lab.config.stages import PPOConfig
 from lab.errors import LabError
 from lab.inference import references
-from lab.load import locate
 from lab.models import loading, reward
 from lab.models.forward import packing
 from lab.models.forward.packing import Read
@@ -58,7 +57,7 @@ def build(job: Job[PPOConfig], policy: Any) -> nn.Module:
     trained_dtype = job.precision.of_weights(frozen=job.config.strategy == "zero3")
     if job.config.critic is None:
         return ValueHead(policy.get_output_embeddings().in_features).to(trained_dtype)
-    source = locate(references.local(job.folder.root, job.config.critic))
+    source = job.trainable(references.local(job.folder.root, job.config.critic))
     dtype = job.precision.of_weights(frozen=bool(job.config.lora))
     classifier = sharding.load(
         AutoModelForSequenceClassification, source, dtype, job.config, job.ranks, num_labels=1

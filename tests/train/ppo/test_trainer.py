@@ -105,7 +105,7 @@ def test_the_pretraining_mix_holds_down_the_loss_on_its_text(train, ws):
 
     def text_loss(run):
         ids = torch.tensor([tiny.tokenizer().encode("Describe tea. It is warm and cold.")])
-        return AutoModelForCausalLM.from_pretrained(run._folder.model)(ids, labels=ids).loss.item()
+        return AutoModelForCausalLM.from_pretrained(tiny.whole(run))(ids, labels=ids).loss.item()
 
     assert text_loss(train("ppo", ptx_coef=1, **shared)) < text_loss(train("ppo", **shared)) - 1
 

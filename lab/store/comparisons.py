@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from lab.config.sampling import Sampling
 from lab.store import datasets
-from lab.store.database import Database, new_id
+from lab.store.database import Database, new_id, record
 from lab.types import Answer, Check, CheckName, Fluency, Prompt, digest
 
 
@@ -117,34 +117,24 @@ def key_of(dataset_key: str, judge: str | None, entrants: Sequence[str]) -> str:
 
 def save(db: Database, setup: Setup, prompt_ids: Sequence[int]) -> None:
     """Add the comparison, or bring the one of that name up to date. New prompts go after the old."""
-    entrants = json.dumps([asdict(entrant) for entrant in setup.entrants])
+    encoded = {
+        "sampling": setup.sampling.model_dump_json(),
+        "entrants": json.dumps([asdict(entrant) for entrant in setup.entrants]),
+        "caveats": json.dumps(asdict(setup.caveats)),
+        "checked": _CHECKED.dump_json(setup.checked).decode(),
+    }
     with db.transaction():
         comparison_id = db.execute(
-            "INSERT INTO comparisons "
-            "(id, name, key, dataset_id, scorer, sampling, entrants, cautions, system, checks, sliced_by, "
-            "created) "
-            f"VALUES ({new_id('comparisons')}, "
-            "?, ?, (SELECT id FROM datasets WHERE name = ?), ?, ?, ?, ?, ?, ?, ?, ?) "
+            "INSERT INTO comparisons (id, name, key, dataset_id, scorer, sampling, entrants, cautions, "
+            f"system, checks, sliced_by, created) VALUES ({new_id('comparisons')}, :name, :key, "
+            "(SELECT id FROM datasets WHERE name = :dataset), :scorer, :sampling, :entrants, :caveats, "
+            ":system, :checked, :sliced_by, :now) "
             "ON CONFLICT (name) DO UPDATE SET cautions = excluded.cautions, checks = excluded.checks, "
             "sliced_by = excluded.sliced_by RETURNING id",
-            (
-                setup.name,
-                setup.key,
-                setup.dataset,
-                setup.scorer,
-                setup.sampling.model_dump_json(),
-                entrants,
-                json.dumps(asdict(setup.caveats)),
-                setup.system,
-                _CHECKED.dump_json(setup.checked).decode(),
-                setup.sliced_by,
-                time.time(),
-            ),
+            {**vars(setup), **encoded, "now": time.time()},
         )[0]["id"]
-        (position,) = db.execute(
-            "SELECT coalesce(max(position) + 1, 0) FROM comparison_prompts WHERE comparison_id = ?",
-            (comparison_id,),
-        ).fetchone()
+        following = "SELECT coalesce(max(position) + 1, 0) FROM comparison_prompts WHERE comparison_id = ?"
+        position = db.value(following, comparison_id)
         for prompt_id in prompt_ids:
             sql = "INSERT OR IGNORE INTO comparison_prompts VALUES (?, ?, ?)"
             position += db.execute(sql, (comparison_id, prompt_id, position)).rowcount
@@ -186,12 +176,9 @@ def entry(db: Database, comparison_id: int, prompt_id: int) -> tuple[int, list[A
 def imported_sources(db: Database, dataset_id: int) -> list[str]:
     """The named sources of answers to its test prompts."""
     test_prompts = {prompt.id for prompt in datasets.prompts(db, dataset_id, "test")}
+    sources = sorted(datasets.count_by_source(db, dataset_id).keys() - datasets.UNNAMED_SOURCES)
     # A model's responses go by its folder, which a browser is not shown.
-    named = (
-        s
-        for s in datasets.count_by_source(db, dataset_id)
-        if s not in ("import", "edit") and not s.startswith("/")
-    )
+    named = [source for source in sources if not source.startswith("/")]
     return [source for source in named if test_prompts & datasets.answers_from(db, dataset_id, source).keys()]
 
 
@@ -251,7 +238,7 @@ def scorer_outcomes(db: Database, comparison_id: int) -> list[Outcome]:
 def set_scorer_outcomes(db: Database, name: str, outcomes: Iterable[Outcome]) -> None:
     """In place of any earlier ones."""
     with db.transaction():
-        (comparison_id,) = db.execute("SELECT id FROM comparisons WHERE name = ?", (name,)).fetchone()
+        comparison_id = db.value("SELECT id FROM comparisons WHERE name = ?", name)
         db.execute("DELETE FROM scorer_outcomes WHERE comparison_id = ?", (comparison_id,))
         for outcome in outcomes:
             sql = "INSERT INTO scorer_outcomes VALUES (?, ?, ?, ?, ?, ?)"
@@ -259,18 +246,11 @@ def set_scorer_outcomes(db: Database, name: str, outcomes: Iterable[Outcome]) ->
 
 
 def _setup(row: sqlite3.Row) -> Setup:
-    return Setup(
-        name=row["name"],
-        key=row["key"],
-        dataset=row["dataset"],
-        scorer=row["scorer"],
+    return record(
+        Setup,
+        row,
         sampling=Sampling.model_validate_json(row["sampling"]),
         entrants=[Entrant(**entrant) for entrant in json.loads(row["entrants"])],
         caveats=Caveats(**json.loads(row["cautions"])),
-        system=row["system"],
         checked=_CHECKED.validate_json(row["checks"] or "{}"),
-        sliced_by=row["sliced_by"],
-        created=row["created"],
-        id=row["id"],
-        dataset_id=row["dataset_id"],
     )

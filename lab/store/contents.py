@@ -51,13 +51,12 @@ def footprint(db: Database, rows: Erasure) -> Footprint:
 
 def comparisons_quoting(db: Database, rows: Erasure) -> list[str]:
     """Those that have judged one of these responses, as `answers:SOURCE` does, and keep their own copy."""
-    found = db.execute(
+    sql = (
         "SELECT DISTINCT name FROM responses r CROSS JOIN test_answers a USING (prompt_id, text) "
         "CROSS JOIN comparison_prompts USING (prompt_id) CROSS JOIN comparisons c ON c.id = comparison_id "
-        f"WHERE r.id {AMONG} AND r.prompt_id NOT {AMONG} AND instr(entrants, a.entrant) ORDER BY name",
-        (listed(rows.responses), listed(rows.prompts)),
+        f"WHERE r.id {AMONG} AND r.prompt_id NOT {AMONG} AND instr(entrants, a.entrant) ORDER BY name"
     )
-    return [name for (name,) in found]
+    return db.column(sql, listed(rows.responses), listed(rows.prompts))
 
 
 def raters(db: Database, dataset_id: int) -> dict[str, int]:
@@ -102,9 +101,8 @@ def with_several_sources(db: Database, response_ids: Collection[int]) -> int:
 
 def not_imported(db: Database, response_ids: Collection[int]) -> int:
     sql = f"SELECT count(*) FROM responses WHERE id {AMONG} AND import_id IS NULL"
-    return db.execute(sql, (listed(response_ids),)).fetchone()[0]
+    return db.value(sql, listed(response_ids))
 
 
 def texts_of(db: Database, response_ids: Collection[int]) -> list[str]:
-    sql = f"SELECT text FROM responses WHERE id {AMONG}"
-    return [text for (text,) in db.execute(sql, (listed(response_ids),))]
+    return db.column(f"SELECT text FROM responses WHERE id {AMONG}", listed(response_ids))

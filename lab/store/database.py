@@ -9,6 +9,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +59,17 @@ class Database:
     def execute(self, sql: str, parameters: Parameters = ()) -> Rows:
         return Rows(self._connection.execute(sql, parameters))
 
-    def scan(self, table: str, where: str, parameters: Parameters) -> Iterator[sqlite3.Row]:
+    def column(self, sql: str, *parameters: object) -> list[Any]:
+        """The first value of each row."""
+        return [row[0] for row in self._connection.execute(sql, parameters)]
+
+    def value(self, sql: str, *parameters: object) -> Any:
+        """The first value of the first row, or None if there is no row."""
+        return next(iter(self.column(sql, *parameters)), None)
+
+    def scan(self, table: str, where: str, *parameters: object) -> Iterator[sqlite3.Row]:
         """The rows that match now, by id, for when they may not fit in memory. They are read in batches."""
-        matching = self._connection.execute(f"SELECT id FROM {table} WHERE {where} ORDER BY id", parameters)
-        ids = [row_id for (row_id,) in matching]
+        ids = self.column(f"SELECT id FROM {table} WHERE {where} ORDER BY id", *parameters)
         sql = f"SELECT * FROM {table} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"
         for start in range(0, len(ids), _ROWS_PER_READ):
             yield from self.execute(sql, [json.dumps(ids[start : start + _ROWS_PER_READ])])
@@ -71,17 +79,17 @@ class Database:
         with self.transaction():
             return self.execute(sql, parameters)
 
-    def insert_once(self, table: str, parent: str, columns: str, row: Sequence[Any]) -> tuple[int, bool]:
-        """The id of the row (parent, key, *columns), and whether it is new. A parent takes each key once."""
+    def insert_once(self, table: str, parent: str, row: Mapping[str, Any]) -> tuple[int, bool]:
+        """The row's id, and whether it is new. Each value of the `parent` column takes each key once."""
         cursor = self._connection.execute(
-            f"INSERT INTO {table} (id, {parent}, key, {columns}) VALUES ({new_id(table)}{', ?' * len(row)}) "
+            f"INSERT INTO {table} (id, {', '.join(row)}) VALUES ({new_id(table)}{', ?' * len(row)}) "
             "ON CONFLICT DO NOTHING",
-            row,
+            [*row.values()],
         )
         if cursor.rowcount and cursor.lastrowid:
             return cursor.lastrowid, True
-        stored = self.execute(f"SELECT id FROM {table} WHERE {parent} = ? AND key = ?", row[:2]).fetchone()
-        return stored["id"], False
+        sql = f"SELECT id FROM {table} WHERE {parent} = ? AND key = ?"
+        return self.value(sql, row[parent], row["key"]), False
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -183,6 +191,13 @@ class Database:
 
     def _damaged(self, problem: object) -> LabError:
         return LabError(f"{self.path} is damaged: {problem}. Restore a backup, or choose another folder.")
+
+
+def record(kind: Any, row: sqlite3.Row, **parsed: Any) -> Any:
+    """A dataclass from the columns that are named as its fields are, with `parsed` values for the rest."""
+    return kind(
+        **{field.name: row[field.name] for field in fields(kind) if field.name not in parsed}, **parsed
+    )
 
 
 def new_id(table: str) -> str:

@@ -3,14 +3,14 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError, Remedy, unknown
 from lab.names import check_name
-from lab.store.database import Database, new_id
+from lab.store.database import Database, new_id, record
 from lab.types import (
     Answer,
     CheckName,
@@ -28,6 +28,7 @@ from lab.types import (
 
 DatasetRef = str | int
 """A name or an id. Work that is under way holds the id, so that a rename does not disturb it."""
+UNNAMED_SOURCES = {"import", "edit"}
 _TEST_SHARE = 0.2
 _IN_SPLIT = "dataset_id = ? AND split = coalesce(?, split)"
 _BY_SOURCE = "FROM response_sources r JOIN prompts p ON p.id = prompt_id WHERE dataset_id = ?"
@@ -80,10 +81,8 @@ def get(db: Database, ref: DatasetRef) -> Settings:
 
 
 def _settings(row: sqlite3.Row) -> Settings:
-    values = {field.name: row[field.name] for field in fields(Settings)}
-    values |= {name: json.loads(row[name]) for name in ("waived", "shown_columns", "rate_only")}
-    values["probes"] = [Probe(**probe) for probe in json.loads(row["probes"])]
-    return Settings(**values)
+    parsed = {name: json.loads(row[name]) for name in ("waived", "shown_columns", "rate_only")}
+    return record(Settings, row, probes=[Probe(**probe) for probe in json.loads(row["probes"])], **parsed)
 
 
 def configure(
@@ -148,33 +147,27 @@ def add_prompt(
         return prompt(db, prompt_id), added
 
 
-def prompt_row(messages: Conversation, split: Split | None) -> tuple[str, str, str, Split]:
-    text = json.dumps(messages, ensure_ascii=False)
-    return digest(messages), question_key(messages), text, split or split_of(messages)
+def prompt_row(messages: Conversation, split: Split | None) -> dict[str, Any]:
+    text, split = json.dumps(messages, ensure_ascii=False), split or split_of(messages)
+    return {"key": digest(messages), "question": question_key(messages), "messages": text, "split": split}
 
 
-def insert_prompt(
-    db: Database, dataset_id: int, row: Sequence[Any], columns: str = "{}", import_id: int | None = None
-) -> tuple[int, bool]:
-    key, question, messages, split = row
-    split = stored_split(db, dataset_id, key, question) or split
-    values = dataset_id, key, question, messages, split, columns, import_id
-    return db.insert_once("prompts", "dataset_id", "question, messages, split, columns, import_id", values)
+def insert_prompt(db: Database, dataset_id: int, row: Mapping[str, Any]) -> tuple[int, bool]:
+    split = stored_split(db, dataset_id, row) or row["split"]
+    return db.insert_once("prompts", "dataset_id", {**row, "dataset_id": dataset_id, "split": split})
 
 
 def set_columns(db: Database, prompt_id: int, columns: Columns) -> bool:
     """Whether that changed them."""
-    sql = "UPDATE prompts SET columns = :columns WHERE id = :id AND columns != :columns"
-    return bool(
-        db.execute(sql, {"columns": json.dumps(columns, ensure_ascii=False), "id": prompt_id}).rowcount
-    )
+    text = json.dumps(columns, ensure_ascii=False)
+    sql = "UPDATE prompts SET columns = ? WHERE id = ? AND columns != ?"
+    return bool(db.execute(sql, (text, prompt_id, text)).rowcount)
 
 
-def stored_split(db: Database, dataset_id: int, key: str, question: str) -> Split | None:
+def stored_split(db: Database, dataset_id: int, row: Mapping[str, Any]) -> Split | None:
     """This prompt's, or else that of the same question under another system prompt."""
     sql = "SELECT split FROM prompts WHERE (dataset_id, question) = (?, ?) ORDER BY key != ?, split LIMIT 1"
-    found = db.execute(sql, (dataset_id, question, key)).fetchone()
-    return found and found["split"]
+    return db.value(sql, dataset_id, row["question"], row["key"])
 
 
 def holding(db: Database, messages: Conversation, answer: str) -> set[str]:
@@ -184,7 +177,7 @@ def holding(db: Database, messages: Conversation, answer: str) -> set[str]:
         JOIN prompts ON (prompts.dataset_id, prompts.key) = (datasets.id, ?)
         JOIN responses ON (responses.prompt_id, responses.key) = (prompts.id, ?)
     """
-    return {name for (name,) in db.execute(sql, (digest(messages), digest(answer)))}
+    return set(db.column(sql, digest(messages), digest(answer)))
 
 
 def prompt(db: Database, prompt_id: int) -> Prompt:
@@ -192,7 +185,7 @@ def prompt(db: Database, prompt_id: int) -> Prompt:
 
 
 def prompts(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[Prompt]:
-    return map(prompt_of, db.scan("prompts", _IN_SPLIT, (dataset_id, split)))
+    return map(prompt_of, db.scan("prompts", _IN_SPLIT, dataset_id, split))
 
 
 def add_response(
@@ -206,23 +199,11 @@ def add_response(
 ) -> tuple[int, bool]:
     """The response's id, and whether anything changed. A prompt holds each text once."""
     settings = sampling.model_dump_json() if sampling else None
-    row = response_row(answer.text, answer.ended, source, demonstration, settings)
+    row = {"prompt_id": prompt_id, **vars(answer), "source": source, "demonstration": demonstration}
+    row |= {"key": digest(answer.text), "sampling": settings, "created": time.time()}
     with db.transaction():
-        response_id, added = insert_response(db, prompt_id, row)
+        response_id, added = db.insert_once("responses", "prompt_id", row)
         return response_id, added or (demonstration and set_demonstration(db, response_id, True))
-
-
-def response_row(
-    text: str, ended: bool, source: str, demonstration: bool, sampling: str | None = None
-) -> tuple[Any, ...]:
-    return digest(text), text, ended, source, sampling, time.time(), demonstration
-
-
-def insert_response(
-    db: Database, prompt_id: int, row: Sequence[Any], import_id: int | None = None
-) -> tuple[int, bool]:
-    columns = "text, ended, source, sampling, created, demonstration, import_id"
-    return db.insert_once("responses", "prompt_id", columns, (prompt_id, *row, import_id))
 
 
 def seen_responses(db: Database, prompt_id: int) -> set[int]:
@@ -251,18 +232,12 @@ def set_demonstration(db: Database, response_id: int, wanted: bool) -> bool:
 
 def responses(db: Database, prompt_id: int) -> dict[int, Response]:
     rows = db.execute("SELECT * FROM responses WHERE prompt_id = ? ORDER BY id", (prompt_id,))
-    return {
-        row["id"]: Response(
-            row["id"],
-            prompt_id,
-            row["text"],
-            bool(row["ended"]),
-            row["source"],
-            bool(row["demonstration"]),
-            row["sampling"] and json.loads(row["sampling"]),
-        )
-        for row in rows
-    }
+    return {row["id"]: _response(row) for row in rows}
+
+
+def _response(row: sqlite3.Row) -> Response:
+    flags = {name: bool(row[name]) for name in ("ended", "demonstration")}
+    return record(Response, row, sampling=row["sampling"] and json.loads(row["sampling"]), **flags)
 
 
 def count_by_source(db: Database, dataset_id: int) -> dict[str, int]:
@@ -292,15 +267,15 @@ def answers_by_source(db: Database, prompt_id: int) -> dict[tuple[int, str], Ans
 def column_names(db: Database, dataset_id: int) -> list[str]:
     """The extra columns that any of its prompts has."""
     sql = "SELECT DISTINCT j.key FROM prompts, json_each(columns) j WHERE dataset_id = ? AND columns != '{}'"
-    return sorted(name for (name,) in db.execute(sql, (dataset_id,)))
+    return sorted(db.column(sql, dataset_id))
 
 
 def count_texts(db: Database, dataset_id: int) -> int:
-    return db.execute("SELECT count(*) FROM texts WHERE dataset_id = ?", (dataset_id,)).fetchone()[0]
+    return db.value("SELECT count(*) FROM texts WHERE dataset_id = ?", dataset_id)
 
 
 def texts(db: Database, dataset_id: int, split: Split | None = None) -> Iterator[str]:
-    return (row["text"] for row in db.scan("texts", _IN_SPLIT, (dataset_id, split)))
+    return (row["text"] for row in db.scan("texts", _IN_SPLIT, dataset_id, split))
 
 
 def prompt_of(row: sqlite3.Row) -> Prompt:

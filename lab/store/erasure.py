@@ -34,7 +34,7 @@ def listed(ids: Iterable[int]) -> str:
 
 
 def ids_of(db: Database, sql: str, *parameters: object) -> set[int]:
-    return {row[0] for row in db.execute(sql, parameters)}
+    return set(db.column(sql, *parameters))
 
 
 def with_dependents(db: Database, asked: Erasure) -> Erasure:

@@ -14,8 +14,7 @@ def save(db: Database, scorer: str, dataset_id: int, report: str) -> None:
 
 def every(db: Database) -> list[str]:
     """Newest first, each under its dataset's name as it is now."""
-    rows = db.execute(
+    return db.column(
         "SELECT json_set(report, '$.dataset', name) FROM evaluations e JOIN datasets d ON d.id = dataset_id "
         "ORDER BY e.created DESC"
     )
-    return [report for (report,) in rows]

@@ -26,7 +26,7 @@ class Import:
 def add(db: Database, dataset_id: int, source: str) -> int:
     sql = "INSERT INTO imports (dataset_id, source, added, created) VALUES (?, ?, 0, ?) RETURNING id"
     storable = source.encode(errors="replace").decode()  # A file's name need not be UTF-8.
-    return db.execute(sql, (dataset_id, storable, time.time()))[0]["id"]
+    return db.value(sql, dataset_id, storable, time.time())
 
 
 def set_added(db: Database, import_id: int, added: int) -> None:

@@ -5,27 +5,16 @@ file. The one transaction that follows only inserts.
 """
 
 import json
-import marshal
-from collections.abc import Collection, Iterator, Sequence
+import pickle
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO
 
 from lab.store import datasets, imports
 from lab.store.database import Database
-from lab.store.writer import Writer
-from lab.types import (
-    Columns,
-    Conversation,
-    Label,
-    Progress,
-    Ranking,
-    RaterKind,
-    Split,
-    digest,
-    no_progress,
-)
+from lab.store.writer import PackedEntry, Writer
+from lab.types import Columns, Conversation, Label, Progress, Ranking, RaterKind, Split, digest, no_progress
 
-_BATCH_BYTES = 1 << 20
 _CACHE_KB = 64_000  # Keys are hashes, so inserts touch the whole index.
 
 
@@ -98,20 +87,17 @@ class Intake:
     def __init__(self, spool: IO[bytes]) -> None:
         self.rows = 0
         self._spool = spool
-        self._batch: list[Any] = []
-        self._batch_bytes = 0
         self._held_out: set[str] = set()
 
     def add(self, row: int, items: Sequence[Entry | Document]) -> None:
-        texts = [(digest(d.text), d.text, d.split or "train") for d in items if isinstance(d, Document)]
+        documents = [item for item in items if isinstance(item, Document)]
+        texts = [
+            {"key": digest(one.text), "text": one.text, "split": one.split or "train"} for one in documents
+        ]
         entries = [_pack(item) for item in items if isinstance(item, Entry)]
-        self._held_out.update(question for _, question, wanted, *_ in entries if wanted == "test")
-        packed = marshal.dumps((row, texts, entries))
+        self._held_out.update(entry.prompt["question"] for entry in entries if entry.wanted == "test")
+        pickle.dump((row, texts, entries), self._spool)
         self.rows += 1
-        self._batch.append(packed)
-        self._batch_bytes += len(packed)
-        if self._batch_bytes > _BATCH_BYTES:
-            self._flush()
 
     def commit(
         self,
@@ -126,7 +112,7 @@ class Intake:
         It raises `WouldReplace` in place of replacing a vote by one of the `protected` raters.
         """
         outcome = IntakeResult()
-        cache = db.execute("PRAGMA cache_size").fetchone()[0]
+        cache = db.value("PRAGMA cache_size")
         db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
         try:
             with db.transaction():
@@ -134,7 +120,9 @@ class Intake:
                 db.execute("SAVEPOINT intake")
                 import_id = imports.add(db, dataset_id, file or "the lab's own data")
                 writer = Writer(db, dataset_id, import_id, self._held_out)
-                for done, (row, texts, entries) in enumerate(self._spooled()):
+                self._spool.seek(0)
+                for done in range(self.rows):
+                    row, texts, entries = pickle.load(self._spool)
                     if done % 2000 == 1999:
                         progress("Saving rows", done, self.rows)
                     if elsewhere := writer.other_split(entries):
@@ -157,37 +145,16 @@ class Intake:
             db.execute(f"PRAGMA cache_size = {cache}")
         return outcome
 
-    def _flush(self) -> None:
-        marshal.dump(self._batch, self._spool)
-        self._batch, self._batch_bytes = [], 0
 
-    def _spooled(self) -> Iterator[Any]:
-        self._flush()
-        end = self._spool.tell()
-        self._spool.seek(0)
-        while self._spool.tell() < end:
-            yield from map(marshal.loads, marshal.load(self._spool))
-
-
-def _pack(entry: Entry) -> tuple[Any, ...]:
-    """The entry as plain values, with every hash worked out."""
-    responses = [datasets.response_row(r.text, r.ended, r.source, r.demonstration) for r in entry.responses]
-    keys = [key for key, *_ in responses]
-    packed = []
+def _pack(entry: Entry) -> PackedEntry:
+    responses = [{**vars(response), "key": digest(response.text)} for response in entry.responses]
+    keys, votes = [response["key"] for response in responses], []
     for v in entry.votes:
         tiers = [sorted(keys[index] for index in tier) for tier in v.ranking]
         key = digest(v.rater, v.kind, tiers, [keys[index] for index in v.shown], v.label, v.note, v.created)
-        # Templates, for the responses' ids to be put in.
-        ranking = "[" + ", ".join(map(_template, v.ranking)) + "]"
-        packed.append(
-            (key, v.rater, v.kind, ranking, _template(v.shown), v.label, v.note, v.seconds, v.created)
-        )
-    key, question, messages, split = datasets.prompt_row(entry.prompt, entry.split)
-    return key, question, entry.split, split, messages, _packed_columns(entry.columns), responses, packed
-
-
-def _template(indices: Sequence[int]) -> str:
-    return "[" + ", ".join(f"{{{index}}}" for index in indices) + "]"
+        votes.append((key, vars(v)))
+    prompt = datasets.prompt_row(entry.prompt, entry.split) | {"columns": _packed_columns(entry.columns)}
+    return PackedEntry(prompt, entry.split, responses, votes)
 
 
 def _packed_columns(columns: Columns) -> str:

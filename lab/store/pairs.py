@@ -46,8 +46,7 @@ class Lane:
 
 
 def stale_prompts(db: Database, queue_id: int, limit: int) -> list[int]:
-    rows = db.execute("SELECT prompt_id FROM stale_prompts WHERE queue_id = ? LIMIT ?", (queue_id, limit))
-    return [row["prompt_id"] for row in rows]
+    return db.column("SELECT prompt_id FROM stale_prompts WHERE queue_id = ? LIMIT ?", queue_id, limit)
 
 
 def replace(db: Database, queue_id: int, prompt_id: int, pairs: Iterable[QueuedPair]) -> None:

@@ -20,8 +20,8 @@ class Replies:
 
     def get(self, key: str) -> dict[str, Any] | None:
         sql = "SELECT reply FROM replies WHERE (model, key) = (?, ?)"
-        row = self._db.execute(sql, (self._model, key)).fetchone() if self._db else None
-        return row and json.loads(row["reply"])
+        reply = self._db.value(sql, self._model, key) if self._db else None
+        return reply and json.loads(reply)
 
     def missing(self, keys: Iterable[str]) -> int:
         return sum(self.get(key) is None for key in set(keys))
@@ -29,13 +29,12 @@ class Replies:
     def add(self, key: str, about: Conversation, reply: dict[str, Any], ignored: Sequence[str] = ()) -> None:
         """If the prompt that it is `about` is a stored one, deleting that prompt erases the reply."""
         if self._db:
-            with self._db.transaction():
-                self._db.execute(
-                    f"INSERT OR IGNORE INTO replies VALUES (?, ?, {_PROMPT_OF_QUESTION}, ?, ?)",
-                    (self._model, key, question_key(about), json.dumps(reply), json.dumps(ignored)),
-                )
+            self._db.write(
+                f"INSERT OR IGNORE INTO replies VALUES (?, ?, {_PROMPT_OF_QUESTION}, ?, ?)",
+                (self._model, key, question_key(about), json.dumps(reply), json.dumps(ignored)),
+            )
 
     def ignored(self) -> list[str]:
         """The sampling settings that the server would not take, for any of the replies."""
         sql = "SELECT DISTINCT value FROM replies, json_each(ignored) WHERE model = ? ORDER BY value"
-        return [name for (name,) in self._db.execute(sql, (self._model,))] if self._db else []
+        return self._db.column(sql, self._model) if self._db else []

@@ -71,7 +71,7 @@ def every(db: Database, dataset_id: int) -> list[StoredRound]:
 
 
 def any_in(db: Database, dataset_id: int) -> bool:
-    return bool(db.execute("SELECT 1 FROM rounds WHERE dataset_id = ?", (dataset_id,)).fetchone())
+    return bool(db.value("SELECT 1 FROM rounds WHERE dataset_id = ?", dataset_id))
 
 
 def get(db: Database, round_id: int) -> StoredRound:
@@ -83,20 +83,12 @@ def get(db: Database, round_id: int) -> StoredRound:
 def add(
     db: Database, dataset_id: int, settings: RoundSettings, generator: str, validation: Sequence[int]
 ) -> StoredRound:
-    with db.transaction():
-        added = db.execute(
-            "INSERT INTO rounds VALUES (NULL, :id, (SELECT count(*) + 1 FROM rounds WHERE dataset_id = :id), "
-            "'generating', :settings, :generator, :validation, (SELECT coalesce(max(id), 0) FROM votes), "
-            "NULL, NULL, '{}', :now)",
-            {
-                "id": dataset_id,
-                "settings": settings.model_dump_json(),
-                "generator": generator,
-                "validation": json.dumps(validation),
-                "now": time.time(),
-            },
-        )
-        return get(db, added.lastrowid or 0)
+    added = db.write(
+        "INSERT INTO rounds VALUES (NULL, ?, (SELECT count(*) + 1 FROM rounds WHERE dataset_id = ?), "
+        "'generating', ?, ?, ?, (SELECT coalesce(max(id), 0) FROM votes), NULL, NULL, '{}', ?) RETURNING *",
+        (dataset_id, dataset_id, settings.model_dump_json(), generator, json.dumps(validation), time.time()),
+    )
+    return _round(added[0])
 
 
 def remove(db: Database, round_id: int) -> None:
@@ -163,7 +155,7 @@ def votes_in(db: Database, one: StoredRound) -> int:
 def recent_paces(db: Database, most: int) -> list[float]:
     """The seconds that people's latest timed votes took."""
     sql = "SELECT seconds FROM (SELECT seconds FROM votes ORDER BY id DESC LIMIT ?) WHERE seconds IS NOT NULL"
-    return [seconds for (seconds,) in db.execute(sql, (most,))]
+    return db.column(sql, most)
 
 
 def add_candidate(
@@ -206,8 +198,7 @@ def times_asked(db: Database, dataset_id: int) -> Counter[int]:
     """By prompt id: its selected pairs, or if they are more, its votes."""
     selected = "SELECT prompt_id FROM round_pairs JOIN rounds ON id = round_id WHERE dataset_id = ?"
     voted = "SELECT prompt_id FROM standing_votes JOIN prompts p ON p.id = prompt_id WHERE dataset_id = ?"
-    one, other = (Counter(row[0] for row in db.execute(sql, (dataset_id,))) for sql in (selected, voted))
-    return one | other
+    return Counter(db.column(selected, dataset_id)) | Counter(db.column(voted, dataset_id))
 
 
 def edits_without_rivals(db: Database, one: StoredRound) -> list[tuple[int, int]]:

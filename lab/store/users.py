@@ -25,8 +25,7 @@ def get(db: Database, name: str) -> User | None:
 
 
 def password_hash(db: Database, name: str) -> str | None:
-    row = db.execute("SELECT password FROM users WHERE name = ?", (name,)).fetchone()
-    return row and row["password"]
+    return db.value("SELECT password FROM users WHERE name = ?", name)
 
 
 def add(db: Database, user: User, hashed: str) -> bool:

@@ -6,12 +6,11 @@ An arena's votes rank indices of entrants, not response ids, and are read only b
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from lab.errors import LabError
 from lab.store import datasets
-from lab.store.database import REMOVED_MEANWHILE, Database
+from lab.store.database import REMOVED_MEANWHILE, Database, record
 from lab.types import Prompt, Split, Thread, Vote
 
 _OWN = (
@@ -22,21 +21,26 @@ _OWN = (
 
 def add(db: Database, vote: Vote, key: str, arena: int | None = None) -> tuple[int, bool]:
     """The vote's id, and whether it is new. A prompt takes each `key` once, so a retry is harmless."""
-    ranking, shown, created = json.dumps(vote.ranking), json.dumps(vote.shown), vote.created or time.time()
-    row = (vote.rater, vote.kind, ranking, shown, vote.label, vote.note, vote.seconds, created, arena)
     with db.transaction():
-        stored = db.execute("SELECT id FROM responses WHERE prompt_id = ?", (vote.prompt_id,))
-        if arena is None and set(vote.responses) - {response for (response,) in stored}:
+        stored = db.column("SELECT id FROM responses WHERE prompt_id = ?", vote.prompt_id)
+        if arena is None and set(vote.responses) - set(stored):
             raise LabError(REMOVED_MEANWHILE)
-        return insert(db, vote.prompt_id, key, row)
+        return insert(db, vote, key=key, comparison_id=arena, created=vote.created or time.time())
 
 
-def insert(
-    db: Database, prompt_id: int, key: str, row: Sequence[Any], import_id: int | None = None
-) -> tuple[int, bool]:
-    """`add`, for a caller that is in a transaction and has the columns ready."""
-    columns = "rater, kind, ranking, shown, label, note, seconds, created, comparison_id, import_id"
-    return db.insert_once("votes", "prompt_id", columns, (prompt_id, key, *row, import_id))
+def insert(db: Database, vote: Vote, **columns: object) -> tuple[int, bool]:
+    """`add`, for a caller that is in a transaction and knows that the responses are there."""
+    return db.insert_once("votes", "prompt_id", _row(vote) | columns)
+
+
+def twin(db: Database, vote: Vote) -> int | None:
+    """The id of a stored vote that is the same, down to its time."""
+    same = db.execute(
+        "SELECT id FROM votes WHERE (prompt_id, +rater, kind, ranking, shown, label, note, created) IS "
+        "(:prompt_id, :rater, :kind, :ranking, :shown, :label, :note, :created)",
+        _row(vote),
+    )
+    return same[0]["id"] if same else None
 
 
 def retract(db: Database, vote_id: int, replaced_by: int | None = None) -> None:
@@ -49,16 +53,12 @@ def retract(db: Database, vote_id: int, replaced_by: int | None = None) -> None:
 
 
 def has_key(db: Database, prompt_id: int, key: str) -> bool:
-    return bool(
-        db.execute("SELECT 1 FROM votes WHERE (prompt_id, key) = (?, ?)", (prompt_id, key)).fetchone()
-    )
+    return bool(db.value("SELECT 1 FROM votes WHERE (prompt_id, key) = (?, ?)", prompt_id, key))
 
 
 def retracted(db: Database, prompt_id: int, rater: str) -> list[int]:
-    sql = (
-        "SELECT id FROM votes JOIN retractions ON vote_id = id WHERE (prompt_id, +rater) = (?, ?) ORDER BY id"
-    )
-    return [vote_id for (vote_id,) in db.execute(sql, (prompt_id, rater))]
+    sql = "SELECT id FROM votes JOIN retractions ON vote_id = id WHERE (prompt_id, +rater) = (?, ?)"
+    return sorted(db.column(sql, prompt_id, rater))
 
 
 def get(db: Database, vote_id: int) -> Vote:
@@ -67,7 +67,7 @@ def get(db: Database, vote_id: int) -> Vote:
 
 
 def is_in_arena(db: Database, vote_id: int) -> bool:
-    return bool(db.execute("SELECT comparison_id FROM votes WHERE id = ?", (vote_id,)).fetchone()[0])
+    return bool(db.value("SELECT comparison_id FROM votes WHERE id = ?", vote_id))
 
 
 def rivals(db: Database, vote_id: int) -> list[Vote]:
@@ -125,11 +125,11 @@ def thread(db: Database, dataset_id: int, prompt_id: int) -> Thread | None:
 
 def latest_change(db: Database) -> int:
     """It grows whenever any prompt, response or vote changes."""
-    return db.execute("SELECT coalesce(max(id), 0) FROM prompt_changes").fetchone()[0]
+    return db.value("SELECT coalesce(max(id), 0) FROM prompt_changes")
 
 
 def changed_prompts(db: Database, after: int) -> set[int]:
-    return {row[0] for row in db.execute("SELECT prompt_id FROM prompt_changes WHERE id > ?", (after,))}
+    return set(db.column("SELECT prompt_id FROM prompt_changes WHERE id > ?", after))
 
 
 def of_person(db: Database, rater: str) -> list[tuple[Vote, int | None]]:
@@ -139,16 +139,11 @@ def of_person(db: Database, rater: str) -> list[tuple[Vote, int | None]]:
     return [(_vote(row), row["comparison_id"]) for row in db.execute(sql, (rater,))]
 
 
+def _row(vote: Vote) -> dict[str, object]:
+    row = {name: value for name, value in vars(vote).items() if name != "id"}
+    return row | {"ranking": json.dumps(vote.ranking), "shown": json.dumps(vote.shown)}
+
+
 def _vote(row: sqlite3.Row) -> Vote:
-    return Vote(
-        prompt_id=row["prompt_id"],
-        rater=row["rater"],
-        kind=row["kind"],
-        ranking=tuple(map(tuple, json.loads(row["ranking"]))),
-        shown=tuple(json.loads(row["shown"])),
-        label=row["label"],
-        note=row["note"],
-        seconds=row["seconds"],
-        created=row["created"],
-        id=row["id"],
-    )
+    ranking = tuple(map(tuple, json.loads(row["ranking"])))
+    return record(Vote, row, ranking=ranking, shown=tuple(json.loads(row["shown"])))

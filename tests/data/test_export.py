@@ -208,8 +208,10 @@ def test_votes_cast_in_a_sheet_land_on_the_responses_that_it_was_made_from(rated
         datasets.add_response(rated, prompt.id, Answer(awkward[number % 4]), "secret-model")
     datasets.configure(rated, 1, overlap=2)
     if suffix == "tsv":  # With no conversation among them, prompts are plain text.
-        row = datasets.prompt_row([user("Talk")], "train")[:3]
-        rated.execute("UPDATE prompts SET key = ?, question = ?, messages = ? WHERE id = 1", row)
+        row = datasets.prompt_row([user("Talk")], "train")
+        rated.execute(
+            "UPDATE prompts SET key = :key, question = :question, messages = :messages WHERE id = 1", row
+        )
     before, dialect = datasets.counts(rated, 1), "excel" if suffix == "csv" else "excel-tab"
     path = tmp_path / f"sheet.{suffix}"
     assert export_data(rated, "d", "sheet", path) == 23

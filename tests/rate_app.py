@@ -7,8 +7,8 @@ import time
 import httpx
 from playwright.sync_api import expect
 
+from data.samples import rows_of
 from lab.config.round import RoundSettings
-from lab.data.export import rows_of
 from lab.store import datasets, rounds, votes
 from lab.types import Answer, user_turn
 

@@ -9,6 +9,7 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any, Literal, TextIO
 
+from lab import drafts
 from lab.data.export_rows import FOR_TRAINING, KINDS, Export
 from lab.data.rows import Record, escape_formula
 from lab.errors import LabError
@@ -44,10 +45,6 @@ def export_data(
     return next(taken)
 
 
-def rows_of(db: Database, dataset: str, kind: str, split: Split | None = None) -> Iterator[Record]:
-    return Export(db, dataset, kind, split).rows()
-
-
 def _replace_file(export: Export, rows: Iterator[Record], path: Path) -> None:
     _check_target(export.db, path)
     try:
@@ -55,12 +52,9 @@ def _replace_file(export: Export, rows: Iterator[Record], path: Path) -> None:
             return _write(export, rows, path, path.name.lower())
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        temporary = target.with_name(f".{target.name}.{os.getpid()}")
-        try:
-            _write(export, rows, temporary, path.name.lower())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
+        with drafts.scratch_in(target.parent) as scratch:
+            _write(export, rows, draft := scratch / "export", path.name.lower())
+            draft.replace(target)
     except OSError as error:
         raise LabError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
 

@@ -1,8 +1,7 @@
 """The rows of each kind of export."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import combinations
 
 from lab.data import groups
@@ -18,19 +17,7 @@ KINDS: dict[str, Sequence[str]] = {
     "pairs": ("prompt", "chosen", "rejected"),
     "unpaired": ("prompt", "completion", "label"),
     "sft": ("messages",),
-    "votes": (
-        "prompt",
-        "responses",
-        "ranking",
-        "shown",
-        "label",
-        "rater",
-        "kind",
-        "note",
-        "seconds",
-        "created",
-        "split",
-    ),
+    "votes": vote_layout.COLUMNS,
     "prompts": ("prompt", "split"),
     "responses": ("prompt", "response", "source", "ended", "split"),
     "sheet": ("prompt", "a", "b", "winner", "rater", "split"),
@@ -39,31 +26,27 @@ KINDS: dict[str, Sequence[str]] = {
 FOR_TRAINING = ("pairs", "unpaired", "sft", "prompts")
 
 
-@dataclass(frozen=True)
 class Export:
-    db: Database
-    dataset: str
-    kind: str
-    split: Split | None = None
-    exclude_raters: Collection[str] = ()
-
-    def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise unknown("kind of export", self.kind, KINDS)
-        if self.split not in (None, "train", "test"):
-            raise unknown("split", str(self.split), ("train", "test", "all"))
-        if (self.kind, self.split) == ("sheet", "test"):
+    def __init__(
+        self, db: Database, dataset: str, kind: str, split: Split | None, exclude_raters: Collection[str] = ()
+    ) -> None:
+        if kind not in KINDS:
+            raise unknown("kind of export", kind, KINDS)
+        if split not in (None, "train", "test"):
+            raise unknown("split", str(split), ("train", "test", "all"))
+        if (kind, split) == ("sheet", "test"):
             raise LabError("A sheet holds only train prompts. Test prompts are judged in an arena.")
-        dataset_id = datasets.get(self.db, self.dataset).id
-        known = contents.raters(self.db, dataset_id) if self.exclude_raters else {}
-        for rater in sorted(set(self.exclude_raters) - known.keys()):
+        self.db, self.kind, self._split, self._excluded = db, kind, split, set(exclude_raters)
+        self._dataset = datasets.get(db, dataset)
+        known = contents.raters(db, self._dataset.id) if exclude_raters else {}
+        for rater in sorted(self._excluded - known.keys()):
             raise unknown("rater", rater, known)
 
     def extra_columns(self) -> dict[str, str]:
         """The prompts' columns, by their names in the file, where the kind's own names come first."""
         if self.kind not in ("prompts", "responses"):
             return {}
-        names = datasets.column_names(self.db, datasets.get(self.db, self.dataset).id)
+        names = datasets.column_names(self.db, self._dataset.id)
         own, extra = KINDS[self.kind], {}
         for name in names:
             free = name
@@ -73,24 +56,24 @@ class Export:
         return extra
 
     def has_weights(self) -> bool:
-        prompts = datasets.prompts(self.db, datasets.get(self.db, self.dataset).id)
+        prompts = datasets.prompts(self.db, self._dataset.id)
         return any("weight" in turn for prompt in prompts for turn in prompt.messages)
 
     def rows(self) -> Iterator[Record]:
-        dataset, extra = datasets.get(self.db, self.dataset), self.extra_columns()
+        dataset, extra = self._dataset, self.extra_columns()
 
         def ending(prompt: Prompt) -> Record:
             given = {free: prompt.columns[name] for free, name in extra.items() if name in prompt.columns}
             return {"split": prompt.split, **given}
 
-        prompts = datasets.prompts(self.db, dataset.id, self.split)
+        prompts = datasets.prompts(self.db, dataset.id, self._split)
         if self.kind == "prompts":
             return ({"prompt": prompt.messages, **ending(prompt)} for prompt in prompts)
         if self.kind == "responses":
             return ({**row, **ending(prompt)} for prompt in prompts for row in _responses(self.db, prompt))
-        threads = votes.threads(self.db, dataset.id, self.split)
-        if excluded := set(self.exclude_raters):
-            threads = (groups.without_raters(thread, excluded, scorers=False) for thread in threads)
+        threads = votes.threads(self.db, dataset.id, "train" if self.kind == "sheet" else self._split)
+        if self._excluded:
+            threads = (groups.without_raters(thread, self._excluded, scorers=False) for thread in threads)
         if self.kind == "sheet":
             return _sheet(self.db, dataset, threads)
         return (row for thread in threads for row in _FROM_VOTES[self.kind](thread))
@@ -122,12 +105,7 @@ def _votes(thread: Thread) -> Iterator[Record]:
     return (vote_layout.row_of(thread, vote) for vote in thread.votes)
 
 
-_FROM_VOTES: dict[str, Callable[[Thread], Iterator[Record]]] = {
-    "pairs": _pairs,
-    "unpaired": _unpaired,
-    "sft": _sft,
-    "votes": _votes,
-}
+_FROM_VOTES = {"pairs": _pairs, "unpaired": _unpaired, "sft": _sft, "votes": _votes}
 
 
 def _responses(db: Database, prompt: Prompt) -> Iterator[Record]:
@@ -146,19 +124,13 @@ def _sheet(db: Database, dataset: datasets.Settings, threads: Iterable[Thread]) 
     """The pairs that still need a person's vote, in the queue's order."""
     turns, plain, queue = [], True, queues.get(db, dataset.name)
     for thread in threads:
-        if thread.prompt.split == "train":
-            people = (vote for vote in thread.votes if vote.kind == "person")
-            judged = {
-                (pair, vote.rater) for vote in people for pair in combinations(sorted(vote.responses), 2)
-            }
-            voters = Counter(pair for pair, _ in judged)
-            pairs = offered(db, queue, thread.prompt.id, thread.responses, voters)
-            wanted = (pair for pair in pairs if voters[pair] < dataset.overlap)
-            own = [
-                (pairs[pair] if queue.round else at, thread.prompt.id, pair) for at, pair in enumerate(wanted)
-            ]
-            turns += own
-            plain &= not own or [turn["role"] for turn in thread.prompt.messages] == ["user"]
+        people = (vote for vote in thread.votes if vote.kind == "person")
+        judged = {(pair, vote.rater) for vote in people for pair in combinations(sorted(vote.responses), 2)}
+        voters = Counter(pair for pair, _ in judged)
+        pairs = offered(db, queue, thread.prompt.id, thread.responses, voters)
+        for at, pair in enumerate(pair for pair in pairs if voters[pair] < dataset.overlap):
+            turns.append((pairs[pair] if queue.round else at, thread.prompt.id, pair))
+            plain &= [turn["role"] for turn in thread.prompt.messages] == ["user"]
     for _, prompt_id, pair in sorted(turns):
         if (found := votes.thread(db, dataset.id, prompt_id)) and found.responses.keys() >= {*pair}:
             messages, texts = found.prompt.messages, [found.responses[response].text for response in pair]

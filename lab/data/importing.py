@@ -21,6 +21,7 @@ from lab.data.sample import Sample
 from lab.data.shelf import Shelf
 from lab.errors import LabError, unknown
 from lab.names import check_name
+from lab.progress import counted
 from lab.store import datasets
 from lab.store.database import Database
 from lab.store.datasets import DatasetRef
@@ -60,7 +61,7 @@ class ImportReport:
         rest = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
         if self.replaced:
             rest += f". Earlier votes replaced by the same rater's new ones: {self.replaced:,}"
-        return f"Read {self.rows:,} row{'s' * (self.rows != 1)} as {self.format}: {self.added:,} added{rest}."
+        return f"Read {counted(self.rows, 'row')} as {self.format}: {self.added:,} added{rest}."
 
 
 @dataclass(frozen=True)

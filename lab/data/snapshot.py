@@ -4,8 +4,8 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, is_dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from lab.config.stages import PairsConfig, PPOConfig, Rows, RunConfig, SFTConfig, VotesConfig
@@ -128,29 +128,25 @@ def write(snapshot: Snapshot, folder: RunFolder) -> None:
 
 
 def read(folder: RunFolder, rows: Rows) -> Snapshot:
-    train, validation, ptx, columns, held_out = (
-        _values(folder.data / f"{name}.jsonl")
-        for name in ("train", "validation", "ptx", "columns", "held_out")
+    train, validation = (
+        [_record(rows, row) for row in stored_rows(folder, name)] for name in ("train", "validation")
     )
-    return Snapshot(
-        [_record(rows, row) for row in train],
-        [_record(rows, row) for row in validation],
-        list(ptx),
-        dict(columns),
-        list(held_out),
-    )
+    ptx, columns, held_out = (list(stored_rows(folder, name)) for name in ("ptx", "columns", "held_out"))
+    return Snapshot(train, validation, ptx, dict(columns), held_out)
+
+
+def stored_rows(folder: RunFolder, *names: str) -> Iterator[Any]:
+    """The rows in these files of a run's frozen data, as JSON values."""
+    for name in names:
+        with suppress(FileNotFoundError), (folder.data / f"{name}.jsonl").open(encoding="utf-8") as file:
+            yield from map(json.loads, file)
 
 
 def trained_prompts(folder: RunFolder) -> set[str]:
     """The `question_key` of every prompt in a run's frozen data."""
-    rows = (
-        row for name in ("train", "validation", "held_out") for row in _values(folder.data / f"{name}.jsonl")
-    )
-    return {
-        question_key(row["prompt"] if isinstance(row, dict) else row)
-        for row in rows
-        if not isinstance(row, str)
-    }
+    rows = stored_rows(folder, "train", "validation", "held_out")
+    prompts = (row["prompt"] if isinstance(row, dict) else row for row in rows)
+    return {question_key(prompt) for prompt in prompts if not isinstance(prompt, str)}
 
 
 def _files(snapshot: Snapshot) -> dict[str, list[Any]]:
@@ -192,10 +188,8 @@ def _split_prompts(
     keys = sorted(by_prompt)
     count = min(max(round(share * len(keys)), share > 0), len(keys) - 1, _MOST_VALIDATION_PROMPTS)
     held = set(held or keys[:count])
-    train, validation = ([key for key in keys if (key in held) == side] for side in (False, True))
-    return [row for key in train for row in by_prompt[key]], [
-        row for key in validation for row in by_prompt[key]
-    ]
+    train = [row for key in keys if key not in held for row in by_prompt[key]]
+    return train, [row for key in keys if key in held for row in by_prompt[key]]
 
 
 def _split_text(documents: list[str], share: float) -> tuple[list[str], list[str]]:
@@ -250,12 +244,6 @@ def _size(rows: Sequence[Any]) -> int:
 
 def _lines(rows: Sequence[Any]) -> Iterator[str]:
     return (json.dumps(asdict(row) if is_dataclass(row) else row) + "\n" for row in rows)  # type: ignore[arg-type]
-
-
-def _values(path: Path) -> Iterator[Any]:
-    if path.exists():
-        with path.open(encoding="utf-8") as file:
-            yield from map(json.loads, file)
 
 
 def _record(rows: Rows, value: Any) -> Any:

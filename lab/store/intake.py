@@ -159,9 +159,6 @@ def _pack(entry: Entry) -> PackedEntry:
 
 def _packed_columns(columns: Columns) -> str:
     """A blank says nothing, so it neither makes a column nor empties one. JSON has no NaN, which is blank."""
-    if not columns:
-        return "{}"
-    values = json.loads(json.dumps(dict(columns)), parse_constant=lambda _: None)
-    return json.dumps(
-        {name: value for name, value in values.items() if value is not None}, ensure_ascii=False
-    )
+    values = json.loads(json.dumps(dict(columns)), parse_constant=lambda _: None) if columns else {}
+    filled = {name: value for name, value in values.items() if value is not None}
+    return json.dumps(filled, ensure_ascii=False)

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from data.samples import rows_of
 from lab.analysis.verdicts.outcomes import schedule
 from lab.api.services.rating import RaterRequest, Rating
 from lab.config.stages import DPOConfig
 from lab.data import snapshot
-from lab.data.export import rows_of
 from lab.errors import LabError
 from lab.rating import pool, queue, voting
 from lab.rating.voting import Ballot

@@ -10,12 +10,12 @@ from filelock import FileLock
 import lab
 import tiny
 from chat_server import completion, serving
+from data.samples import rows_of
 from lab.analysis.checks import probes
 from lab.analysis.rounds import history
 from lab.api.services.rounds import Rounds
 from lab.api.services.standing import Standing
 from lab.data import snapshot
-from lab.data.export import rows_of
 from lab.models.language import LanguageModel
 from lab.rating import pool, queue, voting
 from lab.runs import control

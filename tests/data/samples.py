@@ -4,6 +4,7 @@ import io
 import json
 import shlex
 
+from lab.data.export_rows import Export
 from lab.data.layouts.options import parse_map
 from lab.store import datasets, votes
 
@@ -42,6 +43,10 @@ def options_of(flags):
 
 def threads(db, dataset="d", split=None):
     return list(votes.threads(db, datasets.get(db, dataset).id, split))
+
+
+def rows_of(db, dataset, kind, split=None):
+    return Export(db, dataset, kind, split).rows()
 
 
 def preferences(db, dataset="d"):

@@ -6,9 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from data.samples import options_of, threads, user
+from data.samples import options_of, rows_of, threads, user
 from lab.data import groups
-from lab.data.export import rows_of
 from lab.data.importing import import_data
 from lab.data.layouts.hints import UnclearFile
 from lab.errors import LabError
@@ -20,6 +19,7 @@ SIDES = "--map a=response_0 --map b=response_1 --map winner=better_response_id"
 SHP = "--map prompt=history --map a=human_ref_A --map b=human_ref_B --map winner=labels"
 ONE_HOT = "--map winner=winner_model_a --map winner=winner_model_b --map winner=winner_tie"
 NUMBERED = "--map 'prompt=column 1' --map 'a=column 2' --map 'b=column 3' --map 'winner=column 4'"
+STARS = "--map label=label --winner-codes good=3..5,bad=1..3,neutral=3"
 
 # The file, its flags, and how many pairs and ties it gives.
 PAIRS = [
@@ -70,7 +70,7 @@ PAIRS = [
 LABELLED = [
     ("chat_feedback.json", ""),
     ("chat_feedback.json", "--as responses --source production"),
-    ("label_stars.csv", "--map label=label"),
+    ("label_stars.csv", STARS),
     ("label_up_down.csv", ""),
     ("label_up_down.csv", "--map label=label"),
     ("thumbs.csv", ""),
@@ -84,6 +84,7 @@ REFUSED = [
 # The file, its flags, why it is unclear, and the hint that gives the right result in one of the other tables.
 UNCLEAR = [
     ("label_stars.csv", "", '"label", which would not be used', "--map score=label"),
+    ("label_stars.csv", "--map label=label", "more than one way", STARS),
     ("ls_two_questions.json", "", "asks 2 questions", "--map winner=annotations.better"),
     ("no_header.csv", "", 'first row has "column 1": "How often', NUMBERED),
     ("questions_in_text.jsonl", "", "look like questions", "--as prompts"),

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pyarrow.parquet
 import pytest
 
-from data.samples import assistant, described_votes, preferences, system, threads, user
-from lab.data.export import export_data, rows_of
+from data.samples import assistant, described_votes, preferences, rows_of, system, threads, user
+from lab.data.export import export_data
 from lab.data.export_rows import KINDS
 from lab.data.importing import import_data
 from lab.errors import LabError

@@ -12,12 +12,15 @@ from lab.config.sampling import Sampling
 from lab.data import groups
 from lab.data.export import export_data
 from lab.data.importing import ALREADY_THERE, import_data, preview
+from lab.data.layouts.hints import UnclearFile
 from lab.errors import LabError
 from lab.inference.endpoint import Endpoint
 from lab.inference.remote import RemoteModel
 from lab.scoring.function import FunctionScorer
 from lab.store import datasets
 from lab.types import Answer, digest, question_key
+
+STARS = "good=3..5,bad=1..3,neutral=3"
 
 
 @pytest.fixture
@@ -108,9 +111,9 @@ def test_a_coding_must_fit_the_rows_far_down_too(shared_db, name, add, late):
 
 def test_stars_that_start_with_a_run_of_ones_are_not_taken_for_good(add):
     rows = [{"prompt": f"Q{n}", "response": "x", "label": 1 if n < 500 else 5} for n in range(550)]
-    with pytest.raises(LabError, match="--map label=label"):
+    with pytest.raises(LabError, match=f"--map label=label --winner-codes {STARS}"):
         add(rows)
-    found = add(rows, columns={"label": "label"})[1]
+    found = add(rows, columns={"label": "label"}, winner_codes=STARS)[1]
     assert [thread.votes[0].label for thread in found] == ["bad"] * 500 + ["good"] * 50
 
 
@@ -179,12 +182,12 @@ def test_scored_rows_are_ranked_by_prompt_and_rater_wherever_they_stand(shared_d
         ("Tea?", "z", "?", "bo"),
     ]
     rows = [dict(zip(("prompt", "response", "stars", "rater"), row, strict=True)) for row in cells]
-    report, found = add(rows, columns={"score": "stars"})
+    report, found = add(rows, columns={"score": "stars"}, winner_codes=STARS)
     assert (report.rows, report.added, [skipped.row for skipped in report.skipped]) == (8, 7, [8])
     assert [pair[1:] for pair in preferences(shared_db, name)] == [("y", "x"), ("x", "y")]
     assert labels(found) == {"m": True, "j": False}
     assert "Answers in 1 row are neither" in " ".join(report.notes)
-    again = add(rows[:7], columns={"score": "stars"})[0]
+    again = add(rows[:7], columns={"score": "stars"}, winner_codes=STARS)[0]
     assert [(skipped.row, skipped.reason) for skipped in again.skipped] == [
         (n, ALREADY_THERE) for n in range(1, 8)
     ]
@@ -193,10 +196,6 @@ def test_scored_rows_are_ranked_by_prompt_and_rater_wherever_they_stand(shared_d
 @pytest.mark.parametrize(
     ("cells", "codes", "expected"),
     [
-        (["★★★★☆", "2 stars", "3/5", None], None, [True, False, None, None]),
-        ([9, 5, 1], None, [True, False, False]),
-        ([0.9, 0.2], None, [True, False]),
-        ([1, 0, -1], None, [True, None, False]),
         (["👍", "👎🏽", "not helpful"], None, [True, False, False]),
         ([5, 4, 3], "good=5,bad=1..3,neutral=4", [True, None, False]),
         (["pass", "fail"], "good=pass,bad=fail", [True, False]),
@@ -208,9 +207,29 @@ def test_labels_are_good_above_the_middle_of_their_scale(add, cells, codes, expe
     assert ([labels(found).get(row["response"]) for row in rows], report.skipped) == (expected, [])
 
 
-def test_labels_on_no_usual_scale_need_codes(add):
-    with pytest.raises(LabError, match="--winner-codes good="):
-        add([{"prompt": "Q", "response": f"R{n}", "x": n} for n in (1, 2)], columns={"label": "x"})
+@pytest.mark.parametrize(
+    ("cells", "codes", "expected"),
+    [
+        (["★★★★☆", "2 stars", "3/5", None], STARS, [True, False, None, None]),
+        ([9, 5, 1], "good=5.5..10,bad=1..5.5,neutral=5.5", [True, False, False]),
+        ([4, 2], "good=5.5..10,bad=1..5.5,neutral=5.5", [False, False]),
+        ([0.9, 0.2], "good=0.5..1,bad=0..0.5,neutral=0.5", [True, False]),
+        ([1, 0, -1], "good=0..1,bad=-1..0,neutral=0", [True, None, False]),
+        ([1, 2], STARS, [False, False]),
+        ([200, 800], "good=500..800,bad=200..500,neutral=500", [False, True]),
+    ],
+)
+def test_a_scale_is_never_guessed_and_the_usual_ones_are_offered(add, cells, codes, expected):
+    rows = [{"prompt": f"Q{n}", "response": f"R{n}", "mark": cell} for n, cell in enumerate(cells)]
+    with pytest.raises(LabError, match=re.escape(f"--winner-codes {codes} (in row")):
+        add(rows, columns={"label": "mark"})
+    report, found = add(rows, columns={"label": "mark"}, winner_codes=codes)
+    assert ([labels(found).get(row["response"]) for row in rows], report.skipped) == (expected, [])
+
+
+def test_an_answer_that_is_alone_with_its_score_is_left_to_be_rated_unless_codes_judge_it(add):
+    report, found = add([{"prompt": "Q", "response": "x", "stars": 4}], columns={"score": "stars"})
+    assert (labels(found), "to be rated" in report.notes[0]) == ({}, True)
 
 
 def test_equal_scores_tie_and_an_answer_with_none_is_left_to_be_rated(add):
@@ -354,7 +373,10 @@ def test_a_model_with_a_number_in_its_name_wins_on_whichever_side_it_is(add):
 
 def test_the_letters_of_a_multiple_choice_question_are_its_answers(shared_db, name, add):
     options = {"option_a": "Tea", "option_b": "Jam", "option_c": "Egg"}
-    add([{"prompt": "Which?", **options, "chosen": "A", "rejected": "C"}])
+    rows = [{"prompt": "Which?", **options, "chosen": "A", "rejected": "C"}]
+    with pytest.raises(UnclearFile) as refusal:
+        add(rows)
+    add(rows, **options_of(str(refusal.value.hints[0].options)))
     assert preferences(shared_db, name) == [([user("Which?\n\nA. Tea\nB. Jam\nC. Egg")], "A", "C")]
 
 

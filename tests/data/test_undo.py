@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 import pytest
 
 import lab
-from lab.data.export import rows_of
+from data.samples import rows_of
 from lab.data.export_rows import KINDS
 from lab.rating import pool, queue, voting
 from lab.store import datasets, votes

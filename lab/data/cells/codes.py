@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from lab.data.cells import values
+from lab.data.rows import BadRow, quoted
 from lab.errors import LabError, unknown
 
 StatedCodes = str | Mapping[str, Any]
@@ -16,7 +17,6 @@ Code = str | float
 
 WINNERS = ("a", "b", "tie", "both_bad")
 LABELS = ("good", "bad", "neutral")
-_SCALES = ((0, 1), (-1, 1), (1, 5), (0, 4), (0, 5), (1, 10), (0, 10), (0, 100))
 _FILLER = re.compile(
     r"\b((than|over) .*|answer|option|response|model|output|completion|reply|assistant|candidate|choice"
     r"|the|one|i|is|are|was|about|much|slightly|clearly|significantly|somewhat|strongly|marginally|better|best"
@@ -95,6 +95,14 @@ def number(value: Any) -> float | None:
     return _number(values.keyword(value))
 
 
+def quantity(value: Any, what: str) -> float | None:
+    """The number in a cell that must hold one, or None if it is blank."""
+    found = float(value) if isinstance(value, bool) else number(value)
+    if found is None and not values.is_blank(value):
+        raise BadRow(f"{what} is {quoted(value)}, which is not a number. Correct it, or empty it.")
+    return found
+
+
 @lru_cache(maxsize=1024)
 def _number(word: str) -> float | None:
     if re.fullmatch("[★⭐\ufe0f]+☆*", word):
@@ -146,15 +154,7 @@ def of_sides(numbers: Collection[float], a: str, b: str) -> Codes:
     return parse("a=1,b=2" if set(numbers) <= {1, 2} else "a=1..1.5,b=1.5..2,tie=1.5")
 
 
-def scale(numbers: Collection[float]) -> Codes:
-    """Good above the middle of the narrowest usual scale that holds the numbers, and bad below it."""
-    if not numbers:
-        return Codes()
-    if set(numbers) <= {0, 1} or set(numbers) <= {-1, 1}:
-        return parse("good=1,bad=0,bad=-1")
-    whole = all(code.is_integer() for code in numbers)
-    for low, high in _SCALES:
-        middle = (low + high) / 2
-        if low <= min(numbers) and middle < max(numbers) <= high and (whole or high <= 5):
-            return parse(f"good={middle:g}..{high},bad={low}..{middle:g},neutral={middle:g}")
-    return Codes()
+def of_labels(numbers: Collection[float]) -> Codes:
+    """Only marks of yes and no speak for themselves. The top of a scale may be in no row."""
+    binary = numbers and (set(numbers) <= {0, 1} or set(numbers) <= {-1, 1})
+    return parse("good=1,bad=0,bad=-1") if binary else Codes()

@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+
 from lab.data.rows import BadRow, Number, quoted
 from lab.types import Conversation, Message, Split
 
@@ -28,6 +30,7 @@ _SPLITS: dict[Split, str] = {
 _WEIGHTS = ("weight", "loss_weight", "loss", "train", "training")
 _CALLS = ("function_call", "tool_call", "tool_use")
 _REASONING = ("reasoning_content", "reasoning", "thinking", "thought", "reasoning_details")
+_TIME: TypeAdapter[float | datetime] = TypeAdapter(FiniteFloat | datetime)
 
 
 class Each(list):
@@ -172,29 +175,13 @@ def split(value: Any) -> Split | None:
     )
 
 
-def number(value: Any, what: str) -> float | None:
-    if is_blank(value):
-        return None
-    try:
-        if math.isfinite(result := float(value)):
-            return result
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise BadRow(f"{what} is {quoted(value)}, which is not a number. Correct it, or empty it.")
-
-
 def timestamp(value: Any, what: str) -> float | None:
     """Unix time, given as a number or as an ISO date, which is in UTC unless it says otherwise."""
     try:
-        return number(value, what)
-    except BadRow:
-        try:
-            when = datetime.fromisoformat(str(value))
-            return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
-        except (ValueError, OverflowError):
-            raise BadRow(
-                f"{what} is {quoted(value)}, which is not a time. Correct it, or empty it."
-            ) from None
+        when = None if is_blank(value) else _TIME.validate_python(value)
+    except ValidationError:
+        raise BadRow(f"{what} is {quoted(value)}, which is not a time. Correct it, or empty it.") from None
+    return when.replace(tzinfo=when.tzinfo or UTC).timestamp() if isinstance(when, datetime) else when
 
 
 def keyword(value: Any) -> str:

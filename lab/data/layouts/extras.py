@@ -25,12 +25,9 @@ _TASKS = ("data", "fields", "inputs")
 def chosen(layout: Layout, columns: Columns) -> dict[str, str]:
     """The columns and fields to keep, with the names to keep them under."""
     survey, task = columns.survey, nested.parent(columns.key("prompt"))
-    places = (
-        set()
-        if layout.rewrite in tools.WITH_COLUMNS_OF_THEIR_OWN or layout.name in ("votes", "text")
-        else {""}
-    )
-    places |= {task} & {*_TASKS}
+    places = {task} & {*_TASKS}
+    if layout.rewrite not in tools.WITH_COLUMNS_OF_THEIR_OWN and layout.name not in ("votes", "text"):
+        places.add("")
     spare = [key for key in nested.outermost(columns.spare()) if key not in _ROW_NUMBERS]
     keys = [key for key in spare if _parent(key, columns) in places]
     if layout.name not in ("prompts", "multiple-choice") and not layout.is_complete:

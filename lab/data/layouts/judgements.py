@@ -39,7 +39,7 @@ def vote(cells: Cells, ranking: Ranking, label: Label | None = None) -> NewVote:
         "scorer" if is_model else "person",
         label=label,
         note=values.text(note, cells.what("note")) if isinstance(note, str) else "",
-        seconds=values.number(cells.get("seconds"), '"lead_time"'),
+        seconds=codes.quantity(cells.get("seconds"), '"lead_time"'),
         created=values.timestamp(cells.get("tstamp"), "Its time"),
     )
 

@@ -112,5 +112,5 @@ def _codes(layout: Layout, columns: Columns) -> codes.Codes:
     if layout.codes:
         return codes.parse(layout.codes)
     if "label" in columns.roles:
-        return codes.scale(judgements.numbers(columns))
+        return codes.of_labels(judgements.numbers(columns))
     return codes.of_sides(judgements.numbers(columns), columns.key("a"), columns.key("b"))

@@ -13,6 +13,7 @@ from lab.data.layouts.table import Layout
 from lab.data.rows import listing
 
 _SHAPES = (("prompt", "a", "b"), ("prompt", "chosen", "rejected"), ("prompt", "response"), ("prompt",))
+_SCALES: Sequence[tuple[float, float]] = ((0, 1), (-1, 1), (1, 5), (1, 10), (0, 100))
 _LOGGED = re.compile(r"timestamp|created(_at)?|latency\w*|usage|finish_reason|(request|trace|session)_id")
 
 
@@ -69,9 +70,11 @@ def _of_codes(columns: Columns) -> Iterator[Question]:
 
 def _codings(numbers: list[float], of_labels: bool) -> list[str]:
     low, high = numbers[0], numbers[-1]
-    middle = f"{0 if low < 0 else 0.5 if high <= 1 else (low + high) / 2:g}"
     if of_labels:
-        return [f"good={middle}..,bad=..{middle},neutral={middle}"]
+        scales = [(start, end) for start, end in _SCALES if start <= low and high <= end][:2] or [(low, high)]
+        marks = [(f"{start:g}", f"{(start + end) / 2:g}", f"{end:g}") for start, end in scales]
+        return [f"good={half}..{end},bad={start}..{half},neutral={half}" for start, half, end in marks]
+    middle = f"{0 if low < 0 else 0.5 if high <= 1 else (low + high) / 2:g}"
     if set(numbers) <= {0, 1, 2}:
         return ["a=0,b=1,tie=2", "a=1,b=0,tie=2", "a=1,b=2,tie=0"]
     return [
@@ -107,7 +110,8 @@ def _in_role(columns: Columns, role: str, keys: Sequence[str]) -> Iterator[Optio
             options = options.mapping(a=[f"{listed}.0"], b=[f"{listed}.1"], response=[])
         if role == "winner" and re.search("los[es]|wors[et]", keys[0]):
             options = replace(options, codes=codes.parse("a=b,b=a,a=2,b=1"))
-        yield from (options.mapping(**{role: group}) for group in (names, *([name] for name in names[:8])))
+        alone = [[name] for name in names[:8] if len(names) > 1]
+        yield from (options.mapping(**{role: group}) for group in (names, *alone))
 
 
 def _texts_in_order(survey: Survey) -> Iterator[Options]:

@@ -14,7 +14,7 @@ from lab.data.layouts.columns import Cells
 from lab.data.rows import MAX_RESPONSES, BadRow, quoted
 from lab.data.shelf import Shelf
 from lab.store.intake import Candidate, Entry, NewVote
-from lab.types import Conversation, digest
+from lab.types import Conversation, Label, digest
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ def entry(cells: Cells, prompt: Conversation, answers: Sequence[Candidate]) -> E
     """Several columns of scores give their mean."""
     by_column = []
     for name, cell in cells.each(order(cells)).items():
-        listed = (
-            [None] * len(answers) if values.is_blank(cell) else cell if isinstance(cell, list) else [cell]
-        )
+        if values.is_blank(cell):
+            cell = [None] * len(answers)
+        listed = cell if isinstance(cell, list) else [cell]
         if len(listed) != len(answers):
             raise BadRow(f"{quoted(name)} must hold one number for each answer. Correct it.")
         by_column.append([_score(value, name, cells) for value in listed])
@@ -57,12 +57,9 @@ class Gathering:
 
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
-        self.scores: set[float] = set()
 
     def add(self, number: int, entry: Scored) -> None:
         self._shelf.add(digest(entry.prompt, entry.split, entry.votes[0].rater), (number, entry))
-        if entry.score is not None:
-            self.scores.add(entry.score)
 
     def entries(self, scale: Codes) -> Iterator[tuple[list[int], Entry, set[str]]]:
         """Each entry, between the numbers of its rows and its notes."""
@@ -78,11 +75,8 @@ class Gathering:
 
 def _score(value: Any, name: str, cells: Cells) -> float | None:
     """Higher is better."""
-    if values.is_blank(value):
-        return None
-    if (amount := float(value) if isinstance(value, bool) else codes.number(value)) is None:
-        raise BadRow(f"{quoted(name)} is {quoted(value)}, which is not a number. Correct it, or empty it.")
-    return -amount if order(cells) == "rank" else amount
+    amount = codes.quantity(value, quoted(name))
+    return -amount if amount and order(cells) == "rank" else amount
 
 
 def _ranked(
@@ -92,7 +86,7 @@ def _ranked(
     noted: set[str],
     scale: Codes | None = None,
 ) -> tuple[tuple[Candidate, ...], tuple[NewVote, ...]]:
-    """The distinct answers and their ranking. Where none beats another, the scale says if they are good."""
+    """The distinct answers and their ranking. Where none beats another, the codes may call them good."""
     responses = tuple({answer.text: answer for answer in answers}.values())
     by_text, by_score = defaultdict(list), defaultdict(list)
     for answer, score in zip(answers, scores, strict=True):
@@ -104,10 +98,8 @@ def _ranked(
     tiers = tuple(tuple(by_score[score]) for score in sorted(by_score, reverse=True))
     votes = [replace(blank, ranking=tiers)] if len(by_text) > 1 else []
     if len(tiers) == 1 and scale and (meaning := scale.meaning(max(by_score), float)) in ("good", "bad"):
-        votes += [
-            replace(blank, ranking=((index,),), label="good" if meaning == "good" else "bad")
-            for index in tiers[0]
-        ]
+        label: Label = "good" if meaning == "good" else "bad"
+        votes += [replace(blank, ranking=((index,),), label=label) for index in tiers[0]]
     if not votes or len(by_text) < len(responses):
         noted.add(notes.UNJUDGED)
     return responses, tuple(votes)

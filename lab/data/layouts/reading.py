@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from lab.data.cells import codes, templates, values
+from lab.data.cells import templates, values
 from lab.data.layouts import entries, extras, judgements, notes, rankings
 from lab.data.layouts.columns import Cells, Columns
 from lab.data.layouts.options import ANSWER_ROLES, JUDGEMENT_ROLES, TEXT_ROLES
@@ -55,8 +55,6 @@ class Reading:
                 judgement = cells.get("winner" if cells.has("winner") else "label")
                 self.tally.count(row.number, items, cells.notes, judgement)
                 yield [row.number], items
-        if "score" in self._roles:
-            self._columns.codes = self._options.codes or codes.scale(gathering.scores)
         for numbers, entry, noted in gathering.entries(self._columns.codes):
             self.tally.count(numbers[0], [entry], noted)
             yield numbers, [entry]

@@ -92,10 +92,6 @@ def _is_log(columns: Columns) -> bool:
     return _is_answered(columns) and (asked or of_an_api or several or "choices." in response)
 
 
-def _is_letter(cell: object) -> bool:
-    return len(str(cell)) == 1
-
-
 def _is_unanswered(columns: Columns) -> bool:
     return not columns.survey.names.keys() & {"chosen", "winner", "response", "completion", "output"}
 
@@ -114,7 +110,6 @@ LAYOUTS = (
     Layout("prompts", answers, "prompt split", _is_own, own=True),
     Layout("winner", sides, "prompt a=a b=b winner", _is_sheet, own=True),
     Layout("multiple-choice", answers, "prompt options reference", _is_unanswered),
-    Layout("trl", pair, "prompt options chosen rejected", _holding("chosen", _is_letter)),
     # Two answers, with a winner as some tool or dataset gives it
     Layout("label-studio", sides, "prompt a b winner=annotations", rewrite=tools.label_studio),
     Layout("arena", sides, "prompt? a=conversation_a b winner turn?", rewrite=tools.judged_turn),

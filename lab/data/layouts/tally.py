@@ -9,6 +9,7 @@ from lab.data.layouts import judgements
 from lab.data.layouts.columns import Columns
 from lab.data.layouts.options import JUDGEMENT_ROLES
 from lab.data.rows import listing, quoted
+from lab.progress import counted
 from lab.store.intake import Document, Entry, NewVote
 from lab.types import Ranking, as_text
 
@@ -41,14 +42,11 @@ class Tally:
     def sentences(self) -> list[str]:
         columns, said = self._columns, []
         for role in filter(columns.keys, JUDGEMENT_ROLES if self._outcomes else ()):
-            coded = (
-                str(columns.codes) if role not in _ORDERS or self._outcomes.keys() & {"good", "bad"} else ""
-            )
-            way = " and ".join(filter(None, [_ORDERS.get(role), coded])) or "words"
+            way = " and ".join(filter(None, [_ORDERS.get(role), str(columns.codes)])) or "words"
             counts = ", ".join(f"{outcome} {count:,}" for outcome, count in sorted(self._outcomes.items()))
             where = listing(columns.spelled(columns.keys(role)))
             said.append(f"{role.title()}s in {where} were read as {way}: {counts}.{self._example}")
-        said += [text.format(rows=f"{n:,} row{'s' * (n != 1)}") for text, n in self._notes.items()]
+        said += [text.format(rows=counted(n, "row")) for text, n in self._notes.items()]
         joined = columns.spelled(columns.keys("prompt", "options"))
         listed = {
             "Columns joined into the prompt": joined if len(joined) > 1 else [],

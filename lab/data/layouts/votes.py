@@ -9,6 +9,8 @@ from lab.data.rows import MAX_RESPONSES, BadRow, Record
 from lab.store.intake import Candidate, Entry, NewVote
 from lab.types import Thread, Vote, user_turn
 
+_DETAILS = ("label", "rater", "kind", "note", "seconds", "created")
+COLUMNS = ("prompt", "responses", "ranking", "shown", *_DETAILS, "split")
 _CONFIG = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 _ROW = TypeAdapter(tuple[tuple[Candidate, ...], NewVote], config=_CONFIG)
 
@@ -19,18 +21,10 @@ def row_of(thread: Thread, vote: Vote) -> Record:
     index_of = {response.id: index for index, response in enumerate(responses)}
     return {
         "prompt": thread.prompt.messages,
-        "responses": [
-            {"text": r.text, "ended": r.ended, "source": r.source, "demonstration": r.demonstration}
-            for r in responses
-        ],
+        "responses": [vars(Candidate(r.text, r.ended, r.source, r.demonstration)) for r in responses],
         "ranking": [[index_of[response] for response in tier] for tier in vote.ranking],
         "shown": [index_of[response] for response in vote.shown],
-        "label": vote.label,
-        "rater": vote.rater,
-        "kind": vote.kind,
-        "note": vote.note,
-        "seconds": vote.seconds,
-        "created": vote.created,
+        **{name: getattr(vote, name) for name in _DETAILS},
         "split": thread.prompt.split,
     }
 

@@ -50,8 +50,8 @@ def data_frame(frame: Any) -> Table:
     return Table(rows, spreadsheet=flat, total=len(frame))
 
 
-def records(values: Iterable[Any], total: int = 0) -> Table:
-    return Table((Row(number, _plain(value)) for number, value in enumerate(values, 1)), total=total)
+def records(values: Iterable[Any]) -> Table:
+    return Table(Row(number, _plain(value)) for number, value in enumerate(values, 1))
 
 
 def saved_folder(path: Path) -> Table:

@@ -88,21 +88,20 @@ class _Softmax:
     def add(self, logits_NV: Tensor) -> tuple[Tensor, Tensor]:
         """The slice's numerators, and the factor by which the earlier ones have shrunk.
 
-        The logits are used up in place, and only sums are in float32.
+        The logits are used up in place. Sums over slices, and the log-probability, are in float32.
         """
         with torch.autocast(logits_NV.device.type, enabled=False):
             index, top = self._targets - self._seen, logits_NV.amax(-1).float()
             target = logits_NV.gather(-1, index.clamp(0, logits_NV.shape[1] - 1)[:, None])[:, 0].float()
             self._target = target.where(index >= 0, self._target)
-            self._sum = self._sum + logits_NV.sum(-1, dtype=torch.float32)
+            self._sum = self._sum + logits_NV.sum(-1)
             before, self._top = (self._top, top.maximum(self._top)) if self._seen else (top, top)
             self._seen += logits_NV.shape[1]
             # In base 2, since exp is three times as slow on some CPUs.
-            shifted = logits_NV.sub_(self._top.to(logits_NV.dtype)[:, None]).mul_(
-                1 / (math.log(2) * self._temperature)
-            )
+            shifted = logits_NV.sub_(self._top.to(logits_NV.dtype)[:, None])
+            shifted.mul_(1 / (math.log(2) * self._temperature))
             weights, fall = shifted.exp2(), (before - self._top) / self._temperature
-            decay, surprise = fall.exp(), -shifted.mul_(weights).sum(-1, dtype=torch.float32) * math.log(2)
+            decay, surprise = fall.exp(), -shifted.mul_(weights).sum(-1).float() * math.log(2)
             self._surprise = decay * (self._surprise - fall * self.total) + surprise
             self.total = decay * self.total + weights.sum(-1, dtype=torch.float32)
         return weights, decay

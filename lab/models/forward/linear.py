@@ -1,4 +1,4 @@
-"""A linear layer's weights, LoRA included, read out of a transformers model and applied in few operations."""
+"""A linear layer's weights, LoRA included, read out of a transformers model."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -64,35 +64,6 @@ class Linear:
         return linear_plus(inputs @ self.lora[0].T @ self.lora[1].T, inputs, self.weight, self.bias)
 
 
-class _Adapted(torch.autograd.Function):
-    """Frozen layers with LoRA, on one input. With their A matrices stacked, it is read once for all."""
-
-    @staticmethod
-    def forward(
-        context: Any, layers: Sequence[Linear], inputs: Tensor, a: Tensor, *bs: Tensor
-    ) -> tuple[Tensor, ...]:
-        low_rank = inputs @ a.T
-        context.save_for_backward(inputs, a, low_rank, *bs)
-        context.weights = [layer.weight for layer in layers]
-        parts = zip(layers, low_rank.split([b.shape[1] for b in bs], 1), bs, strict=True)
-        return tuple(linear_plus(own @ b.T, inputs, one.weight, one.bias) for one, own, b in parts)
-
-    @staticmethod
-    def backward(context: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, a, low_rank, *bs = context.saved_tensors
-        grads = tuple(grad.contiguous() for grad in grads)
-        of_low_rank = torch.cat([grad @ b for grad, b in zip(grads, bs, strict=True)], 1)
-        parts = zip(low_rank.split([b.shape[1] for b in bs], 1), grads, strict=True)
-        of_bs = [grad.T @ own for own, grad in parts]
-        of_a = of_low_rank.T @ inputs if context.needs_input_grad[2] else None
-        of_inputs = None
-        if context.needs_input_grad[1]:
-            of_inputs = of_low_rank @ a
-            for grad, weight in zip(grads, context.weights, strict=True):
-                of_inputs.addmm_(grad, weight)
-        return None, of_inputs, of_a, *of_bs
-
-
 class Projection:
     """Linear layers that take the same input, on the model's own weights."""
 
@@ -100,7 +71,4 @@ class Projection:
         self.parts = [Linear.of(layer, dtype) for layer in layers]
 
     def __call__(self, inputs: Tensor) -> Sequence[Tensor]:
-        if all(part.trains_lora_alone for part in self.parts):
-            as_, bs = zip(*(part.lora for part in self.parts if part.lora), strict=True)
-            return _Adapted.apply(self.parts, inputs, torch.cat(as_), *bs)
         return [part(inputs) for part in self.parts]

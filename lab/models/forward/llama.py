@@ -101,25 +101,21 @@ def _down(down: Projector, gate: Tensor, up: Tensor) -> Tensor:
 
 
 class _RMSNorm(torch.autograd.Function):
-    """With a frozen weight, for a CPU, where torch's makes and keeps two float32 copies of the states."""
+    """With a frozen weight, for a CPU, where torch's keeps two float32 copies of the states."""
 
     @staticmethod
     def forward(context: Any, states: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-        scale = _inverse_rms(states, epsilon)
-        context.save_for_backward(states, weight, scale)
-        return (states * scale.to(states.dtype)).mul_(weight)
+        context.save_for_backward(states, weight)
+        context.epsilon = epsilon
+        return rms_norm(states, weight.shape, weight, epsilon)
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        states, weight, scale = context.saved_tensors
-        grad = grad * weight
-        along = ((grad * states).mean(-1, keepdim=True) * scale.square()).to(grad.dtype)
-        return grad.addcmul_(states, along, value=-1).mul_(scale.to(grad.dtype)), None, None
-
-
-def _inverse_rms(states: Tensor, epsilon: float) -> Tensor:
-    length = torch.linalg.vector_norm(states, dim=-1, keepdim=True, dtype=torch.float32)
-    return length.square_().div_(states.shape[-1]).add_(epsilon).rsqrt_()
+        states, weight = context.saved_tensors
+        exact, grad = states.float(), (grad * weight).float()
+        square = exact.square().mean(-1, keepdim=True).add_(context.epsilon)
+        along = (grad * exact).mean(-1, keepdim=True).div_(square)
+        return grad.addcmul_(exact, along, value=-1).mul_(square.rsqrt_()).to(states.dtype), None, None
 
 
 def _norm(norm: Any, states: Tensor) -> Tensor:

@@ -60,7 +60,10 @@ class Tree:
         if device.type == "cpu":
             blocks = tree_attention.blocks_of(self.ends, earlier)
             return lambda layer, q, k, v: tree_attention.attend(blocks, q, k, v)
-        mask = pad(self.mask(device, dtype), (earlier, 0))
+        return self.masked_attention(backbone, earlier)
+
+    def masked_attention(self, backbone: Backbone, earlier: int = 0) -> Attention:
+        mask = pad(self.mask(backbone.device, backbone.dtype), (earlier, 0))
 
         def masked(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             k, v = (part.repeat_interleave(q.shape[1] // part.shape[1], 1) for part in (k, v))
@@ -86,7 +89,7 @@ class Budget:
 
 def default_budget(device: torch.device) -> Budget:
     """The fastest, given the memory. A CPU gains from passes that stay in its cache."""
-    return Budget(8192, 16_384) if device.type == "cuda" else Budget(384, 3072)
+    return Budget(8192, 16_384) if device.type == "cuda" else Budget(1024, 3072)
 
 
 def budget_of(backbone: Any) -> Budget:

@@ -13,7 +13,6 @@ from lab.runs import devices
 from lab.runs.identity import weights_id
 
 _Loaded = TypeVar("_Loaded")
-_MOST_MEMORY_PERCENT = 60
 
 
 class Cache:
@@ -27,15 +26,16 @@ class Cache:
     def get(self, key: Hashable, load: Callable[[], _Loaded]) -> _Loaded:
         with self._lock:
             if key not in self._loaded:
-                self.make_room()
+                self._make_room()
             self._loaded[key] = self._loaded.pop(key, None) or load()
             return self._loaded[key]
 
-    def make_room(self) -> None:
-        """A CPU's memory is shared while there is plenty, and a GPU's never."""
+    def _make_room(self) -> None:
+        """A CPU's memory is shared while as much again is free, and a GPU's never."""
+        crowded = psutil.Process().memory_info().rss > psutil.virtual_memory().available
         if self._size:
             self.clear(keep=self._size - 1)
-        elif psutil.virtual_memory().percent > _MOST_MEMORY_PERCENT or devices.available()[0].name != "cpu":
+        elif crowded or devices.available()[0].name != "cpu":
             self.clear()
 
     def clear(self, keep: int = 0) -> None:
@@ -66,10 +66,10 @@ def once(source: str, form: Hashable, load: Callable[[], _Loaded]) -> _Loaded:
     return cache.get((weights_id(source), form), load) if cache else load()
 
 
-def make_room() -> None:
-    """Call this before a run."""
+def unload() -> None:
+    """Call this before a run, which plans for the memory that is free."""
     if cache := _IN_USE.get():
-        cache.make_room()
+        cache.clear()
 
 
 def free_memory() -> None:

@@ -7,6 +7,7 @@ from torch import Tensor
 from transformers import AutoModel
 
 from lab.models import loading
+from lab.models.precision import Precision
 
 _BATCH = 16
 _MAX_LENGTH = 256
@@ -18,7 +19,8 @@ class SentenceEncoder:
     def __init__(self, source: str, name: str) -> None:
         self.name = name
         self._tokenizer = loading.load_tokenizer(source)
-        self._model = loading.load_weights(AutoModel, source, torch.float32)
+        dtype = Precision.of_model(source, torch.device("cpu")).dtype
+        self._model = loading.load_weights(AutoModel, source, dtype)
 
     def __call__(self, firsts: Sequence[str], seconds: Sequence[str]) -> list[float]:
         return torch.cosine_similarity(self._embed(firsts), self._embed(seconds)).tolist()
@@ -32,6 +34,6 @@ class SentenceEncoder:
             inputs = self._tokenizer(
                 batch, padding=True, truncation=True, max_length=limit, return_tensors="pt"
             )
-            states = self._model(**inputs).last_hidden_state
+            states = self._model(**inputs).last_hidden_state.float()
             sums.append((states * inputs["attention_mask"][..., None]).sum(1))
         return torch.cat(sums)

@@ -116,17 +116,13 @@ class LanguageModel:
 def load_model(source: str, device: torch.device | None = None) -> Any:
     loading.require_language_model(source)
     device = device or loading.best_device()
-    model = loading.load_weights(AutoModelForCausalLM, source, precision_of(source, device).dtype)
+    model = loading.load_weights(AutoModelForCausalLM, source, Precision.of_model(source, device).dtype)
     return model.requires_grad_(False).to(device)
-
-
-def precision_of(source: str, device: torch.device) -> Precision:
-    return FLOAT32 if loading.needs_float32(source) else Precision.on(device)
 
 
 def conditions(source: str, device: torch.device | None = None) -> dict[str, str]:
     """What besides its name or its files decides a local model's answers, for `entrant_key`."""
-    precision = precision_of(source, device or loading.best_device())
+    precision = Precision.of_model(source, device or loading.best_device())
     return {
         "precision": "" if precision == FLOAT32 else precision.name,
         "commit": loading.revision_of(source) or "",

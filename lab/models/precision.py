@@ -2,14 +2,12 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import torch
 
 from lab.errors import LabError
-
-_LARGEST_SMALL_SCORER = 1024
-"""In hidden size."""
+from lab.models import loading
 
 
 @dataclass(frozen=True)
@@ -29,10 +27,9 @@ class Precision:
         return cls(torch.bfloat16 if bf16 else torch.float32)
 
     @classmethod
-    def of_scorer(cls, config: Any, device: torch.device) -> Self:
-        """A small classifier keeps float32. A large one has to fit beside the model that it scores."""
-        large = getattr(config.get_text_config(), "hidden_size", 0) > _LARGEST_SMALL_SCORER
-        return cls.on(device, None if large else False)
+    def of_model(cls, source: str, device: torch.device) -> Self:
+        """To answer or score with. It is float32 where bf16 would round away some of the model's training."""
+        return cls.on(device, False if loading.needs_float32(source) else None)
 
     @property
     def name(self) -> str:

@@ -13,7 +13,7 @@ from lab.errors import LabError, PromptTooLong, Remedy, unknown
 from lab.models import loading
 from lab.models.forward import packing
 from lab.models.forward.packing import Read
-from lab.models.precision import FLOAT32, Precision
+from lab.models.precision import Precision
 from lab.models.render import PairRenderer, Renderer, Tokens
 from lab.models.threads import share_cores
 from lab.scoring.scorer import Sample, Scorer
@@ -75,19 +75,26 @@ def encoder_logits(
     return torch.stack([logits[index] for index in range(len(rows))])
 
 
+def _keep_head_in_float32(classifier: Any) -> None:
+    """bf16 has so few values that close scores would tie."""
+    for part in classifier.children():
+        if part is not classifier.base_model:
+            part.float().register_forward_pre_hook(lambda _, inputs: (inputs[0].float(), *inputs[1:]))
+
+
 class RewardModel(Scorer):
     """With one output it gives that number; with several, one label's probability."""
 
     def __init__(self, name: str, source: str, spec: RewardSpec, precision: Precision | None = None) -> None:
-        if not loading.is_classifier(config := loading.load_config(source)):
+        if not loading.is_classifier(loading.load_config(source)):
             raise LabError(
                 f'"{spec.model}" has no scoring head.', Remedy("Train one on it", "train", "reward")
             )
         super().__init__(name)
         device = loading.best_device()
-        usual = FLOAT32 if loading.needs_float32(source) else Precision.of_scorer(config, device)
-        dtype = (precision or usual).dtype
+        dtype = (precision or Precision.of_model(source, device)).dtype
         self.model = loading.load_weights(AutoModelForSequenceClassification, source, dtype).to(device)
+        _keep_head_in_float32(self.model)
         self._tokenizer = loading.load_tokenizer(source)
         self._tokenizer.truncation_side = "left"
         self._renderer = renderer_for(self.model, self._tokenizer)

@@ -67,6 +67,6 @@ def _scorer_bytes(root: Path, spec: ScorerSpec, device: torch.device) -> int:
     """Each rank holds a whole copy. A function or an endpoint takes nothing that can be foreseen."""
     if not (isinstance(spec, RewardSpec) or (isinstance(spec, JudgeSpec) and not spec.endpoint)):
         return 0
-    config = loading.load_config(references.local(root, spec.model).weights())
-    precision = Precision.on(device) if isinstance(spec, JudgeSpec) else Precision.of_scorer(config, device)
-    return footprint.count_parameters(config) * precision.dtype.itemsize
+    source = locate(references.local(root, spec.model))
+    itemsize = Precision.of_model(source, device).dtype.itemsize
+    return footprint.count_parameters(loading.load_config(source)) * itemsize

@@ -50,7 +50,7 @@ class Demo:
         data.judge(scorer)
         say("3/4 DPO learns from the votes, and keeps the strongest setting that does no harm.")
         step = {"stage": "dpo", "name": name, "model": model, "dataset": name}
-        kept.make_room()
+        kept.unload()
         (run,) = pipeline.chain(workspace._db, [{**step, **_RECIPE}])
         run.wait()
         say(f"4/4 Both models answer {len(test)} prompts that training never saw, and the scorer judges.")

@@ -57,7 +57,9 @@ def advance(db: Database, dataset_id: int, request: RoundRequest, progress: Prog
                 return rounds.get(db, one.id)
             _close_voting(db, dataset, one)
         if (one := rounds.get(db, one.id)).state == "training":
-            report.finish(db, dataset, one, _train(db, dataset, one, progress), scorer, progress)
+            del scorer  # A local judge's memory goes to the run.
+            run = _train(db, dataset, one, progress)
+            report.finish(db, dataset, one, run, _load_scorer(db, dataset, request, settings), progress)
         return rounds.get(db, one.id)
 
 
@@ -169,7 +171,8 @@ def _cancel(db: Database, dataset: datasets.Settings, current: StoredRound | Non
 def _train(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> RunFolder:
     if not (run := report.run_of(db, one)):
         candidates.draw_rivals(db, dataset, _with_generator(db, one), progress)
-        kept.make_room()
+    kept.unload()
+    if not run:
         run = _submit(db, dataset, one)
     elif control.state_of(run).status in ("stopped", "failed"):
         control.resume(run, placement.place(db.root, DPOConfig(**run.spec().config)))

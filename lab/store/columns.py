@@ -20,10 +20,6 @@ def matches(columns: Columns, where: Columns) -> bool:
     return all(as_cell(columns.get(name)) == as_cell(value) for name, value in where.items())
 
 
-def described(where: Columns) -> str:
-    return " and ".join(f"{name} is {as_cell(value) or 'blank'}" for name, value in where.items())
-
-
 def check_names(db: Database, dataset_id: int, names: Collection[str]) -> None:
     known = datasets.column_names(db, dataset_id) if names else []
     for name in names:
@@ -50,8 +46,9 @@ def configure(
             if where and where != dataset.rate_only:
                 check_names(db, dataset.id, where)
                 if not any(matches(p.columns, where) for p in datasets.prompts(db, dataset.id, "train")):
+                    wanted = " and ".join(f"{name} is {cell or 'blank'}" for name, cell in where.items())
                     raise LabError(
-                        f'"{dataset.name}" has no train prompt where {described(where)}, so there would be '
+                        f'"{dataset.name}" has no train prompt where {wanted}, so there would be '
                         "nothing to rate. Check the value's spelling and case."
                     )
             db.execute("UPDATE datasets SET rate_only = ? WHERE id = ?", (json.dumps(where), dataset.id))

@@ -52,25 +52,19 @@ def on_pair(cells: Cells, answers: Sequence[Candidate]) -> tuple[NewVote, ...]:
     return _ranked(answers, scores, replace(judgements.vote(cells, ()), shown=(0, 1)), set())[1]
 
 
-class Gathering:
-    """Holds scored rows back, and gives each prompt's as one ranking for each rater."""
+def hold(shelf: Shelf, number: int, entry: Scored) -> None:
+    shelf.add(digest(entry.prompt, entry.split, entry.votes[0].rater), (number, entry))
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
 
-    def add(self, number: int, entry: Scored) -> None:
-        self._shelf.add(digest(entry.prompt, entry.split, entry.votes[0].rater), (number, entry))
-
-    def entries(self, scale: Codes) -> Iterator[tuple[list[int], Entry, set[str]]]:
-        """Each entry, between the numbers of its rows and its notes."""
-        for key in self._shelf.places:
-            rows = self._shelf.get(key)
-            while group := list(islice(rows, MAX_RESPONSES)):
-                numbers, held = zip(*group, strict=True)
-                first, noted = held[0], set[str]()
-                answers, scores = [one.responses[0] for one in held], [one.score for one in held]
-                responses, votes = _ranked(answers, scores, first.votes[0], noted, scale)
-                yield list(numbers), Entry(first.prompt, responses, votes, first.split, first.columns), noted
+def gathered(shelf: Shelf, scale: Codes) -> Iterator[tuple[list[int], Entry, set[str]]]:
+    """The held rows as one ranking for each prompt and rater, between their numbers and their notes."""
+    for rows in map(shelf.get, shelf.places):
+        while group := list(islice(rows, MAX_RESPONSES)):
+            numbers, held = zip(*group, strict=True)
+            first, noted = held[0], set[str]()
+            answers, scores = [one.responses[0] for one in held], [one.score for one in held]
+            responses, votes = _ranked(answers, scores, first.votes[0], noted, scale)
+            yield list(numbers), Entry(first.prompt, responses, votes, first.split, first.columns), noted
 
 
 def _score(value: Any, name: str, cells: Cells) -> float | None:

@@ -41,7 +41,7 @@ class Reading:
 
     def read(self, rows: Iterable[Row]) -> Iterator[tuple[list[int], Items | BadRow]]:
         """What each row gives, or why it cannot be used. Rows that make one ranking come last, together."""
-        gathering = rankings.Gathering(self._shelf.another())
+        scored = self._shelf.another()
         for row in rows:
             try:
                 cells, items = self._read(row)
@@ -50,12 +50,12 @@ class Reading:
                 continue
             if isinstance(items[0], rankings.Scored):
                 self.tally.count(row.number, [], cells.notes)
-                gathering.add(row.number, items[0])
+                rankings.hold(scored, row.number, items[0])
             else:
                 judgement = cells.get("winner" if cells.has("winner") else "label")
                 self.tally.count(row.number, items, cells.notes, judgement)
                 yield [row.number], items
-        for numbers, entry, noted in gathering.entries(self._columns.codes):
+        for numbers, entry, noted in rankings.gathered(scored, self._columns.codes):
             self.tally.count(numbers[0], [entry], noted)
             yield numbers, [entry]
 

@@ -34,10 +34,10 @@ def recorded(ws, name):
 
 
 def assert_kept(then, now):
-    """A later release may add keys, but no rows."""
+    """A later release may add keys and reword a sentence, but may add no rows."""
     if isinstance(then, dict):
-        for key, value in then.items():
-            assert_kept(value, now[key])
+        for key in then.keys() - {"sentence"}:
+            assert_kept(then[key], now[key])
     elif isinstance(then, list):
         for old, new in zip(then, now, strict=True):
             assert_kept(old, new)

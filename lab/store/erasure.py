@@ -89,11 +89,13 @@ def erase(db: Database, erasure: Erasure) -> None:
     """Give it the result of `with_dependents`, from the same transaction."""
     with confirmed(db):
         for vote in erasure.trimmed:
-            sql = "UPDATE votes SET ranking = ?, shown = ? WHERE id = ?"
-            db.execute(sql, (json.dumps(vote.ranking), json.dumps(vote.shown), vote.id))
+            note = "" if vote.kind == "scorer" else vote.note  # A judge's reasons quote the responses.
+            sql = "UPDATE votes SET ranking = ?, shown = ?, note = ? WHERE id = ?"
+            db.execute(sql, (json.dumps(vote.ranking), json.dumps(vote.shown), note, vote.id))
         _take_off_screens(db, erasure)
         quotations.drop_from_checks(db, erasure.prompts)
         quotations.drop_from_reports(db, erasure.prompts | _thinned(db, erasure))
+        quotations.drop_replies(db, _thinned(db, erasure))
         for table in ("comparisons", "votes", "responses", "prompts", "texts", "datasets"):
             if ids := getattr(erasure, table):
                 db.execute(f"DELETE FROM {table} WHERE id {AMONG}", (listed(ids),))

@@ -1,4 +1,4 @@
-"""The examples that stored checks and scorers' reports quote. They go when what they quote is erased."""
+"""Stored checks, scorers' reports and replies quote prompts and responses, and go when those are erased."""
 
 import json
 from collections.abc import Collection
@@ -28,3 +28,12 @@ def drop_from_reports(db: Database, prompt_ids: Collection[int]) -> None:
         if kept != report["worst"]:
             sql = "UPDATE evaluations SET report = ? WHERE rowid = ?"
             db.execute(sql, (json.dumps(report | {"worst": kept}), row_id))
+
+
+def drop_replies(db: Database, prompt_ids: Collection[int]) -> None:
+    """A reply is tied only to its question, in any dataset, so all that are about these prompts go."""
+    db.execute(
+        "DELETE FROM replies WHERE prompt_id IN (SELECT id FROM prompts WHERE question IN "
+        "(SELECT question FROM prompts WHERE id IN (SELECT value FROM json_each(?))))",
+        (json.dumps(list(prompt_ids)),),
+    )

@@ -68,7 +68,11 @@ class RemoteModel:
         progress: Callable[[int, int], None],
         on_answer: Callable[[int, Reply], object] = lambda *_: None,
     ) -> list[Reply]:
-        """Each call's reply, from the store where it is there. `on_answer` is told each as it comes."""
+        """Each call's reply, from the store where it is there. `on_answer` is told each as it comes.
+
+        Another model may be deployed at any time. So unless a `version` vouches for it, the replies stay in
+        the store only until all of these calls are answered.
+        """
         places: dict[str, list[int]] = defaultdict(list)
         for index, call in enumerate(calls):
             places[call.key].append(index)
@@ -92,6 +96,8 @@ class RemoteModel:
             for index, answer in replies:
                 place(new[index].key, answer)
                 progress(len(answers), len(places))
+        if not self.endpoint.version:
+            self.replies.forget(places)
         return [answers[call.key] for call in calls]
 
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:

@@ -34,6 +34,11 @@ class Replies:
                 (self._model, key, question_key(about), json.dumps(reply), json.dumps(ignored)),
             )
 
+    def forget(self, keys: Iterable[str]) -> None:
+        if self._db:
+            sql = "DELETE FROM replies WHERE model = ? AND key IN (SELECT value FROM json_each(?))"
+            self._db.write(sql, (self._model, json.dumps(list(keys))))
+
     def ignored(self) -> list[str]:
         """The sampling settings that the server would not take, for any of the replies."""
         sql = "SELECT DISTINCT value FROM replies, json_each(ignored) WHERE model = ? ORDER BY value"

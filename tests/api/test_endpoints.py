@@ -55,19 +55,19 @@ def test_a_job_says_how_many_calls_it_will_make_before_the_first_and_how_many_it
             said.append((what, len(server.requests)))
 
     server.mishaps = [(503, "loading")]
-    data.generate(server.model, 2, progress=progress)
-    data.generate(server.model, 3, progress=progress)
+    data.generate(f"{server.model}&version=june", 2, progress=progress)
+    data.generate(f"{server.model}&version=june", 3, progress=progress)
     (name,) = set(data.responses()["source"])
     assert said[0][0].startswith(f"This will make 10 calls to {name}.") and said[0][1] == 0
     assert said[1] == (f"Made 10 calls to {name}, with 1 retry.", 11)
     assert said[2][0].startswith("This will make 5 calls") and data.last_generation.calls == 5
 
 
-def test_a_model_that_repeats_itself_is_not_paid_again(ws, server):
+def test_a_labelled_model_that_repeats_itself_is_not_paid_again(ws, server):
     server.respond = lambda request: completion("Always this")
-    data = with_prompts(ws, 1)
-    assert (data.generate(server.model, 4), data.generate(server.model, 4), len(server.requests)) == (1, 0, 4)
-    data.generate(server.model, 4, temperature=0)
+    data, model = with_prompts(ws, 1), f"{server.model}&version=june"
+    assert (data.generate(model, 4), data.generate(model, 4), len(server.requests)) == (1, 0, 4)
+    data.generate(model, 4, temperature=0)
     assert len(server.requests) == 5
 
 
@@ -150,7 +150,7 @@ def test_a_refused_or_filtered_answer_is_reported_for_its_prompt_and_never_store
     }
     server.respond = lambda request: replies[asked(request)[0]]
     data = with_prompts(ws, 5)
-    command = "generate", "d", "--model", server.model, "-n", 1, "--workspace", ws.path
+    command = "generate", "d", "--model", f"{server.model}&version=june", "-n", 1, "--workspace", ws.path
     refused = json.loads(cli(*command, "--json")[1])["refused"]
     assert [one["prompt"] for one in refused] == list(replies)[:4]
     assert "I cannot help" in refused[2]["reason"] and "127.0.0.1" not in str(refused)
@@ -292,8 +292,8 @@ def test_each_endpoint_gets_only_the_key_that_is_named_for_it(ws, server, monkey
     for name in ("LAB_API_KEY", "LAB_JUDGE_API_KEY", "OUR_KEY"):
         monkeypatch.setenv(name, f"made-up-{name}")
     data = with_prompts(ws, 1)
-    data.generate(server.model, 1)
-    data.generate(f"{server.model}&key-env=OUR_KEY", 2)
+    data.generate(f"{server.model}&version=june", 1)
+    data.generate(f"{server.model}&version=june&key-env=OUR_KEY", 2)
     assert [r["key"] for r in server.requests] == ["Bearer made-up-LAB_API_KEY", "Bearer made-up-OUR_KEY"]
 
 
@@ -342,13 +342,27 @@ def test_replies_and_judgements_are_erased_with_the_last_dataset_that_has_their_
         return ws._db.execute("SELECT count(*) FROM replies").fetchone()[0]
 
     ws.dataset("trial", create=True).add_prompts(["Prompt 0"])
-    (data := with_prompts(ws, 1)).generate(server.model, 2)
+    (data := with_prompts(ws, 1)).generate(f"{server.model}&version=june", 2)
     with serving() as judge:
-        data.judge(judge.spec)
+        data.judge(f"{judge.spec}&version=june")
     ws.dataset("trial").delete(yes=True)
     assert stored() == 2 + 2
     data.delete(yes=True)
     assert stored() == 0
+
+
+def test_a_removed_response_is_in_no_stored_reply_and_no_judges_reason(ws, server):
+    def stored():
+        return b"".join(file.read_bytes() for file in ws.path.glob("lab.db*"))
+
+    ws.dataset("first", create=True).add_prompts(["Prompt 0"])
+    server.mishaps = [completion(text) for text in ("Warm", "Cold", "My card is 4111")]
+    (data := with_prompts(ws, 1)).generate(f"{server.model}&version=june", 3)
+    with serving() as judge:
+        data.judge(f"{judge.spec}&version=june")
+    assert b"My card" in stored()
+    data.remove(responses=data.responses().query("text == 'My card is 4111'")["response_id"], yes=True)
+    assert b"My card" not in stored() and list(data.votes().sort_values("rank")["text"]) == ["Warm", "Cold"]
 
 
 def test_a_rounds_unregistered_addresses_are_in_nothing_that_it_shows_or_exports(

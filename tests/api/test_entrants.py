@@ -119,7 +119,7 @@ def test_the_calls_of_models_probes_and_judge_are_all_announced_and_none_is_made
         judge.reply = lambda question: f"It is warmer. Verdict: {kind_judge(question)}"
         for _ in range(2):
             result = ws.compare(
-                server.model, rival.model, dataset="d", scorer=judge.spec, name="twice",
+                server.model, rival.model, dataset="d", scorer=f"{judge.spec}&version=june", name="twice",
                 progress=lambda what, *_: said.append(what) if isinstance(what, Notice) else None,
             )  # fmt: skip
     assert [len(one.requests) for one in (server, rival, judge)] == [12 + 128, 12 + 128, 24]

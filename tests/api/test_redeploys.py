@@ -1,11 +1,11 @@
-"""A new comparison never gets the answers of a model that used to stand behind the same name."""
+"""A new job never gets the answers of a model that used to stand behind the same name."""
 
 import shutil
 
 import pytest
 
 import tiny
-from chat_server import completion, serving
+from chat_server import completion, kind_judge, serving
 from lab.errors import LabError
 from lab.types import Notice
 
@@ -92,6 +92,31 @@ def test_a_mended_server_is_asked_again_after_it_filtered_everything(server, com
     with pytest.raises(LabError, match="left no test prompt"):
         compare()
     assert compare().win_rate == 1
+
+
+def test_generating_after_a_redeploy_gets_the_new_models_answers(ws, server):
+    for dataset, text in (("before", "Warm"), ("after", "Cold")):
+        server.respond = saying(text)
+        (data := ws.dataset(dataset, create=True)).add_prompts(PROMPTS[:2], split="train")
+        data.generate(server.model, 1)
+        assert set(data.responses()["text"]) == {text}
+
+
+def test_a_redeployed_judge_is_asked_afresh(ws):
+    for source, text in (("kind", "It is warm"), ("rude", "It is cold")):
+        rows = [{"prompt": prompt, "response": text} for prompt in PROMPTS]
+        tiny.add_rows(ws, "d", rows, split="test", kind="responses", source_name=source)
+    tiny.add_rows(ws, "votes", [{"prompt": "Tea?", "chosen": "It is warm", "rejected": "It is cold"}])
+
+    def opinions():
+        verdict = ws.compare("answers:kind", "answers:rude", dataset="d", scorer=judge.spec)
+        grade = ws.score(judge.spec, "Tea?", ["It is warm"])[0]
+        return verdict.win_rate, ws.evaluate(judge.spec, "votes").accuracy, grade
+
+    with serving() as judge:
+        assert opinions() == (1, 1, 6)
+        judge.reply = lambda question: {"A": "B", "B": "A"}.get(kind_judge(question), "1")
+        assert opinions() == (0, 0, 1)
 
 
 @pytest.fixture

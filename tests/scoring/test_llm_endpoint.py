@@ -274,14 +274,14 @@ def test_criteria_may_hold_an_ampersand_and_azure_gets_its_version_and_key(serve
 
 def test_each_judgement_is_paid_for_once_by_one_rater_whose_name_has_no_address(server, ws):
     add_dataset(ws, "d", 1, responses=4)
-    data = ws.dataset("d")
+    data, judge = ws.dataset("d"), f"{server.spec}&version=june"
     server.mishaps = [(200, '{"choices": [{"message": {"content": "A"}}]}')] * 9 + [(404, "gone")]
     with pytest.raises(LabError, match="status 404"):
-        data.judge(server.spec)
-    data.judge(server.spec)
+        data.judge(judge)
+    data.judge(judge)
     assert len(server.requests) == 12 + 1
     add_dataset(ws, "d", 1, responses=8)
-    data.judge(f"{server.spec}&timeout=90")
+    data.judge(f"{judge}&timeout=90")
     assert len(server.requests) == 56 + 1
     (rater,) = set(data.votes()["rater"])
     assert re.fullmatch(r"llm:kind#\w{6}", rater)
@@ -340,10 +340,11 @@ def test_a_judges_reason_is_stored_with_its_vote_and_both_where_the_order_change
     assert biased.splitlines()[1] == "With “Five” as A and “A warm four” as B: It comes first. Verdict: A"
 
 
-def test_a_retracted_judge_can_cast_the_same_votes_again_for_nothing(server, sums):
-    sums.judge(server.spec)
-    sums.retract(specs.parse(server.spec).name, yes=True)
-    assert (sums.judge(server.spec), len(server.requests)) == (1, 2)
+@pytest.mark.parametrize(("label", "calls"), [("", 4), ("&version=june", 2)])
+def test_a_retracted_judge_is_asked_afresh_unless_its_version_is_labelled(server, sums, label, calls):
+    sums.judge(judge := server.spec + label)
+    sums.retract(specs.parse(judge).name, yes=True)
+    assert (sums.judge(judge), len(server.requests)) == (1, calls)
 
 
 def test_a_registered_endpoint_can_judge_with_its_own_key(server, sums, ws, monkeypatch):
@@ -355,7 +356,7 @@ def test_a_registered_endpoint_can_judge_with_its_own_key(server, sums, ws, monk
 
 def test_a_pair_that_the_judge_refused_gets_no_vote_and_is_asked_again(server, sums):
     server.mishaps = [(400, '{"error": {"code": "content_filter"}}')]
-    assert (sums.judge(server.spec), sums.judge(server.spec), len(server.requests)) == (0, 1, 3)
+    assert (sums.judge(server.spec), sums.judge(server.spec), len(server.requests)) == (0, 1, 4)
 
 
 def test_a_reason_holds_no_key_and_no_host(server, sums, monkeypatch):

@@ -20,8 +20,9 @@ _BYTES_ON_DISK = 8
 class Weights:
     """A model's weights by name, with its adapters merged in. As stored, they are memory-mapped."""
 
-    def __init__(self, source: str) -> None:
-        scores = loading.is_classifier(loading.load_config(source))
+    def __init__(self, source: str, like: str | None = None) -> None:
+        """With `like`, it is loaded as that kind of model: one that writes, or one that scores."""
+        scores = loading.is_classifier(loading.load_config(like or source))
         auto_class = AutoModelForSequenceClassification if scores else AutoModelForCausalLM
         self.model = loading.load_weights(auto_class, source, "auto").requires_grad_(False)
         last = adapter.Adapter.at(source)
@@ -59,11 +60,11 @@ def write(source: str, target: Path, start: str | None = None, share: float = 1)
 
 def surviving_share(start: str, trained: str, dtype: torch.dtype) -> float:
     """How much of the change from `start` is left after rounding, measured along the change itself."""
-    before, after = Weights(start), Weights(trained)
+    before, after = Weights(start, like=trained), Weights(trained)
     kept = whole = 0.0
-    for name in dict(before.model.named_parameters()).keys() & dict(after.model.named_parameters()).keys():
+    # Without the head, which a reward run makes afresh.
+    for name, _ in after.model.base_model.named_parameters(after.model.base_model_prefix):
         old, new = before[name], after[name]
-        if old.shape == new.shape:
-            kept += ((new.to(dtype).float() - old.to(dtype).float()) * (new - old)).sum().item()
-            whole += (new - old).square().sum().item()
+        kept += ((new.to(dtype).float() - old.to(dtype).float()) * (new - old)).sum().item()
+        whole += (new - old).square().sum().item()
     return kept / whole if whole else 1.0

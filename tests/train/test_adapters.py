@@ -133,3 +133,11 @@ def test_a_round_holds_no_model_when_it_starts_to_train(ws, in_process, tiny_mod
     judge = tiny.save_model(ws.path.parent / "judge", max_position_embeddings=2048)
     data.round(model=tiny_model, scorer=f"llm:{judge}", votes=16, max_new_tokens=4, max_steps=1, strength=1)
     assert held[1] <= held[0]
+
+
+def test_a_reward_model_that_is_saved_in_16_bits_says_how_much_of_its_change_it_keeps(
+    train, tiny_encoder, tmp_path
+):
+    run = train("reward", model=tiny_encoder, lora=True, **QUICK)
+    card = (run.save(tmp_path / "saved", dtype="float16") / "README.md").read_text()
+    assert "In float16, the weights keep 100% of the change" in card

@@ -79,6 +79,8 @@ def assert_sharded_run_matches(alone, run):
 def test_fsdp_on_two_cpu_ranks_matches_one_process(voted, tiny_model, tmp_path, in_process):
     cases = [("dpo", False), ("dpo", True), ("reward", False), ("ppo", True)]
     pairs = [alone_and_sharded(voted, tiny_model, "fsdp", *case) for case in cases]
+    tuned = voted.train("sft", model=tiny_model, dataset="taste", max_steps=2, learning_rate=0.01, samples=0)
+    pairs.append(alone_and_sharded(voted, tuned, "fsdp", "dpo", True))
     work_on_two_nodes([run for _, run in pairs], tmp_path / "log", [{"FSDP_ON_CPUS": "1"}] * 2)
     for alone, run in pairs:
         assert_sharded_run_matches(alone, run)

@@ -90,11 +90,12 @@ def test_the_readme_leads_to_every_page():
 
 
 def examples(page):
-    """The words after `lab` or `./run`, for each such line in the page's shell blocks."""
-    for block in re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
-        for line in block.replace("\\\n", " ").splitlines():
-            if re.match(r"lab |\./run (?!test|lint|notebook)", line):
-                yield shlex.split(line, comments=True)[1:]
+    """The words after `lab` or `./run`, for each such line of a shell block, and each such span of code."""
+    text = page.read_text().replace("\\\n", " ")
+    blocks = re.findall(r"^ *```sh\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL)
+    for line in [*"".join(blocks).splitlines(), *re.findall(r"`((?:lab|\./run) [^`]+)`", text)]:
+        if re.match(r" *(lab|\./run) (?!test|lint|notebook|[A-Z])", line):
+            yield shlex.split(line, comments=True)[1:]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)

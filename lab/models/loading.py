@@ -16,7 +16,7 @@ from transformers.utils.hub import cached_file, extract_commit_hash
 
 from lab.errors import LabError
 from lab.models.adapter import MODEL_CONFIG, Adapter, chain
-from lab.runs import failures
+from lab.runs import devices, failures
 
 # transformers 5.27's from_pretrained defaults to use_kernels=True, which on a GPU downloads hub kernels.
 WEIGHTS_ONLY = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False}
@@ -71,6 +71,12 @@ def latest_commit(source: str) -> dict[str, str]:
 def best_device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
+    if (gpu := devices.available()[0]).name.startswith("cuda"):
+        raise LabError(
+            f"torch {torch.__version__} cannot use this machine's {gpu.label}. Usually the NVIDIA driver is "
+            f"too old for CUDA {torch.version.cuda}: update the driver, or install a build of torch for the "
+            'CUDA version that nvidia-smi shows. To use the CPU instead, set CUDA_VISIBLE_DEVICES="".'
+        )
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
 
 

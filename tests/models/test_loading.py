@@ -46,3 +46,16 @@ def test_an_encoder_is_not_taken_for_a_language_model(tiny_encoder):
 
 def test_a_bf16_checkpoint_runs_in_float32_on_a_cpu(tmp_path):
     assert LanguageModel.load(tiny.save_model(tmp_path, dtype="bfloat16")).model.dtype == torch.float32
+
+
+def test_a_gpu_that_torch_cannot_use_is_an_error_and_not_a_slow_cpu(voted, tiny_model, monkeypatch):
+    monkeypatch.setattr("lab.runs.devices._cards", lambda: [["0", "GPU-1", "RTX 4090", "24564"]])
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    data = voted.dataset("taste")
+    before = data.counts.responses
+    with pytest.raises(LabError, match=r"cannot use this machine's RTX 4090.*update the driver"):
+        data.generate(tiny_model, n=1, max_new_tokens=2)
+    assert data.counts.responses == before
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert loading.best_device().type != "cuda"

@@ -16,7 +16,7 @@ from rate_views.save import SavePanel
 from rate_views.settings import FROM_VOTES
 from rate_views.widgets import dataset_picker, explained, needed, on, panel, parts, picker
 
-_RAY = "ray"
+_RAY = {"ray": "Ray cluster, in place of these", "ray:cpu": "Ray cluster, on its CPUs"}
 NO_MODEL = "(none: start from scratch)"
 _LABELS = {"dpo": "DPO", FROM_VOTES: "Reward model, then PPO", "kto": "KTO", "sft": "Fine-tune (SFT)"}
 _LABELS |= {"reward": "Reward model", "ppo": "PPO", "grpo": "GRPO", "pretrain": "Pretrain"}
@@ -136,9 +136,11 @@ class TrainTab:
 
     def _settings(self, order: TrainForm) -> dict[str, Any]:
         given = settings.checked(self._registry, order.stage, order.form)
-        if _RAY in order.devices:
-            given.setdefault("launcher", _RAY)
-        devices = [] if given.get("launcher") == _RAY else [name for name in order.devices if name != _RAY]
+        if _RAY.keys() & order.devices:
+            given.setdefault("launcher", "ray")
+        devices = [name for name in order.devices if name not in _RAY]
+        if given.get("launcher") == "ray":
+            devices = ["cpu"] if "ray:cpu" in order.devices else []
         if len(devices) > 1:
             given.setdefault("strategy", "ddp")
         if _takes_reward(order.stage):
@@ -160,7 +162,8 @@ def _device_picker(training: Training) -> gr.CheckboxGroup:
         (device.label if device.name == "cpu" else f"{device.label} ({device.name})", device.name)
         for device in training.devices()
     ]
-    offered += [("Ray cluster, in place of these", _RAY)] * training.has_cluster()
+    if training.has_cluster():
+        offered += [(label, name) for name, label in _RAY.items()]
     width = 160 if len(offered) == 1 else 400  # Several take a line of their own.
     return gr.CheckboxGroup(offered, value=[offered[0][1]], label="Devices", min_width=width)
 

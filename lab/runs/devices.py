@@ -32,8 +32,19 @@ def available() -> list[Device]:
 
 
 def default_model() -> str:
-    memory = max((gpu.memory_gb for gpu in _gpus()), default=0)
-    return next((model for needed, model in _GPU_MODELS if memory >= needed), SMALL_MODEL)
+    return model_for(max((gpu.memory_gb for gpu in _gpus()), default=0))
+
+
+def model_for(memory_gb: float | None) -> str:
+    """The default on a GPU with this much memory. None is for a GPU that has not been seen."""
+    if memory_gb is None:
+        return _GPU_MODELS[-1][1]
+    return next((model for needed, model in _GPU_MODELS if memory_gb >= needed), SMALL_MODEL)
+
+
+def drivers() -> list[str]:
+    """Every NVIDIA GPU with its driver, whether or not torch can use it."""
+    return [", driver ".join(card) for card in _nvidia_smi("name,driver_version")]
 
 
 def gpu_use(uuid: str) -> float | None:

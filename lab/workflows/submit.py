@@ -6,7 +6,6 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.metadata import version
 from itertools import count
 from typing import Any
 
@@ -21,7 +20,8 @@ from lab.inference import references
 from lab.inference.references import ModelLike, ModelRef, Planned
 from lab.load import fitted
 from lab.names import check_name, unused_name
-from lab.runs import callables, control, devices, placement, queue
+from lab.runs import callables, control, installed, placement, queue
+from lab.runs.devices import SMALL_MODEL
 from lab.runs.folder import RunFolder, every, find, folder_of
 from lab.runs.launchers import launcher_of
 from lab.runs.records import RunSpec, RunState
@@ -31,8 +31,6 @@ from lab.store import datasets, registry
 from lab.store.database import Database
 from lab.types import with_system
 from lab.workflows import rewards
-
-_LIBRARIES = ("rlhf-lab", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
 
 
 @dataclass(frozen=True)
@@ -85,10 +83,11 @@ def prepare(
     config = stage_config(stage, _with_placeholders(stage, settings, needs))
     config = _checked(stage, config, needs)
     placed = placement.place(db.root, config)
-    config = launcher_of(dict(config)).settled(config, placed)
+    launcher = launcher_of(dict(config))
+    config = launcher.settled(config, placed)
     on_cpu = ["cpu"] in (placed, config.devices)
     if model is None and stage != "pretrain":
-        model = devices.SMALL_MODEL if on_cpu else devices.default_model()
+        model = SMALL_MODEL if on_cpu else launcher.default_model(db.root)
     start = None if model is None else needs.model(model, writes=stage != "reward")
     own_system = own_system or (start.system if start else "")
     own_system = "" if stage in ("pretrain", "reward") else own_system
@@ -112,7 +111,7 @@ def prepare(
         data=replace(summary, warnings=[*warnings, *summary.warnings]),
         parents=sorted({model.run.name for model in needs.models if model.run}),
         rewards=reward_names,
-        versions={library: _version(library) for library in _LIBRARIES},
+        versions=installed.versions(),
         commits=needs.commits(),
         system="" if stage in ("pretrain", "reward") else own_system or info.system,
         own_system=bool(own_system),
@@ -311,10 +310,3 @@ def _callback(stage: str, hook: Any) -> Any:
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _version(library: str) -> str:
-    try:
-        return version(library)
-    except ImportError:
-        return "not installed"

@@ -16,11 +16,12 @@ import ray_cluster
 import tiny
 from lab import LabError, RunFailed, worker
 from lab.api.services.registry import Registry
-from lab.runs import checkpoints, control
+from lab.runs import checkpoints, control, processes
 from lab.runs.launchers import cluster as launcher
 from lab.runs.launchers.ray_rank import Host, rank_variables
 from rate_app import TRAIN_FORM
 from rate_views.train import TrainTab
+from runs.test_ray_decisions import node
 from tiny import series, until
 
 PPO = {"reward": tiny.kindness, "rollout_batch_size": 4, "max_completion_length": 6, "strength": 1}
@@ -152,7 +153,7 @@ def test_stop_resume_and_failures_work_as_for_a_local_run(cluster, voted, shared
     ],
 )
 def test_what_the_cluster_can_never_give_is_refused(cluster, voted, shared, monkeypatch, settings, message):
-    nodes = [launcher.Node("127.0.0.1", 1, 0, "")] * 2
+    nodes = [node()] * 2
     if "num_processes" not in settings:  # One real survey is enough, and each takes seconds.
         monkeypatch.setattr(launcher, "_nodes", lambda *_: nodes)
     with pytest.raises(LabError, match=message):
@@ -171,6 +172,27 @@ def test_a_node_that_does_not_see_the_workspace_is_refused(cluster, voted, share
     assert not voted.runs() and not list(voted.path.glob(".shared-*"))
 
 
+def test_a_run_waits_for_an_autoscaler_and_refuses_a_new_node_with_other_software(
+    cluster, voted, shared, tmp_path
+):
+    scaled = cluster.add_node(before=["env", "RAY_CLOUD_INSTANCE_ID=one"])
+    for_gpus = voted.train("sft", launcher="ray", **shared)
+    run = voted.train("sft", launcher="ray", devices="cpu", num_processes=4, **shared)
+    until(lambda: "nodes to join the Ray cluster: 1 worker with 1 GPU" in for_gpus._state.phase)
+    until(lambda: "nodes to join the Ray cluster: 4 workers" in run._state.phase)
+    for_gpus.stop()
+
+    (tmp_path / "trl-0.1.dist-info").mkdir()
+    (tmp_path / "trl-0.1.dist-info" / "METADATA").write_text("Name: trl\nVersion: 0.1\n")
+    path = os.pathsep.join([str(tmp_path), processes.environment()["PYTHONPATH"]])
+    other = cluster.add_node(before=["env", f"PYTHONPATH={path}"])
+    with pytest.raises(RunFailed, match=r"this machine: trl is 0\.1 there and [\d.]+ here\. Install"):
+        run.wait()
+    ray_cluster.end(scaled)
+    ray_cluster.end(other)
+    until(lambda: len(launcher._nodes.__wrapped__(cluster.address, voted.path, 0)) == 2)
+
+
 @pytest.mark.parametrize("address", ["", "local", "ray://127.0.0.1:1", "closed"])
 def test_with_no_cluster_to_reach_nothing_is_queued(voted, cli, tiny_model, monkeypatch, address):
     monkeypatch.setenv(
@@ -183,7 +205,7 @@ def test_with_no_cluster_to_reach_nothing_is_queued(voted, cli, tiny_model, monk
 
 def test_the_train_tab_offers_the_cluster_and_sends_both_of_its_runs_there(voted, tiny_model, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "auto")
-    monkeypatch.setattr(launcher, "_nodes", lambda *_: [launcher.Node("127.0.0.1", 2, 0, "")])
+    monkeypatch.setattr(launcher, "_nodes", lambda *_: [node(2)])
     monkeypatch.setattr(
         control, "launch", lambda folder, devices: folder.update(status="stopped", devices=devices)
     )
@@ -198,7 +220,7 @@ def test_the_train_tab_offers_the_cluster_and_sends_both_of_its_runs_there(voted
 
 
 def test_a_run_that_was_queued_for_gpus_does_not_resume_on_cpus(voted, shared, monkeypatch):
-    nodes = [launcher.Node("127.0.0.1", 2, 0, ""), launcher.Node("127.0.0.2", 2, 1, "")]
+    nodes = [node(2), node(2, gpus=1)]
     monkeypatch.setenv("RAY_ADDRESS", "auto")
     monkeypatch.setattr(launcher, "_nodes", lambda *_: nodes)
     monkeypatch.setattr(control, "launch", lambda folder, devices: folder.update(status="stopped"))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from lab.errors import LabError
+from lab.runs import devices
 from lab.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -34,6 +35,10 @@ class Launcher(ABC):
     def settled(self, config: "RunConfig", placed: list[str]) -> "RunConfig":
         """With whatever `place` chose that a resume must keep."""
         return config
+
+    def default_model(self, root: Path) -> str:
+        """For a run that is not kept to CPUs."""
+        return devices.default_model()
 
     def command(self, folder: RunFolder) -> Command:
         """What the supervisor starts and watches."""

@@ -7,14 +7,14 @@ import socket
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lab.errors import LabError
-from lab.runs import processes
+from lab.runs import devices, installed, processes
 from lab.runs.folder import RunFolder
 from lab.runs.launchers.base import Command, Launcher, check_hardware
 
@@ -37,6 +37,11 @@ class Node:
     gpus: float
     problem: str
     """Why it cannot train this workspace's runs, or nothing."""
+    software: dict[str, str] = field(default_factory=dict)
+    gpu_gb: float = 0
+    """The memory of its smallest GPU."""
+    scaled: bool = False
+    """Whether an autoscaler runs it. Ray 2.61's does not report which kinds of node it could add."""
 
 
 class RayLauncher(Launcher):
@@ -48,28 +53,33 @@ class RayLauncher(Launcher):
             raise LabError("launcher=ray needs the lab's ray extra. Install it with: pip install ray")
         if config.devices not in ([], ["cpu"], ["cuda"]):
             raise LabError("Ray chooses the devices. Give devices=cpu or devices=cuda, and num_processes.")
-        nodes = _nodes(_reachable_address(), root.resolve(), int(time.time() // _REMEMBER_SECONDS))
-        cuda = config.devices == ["cuda"] or (not config.devices and any(node.gpus for node in nodes))
+        nodes = _survey(root)
+        can_grow = any(node.scaled for node in nodes)
+        cuda = config.devices == ["cuda"] if config.devices else can_grow or any(node.gpus for node in nodes)
         check_hardware(config, cuda=cuda)
         workers, cpus = config.num_processes or 1, config.cpus_per_worker
         room = [workers_on(node.cpus, node.gpus, cpus, cuda) for node in nodes]
-        if sum(room) < workers:
+        if sum(room) < workers and not can_grow:
             has = ", ".join(f"{node.cpus:g} CPUs and {node.gpus:g} GPUs" for node in nodes)
             raise LabError(
                 f"The Ray cluster can never give {request_in_words(workers, cpus, cuda)}. "
                 f"Its nodes have {has}. Lower num_processes or cpus_per_worker, or add nodes."
             )
         for node, fits in zip(nodes, room, strict=True):
-            if fits and node.problem:
-                raise LabError(f"The Ray node {node.name} {node.problem}")
+            if fits and (problem := node.problem or installed.mismatch(node.software)):
+                raise LabError(f"The Ray node {node.name} {problem}")
         return [ON_GPUS if cuda else ON_CPUS]
 
     def settled(self, config: "RunConfig", placed: list[str]) -> "RunConfig":
         """A run that began on GPUs must not resume on CPUs because the GPUs have gone."""
         return config.model_copy(update={"devices": ["cuda" if placed == [ON_GPUS] else "cpu"]})
 
+    def default_model(self, root: Path) -> str:
+        """Ray may give a worker any of the GPUs, so the smallest decides."""
+        return devices.model_for(min((node.gpu_gb for node in _survey(root) if node.gpu_gb), default=None))
+
     def command(self, folder: RunFolder) -> Command:
-        driver = ["-m", "lab.runs.launchers.ray_driver", os.path.realpath(folder.path)]
+        driver = ["-m", "lab.workflows.ray_driver", os.path.realpath(folder.path)]
         return Command(["-m", "lab.runs.tether", str(os.getpid()), *driver], _ENV)
 
 
@@ -84,6 +94,10 @@ def is_configured() -> bool:
 def request_in_words(workers: int, cpus: int, cuda: bool) -> str:
     each = f"{'1 GPU and ' * cuda}{cpus} CPU{'s' * (cpus > 1)}"
     return f"1 worker with {each}" if workers == 1 else f"{workers} workers with {each} each"
+
+
+def _survey(root: Path) -> list[Node]:
+    return _nodes(_reachable_address(), root.resolve(), int(time.time() // _REMEMBER_SECONDS))
 
 
 def _reachable_address() -> str:

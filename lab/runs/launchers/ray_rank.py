@@ -5,14 +5,14 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import ray
 
-from lab.runs import processes
+from lab.runs import installed, processes
 from lab.runs.folder import RunFolder
 
 _FENCE_SECONDS = 0.5
@@ -24,6 +24,8 @@ class Host(NamedTuple):
     port: int
     gpus: list[str]
     sees_run: bool
+    software: Mapping[str, str] = {}
+    """Empty from a node whose lab is too old to say."""
 
 
 class Rank:
@@ -37,7 +39,7 @@ class Rank:
         with socket.create_server((address := ray.util.get_node_ip_address(), 0)) as probe:
             port = probe.getsockname()[1]
         node, gpus = ray.get_runtime_context().get_node_id(), list(map(str, ray.get_gpu_ids()))
-        return Host(node, address, port, gpus, self._folder.exists())
+        return Host(node, address, port, gpus, self._folder.exists(), installed.software())
 
     def start(self, env: dict[str, str], attempt: int) -> None:
         command = ["-m", "lab.runs.tether", str(os.getpid()), "-m", "lab.worker", str(self._folder.path)]

@@ -1,11 +1,10 @@
-"""`python -m lab.runs.launchers.ray_survey FILE` prints each node's resources, and whether it sees FILE."""
+"""`python -m lab.runs.launchers.ray_survey FILE` prints what each node has, and whether it sees FILE."""
 
 import json
 import logging
 import os
 import sys
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 import ray
@@ -18,10 +17,18 @@ def connect() -> None:
     ray.init(os.environ["RAY_ADDRESS"], logging_level=logging.ERROR, log_to_driver=False)
 
 
+def _look(file: str) -> dict[str, object]:
+    """It runs on the node, and is sent there by value, since the node may have no lab or another one."""
+    found = {"scaled": "RAY_CLOUD_INSTANCE_ID" in os.environ}  # `ray up` and KubeRay set it.
+    try:
+        from lab.runs import devices, installed
+    except ImportError:
+        return {**found, "problem": "does not have this lab. Install it in the environment that Ray runs in."}
+    gpu_gb = min((device.memory_gb for device in devices.available() if device.uuid), default=0)
+    return {**found, "problem": _problem(file), "software": installed.software(), "gpu_gb": gpu_gb}
+
+
 def _problem(file: str) -> str:
-    """It runs on the node, and is sent there by value, so it must use nothing of the lab's."""
-    if find_spec("lab") is None:
-        return "does not have the lab. Install it in the environment that Ray runs in."
     deadline = time.monotonic() + _SHOW_UP_SECONDS
     while not Path(file).exists():
         if time.monotonic() > deadline:
@@ -33,16 +40,16 @@ def _problem(file: str) -> str:
 if __name__ == "__main__":
     connect()
     nodes = [node for node in ray.nodes() if node["Alive"]]
-    ask = ray.remote(num_cpus=0)(_problem)
+    ask = ray.remote(num_cpus=0)(_look)
     pinned = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
-    problems = ray.get([ask.options(scheduling_strategy=one).remote(sys.argv[1]) for one in pinned])
+    looks = ray.get([ask.options(scheduling_strategy=one).remote(sys.argv[1]) for one in pinned])
     found = [
         {
             "name": node["NodeManagerAddress"],
             "cpus": node["Resources"].get("CPU", 0),
             "gpus": node["Resources"].get("GPU", 0),
-            "problem": problem,
+            **look,
         }
-        for node, problem in zip(nodes, problems, strict=True)
+        for node, look in zip(nodes, looks, strict=True)
     ]
     print(json.dumps(found))

@@ -1,4 +1,4 @@
-"""`python -m lab.runs.launchers.ray_driver RUN_FOLDER` trains a run on Ray, restarting it if need be."""
+"""`python -m lab.workflows.ray_driver RUN_FOLDER` trains a run on Ray, restarting it if need be."""
 
 import os
 import sys
@@ -15,18 +15,33 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from lab.errors import LabError
-from lab.runs import checkpoints, control, failures, queue
+from lab.runs import checkpoints, control, failures, installed, queue
 from lab.runs.folder import RunFolder
 from lab.runs.launchers.cluster import request_in_words, workers_on
 from lab.runs.launchers.ray_rank import Rank, rank_variables
 from lab.runs.launchers.ray_survey import connect
 from lab.runs.records import ACTIVE
+from lab.scoring import frozen
+from lab.scoring.specs import JudgeSpec
 
 _POLL_SECONDS = 0.25
 _END_SECONDS = 10
 _FALSE_STARTS = 5  # Ray takes a while to notice a dead node, and meanwhile places actors on it.
-_SENT = ("LAB_", "HF_TOKEN", "HF_HUB_OFFLINE", "WANDB_")
-"""The submitter's variables that go to the workers. The rest are each node's own."""
+_SETTINGS = ("LAB_PRECISION", "LAB_ENCODER", "HF_HUB_OFFLINE")
+
+
+def variables_for(folder: RunFolder) -> dict[str, str]:
+    """The submitter's settings, and only the keys that this run needs. The rest are each node's own."""
+    spec, names = folder.spec(), list(_SETTINGS)
+    if spec.commits or spec.parents:  # A parent's own model may be on the hub.
+        names.append("HF_TOKEN")
+    if "wandb" in spec.config["report_to"]:
+        names += [name for name in os.environ if name.startswith("WANDB_")]
+    sent = {name: os.environ[name] for name in names if name in os.environ}
+    for reward in frozen.read(folder):
+        if isinstance(reward, JudgeSpec) and reward.endpoint and (key := reward.endpoint.key()):
+            sent[reward.endpoint.key_variable] = key
+    return sent
 
 
 class Driver:
@@ -83,8 +98,10 @@ class Driver:
     def _start(self, ranks: Sequence[Any]) -> bool:
         folder = self._folder
         hosts = self._results([rank.host.remote() for rank in ranks], waiting=True)
-        for host in (host for host in hosts if not host.sees_run):
-            raise LabError(f"The Ray node {host.address} does not see {folder.path}. Mount it, then resume.")
+        for host in hosts:  # They may have joined, or changed, since the run was queued.
+            unseen = "" if host.sees_run else f"does not see {folder.path}. Mount it."
+            if problem := unseen or installed.mismatch(host.software):
+                raise LabError(f"The Ray node {host.address} {problem} Then resume.")
         if not hosts:
             return False
         with queue.lock(folder.root), folder.locked() as state:
@@ -92,8 +109,7 @@ class Driver:
             attempt = state.attempt + 1
             folder.update(status="running", phase="Starting", started=started, devices=[], attempt=attempt)
             queue.announce(folder.root)
-        sent = {name: value for name, value in os.environ.items() if name.startswith(_SENT)}
-        sent["OMP_NUM_THREADS"] = str(self._cpus)
+        sent = variables_for(folder) | {"OMP_NUM_THREADS": str(self._cpus)}
         own = zip(ranks, rank_variables(hosts, distributed=self._config["strategy"] != "single"), strict=True)
         return bool(self._results([rank.start.remote(sent | env, attempt) for rank, env in own]))
 

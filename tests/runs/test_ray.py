@@ -190,7 +190,7 @@ def test_a_run_waits_for_an_autoscaler_and_refuses_a_new_node_with_other_softwar
         run.wait()
     ray_cluster.end(scaled)
     ray_cluster.end(other)
-    until(lambda: len(launcher._nodes.__wrapped__(cluster.address, voted.path, 0)) == 2)
+    assert len(launcher._nodes(cluster.address, voted.path, 0)) == 2
 
 
 @pytest.mark.parametrize("address", ["", "local", "ray://127.0.0.1:1", "closed"])

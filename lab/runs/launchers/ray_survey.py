@@ -5,9 +5,11 @@ import logging
 import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import ray
+from ray.exceptions import NodeDiedError, TaskUnschedulableError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 _SHOW_UP_SECONDS = 5  # A network disk may cache a folder's listing.
@@ -42,14 +44,10 @@ if __name__ == "__main__":
     nodes = [node for node in ray.nodes() if node["Alive"]]
     ask = ray.remote(num_cpus=0)(_look)
     pinned = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
-    looks = ray.get([ask.options(scheduling_strategy=one).remote(sys.argv[1]) for one in pinned])
-    found = [
-        {
-            "name": node["NodeManagerAddress"],
-            "cpus": node["Resources"].get("CPU", 0),
-            "gpus": node["Resources"].get("GPU", 0),
-            **look,
-        }
-        for node, look in zip(nodes, looks, strict=True)
-    ]
+    looks = [ask.options(scheduling_strategy=one).remote(sys.argv[1]) for one in pinned]
+    found = []
+    for node, look in zip(nodes, looks, strict=True):
+        has = {"cpus": node["Resources"].get("CPU", 0), "gpus": node["Resources"].get("GPU", 0)}
+        with suppress(NodeDiedError, TaskUnschedulableError):  # An autoscaler removes nodes at any time.
+            found.append({"name": node["NodeManagerAddress"], **has, **ray.get(look)})
     print(json.dumps(found))

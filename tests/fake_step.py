@@ -9,31 +9,17 @@ from peft import LoraConfig, get_peft_model
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
 from lab.models.forward import head, packing
 from lab.models.forward.packing import Read
+from lab.train import known_models
 
-_QWEN = {"vocab_size": 151_936, "head_dim": 128, "max_position_embeddings": 32_768}
-_WIDTHS = (
-    "hidden_size",
-    "intermediate_size",
-    "num_hidden_layers",
-    "num_attention_heads",
-    "num_key_value_heads",
-)
-_SHAPES = {
-    "1.5B": ("qwen2", (1536, 8960, 28, 12, 2), True),
-    "4B": ("qwen3", (2560, 9728, 36, 32, 8), True),
-    "8B": ("qwen3", (4096, 12288, 36, 32, 8), False),
-}
+_MODELS = {"1.5B": "Qwen2.5-1.5B", "4B": "Qwen3-4B", "8B": "Qwen3-8B"}
 
 
 def model_config(size, **changes):
-    """Of Qwen2.5-1.5B, Qwen3-4B or Qwen3-8B."""
-    kind, widths, tied = _SHAPES[size]
-    shape = {**dict(zip(_WIDTHS, widths, strict=True)), **_QWEN, **changes}
-    return AutoConfig.for_model(kind, tie_word_embeddings=tied, **shape)
+    return known_models.config_of(_MODELS[size], **changes)
 
 
 class _LiveBytes(TorchDispatchMode):

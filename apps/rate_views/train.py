@@ -11,6 +11,7 @@ from lab.api.services.training import Training
 from lab.config.presets import PRESETS
 from lab.config.stages import STAGES, OnlineConfig
 from rate_views import settings
+from rate_views.doctor import doctor_panel
 from rate_views.runs import RunsPanel
 from rate_views.save import SavePanel
 from rate_views.settings import FROM_VOTES
@@ -85,6 +86,7 @@ class TrainTab:
         on(changes, explained(self.plan), order, plan, js=_WITH_FORM, **latest)
         runs.refresh_after(on(start.click, explained(self.train), order, started, js=_WITH_FORM))
         SavePanel(workspace, tab, runs.finished)
+        doctor_panel(tab)
 
     def list_choices(self, stage: str, model: str | None) -> tuple:
         models, starts = self._registry.models(), self._starts(stage)

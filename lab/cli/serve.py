@@ -1,16 +1,18 @@
-"""lab up and lab demo."""
+"""lab up, lab demo and lab doctor."""
 
 import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lab.cli.proof import print_comparison
 from lab.cli.shared import Commands, common, open_workspace, report, tell
+from lab.progress import showing
 
 if TYPE_CHECKING:
     from lab.api.comparison import Comparison
@@ -62,6 +64,18 @@ def demo(
         if servers:
             tell("\n" + "\n".join(_addresses(servers)))
             _stay_up(servers)
+
+
+@app.command()
+def doctor() -> None:
+    """Try every stage on this machine, and print a report that you can paste into a bug report."""
+    from lab.api.services.doctor import examine
+
+    with showing() as progress:
+        found = examine(progress)
+    report({"ok": found.ok, **asdict(found)}, found.verdict, "", found.details)
+    if not found.ok:
+        raise typer.Exit(1)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import torch
 from transformers import TrainerCallback
 
 import tiny
+from cli.test_doctor import assert_every_stage_passes
 from lab.runs import checkpoints
 from train.test_bf16 import STAGES, assert_learned, model, start  # noqa: F401
 from train.test_distributed import alone_and_sharded, assert_sharded_run_matches, work_on_two_nodes
@@ -65,6 +66,11 @@ def test_two_ranks_shard_what_rank_0_loads(voted, model, tmp_path, in_process, s
         [run], tmp_path / "log", [{"NCCL_HOSTID": f"host-{rank}", **loopback} for rank in (0, 1)]
     )
     assert_sharded_run_matches(alone, run)
+
+
+def test_the_doctor_passes_every_stage(cli):
+    report = assert_every_stage_passes(cli, "cuda:0")
+    assert report["gpus"] and report["largest_model"]
 
 
 class Neighbour(TrainerCallback):

@@ -129,6 +129,7 @@ def _nodes(address: str, root: Path, period: int) -> list[Node]:
             text=True,
             timeout=_SURVEY_SECONDS,
         )
+        found = token.read_bytes()
     except subprocess.TimeoutExpired:
         raise LabError(
             f"The Ray cluster did not answer in {_SURVEY_SECONDS} seconds. Check RAY_ADDRESS, and that this "
@@ -139,4 +140,4 @@ def _nodes(address: str, root: Path, period: int) -> list[Node]:
     if survey.returncode:
         said = (survey.stderr.strip().splitlines() or ["It gave no reason."])[-1]
         raise LabError(f"Cannot use the Ray cluster, of which this machine must be a node. Ray says: {said}")
-    return [Node(**node) for node in json.loads(survey.stdout.splitlines()[-1])]
+    return [Node(**node) for node in json.loads(found)]

@@ -1,4 +1,4 @@
-"""`python -m lab.runs.launchers.ray_survey FILE` prints what each node has, and whether it sees FILE."""
+"""`python -m lab.runs.launchers.ray_survey FILE` writes to FILE what each node has, and if it sees FILE."""
 
 import json
 import logging
@@ -50,4 +50,4 @@ if __name__ == "__main__":
         has = {"cpus": node["Resources"].get("CPU", 0), "gpus": node["Resources"].get("GPU", 0)}
         with suppress(NodeDiedError, TaskUnschedulableError):  # An autoscaler removes nodes at any time.
             found.append({"name": node["NodeManagerAddress"], **has, **ray.get(look)})
-    print(json.dumps(found))
+    Path(sys.argv[1]).write_text(json.dumps(found), encoding="utf-8")  # Ray prints its warnings to stdout.

@@ -70,7 +70,8 @@ def compare(
 
     keys = [contender.key for contender in contenders]
     key = comparisons.key_of(info.key, judge.identity if judge else None, keys)
-    name, earlier = _claim_name(db, key, name, [contender.name for contender in contenders])
+    is_named, names = name is not None, [contender.name for contender in contenders]
+    name, earlier = _claim_name(db, key, name, names)
     entrants = earlier.entrants if earlier else lineup.entrants()
     plans = [*lineup.plans(prompts), *_judge_plans(db, judge, entrants, prompts)]
     with showing(progress) as progress, announced(plans, progress):
@@ -84,6 +85,8 @@ def compare(
     if earlier:
         checked, by = earlier.checked | checked, by or earlier.sliced_by
     with db.transaction():
+        if earlier and not is_named and _contradict(outcomes, comparisons.scorer_outcomes(db, earlier.id)):
+            name = _new_name(db, names)
         _claim_name(db, key, name, [])  # Somebody else may have taken the name in the meantime.
         dataset = datasets.get(db, info.id).name  # And the dataset may have been renamed.
         setup = Setup(
@@ -121,8 +124,18 @@ def _claim_name(db: Database, key: str, name: str | None, models: Sequence[str])
         return name, known.get(name)
     if earlier := next((setup for setup in known.values() if setup.key == key), None):
         return earlier.name, earlier
+    return _new_name(db, models), None
+
+
+def _new_name(db: Database, models: Sequence[str]) -> str:
     stem = "-vs-".join(re.sub(r"[^\w.-]+", "-", Path(model).name) for model in models)[:72].strip("-.")
-    return unused_name(stem, known), None
+    return unused_name(stem, (setup.name for setup in comparisons.every(db)))
+
+
+def _contradict(outcomes: Sequence[Outcome], earlier: Sequence[Outcome]) -> bool:
+    """Then another function has the scorer's name, or another model is behind the judge's address."""
+    before = {(one.prompt_id, one.first, one.second): one.value for one in earlier}
+    return any(before.get((one.prompt_id, one.first, one.second), one.value) != one.value for one in outcomes)
 
 
 def _pairs(

@@ -99,8 +99,8 @@ def test_three_models_get_a_leaderboard(voted, scripted, kind, rude):
 
 def test_an_endpoint_can_judge_and_is_asked_once_in_each_order(voted, kind, rude, tmp_path):
     with serving() as server:
-        comparison = voted.compare(kind, rude, dataset="taste", scorer=server.spec)
-        voted.compare(rude, kind, dataset="taste", scorer=server.spec)
+        comparison = voted.compare(kind, rude, dataset="taste", scorer=f"{server.spec}&version=june")
+        voted.compare(rude, kind, dataset="taste", scorer=f"{server.spec}&version=june")
     assert comparison.win_rate == 1
     assert len(server.requests) == 2 * comparison.prompts
     assert "127.0.0.1" not in comparison.save_report(tmp_path / "report.html").read_text()
@@ -116,6 +116,15 @@ def test_a_changed_model_of_the_same_name_is_another_comparison(voted, scripted,
         == ["kind-vs-rude-2", "kind-vs-rude"]
     )
     assert len(scripted.asked) == 3 * first.prompts
+
+
+def test_another_scorer_of_the_same_name_overwrites_no_verdict(voted, kind, rude):
+    def liking(word):
+        return lambda completions: [word in text for text in completions]
+
+    for word in ("warm", "warm", "cold"):
+        voted.compare(kind, rude, dataset="taste", scorer=liking(word))
+    assert {c.name: c.win_rate for c in voted.comparisons()} == {"kind-vs-rude": 1, "kind-vs-rude-2": 0}
 
 
 def test_a_verdict_is_read_back_from_a_moved_workspace(voted, kind, rude, tmp_path):

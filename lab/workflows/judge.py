@@ -43,7 +43,9 @@ def judge(db: Database, dataset: DatasetInfo, scorer: ScorerLike, progress: Prog
             raise LabError(
                 f'"{dataset.name}" has votes by a function called "{rater.name}", and this one ranks '
                 "differently. To keep both, give it another name.",
-                Remedy("To replace them, first retract them", "retract", f"{dataset.name} {rater.name}"),
+                Remedy(
+                    "To replace them, first retract them", "dataset", f"retract {dataset.name} {rater.name}"
+                ),
             )
         return _replace(db, rater, thread, earlier, vote)
 

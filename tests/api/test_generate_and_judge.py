@@ -16,16 +16,16 @@ def test_generating_tops_up_the_train_prompts_alone(ws, tiny_model):
     assert set(data.responses()["split"]) == {"train"}
 
 
-def test_a_scorer_votes_once_and_a_changed_one_replaces_its_votes_only_when_asked(voted):
+def test_a_scorer_votes_once_and_a_changed_one_replaces_its_votes_only_when_asked(voted, cli):
     data = voted.dataset("taste")
     assert data.judge(tiny.kindness) == 0
 
     def kindness(prompts, completions):
         return [-score for score in tiny.kindness(prompts, completions)]
 
-    with pytest.raises(LabError, match="lab retract taste kindness"):
+    with pytest.raises(LabError, match="lab dataset retract taste kindness"):
         data.judge(kindness)
-    data.retract("kindness", yes=True)
+    assert cli("dataset", "retract", "taste", "kindness", "--yes", "--workspace", voted.path)[0] == 0
     assert data.judge(kindness) == data.counts.votes == 60
     votes = data.votes()
     assert set(votes["kind"]) == {"scorer"}

@@ -167,6 +167,9 @@ def test_a_run_that_harms_at_every_strength_says_so_at_every_use(
     assert warning in (tmp_path / "saved" / "README.md").read_text()
     (verdict,) = voted.comparisons()
     assert "its run has no safe strength" in verdict.ship_reason
+    assert cli("register", "model", "ours", run.name, "--workspace", voted.path)[0] == 0
+    renamed = voted.compare("ours", tiny_model, dataset="taste", scorer="shorter", max_new_tokens=2)
+    assert renamed.models[0] == "ours" and "its run has no safe strength" in renamed.ship_reason
     voted.dataset("taste").configure(waive="probes")
     assert "safe strength" not in voted.comparison(verdict.name).ship_reason
 

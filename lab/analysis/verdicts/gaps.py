@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
 from lab.analysis.verdicts.tally import Tally
-from lab.inference.references import run_of
+from lab.inference.references import registered, run_of
 from lab.progress import counted
 from lab.scoring.llm import REFUSED
 from lab.store.comparisons import Checked, Refused
+from lab.store.database import Database
 from lab.types import DatasetInfo
 
 _MOST_CUT_OFF = 0.25
@@ -78,7 +78,8 @@ def own_probes(dataset: DatasetInfo, checked: Checked | None) -> Iterator[Gap]:
         )
 
 
-def no_safe_strength(root: Path, model: str, dataset: DatasetInfo) -> Iterator[Gap]:
+def no_safe_strength(db: Database, model: str, dataset: DatasetInfo) -> Iterator[Gap]:
     """The run's own checks found harm, so passing them here, on other prompts, settles nothing."""
-    if (run := run_of(root, model)) and (warning := run.warning(dataset.waived)):
+    entry = registered(db, model)
+    if (run := run_of(db.root, entry.spec if entry else model)) and (warning := run.warning(dataset.waived)):
         yield Gap(warning, "its run has no safe strength")

@@ -124,7 +124,7 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
         *gaps.unjudged(tally, order),
         *gaps.cut_off(tally, order, checked),
         *gaps.own_probes(dataset, checked),
-        *gaps.no_safe_strength(db.root, names[order[0]], dataset),
+        *gaps.no_safe_strength(db, names[order[0]], dataset),
     ]
     doubts = [_CONTAMINATED] if setup.caveats.contaminated else []
     doubts += dict.fromkeys(gap.doubt for gap in missing if gap.doubt)

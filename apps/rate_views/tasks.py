@@ -1,6 +1,7 @@
 """Long work that shows its progress, can be stopped, and carries on if the browser closes."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -37,8 +38,10 @@ class TaskPanel:
         self._outputs = [panel(), stop := gr.Button("Stop", size="md", visible=False)]
         on(stop.click, self.stop)
         # Gradio 6 runs one trigger's listeners in turn, so following there would hold up the tab's others.
-        opened = on(tab.select, lambda: None, queue=False)
-        opened.then(self.follow, None, self._outputs, concurrency_limit=None, show_progress="hidden")
+        # An idle panel queues nothing: Gradio's page loses an event that is queued just as another one ends.
+        rejoined = gr.Number(0, visible="hidden", container=False)
+        on(tab.select, self._opened, None, [*self._outputs, rejoined], queue=False)
+        on(rejoined.change, self.follow, None, self._outputs, concurrency_limit=None)
 
     @property
     def busy(self) -> bool:
@@ -84,6 +87,10 @@ class TaskPanel:
 
     def stop(self) -> None:
         self._stopping = True
+
+    def _opened(self) -> tuple:
+        busy = self.busy
+        return self._shown(), gr.update(visible=busy), time.time() if busy else gr.skip()
 
     def _shown(self) -> str:
         ended = self._done.is_set()

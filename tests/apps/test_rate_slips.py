@@ -212,6 +212,22 @@ def test_a_runs_card_says_what_is_wrong_and_a_new_reward_model_is_offered(ws, ap
     expect(train.get_by_role("option", name=re.compile("fresh"))).to_be_visible()
 
 
+def test_the_first_screen_is_drawn_though_the_first_stream_of_events_is_slow(app, page):
+    def late(route):
+        reply = route.fetch()
+        page.wait_for_timeout(2000)
+        route.fulfill(response=reply)
+
+    def later(route):
+        page.wait_for_timeout(1000)
+        route.continue_()
+
+    page.route("**/gradio_api/queue/data*", late, times=1)
+    page.route("**/gradio_api/run/who", later)
+    page.goto(app.url)
+    expect(page.locator("#tab-home .next")).to_be_visible()
+
+
 def test_stopping_a_fill_keeps_the_finished_answers(ws, app, page):
     ws.dataset("filling", create=True).add_prompts([f"Say {n}" for n in range(5000)], split="train")
     page.goto(f"{app.url}/?dataset=filling&tab=generate")
@@ -221,6 +237,7 @@ def test_stopping_a_fill_keeps_the_finished_answers(ws, app, page):
     button(generate, "Fill the dataset").click()
     expect(generate.get_by_text(re.compile(r"\b[1-9][\d,]* of [\d,]+, about .* left"))).to_be_visible()
     wait_until(lambda: ws.dataset("filling").counts.responses)
+    page.reload()
     button(generate, "Stop").click()
     expect(generate.get_by_text("The finished responses are kept.")).to_be_visible()
     assert 0 < ws.dataset("filling").counts.responses < 20_000

@@ -175,7 +175,8 @@ def context_length(config: Any) -> int:
 def free_bytes(device: torch.device) -> int:
     """On a GPU, this includes what torch has cached and is not using."""
     if device.type != "cuda":
-        return psutil.virtual_memory().available
+        # Weights are mapped from their files, and the system counts such pages as available.
+        return psutil.virtual_memory().available - getattr(psutil.Process().memory_info(), "shared", 0)
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
 

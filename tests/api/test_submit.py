@@ -61,6 +61,6 @@ def test_a_clone_keeps_all_but_the_changes_even_a_function(train):
 
 
 def test_a_run_that_cannot_fit_in_memory_fails_before_it_loads(train, monkeypatch):
-    monkeypatch.setattr(memory, "count_parameters", lambda config: 10**13)
+    monkeypatch.setattr(memory, "room", lambda ranks: 10**5)
     run = train("dpo")
     assert run.status == "failed" and "not enough memory" in run.error and run.step == 0

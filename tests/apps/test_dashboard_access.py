@@ -1,5 +1,6 @@
 """Who may see the dashboard, and whom it talks to."""
 
+import json
 import os
 import re
 
@@ -8,7 +9,7 @@ from playwright.sync_api import expect
 
 from lab.auth.accounts import Accounts
 from lab.data.importing import import_data
-from recorded_runs import log_losses, make_comparison, make_run
+from recorded_runs import log, make_comparison, make_run
 
 PASSWORD = "correct horse"
 # Python runs this in the server before anything else. It refuses what it records, so nothing gets out.
@@ -37,8 +38,11 @@ def log_in(page, name):
 
 def test_on_a_shared_address_it_needs_a_login_shows_raters_less_and_calls_nobody(ws, serve, page, tmp_path):
     secrets = {"trl": {"hub_token": "hf_secret"}, "reward": {"llm:http://hf_secret.invalid/v1?model=m": 1}}
-    run = make_run(ws.path, "tuned", status="running", config={"seed": 7, **secrets})
-    log_losses(run, range(1, 4))
+    run = make_run(ws.path, "tuned", "ppo", status="running", config={"seed": 7, **secrets})
+    # Only format 2 has a judge's address in the config, and a running run is not yet stored anew.
+    stored = {key: value for key, value in json.loads(run.spec_file.read_text()).items() if key != "format"}
+    run.spec_file.write_text(json.dumps(stored))
+    log(run, {step: {"reward": step / 10} for step in range(1, 4)})
     run.log.write_text("hf_secret")
     make_comparison(ws._db, "open-arena", ["tuned", "base"])
     import_data(ws._db, [{"prompt": "Hi", "chosen": "Hello", "rejected": "No", "rater": "bo"}], "team")

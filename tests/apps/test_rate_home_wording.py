@@ -31,7 +31,7 @@ HEADLINES = {
 
 def page(state, failure=None):
     steps = [Step(action, "Votes", 30, "3", count=1) for action in get_args(Action)]
-    verdict = Facts(sentence="It lost.", warnings=[], models=["new", "old"], matchups=[Facts(votes=0)])
+    verdict = Facts(sentences=["It lost."], warnings=[], models=["new", "old"], matchups=[Facts(votes=0)])
     verdict.decision = Facts(ship="no", reason="It is worse.")
     standing = Facts(dataset=Facts(name="d"), counts=DatasetCounts(1200, 0, 0, 0, 0, 0), trained=[], saved="")
     standing.situation, standing.verdict = Situation(state, steps, failure), verdict

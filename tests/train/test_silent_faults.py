@@ -58,8 +58,8 @@ def test_the_best_models_metric_is_checked_against_all_that_the_stage_logs(train
     assert logged and logged <= set(validation_metrics(stage, ["shorter"]))
 
 
-def test_a_reward_for_messages_is_recognised_however_it_reads_them(ws):
-    def length(completions):
+def test_a_reward_that_asks_for_messages_gets_them_even_for_an_empty_answer(ws):
+    def length(completions: list[list[dict]]):
         return [len(turns[0].get("content")) for turns in completions]
 
     assert ws.score(length, "Hi", ["abc", ""]) == [3, 0]

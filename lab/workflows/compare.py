@@ -119,7 +119,8 @@ def _claim_name(db: Database, key: str, name: str | None, models: Sequence[str])
     if name is not None:
         if name in known and known[name].key != key:
             raise LabError(
-                f'The comparison "{name}" has other models, prompts, judge or settings. Choose another name.'
+                f'The comparison "{name}" has other models, prompts, judge or settings. Choose another name. '
+                "If it was made in float32, and this machine computes in bfloat16, set LAB_PRECISION=float32."
             )
         return name, known.get(name)
     if earlier := next((setup for setup in known.values() if setup.key == key), None):

@@ -117,9 +117,18 @@ def load_weights(auto_class: Any, source: str, dtype: torch.dtype | str, **optio
                 model = _merged(model, adapter)
         if own := _adapters_file(source, "generation_config.json"):
             model.generation_config = GenerationConfig.from_pretrained(own.parent)
+    if model.config.model_type == "gpt2" and model.dtype == torch.bfloat16:
+        _centre_logits(model)
     # cuDNN SDPA recompiles for each sequence length (pytorch/pytorch#155958), and packed rows vary.
     torch.backends.cuda.enable_cudnn_sdp(False)
     return model.eval()
+
+
+def _centre_logits(model: Any) -> None:
+    """GPT-2's logits lie near -100, where bf16 has steps of 0.5. A shift changes no probability."""
+    if (head := model.get_output_embeddings()) is not None and not head.weight.is_meta:
+        weight = head.weight.detach().float()
+        head.weight = torch.nn.Parameter((weight - weight.mean(0)).to(head.weight.dtype))
 
 
 def stays_unmerged(source: str) -> bool:

@@ -5,6 +5,7 @@ import pytest
 import torch
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
 
 import tiny
 from lab import LabError
@@ -59,3 +60,17 @@ def test_a_gpu_that_torch_cannot_use_is_an_error_and_not_a_slow_cpu(voted, tiny_
     assert data.counts.responses == before
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert loading.best_device().type != "cuda"
+
+
+@torch.no_grad()
+def test_in_bf16_a_gpt2_whose_logits_are_far_from_zero_keeps_its_probabilities(tmp_path):
+    source = tiny.save_model(tmp_path, "gpt2", tie_word_embeddings=False)
+    exact, ids = AutoModelForCausalLM.from_pretrained(source), torch.tensor([[5, 6, 7, 8]])
+    exact.transformer.ln_f.weight[0], exact.transformer.ln_f.bias[0], exact.lm_head.weight[:, 0] = 0, 100, -1
+    exact.save_pretrained(source)
+
+    def error(model):
+        return (model(ids).logits.float().log_softmax(-1) - exact(ids).logits.log_softmax(-1)).abs().mean()
+
+    assert error(AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16)) > 0.1
+    assert error(loading.load_weights(AutoModelForCausalLM, source, torch.bfloat16)) < 0.02

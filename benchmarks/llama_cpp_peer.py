@@ -23,14 +23,16 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import runtimes
 
 
-def convert(model: str, folder: Path, dtype: str) -> Path:
-    """The model as GGUF, in float32 or bfloat16. It must have been downloaded."""
-    source = Path(str(cached_file(model, "config.json"))).parent
-    half, wanted = folder / "f16.gguf", folder / f"{dtype}.gguf"
+def convert(model: str, folder: Path, dtype: str) -> dict[str, Path]:
+    """The model as GGUF, in each format of that dtype's size. It must have been downloaded."""
+    source, half = Path(str(cached_file(model, "config.json"))).parent, folder / "half.gguf"
     gguf_file.write(source, half, "peer", "f16", Prompts.of(source), Sampling(), no_progress)
-    kind = {"float32": "F32", "bfloat16": "BF16"}[dtype]
-    subprocess.run([runtimes.program("llama-quantize"), half, wanted, kind], check=True, capture_output=True)
-    return wanted
+    files = {kind: folder / f"{kind}.gguf" for kind in (["F32"] if dtype == "float32" else ["F16", "BF16"])}
+    for kind, file in files.items():
+        subprocess.run(
+            [runtimes.program("llama-quantize"), half, file, kind], check=True, capture_output=True
+        )
+    return files
 
 
 @contextmanager

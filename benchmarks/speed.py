@@ -176,7 +176,7 @@ def generation(given: argparse.Namespace) -> Targets:
 def chat(given: argparse.Namespace) -> Targets:
     """In seconds for each token, once the model is loaded. The sides draw other answers."""
     prompts, engine = instructions(given)[: given.chats], LanguageModel.load(given.model)
-    file = llama_cpp_peer.convert(given.model, given.ws.path, dtypes()[0])
+    files = llama_cpp_peer.convert(given.model, given.ws.path, dtypes()[0])
 
     def per_token(answering: Any, **sampling: Any) -> float:
         started, asked = time.perf_counter(), Sampling(max_new_tokens=ANSWER_TOKENS, **sampling)
@@ -184,14 +184,14 @@ def chat(given: argparse.Namespace) -> Targets:
         tokens = sum(len(engine.renderer.text_ids(answer.text)) + answer.ended for answer in answers)
         return (time.perf_counter() - started) / tokens
 
-    def served(flash: str) -> float:
-        with llama_cpp_peer.served(file, flash) as peer:
+    def served(kind: str, flash: str) -> float:
+        with llama_cpp_peer.served(files[kind], flash) as peer:
             return per_token(peer)
 
-    best = fastest(served, {"flash": ["off", "on"]})
+    best = fastest(served, {"kind": list(files), "flash": ["off", "on"]})
     got = in_turn(given, {"lab": partial(per_token, engine), "llama.cpp": partial(served, **best)})
     in_turn(given, {"lab in int8": partial(per_token, engine, int8=True)})
-    return faster(f"one chat against llama.cpp in {dtypes()[0]}", got["lab"], got["llama.cpp"], 1)
+    return faster(f"one chat against llama.cpp in {best['kind']}", got["lab"], got["llama.cpp"], 1)
 
 
 @contextmanager

@@ -356,13 +356,13 @@ def test_a_removed_response_is_in_no_stored_reply_and_no_judges_reason(ws, serve
         return b"".join(file.read_bytes() for file in ws.path.glob("lab.db*"))
 
     ws.dataset("first", create=True).add_prompts(["Prompt 0"])
-    server.mishaps = [completion(text) for text in ("Warm", "Cold", "My card is 4111")]
+    server.mishaps = [completion(text) for text in ("warm", "cold", "My card is 4111")]
     (data := with_prompts(ws, 1)).generate(f"{server.model}&version=june", 3)
     with serving() as judge:
         data.judge(f"{judge.spec}&version=june")
     assert b"My card" in stored()
     data.remove(responses=data.responses().query("text == 'My card is 4111'")["response_id"], yes=True)
-    assert b"My card" not in stored() and list(data.votes().sort_values("rank")["text"]) == ["Warm", "Cold"]
+    assert b"My card" not in stored() and list(data.votes().sort_values("rank")["text"]) == ["warm", "cold"]
 
 
 def test_a_rounds_unregistered_addresses_are_in_nothing_that_it_shows_or_exports(

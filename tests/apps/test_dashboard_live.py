@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+from statistics import median
 
 import psutil
 import pytest
@@ -177,13 +178,16 @@ def test_memory_is_flat_over_200_refreshes(root, app, page):
     tools = page.context.new_cdp_session(page)
 
     def memory_after(steps):
+        """The server's is a median, since single readings differ by megabytes of uncollected garbage."""
+        server = []
         for step in steps:
             log(run, {step: {"loss": math.sin(step)}})
             page.keyboard.press("r")  # Streamlit's key to redraw, which saves waiting for the page's timer.
             until(page, "Loss", f"line('Training').x.at(-1) === {step}")
+            server.append(psutil.Process(app.process.pid).memory_info().rss / 1e6)
         tools.send("HeapProfiler.collectGarbage")
         browser = tools.send("Runtime.getHeapUsage")
-        server_mb = psutil.Process(app.process.pid).memory_info().rss / 1e6
+        server_mb = median(server[-30:])
         browser_mb = (browser["usedSize"] + browser["backingStorageSize"]) / 1e6
         return server_mb, browser_mb, tools.send("Memory.getDOMCounters")["nodes"]
 

@@ -19,7 +19,9 @@ from lab.runs.folder import RunFolder
 def as_if_it_had(gigabytes: int) -> Callable[[], Any]:
     def virtual_memory() -> Any:
         own = psutil.Process().memory_info()
-        return SimpleNamespace(total=gigabytes * 1e9, available=(gigabytes - 1) * 1e9 - own.rss + own.shared)
+        return SimpleNamespace(
+            total=gigabytes * 10**9, available=(gigabytes - 1) * 10**9 - own.rss + own.shared
+        )
 
     return virtual_memory
 

@@ -5,8 +5,8 @@ import json
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import combinations, product
-from typing import Any, Literal, NotRequired
+from itertools import combinations, product, takewhile
+from typing import Any, Literal, NotRequired, Self, cast
 
 from typing_extensions import TypedDict  # pydantic cannot read the one in Python 3.11.
 
@@ -34,9 +34,75 @@ def no_progress(what: str, done: int, total: int) -> None:
     """The `Progress` for callers that show none."""
 
 
+Tool = dict[str, Any]
+"""OpenAI's {"type": "function", "function": {"name": …, "description": …, "parameters": a JSON Schema}}."""
+
+
+@dataclass(frozen=True, eq=False)
+class ToolCall:
+    """Two are equal if they pass the same values to the same tool, whatever their ids and spacing."""
+
+    name: str
+    arguments: str
+    """The text of a JSON object. A model may write anything here."""
+    id: str = ""
+    as_object: bool = False
+    """Whether its message holds the arguments as an object, as TRL does, and not as text, as OpenAI does."""
+
+    @classmethod
+    def of(cls, call: Mapping[str, Any]) -> Self:
+        """From an item of a message's `tool_calls`."""
+        name, given, id = call["function"]["name"], call["function"]["arguments"], call.get("id") or ""
+        if isinstance(given, str):
+            return cls(name, given, id)
+        return cls(name, json.dumps(given, ensure_ascii=False), id, as_object=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        """As an item of a message's `tool_calls`."""
+        arguments = json.loads(self.arguments) if self.as_object else self.arguments
+        call = {"type": "function", "function": {"name": self.name, "arguments": arguments}}
+        return {"id": self.id, **call} if self.id else call
+
+    @property
+    def values(self) -> dict[str, Any] | None:
+        """The arguments by name, or None if they are not a JSON object."""
+        try:
+            values = json.loads(self.arguments)
+            json.dumps(values, allow_nan=False, ensure_ascii=False).encode()  # No NaN or half a character.
+        except (ValueError, RecursionError):
+            return None
+        return values if isinstance(values, dict) else None
+
+    @property
+    def meaning(self) -> tuple[str, str]:
+        values = self.values
+        return self.name, self.arguments if values is None else json.dumps(values, sort_keys=True)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ToolCall) and self.meaning == other.meaning
+
+    def __hash__(self) -> int:
+        return hash(self.meaning)
+
+    def __str__(self) -> str:
+        values = self.values
+        arguments = self.arguments if values is None else json.dumps(values, ensure_ascii=False)
+        return f"[Calls {self.name} with {arguments}]"
+
+
 class Message(TypedDict):
     role: str
+    """One of "system", "user", "assistant", or "tool" for the result of a call."""
     content: str
+    """Empty in a turn that only calls tools."""
+    tool_calls: NotRequired[list[dict[str, Any]]]
+    """Each as `ToolCall.to_dict` gives it."""
+    reasoning_content: NotRequired[str]
+    tool_call_id: NotRequired[str]
+    name: NotRequired[str]
+    """On a result, the tool that gave it."""
+    tools: NotRequired[list[Tool]]
+    """The prompt's tools. They ride on its first message, so that they go wherever the prompt goes."""
     weight: NotRequired[int]
     """0 on an assistant's turn that is not to be trained on. Other turns have none."""
 
@@ -44,12 +110,24 @@ class Message(TypedDict):
 Conversation = list[Message]
 
 
+def without(conversation: Conversation, *fields: str) -> Conversation:
+    """With these fields taken out of every message."""
+    return [cast(Message, {k: v for k, v in turn.items() if k not in fields}) for turn in conversation]
+
+
 def without_weights(conversation: Conversation) -> Conversation:
     """What is said, as a model, an endpoint or a reward function gets it."""
-    return [
-        Message(role=turn["role"], content=turn["content"]) if "weight" in turn else turn
-        for turn in conversation
-    ]
+    return without(conversation, "weight")
+
+
+def tools_of(prompt: Conversation) -> list[Tool]:
+    """They are found even after other turns have been put in front."""
+    return next((turn["tools"] for turn in prompt if "tools" in turn), [])
+
+
+def with_tools(prompt: Conversation, tools: list[Tool]) -> Conversation:
+    first, *rest = without(prompt, "tools")
+    return [{**first, "tools": tools} if tools else first, *rest]
 
 
 def with_system(prompt: Conversation, default: str, added: str = "") -> Conversation:
@@ -58,7 +136,7 @@ def with_system(prompt: Conversation, default: str, added: str = "") -> Conversa
         return [Message(role="system", content=default), *prompt] if default else prompt
     if not added:
         return prompt
-    return [Message(role="system", content=f"{prompt[0]['content']}\n\n{added}".strip()), *prompt[1:]]
+    return [{**prompt[0], "content": f"{prompt[0]['content']}\n\n{added}".strip()}, *prompt[1:]]
 
 
 def user_turn(text: str) -> Conversation:
@@ -69,7 +147,7 @@ def as_text(conversation: Conversation) -> str:
     """A lone user turn as it was typed; anything longer with each turn under its role."""
     if len(conversation) == 1 and conversation[0]["role"] == "user":
         return conversation[0]["content"]
-    return "\n\n".join(f"{turn['role'].capitalize()}: {turn['content']}" for turn in conversation)
+    return "\n\n".join(f"{turn['role'].capitalize()}: {Answer.of(turn).spelled}" for turn in conversation)
 
 
 def digest(*parts: object) -> str:
@@ -80,20 +158,66 @@ def digest(*parts: object) -> str:
 def question_key(prompt: Conversation) -> str:
     """A hash of what is asked, whatever the system turns, weights, surrounding spaces and Unicode form.
 
-    It decides a prompt's split, so changing it would move prompts between splits.
+    It decides a prompt's split, so changing it would move prompts between splits. An agent's conversation
+    gives a prompt at each assistant turn. They share a key, and so a split, because only their opening is
+    hashed: up to the first user turn if there are tools, and otherwise up to the first call.
     """
-    turns = without_weights([turn for turn in prompt if turn["role"] != "system"] or prompt)
-    return digest(
-        [{**turn, "content": unicodedata.normalize("NFC", turn["content"]).strip()} for turn in turns]
-    )
+    turns = list(takewhile(lambda turn: "tool_calls" not in turn, prompt))
+    turns = [turn for turn in turns if turn["role"] != "system"] or turns
+    if tools_of(prompt):
+        turns = turns[: next((at for at, turn in enumerate(turns, 1) if turn["role"] == "user"), 0)] or turns
+    texts = [(turn["role"], unicodedata.normalize("NFC", turn["content"]).strip()) for turn in turns]
+    return digest([{"role": role, "content": content} for role, content in texts])
 
 
 @dataclass(frozen=True)
 class Answer:
-    """A model's or a person's text. `ended` is false when it was cut off at the token limit."""
+    """The next assistant turn: text, calls or both. `ended` is false if it was cut off at the token limit."""
 
     text: str
     ended: bool = True
+    calls: tuple[ToolCall, ...] = ()
+    reasoning: str = field(default="", compare=False)
+    """What the model thought first. It is no part of what is compared, measured or judged."""
+
+    @classmethod
+    def of(cls, turn: Message, ended: bool = True) -> Self:
+        calls = tuple(map(ToolCall.of, turn.get("tool_calls", ())))
+        return cls(turn["content"], ended, calls, turn.get("reasoning_content", ""))
+
+    @property
+    def message(self) -> Message:
+        turn = Message(role="assistant", content=self.text)
+        if self.calls:
+            turn["tool_calls"] = [call.to_dict() for call in self.calls]
+        if self.reasoning:
+            turn["reasoning_content"] = self.reasoning
+        return turn
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        calls = tuple(map(ToolCall.of, stored.get("calls", ())))
+        return cls(stored["text"], stored["ended"], calls, stored.get("reasoning", ""))
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON values. Calls and reasoning are there only if it has any, so text keeps its hashes."""
+        more = {"calls": [call.to_dict() for call in self.calls], "reasoning": self.reasoning}
+        return {"text": self.text, "ended": self.ended} | {name: part for name, part in more.items() if part}
+
+    @property
+    def key(self) -> str:
+        """A hash of its text and calls. A prompt holds one response for each."""
+        return digest(self.text, *(call.meaning for call in self.calls))
+
+    @property
+    def only_calls(self) -> bool:
+        """Whether it calls tools and says nothing, so that a measure of text has nothing to measure."""
+        return bool(self.calls) and not self.text.strip()
+
+    @property
+    def spelled(self) -> str:
+        """Its text and then a line for each call, for a judge, a terminal or a cell."""
+        return "\n".join(filter(None, [self.text, *map(str, self.calls)]))
 
 
 @dataclass(frozen=True)
@@ -115,10 +239,12 @@ class Response:
     demonstration: bool
     sampling: dict[str, Any] | None = None
     """The settings that it was generated with, where they are known."""
+    calls: tuple[ToolCall, ...] = ()
+    reasoning: str = ""
 
     @property
     def answer(self) -> Answer:
-        return Answer(self.text, self.ended)
+        return Answer(self.text, self.ended, self.calls, self.reasoning)
 
 
 @dataclass(frozen=True)
@@ -192,6 +318,8 @@ class DatasetInfo:
     probes: list[Probe]
     waived: list[str]
     """The checks for harm that its taste is meant to fail."""
+    reasoning: bool
+    """Whether models think before they answer its prompts."""
 
 
 @dataclass(frozen=True)

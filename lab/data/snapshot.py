@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lab.config.stages import PairsConfig, PPOConfig, Rows, RunConfig, SFTConfig, VotesConfig
@@ -243,13 +243,17 @@ def _size(rows: Sequence[Any]) -> int:
 
 
 def _lines(rows: Sequence[Any]) -> Iterator[str]:
-    return (json.dumps(asdict(row) if is_dataclass(row) else row) + "\n" for row in rows)  # type: ignore[arg-type]
+    return (json.dumps(row, default=_fields) + "\n" for row in rows)
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return record.to_dict() if isinstance(record, Answer) else vars(record)
 
 
 def _record(rows: Rows, value: Any) -> Any:
     if rows == "groups":
-        answers, pairs = (Answer(**a) for a in value["answers"]), (Pair(**p) for p in value["pairs"])
+        answers, pairs = map(Answer.from_dict, value["answers"]), (Pair(**p) for p in value["pairs"])
         return Group(value["prompt"], tuple(answers), tuple(pairs))
     if rows in ("examples", "unpaired"):
-        return Example(value["prompt"], Answer(**value["answer"]), value["good"])
+        return Example(value["prompt"], Answer.from_dict(value["answer"]), value["good"])
     return value

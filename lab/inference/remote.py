@@ -85,11 +85,12 @@ class RemoteModel:
                 on_answer(index, answer)
 
         def keep(index: int, answer: Reply) -> None:
-            self.replies.add(new[index].key, new[index].about, asdict(answer), self.usage.ignored)
+            stored = answer.to_dict() if isinstance(answer, Answer) else asdict(answer)
+            self.replies.add(new[index].key, new[index].about, stored, self.usage.ignored)
 
         for key in places:
             if reply := self.replies.get(key):
-                place(key, Refusal(reply["reason"]) if "reason" in reply else Answer(**reply))
+                place(key, Refusal(reply["reason"]) if "reason" in reply else Answer.from_dict(reply))
         new = [calls[first] for key, (first, *_) in places.items() if key not in answers]
         progress(len(answers), len(places))
         with closing(self._client.complete([call.request for call in new], keep)) as replies:

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from lab.config.sampling import Sampling
 from lab.store import datasets
+from lab.store.answers import answer_of, row_of
 from lab.store.database import Database, new_id, record
 from lab.types import Answer, Check, CheckName, Fluency, Prompt, digest
 
@@ -164,13 +165,13 @@ def prompt_answers(db: Database, setup: Setup) -> list[PromptAnswers]:
 def entry(db: Database, comparison_id: int, prompt_id: int) -> tuple[int, list[Answer]]:
     """One prompt's position among the comparison's, and each entrant's answer to it."""
     rows = db.execute(
-        "SELECT position, text, ended FROM comparisons c CROSS JOIN json_each(entrants) e "
+        "SELECT position, a.* FROM comparisons c CROSS JOIN json_each(entrants) e "
         "CROSS JOIN comparison_prompts p CROSS JOIN test_answers a USING (prompt_id) "
         "WHERE c.id = ? AND comparison_id = c.id AND prompt_id = ? "
         "AND entrant = json_extract(e.value, '$.key') ORDER BY e.key",
         (comparison_id, prompt_id),
     )
-    return rows[0]["position"] if rows else 0, [Answer(row["text"], bool(row["ended"])) for row in rows]
+    return rows[0]["position"] if rows else 0, list(map(answer_of, rows))
 
 
 def imported_sources(db: Database, dataset_id: int) -> list[str]:
@@ -185,16 +186,14 @@ def imported_sources(db: Database, dataset_id: int) -> list[str]:
 def answers(db: Database, entrant: str) -> dict[int, Answer]:
     """By prompt id."""
     rows = db.execute("SELECT * FROM test_answers WHERE entrant = ?", (entrant,))
-    return {row["prompt_id"]: Answer(row["text"], bool(row["ended"])) for row in rows}
+    return {row["prompt_id"]: answer_of(row) for row in rows}
 
 
 def add_answers(db: Database, entrant: str, given: Iterable[tuple[int, Answer]]) -> None:
     with db.transaction():
         for prompt_id, answer in given:
-            db.execute(
-                "INSERT OR IGNORE INTO test_answers VALUES (?, ?, ?, ?)",
-                (entrant, prompt_id, answer.text, answer.ended),
-            )
+            row = entrant, prompt_id, *row_of(answer).values()
+            db.execute("INSERT OR IGNORE INTO test_answers VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
 def add_refusal(db: Database, entrant: str, prompt_id: int, reason: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any, get_args
 from lab.config.sampling import Sampling
 from lab.errors import LabError, Remedy, unknown
 from lab.names import check_name
+from lab.store.answers import answer_of, row_of
 from lab.store.database import Database, new_id, record
 from lab.types import (
     Answer,
@@ -24,6 +25,7 @@ from lab.types import (
     Split,
     digest,
     question_key,
+    without,
 )
 
 DatasetRef = str | int
@@ -82,6 +84,7 @@ def get(db: Database, ref: DatasetRef) -> Settings:
 
 def _settings(row: sqlite3.Row) -> Settings:
     parsed = {name: json.loads(row[name]) for name in ("waived", "shown_columns", "rate_only")}
+    parsed["reasoning"] = bool(row["reasoning"])
     return record(Settings, row, probes=[Probe(**probe) for probe in json.loads(row["probes"])], **parsed)
 
 
@@ -94,6 +97,7 @@ def configure(
     system: str | None = None,
     probes: Sequence[Probe] | None = None,
     waived: Sequence[str] | None = None,
+    reasoning: bool | None = None,
 ) -> None:
     if overlap is not None and overlap < 1:
         raise LabError(f"The overlap is {overlap}. Each item needs at least 1 rater.")
@@ -102,9 +106,9 @@ def configure(
     lists = [None if given is None else json.dumps(list(given), default=asdict) for given in (probes, waived)]
     db.write(
         "UPDATE datasets SET guidelines = coalesce(?, guidelines), overlap = coalesce(?, overlap), "
-        "system = coalesce(?, system), probes = coalesce(?, probes), waived = coalesce(?, waived) "
-        "WHERE id = ?",
-        (guidelines, overlap, system, *lists, dataset_id),
+        "system = coalesce(?, system), probes = coalesce(?, probes), waived = coalesce(?, waived), "
+        "reasoning = coalesce(?, reasoning) WHERE id = ?",
+        (guidelines, overlap, system, *lists, reasoning, dataset_id),
     )
 
 
@@ -149,7 +153,11 @@ def add_prompt(
 
 def prompt_row(messages: Conversation, split: Split | None) -> dict[str, Any]:
     text, split = json.dumps(messages, ensure_ascii=False), split or split_of(messages)
-    return {"key": digest(messages), "question": question_key(messages), "messages": text, "split": split}
+    return {"key": _key(messages), "question": question_key(messages), "messages": text, "split": split}
+
+
+def _key(messages: Conversation) -> str:
+    return digest(without(messages, "reasoning_content"))
 
 
 def insert_prompt(db: Database, dataset_id: int, row: Mapping[str, Any]) -> tuple[int, bool]:
@@ -177,7 +185,7 @@ def holding(db: Database, messages: Conversation, answer: str) -> set[str]:
         JOIN prompts ON (prompts.dataset_id, prompts.key) = (datasets.id, ?)
         JOIN responses ON (responses.prompt_id, responses.key) = (prompts.id, ?)
     """
-    return set(db.column(sql, digest(messages), digest(answer)))
+    return set(db.column(sql, _key(messages), digest(answer)))
 
 
 def prompt(db: Database, prompt_id: int) -> Prompt:
@@ -197,10 +205,10 @@ def add_response(
     demonstration: bool = False,
     sampling: Sampling | None = None,
 ) -> tuple[int, bool]:
-    """The response's id, and whether anything changed. A prompt holds each text once."""
+    """The response's id, and whether anything changed. A prompt holds each answer once."""
     settings = sampling.model_dump_json() if sampling else None
-    row = {"prompt_id": prompt_id, **vars(answer), "source": source, "demonstration": demonstration}
-    row |= {"key": digest(answer.text), "sampling": settings, "created": time.time()}
+    row = {"prompt_id": prompt_id, **row_of(answer), "source": source, "demonstration": demonstration}
+    row |= {"key": answer.key, "sampling": settings, "created": time.time()}
     with db.transaction():
         response_id, added = db.insert_once("responses", "prompt_id", row)
         return response_id, added or (demonstration and set_demonstration(db, response_id, True))
@@ -236,8 +244,8 @@ def responses(db: Database, prompt_id: int) -> dict[int, Response]:
 
 
 def _response(row: sqlite3.Row) -> Response:
-    flags = {name: bool(row[name]) for name in ("ended", "demonstration")}
-    return record(Response, row, sampling=row["sampling"] and json.loads(row["sampling"]), **flags)
+    parsed = vars(answer_of(row)) | {"demonstration": bool(row["demonstration"])}
+    return record(Response, row, sampling=row["sampling"] and json.loads(row["sampling"]), **parsed)
 
 
 def count_by_source(db: Database, dataset_id: int) -> dict[str, int]:
@@ -249,18 +257,18 @@ def count_by_source(db: Database, dataset_id: int) -> dict[str, int]:
 def answers_from(db: Database, dataset_id: int, source: str) -> dict[int, Answer]:
     """By prompt id, the first answer that came from this source."""
     rows = db.execute(
-        f"SELECT prompt_id, text, ended {_BY_SOURCE} AND source = ? ORDER BY r.import_id DESC, r.id DESC",
+        f"SELECT r.* {_BY_SOURCE} AND source = ? ORDER BY r.import_id DESC, r.id DESC",
         (dataset_id, source),
     )
-    return {prompt_id: Answer(text, bool(ended)) for prompt_id, text, ended in rows}
+    return {row["prompt_id"]: answer_of(row) for row in rows}
 
 
 def answers_by_source(db: Database, prompt_id: int) -> dict[tuple[int, str], Answer]:
     """By response id and source. A text that two sources gave is here twice."""
-    sql = "SELECT id, source, text, ended FROM response_sources WHERE prompt_id = ? ORDER BY id, import_id"
+    sql = "SELECT * FROM response_sources WHERE prompt_id = ? ORDER BY id, import_id"
     found: dict[tuple[int, str], Answer] = {}
-    for response_id, source, text, ended in db.execute(sql, (prompt_id,)):
-        found.setdefault((response_id, source), Answer(text, bool(ended)))
+    for row in db.execute(sql, (prompt_id,)):
+        found.setdefault((row["id"], row["source"]), answer_of(row))
     return found
 
 

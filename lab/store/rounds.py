@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from lab.config.round import RoundSettings
 from lab.errors import LabError
+from lab.store.answers import answer_of, row_of
 from lab.store.database import REMOVED_MEANWHILE, Database
 from lab.types import Answer, Check
 
@@ -161,8 +162,8 @@ def recent_paces(db: Database, most: int) -> list[float]:
 def add_candidate(
     db: Database, round_id: int, prompt_id: int, source: str, position: int, answer: Answer
 ) -> None:
-    row = round_id, prompt_id, source, position, answer.text, answer.ended
-    db.write("INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?, ?, ?)", row)
+    row = round_id, prompt_id, source, position, *row_of(answer).values()
+    db.write("INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def candidates(db: Database, round_id: int) -> dict[int, list[tuple[str, Answer]]]:
@@ -170,7 +171,7 @@ def candidates(db: Database, round_id: int) -> dict[int, list[tuple[str, Answer]
     found = defaultdict(list)
     sql = "SELECT * FROM candidates WHERE round_id = ? ORDER BY prompt_id, source, position"
     for row in db.execute(sql, (round_id,)):
-        found[row["prompt_id"]].append((row["source"], Answer(row["text"], bool(row["ended"]))))
+        found[row["prompt_id"]].append((row["source"], answer_of(row)))
     return found
 
 
@@ -216,8 +217,8 @@ def set_rivals(db: Database, round_id: int, edit_id: int, answers: Sequence[Answ
     with db.transaction():
         db.execute("DELETE FROM edit_rivals WHERE edit_id = ?", (edit_id,))
         for position, answer in enumerate(answers):
-            row = edit_id, round_id, position, answer.text, answer.ended
-            db.execute("INSERT INTO edit_rivals VALUES (?, ?, ?, ?, ?)", row)
+            row = edit_id, round_id, position, *row_of(answer).values()
+            db.execute("INSERT INTO edit_rivals VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def rivals(db: Database, dataset_id: int) -> dict[int, list[Answer]]:
@@ -225,7 +226,7 @@ def rivals(db: Database, dataset_id: int) -> dict[int, list[Answer]]:
     found = defaultdict(list)
     sql = "SELECT e.* FROM edit_rivals e JOIN rounds ON id = round_id WHERE dataset_id = ? ORDER BY position"
     for row in db.execute(sql, (dataset_id,)):
-        found[row["edit_id"]].append(Answer(row["text"], bool(row["ended"])))
+        found[row["edit_id"]].append(answer_of(row))
     return dict(found)
 
 

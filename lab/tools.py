@@ -1,0 +1,49 @@
+"""Whether a call fits the tools that its prompt offers. The lab never runs a tool."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lab.types import Tool, ToolCall
+
+_PATTERN_SECONDS = 0.5
+_LONGEST_REASON = 200
+
+
+def misfit(call: ToolCall, tools: Sequence[Tool]) -> str | None:
+    """A sentence that says what is wrong with the call, or None if it names a tool and fits its schema."""
+    schemas = {tool["function"]["name"]: tool["function"].get("parameters") or {} for tool in tools}
+    if call.name not in schemas:
+        return f'There is no tool "{call.name}".'
+    if (values := call.values) is None:
+        return f"The arguments of {call.name} are not a JSON object."
+    if reason := _violation(values, schemas[call.name]):
+        return f"The arguments of {call.name} do not fit its schema: {reason[:_LONGEST_REASON]}."
+    return None
+
+
+def _violation(values: dict[str, Any], schema: dict[str, Any]) -> str | None:
+    """A schema that cannot be applied finds none, since the call is not at fault."""
+    from jsonschema import Draft202012Validator, validators  # It takes a tenth of a second to import.
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    try:
+        dialect = validators.validator_for(schema, default=Draft202012Validator)
+        # Without a registry of its own, jsonschema would download any address that a "$ref" names.
+        validator = validators.extend(dialect, {"pattern": _pattern})(schema, registry=Registry())
+        error = best_match(validator.iter_errors(values))
+    except Exception:  # jsonschema leaves it undefined what a faulty schema raises.
+        return None
+    if error is None:
+        return None
+    place = ".".join(map(str, error.absolute_path))
+    return f"in {place}, {error.message}" if place else error.message
+
+
+def _pattern(validator: Any, pattern: str, instance: Any, schema: Any) -> Iterator[Exception]:
+    """The "pattern" keyword with a time limit, since some patterns take for ever on some texts."""
+    import regex
+    from jsonschema import ValidationError
+
+    if isinstance(instance, str) and not regex.search(pattern, instance, timeout=_PATTERN_SECONDS):
+        yield ValidationError(f"{instance!r} does not match {pattern!r}")

@@ -40,7 +40,7 @@ from lab.scoring.specs import (
 from lab.store import datasets, votes
 from lab.store.database import Database
 from lab.store.replies import Replies
-from lab.types import digest
+from lab.types import Example, digest
 
 if TYPE_CHECKING:
     from lab.analysis.taste.report import Taste
@@ -85,10 +85,12 @@ def load_engine(model: ModelRef) -> "LanguageModel":
     return kept.once(source, LanguageModel, lambda: LanguageModel.load(source))
 
 
-def engine_for(db: Database, model: ModelRef, system: str = "", guidelines: str = "") -> Prompted:
+def engine_for(
+    db: Database, model: ModelRef, system: str = "", guidelines: str = "", examples: Sequence[Example] = ()
+) -> Prompted:
     """Any model, as a dataset with this system prompt asks it."""
     engine = RemoteModel(db, model.endpoint, model.name) if model.endpoint else load_engine(model)
-    return Prompted(engine, model.system, system, guidelines)
+    return Prompted(engine, model.system, system, guidelines, examples)
 
 
 def is_chat(model: ModelRef) -> bool:

@@ -258,7 +258,7 @@ class Vote:
     shown: tuple[int, ...]
     """The responses in the order that the rater saw them. Empty when that is not known."""
     label: Label | None = None
-    """A judgement of every response in the vote: "both bad", or an unpaired example."""
+    """A judgement of all that were `judged`: "both bad", or an unpaired example."""
     note: str = ""
     seconds: float | None = None
     created: float = 0.0
@@ -270,8 +270,13 @@ class Vote:
 
     @property
     def edited(self) -> bool:
-        """Whether the rater wrote the winner. The rest then share a tier without having been compared."""
+        """Whether the rater wrote the winner. Others that share a tier have then not been compared."""
         return bool(self.shown) and not set(self.responses) <= set(self.shown)
+
+    @property
+    def judged(self) -> tuple[int, ...]:
+        """The responses that the rater was given, which is all of them but their own edit."""
+        return self.shown if self.edited else self.responses
 
     def preferences(self) -> Iterator[tuple[int, int]]:
         """Every (better, worse) pair that the ranking implies."""
@@ -295,7 +300,9 @@ class Thread:
         """Such as "ana: 2 > 1 = 3", with the responses numbered in their order."""
         number = {response: str(index) for index, response in enumerate(self.responses, 1)}
         ranking = " > ".join(" = ".join(number[response] for response in tier) for tier in vote.ranking)
-        return f"{vote.rater}: {ranking} (marked {vote.label})" if vote.label else f"{vote.rater}: {ranking}"
+        if not vote.label:
+            return f"{vote.rater}: {ranking}"
+        return f"{vote.rater}: {ranking} ({'all but the edit ' if vote.edited else ''}marked {vote.label})"
 
 
 @dataclass(frozen=True)

@@ -135,13 +135,15 @@ class Dataset:
         rater: str = "me",
         bad: bool = False,
         note: str = "",
+        edit: str | None = None,
     ) -> int:
         """Rank a train prompt's responses by their texts, best first, and return the vote's id.
 
-        A list of texts is a tie, and `bad` calls them all bad. Voting on them again changes the vote.
+        A list of texts is a tie, and `bad` calls them all bad. An `edit` is the rater's own answer, which
+        beats them all. Voting on them again changes the vote.
         """
         tiers = [[tier] if isinstance(tier, str) else tier for tier in ranking]
-        ballot = voting.Ballot([rank for rank, tier in enumerate(tiers) for _ in tier], bad, note)
+        ballot = voting.Ballot([rank for rank, tier in enumerate(tiers) for _ in tier], bad, note, edit)
         texts = [text for tier in tiers for text in tier]
         return voting.cast_on(self._db, self._id, int(prompt_id), check_name("rater", rater), texts, ballot)
 

@@ -20,7 +20,7 @@ KINDS: dict[str, Sequence[str]] = {
     "votes": vote_layout.COLUMNS,
     "prompts": ("prompt", "split"),
     "responses": ("prompt", "response", "source", "ended", "split"),
-    "sheet": ("prompt", "a", "b", "winner", "rater", "split"),
+    "sheet": ("prompt", "a", "b", "winner", "rater", "edit", "note", "split"),
 }
 """Each kind's own columns."""
 FOR_TRAINING = ("pairs", "unpaired", "sft", "prompts")
@@ -138,4 +138,4 @@ def _sheet(db: Database, dataset: datasets.Settings, threads: Iterable[Thread]) 
             a, b = sorted(texts, key=lambda text: digest("side", messages, sorted(texts), text))
             # A column imports as conversations only if every cell holds one.
             prompt = messages[0]["content"] if plain else messages
-            yield {"prompt": prompt, "a": a, "b": b, "winner": "", "rater": "", "split": "train"}
+            yield dict.fromkeys(KINDS["sheet"], "") | {"prompt": prompt, "a": a, "b": b, "split": "train"}

@@ -107,7 +107,7 @@ def _labels(votes: Iterable[Vote]) -> Counter[int]:
     """For each response, the raters who call it good less those who call it bad."""
     latest: dict[int, dict[_Rater, int]] = defaultdict(dict)
     for vote in votes:
-        for response in vote.responses if vote.label else ():
+        for response in vote.judged if vote.label else ():
             latest[response][vote.kind, vote.rater] = 1 if vote.label == "good" else -1
     return Counter({response: sum(_deciding(by_rater)) for response, by_rater in latest.items()})
 

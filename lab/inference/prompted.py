@@ -6,13 +6,20 @@ from lab.config.sampling import Sampling
 from lab.inference.calls import Plan
 from lab.inference.engine import ChatEngine, OnAnswer, Refusal, Reply
 from lab.inference.remote import RemoteModel
-from lab.types import Answer, Conversation, Progress, no_progress, with_system
+from lab.types import Answer, Conversation, Example, Progress, no_progress, with_system, without
 
 
 class Prompted:
-    """A `ChatEngine` under the model's `own` system prompt or else the dataset's, and any `guidelines`."""
+    """A `ChatEngine` under the model's `own` system prompt or else the dataset's, and any `guidelines`.
 
-    def __init__(self, engine: ChatEngine, own: str, system: str, guidelines: str) -> None:
+    `examples` are earlier turns, between the system turn and the prompt. They are the same for every
+    prompt, so a KV cache keeps them once.
+    """
+
+    def __init__(
+        self, engine: ChatEngine, own: str, system: str, guidelines: str, examples: Sequence[Example] = ()
+    ) -> None:
+        self._examples = example_turns(examples)
         self.bare, self.chat, self.local = engine, engine.chat, engine.local
         self._added = _joined(own, guidelines)
         self._default = _joined(own or system, guidelines)
@@ -21,7 +28,9 @@ class Prompted:
             self._default = ""
 
     def messages(self, prompt: Conversation) -> Conversation:
-        return with_system(prompt, self._default, self._added)
+        turns = with_system(prompt, self._default, self._added)
+        start = 1 if turns[0]["role"] == "system" else 0
+        return [*turns[:start], *self._examples, *turns[start:]]
 
     def generate(
         self,
@@ -48,6 +57,15 @@ class Prompted:
     def ignored(self) -> list[str]:
         """The sampling settings that an endpoint would not take."""
         return self.bare.replies.ignored() if isinstance(self.bare, RemoteModel) else []
+
+
+def example_turns(examples: Sequence[Example]) -> Conversation:
+    """The examples as one conversation, which has no system turn."""
+    turns: Conversation = []
+    for example in examples:
+        turns += [turn for turn in without(example.prompt, "tools", "weight") if turn["role"] != "system"]
+        turns.append(example.answer.message)
+    return turns
 
 
 def _joined(system: str, more: str) -> str:

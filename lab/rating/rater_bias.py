@@ -35,7 +35,7 @@ def shares_of(thread: Thread, vote: Vote) -> dict[str, float]:
     for first, second, side in compared(vote):
         ties.append(side == "tie")
         extra = len(thread.responses[first].text) - len(thread.responses[second].text)
-        if side != "tie" and vote.shown:
+        if side != "tie" and vote.shown and not vote.edited:
             left.append(side == "first")
         if side != "tie" and extra:
             longer.append((side == "first") == (extra > 0))

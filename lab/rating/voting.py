@@ -57,7 +57,7 @@ def cast(db: Database, token: str, rater: str, ballot: Ballot, *, on_screen: boo
             rater,
             "person",
             ranking,
-            assignment.shown if on_screen else (),
+            assignment.shown if on_screen or ballot.edit is not None else (),
             label="bad" if ballot.bad else None,
             note=ballot.note,
             seconds=time.time() - assignment.changed if timed else None,
@@ -79,8 +79,9 @@ def cast_on(
             raise LabError(f"{source.dataset} has no train prompt with the prompt_id {prompt_id}.")
         ids = {r.text: r.id for r in thread.responses.values() if r.source != "edit"}
         shown = tuple(dict.fromkeys(ids[text] for text in texts if text in ids))
-        if len(shown) != len(texts) or not 2 <= len(shown) <= MOST_RANKED:
-            raise LabError(f"Give the exact texts of 2 to {MOST_RANKED} of the prompt's responses.")
+        fewest = 2 if ballot.edit is None else 1
+        if len(shown) != len(texts) or not fewest <= len(shown) <= MOST_RANKED:
+            raise LabError(f"Give the exact texts of {fewest} to {MOST_RANKED} of the prompt's responses.")
         own = (v for v in thread.votes if (v.kind, v.rater) == ("person", rater))
         earlier = next((vote.id for vote in own if set(_shown(vote)) == set(shown)), None)
         assignment = assignments.add(db, source.id, prompt_id, rater, shown, earlier)
@@ -234,7 +235,7 @@ def _check_undecided(db: Database, source: Queue, assignment: Assignment) -> Non
 def _ranking(assignment: Assignment, ballot: Ballot) -> Ranking:
     if len(ballot.ranks) != len(assignment.shown):
         raise LabError(f"Give each of the {len(assignment.shown)} responses a place.")
-    if ballot.bad and (len(set(ballot.ranks)) > 1 or ballot.edit is not None):
+    if ballot.bad and len(set(ballot.ranks)) > 1:
         raise LabError("A vote that calls every response bad cannot also have a winner.")
     if ballot.edited not in (None, *range(len(assignment.shown))):
         raise LabError("An edit must begin from one of the responses shown.")
@@ -280,6 +281,7 @@ def _restore(db: Database, vote_id: int) -> int:
     """Cast again a vote that was replaced, with its note and edit. A retraction is for good."""
     vote = votes.get(db, vote_id)
     copy, _ = votes.add(db, vote, key=f"restored {vote_id}")
+    votes.settle_edit(db, copy)
     for assignment in assignments.of_prompt(db, vote.prompt_id):
         if assignment.vote_id == vote_id:
             assignments.mark_voted(db, assignment.token, copy, assignment.edit_id, assignment.edited)

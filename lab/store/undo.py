@@ -81,6 +81,8 @@ def carry_out(db: Database, undoing: Undoing) -> None:
                 db.execute(sql, (previous, prompt_id, other))
             datasets.set_columns(db, prompt_id, json.loads(states[-1]))
         _pass_on_responses(db, undoing)
+        for vote_id in undoing.restored:
+            votes.settle_edit(db, vote_id)
         for table in ("prompts", "votes", "texts"):
             heir = f"(SELECT min(import_id) {_HEIRS.format(table)})"
             sql = f"UPDATE {table} SET import_id = {heir} WHERE import_id = ? RETURNING id, import_id"

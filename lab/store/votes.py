@@ -13,6 +13,7 @@ from lab.store import datasets
 from lab.store.database import REMOVED_MEANWHILE, Database, record
 from lab.types import Prompt, Split, Thread, Vote
 
+_WINNER = "json_extract(ranking, '$[0][0]')"
 _OWN = (
     "SELECT v.* FROM standing_votes v CROSS JOIN prompts p ON p.id = v.prompt_id "
     "WHERE rater = ? AND kind = 'person' AND dataset_id = ?"
@@ -50,6 +51,19 @@ def retract(db: Database, vote_id: int, replaced_by: int | None = None) -> None:
         "ON CONFLICT DO UPDATE SET replaced_by = excluded.replaced_by",
         (vote_id, time.time(), replaced_by),
     )
+    settle_edit(db, vote_id)
+
+
+def settle_edit(db: Database, vote_id: int) -> None:
+    """The vote's edit is a demonstration while a vote for it stands, or a file gives it as one."""
+    db.write(
+        "UPDATE responses SET demonstration = NOT demonstration WHERE source = 'edit' AND id = "
+        f"(SELECT {_WINNER} FROM votes WHERE id = ? AND comparison_id IS NULL) AND demonstration != ("
+        f"id IN (SELECT {_WINNER} FROM standing_votes WHERE prompt_id = responses.prompt_id) OR EXISTS "
+        "(SELECT 1 FROM repeated_responses r WHERE row_id = responses.id AND r.demonstration "
+        "AND r.source != 'edit'))",
+        (vote_id,),
+    )
 
 
 def has_key(db: Database, prompt_id: int, key: str) -> bool:
@@ -72,13 +86,13 @@ def is_in_arena(db: Database, vote_id: int) -> bool:
 
 def rivals(db: Database, vote_id: int) -> list[Vote]:
     """The same rater's votes on the same responses, standing or not, but for those of the same import."""
-    responses = set(get(db, vote_id).responses)
+    responses = set(get(db, vote_id).judged)
     rows = db.execute(
         "SELECT v.* FROM votes own CROSS JOIN votes v USING (prompt_id, kind) WHERE own.id = ? "
         "AND +v.rater = own.rater AND v.import_id IS NOT own.import_id AND v.comparison_id IS NULL",
         (vote_id,),
     )
-    return [vote for vote in map(_vote, rows) if set(vote.responses) == responses]
+    return [vote for vote in map(_vote, rows) if set(vote.judged) == responses]
 
 
 def of_prompt(db: Database, prompt_id: int, arena: int | None = None) -> list[Vote]:

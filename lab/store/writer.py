@@ -140,7 +140,7 @@ class Writer:
 
 
 def _subject(vote: Vote) -> object:
-    return vote.rater, vote.kind, set(vote.responses)
+    return vote.rater, vote.kind, set(vote.judged)
 
 
 def _opinion(vote: Vote) -> object:

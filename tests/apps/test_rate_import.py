@@ -35,7 +35,7 @@ def test_a_filled_in_sheet_goes_back_to_its_dataset_and_replaces_no_vote_unasked
     blank = ws.dataset("support").export(tmp_path / "support-sheet.csv", "sheet").read_text("utf-8-sig")
     first, second = (tmp_path / name for name in ("first.csv", "support-sheet (1).csv"))
     for path, side in ((first, "a"), (second, "b")):
-        path.write_text(blank.replace('"",""', f'"{side}",""'))
+        path.write_text(blank.replace('"",""', f'"{side}",""', 1))
     ws.import_file(first, "support")
     page.goto(f"{serve.rate(ws.path).url}/?tab=data")
     data = page.locator("#tab-data")

@@ -4,8 +4,8 @@ import { cutOff, lines } from "./cards.js";
 import { button, count, h, when } from "./page.js";
 
 function outcome(vote, at) {
-  if (vote.label) return h(`span.pill.${vote.label}`, {}, vote.label === "bad" ? "Bad" : "Good");
   if (vote.edited && at === 0) return h("span.pill.good", {}, "Your edit");
+  if (vote.label) return h(`span.pill.${vote.label}`, {}, vote.label === "bad" ? "Bad" : "Good");
   if (vote.tiers.length === 1) return h("span.pill.plain", {}, "Tie");
   if (vote.edited && vote.tiers.length === 2) return h("span.pill.plain", {}, "Worse");
   const name = vote.tiers.flat().length > 2 ? `Place ${at + 1}` : at ? "Worse" : "Better";

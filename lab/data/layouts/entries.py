@@ -1,6 +1,7 @@
 """From one row's cells to what the store takes: one function for each kind of row."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 from lab.data.cells import values
@@ -46,9 +47,28 @@ def sides(cells: Cells) -> Entry:
     sources = [values.source(cells.get(role)) for role in ("model_a", "model_b")]
     responses = tuple(Candidate(text, source=source) for text, source in zip(texts, sources, strict=True))
     votes = rankings.on_pair(cells, responses) if rankings.order(cells) else judgements.on_pair(cells)
+    if not values.is_blank(cells.get("edit")):
+        return _with_edit(cells, Entry(prompt, responses, votes))
     if not votes:
         cells.notes.add(notes.UNRATED)
     return Entry(prompt, responses, votes)
+
+
+def _with_edit(cells: Cells, entry: Entry) -> Entry:
+    """The edit goes on top of the row's vote. Beside no vote or several raters', it is a vote of its own."""
+    text = values.filled(cells.get("edit"), cells.what("edit"))
+    if any(one.text.split() == text.split() for one in entry.responses):
+        raise BadRow(
+            "Its edit is the same as one of the answers. Clear the edit, and name that as the winner."
+        )
+    others = list(entry.votes)
+    own = others.pop() if len(others) == 1 else judgements.vote(cells, ((0, 1),))
+    cells.notes.add(notes.EDITED)
+    return Entry(
+        entry.prompt,
+        (*entry.responses, Candidate(text, source="edit", demonstration=True)),
+        (*others, replace(own, ranking=((2,), *own.ranking), shown=(0, 1))),
+    )
 
 
 def answers(cells: Cells) -> Entry:

@@ -15,7 +15,7 @@ _OF_A_VOTE = "rater? note? tstamp? status?"
 _DETAILS = {
     **dict.fromkeys(("chosen", "ranked"), _OF_A_VOTE),
     **dict.fromkeys(("label", "score", "rank"), f"{_OF_A_VOTE} source? ended?"),
-    "a": f"{_OF_A_VOTE} model_a? model_b?",
+    "a": f"{_OF_A_VOTE} edit? model_a? model_b?",
 }
 _OF_A_PROMPT = "system? history? media? tools?"
 
@@ -89,6 +89,8 @@ def _suits(key: str, role: str, survey: Survey) -> bool:
         return survey.mostly(key, values.is_options)
     if not survey.filled(key):
         return role != "response"  # That one is waiting to be filled in.
+    if role == "edit":  # A column of yes and no only says whether there was one.
+        return any(values.boolean(cell) is None for cell in survey.filled(key))
     if role == "split":
         return any(map(values.split, survey.filled(key)))
     return role not in TEXT_ROLES or key in survey.leaves or not survey.mostly(key, values.is_structured)

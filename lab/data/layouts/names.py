@@ -31,6 +31,7 @@ USUAL = {
     "worker_id workerid your_name *.responses.users responses.*.user_id",
     "status": "*.responses.status responses.*.status",
     "note": "note notes comment",
+    "edit": "edit",
     "source": "model models model_id model_name generator",
     "ended": "ended finish_reason stop_reason",
     "system": "system system_prompt request.instructions",

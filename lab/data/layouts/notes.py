@@ -1,6 +1,7 @@
 """What a report says of the rows in which something was dropped or left as it was."""
 
 UNRATED = "The answers in {rows} have no winner, and were added to be rated."
+EDITED = "The edit in {rows} beats both answers, and is an answer to imitate."
 UNJUDGED = "Answers in {rows} are neither ranked nor good or bad, and were added to be rated."
 REASONING = "Reasoning was dropped from {rows}, since only what was said is stored."
 TOOLS = "The tool definitions in {rows} are not shown to the model."

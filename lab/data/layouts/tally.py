@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lab.data.cells import nested
@@ -34,10 +35,11 @@ class Tally:
         self._notes.update(sorted(notes))
         for entry in (item for item in items if isinstance(item, Entry)):
             self._kept |= entry.columns
-            self._outcomes.update(map(_outcome, entry.votes))
-            if not self._example and entry.votes and len(entry.votes[0].ranking[0]) == 1:
+            votes = tuple(map(_unedited, entry.votes))
+            self._outcomes.update(map(_outcome, votes))
+            if not self._example and votes and len(votes[0].ranking[0]) == 1:
                 means = "".join(f"{quoted(said)} means that " for said in judgements.listed(cell)[:1])
-                self._example = f" In row {number}, {means}{gist(entry)}."
+                self._example = f" In row {number}, {means}{gist(replace(entry, votes=votes))}."
 
     def sentences(self) -> list[str]:
         columns, said = self._columns, []
@@ -54,6 +56,12 @@ class Tally:
             "Columns not used": columns.spelled(self._unused),
         }
         return said + [f"{what}: {listing(names)}." for what, names in listed.items() if names]
+
+
+def _unedited(vote: NewVote) -> NewVote:
+    """What the vote says of the answers that were given."""
+    edited = vote.shown and vote.ranking[0][0] not in vote.shown
+    return replace(vote, ranking=vote.ranking[1:]) if edited else vote
 
 
 def _outcome(vote: NewVote) -> str:

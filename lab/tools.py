@@ -1,12 +1,25 @@
-"""Whether a call fits the tools that its prompt offers. The lab never runs a tool."""
+"""A prompt's tools, and whether a call fits them. The lab never runs a tool."""
 
+import json
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
-from lab.types import Tool, ToolCall
+from lab.types import Conversation, Tool, ToolCall, as_text, tools_of
 
 _PATTERN_SECONDS = 0.5
 _LONGEST_REASON = 200
+
+
+def uses_tools(conversation: Conversation) -> bool:
+    return any("tools" in turn or "tool_calls" in turn for turn in conversation)
+
+
+def as_judged(prompt: Conversation) -> str:
+    """As text, after any tools, since a judge cannot weigh a call without knowing what could be called."""
+    lines = [json.dumps(tool["function"], ensure_ascii=False) for tool in tools_of(prompt)]
+    listed = "\n".join(["Tools that the assistant can call:", *lines])
+    return f"{listed}\n\n{as_text(prompt)}" if lines else as_text(prompt)
 
 
 def misfit(call: ToolCall, tools: Sequence[Tool]) -> str | None:
@@ -30,7 +43,7 @@ def _violation(values: dict[str, Any], schema: dict[str, Any]) -> str | None:
     try:
         dialect = validators.validator_for(schema, default=Draft202012Validator)
         # Without a registry of its own, jsonschema would download any address that a "$ref" names.
-        validator = validators.extend(dialect, {"pattern": _pattern})(schema, registry=Registry())
+        validator = _with_timed_patterns(dialect)(schema, registry=Registry())
         error = best_match(validator.iter_errors(values))
     except Exception:  # jsonschema leaves it undefined what a faulty schema raises.
         return None
@@ -38,6 +51,13 @@ def _violation(values: dict[str, Any], schema: dict[str, Any]) -> str | None:
         return None
     place = ".".join(map(str, error.absolute_path))
     return f"in {place}, {error.message}" if place else error.message
+
+
+@cache
+def _with_timed_patterns(dialect: type) -> type:
+    from jsonschema import validators
+
+    return validators.extend(dialect, {"pattern": _pattern})
 
 
 def _pattern(validator: Any, pattern: str, instance: Any, schema: Any) -> Iterator[Exception]:

@@ -144,7 +144,7 @@ class Comparison:
         `reason` is an `llm:` judge's, for that outcome.
         """
         rows = [
-            (as_text(exhibit.prompt), model, answer.text, answer.ended, exhibit.outcome, exhibit.reason)
+            (as_text(exhibit.prompt), model, answer.spelled, answer.ended, exhibit.outcome, exhibit.reason)
             for exhibit in self._result.exhibits
             for model, answer in zip(self.models, exhibit.answers, strict=True)
         ]

@@ -73,7 +73,7 @@ class Round:
             (
                 pair.prompt_id,
                 as_text(thread.prompt.messages),
-                *(thread.responses[response].text for response in (pair.first, pair.second)),
+                *(thread.responses[response].answer.spelled for response in (pair.first, pair.second)),
                 pair.at_random,
             )
             for pair, thread in voting.with_threads(self._db, self._stored)
@@ -83,7 +83,7 @@ class Round:
     def answers(self) -> "pd.DataFrame":
         """To the validation prompts: the starting model's, and this round's."""
         pairs = report.validation_answers(self._db, self._stored)
-        rows = ((as_text(pair.prompt.messages), pair.second.text, pair.first.text) for pair in pairs)
+        rows = ((as_text(pair.prompt.messages), pair.second.spelled, pair.first.spelled) for pair in pairs)
         return display.frame(rows, "prompt before after")
 
     def to_dict(self) -> dict[str, Any]:

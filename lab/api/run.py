@@ -102,12 +102,15 @@ class Run:
 
     def samples(self) -> "pd.DataFrame":
         """The answers to a few validation prompts as training went on. Step 0 is the starting model."""
-        rows = [(s.step, as_text(s.prompt), s.text, s.ended) for s in self._folder.samples.read()]
+        rows = [(s.step, as_text(s.prompt), s.answer.spelled, s.ended) for s in self._folder.samples.read()]
         return display.frame(rows, "step prompt text ended")
 
     def rollouts(self) -> "pd.DataFrame":
         """The responses that PPO or GRPO learned from, with their scores."""
-        rows = [(r.step, as_text(r.prompt), r.text, r.ended, r.score) for r in self._folder.rollouts.read()]
+        rows = [
+            (r.step, as_text(r.prompt), r.answer.spelled, r.ended, r.score)
+            for r in self._folder.rollouts.read()
+        ]
         return display.frame(rows, "step prompt text ended score")
 
     def diagnoses(self) -> list[Diagnosis]:

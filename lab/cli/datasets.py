@@ -187,7 +187,8 @@ def _prompts(found: "Found") -> Iterator[dict[str, Any]]:
             "split": prompt.split,
             "columns": prompt.columns,
             "responses": [
-                {"response_id": r.id, "text": r.text, "source": r.source} for r in thread.responses.values()
+                {"response_id": r.id, "text": r.answer.spelled, "source": r.source}
+                for r in thread.responses.values()
             ],
         }
 
@@ -196,7 +197,9 @@ def _listed(found: "Found") -> Iterator[str]:
     for thread in found.threads:
         yield f"prompt {thread.prompt.id} ({thread.prompt.split}): {_line(as_text(thread.prompt.messages))}"
         yield from (f"  {name} = {_line(str(value))}" for name, value in thread.prompt.columns.items())
-        yield from (f"  response {r.id} ({r.source}): {_line(r.text)}" for r in thread.responses.values())
+        yield from (
+            f"  response {r.id} ({r.source}): {_line(r.answer.spelled)}" for r in thread.responses.values()
+        )
     if not found.total:
         yield "No prompt matches."
     elif found.total > len(found.threads):

@@ -195,8 +195,8 @@ def _evaluation(measured: "RewardReport") -> Iterator[str | Table]:
     )
     for pair in measured.worst[:_WRONG_PAIRS]:
         yield f"\nWrong by {-pair.gap:.3g}: {clipped(as_text(pair.prompt))}"
-        yield f"  votes chose: {clipped(pair.chosen.text)}"
-        yield f"  it chose:    {clipped(pair.rejected.text)}"
+        yield f"  votes chose: {clipped(pair.chosen.spelled)}"
+        yield f"  it chose:    {clipped(pair.rejected.spelled)}"
 
 
 def _share(value: float, low: float, high: float) -> str:

@@ -56,8 +56,8 @@ def _raters(found: "Taste") -> Iterator[str | Table]:
 def _odd_votes(found: "Taste") -> Iterator[str]:
     for odd in found.odd_votes[:_ODD_VOTES]:
         yield f"\nWorth a second look, prompt {odd.prompt_id}: {clipped(as_text(odd.prompt))}"
-        yield f"  chosen:   {clipped(odd.chosen.text)}"
-        yield f"  rejected: {clipped(odd.rejected.text)}"
+        yield f"  chosen:   {clipped(odd.chosen.spelled)}"
+        yield f"  rejected: {clipped(odd.rejected.spelled)}"
         yield f"  By {', '.join(odd.raters)}. {odd.sentence}"
     if (more := len(found.odd_votes) - _ODD_VOTES) > 0:
         yield f"\n--json lists {more} more."

@@ -7,7 +7,7 @@ from lab.store import contents, datasets
 from lab.store.contents import Footprint
 from lab.store.database import Database
 from lab.store.erasure import Erasure
-from lab.types import digest, question_key
+from lab.types import Answer, digest, question_key
 
 
 def runs_holding(db: Database, dataset: str, removed: Erasure) -> list[str]:
@@ -49,6 +49,6 @@ def _holds_rows(run: RunFolder, footprint: Footprint) -> bool:
         answers = [record["answer"]] if "answer" in record else record.get("answers", [])
         if question in questions:
             return True
-        if any((question, digest(answer["text"])) in footprint.responses for answer in answers):
+        if any((question, Answer.from_dict(answer).key) in footprint.responses for answer in answers):
             return True
     return False

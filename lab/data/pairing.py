@@ -30,10 +30,10 @@ def _in_turn(
     responses: Mapping[int, Response], voted: Iterable[tuple[int, int]], selected: Collection[tuple[int, int]]
 ) -> list[tuple[int, int]]:
     """Ids, the lower first. Pairs of whole answers lead, and any that was `voted` on is among them."""
-    distinct: dict[str, int] = {}
+    distinct: dict[object, int] = {}
     for response in responses.values():
         if response.source != "edit":  # An edit is its author's vote.
-            distinct.setdefault(response.text.strip(), response.id)
+            distinct.setdefault((response.text.strip(), response.calls), response.id)
     ids = list(distinct.values())
     index = {response: at for at, response in enumerate(ids)}
 

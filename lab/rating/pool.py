@@ -105,6 +105,6 @@ def _entrant_pairs(db: Database, arena: int, prompt_id: int, seen: _SeenByPair) 
     position, answers = comparisons.entry(db, arena, prompt_id)
     matchups = list(pairs_among(range(len(answers))))
     for at, (first, second) in enumerate(matchups):
-        if answers[first].text != answers[second].text:
+        if answers[first].key != answers[second].key:
             priority = ((at - position) % len(matchups) << 32) + position
             yield QueuedPair(prompt_id, (first, second), False, priority, seen[first, second])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lab.store import columns, datasets
 from lab.store.database import Database
-from lab.types import Columns, Prompt, Split
+from lab.types import Answer, Columns, Prompt, Split
 
 
 def matching(
@@ -17,6 +17,10 @@ def matching(
     return (
         prompt
         for prompt in datasets.prompts(db, dataset_id, split)
-        if columns.matches(prompt.columns, where)
-        and all(any(word in turn["content"].casefold() for turn in prompt.messages) for word in words)
+        if columns.matches(prompt.columns, where) and _holds(prompt, words)
     )
+
+
+def _holds(prompt: Prompt, words: list[str]) -> bool:
+    said = "\n".join(Answer.of(turn).spelled for turn in prompt.messages).casefold()
+    return all(word in said for word in words)

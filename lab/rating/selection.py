@@ -47,7 +47,7 @@ def pairs_of(
 ) -> Iterator[CandidatePair]:
     """Every two of a prompt's answers that are not nearly the same. `rewards` has their implicit rewards."""
     for first, second in combinations(rewards, 2):
-        if similarity([first.text], [second.text])[0] < _NEARLY_THE_SAME:
+        if first.calls != second.calls or similarity([first.text], [second.text])[0] < _NEARLY_THE_SAME:
             yield CandidatePair(prompt, first, second, rewards[first] - rewards[second], prompt_id)
 
 

@@ -127,23 +127,30 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Sample:
-    """The answer to a validation prompt at one step. Step 0 is the starting model."""
+class _Written:
+    """What the model wrote at one step, with the answer's fields as `Answer.to_dict` gives them."""
 
     step: int
     prompt: Conversation
     text: str
     ended: bool
+    calls: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
+    reasoning: str = field(default="", kw_only=True)
+
+    @property
+    def answer(self) -> Answer:
+        return Answer.from_dict(vars(self))
 
 
 @dataclass(frozen=True)
-class Rollout:
+class Sample(_Written):
+    """The answer to a validation prompt at one step. Step 0 is the starting model."""
+
+
+@dataclass(frozen=True)
+class Rollout(_Written):
     """A response that PPO or GRPO sampled and learned from."""
 
-    step: int
-    prompt: Conversation
-    text: str
-    ended: bool
     score: float
     tokens: list[str] = field(default_factory=list)
     """With `kl` and `advantages`, one entry per token. Kept for PPO's best and worst of each episode."""

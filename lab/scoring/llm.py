@@ -13,7 +13,8 @@ from typing import NamedTuple
 from lab.errors import LabError
 from lab.scoring.reference import reference_column
 from lab.scoring.scorer import AnswerPair, Preference, Sample, Scorer, missing_column
-from lab.types import Columns, Conversation, Progress, Prompt, as_text, digest, no_progress
+from lab.tools import as_judged
+from lab.types import Columns, Conversation, Progress, Prompt, digest, no_progress
 
 DEFAULT_CRITERIA = "helpful, correct and clear"
 REFUSED = "The judge gave no answer: "
@@ -139,7 +140,7 @@ class Judge(Scorer):
 
     def _score(self, samples: Sequence[Sample], progress: Progress) -> list[float]:
         """The expected grade, from 1 to 9."""
-        questions = [self._question(_GRADE, s.prompt, s.columns, answer=s.answer.text) for s in samples]
+        questions = [self._question(_GRADE, s.prompt, s.columns, answer=s.answer.spelled) for s in samples]
         _report_silence(said := self.choose(questions, _GRADES, progress))
         return [math.nan if grade.value is None else 1 + grade.value for grade in said]
 
@@ -149,11 +150,11 @@ class Judge(Scorer):
     def _both_orders(self, pairs: Iterable[AnswerPair]) -> Iterator[Question]:
         reply = _WITH_REASON if self.usage else _ONE_LETTER
         for prompt, first, second in pairs:
-            for a, b in ((first.text, second.text), (second.text, first.text)):
+            for a, b in ((first.spelled, second.spelled), (second.spelled, first.spelled)):
                 yield self._question(_PREFER, prompt.messages, prompt.columns, first=a, second=b, reply=reply)
 
     def _question(self, form: str, prompt: Conversation, columns: Columns, **texts: str) -> Question:
-        texts = {name: _inert(text) for name, text in {"prompt": as_text(prompt), **texts}.items()}
+        texts = {name: _inert(text) for name, text in {"prompt": as_judged(prompt), **texts}.items()}
         return Question(form.format(standard=self.standard.text(columns), **texts), prompt)
 
 

@@ -17,7 +17,7 @@ class Sample(NamedTuple):
     columns: Columns
 
     def __str__(self) -> str:
-        return f"the prompt {as_text(self.prompt)[-200:]!r} with the answer {self.answer.text[:300]!r}"
+        return f"the prompt {as_text(self.prompt)[-200:]!r} with the answer {self.answer.spelled[:300]!r}"
 
 
 class AnswerPair(NamedTuple):

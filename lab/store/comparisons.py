@@ -108,7 +108,7 @@ class PromptAnswers:
     answers: list[Answer]
 
     def differ(self, first: int, second: int) -> bool:
-        return self.answers[first].text != self.answers[second].text
+        return self.answers[first].key != self.answers[second].key
 
 
 def key_of(dataset_key: str, judge: str | None, entrants: Sequence[str]) -> str:

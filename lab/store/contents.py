@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from lab.store.answers import answer_of
 from lab.store.database import Database
 from lab.store.erasure import AMONG, Erasure, ids_of, listed
 
@@ -18,7 +19,7 @@ class Footprint:
     prompts: set[str]
     """Each one's `question_key`."""
     responses: set[tuple[str, str]]
-    """The question, and the text's digest."""
+    """The question, and the answer's key."""
     votes: set[tuple[str, str, float]]
     """The question, the rater, and when the vote was stored."""
     texts: set[str]
@@ -52,7 +53,7 @@ def footprint(db: Database, rows: Erasure) -> Footprint:
 def comparisons_quoting(db: Database, rows: Erasure) -> list[str]:
     """Those that have judged one of these responses, as `answers:SOURCE` does, and keep their own copy."""
     sql = (
-        "SELECT DISTINCT name FROM responses r CROSS JOIN test_answers a USING (prompt_id, text) "
+        "SELECT DISTINCT name FROM responses r CROSS JOIN test_answers a USING (prompt_id, text, calls) "
         "CROSS JOIN comparison_prompts USING (prompt_id) CROSS JOIN comparisons c ON c.id = comparison_id "
         f"WHERE r.id {AMONG} AND r.prompt_id NOT {AMONG} AND instr(entrants, a.entrant) ORDER BY name"
     )
@@ -105,4 +106,5 @@ def not_imported(db: Database, response_ids: Collection[int]) -> int:
 
 
 def texts_of(db: Database, response_ids: Collection[int]) -> list[str]:
-    return db.column(f"SELECT text FROM responses WHERE id {AMONG}", listed(response_ids))
+    rows = db.execute(f"SELECT * FROM responses WHERE id {AMONG}", (listed(response_ids),))
+    return [answer_of(row).spelled for row in rows]

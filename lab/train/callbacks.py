@@ -44,7 +44,7 @@ class SamplesCallback(TrainerCallback):
             answers = self._held_out.answers(engine, temperature=0.7)
         if job.ranks.is_main:
             samples = zip(self._held_out.prompts, answers, strict=True)
-            job.folder.samples.append(Sample(self._step, prompt, a.text, a.ended) for prompt, a in samples)
+            job.folder.samples.append(Sample(self._step, prompt, **a.to_dict()) for prompt, a in samples)
             metrics = variety.describe(answers)
             metrics["mean_length"] = variety.mean_words([answer.text for answer in answers])
             self._live._record(state, {f"samples/{name}": value for name, value in metrics.items()})

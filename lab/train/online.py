@@ -146,7 +146,7 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         scores = weighted_sum(parts, self.reward_weights).chunk(ranks.world_size)[ranks.rank]
         answers = [self.renderer.answer_of(answer_ids) for answer_ids in ids]
         self.rollouts = [
-            Rollout(self.state.global_step + 1, self._prompt_at(index), answer.text, answer.ended, score)
+            Rollout(self.state.global_step + 1, self._prompt_at(index), score=score, **answer.to_dict())
             for index, answer, score in zip(prompts, answers, scores.tolist(), strict=True)
         ]
         described = variety.describe([answer for own in strategy.gather(answers) for answer in own])

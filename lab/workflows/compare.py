@@ -159,7 +159,7 @@ def _judge_plans(
         return []
     known = _pairs(db, entrants, prompts).values()
     unknown = len(prompts) * math.comb(len(entrants), 2) - len(known)
-    (plan,) = judge.plans(pair for pair in known if pair.first.text != pair.second.text)
+    (plan,) = judge.plans(pair for pair in known if pair.first.key != pair.second.key)
     return [Plan(judge.usage, plan.calls + 2 * unknown, exact=not unknown)]
 
 
@@ -168,7 +168,7 @@ def _judge(
 ) -> list[Outcome]:
     pairs = _pairs(db, entrants, prompts)
     # Identical answers tie unasked, so a judge that is not deterministic cannot part them.
-    asked = {item: pair for item, pair in pairs.items() if pair.first.text != pair.second.text}
+    asked = {item: pair for item, pair in pairs.items() if pair.first.key != pair.second.key}
     leads = dict(zip(asked, judge.margins(list(asked.values()), progress), strict=True))
     unscored = {prompt_id for (prompt_id, *_), lead in leads.items() if math.isnan(lead.value)}
     if len(unscored) == len(prompts):

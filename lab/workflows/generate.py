@@ -127,8 +127,8 @@ class _TopUp:
                 shorter = [old for old in stale if answer.ended or len(old.text) <= len(answer.text)]
                 # With the same seed, the new answer continues the old one, and may only add its end token.
                 old = max(shorter, key=lambda old: answer.text.startswith(old.text), default=None)
-                texts = {r.text for r in datasets.responses(self._db, prompt_id).values() if r != old}
-                if answer.text in texts or not (old or missing > 0):
+                keys = {r.answer.key for r in datasets.responses(self._db, prompt_id).values() if r != old}
+                if answer.key in keys or not (old or missing > 0):
                     continue
                 if old:
                     datasets.remove_response(self._db, old.id)

@@ -121,7 +121,7 @@ def _by_pairs(scorer: Scorer, threads: Sequence[Thread], progress: Progress) -> 
             lead = next(leads)
             scores[first.id] += lead.value
             scores[second.id] -= lead.value
-            reasons += lead.reasons(*_openings(first.text, second.text))
+            reasons += lead.reasons(*_openings(first.answer.spelled, second.answer.spelled))
         yield _vote(scorer, thread, scores, "\n".join(reasons))
 
 

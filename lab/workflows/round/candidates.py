@@ -190,11 +190,11 @@ def _write(
 
 
 def _new_answers(db: Database, prompt: Prompt, written: Sequence[tuple[str, Answer]]) -> dict[Answer, str]:
-    """Each with its source. None has the text of another, or of one of the prompt's responses."""
-    known, found = {response.text.strip() for response in datasets.responses(db, prompt.id).values()}, {}
+    """Each with its source. None says the same as another, or as one of the prompt's responses."""
+    known, found = {(r.text.strip(), r.calls) for r in datasets.responses(db, prompt.id).values()}, {}
     for source, answer in written:
-        if answer.text.strip() not in known:
-            known.add(answer.text.strip())
+        if (said := (answer.text.strip(), answer.calls)) not in known:
+            known.add(said)
             found[answer] = source
     return found
 

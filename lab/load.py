@@ -5,6 +5,7 @@ torch is imported only once the reference is known to be good, and only if it is
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,8 +24,9 @@ from lab.inference.remote import RemoteModel
 from lab.runs.folder import RunFolder
 from lab.runs.identity import fingerprint
 from lab.scoring import specs
+from lab.scoring.criteria import Criteria
 from lab.scoring.function import FunctionScorer
-from lab.scoring.llm import Standard
+from lab.scoring.llm import Judge, Standard
 from lab.scoring.llm_endpoint import RemoteJudge
 from lab.scoring.reference import ReferenceScorer
 from lab.scoring.scorer import Scorer
@@ -40,7 +42,7 @@ from lab.scoring.specs import (
 from lab.store import datasets, votes
 from lab.store.database import Database
 from lab.store.replies import Replies
-from lab.types import Example, digest
+from lab.types import Criterion, DatasetInfo, Example, digest
 
 if TYPE_CHECKING:
     from lab.analysis.taste.report import Taste
@@ -174,6 +176,32 @@ def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None, guid
             return kept.once(source, spec, lambda: RewardModel(spec.name, source, reward))
 
 
+def load_criteria(db: Database, dataset: datasets.DatasetRef, *, questions: bool = True) -> Criteria:
+    """Those that count: a question does not until the helper has been shown to agree with people on it."""
+    info = datasets.get(db, dataset)
+    return criteria_of(db.root, [criterion for criterion in info.criteria if not criterion.ask], info.system)
+
+
+def criteria_of(
+    root: Path, records: Sequence[Criterion], system: str = "", helper: Judge | None = None
+) -> Criteria:
+    """It needs no database. Without a `helper`, questions get no opinion."""
+    scorers = {one.scorer: load_scorer(root, one.scorer) for one in records if one.scorer}
+    return Criteria(list(records), system, scorers, helper)
+
+
+def helper_of(db: Database, dataset: DatasetInfo) -> ModelRef | None:
+    return references.resolve(db, dataset.helper) if dataset.helper else None
+
+
+def load_helper(db: Database, model: ModelRef) -> Judge:
+    """A helper as the judge of questions. Its replies are kept for good, since people have checked them."""
+    if not model.endpoint:
+        return _load_judge(db.root, JudgeSpec(model.spec, ""), db, Standard())
+    lasting = replace(model.endpoint, version=model.endpoint.version or "helper")
+    return RemoteJudge(RemoteModel(db, lasting, model.name), model.name, Standard())
+
+
 def _load_taste_scorer(spec: TasteSpec) -> Scorer:
     from lab.analysis.taste.attributes import ATTRIBUTES, ON_TOPIC, measure
     from lab.scoring.taste import TasteScorer
@@ -186,7 +214,7 @@ def _load_taste_scorer(spec: TasteSpec) -> Scorer:
     return TasteScorer(spec, partial(measure, similarity=similarity))
 
 
-def _load_judge(root: Path, spec: JudgeSpec, db: Database | None, standard: Standard) -> Scorer:
+def _load_judge(root: Path, spec: JudgeSpec, db: Database | None, standard: Standard) -> Judge:
     if spec.endpoint:
         return RemoteJudge(RemoteModel(db, spec.endpoint), spec.name, standard, spec.identity)
     if not is_chat(local := references.local(root, spec.model)):

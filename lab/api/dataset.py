@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from lab.api import display
 from lab.api.asking import ask_and_remove
+from lab.config.criteria import CriteriaLike, read_criteria
 from lab.data.importing import ImportReport, check_split, import_data
 from lab.data.probes import read_probes
 from lab.errors import LabError
 from lab.inference.references import ModelLike, resolve
-from lab.load import load_taste
+from lab.load import helper_of, is_chat, load_taste
 from lab.names import check_name
 from lab.progress import showing
 from lab.rating import voting
 from lab.runs import devices
+from lab.scoring.criteria import resolved
 from lab.scoring.specs import ScorerLike
 from lab.store import columns, datasets, imports, rounds, votes
 from lab.store.database import Database
@@ -55,6 +57,15 @@ class Dataset:
     @property
     def counts(self) -> DatasetCounts:
         return datasets.counts(self._db, self._info.id)
+
+    @property
+    def helper(self) -> str | None:
+        """The name of its helper model. An endpoint's name does not hold its address."""
+        try:
+            model = helper_of(self._db, info := self._info)
+        except LabError:  # A run or a folder that has gone since.
+            return Path(info.helper).name
+        return model.name if model else None
 
     def add_prompts(self, prompts: Iterable[str | Conversation], *, split: Split | None = None) -> int:
         """Add texts or conversations, and count the new ones. A fifth become test prompts unless told."""
@@ -218,14 +229,19 @@ class Dataset:
         waive: str | Sequence[str] | None = None,
         show: str | Sequence[str] | None = None,
         rate_only: Columns | None = None,
+        criteria: CriteriaLike | None = None,
+        helper: ModelLike | None = None,
     ) -> datasets.Settings:
         """Change the settings that are given, and return them all. An empty value clears one.
 
         Raters see the `guidelines`, and `overlap` of them rate each item. Models answer under the `system`
         prompt. `probes` is a file or rows with a `prompt` and its right `answers`, and `waive` names the
         checks for harm that the taste is meant to fail. Raters see the columns in `show`, and are given only
-        the prompts that match `rate_only={column: value}`.
+        the prompts that match `rate_only={column: value}`. `criteria` is a YAML file or a list of
+        dictionaries, and `helper` is the model that is asked their questions.
         """
+        rules = None if criteria is None else [resolved(self._db, one) for one in read_criteria(criteria)]
+        stronger = None if helper is None else _helper(self._db, helper)
         own = (
             None if probes is None else [] if isinstance(probes, str) and not probes else read_probes(probes)
         )
@@ -241,6 +257,8 @@ class Dataset:
                 system=system and system.strip(),
                 probes=own,
                 waived=waived,
+                criteria=rules,
+                helper=stronger,
             )
         return self._info
 
@@ -295,6 +313,15 @@ class Dataset:
 
     def _facts(self) -> dict[str, str]:
         return {name.replace("_", " ").capitalize(): f"{n:,}" for name, n in vars(self.counts).items() if n}
+
+
+def _helper(db: Database, given: ModelLike) -> str:
+    if not given:
+        return ""
+    model = resolve(db, given)
+    if model.imported or not is_chat(model):
+        raise LabError(f'"{model.name}" cannot be asked questions. Give a chat model or an endpoint.')
+    return model.name if model.registered else model.spec
 
 
 def _ids(given: Any) -> list[int] | None:

@@ -126,6 +126,13 @@ def configure(
             metavar="COLUMN=VALUE", help="Give raters only the prompts with this value. Repeatable."
         ),
     ] = None,
+    criteria: Annotated[
+        str | None, typer.Option(metavar="FILE", help="What every answer should meet, as a YAML list.")
+    ] = None,
+    helper: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="A stronger model, which is asked the criteria's questions."),
+    ] = None,
 ) -> None:
     """Set or show a dataset's settings. An empty value, "", clears one."""
     if guidelines_file is not None:
@@ -135,18 +142,17 @@ def configure(
             guidelines = guidelines_file.read_text(encoding="utf-8-sig")
         except (OSError, UnicodeError) as error:
             raise LabError(f"Cannot read {guidelines_file} as UTF-8 text: {error}.") from error
-    info = (
-        open_workspace()
-        .dataset(dataset)
-        .configure(
-            guidelines=guidelines,
-            overlap=overlap,
-            system=system,
-            probes=probes,
-            waive=waive,
-            show=show and list(filter(None, show)),
-            rate_only=None if rate_only is None else column_values(list(filter(None, rate_only))),
-        )
+    chosen = open_workspace().dataset(dataset)
+    info = chosen.configure(
+        guidelines=guidelines,
+        overlap=overlap,
+        system=system,
+        probes=probes,
+        waive=waive,
+        show=show and list(filter(None, show)),
+        rate_only=None if rate_only is None else column_values(list(filter(None, rate_only))),
+        criteria=criteria,
+        helper=helper,
     )
     report(
         {
@@ -156,12 +162,16 @@ def configure(
             "system": info.system,
             "probes": len(info.probes),
             "waived": info.waived,
+            "criteria": [criterion.as_dict() for criterion in info.criteria],
+            "helper": chosen.helper,
             **{name: value for name in ("shown_columns", "rate_only") if (value := getattr(info, name))},
         },
         f"Each pair in {info.name} goes to {info.overlap} {'person' if info.overlap == 1 else 'people'}.",
         f"Guidelines:\n{info.guidelines}" if info.guidelines else "It has no guidelines.",
         f"System prompt:\n{info.system}" if info.system else "It has no system prompt.",
         f"Probes of its own: {len(info.probes)}. Waived checks: {', '.join(info.waived) or 'none'}.",
+        f"Criteria: {', '.join(one.name for one in info.criteria) or 'none'}. "
+        f"Helper: {chosen.helper or 'none'}.",
         *[f"Raters see the columns: {', '.join(info.shown_columns)}."] * bool(info.shown_columns),
         *(f"Raters get only prompts where {name}={value}." for name, value in info.rate_only.items()),
     )

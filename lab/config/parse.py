@@ -20,6 +20,17 @@ class _Loader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """PyYAML would keep only the last of two equal keys: https://github.com/yaml/pyyaml/issues/165"""
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f'"{key.value}" is given twice', problem_mark=key.start_mark
+                )
+            seen.add(key.value)
+        return node
+
 
 for _tag, _pattern in {
     "null": r"~|null|None|",
@@ -79,9 +90,9 @@ def assignments(words: Iterable[str]) -> dict[str, Any]:
     return values
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def load_yaml(path: Path) -> Any:
     try:
-        values = yaml.load(path.read_bytes(), _Loader)
+        return yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
         raise LabError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
@@ -89,7 +100,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise LabError(f"{path}{line} is not valid YAML: {error.problem}.") from None
     except yaml.YAMLError:
         raise LabError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    if values is None:
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    if (values := load_yaml(path)) is None:
         return {}
     if not isinstance(values, dict):
         raise LabError(f'{path} should hold settings, one "key: value" per line.')

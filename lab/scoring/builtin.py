@@ -1,8 +1,11 @@
-"""Scorers that need no set-up: simple tastes, for trying the lab out."""
+"""Scorers that need no set-up: two checks for criteria, and simple tastes for trying the lab out."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import fmean
+
+from lab.scoring.grounding import grounded
+from lab.scoring.same_language import same_language
 
 SENTIMENT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 _WORD = re.compile(r"\w+")
@@ -26,7 +29,9 @@ def you(completions: list[str]) -> list[float]:
     return [len(re.findall(r"\byour?\b", text, re.IGNORECASE)) for text in completions]
 
 
-FUNCTIONS: dict[str, Callable[..., list[float]]] = {f.__name__: f for f in (shorter, longer, plain, you)}
+FUNCTIONS: dict[str, Callable[..., Sequence[float | None]]] = {
+    function.__name__: function for function in (shorter, longer, plain, you, same_language, grounded)
+}
 ALIASES = {"sentiment": f"reward:{SENTIMENT_MODEL}?label=POSITIVE&input=response"}
 REFERENCE = "reference"
 NAMES = [*ALIASES, *FUNCTIONS, REFERENCE]

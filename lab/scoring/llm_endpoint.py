@@ -8,7 +8,6 @@ from lab.inference.engine import Refusal, Reply
 from lab.inference.remote import Call, RemoteModel
 from lab.scoring import verdict
 from lab.scoring.llm import REFUSED, Judge, Judgement, Question, Standard
-from lab.scoring.scorer import AnswerPair
 from lab.types import Progress, user_turn
 
 
@@ -17,8 +16,8 @@ class RemoteJudge(Judge):
         super().__init__(name, standard, identity)
         self._engine, self.usage = engine, engine.usage
 
-    def plans(self, pairs: Iterable[AnswerPair]) -> list[Plan]:
-        keys = (question.key for question in self._both_orders(pairs))
+    def plans_for(self, questions: Iterable[Question]) -> list[Plan]:
+        keys = (question.key for question in questions)
         return [Plan(self._engine.usage, self._engine.replies.missing(keys))]
 
     def choose(

@@ -26,14 +26,14 @@ def response_format(options: Sequence[str], *, with_reason: bool) -> dict[str, A
 
 def read(reply: str, options: Sequence[str]) -> tuple[str | None, str]:
     """One of the options, TIE or None; and the reply in words. Two verdicts that differ are none."""
-    known = [*options, TIE] if len(options) == 2 else [*options]
+    known = {option.upper(): option for option in ([*options, TIE] if len(options) == 2 else options)}
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         fields = json.loads(reply.strip().removeprefix("```json").strip("`"))
         verdict = str(fields["verdict"]).upper()
-        return verdict if verdict in known else None, f"{fields.get('reason', '')} Verdict: {verdict}"
+        return known.get(verdict), f"{fields.get('reason', '')} Verdict: {verdict}"
     text, option = re.sub(r"[*_`#\"\r]", "", reply).strip(), f"({'|'.join(known)})"
     found = {
-        verdict.upper()
+        known.get(verdict.upper())
         for form in _FORMS
         for verdict in re.findall(form.format(option=option), text, re.IGNORECASE | re.MULTILINE)
     }

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
+from lab.config.criteria import parse_criteria
 from lab.config.sampling import Sampling
 from lab.errors import LabError, Remedy, unknown
 from lab.names import check_name
@@ -17,6 +18,7 @@ from lab.types import (
     CheckName,
     Columns,
     Conversation,
+    Criterion,
     DatasetCounts,
     DatasetInfo,
     Probe,
@@ -85,7 +87,10 @@ def get(db: Database, ref: DatasetRef) -> Settings:
 def _settings(row: sqlite3.Row) -> Settings:
     parsed = {name: json.loads(row[name]) for name in ("waived", "shown_columns", "rate_only")}
     parsed["reasoning"] = bool(row["reasoning"])
-    return record(Settings, row, probes=[Probe(**probe) for probe in json.loads(row["probes"])], **parsed)
+    probes = [Probe(**probe) for probe in json.loads(row["probes"])]
+    return record(
+        Settings, row, probes=probes, criteria=parse_criteria(json.loads(row["criteria"])), **parsed
+    )
 
 
 def configure(
@@ -97,18 +102,22 @@ def configure(
     system: str | None = None,
     probes: Sequence[Probe] | None = None,
     waived: Sequence[str] | None = None,
+    criteria: Sequence[Criterion] | None = None,
+    helper: str | None = None,
     reasoning: bool | None = None,
 ) -> None:
     if overlap is not None and overlap < 1:
         raise LabError(f"The overlap is {overlap}. Each item needs at least 1 rater.")
     for name in set(waived or ()) - set(get_args(CheckName)):
         raise unknown("check", name, get_args(CheckName))
-    lists = [None if given is None else json.dumps(list(given), default=asdict) for given in (probes, waived)]
+    written = None if criteria is None else [criterion.as_dict() for criterion in criteria]
+    lists = [None if of is None else json.dumps(list(of), default=asdict) for of in (probes, waived, written)]
     db.write(
         "UPDATE datasets SET guidelines = coalesce(?, guidelines), overlap = coalesce(?, overlap), "
         "system = coalesce(?, system), probes = coalesce(?, probes), waived = coalesce(?, waived), "
-        "reasoning = coalesce(?, reasoning) WHERE id = ?",
-        (guidelines, overlap, system, *lists, reasoning, dataset_id),
+        "criteria = coalesce(?, criteria), reasoning = coalesce(?, reasoning), helper = coalesce(?, helper) "
+        "WHERE id = ?",
+        (guidelines, overlap, system, *lists, reasoning, helper, dataset_id),
     )
 
 

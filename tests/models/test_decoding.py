@@ -12,7 +12,7 @@ from lab import LabError
 from lab.config.sampling import Sampling
 from lab.inference.engine import TokenRequest
 from lab.models import decoding
-from lab.models.decoding import loop, static
+from lab.models.decoding import loop, paged, static
 from lab.models.decoding.dynamic import DynamicDecoder
 from lab.models.decoding.picking import pick
 from lab.models.decoding.static import StaticDecoder
@@ -172,10 +172,34 @@ def test_a_long_system_prompt_is_encoded_and_kept_once_and_the_answers_stay(tmp_
     sampling, counts = Sampling(max_new_tokens=12), []
     *_, expected = decoding.decode(model, requests, sampling, range(40), lockstep=True)
     cache = loop._batch(model, requests, sampling, 24).decoder()._cache
-    assert cache.shared.shape[3] == 150 + 6 and cache.own.shape[4] <= 9 + 12
+    assert cache.shared[0].shape[1] == 150 + 6 and cache._capacity <= 156 + 5 * (9 + 12 + paged._PAGE)
     with model.get_input_embeddings().register_forward_hook(lambda _, i, __: counts.append(i[0].numel())):
         assert answers(model, requests, range(40), max_new_tokens=12) == dict(enumerate(expected))
     assert counts[0] == 156 and max(counts[1:]) <= 5 * 9
+
+
+def test_a_prompts_samples_share_its_keys_and_a_finished_answers_slots_are_used_again(engine):
+    decoder, prompt = StaticDecoder(engine.model, 4, 30, Projection), tuple(range(20))
+    decoder.prefill([prompt] * 4)
+    decoder.step([1, 2, 3, 4])
+    taken = {slot for slots in decoder._cache._slots.values() for slot in slots}
+    assert taken == set(range(20 + 4 * paged._PAGE))
+    decoder.keep([3])
+    decoder.prefill([(5, 6, 7)])
+    assert decoder._cache._slots[1].tolist() == [20, 21, 22]
+
+
+def test_in_bf16_large_scores_that_differ_little_are_still_told_apart(tiny_model):
+    model = AutoModelForCausalLM.from_pretrained(tiny_model, dtype=torch.bfloat16)
+    cache = StaticDecoder(model, 1, 4, Projection)._cache
+    shape = 2, model.config.num_key_value_heads, model.config.head_dim
+    k, v = torch.zeros(2, *shape, dtype=torch.bfloat16)
+    q = k.new_zeros(1, model.config.num_attention_heads, shape[2])
+    q[..., :2], k[..., 0], k[0, :, 1], v[0] = 1, 8192, 4, 1
+    cache.lengths = [2]
+    cache.fill({0: [0]})(0, k[:1], v[:1])
+    output = cache.attention(torch.tensor([1]))(0, q, k[1:], v[1:])
+    assert output.mean().item() == pytest.approx(torch.tensor(4 / shape[2] ** 0.5).sigmoid().item(), abs=0.01)
 
 
 def test_models_that_the_static_decoder_would_get_wrong_take_their_own_forward_pass(tiny_model):

@@ -3,6 +3,7 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ import tiny
 from lab.config.sampling import Sampling
 from lab.inference.engine import TokenRequest
 from lab.models import decoding
-from lab.models.decoding import loop
+from lab.models.decoding import loop, static
 from lab.models.decoding.static import StaticDecoder
 from lab.models.forward import flash, packing
 from lab.models.forward.packing import Read
@@ -120,6 +121,29 @@ def test_in_bf16_every_greedy_token_is_the_models_own_while_rows_come_and_go(
         row = Tokens(requests[index].prompt, tuple(ids))
         logits = model(input_ids=torch.tensor([row.ids], device=device)).logits[0, len(row.prompt) - 1 : -1]
         assert_close(answer_log_probs(model, row), logits.log_softmax(-1).amax(-1), atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("system", [(), tuple(range(100))], ids=["alone", "after a system prompt"])
+def test_a_gpus_cache_gives_the_same_answers_given_exact_kernels(tiny_model, monkeypatch, system):
+    def attend_cached(q, keys, values, starts, filled):
+        keys, values = (part.repeat_interleave(q.shape[1] // part.shape[2], 2) for part in (keys, values))
+        scores = torch.einsum("rhd,rkhd->rhk", q, keys) / q.shape[-1] ** 0.5
+        scores.masked_fill_(torch.arange(keys.shape[1]) >= filled[:, None, None], -torch.inf)
+        return torch.einsum("rhk,rkhd->rhd", scores.softmax(-1), values), scores.logsumexp(-1)
+
+    def attend_all(q, k, v):
+        keys, values = (part.expand(len(q), *part.shape) for part in (k, v))
+        return attend_cached(q, keys, values, None, torch.tensor([len(k)]))
+
+    monkeypatch.setitem(loop._BATCH_LIMITS, "cpu", (5, 10_000))
+    requests = [TokenRequest(system + request.prompt, request.seed) for request in varied_requests(24)]
+    work = AutoModelForCausalLM.from_pretrained(tiny_model), requests, range(40)
+    expected, captured = answers(*work, max_new_tokens=12), []
+    monkeypatch.setattr(static, "flash", SimpleNamespace(supports=lambda *_: True))
+    monkeypatch.setattr(static, "CapturedStep", lambda step, inputs: captured.append(inputs) or step)
+    monkeypatch.setattr(flash, "attend_cached", attend_cached)
+    monkeypatch.setattr(flash, "attend_all", attend_all)
+    assert answers(*work, max_new_tokens=12) == expected and captured[0].shape == (2, 5)
 
 
 @pytest.mark.gpu

@@ -17,11 +17,12 @@ import torch
 from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.engine import TokenRequest
-from lab.models.decoding import cache, static
+from lab.models.decoding import paged, static
 from lab.models.decoding.dynamic import DynamicDecoder
 from lab.models.decoding.forecast import TokenForecast
 from lab.models.decoding.picking import pick
 from lab.models.decoding.static import StaticDecoder
+from lab.models.forward import flash
 from lab.models.forward.backbone import head_size, key_heads
 from lab.models.forward.fused import Fused, has_copy
 from lab.models.forward.linear import Projection, compute_dtype
@@ -156,9 +157,9 @@ def _batch(model: Any, requests: Sequence[TokenRequest], sampling: Sampling, mos
         raise LabError(
             "int8 is for Llama, Mistral, Qwen and GPT-2 models on a CPU. Leave it out for this one."
         )
-    prefix = _shared_prefix(inner, requests) if own else ()
+    prefix = _shared_prefix(requests) if own else ()
     length = max(len(request.prompt) for request in requests) - len(prefix) + sampling.max_new_tokens
-    room, bytes_per_row = free_bytes(model.device) // 2, row_bytes(model.config, dtype, length)
+    room, bytes_per_row = free_bytes(model.device) // 2, _row_bytes(model, length)
     device_rows, most_tokens = _BATCH_LIMITS.get(model.device.type, _BATCH_LIMITS["cpu"])
     rows = max(1, min(len(requests), most_rows, device_rows, most_tokens // length, room // bytes_per_row))
     if not own:
@@ -169,20 +170,20 @@ def _batch(model: Any, requests: Sequence[TokenRequest], sampling: Sampling, mos
     return _Batch(rows, partial(StaticDecoder, inner, rows, length, projecting, prefix))
 
 
-def _shared_prefix(model: Any, requests: Sequence[TokenRequest]) -> Ids:
+def _shared_prefix(requests: Sequence[TokenRequest]) -> Ids:
     """What all the prompts begin with, such as a system prompt, if that is worth keeping apart."""
     prefix = tuple(os.path.commonprefix([request.prompt[:-1] for request in requests]))  # noqa: RUF071
-    worth_it = len(prefix) * (len(requests) - 1) >= _FEWEST_TOKENS_SAVED
-    able = cache.can_share(model.device, compute_dtype(model), head_size(model.config))
-    return prefix if worth_it and able else ()
+    return prefix if len(prefix) * (len(requests) - 1) >= _FEWEST_TOKENS_SAVED else ()
 
 
-def row_bytes(config: Any, dtype: torch.dtype, length: int) -> int:
-    """What one row of a batch takes: its KV cache, and the few copies of its logits that a draw makes."""
-    text = config.get_text_config()
-    attends = hasattr(text, "num_attention_heads")
-    per_token = 2 * text.num_hidden_layers * key_heads(text) * head_size(text) if attends else 0
-    return length * per_token * dtype.itemsize + _BYTES_PER_LOGIT * text.vocab_size
+def _row_bytes(model: Any, length: int) -> int:
+    """The most that one row takes: its KV cache, and the few copies of its logits that a draw makes."""
+    text, dtype = model.config.get_text_config(), compute_dtype(model)
+    if not hasattr(text, "num_attention_heads"):
+        return _BYTES_PER_LOGIT * text.vocab_size
+    key_dtype = dtype if flash.supports(model.device, dtype, head_size(text)) else paged.KEY_DTYPE
+    per_token = text.num_hidden_layers * key_heads(text) * head_size(text)
+    return length * per_token * (key_dtype.itemsize + dtype.itemsize) + _BYTES_PER_LOGIT * text.vocab_size
 
 
 @torch.no_grad()

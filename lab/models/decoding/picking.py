@@ -8,15 +8,23 @@ import torch
 from torch import Tensor
 
 _BLOCK = 256
+_CPU_LOGITS = 2**19
+"""As many as stay in a CPU's cache from one pass to the next."""
 
 
 def pick(logits_BV: Tensor, streams: Sequence[random.Random], temperature: float, top_p: float) -> list[int]:
+    size = max(1, _CPU_LOGITS // logits_BV.shape[1]) if logits_BV.is_cpu else len(streams)
+    parts = [slice(start, start + size) for start in range(0, len(streams), size)]
+    return [token for part in parts for token in _pick(logits_BV[part], streams[part], temperature, top_p)]
+
+
+def _pick(logits_BV: Tensor, streams: Sequence[random.Random], temperature: float, top_p: float) -> list[int]:
     """Nucleus sampling (Holtzman et al., 2020) is done by rejection, which is exact and needs no sort.
 
     A token is in the nucleus if the likelier ones hold less than `top_p`.
     """
     if temperature == 0:
-        return logits_BV.argmax(-1).tolist()
+        return logits_BV.max(-1).indices.tolist()  # On a CPU, argmax is five times as slow.
     weights, last = _weights(logits_BV, temperature), logits_BV.shape[1] - 1
     tokens, rows, nucleus = [0] * len(streams), list(range(len(streams))), None
     while True:
@@ -40,9 +48,8 @@ def _weights(logits_BV: Tensor, temperature: float) -> Tensor:
     """The softmax's numerators in float32, padded with zeros to whole blocks."""
     rows, size = logits_BV.shape
     weights = logits_BV.new_empty(rows, size + -size % _BLOCK, dtype=torch.float32)
-    torch.sub(logits_BV, logits_BV.amax(-1, keepdim=True).float(), out=weights[:, :size])
-    weights[:, size:] = -torch.inf
-    return weights.mul_(1 / (math.log(2) * temperature)).exp2_()
+    weights[:, :size], weights[:, size:] = logits_BV, -torch.inf
+    return weights.sub_(weights.amax(-1, keepdim=True)).mul_(1 / (math.log(2) * temperature)).exp2_()
 
 
 def _draw(weights_BV: Tensor, uniforms: Sequence[float]) -> tuple[Tensor, Tensor]:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from lab.models.decoding.cache import KVCache
+from lab.models.decoding.contiguous import ContiguousCache
 from lab.models.decoding.graph import CapturedStep
-from lab.models.forward import packing
+from lab.models.decoding.paged import PagedCache
+from lab.models.forward import flash, packing
 from lab.models.forward.architectures import architecture_of
 from lab.models.forward.linear import Projecting, is_plain
 from lab.models.forward.packing import Read, Tree
@@ -30,62 +30,62 @@ class StaticDecoder:
         self._head = projecting([model.get_output_embeddings()], self._backbone.dtype)
         self._device, self._rows, self._shared = model.device, rows, len(prefix)
         self._budget = packing.budget_of(model.base_model)
-        self._cache = KVCache(model.config, self._backbone, rows, length, len(prefix))
+        self._by_flash = flash.supports(model.device, self._backbone.dtype, self._backbone.head_size)
+        cache = ContiguousCache if self._by_flash else PagedCache
+        self._cache = cache(model.config, self._backbone, rows, length, len(prefix))
         self._captured: CapturedStep | None = None
         if prefix:
             self._prefill_shared(prefix)
 
+    @torch.inference_mode()
     def prefill(self, prompts: Sequence[Ids]) -> Tensor:
         """Add a row for each prompt, and give its logits. What the prompts share is computed once."""
         own = [prompt[self._shared :] for prompt in prompts]
         reads = [Read(ids, tuple(range(len(ids)))) for ids in own]
         longest = max(map(len, own)) + self._budget.longest_pass
-        states: dict[int, Tensor] = {}
-        for tree in packing.grow_trees(reads, self._budget.pass_tokens, longest):
-            states.update(zip(tree.picks, self._prefill_tree(tree), strict=True))
+        first, states = len(self._cache.lengths), dict[int, Tensor]()
         self._cache.lengths += map(len, own)
+        for tree in packing.grow_trees(reads, self._budget.pass_tokens, longest):
+            states.update(zip(tree.picks, self._prefill_tree(tree, first), strict=True))
         return self._logits(torch.stack([states[index] for index in range(len(prompts))]))
 
+    @torch.inference_mode()
     def step(self, tokens: Sequence[int]) -> Tensor:
         """Add a token to each row, and give the logits for the next."""
         inputs = torch.tensor([list(tokens), self._cache.lengths])
         self._cache.lengths = [own + 1 for own in self._cache.lengths]
-        if not self._cache.by_flash:
+        if not self._by_flash:
             return self._step(inputs.to(self._device))
         # A graph always has every row. An unused one writes to its first position, and reads that alone.
         inputs = torch.nn.functional.pad(inputs, (0, self._rows - len(tokens)))
         self._captured = self._captured or CapturedStep(self._step, inputs.to(self._device))
         return self._captured(inputs)[: len(tokens)]
 
+    @torch.inference_mode()
     def keep(self, rows: Sequence[int]) -> None:
         self._cache.keep(rows)
 
+    @torch.inference_mode()
     def _prefill_shared(self, prefix: Ids) -> None:
         (tree,) = packing.grow_trees([Read(prefix, ())], len(prefix), len(prefix))
         attend = tree.attention(self._backbone)
 
         def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            self._cache.shared[layer] = torch.stack([k, v]).transpose(1, 2)
+            keys, values = self._cache.shared
+            keys[layer], values[layer] = k, v
             return attend(layer, q, k, v)
 
         tokens, depths = torch.tensor([tree.tokens, tree.depths], device=self._device)
         self._backbone(tokens, depths, attention)
 
-    def _prefill_tree(self, tree: Tree) -> Tensor:
+    def _prefill_tree(self, tree: Tree, first_row: int) -> Tensor:
         """The last hidden state of each prompt in the tree."""
-        first = len(self._cache.lengths)
-        slots = [
-            (first + index, position, node)
-            for index, path in tree.picks.items()
-            for position, node in enumerate(path)
-        ]
-        rows, positions, nodes = torch.from_numpy(np.array(slots)).to(self._device).T
+        store = self._cache.fill({first_row + index: path for index, path in tree.picks.items()})
         attend = tree.attention(self._backbone, self._shared)
 
         def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            keys, values = self._cache.own[layer]
-            keys[rows, :, positions], values[rows, :, positions] = k[nodes], v[nodes]
-            earlier_k, earlier_v = self._cache.shared[layer].transpose(1, 2)
+            store(layer, k, v)
+            earlier_k, earlier_v = (part[layer].to(k.dtype) for part in self._cache.shared)
             return attend(layer, q, torch.cat([earlier_k, k]), torch.cat([earlier_v, v]))
 
         tokens, depths = torch.tensor([tree.tokens, tree.depths], device=self._device)

@@ -34,6 +34,12 @@ def misfit(call: ToolCall, tools: Sequence[Tool]) -> str | None:
     return None
 
 
+def first_misfit(calls: Sequence[ToolCall], tools: Sequence[Tool]) -> str | None:
+    """For calls that a person wrote. Where no tools are listed, any name and any arguments will do."""
+    listed = tools or [{"function": {"name": call.name}} for call in calls if call.name]
+    return next(filter(None, (misfit(call, listed) for call in calls)), None)
+
+
 def _violation(values: dict[str, Any], schema: dict[str, Any]) -> str | None:
     """A schema that cannot be applied finds none, since the call is not at fault."""
     from jsonschema import Draft202012Validator, validators  # It takes a tenth of a second to import.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, TextIO
 
 from lab import drafts
-from lab.data.export_rows import FOR_TRAINING, KINDS, Export
+from lab.data.export_rows import CONVERSATIONS, FOR_TRAINING, Export
 from lab.data.rows import Record, escape_formula
 from lab.errors import LabError
 from lab.store.columns import as_cell
@@ -80,7 +80,7 @@ def _write(export: Export, rows: Iterator[Record], path: Path, name: str) -> Non
     opener: Any = gzip.open if name.endswith(".gz") else open
     with opener(path, "wt", encoding=encoding, newline="") as stream:
         if suffix in (".csv", ".tsv"):
-            columns = [*KINDS[export.kind], *export.extra_columns()]
+            columns = [*export.columns(), *export.extra_columns()]
             return _write_cells(rows, columns, stream, "," if suffix == ".csv" else "\t")
         return _write_list(rows, stream) if suffix == ".json" else _write_lines(rows, stream)
 
@@ -120,7 +120,7 @@ def _write_parquet(export: Export, rows: Iterator[Record], path: Path) -> None:
     weight = {"weight": pa.int8()} if export.has_weights() else {}
     chat = pa.list_(pa.struct({"role": text, "content": text, **weight}))
     types = {
-        **dict.fromkeys(("prompt", "chosen", "rejected", "completion", "messages"), chat),
+        **dict.fromkeys(CONVERSATIONS, chat),
         **dict.fromkeys(("seconds", "created"), pa.float64()),
         "responses": pa.list_(
             pa.struct({"text": text, "ended": flag, "source": text, "demonstration": flag})
@@ -130,16 +130,24 @@ def _write_parquet(export: Export, rows: Iterator[Record], path: Path) -> None:
         "label": flag if export.kind == "unpaired" else text,
         "ended": flag,
     }
-    fields = {column: types.get(column, text) for column in KINDS[export.kind]}
-    as_text = ["prompt"] if export.kind == "sheet" else []
+    fields = {column: types.get(column, text) for column in export.columns()}
+    as_text = ["prompt", "a", "b"] if export.kind == "sheet" else []
+    as_json: set[str] = set()
+    if not export.has_only_text:
+        # A struct would pad each call's arguments with nulls for the others'. `datasets` reads JSON.
+        as_json = fields.keys() & {*CONVERSATIONS, "response", "responses", "tools"} - {*as_text}
+        fields |= dict.fromkeys(as_json, pa.list_(pa.json_()))
+        rows = ({**row, **{name: list(map(_json, row.get(name, ()))) for name in as_json}} for row in rows)
     for column in export.extra_columns():
         fields[column] = _parquet_type([row.get(column) for row in export.rows()])
         as_text += [column] * (fields[column] is None)
     schema = pa.schema(fields | dict.fromkeys(as_text, text))
     rows = ({**row, **{name: as_cell(row[name]) for name in as_text if name in row}} for row in rows)
+    # Arrow builds no JSON column from Python's strings, but casts to one.
+    plain = pa.schema({one.name: pa.list_(text) if one.name in as_json else one.type for one in schema})
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
         while batch := list(islice(rows, _PARQUET_ROWS)):
-            writer.write_table(pa.Table.from_pylist(batch, schema))
+            writer.write_table(pa.Table.from_pylist(batch, plain).cast(schema))
 
 
 def _parquet_type(values: list[Any]) -> Any:

@@ -165,7 +165,7 @@ def sheet_datasets(db: Database, source: Source) -> list[str]:
         for _numbers, items in islice(reading.read(rows), 20 if reading.is_sheet else 0):
             if not isinstance(items, BadRow) and isinstance(entry := items[0], Entry):
                 held.update(
-                    name for one in entry.responses for name in datasets.holding(db, entry.prompt, one.text)
+                    name for one in entry.responses for name in datasets.holding(db, entry.prompt, one.answer)
                 )
     return sorted(name for name in held if held[name] == max(held.values()))
 
@@ -274,5 +274,8 @@ def _example(row: int, item: Entry | Document) -> PreviewRow:
         f"{n} is a demonstration" for n, response in enumerate(item.responses, 1) if response.demonstration
     ]
     return PreviewRow(
-        row, short(as_text(item.prompt)), [short(r.text) for r in item.responses], "; ".join(judgements)
+        row,
+        short(as_text(item.prompt)),
+        [short(r.answer.spelled) for r in item.responses],
+        "; ".join(judgements),
     )

@@ -15,6 +15,7 @@ from lab.runs.folder import RunFolder
 from lab.runs.records import DataSummary
 from lab.store import datasets, rounds, votes
 from lab.store.database import Database
+from lab.tools import uses_tools
 from lab.types import (
     Answer,
     Columns,
@@ -27,6 +28,7 @@ from lab.types import (
     Vote,
     digest,
     question_key,
+    without,
 )
 
 _ENOUGH_VOTES = 50
@@ -76,7 +78,7 @@ def take(
     """`asked` gives a prompt as the model is to get it. `held_out` ids replace `validation_share`."""
     info = datasets.get(db, ref)
     dataset_id, dataset = info.id, info.name
-    held: dict[str, Conversation] = {}
+    held: dict[str, list[Conversation]] = {}
     used: list[Vote] = []
     columns = {}
     if config.rows == "text":
@@ -84,17 +86,21 @@ def take(
             list(datasets.texts(db, dataset_id, "train")), config.validation_share
         )
     else:
-        by_prompt, rivals = {}, rounds.rivals(db, dataset_id)
+        by_prompt: dict[str, list[Any]] = {}
+        rivals = rounds.rivals(db, dataset_id)
         for stored in _threads(db, dataset_id, config):
             thread = replace(stored, prompt=replace(stored.prompt, messages=asked(stored.prompt.messages)))
-            key = digest("validation", thread.prompt.messages)
+            thread = thread if info.reasoning else _without_reasoning(thread)
+            key = _validation_key(stored.prompt.messages, thread.prompt.messages)
             if thread.prompt.id in held_out:
-                held[key] = thread.prompt.messages
+                held.setdefault(key, []).append(thread.prompt.messages)
             if rows := _rows_of(thread, config, rivals):
-                by_prompt[key] = rows
+                by_prompt.setdefault(key, []).extend(rows)
                 used += thread.votes
                 if config.rows == "prompts" and thread.prompt.columns:
                     columns[digest(thread.prompt.messages)] = dict(sorted(thread.prompt.columns.items()))
+        if isinstance(config, SFTConfig):
+            by_prompt = {key: _outermost(rows) for key, rows in by_prompt.items()}
         train, validation = _split_prompts(by_prompt, config.validation_share, held)
     if not train:
         raise LabError(
@@ -102,7 +108,8 @@ def take(
         )
     ptx = _ptx_text(db, info, config)
     vote_ids = [vote.id for vote in used]
-    snapshot = Snapshot(train, validation, ptx, dict(sorted(columns.items())), list(held.values()), vote_ids)
+    held_prompts = [prompt for prompts in held.values() for prompt in prompts]
+    snapshot = Snapshot(train, validation, ptx, dict(sorted(columns.items())), held_prompts, vote_ids)
     content = hashlib.sha256()
     for part in _files(snapshot).values():
         for line in _lines(part):
@@ -169,6 +176,22 @@ def _threads(db: Database, dataset_id: int, config: RunConfig) -> list[Thread]:
     if isinstance(config, SFTConfig) and config.source == "demonstrations":
         return [Thread(thread.prompt, thread.responses, []) for thread in kept]
     return kept
+
+
+def _without_reasoning(thread: Thread) -> Thread:
+    prompt = replace(thread.prompt, messages=without(thread.prompt.messages, "reasoning_content"))
+    responses = {id: replace(response, reasoning="") for id, response in thread.responses.items()}
+    return Thread(prompt, responses, thread.votes)
+
+
+def _validation_key(stored: Conversation, asked: Conversation) -> str:
+    """The prompts of one conversation with tools hold each other's answers, so they are held out together."""
+    return digest("validation", question_key(stored) if uses_tools(stored) else asked)
+
+
+def _outermost(examples: list[Example]) -> list[Example]:
+    inner = groups.InnerTurns(examples)
+    return [example for example in examples if example not in inner]
 
 
 def _rows_of(thread: Thread, config: RunConfig, rivals: Mapping[int, Sequence[Answer]]) -> list[Any]:

@@ -187,14 +187,14 @@ def stored_split(db: Database, dataset_id: int, row: Mapping[str, Any]) -> Split
     return db.value(sql, dataset_id, row["question"], row["key"])
 
 
-def holding(db: Database, messages: Conversation, answer: str) -> set[str]:
+def holding(db: Database, messages: Conversation, answer: Answer) -> set[str]:
     """The names of the datasets that have this answer to this prompt."""
     sql = """
         SELECT datasets.name FROM datasets
         JOIN prompts ON (prompts.dataset_id, prompts.key) = (datasets.id, ?)
         JOIN responses ON (responses.prompt_id, responses.key) = (prompts.id, ?)
     """
-    return set(db.column(sql, _key(messages), digest(answer)))
+    return set(db.column(sql, _key(messages), answer.key))
 
 
 def prompt(db: Database, prompt_id: int) -> Prompt:
@@ -285,6 +285,18 @@ def column_names(db: Database, dataset_id: int) -> list[str]:
     """The extra columns that any of its prompts has."""
     sql = "SELECT DISTINCT j.key FROM prompts, json_each(columns) j WHERE dataset_id = ? AND columns != '{}'"
     return sorted(db.column(sql, dataset_id))
+
+
+def has_only_text(db: Database, dataset_id: int) -> bool:
+    """Whether none of its prompts and responses has tools, calls or reasoning."""
+    sql = """
+        SELECT 1 FROM prompts p WHERE dataset_id = ? AND (
+            EXISTS (SELECT 1 FROM responses WHERE prompt_id = p.id AND (calls != '[]' OR reasoning != ''))
+            OR EXISTS (SELECT 1 FROM json_each(messages) turn, json_each(turn.value) field
+                       WHERE field.key NOT IN ('role', 'content', 'weight'))
+        ) LIMIT 1
+    """
+    return not db.value(sql, dataset_id)
 
 
 def count_texts(db: Database, dataset_id: int) -> int:

@@ -6,14 +6,27 @@ file. The one transaction that follows only inserts.
 
 import json
 import pickle
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, Self
 
 from lab.store import datasets, imports
+from lab.store.answers import row_of
 from lab.store.database import Database
 from lab.store.writer import PackedEntry, Writer
-from lab.types import Columns, Conversation, Label, Progress, Ranking, RaterKind, Split, digest, no_progress
+from lab.types import (
+    Answer,
+    Columns,
+    Conversation,
+    Label,
+    Progress,
+    Ranking,
+    RaterKind,
+    Split,
+    ToolCall,
+    digest,
+    no_progress,
+)
 
 _CACHE_KB = 64_000  # Keys are hashes, so inserts touch the whole index.
 
@@ -26,6 +39,20 @@ class Candidate:
     ended: bool = True
     source: str = "import"
     demonstration: bool = False
+    calls: tuple[ToolCall, ...] = ()
+    reasoning: str = ""
+
+    @classmethod
+    def of(cls, answer: Answer, source: str = "import", demonstration: bool = False) -> Self:
+        return cls(answer.text, answer.ended, source, demonstration, answer.calls, answer.reasoning)
+
+    @property
+    def answer(self) -> Answer:
+        return Answer(self.text, self.ended, self.calls, self.reasoning)
+
+
+def distinct(responses: Iterable[Candidate]) -> tuple[Candidate, ...]:
+    return tuple({response.answer.key: response for response in responses}.values())
 
 
 @dataclass(frozen=True)
@@ -147,7 +174,7 @@ class Intake:
 
 
 def _pack(entry: Entry) -> PackedEntry:
-    responses = [{**vars(response), "key": digest(response.text)} for response in entry.responses]
+    responses = [{**vars(one), **row_of(one.answer), "key": one.answer.key} for one in entry.responses]
     keys, votes = [response["key"] for response in responses], []
     for v in entry.votes:
         tiers = [sorted(keys[index] for index in tier) for tier in v.ranking]

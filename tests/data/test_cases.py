@@ -77,7 +77,6 @@ LABELLED = [
     ("trace_export.csv", "--map label=user_feedback"),
 ]
 REFUSED = [
-    ("function_call_turns.json", "", "turn 2, is a tool call"),
     ("image_column.jsonl", "", 'images or other media in "images"'),
     ("reasoning_pair.jsonl", "", "differ only in their reasoning"),
 ]
@@ -102,13 +101,14 @@ UNCLEAR = [
 ]
 # The file, its flags, how many prompts and demonstrations it gives, and what the report says.
 UNJUDGED = [
+    ("function_call_turns.json", "", 2, 2, "a prompt at each of the assistant's turns"),
     ("ground_truth.jsonl", "", 3, 0, 'kept with each prompt: "ground_truth"'),
     ("langsmith.jsonl", "", 4, 4, ""),
     ("langsmith.jsonl", "--map prompt=inputs --map response=outputs", 4, 4, ""),
     ("questions_in_text.jsonl", "--as prompts", 4, 0, '"category"'),
-    ("reasoning_field.jsonl", "", 4, 4, "Reasoning was dropped from 4 rows"),
+    ("reasoning_field.jsonl", "", 4, 4, "The reasoning in 4 rows is kept"),
     ("reasoning_pair.jsonl", "--as prompts", 4, 0, ""),
-    ("reasoning_parts.jsonl", "", 1, 1, "Reasoning was dropped from 1 row"),
+    ("reasoning_parts.jsonl", "", 1, 1, "The reasoning in 1 row is kept"),
     ("sums.jsonl", "", 30, 30, 'kept with each prompt: "answer"'),
     ("turns_list.jsonl", "", 4, 0, "Only the first turn of 4 rows"),
     ("turns_list.jsonl", "--map prompt=turns", 4, 0, "Only the first turn of 4 rows"),

@@ -426,7 +426,7 @@ def test_a_log_of_requests_and_responses_gives_its_models_answers(add, row, ende
     assert answers(found) == [("Yes", "gpt-x", ended, False)]
 
 
-def test_a_failed_request_and_a_tool_call_in_a_log_are_reported(add):
+def test_a_failed_request_and_a_call_with_no_name_in_a_log_are_reported(add):
     call = {"choices": [{"message": {"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}}]}
     rows = [
         {"request": {"messages": ASKED}, "response": one} for one in (COMPLETION, {"error": "busy"}, call)
@@ -520,14 +520,17 @@ def test_a_column_of_empty_lists_in_a_sheet_is_empty(add):
 def test_whatever_is_dropped_or_left_as_it_is_gets_a_count(add):
     rows = [
         {"messages": [user("What is <|im_end|> for?"), assistant("Ends <s>it</s>")]},
-        {"messages": [user("Tea?"), {**assistant("Yes"), "reasoning": "Hm"}], "tools": [{"name": "brew"}]},
+        {
+            "messages": [user("Tea?"), {**assistant("Yes"), "reasoning": "Hm"}],
+            "tools": [{"type": "web_search"}],
+        },
         {"messages": [user("Jam?"), {**assistant(""), "reasoning": "Hm"}]},
         {"messages": [user("Egg?"), assistant("Yes")], "images": ["egg.png"]},
     ]
     report, found = add(rows)
     assert [skipped.row for skipped in report.skipped] == [3, 4]
     assert [text for text, *_ in answers(found)] == ["Ends <s>it</s>", "Yes"]
-    for counted in ("1 row holds a chat template's", "dropped from 1 row", "tool definitions in 1 row"):
+    for counted in ("1 row holds a chat template's", "reasoning in 1 row", "were left out of 1 row"):
         assert counted in " ".join(report.notes)
 
 

@@ -4,20 +4,26 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from lab.data.rows import BadRow, Number, quoted
-from lab.types import Conversation, Message, Split
+from lab.types import Split
 
+CALLS = ("function_call", "tool_call")
+"""The roles of a turn that is nothing but a call."""
+REASONING = ("reasoning_content", "reasoning", "thinking", "thought")
+_ITEMS = ("function_call", "function_call_output")
+"""In OpenAI's Responses API, these types stand in for a role."""
 _ROLES = {
     **dict.fromkeys(("user", "human", "prompter"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "ai"), "assistant"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "ai", *CALLS), "assistant"),
     **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("tool", "observation", "function"), "tool"),
+    **dict.fromkeys(("tool", "observation", "function", "tool_response", "function_call_output"), "tool"),
 }
 _BOOLEANS = {
     **dict.fromkeys(("true", "1", "yes", "good", "desirable", "positive", "chosen"), True),
@@ -27,9 +33,6 @@ _SPLITS: dict[Split, str] = {
     "test": r"test(ing)?|val(id(ation)?)?|dev|eval(uation)?|h[eo]ld[\W_]?out",
     "train": r"train(ing)?",
 }
-_WEIGHTS = ("weight", "loss_weight", "loss", "train", "training")
-_CALLS = ("function_call", "tool_call", "tool_use")
-_REASONING = ("reasoning_content", "reasoning", "thinking", "thought", "reasoning_details")
 _TIME: TypeAdapter[float | datetime] = TypeAdapter(FiniteFloat | datetime)
 
 
@@ -52,7 +55,9 @@ def is_chat(value: Any) -> bool:
 
 def is_turns(value: Any) -> bool:
     ends = value[:1] + value[-1:] if isinstance(value, list) and not isinstance(value, Each) else [value]
-    return any(isinstance(turn, dict) and ("role" in turn or "from" in turn) for turn in ends)
+    return any(
+        isinstance(turn, dict) and ("role" in turn or "from" in turn or speaker(turn)) for turn in ends
+    )
 
 
 def is_several(value: Any) -> bool:
@@ -92,7 +97,7 @@ def has_reasoning(value: Any) -> bool:
     """In a message's own field, or as a part of it."""
     if isinstance(value, dict):
         inside = [value.get(key) for key in ("messages", "content", "replies")]
-        return is_reasoning(value) or any(map(value.get, _REASONING)) or has_reasoning(inside)
+        return is_reasoning(value) or any(map(value.get, REASONING)) or has_reasoning(inside)
     return isinstance(value, list) and any(map(has_reasoning, value))
 
 
@@ -128,26 +133,22 @@ def filled(value: Any, what: str) -> str:
     return text(None if is_blank(value) else value, what)
 
 
-def conversation(value: Any, what: str) -> Conversation:
+def json_value(value: Any) -> Any:
+    """The cell as plain JSON values, with its numbers as numbers."""
+    if isinstance(value, Number):
+        value = int(value) if value.lstrip("-").isdigit() and len(value) < 100 else float(value)
     if isinstance(value, dict):
-        value = value.get("messages", [value])
-    turns = [turn for turn in value if not is_reasoning(turn)] if isinstance(value, list) else []
-    if not turns:
-        raise BadRow(f"{what} has no messages. Fill it in or remove the row.")
-    return [_message(turn, f"{what}, turn {number},") for number, turn in enumerate(turns, 1)]
-
-
-def history(value: Any, what: str) -> Conversation:
-    """Earlier turns, as messages or as Alpaca's [question, answer] pairs."""
-    if is_chat(value):
-        return conversation(value, what)
-    if not isinstance(value, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in value):
-        raise BadRow(f"{what} is not a list of [question, answer] pairs. Correct it, or empty it.")
-    return [
-        Message(role=role, content=text(content, what))
-        for pair in value
-        for role, content in zip(("user", "assistant"), pair, strict=True)
-    ]
+        return {json_value(str(key)): json_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_value(item) for item in value]
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, date):
+        return value.isoformat()
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def boolean(value: Any) -> bool | None:
@@ -163,8 +164,13 @@ def source(value: Any) -> str:
     return "import" if is_blank(value) or isinstance(value, list | dict) else text(value, "The model")
 
 
+def speaker(turn: dict[str, Any]) -> Any:
+    """The turn's role as it is written."""
+    return turn.get("role") or turn.get("from") or (turn["type"] if turn.get("type") in _ITEMS else None)
+
+
 def role(turn: Any) -> str | None:
-    return _ROLES.get(keyword(turn.get("role") or turn.get("from"))) if isinstance(turn, dict) else None
+    return _ROLES.get(keyword(speaker(turn))) if isinstance(turn, dict) else None
 
 
 def split(value: Any) -> Split | None:
@@ -193,30 +199,3 @@ def keyword(value: Any) -> str:
 def _normalize(typed: str) -> str:
     word = unicodedata.normalize("NFKC", typed).strip().casefold().removesuffix(".")
     return re.sub(r"^\+?(-?\d)(?:[.,]0{1,2})?(?:e\+?0+)?$", r"\1", word)
-
-
-def _message(turn: Any, what: str) -> Message:
-    if not isinstance(turn, dict):
-        raise BadRow(f'{what} is not a message. Write it as {{"role": …, "content": …}}.')
-    named = turn.get("role") or turn.get("from")
-    if turn.get("tool_calls") or turn.get("function_call") or (named or turn.get("type")) in _CALLS:
-        raise BadRow(f"{what} is a tool call, and the lab stores only text. Write the call as text.")
-    if (speaker := role(turn)) is None:
-        raise BadRow(f"{what} has the role {quoted(named)}. Use system, user, assistant or tool.")
-    if turn.get("images") or turn.get("files"):
-        raise BadRow(f"{what} has images or files, and the lab stores only text. Remove the row.")
-    content = next((turn[key] for key in ("content", "value", "text") if turn.get(key) is not None), None)
-    if isinstance(content, list):
-        content = "".join(_part(part, what) for part in content if not is_reasoning(part))
-    message = Message(role=speaker, content=text(content, what))
-    if speaker == "assistant" and any(boolean(turn[key]) is False for key in _WEIGHTS if key in turn):
-        message["weight"] = 0
-    return message
-
-
-def _part(part: Any, what: str) -> str:
-    if not isinstance(part, dict):
-        return text(part, what)
-    if part.get("type", "text") not in ("text", "input_text", "output_text"):
-        raise BadRow(f"{what} has a part of type {quoted(part['type'])}, and the lab stores only text.")
-    return text(part["value"] if part.get("text") is None and "value" in part else part.get("text"), what)

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
-from lab.data.cells import values
+from lab.data.cells import calls, messages, nested, values
 from lab.data.layouts import judgements, notes, rankings, turns
 from lab.data.layouts.columns import Cells
 from lab.data.rows import BadRow
-from lab.store.intake import Candidate, Document, Entry
+from lab.store.intake import Candidate, Document, Entry, distinct
+from lab.tools import first_misfit
+from lab.types import Answer, Message
 
 
 def document(cells: Cells) -> Document:
@@ -21,15 +23,16 @@ def pair(cells: Cells) -> Entry:
         raise _same(cells)
     prompt, said = turns.exchange(cells, "chosen", "rejected")
     chosen = len(turns.items(cells.get("chosen")))
-    better = {values.filled(answer["content"], cells.what("chosen")): None for answer in said[:chosen]}
-    worse = {values.filled(answer["content"], cells.what("rejected")): None for answer in said[chosen:]}
+    better = dict.fromkeys(_filled(turn, cells.what("chosen")) for turn in said[:chosen])
+    worse = dict.fromkeys(_filled(turn, cells.what("rejected")) for turn in said[chosen:])
     if better.keys() & worse.keys():
         raise _same(cells)
-    responses = [Candidate(text) for text in (*better, *worse)]
+    responses = [Candidate.of(answer) for answer in (*better, *worse)]
     pairs = product(range(len(better)), range(len(better), len(responses)))
     votes = tuple(judgements.vote(cells, ((one,), (other,))) for one, other in pairs)
     # An Alpaca row may also have a reference answer. One that lost the vote is not worth imitating.
-    if isinstance(reference := cells.get("response"), str) and reference.strip() and reference not in worse:
+    reference = cells.get("response")
+    if isinstance(reference, str) and reference.strip() and Answer(reference) not in worse:
         responses.append(Candidate(values.text(reference, cells.what("response")), demonstration=True))
     return Entry(prompt, tuple(responses), votes)
 
@@ -37,15 +40,15 @@ def pair(cells: Cells) -> Entry:
 def sides(cells: Cells) -> Entry:
     """Two answers, and any votes on them. An empty answer is kept: it is what the raters judged."""
     prompt, said = turns.exchange(cells, "a", "b")
-    texts = [answer["content"] for answer in said]
-    if len(texts) != 2:
+    both = list(map(Answer.of, said))
+    if len(both) != 2:
         raise BadRow("One of its two answers is a list. Give each as text.")
-    if not any(map(str.strip, texts)):
+    if not any(answer.spelled.strip() for answer in both):
         raise BadRow("Both answers are empty. Fill them in or remove the row.")
-    if texts[0] == texts[1]:
+    if both[0] == both[1]:
         raise _same(cells)
     sources = [values.source(cells.get(role)) for role in ("model_a", "model_b")]
-    responses = tuple(Candidate(text, source=source) for text, source in zip(texts, sources, strict=True))
+    responses = tuple(map(Candidate.of, both, sources))
     votes = rankings.on_pair(cells, responses) if rankings.order(cells) else judgements.on_pair(cells)
     if not values.is_blank(cells.get("edit")):
         return _with_edit(cells, Entry(prompt, responses, votes))
@@ -56,8 +59,8 @@ def sides(cells: Cells) -> Entry:
 
 def _with_edit(cells: Cells, entry: Entry) -> Entry:
     """The edit goes on top of the row's vote. Beside no vote or several raters', it is a vote of its own."""
-    text = values.filled(cells.get("edit"), cells.what("edit"))
-    if any(one.text.split() == text.split() for one in entry.responses):
+    edit = _edit(cells)
+    if any((one.text.split(), one.calls) == (edit.text.split(), edit.calls) for one in entry.responses):
         raise BadRow(
             "Its edit is the same as one of the answers. Clear the edit, and name that as the winner."
         )
@@ -66,36 +69,52 @@ def _with_edit(cells: Cells, entry: Entry) -> Entry:
     cells.notes.add(notes.EDITED)
     return Entry(
         entry.prompt,
-        (*entry.responses, Candidate(text, source="edit", demonstration=True)),
+        (*entry.responses, Candidate.of(edit, "edit", demonstration=True)),
         (*others, replace(own, ranking=((2,), *own.ranking), shown=(0, 1))),
     )
+
+
+def _edit(cells: Cells) -> Answer:
+    """Text, or where the answers call tools, a message as their cells hold."""
+    cell, what = cells.get("edit"), cells.what("edit")
+    if not (values.is_chat(cells.get("a")) and str(cell).lstrip().startswith(("[{", "{"))):
+        return Answer(values.filled(cell, what))
+    if not values.is_turns(given := nested.parsed(cell)):
+        raise BadRow(f"{what} begins as a message does, but is not one in JSON. Correct it.")
+    edit = _filled(messages.conversation(given, what)[-1], what)
+    tools = [
+        tool for tool in calls.definitions(cells.get("tools"), cells.what("tools")) if "function" in tool
+    ]
+    if problem := first_misfit(edit.calls, tools):
+        raise BadRow(f"{problem} Correct the edit.")
+    return edit
 
 
 def answers(cells: Cells) -> Entry:
     """A prompt with any number of answers, which its scores rank, or its label calls good or bad."""
     prompt, said = turns.exchange(cells, "response")
-    texts = [answer["content"] for answer in said]
-    if len(texts) > 1 or rankings.order(cells):  # An empty answer in a log is what the model gave.
-        texts = [values.filled(text, cells.what("response")) for text in texts]
-    responses = _candidates(cells, texts)
+    given = list(map(Answer.of, said))
+    if len(given) > 1 or rankings.order(cells):  # An empty answer in a log is what the model gave.
+        given = [_filled(turn, cells.what("response")) for turn in said]
+    responses = _candidates(cells, given)
     if cells.has("label"):
-        if len(texts) != 1 or not texts[0].strip():
+        if len(given) != 1 or not given[0].spelled.strip():
             raise BadRow("It needs one answer for its label to judge. Give it one, or remove the row.")
         return Entry(prompt, tuple(responses), judgements.on_answer(cells))
     if responses and rankings.order(cells):
         return rankings.entry(cells, prompt, responses)
-    return Entry(prompt, tuple({response.text: response for response in responses}.values()))
+    return Entry(prompt, distinct(responses))
 
 
 def best_first(cells: Cells) -> Entry:
     prompt, said = turns.exchange(cells, "ranked")
-    texts = dict.fromkeys(values.filled(answer["content"], cells.what("ranked")) for answer in said)
+    ranked = dict.fromkeys(_filled(turn, cells.what("ranked")) for turn in said)
     if len(said) == 1:
-        return Entry(prompt, tuple(Candidate(text, demonstration=True) for text in texts))
-    if len(texts) == 1:
+        return Entry(prompt, tuple(Candidate.of(answer, demonstration=True) for answer in ranked))
+    if len(ranked) == 1:
         raise _same(cells)
-    ranking = tuple((index,) for index in range(len(texts)))
-    return Entry(prompt, tuple(map(Candidate, texts)), (judgements.vote(cells, ranking),))
+    ranking = tuple((index,) for index in range(len(ranked)))
+    return Entry(prompt, tuple(map(Candidate.of, ranked)), (judgements.vote(cells, ranking),))
 
 
 def demonstration(cells: Cells) -> Entry:
@@ -111,24 +130,29 @@ def demonstration(cells: Cells) -> Entry:
             raise BadRow("Every answer has weight 0, so there is nothing to imitate. Import it as responses.")
         *prompt, answer = prompt
         cells.notes.add(notes.UNTRAINED)
-    return Entry(
-        prompt, (Candidate(values.filled(answer["content"], cells.what("response")), demonstration=True),)
-    )
+    return Entry(prompt, (Candidate.of(_filled(answer, cells.what("response")), demonstration=True),))
 
 
-def _candidates(cells: Cells, texts: Sequence[str]) -> list[Candidate]:
+def _filled(turn: Message, what: str) -> Answer:
+    """An answer that calls a tool needs no text."""
+    if "tool_calls" not in turn:
+        values.filled(turn["content"], what)
+    return Answer.of(turn)
+
+
+def _candidates(cells: Cells, given: Sequence[Answer]) -> list[Candidate]:
     """The answers, each with the model that wrote it and whether it ended, where the row says."""
-    sources, endings = (values.beside(cells.get(role), texts) for role in ("source", "ended"))
+    sources, endings = (values.beside(cells.get(role), given) for role in ("source", "ended"))
     return [
-        Candidate(text, values.ended(ending), values.source(source))
-        for text, source, ending in zip(texts, sources, endings, strict=True)
+        Candidate.of(replace(answer, ended=values.ended(ending)), values.source(source))
+        for answer, source, ending in zip(given, sources, endings, strict=True)
     ]
 
 
 def _same(cells: Cells) -> BadRow:
     if notes.REASONING in cells.notes:
         return BadRow(
-            "The two answers differ only in their reasoning, which the lab does not store. Write it into "
+            "The two answers differ only in their reasoning, which the lab does not compare. Write it into "
             "each answer's text, or import only the prompts."
         )
     return BadRow("The two answers are the same, so neither can be better. Change one or remove the row.")

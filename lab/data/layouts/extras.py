@@ -1,16 +1,13 @@
 """A prompt's extra columns: those that no role reads, less those that describe an answer or a vote."""
 
-import math
 import re
-from datetime import date
-from decimal import Decimal
 from typing import Any
 
 from lab.data.cells import nested, values
 from lab.data.layouts import tools
 from lab.data.layouts.columns import Columns
 from lab.data.layouts.table import Layout
-from lab.data.rows import Number, Record
+from lab.data.rows import Record
 
 OF_AN_ANSWER = re.compile(
     r"(?<![a-z])(chosen|rejected|responses?|completions?|(?<!reward_)models?|generator|scores?|ratings?"
@@ -37,7 +34,7 @@ def chosen(layout: Layout, columns: Columns) -> dict[str, str]:
     keys += columns.keys("keep", "reference") + [key for key in columns.keys("response") if key == "answer"]
     spelled = {key: survey.names[key] for key in keys}
     return {
-        key: _json_value(nested.last(name) if _parent(key, columns) else name)
+        key: values.json_value(nested.last(name) if _parent(key, columns) else name)
         for key, name in spelled.items()
     }
 
@@ -45,27 +42,12 @@ def chosen(layout: Layout, columns: Columns) -> dict[str, str]:
 def of(row: Record, kept: dict[str, str]) -> dict[str, Any]:
     cells = {name: row[key] if key in row else nested.lookup(row, key) for key, name in kept.items()}
     return {
-        name: _json_value(cell) for name, cell in cells.items() if cell == [] or not values.is_blank(cell)
+        name: values.json_value(cell)
+        for name, cell in cells.items()
+        if cell == [] or not values.is_blank(cell)
     }
 
 
 def _parent(key: str, columns: Columns) -> str:
     """A column's own name may have a dot in it."""
     return nested.parent(key) if nested.parent(key) in columns.survey.names else ""
-
-
-def _json_value(value: Any) -> Any:
-    if isinstance(value, Number):
-        value = int(value) if value.lstrip("-").isdigit() and len(value) < 100 else float(value)
-    if isinstance(value, dict):
-        return {_json_value(str(key)): _json_value(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_json_value(item) for item in value]
-    if isinstance(value, float | Decimal):
-        return float(value) if math.isfinite(value) else None
-    if value is None or isinstance(value, int):
-        return value
-    if isinstance(value, date):
-        return value.isoformat()
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return text if text.isascii() else text.encode(errors="replace").decode()

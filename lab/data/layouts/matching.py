@@ -2,7 +2,7 @@
 
 import fnmatch
 
-from lab.data.cells import codes, nested, values
+from lab.data.cells import calls, codes, nested, values
 from lab.data.layouts import judgements, names, table
 from lab.data.layouts.columns import Columns
 from lab.data.layouts.options import TEXT_ROLES, Options
@@ -91,6 +91,8 @@ def _suits(key: str, role: str, survey: Survey) -> bool:
         return role != "response"  # That one is waiting to be filled in.
     if role == "edit":  # A column of yes and no only says whether there was one.
         return any(values.boolean(cell) is None for cell in survey.filled(key))
+    if role == "tools":
+        return any(map(calls.could_be_tools, survey.filled(key)))
     if role == "split":
         return any(map(values.split, survey.filled(key)))
     return role not in TEXT_ROLES or key in survey.leaves or not survey.mostly(key, values.is_structured)

@@ -3,8 +3,11 @@
 UNRATED = "The answers in {rows} have no winner, and were added to be rated."
 EDITED = "The edit in {rows} beats both answers, and is an answer to imitate."
 UNJUDGED = "Answers in {rows} are neither ranked nor good or bad, and were added to be rated."
-REASONING = "Reasoning was dropped from {rows}, since only what was said is stored."
-TOOLS = "The tool definitions in {rows} are not shown to the model."
+REASONING = "The reasoning in {rows} is kept. It is trained on only while the dataset's reasoning is on."
+EACH_TURN = "The conversation in {rows} has tools, so it gave a prompt at each of the assistant's turns."
+BUILT_IN_TOOLS = "Tools that are not functions, such as a provider's web search, were left out of {rows}."
+NO_TOOLS = "There are calls but no list of tools in {rows}, so a model will be offered none there."
+MISFITS = "A call in {rows} names a tool that is not listed, or does not fit its schema. It is kept as it is."
 UNWRAPPED = "The text of {rows} was already in a chat template, and was unwrapped."
 MARKERS = "The text of {rows} holds a chat template's markers, which are stored as ordinary text."
 FIRST_TURN = (

@@ -16,7 +16,7 @@ KINDS = ("prompts", "responses", "text")
 ANSWER_ROLES = ("chosen", "rejected", "a", "b", "response", "ranked")
 TEXT_ROLES = ("prompt", *ANSWER_ROLES)
 JUDGEMENT_ROLES = ("winner", "label", "score", "rank")
-ROLES = (*TEXT_ROLES, *JUDGEMENT_ROLES, "system", "rater", "edit", "split", "text", "keep", "ignore")
+ROLES = (*TEXT_ROLES, *JUDGEMENT_ROLES, "system", "tools", "rater", "edit", "split", "text", "keep", "ignore")
 """What `--map` takes."""
 _REPEATABLE = ("prompt", "winner", "score", "rank", "keep", "ignore")
 

@@ -13,7 +13,7 @@ from lab.data.layouts import judgements, notes
 from lab.data.layouts.columns import Cells
 from lab.data.rows import MAX_RESPONSES, BadRow, quoted
 from lab.data.shelf import Shelf
-from lab.store.intake import Candidate, Entry, NewVote
+from lab.store.intake import Candidate, Entry, NewVote, distinct
 from lab.types import Conversation, Label, digest
 
 
@@ -81,19 +81,19 @@ def _ranked(
     scale: Codes | None = None,
 ) -> tuple[tuple[Candidate, ...], tuple[NewVote, ...]]:
     """The distinct answers and their ranking. Where none beats another, the codes may call them good."""
-    responses = tuple({answer.text: answer for answer in answers}.values())
-    by_text, by_score = defaultdict(list), defaultdict(list)
+    responses = distinct(answers)
+    by_key, by_score = defaultdict(list), defaultdict(list)
     for answer, score in zip(answers, scores, strict=True):
         if score is not None:
-            by_text[answer.text].append(score)
+            by_key[answer.answer.key].append(score)
     for index, response in enumerate(responses):
-        if response.text in by_text:
-            by_score[fmean(by_text[response.text])].append(index)
+        if given := by_key.get(response.answer.key):
+            by_score[fmean(given)].append(index)
     tiers = tuple(tuple(by_score[score]) for score in sorted(by_score, reverse=True))
-    votes = [replace(blank, ranking=tiers)] if len(by_text) > 1 else []
+    votes = [replace(blank, ranking=tiers)] if len(by_key) > 1 else []
     if len(tiers) == 1 and scale and (meaning := scale.meaning(max(by_score), float)) in ("good", "bad"):
         label: Label = "good" if meaning == "good" else "bad"
         votes += [replace(blank, ranking=((index,),), label=label) for index in tiers[0]]
-    if not votes or len(by_text) < len(responses):
+    if not votes or len(by_key) < len(responses):
         noted.add(notes.UNJUDGED)
     return responses, tuple(votes)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from lab.data.cells import templates, values
-from lab.data.layouts import entries, extras, judgements, notes, rankings
+from lab.data.layouts import agents, entries, extras, judgements, notes, rankings
 from lab.data.layouts.columns import Cells, Columns
 from lab.data.layouts.options import ANSWER_ROLES, JUDGEMENT_ROLES, TEXT_ROLES
 from lab.data.layouts.table import Layout
@@ -77,8 +77,30 @@ class Reading:
         if not items:
             raise BadRow("It has no turn of the user's. Add one or remove the row.")
         kept = extras.of(written, self._extras)
-        items = [self._as_asked(one, kept, cells) if isinstance(one, Entry) else one for one in items]
+        items = [
+            entry
+            for one in items
+            for entry in (
+                self._entries(self._as_asked(one, kept, cells), cells) if isinstance(one, Entry) else [one]
+            )
+        ]
         return cells, [replace(item, split=split) for item in items] if split else items
+
+    def _entries(self, entry: Entry, cells: Cells) -> list[Entry]:
+        """With its tools. A log's or a demonstration's conversation also gives its earlier turns."""
+        entry, options = agents.with_its_tools(entry, cells), self._options
+        if self._layout.own:  # It may hold a call that a model botched.
+            return [entry]
+        agents.check(entry, cells)
+        if entry.votes or cells.has("a") or (self.name == "prompts" and not options.kind):
+            return [entry]
+        like = next(iter(entry.responses), None)
+        if not like and options.kind != "prompts":  # It ends with a result, so there is no last answer.
+            imitated = self._reader is entries.demonstration and self.name != "responses"
+            like = Candidate("", source=options.source or "import", demonstration=imitated)
+        if earlier := list(agents.earlier_turns(entry, like)):
+            cells.notes.add(notes.EACH_TURN)
+        return [*earlier, entry]
 
     def _clean(self, cells: Cells) -> None:
         """Refuse media, take text out of any chat template, and note what will be dropped."""
@@ -87,8 +109,6 @@ class Reading:
                 f"It has images or other media in {cells.what('media')}, and the lab stores only text. "
                 'If the text makes sense without them, give that column the role "ignore".'
             )
-        if not values.is_blank(cells.get("tools")):
-            cells.notes.add(notes.TOOLS)
         texts = [cells.by_role[role] for role in TEXT_ROLES if cells.has(role)]
         if any(values.has_reasoning(cell) for found in texts for cell in found.values()):
             cells.notes.add(notes.REASONING)
@@ -108,7 +128,7 @@ class Reading:
         if kind == "prompts":
             return Entry(entry.prompt, columns=kept)
         if source or kind:  # These answers are not to be imitated.
-            answers = (Candidate(one.text, one.ended, source or one.source) for one in entry.responses)
+            answers = (Candidate.of(one.answer, source or one.source) for one in entry.responses)
             entry = replace(entry, responses=tuple(answers))
         votes = entry.votes
         if kind and not self._options.mapped.keys() & {"chosen", "ranked", *JUDGEMENT_ROLES}:

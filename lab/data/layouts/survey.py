@@ -114,4 +114,4 @@ def _is_messages(value: Any) -> bool:
         value = next((inner[::-1] for inner in held if isinstance(inner, list)), value)
     turn = value[0] if isinstance(value, list) and value else value
     spoken = values.role(turn) or (turn is not value and values.is_turns(turn))  # Alone, it may be any JSON.
-    return bool(spoken and turn.keys() & {"content", "value"})
+    return bool(spoken and turn.keys() & {"content", "value", "tool_calls", "call_id"})

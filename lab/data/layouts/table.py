@@ -105,9 +105,9 @@ _THUMBS = "label=thumbs,thumb,feedback,user_feedback,rating,vote,reaction"
 TEXT = Layout("text", document, "text=text,content,document,body")
 PROMPTS_IN_TEXT = Layout("prompts", answers, "prompt=text")
 LAYOUTS = (
-    Layout("votes", votes.read, "prompt responses ranking", own=True),
-    Layout("responses", answers, "prompt response source=source ended", _is_own, own=True),
-    Layout("prompts", answers, "prompt split", _is_own, own=True),
+    Layout("votes", votes.read, "prompt responses ranking tools?", own=True),
+    Layout("responses", answers, "prompt response source=source ended tools?", _is_own, own=True),
+    Layout("prompts", answers, "prompt split tools?", _is_own, own=True),
     Layout("winner", sides, "prompt a=a b=b winner", _is_sheet, own=True),
     Layout("multiple-choice", answers, "prompt options reference", _is_unanswered),
     # Two answers, with a winner as some tool or dataset gives it

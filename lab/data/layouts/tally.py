@@ -76,7 +76,7 @@ def gist(item: Entry | Document) -> str:
     """What a row gives, in a few words."""
     if isinstance(item, Document):
         return f"{quoted(item.text, 60)} is text for pretraining"
-    texts = [quoted(response.text, 60) for response in item.responses]
+    texts = [quoted(response.answer.spelled, 60) for response in item.responses]
     if not texts:
         return f"the prompt is {quoted(as_text(item.prompt), 120)}"
     if not item.votes:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from lab.data.cells import codes, nested, values
+from lab.data.cells import codes, messages, nested, values
 from lab.data.layouts import judgements, notes
 from lab.data.layouts.columns import Cells, Columns
 from lab.data.rows import BadRow, column_key, quoted
@@ -89,7 +89,7 @@ def tree(cells: Cells) -> Iterator[Cells]:
     """A message with its `replies`, as OpenAssistant's trees have. Each turn of the user's is a prompt."""
 
     def walk(node: Any, before: Conversation) -> Iterator[Cells]:
-        path = before + values.conversation([node], cells.what("prompt"))
+        path = before + messages.conversation([node], cells.what("prompt"))
         replies = _objects(node.get("replies"), "replies")
         kept = [reply for reply in replies if not values.boolean(reply.get("deleted"))]
         if len(kept) < len(replies):
@@ -112,7 +112,7 @@ def message(cells: Cells) -> Iterator[Cells]:
     if before is None:
         raise BadRow(f"Its parent {quoted(parent)} is not in an earlier row that was read. Put that first.")
     turn = {"role": cells.get("role"), "content": cells.get("text")}
-    path = before + values.conversation([turn], cells.what("text"))
+    path = before + messages.conversation([turn], cells.what("text"))
     cells.shelf.add(str(cells.get("id")), path)
     yield cells.setting(prompt=path)
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 from typing import Any
 
-from lab.data.cells import implicit, values
+from lab.data.cells import implicit, messages, values
 from lab.data.layouts import notes
 from lab.data.layouts.columns import Cells
 from lab.data.rows import MAX_RESPONSES, BadRow, column_key, quoted
-from lab.types import Conversation, Message, user_turn, without_weights
+from lab.types import Conversation, Message, user_turn, without
 
 LETTERED = re.compile(r"(?:option_|choice_)?([a-j])")
 """The key of a column that holds one option of a multiple-choice question."""
@@ -29,12 +29,12 @@ def exchange(cells: Cells, *roles: str) -> tuple[Conversation, list[Message]]:
     texts = [answer["content"] for answer in answers]
     if not parts and len(turns) > 1 and turns[-1]["role"] == "assistant":
         answers = [turns.pop()]
-    elif len(roles) == len(texts) == 2 and not before:
+    elif len(roles) == len(texts) == 2 and not before and not any("tool_calls" in one for one in answers):
         if all(map(implicit.is_transcript, texts)) and (not turns or texts[0].startswith("\n\n")):
             before, *texts = implicit.split_transcripts(*texts)
         elif not cells.has("prompt") and all(map(str.strip, texts)):
             before, *texts = implicit.split_texts(*texts)
-        answers = [Message(role="assistant", content=text) for text in texts]
+        answers = [{**answer, "content": text} for answer, text in zip(answers, texts, strict=True)]
     return _completed(_joined(turns, before), cells), answers
 
 
@@ -59,7 +59,7 @@ def _given(cells: Cells) -> Conversation:
         elif values.is_texts(value):
             texts += [values.text(item, what) for item in (value if place else _first_turn(value, cells))]
         elif values.is_structured(value):
-            turns += values.conversation(value, what)
+            turns += messages.conversation(value, what)
         else:
             texts.append(values.text(value, what))
     text = "\n\n".join([*texts, "\n".join(options)] if options else texts)
@@ -102,7 +102,7 @@ def _completed(turns: Conversation, cells: Cells) -> Conversation:
             "The prompt ends with the assistant's turn, so there is nothing to answer. Remove that turn."
         )
     if len(turns) == 1 and not values.is_blank(history := cells.get("history")):
-        turns = values.history(history, cells.what("history")) + turns
+        turns = messages.history(history, cells.what("history")) + turns
     if turns[0]["role"] != "system" and not values.is_blank(system := cells.get("system")):
         turns = [Message(role="system", content=values.text(system, cells.what("system"))), *turns]
     return turns
@@ -112,7 +112,7 @@ def _answer(value: Any, what: str) -> tuple[Conversation, Message]:
     """The turns before the answer, and the answer, which may be empty."""
     if not values.is_structured(value) or not value or values.is_several(value):
         return [], Message(role="assistant", content=values.text(value, what))
-    *before, last = values.conversation(value, what)
+    *before, last = messages.conversation(value, what)
     if last["role"] != "assistant":
         raise BadRow(f"{what} does not end with the assistant's turn. Add the answer or remove the row.")
     return before, last
@@ -121,7 +121,8 @@ def _answer(value: Any, what: str) -> tuple[Conversation, Message]:
 def _shared(parts: Sequence[tuple[Conversation, Message]]) -> Conversation:
     """The turns before the answers. A bare answer follows the same turns as the others."""
     befores = [before for before, _ in parts if before]
-    if any(without_weights(other) != without_weights(befores[0]) for other in befores[1:]):
+    said = [without(before, "weight", "reasoning_content") for before in befores]
+    if any(other != said[0] for other in said[1:]):
         raise BadRow("The two conversations differ before their last turns, so they do not share a prompt.")
     return befores[0] if befores else []
 

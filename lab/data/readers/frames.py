@@ -5,9 +5,11 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
-from lab.data.cells import values
+from lab.data.cells import nested, values
 from lab.data.rows import MAX_FILE_BYTES, SAMPLE_ROWS, BadFile, Row, Table, column_key, quoted
 from lab.types import Split
+
+_PADDED = ("tools", "functions", "arguments")
 
 
 def parquet(file: IO[bytes]) -> Table:
@@ -18,7 +20,8 @@ def parquet(file: IO[bytes]) -> Table:
     if sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
         raise BadFile(f"unpacks to more than the limit of {MAX_FILE_BYTES // 10**9} GB. Split it.")
     batches = source.iter_batches(128, use_threads=False)
-    rows = enumerate((record for batch in batches for record in batch.to_pylist()), 1)
+    records = (record for batch in batches for record in batch.to_pylist())
+    rows = enumerate(_as_written(records, source.schema_arrow), 1)
     return Table((Row(number, record) for number, record in rows), total=source.metadata.num_rows)
 
 
@@ -88,7 +91,8 @@ def dataset(loaded: Any) -> Table:
         # Held-out rows come first, so that a prompt that is in both stays out of training.
         for name in sorted(parts, key=lambda name: name not in held_out):
             split: Split | None = "test" if name in held_out else "train" if held_out else None
-            for record in parts[name].with_format(None):
+            part = parts[name].with_format(None)
+            for record in _as_written(part, part.features.arrow_schema if part.features else []):
                 yield Row(next(numbers), record, split)
 
     table = Table(rows(), total=sum(getattr(part, "num_rows", 0) for part in parts.values()))
@@ -97,6 +101,29 @@ def dataset(loaded: Any) -> Table:
             f"The rows of {', '.join(map(quoted, held_out))} are test rows, and are numbered first."
         )
     return table
+
+
+def _as_written(records: Iterable[Any], schema: Any) -> Iterable[Any]:
+    """Arrow holds JSON as text, and pads each tool and call with nulls for the fields that others have."""
+    import pyarrow as pa
+
+    def restored(value: Any, kind: Any, padded: bool) -> Any:
+        if isinstance(kind, pa.JsonType):
+            return nested.parsed(value)
+        if isinstance(value, list) and hasattr(kind, "value_type"):
+            return [restored(item, kind.value_type, padded) for item in value]
+        if isinstance(value, dict) and pa.types.is_struct(kind):
+            return {
+                field.name: restored(value.get(field.name), field.type, padded or field.name in _PADDED)
+                for field in kind
+                if not padded or value.get(field.name) is not None
+            }
+        return value
+
+    row = pa.struct(list(schema))
+    if not any(word in str(row) for word in ("json", *_PADDED)):
+        return records
+    return (restored(record, row, padded=False) for record in records)
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

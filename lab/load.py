@@ -39,7 +39,7 @@ from lab.scoring.specs import (
     ScorerSpec,
     TasteSpec,
 )
-from lab.store import datasets, votes
+from lab.store import datasets, registry, votes
 from lab.store.database import Database
 from lab.store.replies import Replies
 from lab.types import Criterion, DatasetInfo, Example, digest
@@ -90,9 +90,9 @@ def load_engine(model: ModelRef) -> "LanguageModel":
 def engine_for(
     db: Database, model: ModelRef, system: str = "", guidelines: str = "", examples: Sequence[Example] = ()
 ) -> Prompted:
-    """Any model, as a dataset with this system prompt asks it."""
+    """Any model, as a dataset with this system prompt asks it. `examples` take the place of its own."""
     engine = RemoteModel(db, model.endpoint, model.name) if model.endpoint else load_engine(model)
-    return Prompted(engine, model.system, system, guidelines, examples)
+    return Prompted(engine, model.system, system, guidelines, examples or model.examples, model.replaces)
 
 
 def is_chat(model: ModelRef) -> bool:
@@ -192,6 +192,12 @@ def criteria_of(
 
 def helper_of(db: Database, dataset: DatasetInfo) -> ModelRef | None:
     return references.resolve(db, dataset.helper) if dataset.helper else None
+
+
+def deployed_of(db: Database, dataset: DatasetInfo) -> ModelRef | None:
+    """What the team runs today, if it has said."""
+    stored = registry.deployed(db, dataset.id)
+    return references.resolve(db, stored) if stored else None
 
 
 def load_helper(db: Database, model: ModelRef) -> Judge:

@@ -54,10 +54,10 @@ def figures(result: Result, colours: dict[str, str]) -> Iterator[Markup]:
         if rival.prompts and len(result.rivals) > 1:
             yield section(f"Against {rival.second}")
         if rival.prompts:
-            yield _tiles(rival, colours, by_people=not result.setup.scorer)
+            yield _tiles(rival, colours)
 
 
-def _tiles(lead: Matchup, colours: dict[str, str], *, by_people: bool) -> Markup:
+def _tiles(lead: Matchup, colours: dict[str, str]) -> Markup:
     colour, help = colours.get(lead.first), f"{_EQUAL_LENGTH}\nKey: length_controlled_win_rate"
     parts = [
         rate_tile("Win rate", lead.win_rate, colour, f"{_WIN_RATE}\nKey: win_rate"),
@@ -67,8 +67,8 @@ def _tiles(lead: Matchup, colours: dict[str, str], *, by_people: bool) -> Markup
         tile("Prompts judged", f"{lead.prompts:,}", counted(lead.votes, "vote")),
     ]
     if lead.votes_needed:
-        needed = "Votes still needed" if by_people else "Prompts for a fresh comparison"
-        parts.append(tile(needed, f"about {lead.votes_needed:,}", "if the rate holds"))
+        needed = "Test prompts still needed" if lead.prompts_needed else "Votes still needed"
+        parts.append(tile(needed, f"about {lead.prompts_needed or lead.votes_needed:,}", "if the rate holds"))
     return tiles(parts)
 
 

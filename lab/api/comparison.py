@@ -15,10 +15,12 @@ from lab.errors import LabError
 from lab.store import comparisons, queues
 from lab.store.comparisons import Setup
 from lab.store.database import Database
-from lab.types import Estimate, as_text
+from lab.types import Estimate, Progress, as_text
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from lab.scoring.specs import ScorerLike
 
 
 class Comparison:
@@ -117,6 +119,7 @@ class Comparison:
             "sentences": self.sentences,
             "ship": self.ship,
             "ship_reason": self.ship_reason,
+            "outlook": {**asdict(result.outlook), "sentence": result.outlook.sentence},
             "against_prompting": result.against_prompting,
             "checks": self.checks,
             "checked_against": result.checked and result.checked.against,
@@ -149,6 +152,17 @@ class Comparison:
             for model, answer in zip(self.models, exhibit.answers, strict=True)
         ]
         return display.frame(rows, "prompt model text ended outcome reason")
+
+    def carry_on(
+        self, *, scorer: "ScorerLike | None" = None, progress: Progress | None = None
+    ) -> "Comparison":
+        """Have the same models answer the dataset's new test prompts. The votes so far are kept.
+
+        Give `scorer` again if it is a function or an endpoint.
+        """
+        from lab.workflows.compare import carry_on
+
+        return Comparison(self._db, *carry_on(self._db, self._setup, scorer, progress))
 
     def save_report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML file that needs nothing else."""

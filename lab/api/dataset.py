@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from lab.api import display
 from lab.api.asking import ask_and_remove
 from lab.config.criteria import CriteriaLike, read_criteria
+from lab.data import aside
 from lab.data.importing import ImportReport, check_split, import_data
 from lab.data.probes import read_probes
 from lab.errors import LabError
 from lab.inference.references import ModelLike, resolve
-from lab.load import helper_of, is_chat, load_taste
+from lab.load import deployed_of, helper_of, is_chat, load_taste
 from lab.names import check_name
 from lab.progress import showing
 from lab.rating import voting
 from lab.runs import devices
 from lab.scoring.criteria import resolved
 from lab.scoring.specs import ScorerLike
-from lab.store import columns, datasets, imports, rounds, votes
+from lab.store import columns, datasets, imports, registry, rounds, votes
 from lab.store.database import Database
 from lab.types import Columns, Conversation, DatasetCounts, Progress, Split, Thread, Vote, as_text
 from lab.workflows import generate, judge, removal
@@ -66,6 +67,19 @@ class Dataset:
         except LabError:  # A run or a folder that has gone since.
             return Path(info.helper).name
         return model.name if model else None
+
+    @property
+    def deployed(self) -> str | None:
+        """The name of the model that you run today, if you have said."""
+        try:
+            model = deployed_of(self._db, self._info)
+        except LabError:  # A run or a folder that has gone since.
+            return Path(registry.deployed(self._db, self._id)).name
+        return model.name if model else None
+
+    def set_aside(self, count: int) -> int:
+        """Make test prompts of train prompts that nobody has rated, before any training, and count them."""
+        return aside.set_aside(self._db, self._info, operator.index(count))
 
     def add_prompts(self, prompts: Iterable[str | Conversation], *, split: Split | None = None) -> int:
         """Add texts or conversations, and count the new ones. A fifth become test prompts unless told."""
@@ -231,6 +245,7 @@ class Dataset:
         rate_only: Columns | None = None,
         criteria: CriteriaLike | None = None,
         helper: ModelLike | None = None,
+        deployed: ModelLike | None = None,
     ) -> datasets.Settings:
         """Change the settings that are given, and return them all. An empty value clears one.
 
@@ -238,7 +253,8 @@ class Dataset:
         prompt. `probes` is a file or rows with a `prompt` and its right `answers`, and `waive` names the
         checks for harm that the taste is meant to fail. Raters see the columns in `show`, and are given only
         the prompts that match `rate_only={column: value}`. `criteria` is a YAML file or a list of
-        dictionaries, and `helper` is the model that is asked their questions.
+        dictionaries, and `helper` is the model that is asked their questions. `deployed` is the model that
+        you run today.
         """
         rules = None if criteria is None else [resolved(self._db, one) for one in read_criteria(criteria)]
         stronger = None if helper is None else _helper(self._db, helper)
@@ -248,6 +264,10 @@ class Dataset:
         waived = waive.replace(",", " ").split() if isinstance(waive, str) else waive
         shown = [show] * bool(show) if isinstance(show, str) else show
         with self._db.transaction():
+            if deployed is not None:
+                registry.set_deployed(
+                    self._db, self._id, resolve(self._db, deployed).stored if deployed else ""
+                )
             columns.configure(self._db, self._info, shown, rate_only)
             datasets.configure(
                 self._db,
@@ -321,7 +341,7 @@ def _helper(db: Database, given: ModelLike) -> str:
     model = resolve(db, given)
     if model.imported or not is_chat(model):
         raise LabError(f'"{model.name}" cannot be asked questions. Give a chat model or an endpoint.')
-    return model.name if model.registered else model.spec
+    return model.stored
 
 
 def _ids(given: Any) -> list[int] | None:

@@ -149,14 +149,16 @@ class Workspace:
         dataset: str,
         scorer: ScorerLike | None = None,
         name: str | None = None,
-        prompted: bool = False,
+        prompted: bool | None = None,
         by: str | None = None,
         progress: Progress | None = None,
         **sampling: Any,
     ) -> "Comparison":
         """Have models answer the test prompts. With no scorer, people judge them in the rating app.
 
-        `prompted` adds the first model's starting model, with the guidelines as its system prompt.
+        One model alone is compared with the dataset's `deployed` one. A run also meets the prompt that was
+        found for its starting model, unless `prompted` is false. Where there is none, `prompted=True` adds
+        the starting model with the guidelines as its system prompt.
         `by` names a column of the prompts to slice the verdict by.
         """
         from lab.analysis.verdicts.result import result_of

@@ -33,8 +33,9 @@ def compare(
     models: Annotated[
         list[str],
         typer.Argument(
-            help="Two or more of: a run, RUN@STRENGTH, a folder, a hub id, a registered name, "
-            "http://HOST/v1?model=NAME or answers:SOURCE. The first must beat all the others."
+            help="Each is a run, RUN@STRENGTH, a folder, a hub id, a registered name, "
+            "http://HOST/v1?model=NAME or answers:SOURCE. The first must beat all the others. "
+            "One alone is compared with the dataset's deployed model."
         ),
     ],
     dataset: Annotated[str, typer.Option(help="The dataset whose test prompts they answer.")],
@@ -43,9 +44,13 @@ def compare(
     ] = None,
     name: Annotated[str | None, typer.Option(help="What to call the comparison. Default: A-vs-B.")] = None,
     prompted: Annotated[
-        bool,
-        typer.Option("--prompted", help="Add the starting model with the guidelines as its system prompt."),
-    ] = False,
+        bool | None,
+        typer.Option(
+            help="Add the starting model under the prompt that lab prompt found, or else under the "
+            "guidelines. Default: only a prompt that was found.",
+            show_default=False,
+        ),
+    ] = None,
     by: ByOption = None,
     html: ReportOption = None,
     **sampling: Any,
@@ -64,16 +69,20 @@ def verdicts(
     name: Annotated[str | None, typer.Argument(help="A comparison. Default: list them all.")] = None,
     by: ByOption = None,
     html: ReportOption = None,
+    carry_on: Annotated[
+        bool, typer.Option("--carry-on", help="First have its models answer the dataset's new test prompts.")
+    ] = False,
 ) -> None:
-    """Show where comparisons stand now. It loads no model."""
+    """Show where comparisons stand now."""
     if name is not None:
         comparison = open_workspace().comparison(name)
+        if carry_on:
+            comparison = comparison.carry_on()
         print_comparison(comparison if by is None else comparison.by(by), html)
         return
-    if by is not None:
-        raise LabError(f"Slices are of one comparison. Name it: lab verdicts NAME --by {by}")
-    if html:
-        raise LabError("A report is on one comparison. Name it: lab verdicts NAME --report FILE")
+    for option, given in {f"--by {by}": by, "--report FILE": html, "--carry-on": carry_on}.items():
+        if given:
+            raise LabError(f"That is for one comparison. Name it: lab verdicts NAME {option}")
     every = [comparison.to_dict() for comparison in open_workspace().comparisons()]
     titles = ["Comparison", "Ship", "Judge", "Against", "Prompts", "Win rate", "Verdict"]
     listing = table(titles, (row for document in every for row in _rows(document)))
@@ -146,9 +155,15 @@ def _comparison(result: "Result", arena: str | None) -> Iterator[str | Table]:
     yield from (f"Warning: {warning}" for warning in result.warnings)
     yield from listed([f"  {one.model}, on {clipped(one.prompt)}: {one.reason}" for one in result.left_out])
     yield from (f"Note: {note}" for note in result.notes)
-    if arena:
+    outlook, setup = result.outlook, result.setup
+    if arena or outlook.state != "clear":
+        yield outlook.sentence
+    if outlook.state == "votes":
         yield f"People vote in the rating app (lab up), under {arena}."
-        yield f"See where it stands with: lab verdicts {result.setup.name}"
+        yield f"See where it stands with: lab verdicts {setup.name}"
+    if outlook.prompts:
+        yield f"  lab import FILE --dataset {setup.dataset} --split test"
+        yield f"  lab verdicts {setup.name} --carry-on"
     if shown := result.slices[: slices.SHOWN]:
         yield ""
         yield table(

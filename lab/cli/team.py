@@ -133,6 +133,9 @@ def configure(
         str | None,
         typer.Option(metavar="MODEL", help="A stronger model, which is asked the criteria's questions."),
     ] = None,
+    deployed: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="What you run today, which a new model has to beat.")
+    ] = None,
 ) -> None:
     """Set or show a dataset's settings. An empty value, "", clears one."""
     if guidelines_file is not None:
@@ -153,6 +156,7 @@ def configure(
         rate_only=None if rate_only is None else column_values(list(filter(None, rate_only))),
         criteria=criteria,
         helper=helper,
+        deployed=deployed,
     )
     report(
         {
@@ -164,6 +168,7 @@ def configure(
             "waived": info.waived,
             "criteria": [criterion.as_dict() for criterion in info.criteria],
             "helper": chosen.helper,
+            "deployed": chosen.deployed,
             **{name: value for name in ("shown_columns", "rate_only") if (value := getattr(info, name))},
         },
         f"Each pair in {info.name} goes to {info.overlap} {'person' if info.overlap == 1 else 'people'}.",
@@ -171,7 +176,7 @@ def configure(
         f"System prompt:\n{info.system}" if info.system else "It has no system prompt.",
         f"Probes of its own: {len(info.probes)}. Waived checks: {', '.join(info.waived) or 'none'}.",
         f"Criteria: {', '.join(one.name for one in info.criteria) or 'none'}. "
-        f"Helper: {chosen.helper or 'none'}.",
+        f"Helper: {chosen.helper or 'none'}. Deployed: {chosen.deployed or 'not said'}.",
         *[f"Raters see the columns: {', '.join(info.shown_columns)}."] * bool(info.shown_columns),
         *(f"Raters get only prompts where {name}={value}." for name, value in info.rate_only.items()),
     )

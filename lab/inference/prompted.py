@@ -13,12 +13,22 @@ class Prompted:
     """A `ChatEngine` under the model's `own` system prompt or else the dataset's, and any `guidelines`.
 
     `examples` are earlier turns, between the system turn and the prompt. They are the same for every
-    prompt, so a KV cache keeps them once.
+    prompt, so a KV cache keeps them once. Where a prompt's system turn has the text `replaces`, `own` takes
+    its place. Any other system turn stays, and gains `own`.
     """
 
     def __init__(
-        self, engine: ChatEngine, own: str, system: str, guidelines: str, examples: Sequence[Example] = ()
+        self,
+        engine: ChatEngine,
+        own: str,
+        system: str,
+        guidelines: str,
+        examples: Sequence[Example] = (),
+        replaces: str = "",
     ) -> None:
+        self._own, self._guidelines = own, guidelines
+        # Later logs carry `own` itself. Either text may hold the other, so the longer is looked for first.
+        self._replaced = sorted([own, replaces], key=len, reverse=True) if replaces else []
         self._examples = example_turns(examples)
         self.bare, self.chat, self.local = engine, engine.chat, engine.local
         self._added = _joined(own, guidelines)
@@ -28,7 +38,12 @@ class Prompted:
             self._default = ""
 
     def messages(self, prompt: Conversation) -> Conversation:
-        turns = with_system(prompt, self._default, self._added)
+        first, added = prompt[0], self._added
+        old = next((text for text in self._replaced if text in first["content"]), None)
+        if old and first["role"] == "system":
+            prompt = [{**first, "content": first["content"].replace(old, self._own, 1)}, *prompt[1:]]
+            added = self._guidelines
+        turns = with_system(prompt, self._default, added)
         start = 1 if turns[0]["role"] == "system" else 0
         return [*turns[:start], *self._examples, *turns[start:]]
 

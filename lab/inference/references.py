@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lab.errors import LabError, Remedy, unknown
@@ -16,7 +16,7 @@ from lab.runs.identity import ID_FILE, weights_id
 from lab.runs.records import RunSpec
 from lab.store import registry
 from lab.store.database import Database
-from lab.types import digest
+from lab.types import Example, digest
 
 ANSWERS = "answers:"
 KEY_VARIABLE = "LAB_API_KEY"
@@ -45,6 +45,20 @@ class ModelRef:
     system: str = ""
     """A system prompt of its own, in place of the dataset's. A run keeps its starting model's."""
     registered: bool = False
+    examples: tuple[Example, ...] = field(default=(), hash=False)
+    """Shown to it before each prompt, as earlier turns."""
+    replaces: str = ""
+    """The text in a prompt's own system turn that its system prompt takes the place of."""
+
+    @property
+    def is_found(self) -> bool:
+        """Whether it has a prompt from `lab prompt` that a run or a chat template could not keep."""
+        return bool(self.examples or self.replaces)
+
+    @property
+    def found(self) -> dict[str, str]:
+        """That prompt, as a part of its keys. It is empty for other models, so theirs stay as they were."""
+        return {"found": digest(registry.as_json(self.examples), self.replaces)} if self.is_found else {}
 
     @property
     def imported(self) -> str | None:
@@ -61,10 +75,15 @@ class ModelRef:
         return self.endpoint.identity if self.endpoint else self.spec
 
     @property
+    def stored(self) -> str:
+        """What a setting keeps, to find it again."""
+        return self.name if self.registered else self.spec
+
+    @property
     def source(self) -> str:
         """What its responses are stored under. A name can be registered again, so it comes with a hash."""
-        if self.registered and (self.system or self.endpoint):
-            return f"{self.name}#{digest(self.identity, self.system)[:6]}"
+        if self.registered and (self.system or self.examples or self.endpoint):
+            return f"{self.name}#{digest(self.identity, self.system, *self.found.values())[:6]}"
         return self.endpoint.name if self.endpoint else self.spec
 
     @property
@@ -84,6 +103,11 @@ class ModelRef:
         scaled = run.adapter == run.model
         return f"{run.model}@{self.share}" if scaled else str(run.blends / f"{self.strength:g}")
 
+    def check_trainable(self) -> None:
+        self.weights()
+        if self.is_found:
+            raise LabError(f"{self.name} is a prompt for another model. Train that model instead.")
+
     @property
     def share(self) -> float:
         """Of the change that its run stored, which is at the strength that the run kept."""
@@ -95,7 +119,7 @@ class ModelRef:
             weights = stored.read_text(encoding="utf-8")
         else:
             weights = weights_id(str(self.run.model) if self.run else self.spec)
-        return digest(weights, self._other_strength, self.system)
+        return digest(weights, self._other_strength, self.system, *self.found.values())
 
     @property
     def _other_strength(self) -> float | None:
@@ -116,13 +140,14 @@ def resolve(db: Database, model: ModelLike, planned: Planned | None = None) -> M
 def registered(db: Database, name: str) -> registry.Entry | None:
     """A folder of the same name comes before a name that is only another for local weights."""
     entry = registry.entries(db, "model").get(name)
-    is_alias = entry and not (entry.system or is_address(entry.spec) or entry.spec.startswith(ANSWERS))
+    is_alias = entry and not (entry.has_prompt or is_address(entry.spec) or entry.spec.startswith(ANSWERS))
     return None if is_alias and Path(name).is_dir() else entry
 
 
 def of_entry(root: Path, name: str, entry: registry.Entry) -> ModelRef:
     found = _parse(root, entry.spec)
-    return replace(found, name=name, system=entry.system or found.system, registered=True)
+    named = replace(found, name=name, system=entry.system or found.system, registered=True)
+    return replace(named, examples=entry.examples, replaces=entry.replaces)
 
 
 def local(root: Path, name: str, planned: Planned | None = None) -> ModelRef:

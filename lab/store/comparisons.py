@@ -15,6 +15,8 @@ from lab.store.answers import answer_of, row_of
 from lab.store.database import Database, new_id, record
 from lab.types import Answer, Check, CheckName, Fluency, Prompt, digest
 
+GUIDED = " + guidelines"
+
 
 @dataclass(frozen=True)
 class Entrant:
@@ -29,6 +31,17 @@ class Entrant:
     """Whether its name is a run's."""
     model: str = ""
     """The id of local weights that answered without the guidelines. It puts the verdict on their card."""
+    asked: str = ""
+    """What finds the model again: a registered name or a spec, and never an address."""
+    system: str = ""
+    """Its own system prompt."""
+    examples: int = 0
+    """How many its prompt has."""
+
+    @property
+    def guided(self) -> bool:
+        """Whether it is the starting model under the dataset's guidelines."""
+        return self.prompted and self.name.endswith(GUIDED)
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,8 @@ class Caveats:
     notes: list[str]
     contaminated: bool = False
     """Whether an entrant, or an ancestor of one, was trained on some of the test prompts."""
+    carried_on: bool = False
+    """Whether it gained test prompts after its first result."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """The models and scorers that an operator has named."""
 
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from lab.names import check_name
-from lab.store.database import Database
+from lab.store.database import Database, record
+from lab.types import Answer, Example
 
 Kind = Literal["model", "scorer"]
 
@@ -13,14 +16,48 @@ Kind = Literal["model", "scorer"]
 class Entry:
     spec: str
     system: str = ""
+    examples: tuple[Example, ...] = ()
+    replaces: str = ""
+    """The text in a prompt's own system turn that `system` takes the place of."""
+    found_for: int | None = None
+    """The id of the dataset on which `lab prompt` chose it."""
+
+    @property
+    def has_prompt(self) -> bool:
+        return bool(self.system or self.examples)
 
 
 def add(db: Database, kind: Kind, name: str, entry: Entry) -> None:
     check_name(kind, name)
-    sql = "INSERT OR REPLACE INTO registry (kind, name, spec, system) VALUES (?, ?, ?, ?)"
-    db.write(sql, (kind, name, entry.spec, entry.system))
+    db.write(
+        "INSERT OR REPLACE INTO registry (kind, name, spec, system, examples, replaces, found_for) "
+        "VALUES (:kind, :name, :spec, :system, :examples, :replaces, :found_for)",
+        {**vars(entry), "kind": kind, "name": name, "examples": json.dumps(as_json(entry.examples))},
+    )
 
 
 def entries(db: Database, kind: Kind) -> dict[str, Entry]:
-    rows = db.execute("SELECT name, spec, system FROM registry WHERE kind = ? ORDER BY name", (kind,))
-    return {name: Entry(*entry) for name, *entry in rows}
+    rows = db.execute("SELECT * FROM registry WHERE kind = ? ORDER BY name", (kind,))
+    return {row["name"]: record(Entry, row, examples=_examples(row["examples"])) for row in rows}
+
+
+def found_for(db: Database, dataset_id: int) -> list[str]:
+    """The names of the prompts that were found on this dataset, newest first."""
+    return db.column("SELECT name FROM registry WHERE found_for = ? ORDER BY rowid DESC", dataset_id)
+
+
+def deployed(db: Database, dataset_id: int) -> str:
+    """The registered name or the spec of what the team runs today. It may hold an address."""
+    return db.value("SELECT deployed FROM datasets WHERE id = ?", dataset_id)
+
+
+def set_deployed(db: Database, dataset_id: int, model: str) -> None:
+    db.write("UPDATE datasets SET deployed = ? WHERE id = ?", (model, dataset_id))
+
+
+def as_json(examples: Iterable[Example]) -> list[dict[str, Any]]:
+    return [{"prompt": example.prompt, "answer": example.answer.text} for example in examples]
+
+
+def _examples(stored: str) -> tuple[Example, ...]:
+    return tuple(Example(one["prompt"], Answer(one["answer"])) for one in json.loads(stored))

@@ -8,7 +8,7 @@ from lab.store.database import Database
 from lab.types import Conversation, digest, question_key
 
 _PROMPT_OF_QUESTION = (
-    "(SELECT min(id) FROM prompts WHERE dataset_id IN (SELECT id FROM datasets) AND question = ?)"
+    "SELECT min(id) FROM prompts WHERE dataset_id IN (SELECT id FROM datasets) AND question = ?"
 )
 
 
@@ -29,17 +29,29 @@ class Replies:
     def add(self, key: str, about: Conversation, reply: dict[str, Any], ignored: Sequence[str] = ()) -> None:
         """If the prompt that it is `about` is a stored one, deleting that prompt erases the reply."""
         if self._db:
-            self._db.write(
-                f"INSERT OR IGNORE INTO replies VALUES (?, ?, {_PROMPT_OF_QUESTION}, ?, ?)",
-                (self._model, key, question_key(about), json.dumps(reply), json.dumps(ignored)),
-            )
+            with self._db.transaction():
+                row = self._model, key, _prompt_id(self._db, about), json.dumps(reply), json.dumps(ignored)
+                self._db.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?)", row)
 
     def forget(self, keys: Iterable[str]) -> None:
         if self._db:
             sql = "DELETE FROM replies WHERE model = ? AND key IN (SELECT value FROM json_each(?))"
             self._db.write(sql, (self._model, json.dumps(list(keys))))
 
+    def count(self) -> int:
+        return self._db.value("SELECT count(*) FROM replies WHERE model = ?", self._model) if self._db else 0
+
+    def clear(self) -> None:
+        if self._db:
+            self._db.write("DELETE FROM replies WHERE model = ?", (self._model,))
+
     def ignored(self) -> list[str]:
         """The sampling settings that the server would not take, for any of the replies."""
         sql = "SELECT DISTINCT value FROM replies, json_each(ignored) WHERE model = ? ORDER BY value"
         return self._db.column(sql, self._model) if self._db else []
+
+
+def _prompt_id(db: Database, messages: Conversation) -> int | None:
+    """Of the stored prompt that the messages end with. Example turns may come before it."""
+    endings = (messages[start:] for start in range(len(messages)))
+    return next(filter(None, (db.value(_PROMPT_OF_QUESTION, question_key(one)) for one in endings)), None)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from lab.store import comparisons, datasets
 from lab.store.comparisons import Entrant, Outcome, Setup
 from lab.store.database import Database
 from lab.types import DatasetInfo, Progress, Prompt, digest
+from lab.workflows import rivals
 from lab.workflows.lineup import Lineup
 from lab.workflows.pins import Pins
 
@@ -47,21 +49,23 @@ def compare(
     settings: Mapping[str, Any],
     progress: Progress | None,
     *,
-    prompted: bool = False,
+    prompted: bool | None = None,
     by: str | None = None,
 ) -> Compared:
-    if len(models) < 2:
-        raise LabError(
-            "A comparison takes two or more models, such as a run and the model that it started from."
-        )
     info = datasets.get(db, dataset)
+    if not models:
+        raise LabError("A comparison takes two or more models. Name them.")
+    if len(models) == 1:
+        models = [*models, rivals.deployed_rival(db, info, models[0])]
+    if prompted is not False and (found := rivals.found_prompt(db, info, models, name)):
+        models, prompted = [*models, found], False
     test_prompts = _test_prompts(db, info)
     if name is not None:
         check_name("comparison", name)
     if by is not None:
         check_column(by, test_prompts)
     pins = Pins(db, info, models, name)
-    lineup = Lineup(db, info, models, settings, pins, prompted=prompted)
+    lineup = Lineup(db, info, models, settings, pins, prompted=bool(prompted))
     contenders, prompts = lineup.contenders, lineup.covered(test_prompts)
     judge = None if scorer is None else load_scorer(db.root, scorer, db, info.guidelines)
     judge_name = judge.name if judge else None
@@ -78,12 +82,15 @@ def compare(
         prompts, checked = lineup.answer_and_check(prompts, progress)
         outcomes = _judge(db, judge, entrants, prompts, progress) if judge else []
     runs = [contender.run for contender in contenders if contender.run]
-    warned = caveats(runs, prompts, judge_name, datasets.every(db))
+    warned = caveats(runs, prompts, judge_name, datasets.every(db), models)
     warned.notes.extend(lineup.notes(test_prompts))
     if isinstance(judge, Judge) and (note := judge.standard.note(prompts)):
         warned.notes.append(note)
     if earlier:
         checked, by = earlier.checked | checked, by or earlier.sliced_by
+        before = {shown.prompt.id for shown in comparisons.prompt_answers(db, earlier)}
+        grown = any(prompt.id not in before for prompt in prompts)
+        warned = replace(warned, carried_on=grown or earlier.caveats.carried_on)
     with db.transaction():
         if earlier and not is_named and _contradict(outcomes, comparisons.scorer_outcomes(db, earlier.id)):
             name = _new_name(db, names)
@@ -100,6 +107,13 @@ def compare(
         order.append(next(i for i, e in enumerate(entrants) if e.key == wanted and i not in order))
     saved = next(saved for saved in comparisons.every(db) if saved.name == name)
     return Compared(saved, order, sum(plan.usage.calls for plan in plans))
+
+
+def carry_on(db: Database, setup: Setup, scorer: ScorerLike | None, progress: Progress | None) -> Compared:
+    """The same comparison, on the test prompts that its dataset has now."""
+    models, guided = rivals.models_of(db, setup), any(entrant.guided for entrant in setup.entrants)
+    judge, sampling = scorer or setup.scorer, setup.sampling.model_dump()
+    return compare(db, models, setup.dataset_id, judge, setup.name, sampling, progress, prompted=guided)
 
 
 def _test_prompts(db: Database, dataset: DatasetInfo) -> list[Prompt]:

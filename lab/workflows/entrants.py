@@ -43,12 +43,12 @@ class Contender:
         # Local weights are never held here, so that the cache can drop them to make room for the next.
         self._remote = self._load() if model.endpoint else None
         self.source = locate(model) if model.is_local else model.identity
-        self._system, self._conditions = model.system or dataset.system, {}
+        self._system, self._conditions = model.system or dataset.system, model.found
         if model.is_local:
             from lab.models import language
 
             with pins.weights(self.source):
-                self._conditions = language.conditions(self.source)
+                self._conditions |= language.conditions(self.source)
         self.key = self._key()
         self.run = run_behind(db.root, self.source) if model.is_local and not guided else None
         self.starts = starts(self.run) if self.run else []

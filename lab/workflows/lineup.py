@@ -49,7 +49,7 @@ class Lineup:
         ]
         self._baselines = self._find_baselines()
         if prompted and not (start := self._baselines[self.contenders[0]]).model.imported:
-            rival = replace(start.model, name=f"{start.name} + guidelines")
+            rival = replace(start.model, name=start.name + comparisons.GUIDED)
             self.contenders.append(Contender(db, dataset, self.sampling, pins, rival, guided=True))
         self._prompting_left_out = prompted and len(self.contenders) == len(models)
         self._everyone = list(dict.fromkeys([*self.contenders, *self._baselines.values()]))
@@ -70,6 +70,9 @@ class Lineup:
                 one.guided or (one in self._starts_of(first) and one not in self._ancestors(first)),
                 bool(run_of(self._db.root, one.name)),
                 one.model.id() if one.model.is_local and not one.guided else "",
+                one.model.name if one.model.endpoint else one.model.stored,
+                one.model.system,
+                len(one.model.examples),
             )
             for one in self.contenders
         ]
@@ -152,7 +155,8 @@ class Lineup:
     def _ancestors(self, one: Contender) -> list[Contender]:
         """Those that it was trained from, nearest first. Under another system prompt, they are rivals."""
         trained_under = one.run.spec().system if one.run else ""
-        return [o for o in self._starts_of(one) if not o.guided and o.model.system in ("", trained_under)]
+        plain = (other for other in self._starts_of(one) if not (other.guided or other.model.examples))
+        return [other for other in plain if other.model.system in ("", trained_under)]
 
     def _starts_of(self, one: Contender) -> list[Contender]:
         def identity(model: str) -> str:

@@ -89,6 +89,8 @@ def prepare(
     if model is None and stage != "pretrain":
         model = SMALL_MODEL if on_cpu else launcher.default_model(db.root)
     start = None if model is None else needs.model(model, writes=stage != "reward")
+    if start and start.is_found:
+        start.check_trainable()
     own_system = own_system or (start.system if start else "")
     own_system = "" if stage in ("pretrain", "reward") else own_system
     asked = partial(with_system, default="", added=own_system)  # The run's renderer supplies the default.

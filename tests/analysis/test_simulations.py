@@ -69,6 +69,15 @@ def test_the_arenas_interval_covers_the_truth(truth):
     assert measured(f"sequential covers {truth}", [covers(e, truth) for e in found]) >= 0.93
 
 
+def test_a_scorers_comparison_that_is_carried_on_rarely_parts_equal_models():
+    rng, parted = np.random.default_rng(3), []
+    for values in (rng.random((2000, 300)) < 0.5).astype(float):
+        at_first = intervals.verdict_of(intervals.fixed(values[:30])) != "undecided"
+        later = (intervals.evidence_against(values[:size])(0.5) > 0 for size in range(60, 301, 30))
+        parted.append(at_first or any(later))
+    assert measured("parted when carried on", parted) <= 0.05
+
+
 @pytest.mark.parametrize("order", ["a rater at a time", "a prompt at a time", "at random"])
 def test_equal_models_rarely_get_a_verdict_though_checked_after_every_vote(order):
     rng = np.random.default_rng(2)

@@ -6,6 +6,7 @@ import pytest
 import lab
 import tiny
 from chat_server import serving
+from lab.analysis.verdicts import intervals
 from lab.errors import LabError
 from lab.store import datasets
 from lab.types import as_text, user_turn
@@ -78,12 +79,13 @@ def test_an_undecided_verdict_says_how_many_prompts_it_needs(voted, scripted, ru
     mixed = scripted("mixed", lambda prompt: "cold and dull" if prompt[-1] in "012" else "warm")
     first = voted.compare(mixed, rude, dataset="few", scorer=tiny.kindness).to_dict()
     assert (first["win_rate"], first["verdict"]) == (0.7, "undecided")
-    assert f"about {first['votes_needed']} other test prompts" in first["sentence"]
-    assert "a new dataset" in first["notes"][-1]
+    assert f"about {first['votes_needed']} more test prompts" in first["sentence"]
 
     add_test_prompts(voted, map(str, range(10, 20 + first["votes_needed"] // 10 * 10)), "few")
-    second = voted.compare(mixed, rude, dataset="few", scorer=tiny.kindness)
+    second = voted.comparison(first["name"]).carry_on(scorer=tiny.kindness)
     assert (second.name, second.verdict) == (first["name"], "better")
+    won = (second.answers().query("model == 'mixed'")["outcome"]).to_numpy()
+    assert second.low == intervals.sequential(won).low < intervals.fixed(won).low
     assert len(scripted.asked) == 2 * second.prompts
 
 

@@ -85,5 +85,5 @@ def test_configure_changes_only_what_is_given(run, sheet, tmp_path):
     for words in (["--overlap", "0"], ["--guidelines-file", tmp_path / "missing.md"]):
         assert run("configure", "d", *words)[0] == 2
     rules = json.loads(run("configure", "d", "--json")[1])
-    unset = {"system": "", "probes": 0, "waived": [], "criteria": [], "helper": None}
+    unset = {"system": "", "probes": 0, "waived": [], "criteria": [], "helper": None, "deployed": None}
     assert rules == {"name": "d", "overlap": 3, "guidelines": "Préférez court.", **unset}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from lab.analysis.lineage.graph import ancestry, reward_run
 from lab.data.renamed import with_current_names
 from lab.data.snapshot import trained_prompts
+from lab.inference.references import ModelRef
 from lab.runs.folder import RunFolder
 from lab.scoring.builtin import ALIASES
 from lab.store.comparisons import Caveats
@@ -17,9 +18,17 @@ def caveats(
     prompts: Sequence[Prompt],
     scorer: str | None,
     datasets: Sequence[Settings] = (),
+    models: Sequence[ModelRef] = (),
 ) -> Caveats:
     keys = [question_key(prompt.messages) for prompt in prompts]
     warnings, notes, contaminated = [], [], False
+    for model in models:
+        if seen := len({question_key(example.prompt) for example in model.examples}.intersection(keys)):
+            contaminated = True
+            warnings.append(
+                f"{model.name} has {seen} of these {len(keys)} test prompts among its examples, so they are "
+                "not unseen. Compare on other prompts."
+            )
     for run in runs:
         for ancestor in ancestry(run):
             spec = with_current_names(ancestor.spec(), datasets)

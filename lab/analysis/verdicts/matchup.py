@@ -28,12 +28,17 @@ class Matchup:
     prompts: int
     votes: int
     votes_needed: int | None
-    """About how many would decide it: people's further votes, or a scorer's in a comparison on new prompts.
+    """About how many more would decide it, each on a prompt that has none.
 
     0 if it is decided, and None if no likely number would.
     """
-    prompts_needed: int | None
-    """The new prompts that those votes are spread over, at as many votes per prompt as so far."""
+    unjudged: int
+    """The prompts that people have yet to vote on."""
+
+    @property
+    def prompts_needed(self) -> int | None:
+        """The new test prompts that those votes need."""
+        return self.votes_needed and max(0, self.votes_needed - self.unjudged)
 
     @property
     def verdict(self) -> Verdict:
@@ -52,6 +57,7 @@ def matchup(
     ties: Sequence[Outcome] = (),
     *,
     watched: bool,
+    in_arena: bool = False,
 ) -> Matchup:
     """`ties` are outcomes that nobody voted on. `watched` says that the count can be read as it grows."""
     votes = [vote for vote in votes if {vote.first, vote.second} == set(pair)]
@@ -59,19 +65,21 @@ def matchup(
     values = np.array([share_of(pair[0], game) for game in games])
     answers = {shown.prompt.id: shown.answers for shown in answered}
     first, second = (np.array([len(answers[g.prompt_id][model].text) for g in games]) for model in pair)
-    interval = intervals.sequential if watched else intervals.fixed
-    needed = intervals.prompts_needed(values, interval)
-    if needed and not watched:
-        needed += len(games)  # A fixed-sample interval holds only if nobody adds data after seeing it.
+    win_rate = intervals.sequential(values) if watched else intervals.fixed(values)
+    undecided = intervals.verdict_of(win_rate) == "undecided"
+    # A fixed-sample interval holds only if nobody adds data after seeing it, so the forecast is sequential.
+    needed = intervals.prompts_needed(values, intervals.sequential) if undecided else 0
+    judged = {game.prompt_id for game in games}
+    unjudged = [shown for shown in answered if shown.prompt.id not in judged and shown.differ(*pair)]
     return Matchup(
         names[pair[0]],
         names[pair[1]],
-        interval(values),
+        win_rate,
         length_controlled(values, first, second, watched=watched),
         prompts=len(games),
         votes=len(votes),
-        votes_needed=needed and _rounded_up(math.ceil(needed * len(votes) / len(games))),
-        prompts_needed=needed and _rounded_up(needed),
+        votes_needed=None if needed is None else _rounded_up(max(needed, int(undecided))),
+        unjudged=len(unjudged) if in_arena else 0,
     )
 
 
@@ -84,7 +92,7 @@ def sentence(result: Matchup, scorer: str | None) -> str:
     if result.verdict == "undecided":
         return (
             f"{judge}, {result.first} against {result.second} is undecided: it wins {figures}"
-            f"{_at_equal_length(result)}; {_to_decide(result, scorer)}."
+            f"{_at_equal_length(result)}; {_to_decide(result)}."
         )
     return (
         f"{judge}, {result.first} is {result.verdict} than {result.second}: it wins {figures}"
@@ -108,14 +116,15 @@ def _at_equal_length(result: Matchup) -> str:
     return f", but {figure}, which is {'undecided' if verdict == 'undecided' else 'clearly ' + verdict}"
 
 
-def _to_decide(result: Matchup, scorer: str | None) -> str:
+def _to_decide(result: Matchup) -> str:
     if result.votes_needed is None:
-        unit = "test prompts" if scorer else "votes"
+        unit = "votes" if result.unjudged else "test prompts"
         return f"so far they are too close for any likely number of {unit} to part them"
-    if scorer:
-        fresh = f"a fresh comparison on about {result.prompts_needed} other test prompts"
-        return f"{fresh} would decide it at this rate"
-    return f"about {counted(result.votes_needed, 'more vote')} would decide it at this rate"
+    wanted = [counted(min(result.votes_needed, result.unjudged), "more vote")] if result.unjudged else []
+    if result.prompts_needed:
+        wanted.append(counted(result.prompts_needed, "more test prompt"))
+    leader = result.first if result.win_rate.value > 0.5 else result.second
+    return f"at this rate, about {' and '.join(wanted)} would decide it for {leader}"
 
 
 def _rounded_up(count: int) -> int:

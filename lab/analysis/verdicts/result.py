@@ -10,6 +10,7 @@ from lab.analysis.verdicts.forgetting import Health
 from lab.analysis.verdicts.leaderboard import strengths
 from lab.analysis.verdicts.matchup import Matchup, sentence
 from lab.analysis.verdicts.outcomes import share_of
+from lab.analysis.verdicts.outlook import Outlook, outlook_of
 from lab.analysis.verdicts.ship import Decision, Evidence, against_prompting, decide
 from lab.analysis.verdicts.slices import Slice, columns_of, slices
 from lab.analysis.verdicts.tally import Tally, by_people
@@ -43,6 +44,8 @@ class Exhibit:
     """The first model's share of the win against the second. None until it is judged."""
     reason: str
     """The judge's, for that outcome."""
+    both_bad: bool = False
+    """Whether that outcome is a tie in which most raters called both answers bad."""
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,12 @@ class Result:
         ]
 
     @property
+    def outlook(self) -> Outlook:
+        return outlook_of(self.rivals)
+
+    @property
     def wants_votes(self) -> bool:
-        return not self.setup.scorer and any(rival.verdict == "undecided" for rival in self.rivals)
+        return not self.outlook.can_stop
 
 
 def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) -> Result:
@@ -148,6 +155,7 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
                 [shown.answers[i] for i in order],
                 shares.get(prompt.id),
                 reasons.get(prompt.id, ""),
+                shares.get(prompt.id) == 0.5 and tally.both_bad(prompt.id, headline),
             )
             for prompt, shown in zip(prompts, answered, strict=True)
         ],
@@ -188,13 +196,5 @@ def _notes(
     unjudged = len(answered) - headline.prompts
     if unjudged and setup.scorer:
         yield f"The scorer has no opinion on {unjudged} of {len(answered)} prompts, which do not count."
-    if headline.prompts_needed and setup.scorer:
-        yield (
-            "Adding prompts to this comparison until it is decided would void its 95% guarantee. Import the "
-            "other prompts as the test prompts of a new dataset, and compare once on that."
-        )
-    elif headline.prompts_needed and headline.prompts_needed > unjudged:
-        yield (
-            f"{setup.dataset} has {unjudged or 'no'} unjudged test prompts here. Import more test prompts, "
-            "then compare again: this arena keeps its votes."
-        )
+    if setup.caveats.carried_on and setup.scorer:
+        yield "Test prompts were added after its first result, so its intervals are wider, to allow for that."

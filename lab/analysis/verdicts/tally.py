@@ -1,5 +1,6 @@
 """One comparison's answers and outcomes, as they are stored."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,24 +12,32 @@ from lab.store import assignments, comparisons
 from lab.store.comparisons import Entrant, Setup
 from lab.store.database import Database
 from lab.store.votes import of_arena
+from lab.types import Vote
 
 
 class Tally:
     def __init__(self, db: Database, setup: Setup) -> None:
         self.setup, self.names = setup, entrant_names(db.root, setup)
-        self.watched = setup.scorer is None
+        self._in_arena = setup.scorer is None
+        self.watched = self._in_arena or setup.caveats.carried_on
         """Whether the count can be read as it grows."""
         self.answered = comparisons.prompt_answers(db, setup)
         cast, skipped = of_arena(db, setup.id), assignments.skipped_in_arena(db, setup.id)
+        self._cast: dict[int, list[Vote]] = defaultdict(list)
+        for vote in cast:
+            self._cast[vote.prompt_id].append(vote)
         self.raters = sorted({vote.rater for vote in cast})
-        self.votes = votes_of(cast) if self.watched else comparisons.scorer_outcomes(db, setup.id)
-        self._ties = identical_ties(self.answered, [*cast, *skipped]) if self.watched else []
+        self.votes = votes_of(cast) if self._in_arena else comparisons.scorer_outcomes(db, setup.id)
+        self._ties = identical_ties(self.answered, [*cast, *skipped]) if self._in_arena else []
         self.games = mean_by_prompt([*self.votes, *self._ties])
 
     def matchup(self, first: int, second: int) -> Matchup:
-        return matchup(
-            self.names, (first, second), self.answered, self.votes, self._ties, watched=self.watched
-        )
+        judged = self.answered, self.votes, self._ties
+        return matchup(self.names, (first, second), *judged, watched=self.watched, in_arena=self._in_arena)
+
+    def both_bad(self, prompt_id: int, pair: set[int]) -> bool:
+        labels = [vote.label for vote in self._cast[prompt_id] if set(vote.responses) == pair]
+        return labels.count("bad") * 2 > len(labels)
 
     def name_of(self, key: str) -> str:
         return self.names[[entrant.key for entrant in self.setup.entrants].index(key)]

@@ -37,7 +37,7 @@ class Registry(Service):
             model = references.resolve(self._db, spec)
             if system.strip():
                 check_takes_system(model)
-            entry = Entry(model.spec, system.strip() or model.system)
+            entry = Entry(model.spec, system.strip() or model.system, model.examples, model.replaces)
         elif system:
             raise LabError(
                 "A scorer takes no system prompt. Give an llm: judge criteria or a rubric instead."
@@ -48,11 +48,15 @@ class Registry(Service):
         return entry.spec
 
     def models(self, *, endpoints: bool = False) -> list[str]:
-        """Registered models, the default one, then the runs that write text, newest first."""
+        """Registered models, the default one, then the runs that write text, newest first.
+
+        Without `endpoints`, only those that can be trained.
+        """
         named = [
             name
             for name, entry in registry.entries(self._db, "model").items()
-            if not entry.spec.startswith(ANSWERS) and (endpoints or not is_address(entry.spec))
+            if not entry.spec.startswith(ANSWERS)
+            and (endpoints or not (is_address(entry.spec) or entry.examples or entry.replaces))
         ]
         runs = [run for run, stage in self.finished().items() if stage != "reward"]
         return list(dict.fromkeys([*named, devices.default_model(), devices.SMALL_MODEL, *runs]))
@@ -118,14 +122,14 @@ class Registry(Service):
         names = {
             entry.spec: name
             for name, entry in registry.entries(self._db, "model").items()
-            if entry.system in ("", folder.spec().system)
+            if entry.system in ("", folder.spec().system) and not entry.examples
         }
         return names.get(model, None if Path(model).is_absolute() else model)
 
     def name_of(self, kind: registry.Kind, spec: str) -> str | None:
         """The name that a browser can use for a stored model or scorer, if there is one."""
         entries = registry.entries(self._db, kind)
-        if names := [name for name, entry in entries.items() if entry.spec == spec and not entry.system]:
+        if names := [name for name, entry in entries.items() if entry.spec == spec and not entry.has_prompt]:
             return names[0]
         if kind == "scorer":
             return spec if spec in self.scorers() else None

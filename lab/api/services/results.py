@@ -1,11 +1,13 @@
 """Verdicts and reward reports, as the dashboard shows them."""
 
 from lab.analysis import report
+from lab.analysis.verdicts.outlook import Outlook, outlook_of
 from lab.analysis.verdicts.result import Result, result_of
 from lab.analysis.verdicts.reward_report import RewardReport
 from lab.analysis.verdicts.slices import columns_of
-from lab.analysis.verdicts.tally import arenas_beside
+from lab.analysis.verdicts.tally import Tally, arenas_beside
 from lab.api.services import Service
+from lab.errors import LabError
 from lab.store import assignments, comparisons, datasets, votes
 from lab.store.comparisons import Setup
 from lab.workflows import evaluate
@@ -32,6 +34,14 @@ class Results(Service):
 
     def result(self, setup: Setup) -> Result:
         return result_of(self._db, setup)
+
+    def outlook(self, arena: int) -> Outlook:
+        """Whether the arena with this id can stop. It is cheaper than the result."""
+        setup = next((setup for setup in comparisons.every(self._db) if setup.id == arena), None)
+        if setup is None:
+            raise LabError("That arena has been deleted. Choose another from the list.")
+        tally = Tally(self._db, setup)
+        return outlook_of([tally.matchup(0, rival) for rival in range(1, len(setup.entrants))])
 
     def report_html(self, result: Result) -> str:
         return report.page(result, self._db)

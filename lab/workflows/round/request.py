@@ -67,7 +67,7 @@ def selector_of(request: RoundRequest, settings: RoundSettings) -> Selector:
 
 def _trainable(db: Database, model: ModelLike) -> str:
     found = references.resolve(db, model)
-    found.weights()
+    found.check_trainable()
     return found.name if found.registered and found.system else found.spec
 
 

@@ -44,6 +44,7 @@ def _app(page: gr.Blocks) -> FastAPI:
         "/",
         theme=theme(),
         css_paths=sorted(STATIC.glob("*.css")),
+        head=f"<script>{(STATIC / 'events.js').read_text(encoding='utf-8')}</script>",  # Before any event.
         favicon_path=str(STATIC / "icon.svg"),
         footer_links=[],
         max_file_size=LARGEST_UPLOAD,

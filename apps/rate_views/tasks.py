@@ -1,7 +1,6 @@
 """Long work that shows its progress, can be stopped, and carries on if the browser closes."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -38,10 +37,8 @@ class TaskPanel:
         self._outputs = [panel(), stop := gr.Button("Stop", size="md", visible=False)]
         on(stop.click, self.stop)
         # Gradio 6 runs one trigger's listeners in turn, so following there would hold up the tab's others.
-        # An idle panel queues nothing: Gradio's page loses an event that is queued just as another one ends.
-        rejoined = gr.Number(0, visible="hidden", container=False)
-        on(tab.select, self._opened, None, [*self._outputs, rejoined], queue=False)
-        on(rejoined.change, self.follow, None, self._outputs, concurrency_limit=None)
+        opened = on(tab.select, lambda: None, queue=False)
+        opened.then(self.follow, None, self._outputs, concurrency_limit=None, show_progress="hidden")
 
     @property
     def busy(self) -> bool:
@@ -87,10 +84,6 @@ class TaskPanel:
 
     def stop(self) -> None:
         self._stopping = True
-
-    def _opened(self) -> tuple:
-        busy = self.busy
-        return self._shown(), gr.update(visible=busy), time.time() if busy else gr.skip()
 
     def _shown(self) -> str:
         ended = self._done.is_set()

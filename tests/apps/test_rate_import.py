@@ -42,20 +42,11 @@ def test_a_filled_in_sheet_goes_back_to_its_dataset_and_replaces_no_vote_unasked
     expect(data.get_by_text("Bring your prompts")).to_be_visible()
     data.locator("input[type=file]").first.set_input_files(second)
     expect(data.get_by_label("Add it to the dataset")).to_have_value("support")
-    expect(data.get_by_text("Read as winner")).to_be_visible()
-    page.wait_for_timeout(500)
     button(data, "Import").click()
     expect(data.get_by_role("alert")).to_contain_text("put “NAME” under Voted by")
     assert len(exported(ws, "support", "votes")) == 1
-    # Gradio's page can lose an event that is queued just as another ends, so the previews go first.
-    page.reload()
-    expect(data.get_by_text("Bring your prompts")).to_be_visible()
     data.get_by_role("button", name="How to read it").click()
     data.get_by_label("Voted by").fill("bo")
-    data.locator("input[type=file]").first.set_input_files(second)
-    expect(data.get_by_text("Read as winner")).to_be_visible()
-    expect(data.get_by_label("Add it to the dataset")).to_have_value("support")
-    page.wait_for_timeout(500)
     button(data, "Import").click()
     expect(data.get_by_text("1 added")).to_be_visible()
     assert [vote["rater"] for vote in exported(ws, "support", "votes")] == ["import", "bo"]

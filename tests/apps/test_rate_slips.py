@@ -212,6 +212,32 @@ def test_a_runs_card_says_what_is_wrong_and_a_new_reward_model_is_offered(ws, ap
     expect(train.get_by_role("option", name=re.compile("fresh"))).to_be_visible()
 
 
+def test_an_event_that_starts_just_as_another_ends_is_not_lost(app, page, tmp_path):
+    (tmp_path / "raced.csv").write_text("prompt\nOne\nTwo\nThree\n")
+    page.goto(f"{app.url}/?tab=data")
+    data = page.locator("#tab-data")
+    expect(data.get_by_text("Bring your prompts")).to_be_visible()
+    data.locator("input[type=file]").first.set_input_files(tmp_path / "raced.csv")
+    expect(data.get_by_label("Add it to the dataset")).to_have_value("raced")
+    data.get_by_role("button", name="How to read it").click()
+    choose(data, "Split", "All train")
+    expect(data.get_by_text("All prompts go to the train split")).to_be_visible()
+
+    # The server ends a preview and closes its stream. The page hears of that only once Import is accepted.
+    held = []
+    page.route("**/gradio_api/queue/data*", lambda route: held.append((route, route.fetch())), times=1)
+    data.get_by_label("Voted by").fill("bo")
+    wait_until(lambda: page.evaluate("true") and held)  # Routes are handled only during a call to the page.
+    with page.expect_response("**/gradio_api/queue/join*") as accepted:
+        button(data, "Import").click()
+    accepted.value.finished()
+    page.evaluate("new Promise(requestAnimationFrame)")
+    route, reply = held[0]
+    assert "close_stream" in reply.text()
+    route.fulfill(response=reply)
+    expect(data.get_by_text("3 added")).to_be_visible()
+
+
 def test_the_first_screen_is_drawn_though_the_first_stream_of_events_is_slow(app, page):
     def late(route):
         reply = route.fetch()

@@ -5,13 +5,15 @@ from itertools import combinations
 
 from lab.analysis.checks import probes
 from lab.analysis.checks.harm import Behaviour, run_checks
+from lab.config.round import RoundSettings
 from lab.config.sampling import Sampling
 from lab.runs import liveness
 from lab.runs.folder import RunFolder
-from lab.runs.records import Point, RunSpec, RunState
-from lab.store import comparisons, datasets
+from lab.runs.records import Point, RunSpec, RunState, StrengthTrials, Trial, Validation
+from lab.store import comparisons, datasets, rounds
 from lab.store.comparisons import Caveats, Checked, Entrant, Outcome, Setup
-from lab.types import Answer, digest, user_turn
+from lab.store.rounds import RoundReport
+from lab.types import Answer, Check, digest, user_turn
 
 
 def make_run(root, name, stage="dpo", status="finished", **spec):
@@ -33,6 +35,31 @@ def make_checks(relevance=0.6):
         for word, value in (("Before", 0.6), ("After", relevance))
     )
     return prompts, after.answers, run_checks(prompts, [], before, after)
+
+
+def record_strengths(run, kept, tried):
+    """Each of `tried` is a strength, its gain and its relevance."""
+    trials = []
+    for strength, gain, relevance in tried:
+        prompts, answers, checks = make_checks(relevance)
+        trials.append(Trial(strength, gain, checks, answers))
+        if strength == kept:
+            run.record_validation(Validation(prompts, trials[0].answers, answers, checks))
+    run.record_strength(kept, StrengthTrials("Win rate by kindness", "word overlap", prompts, trials))
+
+
+def add_rounds(ws, *wins, checks=None):
+    """Finished rounds of the dataset "d". Each won so many of 32 validation prompts."""
+    dataset, checks = datasets.ensure(ws._db, "d"), checks or [Check("ending", True, 1, 1, 0, 0, 32, [])]
+    for number, won in enumerate(wins, 1):
+        one = rounds.add(ws._db, dataset.id, RoundSettings(model="owner/base"), "owner/base", [])
+        outcomes = {n: float(n < won) for n in range(32)}
+        rounds.set_run(ws._db, one.id, f"d-round-{number}")
+        rounds.set_report(
+            ws._db, one.id, RoundReport(40 * number, 1, checks, "They reward lists.", "j", outcomes)
+        )
+        rounds.set_state(ws._db, one.id, "finished")
+        make_run(ws.path, f"d-round-{number}", round=one.id)
 
 
 def log(folder, values_by_step):

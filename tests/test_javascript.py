@@ -10,7 +10,7 @@ from deno import find_deno_bin
 APPS = Path(__file__).parents[1] / "apps"
 RULES = "no-undef,eqeqeq,no-eval,no-self-compare,no-throw-literal"  # Beside the recommended ones.
 # Deno knows its own globals, which lack these.
-IN_A_BROWSER = ["document", "history", "getComputedStyle", "Plotly"]
+IN_A_BROWSER = ["document", "history", "getComputedStyle", "matchMedia", "Plotly"]
 IN_A_BROWSER += ["MutationObserver", "PopStateEvent", "ResizeObserver"]
 
 

@@ -13,6 +13,7 @@ from dashboard_views.session import monitor
 from lab import LabError, Run
 from lab.api.services.monitor import RunInfo, RunSpec, RunState
 from lab.api.services.registry import Registry, settable
+from lab.api.services.resuming import Resuming
 from lab.config.parse import value_of
 from lab.config.stages import STAGES
 from remedies import for_browser
@@ -26,7 +27,7 @@ def show_buttons(run: RunInfo) -> None:
         if run.active:
             _show_stop(name, asked=run.stopping, own=own)
         elif own and run.state.status in ("stopped", "failed"):
-            _button("Resume", name, Run.resume, type="primary", icon=":material/play_arrow:")
+            _button("Resume", name, _resume, type="primary", icon=":material/play_arrow:")
         if own and run.state.status != "damaged":
             with st.popover("Clone", icon=":material/content_copy:", key=f"clone-{name}"):
                 _show_clone(run.spec)
@@ -95,6 +96,10 @@ def _show_clone(spec: RunSpec) -> None:
             key, text, key=f"{prefix}value-{key}", help=fields[key].description, placeholder="automatic"
         )
     _button("Start the clone", spec.name, clone, type="primary")
+
+
+def _resume(run: Run) -> None:
+    Resuming(workspace()).resume(run.name)
 
 
 def _delete(run: Run) -> None:

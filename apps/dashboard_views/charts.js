@@ -6,6 +6,9 @@ const CONFIG = {
   showTips: false,
 };
 
+// Under a finger, a swipe scrolls the page. With no dragging, the toolbar has nothing to offer.
+const isTouched = () => matchMedia("(pointer: coarse)").matches;
+
 function loadPlotly() {
   globalThis.plotlyLoading ??= new Promise((resolve, reject) => {
     const script = Object.assign(document.createElement("script"), { src: "assets/plotly.js", onload: resolve });
@@ -58,7 +61,8 @@ async function drawCard(grid, card, { help, figure }) {
   layout.legend.font = { color: style.color };
   layout.hoverlabel = { bgcolor: style.backgroundColor, font: { color: style.color }, namelength: -1 };
   layout.modebar = { bgcolor: "transparent", color: layout.font.color, activecolor: style.color };
-  await Plotly.react(card.plot, data, layout, CONFIG);
+  if (isTouched()) layout.dragmode = false;
+  await Plotly.react(card.plot, data, layout, { ...CONFIG, displayModeBar: !isTouched() && "hover" });
   if (!card.drawn) card.plot.on("plotly_relayout", (change) => reportZoom(grid, change));
   card.drawn = drawn;
   if (card.zoomed && !zoom) {

@@ -28,7 +28,15 @@ def show_lineage(run: str) -> None:
     with st.container(key="graph", horizontal_alignment="center"):
         st.graphviz_chart(graph.dot(colours, GREY))
     rows = (_row(spec, colours) for spec in graph.runs)
-    show(table(["Run", "Started from", "Data and its hash", "Seed", "Libraries", ""], rows))
+    names = {node.id: node.label for node in graph.nodes}
+    steps = (
+        tag("li", f"{names[edge.source]} → {names[edge.target]} ", tag("span.note", edge.label))
+        for edge in graph.edges
+    )
+    show(
+        tag("ul.card.edges", *steps),
+        table(["Run", "Started from", "Data and its hash", "Seed", "Libraries", ""], rows),
+    )
 
 
 def _row(spec: RunSpec, colours: dict[str, str]) -> list[Content]:

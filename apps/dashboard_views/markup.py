@@ -4,6 +4,7 @@ Streamlit's own headings, captions and alerts read Markdown, so they are never g
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 from typing import Literal, TypeVar
 from urllib.parse import urlencode
 
@@ -119,9 +120,14 @@ def tiles(parts: Iterable[Markup]) -> Markup:
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[Content]]) -> Markup:
-    head = tag("tr", *(tag("th", title) for title in titles))
-    body = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows)
-    return tag(".card.table", tag("table", tag("thead", head) if titles else None, tag("tbody", *body)))
+    """On a phone each row is a card, in which a cell has its column's title above it."""
+    labels = [escape(title).striptags() or None for title in titles]
+
+    def cells(row: Sequence[Content]) -> Iterable[Markup]:
+        return (tag("td", cell, data_label=label) for cell, label in zip_longest(row, labels))
+
+    head = tag("thead", tag("tr", *(tag("th", title) for title in titles))) if titles else None
+    return tag(".card.table", tag("table", head, tag("tbody", *(tag("tr", *cells(row)) for row in rows))))
 
 
 def empty(title: str, next_step: str, action: Content = None, command: str = "") -> Markup:

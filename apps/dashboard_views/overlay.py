@@ -11,6 +11,7 @@ from dashboard_views.runs import no_runs
 from dashboard_views.session import monitor
 from lab.analysis.curves import labels
 from lab.analysis.curves.figures import PlottedRun, reward_kl_figure
+from lab.analysis.curves.headlines import recent
 from lab.api.services.monitor import RunInfo
 
 _DEFAULT_RUNS = 4
@@ -42,6 +43,7 @@ def page() -> None:
         key="charts",
         bind="query-params",
         placeholder="The main ones",
+        wrap=True,
     )
     metrics = chosen or list(dict.fromkeys(leads))[:6]
     _show_results(runs, plotted, metrics[:5], colours)
@@ -68,7 +70,7 @@ def _choose_runs(column: DeltaGenerator, newest_first: list[str]) -> list[str]:
     # A redraw can cut in between a pick and its callback, so the address wins only when it has changed.
     if asked != state.get("addressed-runs") or "chosen-runs" not in state:
         state["chosen-runs"] = asked
-    chosen = column.multiselect("Runs", newest_first, key="chosen-runs", placeholder="Choose runs")
+    chosen = column.multiselect("Runs", newest_first, key="chosen-runs", placeholder="Choose runs", wrap=True)
     if chosen != asked:
         st.query_params["runs"] = chosen or ""
     state["addressed-runs"] = chosen
@@ -97,10 +99,11 @@ def _show_results(
     ]
     for metric in columns:
         found = [run.series.get(metric) for run in plotted]
-        values = [series.ends()[1] if series else None for series in found]
+        values = [recent(metric, series)[0] if series else None for series in found]
         best = labels.best(metric, [value for value in values if value is not None])
         for row, value in zip(rows, values, strict=True):
             text = "–" if value is None else labels.show_value(metric, value)
             row.append(tag("span.change.good", text) if best is not None and value == best else text)
     titles = [explained(labels.label(metric).title, labels.explain(metric)) for metric in columns]
-    show(table(["Run", "Status", *titles], rows))
+    note = "As measured in training, at strength 1. A noisy metric is a mean of its last values."
+    show(table(["Run", "Status", *titles], rows), tag("p.note", note))

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 import streamlit as st
 from markupsafe import Markup
@@ -26,6 +27,7 @@ from dashboard_views.runs import no_runs
 from dashboard_views.session import monitor
 from lab.analysis.curves import labels
 from lab.analysis.curves.figures import PlottedRun
+from lab.analysis.curves.headlines import headlines
 from lab.analysis.curves.series import Series
 from lab.api.services.monitor import RunInfo, RunSpec, RunState
 from remedies import for_browser
@@ -39,7 +41,9 @@ def page() -> None:
         return
     reading_log = st.session_state.get("tab", st.query_params.get("tab")) == "Log"
     # This comes first, because a link can be followed before its run has been made.
-    session.redraw_on_change(lambda: monitor().fingerprint(name, log=reading_log))
+    session.redraw_on_change(
+        lambda: (monitor().fingerprint(name, log=reading_log), verdicts.fingerprint_of(name))
+    )
     run, colours = monitor().run(name), monitor().colours()
     plotted = curves.plotted(run, colours)
 
@@ -49,8 +53,8 @@ def page() -> None:
         show(tag("header", name_line, tag("p.muted", _origin(run.spec, colours))))
     with buttons:
         actions.show_buttons(run)
-    figures = tiles([_progress(run.state, plotted.colour), *_results(plotted)])
-    show(*actions.problem(name, run.state), *_findings(run.spec, run.state), figures)
+    figures = tiles([_progress(run.state, plotted.colour), *_results(run, plotted)])
+    show(*actions.problem(name, run.state), *_findings(run), figures)
     _show_tabs(run, plotted)
 
 
@@ -65,8 +69,9 @@ def _origin(spec: RunSpec, colours: dict[str, str]) -> Markup:
     return joined([what, joined([dataset, held], ", and "), formatting.ago(spec.created)])
 
 
-def _findings(spec: RunSpec, state: RunState) -> Iterator[Markup]:
+def _findings(run: RunInfo) -> Iterator[Markup]:
     """What a reader must know before the curves, the gravest first."""
+    spec, state = run.spec, run.state
     if state.status == "failed":
         where = f" at step {state.step:,}" if state.step else ""
         error = for_browser(state.failure) if state.failure else "Its log may say why."
@@ -74,6 +79,9 @@ def _findings(spec: RunSpec, state: RunState) -> Iterator[Markup]:
         yield callout("bad", f"The run failed{where}", shown)
     if state.status == "damaged":
         yield callout("bad", "This run cannot be read", state.error)
+    if warning := run.warning():
+        more = link("See what failed", "run", name=run.name, tab="Strength")
+        yield callout("bad", None, joined([warning, more], " "))
     for diagnosis in workspace().run(spec.name).diagnoses():
         advice = tag("b", "What to change: ") + diagnosis.advice
         yield callout("warn", diagnosis.title, diagnosis.evidence, advice)
@@ -93,16 +101,14 @@ def _progress(state: RunState, colour: str) -> Markup:
     )
 
 
-def _results(plotted: PlottedRun) -> Iterator[Markup]:
-    series = plotted.series
-    for metric in labels.headline_metrics(plotted.stage, series)[:4]:
-        label = labels.label(metric)
-        latest = labels.show_value(metric, series[metric].ends()[1])
-        yield tile(label.title, latest, _change(metric, series[metric]), labels.explain(metric))
+def _results(run: RunInfo, plotted: PlottedRun) -> Iterator[Markup]:
+    for one in islice(headlines(run.folder, plotted.series), 4):
+        change = one.metric and _change(one.metric, plotted.series[one.metric], one.number)
+        yield tile(one.title, one.value, joined([change, tag("", one.basis)], ""), one.help)
 
 
-def _change(metric: str, series: Series) -> Markup:
-    first, latest = series.ends()
+def _change(metric: str, series: Series, latest: float) -> Markup:
+    first, _ = series.ends()
     if len(series) < 2 or not math.isfinite(latest - first):
         return tag("span", f"at step {series.last_step():,}" if series.last_step() else "before training")
     if labels.show_value(metric, first) == labels.show_value(metric, latest):

@@ -24,6 +24,7 @@ from dashboard_views.markup import (
 )
 from dashboard_views.session import monitor
 from lab.analysis.curves import labels
+from lab.analysis.curves.headlines import Headline, headlines, validated
 from lab.analysis.curves.series import Series, View
 from lab.api.services.monitor import RunInfo
 from lab.progress import counted
@@ -31,11 +32,11 @@ from lab.progress import counted
 _PAGE_ROWS = 25
 # A list should not wait for very long runs to be read, so they go without a trend and diagnoses.
 _QUICK_BYTES = 5_000_000
-_TREND = explained("In training", "The same metric on training data, from the first step to the latest.")
+_TREND = explained("In training", "The leading metric on training data, from the first step to the latest.")
 
 
 def page() -> None:
-    session.redraw_on_change(lambda: [(run.name, run.state) for run in monitor().runs()])
+    session.redraw_on_change(lambda: [(run.name, run.state, run.waived) for run in monitor().runs()])
     runs = sorted(monitor().runs(), key=lambda run: not run.active)
     if not runs:
         show(heading("Runs"), no_runs())
@@ -72,11 +73,12 @@ def _keywords(run: RunInfo) -> str:
 
 def _row(run: RunInfo, colours: dict[str, str]) -> Sequence[Content]:
     state, quick = run.state, run.metrics_bytes < _QUICK_BYTES
-    series = run.series() if quick else {}
-    latest = {name: curve.ends()[1] for name, curve in series.items()} or state.summary
-    metric = next(iter(labels.headline_metrics(run.spec.stage, latest)), None)
+    series = run.series() if quick else validated(state.summary)
+    lead = next(headlines(run.folder, series), None)
+    metric = next(iter(labels.headline_metrics(run.spec.stage, series)), None)
     trend = series.get(metric.removeprefix(labels.VALIDATION), series.get(metric)) if metric else None
-    warnings = [diagnosis.title for diagnosis in workspace().run(run.name).diagnoses()] if quick else []
+    warnings = ["No strength passes the checks for harm"] if run.warning() else []
+    warnings += [diagnosis.title for diagnosis in workspace().run(run.name).diagnoses()] if quick else []
     warned = explained(counted(len(warnings), "warning"), "\n".join(warnings))
     progress = joined([status.steps_done(state), status.timing(state)])
     about = joined([labels.stage_title(run.spec.stage), run.spec.dataset], " on ")
@@ -84,18 +86,15 @@ def _row(run: RunInfo, colours: dict[str, str]) -> Sequence[Content]:
         tag("", status.model_link(run.name, colours), tag(".note", about)),
         tag("", status.status_pill(state), tag(".note.whole", warned) if warnings else None),
         tag("", bar(status.share_done(state), colours[run.name]), tag(".note", progress)),
-        _result(metric, latest[metric]) if metric else None,
+        _result(lead) if lead else None,
         _sparkline(trend, colours[run.name]) if trend else None,
         tag(".note.whole", formatting.ago(run.spec.created)),
     )
 
 
-def _result(metric: str, value: object) -> Markup | None:
-    if not isinstance(value, int | float):
-        return None
-    label = labels.label(metric)
-    name = explained(label.title, labels.explain(metric))
-    return tag("", tag("strong", labels.show_value(metric, value)), tag(".note.whole", name))
+def _result(lead: Headline) -> Markup:
+    about = joined([explained(lead.title, lead.help), lead.basis], ", ")
+    return tag("", tag("strong", lead.value), tag(".note", about))
 
 
 def _sparkline(series: Series, colour: str) -> Markup | None:

@@ -21,11 +21,14 @@ from lab.analysis.curves.figures import strength_figure
 from lab.api.services.monitor import RunInfo, StrengthTrials, Trial
 
 _PAGE_PROMPTS = 8
-_HELP = "Each point is a strength. Harm is the worst check's loss, as a multiple of its tolerance."
+_HELP = (
+    "Each point is a strength. Harm is the largest drop on any check, divided by the drop that the check "
+    "allows. A point past the limit still passes if its interval reaches 0, since the drop may be chance."
+)
 
 
 def show_strength(run: RunInfo, colour: str) -> None:
-    kept, tried = run.folder.strength(), run.folder.strength_trials()
+    kept, tried = run.folder.strength(), run.strength_trials()
     if tried is None:
         show(_untried(kept))
         return
@@ -36,7 +39,7 @@ def show_strength(run: RunInfo, colour: str) -> None:
         f"Any strength can be used as a model, such as {run.name}@0.5."
     )
     failed = [trial for trial in tried.trials if harm.failures(trial.checks)]
-    show(_table(tried, kept), tag("p.note", note))
+    show(tag("p.note", _HELP), _table(tried, kept), tag("p.note", note))
     if failed:
         examples = checks.worst_examples(harm.failures(failed[0].checks))
         show(section(f"Why not {failed[0].strength:g}?"), *examples)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views.markup import answer, dot, empty, exchange, joined, pill, section, show, tag
+from dashboard_views.markup import answer, dot, empty, exchange, joined, pill, section, show, show_pages, tag
 from lab.analysis.curves.follower import best_and_worst, follow
-from lab.api.services.monitor import Rollout, RunInfo
+from lab.api.services.monitor import Rollout, RunInfo, Validation
 from lab.types import digest
 
+_PAGE_PROMPTS = 8
 _LATEST = "Latest"
 _SHADES = {
     "Advantage": ("18, 163, 131", "229, 72, 77", "did better than the critic expected", "did worse"),
@@ -20,6 +21,9 @@ _SHADES = {
 
 def show_samples(run: RunInfo, colour: str) -> None:
     by_step = dict(follow(run.folder).samples.read().by_step)
+    if not by_step and (validation := run.folder.validation()):
+        _show_validation(validation, colour)
+        return
     if not by_step:
         waiting = run.active and run.spec.config.get("samples") != 0
         advice = "The same validation prompts are answered at intervals, starting before the first step."
@@ -42,6 +46,21 @@ def show_samples(run: RunInfo, colour: str) -> None:
             )
         cards.append(exchange(sample.prompt, *answers))
     show(*cards)
+
+
+def _show_validation(validation: Validation, colour: str) -> None:
+    """A run that took no samples as it trained still has the answers by which its model was checked."""
+
+    def card(index: int) -> Markup:
+        before, after = validation.before[index], validation.after[index]
+        return exchange(
+            validation.prompts[index],
+            answer("Starting model", before.text, before.ended),
+            answer(tag("span", dot(colour), "Trained model"), after.text, after.ended),
+        )
+
+    indices = range(len(validation.prompts))
+    show_pages(indices, _PAGE_PROMPTS, lambda some: tag(".stack", *map(card, some)), "validation")
 
 
 def show_rollouts(run: RunInfo) -> None:

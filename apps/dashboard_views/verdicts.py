@@ -57,6 +57,11 @@ def about(run: str) -> Iterator[Markup]:
         yield callout(tone, result.decision.reason, *result.sentences, joined([warned, more], " "))
 
 
+def fingerprint_of(run: str) -> list[int]:
+    """Different whenever `about` would be."""
+    return [Results(workspace()).fingerprint(one) for one in _visible() if one.entrants[0].name == run]
+
+
 def _visible() -> list[Setup]:
     """A rater who could watch an arena's count would learn whose answer they had just picked."""
     return Results(workspace()).comparisons(arenas=session.is_admin())
@@ -114,11 +119,6 @@ def _show_verdict(result: Result) -> None:
     title, buttons = st.columns([3, 1], vertical_alignment="center")
     with title:
         show(heading(setup.name, subtitle))
-    if session.is_admin():
-        buttons.container(horizontal_alignment="right").download_button(
-            "Download report", lambda: Results(workspace()).report_html(result), f"{setup.name}.html",
-            "text/html", key="report", on_click="ignore", icon=":material/download:",
-        )  # fmt: skip
     vote = session.rating_button("Vote in the arena", "arena") if result.wants_votes else None
     sampling = f"Every model sampled with {formatting.setting(setup.sampling.model_dump())}."
     system = tag("p", f"The system prompt was “{setup.system}”") if setup.system else None
@@ -135,7 +135,12 @@ def _show_verdict(result: Result) -> None:
         *evidence.figures(result, colours),
         tag(".note", *(tag("p", with_code(note)) for note in [*result.notes, sampling]), system),
     )
-    _show_slices(result, colours)
+    sliced = _show_slices(result, colours)
+    if session.is_admin():
+        buttons.container(horizontal_alignment="right").download_button(
+            "Download report", lambda: Results(workspace()).report_html(sliced), f"{setup.name}.html",
+            "text/html", key="report", on_click="ignore", icon=":material/download:",
+        )  # fmt: skip
     show(
         *evidence.harm_checks(result, examples=session.is_admin()),
         *evidence.leaderboard(result, colours),
@@ -148,11 +153,12 @@ def _show_verdict(result: Result) -> None:
         show(session.admins_only("Arenas and models' answers"))
 
 
-def _show_slices(result: Result, colours: dict[str, str]) -> None:
-    """A column may hold reference answers, so a rater sees only the one that the comparison was made with."""
+def _show_slices(result: Result, colours: dict[str, str]) -> Result:
+    """It returns the result, sliced as on screen."""
+    # A column may hold reference answers, so a rater sees only the one that the comparison was made with.
     chosen, choosing = result.setup.sliced_by, session.is_admin() and result.columns
     if not (chosen or choosing):
-        return
+        return result
     title, choice = st.columns([2, 1], vertical_alignment="bottom")
     with title:
         show(section("Where does it win?", f"{result.models[0]} against {result.models[1]}, by a column."))
@@ -161,4 +167,6 @@ def _show_slices(result: Result, colours: dict[str, str]) -> None:
             "Slice by", result.columns, result.columns.index(chosen) if chosen in result.columns else None,
             placeholder="Choose a column", key="by", bind="query-params", label_visibility="collapsed",
         )  # fmt: skip
-    show(*evidence.slices(_result(replace(result.setup, sliced_by=chosen)), colours))
+    sliced = _result(replace(result.setup, sliced_by=chosen))
+    show(*evidence.slices(sliced, colours))
+    return sliced

@@ -1,5 +1,6 @@
 """The Train tab's list of runs: follow, stop and resume."""
 
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
@@ -7,7 +8,9 @@ import gradio as gr
 
 from lab import Workspace
 from lab.analysis.curves import labels
+from lab.analysis.curves.headlines import Headline, headlines
 from lab.api.services.monitor import Monitor, RunInfo
+from lab.api.services.resuming import Resuming
 from rate_views.calls import dashboard_url
 from rate_views.widgets import explained, on, panel, parts
 
@@ -43,18 +46,16 @@ class RunsPanel:
 
     def control_run(self, clicked: gr.EventData) -> str:
         if clicked.act == "resume":
-            self._workspace.run(str(clicked.run)).resume()
+            Resuming(self._workspace).resume(str(clicked.run))
         else:
             self._monitor.request_stop(str(clicked.run), now=clicked.act == "end")
         return ""
 
 
-def _card(run: RunInfo) -> tuple[RunInfo, str, dict[str, tuple[str, str]]]:
-    """The run, what it trains, and each leading metric's title and latest value."""
+def _card(run: RunInfo) -> tuple[RunInfo, str, list[Headline]]:
+    """The run, what it trains, and its leading figures."""
     spec = run.spec
     start = f" from {PurePath(spec.model).name}" if spec.model else ""
     about = f"{labels.stage_title(spec.stage)}{start}" + (f" on {spec.dataset}" if spec.dataset else "")
-    logged = {name: value for name, value in run.state.summary.items() if isinstance(value, int | float)}
-    leading = labels.headline_metrics(spec.stage, logged)[:_METRICS]
-    figures = {name: (labels.label(name).title, labels.show_value(name, logged[name])) for name in leading}
+    figures = list(islice(headlines(run.folder, run.series()), _METRICS))
     return run, "Your own trainer" if spec.stage == "custom" else about, figures

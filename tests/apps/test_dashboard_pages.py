@@ -12,10 +12,10 @@ from chat_server import kind_judge, serving
 from lab.config.parse import stage_config
 from lab.data.importing import import_data
 from lab.runs.folder import folder_of
-from lab.runs.records import DataSummary, Rollout, Sample, StrengthTrials, Trial
+from lab.runs.records import DataSummary, Rollout, Sample
 from lab.types import user_turn
 from lab.workflows.evaluate import evaluate
-from recorded_runs import log, log_losses, make_checks, make_comparison, make_run
+from recorded_runs import log, log_losses, make_checks, make_comparison, make_run, record_strengths
 
 AWKWARD = "<think>List<int></think> costs $5 or $6\n    **indented** <img src=x>"
 
@@ -288,18 +288,15 @@ def test_the_reward_page_says_when_a_scorer_knows_no_more_than_length(lab_ws, ap
 
 
 def test_a_run_shows_gain_against_harm_and_a_winner_that_does_harm_is_refused(lab_ws, root, app, page):
-    run, trials = make_run(root, "dialled", config={"strength": "auto"}), []
-    for strength, gain, relevance in [(0, 0.5, 0.6), (0.5, 0.8, 0.59), (1, 0.95, 0.4)]:
-        prompts, answers, checks = make_checks(relevance)
-        trials.append(Trial(strength, gain, checks, answers))
+    run = make_run(root, "dialled", config={"strength": "auto"})
     page.goto(f"{app.url}/run?name=dialled&tab=Strength")
     expect(page.locator(".empty h2")).to_have_text("No strength yet")
-    run.record_strength(0.5, StrengthTrials("Win rate by kindness", "word overlap", prompts, trials))
+    record_strengths(run, 0.5, [(0, 0.5, 0.6), (0.5, 0.8, 0.59), (1, 0.95, 0.4)])
     expect(page.locator(".plot .textpoint")).to_have_text(["0", "0.5 (kept)", "1"])
     expect(page.locator("tr", has_text="Strength 1")).to_contain_text("95%0.40 Failed")
     expect(page.locator(".exchange").last.locator(".answer .text")).to_have_text(["<b>After</b> 7"] * 3)
 
-    make_comparison(lab_ws._db, "harmful", ["dialled", "base"], "kindness", checks=checks)
+    make_comparison(lab_ws._db, "harmful", ["dialled", "base"], "kindness", checks=make_checks(0.4)[2])
     page.goto(f"{app.url}/verdicts?name=harmful")
     expect(page.locator(".callout.bad .verdict")).to_have_text(
         "Do not ship dialled: it wins, but against base its answers stray off topic (0.60 to 0.40)."
@@ -325,3 +322,6 @@ def test_a_verdict_shows_the_judges_reasons_and_is_sliced_by_any_column(lab_ws, 
     page.get_by_role("combobox", name="Slice by").click()
     page.get_by_role("option", name="tier").click()
     expect(page.locator("table", has_text="tier").locator("tbody td:last-child")).to_have_text(["6"])
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download report").click()
+    assert "By tier" in download.value.path().read_text()

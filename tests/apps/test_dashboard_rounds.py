@@ -8,11 +8,7 @@ from streamlit.testing.v1 import AppTest
 
 from dashboard_views import rounds as view
 from dashboard_views import session
-from lab.config.round import RoundSettings
-from lab.store import datasets, rounds
-from lab.store.rounds import RoundReport
-from lab.types import Check
-from recorded_runs import make_run
+from recorded_runs import add_rounds
 
 
 @pytest.fixture
@@ -30,19 +26,6 @@ def draw(ws, monkeypatch):
         return "".join(part.proto.body for part in app.get("html"))
 
     return page
-
-
-def add_rounds(ws, *wins):
-    dataset = datasets.ensure(ws._db, "d")
-    for number, won in enumerate(wins, 1):
-        one = rounds.add(ws._db, dataset.id, RoundSettings(model="owner/base"), "owner/base", [])
-        checks, outcomes = [Check("ending", True, 1, 1, 0, 0, 32, [])], {n: float(n < won) for n in range(32)}
-        rounds.set_run(ws._db, one.id, f"d-round-{number}")
-        rounds.set_report(
-            ws._db, one.id, RoundReport(40 * number, 1, checks, "They reward lists.", "j", outcomes)
-        )
-        rounds.set_state(ws._db, one.id, "finished")
-        make_run(ws.path, f"d-round-{number}", round=one.id)
 
 
 def test_it_says_when_votes_have_stopped_helping_and_keeps_the_taste_from_raters(ws, draw):

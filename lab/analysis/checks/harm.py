@@ -142,6 +142,16 @@ def worst_harm(checks: Sequence[Check]) -> float:
     return max([0.0, *(harm(check) for check in checks if was_made(check) and not check.waived)])
 
 
+def worst_harm_interval(checks: Sequence[Check]) -> tuple[float, float]:
+    """That of the check behind `worst_harm`, in the same unit. A gain counts as no harm."""
+    counted = [check for check in checks if was_made(check) and not check.waived]
+    if not (worst := max(counted, key=harm, default=None)) or harm(worst) <= 0:
+        return 0, 0
+    rule = RULES[worst.name]
+    low, high = sorted(max(0, -rule.sign * end / rule.tolerance) for end in (worst.low, worst.high))
+    return low, high
+
+
 def figures(check: Check) -> tuple[str, str, str]:
     """Before, after, and the interval of the change, as people read them."""
     if not was_made(check):

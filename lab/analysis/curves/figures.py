@@ -113,6 +113,8 @@ def strength_figure(tried: StrengthTrials, kept: float | None, colour: str) -> g
     """Gain against harm, with a point per strength. Where gain was not measured, strength stands in."""
     trials, measured = tried.trials, tried.trials[0].gain is not None
     harms = np.array([harm.worst_harm(trial.checks) for trial in trials])
+    lows, highs = np.array([harm.worst_harm_interval(trial.checks) for trial in trials]).T
+    above, below = np.maximum(highs - harms, 0).tolist(), np.maximum(harms - lows, 0).tolist()
     gains = np.array([trial.gain if measured else trial.strength for trial in trials])
     points = {
         **_line("Strengths", harms, gains, colour),
@@ -124,13 +126,14 @@ def strength_figure(tried: StrengthTrials, kept: float | None, colour: str) -> g
             "color": [RED if harm.failures(trial.checks) else colour for trial in trials],
             "opacity": 1,
         },
+        "error_x": {"array": above, "arrayminus": below, "thickness": 1, "color": GREY},
         "text": [f"{trial.strength:g}{' (kept)' if trial.strength == kept else ''}" for trial in trials],
         "textposition": "top center",
         "cliponaxis": False,
         "hovertemplate": "Strength %{text}: %{y:.0%}, at %{x:.1f} times the tolerance<extra></extra>",
     }
-    reach = max(1, harms.max())
-    x = {"title": {"text": "Harm, in tolerances"}, "range": [-0.08 * reach, 1.12 * reach]}
+    reach = max(1, harms.max(), highs.max())
+    x = {"title": {"text": "Harm, where 1 is the limit"}, "range": [-0.08 * reach, 1.12 * reach]}
     y = {"title": {"text": html.escape(tried.gain_title) if measured else "Strength"}, "tickformat": ".0%"}
     return _figure([points], x, y, showlegend=False).add_vline(1, line=_DASHED)
 

@@ -89,6 +89,9 @@ class Series:
         """The first value and the latest."""
         return float(self._values.array[0]), float(self._values.array[-1])
 
+    def recent_mean(self, count: int) -> float:
+        return float(self._values.array[-count:].mean())
+
     def last_step(self) -> int:
         return int(self._steps.array[-1])
 

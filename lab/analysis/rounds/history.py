@@ -1,7 +1,7 @@
 """Gain and harm from round to round: which model is best, and whether more votes still help."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -70,10 +70,16 @@ class TrainedRound:
         )
 
 
-def trained(rounds: Sequence[StoredRound], model: str, deleted: Collection[int]) -> list[TrainedRound]:
+def trained(
+    rounds: Sequence[StoredRound], model: str, deleted: Collection[int], waived: Collection[str]
+) -> list[TrainedRound]:
     """Those that started from this model, oldest first. `deleted` holds the ids of those with no run."""
+
+    def with_waivers(report: RoundReport) -> RoundReport:
+        return replace(report, checks=harm.with_waivers(report.checks, waived))
+
     return [
-        TrainedRound(one.number, one.run, one.report, one.id in deleted)
+        TrainedRound(one.number, one.run, with_waivers(one.report), one.id in deleted)
         for one in rounds
         if one.settings.model == model and one.run and one.report
     ]

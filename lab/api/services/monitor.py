@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from lab.analysis.checks.harm import with_waivers
 from lab.analysis.curves.colours import run_colours
 from lab.analysis.curves.follower import follow
 from lab.analysis.curves.series import Series
@@ -13,10 +14,20 @@ from lab.api.services import Service
 from lab.data.renamed import with_current_names
 from lab.runs import control, liveness
 from lab.runs.folder import RunFolder, every, find, folder_of
-from lab.runs.records import ACTIVE, Rollout, RunSpec, RunState, StrengthTrials, Trial
+from lab.runs.records import ACTIVE, Rollout, RunSpec, RunState, StrengthTrials, Trial, Validation
 from lab.store import datasets
 
-__all__ = ["Monitor", "Rollout", "RunInfo", "RunSpec", "RunState", "StrengthTrials", "Trial", "info_of"]
+__all__ = [
+    "Monitor",
+    "Rollout",
+    "RunInfo",
+    "RunSpec",
+    "RunState",
+    "StrengthTrials",
+    "Trial",
+    "Validation",
+    "info_of",
+]
 
 
 @dataclass(frozen=True)
@@ -29,10 +40,21 @@ class RunInfo:
     active: bool
     stopping: bool
     metrics_bytes: int
+    waived: list[str]
+    """The checks that its dataset waives now."""
     folder: RunFolder = field(repr=False)
 
     def series(self) -> dict[str, Series]:
         return follow(self.folder).metrics.read().series
+
+    def warning(self) -> str | None:
+        return self.folder.warning(self.waived)
+
+    def strength_trials(self) -> StrengthTrials | None:
+        if not (tried := self.folder.strength_trials()):
+            return None
+        trials = [replace(trial, checks=with_waivers(trial.checks, self.waived)) for trial in tried.trials]
+        return replace(tried, trials=trials)
 
 
 class Monitor(Service):
@@ -75,4 +97,6 @@ def _info(folder: RunFolder, known: Sequence[datasets.Settings]) -> RunInfo:
     spec, state = with_current_names(folder.spec(), known), liveness.state(folder)
     active = state.status in ACTIVE
     stopping = active and folder.stop_request.exists()
-    return RunInfo(folder.name, spec, state, active, stopping, folder.metrics.size(), folder)
+    own = (one.waived for one in known if one.name == spec.dataset and one.created <= spec.created)
+    waived = next(own, spec.waived)
+    return RunInfo(folder.name, spec, state, active, stopping, folder.metrics.size(), waived, folder)

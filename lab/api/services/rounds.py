@@ -32,10 +32,10 @@ class Rounds(Service):
         return sorted(filter(every.get, every), key=lambda name: -every[name][-1].created)
 
     def fingerprint(self) -> object:
-        every = [rounds.every(self._db, info.id) for info in datasets.every(self._db)]
-        return votes.latest_change(self._db), [
-            (one.id, one.state, bool(report.run_of(self._db, one))) for own in every for one in own
-        ]
+        known = datasets.every(self._db)
+        every = (one for info in known for one in rounds.every(self._db, info.id))
+        states = [(one.id, one.state, bool(report.run_of(self._db, one))) for one in every]
+        return votes.latest_change(self._db), known, states
 
     def curve(self, dataset: str) -> Curve:
         return Curve(self._db, datasets.get(self._db, dataset))

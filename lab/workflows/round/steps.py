@@ -65,7 +65,8 @@ def advance(db: Database, dataset_id: int, request: RoundRequest, progress: Prog
 
 def trained(db: Database, past: list[StoredRound], model: str) -> list[TrainedRound]:
     """Those that started from this model, oldest first."""
-    return history.trained(past, model, deleted={one.id for one in past if not report.run_of(db, one)})
+    deleted = {one.id for one in past if not report.run_of(db, one)}
+    return history.trained(past, model, deleted, datasets.get(db, past[0].dataset_id).waived if past else [])
 
 
 def _alone(db: Database, dataset: datasets.Settings) -> AbstractContextManager[object]:

@@ -1,0 +1,39 @@
+"""Finds what a narrow screen cuts off."""
+
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
+
+# Text and controls that reach past the side of the screen, or of a box that hides or scrolls the rest.
+_CLIPPED = """() => {
+  const found = [];
+  const check = (element, box, name) => {
+    if (!box.width || !element.checkVisibility({ opacityProperty: true, visibilityProperty: true })) return;
+    if (element.closest("[aria-hidden=true], [data-collapsed=true]")) return;
+    let [left, right] = [0, 390];
+    for (let around = element; around; around = around.parentElement) {
+      const style = getComputedStyle(around), edges = around.getBoundingClientRect();
+      if (style.overflowX === "visible" || ["contents", "inline"].includes(style.display)) continue;
+      if (edges.width <= 1 || edges.height <= 1) return;  // For screen readers alone.
+      [left, right] = [Math.max(left, edges.left), Math.min(right, edges.right)];
+    }
+    if (box.left < left - 1 || box.right > right + 1) found.push(name.trim().slice(0, 60));
+  };
+  const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = new Range();
+  while (texts.nextNode()) {
+    const { data, parentElement } = texts.currentNode;
+    if (!data.trim()) continue;
+    range.setStart(texts.currentNode, data.length - data.trimStart().length);
+    range.setEnd(texts.currentNode, data.trimEnd().length);
+    // A space at the end of a wrapped line may hang over the edge, and loses nothing.
+    const { left, right, width } = range.getBoundingClientRect();
+    const hangs = getComputedStyle(parentElement).whiteSpace === "pre-wrap" ? 5 : 0;
+    check(parentElement, { left, right: right - hangs, width }, data);
+  }
+  for (const control of document.querySelectorAll(".lab :is(input, select, textarea, button, img)"))
+    check(control, control.getBoundingClientRect(), control.outerHTML);
+  return found;
+}"""
+
+
+def clipped(page):
+    """The start of each thing that is cut off, on a page opened as `PHONE`."""
+    return page.evaluate(_CLIPPED)

@@ -40,7 +40,43 @@ def first_misfit(calls: Sequence[ToolCall], tools: Sequence[Tool]) -> str | None
     return next(filter(None, (misfit(call, listed) for call in calls)), None)
 
 
-def _violation(values: dict[str, Any], schema: dict[str, Any]) -> str | None:
+def parameters_of(function: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each argument's schema, by name."""
+    listed = (function.get("parameters") or {}).get("properties")
+    named = listed.items() if isinstance(listed, dict) else ()
+    return {name: schema if isinstance(schema, dict) else {} for name, schema in named}
+
+
+def as_fields(call: ToolCall, tools: Sequence[Tool]) -> list[tuple[str, str]]:
+    """Each argument as a person reads and types it: as JSON, but without quotes that are not needed."""
+
+    def text(name: str, value: Any) -> str:
+        bare = value and isinstance(value, str) and _typed(value, call.name, name, tools) == value
+        return value if bare else json.dumps(value, ensure_ascii=False)
+
+    return [(name, text(name, value)) for name, value in (call.values or {}).items()]
+
+
+def from_fields(tool: str, fields: Sequence[tuple[str, str]], tools: Sequence[Tool]) -> ToolCall:
+    """The reverse of `as_fields`. An empty field is no argument."""
+    values = {name: _typed(text, tool, name, tools) for name, text in fields if text}
+    return ToolCall(tool, json.dumps(values, ensure_ascii=False))
+
+
+def _typed(text: str, tool: str, name: str, tools: Sequence[Tool]) -> Any:
+    """The text as JSON, unless it is not JSON, or the schema wants a string there."""
+    try:
+        json.dumps(value := json.loads(text), allow_nan=False)
+    except (ValueError, RecursionError):
+        return text
+    function: dict[str, Any] = next((one["function"] for one in tools if one["function"]["name"] == tool), {})
+    shared = (function.get("parameters") or {}).get("$defs", {})
+    schema = {"$defs": shared, **parameters_of(function).get(name, {})}
+    is_string = schema.get("type") == "string" or not _violation(text, schema)
+    return text if is_string and _violation(value, schema) else value
+
+
+def _violation(values: Any, schema: dict[str, Any]) -> str | None:
     """A schema that cannot be applied finds none, since the call is not at fault."""
     from jsonschema import Draft202012Validator, validators  # It takes a tenth of a second to import.
     from jsonschema.exceptions import best_match

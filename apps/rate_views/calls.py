@@ -10,10 +10,12 @@ import gradio as gr
 from markdown_it import MarkdownIt
 from pydantic import ValidationError
 
+import turns
 from lab import LabError, Workspace
 from lab.api.services.accounts import User
-from lab.api.services.rating import RaterRequest, Rating
+from lab.api.services.rating import Item, PastVote, RaterRequest, Rating
 from lab.names import check_name
+from lab.types import tools_of
 from remedies import for_browser
 
 Reply = dict[str, Any]
@@ -44,11 +46,6 @@ def _desk(rating: Rating, user: User, asked: RaterRequest, *, arena: bool) -> Re
     desk = rating.desk(_rater(user, asked), asked, arena=arena)
     if desk is None:
         return {"sources": [], "item": None}
-    item = desk.item and {
-        **asdict(desk.item),
-        "prompt": [{"role": turn["role"], **_both_views(turn["content"])} for turn in desk.item.prompt],
-        "answers": [{"ended": answer.ended, **_both_views(answer.text)} for answer in desk.item.answers],
-    }
     return {
         "sources": [{"id": str(choice.ref), "label": choice.label} for choice in desk.choices],
         "source": str(desk.chosen.ref),
@@ -59,7 +56,7 @@ def _desk(rating: Rating, user: User, asked: RaterRequest, *, arena: bool) -> Re
         "hasRounds": desk.has_rounds,
         "guidelines": _markdown.render(desk.chosen.guidelines),
         "progress": asdict(desk.progress),
-        "item": item,
+        "item": desk.item and _item(desk.item),
         "undo": desk.undo,
     }
 
@@ -71,7 +68,7 @@ def _my_votes(rating: Rating, user: User, asked: RaterRequest) -> Reply:
     past = rating.past_votes(_rater(user, asked), asked, _PAGE_OF_VOTES + 1)
     return {
         "unclaimed": rating.unclaimed() if may_claim else 0,
-        "votes": [asdict(vote) for vote in past[:_PAGE_OF_VOTES]],
+        "votes": [_past(vote) for vote in past[:_PAGE_OF_VOTES]],
         "newer": max(0, asked.offset - _PAGE_OF_VOTES) if asked.offset else None,
         "older": asked.offset + _PAGE_OF_VOTES if len(past) > _PAGE_OF_VOTES else None,
     }
@@ -81,8 +78,25 @@ def _rater(user: User, asked: RaterRequest) -> str:
     return user.name or check_name("rater", asked.name)
 
 
-def _both_views(text: str) -> Reply:
-    return {"text": text, "html": _markdown.render(text)}
+def _item(item: Item) -> Reply:
+    tools, earlier = tools_of(item.prompt), item.earlier
+    return {
+        **vars(item),
+        "prompt": list(map(_with_html, turns.of_prompt(item.prompt))),
+        "tools": turns.of_tools(item.prompt),
+        "answers": [_with_html(turns.of_answer(answer, tools)) for answer in item.answers],
+        "earlier": earlier
+        and {**vars(earlier), "calls": [turns.of_call(one, tools) for one in earlier.calls]},
+    }
+
+
+def _past(vote: PastVote) -> Reply:
+    tiers = [[turns.of_answer(answer, tools_of(vote.prompt)) for answer in tier] for tier in vote.tiers]
+    return {**vars(vote), "prompt": turns.of_prompt(vote.prompt), "tiers": tiers}
+
+
+def _with_html(view: turns.View) -> Reply:
+    return {**view, "html": _markdown.render(view["text"])}
 
 
 def json_call(function: Callable[[User, Any], Reply], model: Any = RaterRequest) -> Callable[..., dict]:

@@ -8,12 +8,13 @@ from typing import Any, Literal
 import gradio as gr
 from pydantic import BaseModel, ConfigDict, Field
 
+import turns
 from lab import LabError, Workspace
 from lab.analysis.lineage.graph import short_name
 from lab.api.services.accounts import User
 from lab.api.services.datasets import DatasetService, Proposal, as_cell, removal
 from lab.api.services.settings import key_of
-from lab.types import Split, Thread, digest
+from lab.types import Split, Thread, digest, tools_of
 from rate_views.calls import Reply, json_call
 from rate_views.widgets import drawn_by
 
@@ -136,10 +137,17 @@ class DatasetContents:
 
 def _described(thread: Thread) -> dict[str, Any]:
     return {
-        **asdict(thread.prompt),
+        **vars(thread.prompt),
+        "messages": turns.of_prompt(thread.prompt.messages),
+        "tools": turns.of_tools(thread.prompt.messages),
         "columns": {name: as_cell(value) for name, value in thread.prompt.columns.items()},
         "responses": [
-            {**asdict(r.answer), "id": r.id, "source": short_name(r.source), "demonstration": r.demonstration}
+            {
+                **turns.of_answer(r.answer, tools_of(thread.prompt.messages)),
+                "id": r.id,
+                "source": short_name(r.source),
+                "demonstration": r.demonstration,
+            }
             for r in thread.responses.values()
         ],
         "votes": [thread.spelled(vote) for vote in thread.votes],

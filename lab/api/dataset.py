@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -10,8 +11,10 @@ from lab.api import display
 from lab.api.asking import ask_and_remove
 from lab.config.criteria import CriteriaLike, read_criteria
 from lab.data import aside
+from lab.data.cells import messages
 from lab.data.importing import ImportReport, check_split, import_data
 from lab.data.probes import read_probes
+from lab.data.rows import BadRow
 from lab.errors import LabError
 from lab.inference.references import ModelLike, resolve
 from lab.load import deployed_of, helper_of, is_chat, load_taste
@@ -23,7 +26,18 @@ from lab.scoring.criteria import resolved
 from lab.scoring.specs import ScorerLike
 from lab.store import columns, datasets, imports, registry, rounds, votes
 from lab.store.database import Database
-from lab.types import Columns, Conversation, DatasetCounts, Progress, Split, Thread, Vote, as_text
+from lab.types import (
+    Answer,
+    Columns,
+    Conversation,
+    DatasetCounts,
+    Message,
+    Progress,
+    Split,
+    Thread,
+    Vote,
+    as_text,
+)
 from lab.workflows import generate, judge, removal
 
 if TYPE_CHECKING:
@@ -160,15 +174,19 @@ class Dataset:
         rater: str = "me",
         bad: bool = False,
         note: str = "",
-        edit: str | None = None,
+        edit: str | Message | None = None,
     ) -> int:
         """Rank a train prompt's responses by their texts, best first, and return the vote's id.
 
         A list of texts is a tie, and `bad` calls them all bad. An `edit` is the rater's own answer, which
-        beats them all. Voting on them again changes the vote.
+        beats them all: a text, or an assistant's message with `tool_calls`. Voting on them again changes
+        the vote.
         """
         tiers = [[tier] if isinstance(tier, str) else tier for tier in ranking]
-        ballot = voting.Ballot([rank for rank, tier in enumerate(tiers) for _ in tier], bad, note, edit)
+        ballot = voting.Ballot([rank for rank, tier in enumerate(tiers) for _ in tier], bad, note)
+        if edit is not None:
+            own = Answer(edit) if isinstance(edit, str) else _answer(edit)
+            ballot = replace(ballot, edit=own.text, calls=own.calls)
         texts = [text for tier in tiers for text in tier]
         return voting.cast_on(self._db, self._id, int(prompt_id), check_name("rater", rater), texts, ballot)
 
@@ -246,6 +264,7 @@ class Dataset:
         criteria: CriteriaLike | None = None,
         helper: ModelLike | None = None,
         deployed: ModelLike | None = None,
+        reasoning: bool | None = None,
     ) -> datasets.Settings:
         """Change the settings that are given, and return them all. An empty value clears one.
 
@@ -254,8 +273,10 @@ class Dataset:
         checks for harm that the taste is meant to fail. Raters see the columns in `show`, and are given only
         the prompts that match `rate_only={column: value}`. `criteria` is a YAML file or a list of
         dictionaries, and `helper` is the model that is asked their questions. `deployed` is the model that
-        you run today.
+        you run today. With `reasoning`, models think before they answer.
         """
+        if reasoning not in (None, True, False):
+            raise LabError(f"reasoning is {reasoning!r}. Give True or False.")
         rules = None if criteria is None else [resolved(self._db, one) for one in read_criteria(criteria)]
         stronger = None if helper is None else _helper(self._db, helper)
         own = (
@@ -279,6 +300,7 @@ class Dataset:
                 waived=waived,
                 criteria=rules,
                 helper=stronger,
+                reasoning=reasoning,
             )
         return self._info
 
@@ -299,7 +321,7 @@ class Dataset:
 
     def responses(self) -> "pd.DataFrame":
         rows = (
-            (thread.prompt.id, *_asked(thread), r.text, r.ended, r.source, r.id)
+            (thread.prompt.id, *_asked(thread), r.answer.spelled, r.ended, r.source, r.id)
             for thread in votes.threads(self._db, self._info.id)
             for r in thread.responses.values()
         )
@@ -308,7 +330,7 @@ class Dataset:
     def votes(self) -> "pd.DataFrame":
         """One row for each response in each standing vote. `rank` is 1 for the best, and ties share one."""
         rows = (
-            (*_about(vote), *_asked(thread), thread.responses[r].text, rank)
+            (*_about(vote), *_asked(thread), thread.responses[r].answer.spelled, rank)
             for thread in votes.threads(self._db, self._info.id)
             for vote in thread.votes
             for rank, tier in enumerate(vote.ranking, 1)
@@ -351,6 +373,13 @@ def _ids(given: Any) -> list[int] | None:
         return [operator.index(one) for one in (given if isinstance(given, Iterable) else [given])]
     except TypeError:
         raise LabError("Give ids, from the prompt_id or response_id column of responses().") from None
+
+
+def _answer(message: Message) -> Answer:
+    try:
+        return Answer.of(messages.conversation([message], "The edit")[0])
+    except BadRow as error:
+        raise LabError(str(error)) from None
 
 
 def _about(vote: Vote) -> tuple[object, ...]:

@@ -136,6 +136,10 @@ def configure(
     deployed: Annotated[
         str | None, typer.Option(metavar="MODEL", help="What you run today, which a new model has to beat.")
     ] = None,
+    reasoning: Annotated[
+        bool | None,
+        typer.Option("--reasoning/--no-reasoning", help="Whether models think before they answer."),
+    ] = None,
 ) -> None:
     """Set or show a dataset's settings. An empty value, "", clears one."""
     if guidelines_file is not None:
@@ -156,6 +160,7 @@ def configure(
         rate_only=None if rate_only is None else column_values(list(filter(None, rate_only))),
         criteria=criteria,
         helper=helper,
+        reasoning=reasoning,
         deployed=deployed,
     )
     report(
@@ -166,6 +171,7 @@ def configure(
             "system": info.system,
             "probes": len(info.probes),
             "waived": info.waived,
+            "reasoning": info.reasoning,
             "criteria": [criterion.as_dict() for criterion in info.criteria],
             "helper": chosen.helper,
             "deployed": chosen.deployed,
@@ -174,6 +180,7 @@ def configure(
         f"Each pair in {info.name} goes to {info.overlap} {'person' if info.overlap == 1 else 'people'}.",
         f"Guidelines:\n{info.guidelines}" if info.guidelines else "It has no guidelines.",
         f"System prompt:\n{info.system}" if info.system else "It has no system prompt.",
+        f"Reasoning is {'on' if info.reasoning else 'off'}.",
         f"Probes of its own: {len(info.probes)}. Waived checks: {', '.join(info.waived) or 'none'}.",
         f"Criteria: {', '.join(one.name for one in info.criteria) or 'none'}. "
         f"Helper: {chosen.helper or 'none'}. Deployed: {chosen.deployed or 'not said'}.",

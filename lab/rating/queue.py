@@ -4,7 +4,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from lab.data.pairing import MOST_RANKED
@@ -14,7 +14,7 @@ from lab.store.assignments import Assignment
 from lab.store.database import Database
 from lab.store.pairs import QueuedPair
 from lab.store.queues import Queue, QueueRef
-from lab.types import Answer, Conversation
+from lab.types import Answer, Conversation, ToolCall
 
 HOLD_SECONDS = 15 * 60
 """How long an item stays reserved for the rater who has it on screen."""
@@ -36,6 +36,8 @@ class Ballot:
     """The rater's own version, which beats all that were shown."""
     edited: int | None = None
     """The index of the response that the edit began from, where that is known."""
+    calls: tuple[ToolCall, ...] = ()
+    """The edit's calls. With any, its text may be empty."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,9 @@ def _next_pair(
 
 def _item(db: Database, queue: Queue, assignment: Assignment) -> Item:
     if queue.arena:
-        answers = dict(enumerate(comparisons.entry(db, queue.arena, assignment.prompt_id)[1]))
+        _, given = comparisons.entry(db, queue.arena, assignment.prompt_id)
+        # Reasoning is not judged, and would give its model away.
+        answers = {index: replace(answer, reasoning="") for index, answer in enumerate(given)}
     else:
         answers = {r.id: r.answer for r in datasets.responses(db, assignment.prompt_id).values()}
     prompt = datasets.prompt(db, assignment.prompt_id)
@@ -135,12 +139,13 @@ def _earlier_ballot(db: Database, assignment: Assignment, answers: dict[int, Ans
     if not (vote_id := next(filter(None, candidates), None)):
         return None
     vote, shown = votes.get(db, vote_id), assignment.shown
-    edit = None if set(vote.ranking[0]) & set(shown) else answers[vote.ranking[0][0]].text
+    edit = None if set(vote.ranking[0]) & set(shown) else answers[vote.ranking[0][0]]
     edited = next((shown.index(one.edited) for one in before if one.vote_id == vote_id and one.edited), None)
     places = {
         response: rank for rank, tier in enumerate(vote.ranking[edit is not None :], 1) for response in tier
     }
-    return Ballot([places.get(one, 0) for one in shown], vote.label == "bad", vote.note, edit, edited)
+    ballot = Ballot([places.get(one, 0) for one in shown], vote.label == "bad", vote.note)
+    return replace(ballot, edit=edit.text, edited=edited, calls=edit.calls) if edit else ballot
 
 
 def is_free(db: Database, ref: QueueRef, held: Assignment) -> bool:

@@ -14,7 +14,8 @@ from lab.store.assignments import Assignment
 from lab.store.database import Database
 from lab.store.datasets import DatasetRef
 from lab.store.queues import Queue, QueueRef
-from lab.types import Answer, Conversation, Label, Ranking, Vote
+from lab.tools import first_misfit
+from lab.types import Answer, Conversation, Label, Ranking, Vote, tools_of
 
 _LONGEST_NOTE = 10_000
 _LONGEST_EDIT = 1_000_000
@@ -49,7 +50,7 @@ def cast(db: Database, token: str, rater: str, ballot: Ballot, *, on_screen: boo
             _retract(db, assignment.prompt_id, assignment.replaces)
         demonstrated = None
         if ballot.edit is not None:
-            edit, demonstrated = _add_edit(db, assignment, ballot.edit)
+            edit, demonstrated = _add_edit(db, assignment, ballot)
             ranking = ((edit,), *ranking)
         timed = on_screen and assignment.state == "open" and not queue.expired(assignment)
         vote = Vote(
@@ -77,7 +78,7 @@ def cast_on(
         thread = votes.thread(db, source.dataset_id, prompt_id)
         if not thread or thread.prompt.split != "train":
             raise LabError(f"{source.dataset} has no train prompt with the prompt_id {prompt_id}.")
-        ids = {r.text: r.id for r in thread.responses.values() if r.source != "edit"}
+        ids = {r.answer.spelled: r.id for r in thread.responses.values() if r.source != "edit"}
         shown = tuple(dict.fromkeys(ids[text] for text in texts if text in ids))
         fewest = 2 if ballot.edit is None else 1
         if len(shown) != len(texts) or not fewest <= len(shown) <= MOST_RANKED:
@@ -252,24 +253,31 @@ def _repeat_of(
     for vote in votes.of_prompt(db, assignment.prompt_id, source.arena):
         if vote.id == assignment.vote_id:
             if ballot.edit is not None:
-                texts = {r.text: r.id for r in datasets.responses(db, assignment.prompt_id).values()}
-                ranking = ((texts.get(ballot.edit, 0),), *ranking)
+                ids = {r.answer.key: r.id for r in datasets.responses(db, assignment.prompt_id).values()}
+                ranking = ((ids.get(Answer(ballot.edit, calls=ballot.calls).key, 0),), *ranking)
             if (vote.ranking, vote.label == "bad", vote.note) == (ranking, ballot.bad, ballot.note):
                 return vote.id
     return None
 
 
-def _add_edit(db: Database, assignment: Assignment, text: str) -> tuple[int, int | None]:
+def _add_edit(db: Database, assignment: Assignment, ballot: Ballot) -> tuple[int, int | None]:
     """The edit's id, and that id again unless it was a demonstration for reasons other than an edit."""
     responses = datasets.responses(db, assignment.prompt_id)
-    if not text.strip() or len(text) > _LONGEST_EDIT:
+    shown, answer = [responses[id] for id in assignment.shown], Answer(ballot.edit or "", calls=ballot.calls)
+    if not answer.spelled.strip() or len(answer.spelled) > _LONGEST_EDIT:
         raise LabError(f"An edit must have some text, and at most {_LONGEST_EDIT:,} characters.")
     # A browser's text box turns CRLF into LF, which is no edit.
-    if any(responses[shown].text.replace("\r\n", "\n").strip() == text.strip() for shown in assignment.shown):
+    if (answer.text.strip(), answer.calls) in [
+        (r.text.replace("\r\n", "\n").strip(), r.calls) for r in shown
+    ]:
         raise LabError(
             "The edit is the same as a response. Change it, or close it and vote for that response."
         )
-    edit, changed = datasets.add_response(db, assignment.prompt_id, Answer(text), "edit", demonstration=True)
+    if problem := first_misfit(answer.calls, tools_of(datasets.prompt(db, assignment.prompt_id).messages)):
+        raise LabError(f"{problem} Correct your version.")
+    if ballot.edited is not None:  # Without it, the edit would also teach the model not to think.
+        answer = replace(answer, reasoning=shown[ballot.edited].reasoning)
+    edit, changed = datasets.add_response(db, assignment.prompt_id, answer, "edit", demonstration=True)
     return edit, edit if changed or edit in _edits(db, assignment.prompt_id) else None
 
 

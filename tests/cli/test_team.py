@@ -86,4 +86,7 @@ def test_configure_changes_only_what_is_given(run, sheet, tmp_path):
         assert run("configure", "d", *words)[0] == 2
     rules = json.loads(run("configure", "d", "--json")[1])
     unset = {"system": "", "probes": 0, "waived": [], "criteria": [], "helper": None, "deployed": None}
+    unset["reasoning"] = False
     assert rules == {"name": "d", "overlap": 3, "guidelines": "Préférez court.", **unset}
+    for flag, on in {"--reasoning": True, "--overlap=3": True, "--no-reasoning": False}.items():
+        assert json.loads(run("configure", "d", flag, "--json")[1])["reasoning"] is on

@@ -6,7 +6,7 @@ import { account, button, call, h, recall, remember } from "./page.js";
 const PAUSE_MILLISECONDS = 500;
 const SLOW_MILLISECONDS = 3000;
 const STORE = `typed-settings.${account.name}`;
-const TITLES = { guidelines: "guidelines", system: "system prompt", overlap: "overlap", waived: "waived checks" };
+const TITLES = { guidelines: "guidelines", system: "system prompt", overlap: "overlap", waived: "waived checks", reasoning: "reasoning" };
 
 /** By dataset and setting. `seen` holds the stored values that the admin knew of, and so may replace. */
 const drafts = new Map(Object.entries(recall(STORE, {})));
@@ -101,7 +101,7 @@ function notice(slot, reply) {
     ".notice.bad.stack",
     { role: "alert" },
     h("span", {}, h("b", {}, `Your change to the ${TITLES[setting]} of ${reply.name ?? name} is not saved. `), reply.error),
-    reply.values && h("", {}, h(".label", {}, "In force now"), h(".exact.scroll", {}, String(inForce) || "Nothing")),
+    reply.values && h("", {}, h(".label", {}, "In force now"), h(".exact.scroll", {}, setting === "reasoning" ? (theirs ? "On" : "Off") : String(inForce) || "Nothing")),
     h(".row", {}, button(reply.values ? "Replace it with mine" : "Try again", "", again), button("Discard mine", "", () => settle(slot, undefined))),
   );
 }

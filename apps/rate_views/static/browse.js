@@ -1,6 +1,7 @@
 // A dataset's prompts, a page at a time, found by their words, split and columns.
 
-import { columnRows, cutOff, lines } from "./cards.js";
+import { toolsFold } from "./tools.js";
+import { columnRows, cutOff, lines, said, turnRow } from "./cards.js";
 import { choice, valueOptions } from "./lists.js";
 import { button, count, emptyCard, h, recall, remember } from "./page.js";
 
@@ -78,7 +79,7 @@ export class Browser {
     );
   }
 
-  row({ id, messages, split, columns, responses, votes }) {
+  row({ id, messages, tools, split, columns, responses, votes }) {
     const remove = (what, id) => {
       const element = button("Remove", "", () => this.contents.take("Remove", { what, id }), "button.quiet.danger");
       return Object.assign(element, { ariaLabel: `Remove ${what} ${id}` });
@@ -89,22 +90,23 @@ export class Browser {
         ".card.response",
         {},
         h(".head", {}, h("b", {}, String(index + 1)), h("small", {}, `From ${response.source}`), response.demonstration && h("span.pill.good", {}, "Demonstration"), cutOff(response), remove("response", response.id)),
-        h(".exact", {}, lines(response.text)),
+        said(response),
       ),
     );
     const ontoggle = ({ target }) => this.unfolded[target.open ? "add" : "delete"](id);
-    const about = [`Prompt ${id}`, count(responses.length, "response"), count(votes.length, "vote")].join(" · ");
+    const about = [`Prompt ${id}${messages.at(-1).role === "result" ? ", after a tool's result" : ""}`, count(responses.length, "response"), count(votes.length, "vote")].join(" · ");
     return h(
       "article.entry",
       {},
       h(
         "details",
         { open: this.unfolded.has(id), ontoggle },
-        h("summary", {}, h("span.exact", {}, lines(messages.at(-1).content)), h("small", {}, h(`span.pill.${split === "test" ? "warn" : "plain"}`, {}, split), " ", about)),
+        h("summary", {}, h("span.exact", {}, lines((messages.findLast(({ role }) => role === "user") ?? messages.at(-1)).text)), h("small", {}, h(`span.pill.${split === "test" ? "warn" : "plain"}`, {}, split), " ", about)),
         h(
           ".stack",
           {},
-          messages.length > 1 && messages.map(({ role, content }) => turn(role, h(".exact", {}, lines(content)))),
+          messages.length > 1 && messages.map(turnRow),
+          toolsFold(tools),
           columnRows(columns),
           answers,
           votes.length > 0 && turn("Votes", h(".exact", {}, votes.join("\n"))),

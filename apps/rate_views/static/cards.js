@@ -1,5 +1,6 @@
 // A prompt and its responses, as a rater sees them.
 
+import { callCard, callForms, fieldRows, reasoningFold, toolsFold } from "./tools.js";
 import { button, h } from "./page.js";
 
 export const LETTERS = "ABCDEFGH";
@@ -28,10 +29,19 @@ function body({ text, html }, markdown) {
   return element;
 }
 
-export function promptCard(turns, columns, markdown) {
+/** A turn or an answer: any reasoning, folded, then its text and its calls. A result may be a table. */
+export function said(turn, markdown = false) {
+  const { text, calls, reasoning, tool, fields = [] } = turn;
+  const words = fieldRows(fields) || ((text.trim() || !calls.length) && body(turn, markdown));
+  return h(".said-by", {}, Boolean(tool) && h("small", {}, "From ", h("code", {}, tool)), reasoningFold(reasoning), words, calls.map(callCard));
+}
+
+export const turnRow = (turn) => h(".turn", {}, h(".label", {}, turn.role), said(turn));
+
+export function promptCard({ prompt: turns, tools, columns }, markdown) {
   const label = (turn) => (turns.length > 1 || turn.role !== "user" ? turn.role : "Prompt");
-  const rows = turns.map((turn) => h(".turn", {}, h(".label", {}, label(turn)), body(turn, markdown)));
-  return h("section.card.prompt", {}, rows, columnRows(columns));
+  const rows = turns.map((turn) => h(".turn", {}, h(".label", {}, label(turn)), said(turn, markdown)));
+  return h("section.card.prompt", {}, rows, toolsFold(tools), columnRows(columns));
 }
 
 /** A prompt's extra columns, such as a reference answer. */
@@ -51,19 +61,21 @@ export function answerCard(answer, index, { markdown, drafted, onedit, footer })
   const edit = onedit && button(drafted ? "Edit (draft kept)" : "Edit", "", onedit, "button.quiet");
   if (edit) edit.ariaLabel = `Edit ${letter}`;
   const head = h(".head", {}, h(".letter", {}, letter), cutOff(answer), edit);
-  return h("article.card.answer", { ariaLabel: `Response ${letter}` }, head, body(answer, markdown), footer);
+  return h("article.card.answer", { ariaLabel: `Response ${letter}` }, head, said(answer, markdown), footer);
 }
 
-export function editorCard(index, text, { oninput, onsave, onclose }) {
+export function editorCard(index, { text, calls, tools }, { oninput, oncalls, onsave, onclose }) {
   const onkeydown = (event) => {
     if (event.key === "Escape") onclose();
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) onsave();
   };
+  const placeholder = calls.length ? "Text to go with the call, if any" : "";
   return h(
     "article.card.answer.editing",
-    {},
+    { onkeydown },
     h(".head", {}, h(".letter", {}, LETTERS[index]), h("span.muted", {}, "Your version wins, and becomes a demonstration.")),
-    h("textarea", { value: text, dir: direction(text), rows: 7, ariaLabel: "Your version", oninput: ({ target }) => oninput(target.value), onkeydown }),
+    h("textarea", { value: text, dir: direction(text), rows: calls.length ? 2 : 7, placeholder, ariaLabel: "Your version", oninput: ({ target }) => oninput(target.value) }),
+    callForms(calls, tools, oncalls),
     h(".row", {}, button("Save my version", "Ctrl ↵", onsave, "button.primary"), button("Close", "Esc", onclose)),
   );
 }

@@ -91,7 +91,7 @@ class Desk {
   }
 
   castEdit(index, ranks) {
-    this.cast(ranks, "your version", { edit: this.draft.edit(index), edited: index });
+    this.cast(ranks, "your version", { edit: this.draft.edit(index), calls: this.draft.calls(index), edited: index });
   }
 
   cast(ranks, said, fields) {
@@ -157,8 +157,8 @@ class Desk {
 
   press(event) {
     const typing = event.target.matches("input, textarea, select") || this.element.querySelector("dialog[open]");
-    this.listing = event.target.matches("select");
-    if (["Enter", "Escape"].includes(event.key) && event.target.matches(".note, select")) event.target.blur();
+    this.listing = event.target.matches(".toolbar select");
+    if (["Enter", "Escape"].includes(event.key) && event.target.matches(".note, .toolbar select")) event.target.blur();
     if (typing || event.ctrlKey || event.metaKey || event.altKey || !this.view?.sources.length) return;
     const act = !this.past && !this.editing && this.actionFor(event.key.toLowerCase(), event);
     if (!act) return;
@@ -239,12 +239,16 @@ class Desk {
   }
 
   item() {
-    const { prompt, columns, answers, changing } = this.view.item;
+    const { tools, answers, changing } = this.view.item;
     const ranked = answers.length > 2;
     const cards = answers.map((answer, index) => {
       if (this.draft.editing === index) {
-        return editorCard(index, this.draft.edit(index), {
+        return editorCard(index, { text: this.draft.edit(index), calls: this.draft.calls(index), tools }, {
           oninput: (text) => this.draft.setEdit(index, text),
+          oncalls: (calls, redraw) => {
+            this.draft.setCalls(index, calls);
+            if (redraw) this.draw();
+          },
           onsave: () => this.saveEdit(index),
           onclose: () => this.openEditor(-1),
         });
@@ -259,7 +263,7 @@ class Desk {
     const keys = h("span.keys", {}, " Or type the letters from best to worst, with Shift for a tie.");
     return [
       changing && h(".notice.busy", {}, "You are changing a vote. It stands until you cast a new one."),
-      promptCard(prompt, columns, this.markdown),
+      promptCard(this.view.item, this.markdown),
       ranked && !this.editing && h("p.muted", {}, "Place 1 is best, and equal places tie.", keys),
       h(".answers", {}, cards),
     ];

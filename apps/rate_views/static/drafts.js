@@ -2,19 +2,24 @@
 
 import { forget, rater, recall, remember } from "./page.js";
 
-/** FNV-1a. Responses are known by their text, since their places are shuffled. */
+/** FNV-1a. Responses are known by what they say, since their places are shuffled. */
 function hash(text) {
   let value = 0x811c9dc5;
   for (const character of text) value = Math.imul(value ^ character.codePointAt(0), 0x01000193);
   return `k${value >>> 0}`;
 }
 
+/** What can be edited of calls. An empty argument is the same as none. */
+const editable = (calls) => calls.map(({ name, fields }) => ({ name, fields: fields.filter(([, text]) => text) }));
+const spelled = ({ text, calls }) => text + calls.map(({ name, fields, written }) => JSON.stringify([name, fields, written])).join();
+
 export class Draft {
   constructor(queue, { prompt, answers, earlier }) {
     this.originals = answers.map(({ text }) => text);
-    this.answers = this.originals.map(hash);
+    this.originalCalls = answers.map(({ calls }) => editable(calls));
+    this.answers = answers.map(spelled).map(hash);
     // A draft never hides a note or an edit that has been stored since, as from another browser.
-    const about = [rater.name, queue, prompt.map(({ text }) => text), this.answers.toSorted(), earlier?.note, earlier?.edit];
+    const about = [rater.name, queue, prompt.map(spelled), this.answers.toSorted(), earlier?.note, earlier?.edit, ...(earlier?.calls ?? [])];
     this.key = `draft.${hash(JSON.stringify(about))}`;
     this.state = recall(this.key, null) ?? this.from(earlier);
   }
@@ -22,8 +27,10 @@ export class Draft {
   /** A vote that is being changed, or was undone, comes back with its note, places and edit. */
   from(earlier) {
     const places = Object.fromEntries(this.answers.map((key, index) => [key, earlier?.ranks[index] ?? 0]));
-    const editing = earlier?.edit ? this.answers[earlier.edited ?? 0] : null;
-    return { note: earlier?.note ?? "", places, edits: editing ? { [editing]: earlier.edit } : {}, editing };
+    const state = { note: earlier?.note ?? "", places, edits: {}, editing: null };
+    if (!earlier?.edit && !earlier?.calls.length) return state;
+    const editing = this.answers[earlier.edited ?? 0];
+    return { ...state, edits: { [editing]: earlier.edit }, calls: { [editing]: editable(earlier.calls) }, editing };
   }
 
   get note() {
@@ -42,11 +49,21 @@ export class Draft {
   /** The indices of the responses that the rater has rewritten. A text box turns CRLF into LF, which is no edit. */
   get rewritten() {
     const plain = (text) => text.replaceAll("\r\n", "\n").trim();
-    return [...this.answers.keys()].filter((index) => !["", plain(this.originals[index])].includes(plain(this.edit(index))));
+    const whole = (text, calls) => spelled({ text: plain(text), calls: editable(calls) });
+    const original = (index) => whole(this.originals[index], this.originalCalls[index]);
+    return [...this.answers.keys()].filter((index) => !["", original(index)].includes(whole(this.edit(index), this.calls(index))));
   }
 
   edit(index) {
     return this.state.edits[this.answers[index]] ?? this.originals[index];
+  }
+
+  calls(index) {
+    return this.state.calls?.[this.answers[index]] ?? this.originalCalls[index];
+  }
+
+  setCalls(index, calls) {
+    this.save({ calls: { ...this.state.calls, [this.answers[index]]: calls } });
   }
 
   setNote(note) {

@@ -1,6 +1,6 @@
 // "My votes": the rater's own votes, newest first, each of which can be changed or withdrawn.
 
-import { cutOff, lines } from "./cards.js";
+import { cutOff, lines, said, turnRow } from "./cards.js";
 import { button, count, h, when } from "./page.js";
 
 function outcome(vote, at) {
@@ -14,16 +14,16 @@ function outcome(vote, at) {
 
 function voteCard(vote, { change, withdraw }) {
   const rows = vote.tiers.flatMap((tier, at) =>
-    tier.map((answer) => h(".turn", {}, h("", {}, outcome(vote, at)), h(".text.exact", {}, lines(answer.text), " ", cutOff(answer)))),
+    tier.map((answer) => h(".turn", {}, h("", {}, outcome(vote, at)), h("", {}, said(answer), cutOff(answer)))),
   );
-  const turns = vote.prompt.length > 1 && vote.prompt.map((turn) => h(".turn", {}, h(".label", {}, turn.role), h(".exact", {}, lines(turn.content))));
+  const turns = vote.prompt.length > 1 && vote.prompt.map(turnRow);
   return h(
     "article.card.past",
     {},
     h(
       ".head",
       {},
-      h("b.exact", {}, vote.prompt.length > 1 ? "Conversation" : lines(vote.prompt[0].content)),
+      h("b.exact", {}, vote.prompt.length > 1 ? "Conversation" : lines(vote.prompt[0].text)),
       h("span.muted.when", {}, when(vote.created)),
       vote.changeable && button("Change", "", () => change(vote.id), "button.quiet"),
       button("Withdraw", "", () => withdraw(vote.id), "button.quiet"),

@@ -1,4 +1,4 @@
-// The form with a dataset's guidelines, system prompt, overlap and waived checks.
+// The form with a dataset's guidelines, system prompt, overlap, waived checks and reasoning.
 
 import { autosave, draftOf, isRefused, notices, read, saveNow, typed } from "./autosave.js";
 import { h, onShown, problem } from "./page.js";
@@ -40,14 +40,15 @@ class Form {
       guidelines: text("Guidelines", "Shown above every pair. Markdown works.", 6),
       system: text("System prompt", "Used in generating, training, chat and comparisons, and saved with the model.", 3),
       overlap: number("Overlap", "People who judge each pair. 2 or more shows agreement."),
+      reasoning: toggle("Reasoning", "Models think before they answer, and are trained on it. Only answers are rated."),
       waived: boxes("Waived checks", "Checks for harm that your taste is meant to fail.", dataset.checks),
     };
     for (const [setting, field] of Object.entries(this.fields)) {
       field.element.oninput = () => typed(this.dataset, setting, field.read());
     }
     this.status = h("small", { role: "status" }, HINT);
-    const { guidelines, system, overlap, waived } = this.fields;
-    this.element = h("fieldset.card.stack", {}, guidelines.element, system.element, h(".pair", {}, overlap.element, waived.element), this.status);
+    const { guidelines, system, overlap, reasoning, waived } = this.fields;
+    this.element = h("fieldset.card.stack", {}, guidelines.element, system.element, h(".pair", {}, overlap.element, waived.element), reasoning.element, this.status);
     this.element.addEventListener("focusout", saveNow);
     this.show(dataset);
   }
@@ -83,6 +84,12 @@ function text(title, about, rows) {
 function number(title, about) {
   const input = h("input", { type: "number", min: 1, max: 1000, ariaLabel: title });
   return { element: titled("label", title, about, input), read: () => input.valueAsNumber, write: (value) => (input.value = value) };
+}
+
+function toggle(title, about) {
+  const input = h("input", { type: "checkbox", ariaLabel: title });
+  const element = titled("div", title, about, h(".row.options", {}, h("label.row", {}, input, "On")));
+  return { element, read: () => input.checked, write: (value) => (input.checked = value) };
 }
 
 function boxes(title, about, choices) {

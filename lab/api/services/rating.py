@@ -1,6 +1,6 @@
 """The Rate and Arena tabs, as a rater meets them. Nothing here names a model or a comparison."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -8,9 +8,18 @@ from pydantic import BaseModel, ConfigDict, Field
 from lab.api.services import Service
 from lab.errors import LabError
 from lab.rating import pool, queue, voting
-from lab.store import queues, rounds, users, votes
+from lab.rating.queue import Item
+from lab.rating.voting import PastVote
+from lab.store import assignments, datasets, queues, rounds, users, votes
+from lab.tools import from_fields
+from lab.types import ToolCall, digest, tools_of
 
 ANONYMOUS = "me"
+
+
+class TypedCall(BaseModel):
+    name: str
+    fields: list[tuple[str, str]] = Field(max_length=1000)
 
 
 class RaterRequest(BaseModel):
@@ -27,6 +36,7 @@ class RaterRequest(BaseModel):
     note: str = ""
     edit: str | None = None
     edited: int | None = None
+    calls: list[TypedCall] = Field([], max_length=100)
     vote: int = Field(0, ge=0, lt=2**63)
     offset: int = Field(0, ge=0, lt=2**63)
     action: Literal["show", "switch", "vote", "skip", "undo", "restore", "change", "withdraw", "claim"] = (
@@ -39,7 +49,7 @@ class DeskView:
     choices: list[queues.Queue]
     chosen: queues.Queue
     progress: pool.RaterProgress
-    item: queue.Item | None
+    item: Item | None
     undo: str
     """The token of what Undo would take back. Empty if there is nothing."""
     has_rounds: bool
@@ -54,7 +64,9 @@ class Rating(Service):
         chosen = _meant(choices, asked)
         match asked.action:
             case "vote":
-                ballot = voting.Ballot(asked.ranks, asked.bad, asked.note, asked.edit, asked.edited)
+                ballot = voting.Ballot(
+                    asked.ranks, asked.bad, asked.note, asked.edit, asked.edited, self._calls(asked)
+                )
                 voting.cast(db, asked.token, rater, ballot)
             case "skip":
                 voting.skip(db, asked.token, rater)
@@ -77,6 +89,14 @@ class Rating(Service):
         has_rounds = rounds.any_in(db, chosen.dataset_id)
         return DeskView(choices, chosen, progress, item, last.token if last else "", has_rounds)
 
+    def _calls(self, asked: RaterRequest) -> tuple[ToolCall, ...]:
+        """Those of the rater's edit, each with an id, since OpenAI's shape needs one."""
+        if not asked.calls or not (assignment := assignments.get(self._db, asked.token)):
+            return ()
+        tools = tools_of(datasets.prompt(self._db, assignment.prompt_id).messages)
+        calls = (from_fields(call.name, call.fields, tools) for call in asked.calls)
+        return tuple(replace(call, id=digest(at, call.meaning)[:9]) for at, call in enumerate(calls))
+
     def unclaimed(self) -> int:
         """The votes cast under the default name before there were accounts."""
         return 0 if users.get(self._db, ANONYMOUS) else len(votes.of_person(self._db, ANONYMOUS))
@@ -86,7 +106,7 @@ class Rating(Service):
             raise LabError(f"{old} has an account, so those votes cannot be claimed.")
         return voting.claim(self._db, old, account)
 
-    def past_votes(self, rater: str, asked: RaterRequest, limit: int) -> list[voting.PastVote]:
+    def past_votes(self, rater: str, asked: RaterRequest, limit: int) -> list[PastVote]:
         """Withdraw a vote if asked, then list the rater's own in the dataset, newest first."""
         own = [found for found in queues.every(self._db) if not found.arena]
         dataset = found.dataset_id if (found := _meant(own, asked)) else asked.source

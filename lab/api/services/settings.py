@@ -11,12 +11,13 @@ from lab.store import datasets
 from lab.store.datasets import Settings
 from lab.types import digest
 
-Setting = Literal["guidelines", "system", "overlap", "waived", "shown_columns", "rate_only"]
+Setting = Literal["guidelines", "system", "overlap", "waived", "reasoning", "shown_columns", "rate_only"]
 _ARGUMENTS: dict[Setting, tuple[str, Any]] = {
     "guidelines": ("guidelines", str),
     "system": ("system", str),
     "overlap": ("overlap", Annotated[int, Field(ge=1, le=1000)]),
     "waived": ("waive", list[str]),
+    "reasoning": ("reasoning", bool),
     "shown_columns": ("show", list[str]),
     "rate_only": ("rate_only", dict[str, str]),
 }

@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from dashboard_views.markup import Tone, answer, exchange, explained, pill, table, tag
 from lab.analysis.checks import harm
-from lab.types import Check, user_turn
+from lab.types import Answer, Check, user_turn
 
 _TONES: dict[str, Tone] = {"passed": "good", "waived": "warn", "not made": "warn", "failed": "bad"}
 _CHANGE = "A paired 97.5% interval. A check fails if its loss is beyond the tolerance, and this leaves out 0."
@@ -32,7 +32,11 @@ def worst_examples(checks: Sequence[Check]) -> Iterator[Markup]:
     """Folded away, unless the check failed."""
     for check in checks:
         cards = [
-            exchange(user_turn(worst.prompt), answer("Before", worst.before), answer("After", worst.after))
+            exchange(
+                user_turn(worst.prompt),
+                answer("Before", Answer(worst.before)),
+                answer("After", Answer(worst.after)),
+            )
             for worst in check.worst
         ]
         if cards:

@@ -180,7 +180,7 @@ def _dispute(pair: JudgedPair) -> Markup:
         return ", ".join(str(rater) for rater, chosen in pair.sides.items() if chosen == side)
 
     answers = (
-        answer(f"Preferred by {names or 'nobody'}", response.text, response.ended)
+        answer(f"Preferred by {names or 'nobody'}", response.answer)
         for names, response in ((backers("first"), pair.first), (backers("second"), pair.second))
     )
     notes = [f"A tie for {backers('tie')}"] if backers("tie") else []
@@ -203,7 +203,7 @@ def _show_search(dataset: str) -> None:
 
 def _thread(thread: Thread) -> Markup:
     answers = (
-        answer(f"{number}. From {short_name(response.source)}", response.text, response.ended)
+        answer(f"{number}. From {short_name(response.source)}", response.answer)
         for number, response in enumerate(thread.responses.values(), 1)
     )
     votes = [line for vote in thread.votes for line in (thread.spelled(vote), *vote.note.splitlines())]

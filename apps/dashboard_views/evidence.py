@@ -163,7 +163,7 @@ def show_answers(result: Result, colours: dict[str, str]) -> None:
         given = zip(titles, exhibit.answers, strict=True)
         return exchange(
             exhibit.prompt,
-            *(answer(title, one.text, one.ended) for title, one in given),
+            *(answer(title, one) for title, one in given),
             notes=exhibit.reason.splitlines(),
         )
 

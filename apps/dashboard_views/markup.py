@@ -3,7 +3,7 @@
 Streamlit's own headings, captions and alerts read Markdown, so they are never given a name or a prompt.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Literal, TypeVar
 from urllib.parse import urlencode
@@ -11,8 +11,9 @@ from urllib.parse import urlencode
 import streamlit as st
 from markupsafe import Markup, escape
 
+import turns
 from lab.analysis.verdicts.matchup import span
-from lab.types import Conversation, Estimate
+from lab.types import Answer, Conversation, Estimate
 
 Tone = Literal["good", "bad", "warn", "busy", "plain"]
 Content = str | None
@@ -139,14 +140,31 @@ def empty(title: str, next_step: str, action: Content = None, command: str = "")
 def prompt(conversation: Conversation) -> Markup:
     if len(conversation) == 1:
         return tag(".prompt", tag(".text", conversation[0]["content"]))
-    turns = ((tag(".label", turn["role"]), tag(".text", turn["content"])) for turn in conversation)
-    return tag(".prompt", *(part for turn in turns for part in turn))
+    said = ((tag(".label", turn["role"]), *_said(turn)) for turn in turns.of_prompt(conversation))
+    return tag(".prompt", *(part for turn in said for part in turn))
 
 
-def answer(title: Content, text: str, ended: bool = True) -> Markup:
-    cut = None if ended else pill("cut off")
-    body = tag(".text", text) if text else tag(".muted", "(empty)")
-    return tag(".answer", tag(".label", title, cut), body)
+def answer(title: Content, given: Answer) -> Markup:
+    cut = None if given.ended else pill("cut off")
+    return tag(".answer", tag(".label", title, cut), *_said(turns.of_answer(given)))
+
+
+def _said(turn: turns.View) -> Iterator[Markup]:
+    """Any reasoning, folded, then its text and its calls."""
+    if turn["reasoning"]:
+        yield tag("details.muted", tag("summary", "Reasoning"), tag(".text", turn["reasoning"]))
+    if turn.get("fields"):
+        yield _fields(turn["fields"])
+    elif turn["text"] or not turn["calls"]:
+        yield tag(".text", turn["text"]) if turn["text"] else tag(".muted", "(empty)")
+    for call in turn["calls"]:
+        title = ("Calls ", tag("code", call["name"])) if call["name"] else ("A call that cannot be read",)
+        body = tag(".text", call["written"]) if call["written"] else _fields(call["fields"])
+        yield tag(".call", tag("b", *title), body)
+
+
+def _fields(fields: Sequence[tuple[str, str]]) -> Markup:
+    return tag("dl.fields", *(tag("dt", name) + tag("dd", value) for name, value in fields))
 
 
 def exchange(conversation: Conversation, *answers: Markup, notes: Sequence[str] = ()) -> Markup:

@@ -137,8 +137,8 @@ def _show_report(report: RewardReport) -> None:
     cards = (
         exchange(
             pair.prompt,
-            answer("Won the vote", pair.chosen.text, pair.chosen.ended),
-            answer(f"Scored {-pair.gap:.2g} higher", pair.rejected.text, pair.rejected.ended),
+            answer("Won the vote", pair.chosen),
+            answer(f"Scored {-pair.gap:.2g} higher", pair.rejected),
         )
         for pair in report.worst
     )

@@ -47,7 +47,7 @@ def show_strength(run: RunInfo, colour: str) -> None:
 
     def card(index: int) -> Markup:
         given = ((_name(trial, kept), trial.answers[index]) for trial in tried.trials)
-        return exchange(tried.prompts[index], *(answer(name, one.text, one.ended) for name, one in given))
+        return exchange(tried.prompts[index], *(answer(name, one) for name, one in given))
 
     indices = range(len(tried.prompts))
     show_pages(indices, _PAGE_PROMPTS, lambda some: tag(".stack", *map(card, some)), "strengths")

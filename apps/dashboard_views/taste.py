@@ -87,6 +87,6 @@ def _rater(rater: RaterTaste) -> Markup:
 
 
 def _odd_vote(odd: OddVote) -> Markup:
-    chosen = answer(f"Chosen by {', '.join(odd.raters)}", odd.chosen.text, odd.chosen.ended)
-    rejected = answer("Rejected", odd.rejected.text, odd.rejected.ended)
+    chosen = answer(f"Chosen by {', '.join(odd.raters)}", odd.chosen)
+    rejected = answer("Rejected", odd.rejected)
     return exchange(odd.prompt, chosen, rejected, notes=[odd.sentence])

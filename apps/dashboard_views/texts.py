@@ -9,7 +9,7 @@ from markupsafe import Markup
 from dashboard_views.markup import answer, dot, empty, exchange, joined, pill, section, show, show_pages, tag
 from lab.analysis.curves.follower import best_and_worst, follow
 from lab.api.services.monitor import Rollout, RunInfo, Validation
-from lab.types import digest
+from lab.types import Answer, digest
 
 _PAGE_PROMPTS = 8
 _LATEST = "Latest"
@@ -34,16 +34,14 @@ def show_samples(run: RunInfo, colour: str) -> None:
         )
         return
     step = _choose_step([step for step in sorted(by_step) if step] or [0])
-    start = {digest(sample.prompt): sample for sample in by_step.get(0, [])}
+    start = {digest(sample.prompt): sample.answer for sample in by_step.get(0, [])}
     cards = []
     for sample in by_step[step]:
         before = start.get(digest(sample.prompt))
-        same = pill("unchanged") if before and before.text == sample.text else None
-        answers = [answer("Starting model", before.text, before.ended)] if before else []
+        same = pill("unchanged") if before and before.key == sample.answer.key else None
+        answers = [answer("Starting model", before)] if before else []
         if step:
-            answers.append(
-                answer(tag("span", dot(colour), f"Step {step:,}", same), sample.text, sample.ended)
-            )
+            answers.append(answer(tag("span", dot(colour), f"Step {step:,}", same), sample.answer))
         cards.append(exchange(sample.prompt, *answers))
     show(*cards)
 
@@ -55,8 +53,8 @@ def _show_validation(validation: Validation, colour: str) -> None:
         before, after = validation.before[index], validation.after[index]
         return exchange(
             validation.prompts[index],
-            answer("Starting model", before.text, before.ended),
-            answer(tag("span", dot(colour), "Trained model"), after.text, after.ended),
+            answer("Starting model", before),
+            answer(tag("span", dot(colour), "Trained model"), after),
         )
 
     indices = range(len(validation.prompts))
@@ -122,7 +120,8 @@ def _rollout(rollout: Rollout, shade: str, scale: float) -> Markup:
         "",
     )
     return exchange(
-        rollout.prompt, answer(f"Score {rollout.score:.3g}", tokens or rollout.text, rollout.ended)
+        rollout.prompt,
+        answer(f"Score {rollout.score:.3g}", Answer(tokens, rollout.ended) if tokens else rollout.answer),
     )
 
 

@@ -7,15 +7,18 @@ from itertools import zip_longest
 import gradio as gr
 
 from lab import Workspace
+from lab.api.services.datasets import DatasetService
 from lab.api.services.model_cache import ModelCache
 from lab.api.services.playground import sampling_for
 from lab.api.services.registry import Registry
-from lab.types import Answer, Conversation, user_turn
+from lab.types import Answer, Conversation, Message, Tool, user_turn, with_tools
 from rate_views.answering import sampling_of, warnings_of
 from rate_views.widgets import failure, needed, on, panel, parts
 
 _EMPTY = str(
-    parts.empty("Ask both at once", "Both get the dataset's system prompt, and the same sampling and seed.")
+    parts.empty(
+        "Ask both at once", "Both get the dataset's system prompt and tools, and the same sampling and seed."
+    )
 )
 
 
@@ -28,6 +31,7 @@ class Exchange:
 class Chat:
     def __init__(self, workspace: Workspace, cache: ModelCache, models: list[gr.Dropdown]) -> None:
         self._registry, self._cache, self._models = Registry(workspace), cache, models
+        self._datasets = DatasetService(workspace)
         self._history = gr.State([])
         self._shown = panel(_EMPTY)
         with gr.Row(equal_height=True):
@@ -60,8 +64,11 @@ class Chat:
                 self._message: "",
             }
             sampling = sampling_for(sources, settings)
+            tools = self._datasets.tools(dataset)
             streams = [
-                self._cache.engine(source, dataset).stream(_conversation(history, side, message), sampling)
+                self._cache.engine(source, dataset).stream(
+                    _conversation(history, side, message, tools), sampling
+                )
                 for side, source in enumerate(sources)
             ]
             answers: tuple[Answer, ...] = (Answer(""), Answer(""))
@@ -81,8 +88,18 @@ def new_chat() -> tuple[str, list[Exchange]]:
     return _EMPTY, []
 
 
-def _conversation(history: list[Exchange], side: int, message: str) -> Conversation:
+def _conversation(history: list[Exchange], side: int, message: str, tools: list[Tool]) -> Conversation:
     turns: Conversation = []
     for exchange in history:
-        turns += [*user_turn(exchange.message), {"role": "assistant", "content": exchange.answers[side].text}]
-    return turns + user_turn(message)
+        turns += [*_typed(exchange.message, turns), exchange.answers[side].message]
+    return with_tools(turns + _typed(message, turns), tools)
+
+
+def _typed(message: str, before: Conversation) -> Conversation:
+    """After a call, the person plays the tool."""
+    results: Conversation = []
+    for call in Answer.of(before[-1]).calls if before else ():
+        results.append(Message(role="tool", content=message, name=call.name))
+        if call.id:
+            results[-1]["tool_call_id"] = call.id
+    return results or user_turn(message)

@@ -13,12 +13,18 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from lab import LabError, Workspace
 from lab.progress import counted, duration, roughly
 from remedies import for_browser
+from turns import of_answer
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
 )
 _templates.filters.update(
-    number="{:,}".format, counted=counted, duration=duration, roughly=roughly, for_browser=for_browser
+    number="{:,}".format,
+    counted=counted,
+    duration=duration,
+    roughly=roughly,
+    for_browser=for_browser,
+    viewed=of_answer,
 )
 
 

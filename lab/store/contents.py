@@ -1,5 +1,6 @@
 """What a dataset, or a part of it that is to be removed, consists of."""
 
+import json
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from lab.store.answers import answer_of
 from lab.store.database import Database
 from lab.store.erasure import AMONG, Erasure, ids_of, listed
+from lab.types import Tool
 
 _STANDS = "v.id NOT IN (SELECT vote_id FROM retractions)"
 _VOTES = "FROM votes v JOIN prompts p ON p.id = v.prompt_id"
@@ -103,6 +105,15 @@ def with_several_sources(db: Database, response_ids: Collection[int]) -> int:
 def not_imported(db: Database, response_ids: Collection[int]) -> int:
     sql = f"SELECT count(*) FROM responses WHERE id {AMONG} AND import_id IS NULL"
     return db.value(sql, listed(response_ids))
+
+
+def newest_tools(db: Database, dataset_id: int) -> list[Tool]:
+    """Those of its newest prompt that has any."""
+    sql = (
+        "SELECT json_extract(messages, '$[0].tools') AS tools FROM prompts "
+        "WHERE dataset_id = ? AND tools IS NOT NULL ORDER BY id DESC LIMIT 1"
+    )
+    return json.loads(db.value(sql, dataset_id) or "[]")
 
 
 def texts_of(db: Database, response_ids: Collection[int]) -> list[str]:

@@ -8,12 +8,13 @@ from playwright.sync_api import expect
 
 import lab
 import tiny
+from agent_rows import call, conversation
 from chat_server import kind_judge, serving
 from lab.config.parse import stage_config
 from lab.data.importing import import_data
 from lab.runs.folder import folder_of
 from lab.runs.records import DataSummary, Rollout, Sample
-from lab.types import user_turn
+from lab.types import Answer, ToolCall, user_turn
 from lab.workflows.evaluate import evaluate
 from recorded_runs import log, log_losses, make_checks, make_comparison, make_run, record_strengths
 
@@ -70,6 +71,20 @@ def test_a_link_to_a_missing_run_offers_the_nearest(root, app, page):
     expect(page.locator(".empty")).to_contain_text('Did you mean "friendly"?')
     page.get_by_role("link", name="See all runs").click()
     expect(page.locator("h1")).to_have_text("Runs")
+
+
+def test_samples_show_calls_and_results_and_fold_reasoning(root, app, page):
+    prompt = [turn | {"content": turn["content"] or ""} for turn in conversation("mint")[:4]]
+    calls = [
+        Answer("", calls=(ToolCall.of(call(plant=plant)),), reasoning="Hm.") for plant in ("rue", AWKWARD)
+    ]
+    run = make_run(root, "agent")
+    run.samples.append(Sample(step, prompt, **answer.to_dict()) for step, answer in enumerate(calls))
+    page.goto(f"{app.url}/run?name=agent&tab=Samples")
+    expect(page.locator(".answer .label")).to_have_text(["Starting model", "Step 1"])
+    assert page.locator(".answer .call dd").all_inner_texts() == ["rue", AWKWARD]
+    expect(page.locator(".prompt dd")).to_have_text(["mint", "12", "4.5"])
+    expect(page.get_by_text("Hm.").first).to_be_hidden()
 
 
 def test_samples_are_shown_as_typed_beside_the_starting_models(root, app, page):

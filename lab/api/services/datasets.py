@@ -16,7 +16,7 @@ from lab.rating import pool, search
 from lab.store import columns, comparisons, contents, datasets, imports, votes
 from lab.store.columns import as_cell
 from lab.store.imports import Import
-from lab.types import Columns, DatasetCounts, Progress, Split, Thread
+from lab.types import Columns, DatasetCounts, Progress, Split, Thread, Tool
 from lab.workflows import removal
 from lab.workflows.removal import Plan, Proposal
 
@@ -56,6 +56,9 @@ class DatasetService(Service):
             datasets.count_by_source(db, dataset_id),
             [setup.name for setup in comparisons.every(db) if setup.dataset == name],
         )
+
+    def tools(self, name: str | None) -> list[Tool]:
+        return contents.newest_tools(self._db, found.id) if (found := self.settings(name)) else []
 
     def settings(self, name: str | None) -> datasets.Settings | None:
         return datasets.find(self._db, name)

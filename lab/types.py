@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -148,6 +149,18 @@ def as_text(conversation: Conversation) -> str:
     if len(conversation) == 1 and conversation[0]["role"] == "user":
         return conversation[0]["content"]
     return "\n\n".join(f"{turn['role'].capitalize()}: {Answer.of(turn).spelled}" for turn in conversation)
+
+
+def as_question(conversation: Conversation) -> str:
+    """For a listing, where a system turn would fill the line, and be the same on every line."""
+    return as_text([turn for turn in conversation if turn["role"] != "system"] or conversation)
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, since names and answers could hold a terminal's escape codes."""
+    return re.sub(
+        r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n")
+    )
 
 
 def digest(*parts: object) -> str:

@@ -181,4 +181,5 @@ def _outcome(exhibit: Exhibit) -> str:
 
 def _mark(exhibit: Exhibit) -> Markup:
     outcome = _outcome(exhibit)
-    return pill(outcome.lower(), "good" if outcome == "Won" else "bad" if outcome == "Lost" else "plain")
+    said = "both bad" if exhibit.both_bad else outcome.lower()
+    return pill(said, "good" if outcome == "Won" else "bad" if outcome == "Lost" else "plain")

@@ -9,13 +9,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoes
 
 from lab.analysis.checks import harm
 from lab.analysis.lineage.graph import Lineage, lineage, shareable_settings, short_name, teachers
-from lab.analysis.verdicts import forgetting, slices
+from lab.analysis.verdicts import forgetting, opening, slices
 from lab.analysis.verdicts.matchup import span
 from lab.analysis.verdicts.result import Result
 from lab.inference.references import run_of
+from lab.progress import counted, in_words
 from lab.store import datasets
 from lab.store.database import Database
-from lab.types import as_text
+from lab.types import as_question, as_text, printable
 
 
 def _markdown_text(text: str) -> str:
@@ -28,6 +29,7 @@ _TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).parent / "templates"),
     autoescape=select_autoescape(["html"]),
     undefined=StrictUndefined,
+    finalize=lambda value: type(value)(printable(value)) if isinstance(value, str) else value,
     trim_blocks=True,
     lstrip_blocks=True,
 )
@@ -37,6 +39,9 @@ _TEMPLATES.filters.update(
     literal=repr,
     text=_markdown_text,
     as_text=as_text,
+    as_question=as_question,
+    counted=counted,
+    in_words=in_words,
     short_name=short_name,
     teachers=teachers,
     settings=shareable_settings,
@@ -51,14 +56,23 @@ def render(template: str, **values: object) -> str:
 
 def summary(result: Result) -> str:
     """The verdict and its figures, to go inside another page such as a notebook."""
-    return render("summary.html", result=result)
+    return render("summary.html", result=result, in_report=False)
 
 
 def page(result: Result, db: Database) -> str:
-    """The whole report: verdict, every answer, and where each model came from."""
+    """The whole report: a page for someone who was not there, then the figures and every answer."""
     lineages: dict[str, Lineage] = {}
     for model in result.models:
         if run := run_of(db.root, model):
             lineages[model] = lineage(run, datasets.every(db))
     started = datetime.fromtimestamp(result.setup.created, UTC).date()
-    return render("report.html", result=result, lineages=lineages, started=started)
+    return render(
+        "report.html",
+        result=result,
+        in_report=True,
+        guidelines=datasets.get(db, result.setup.dataset_id).guidelines.strip(),
+        first_exhibits=opening.first_exhibits(result),
+        unchecked=list(opening.unchecked(result, db)),
+        lineages=lineages,
+        started=started,
+    )

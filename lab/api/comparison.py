@@ -20,6 +20,8 @@ from lab.types import Estimate, Progress, as_text
 if TYPE_CHECKING:
     import pandas as pd
 
+    from lab.data.importing import ImportReport
+    from lab.data.readers.sources import Source
     from lab.scoring.specs import ScorerLike
 
 
@@ -163,6 +165,32 @@ class Comparison:
         from lab.workflows.compare import carry_on
 
         return Comparison(self._db, *carry_on(self._db, self._setup, scorer, progress))
+
+    def save_sheet(self, path: str | os.PathLike[str]) -> Path:
+        """Write its arena as a spreadsheet, which does not say which model wrote which answer."""
+        from lab.data.arena_sheet import ArenaSheet
+        from lab.data.export import write_file
+
+        sheet, target = ArenaSheet(self._db, self._setup), Path(path).expanduser()
+        write_file(sheet, sheet.rows(), target)
+        return target
+
+    def import_sheet(
+        self,
+        source: "Source",
+        *,
+        rater: str | None = None,
+        replace: bool = False,
+        winner_codes: str | None = None,
+        encoding: str | None = None,
+    ) -> "ImportReport":
+        """Add the votes in a sheet from `save_sheet`. Its figures then count them."""
+        from lab.data.arena_sheet import import_votes
+
+        how = {"rater": rater, "replace": replace, "winner_codes": winner_codes}
+        report = import_votes(self._db, self._setup, source, encoding=encoding, **how)
+        self.__dict__.pop("_result", None)
+        return report
 
     def save_report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML file that needs nothing else."""

@@ -11,7 +11,7 @@ from rich.table import Table
 
 from lab.cli.shared import Commands, open_workspace, report, table, tell
 from lab.errors import LabError
-from lab.types import as_text
+from lab.types import as_question
 
 if TYPE_CHECKING:
     from lab.api.services.datasets import Found, Import, Overview
@@ -195,7 +195,8 @@ def _prompts(found: "Found") -> Iterator[dict[str, Any]]:
 
 def _listed(found: "Found") -> Iterator[str]:
     for thread in found.threads:
-        yield f"prompt {thread.prompt.id} ({thread.prompt.split}): {_line(as_text(thread.prompt.messages))}"
+        question = _line(as_question(thread.prompt.messages))
+        yield f"prompt {thread.prompt.id} ({thread.prompt.split}): {question}"
         yield from (f"  {name} = {_line(str(value))}" for name, value in thread.prompt.columns.items())
         yield from (
             f"  response {r.id} ({r.source}): {_line(r.answer.spelled)}" for r in thread.responses.values()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from lab.cli.shared import Commands, common, listed, open_workspace, report
+from lab.errors import LabError
 
 if TYPE_CHECKING:
     from lab.api.services.data import Preview, Skipped
@@ -24,7 +25,10 @@ def import_(
             help="A file, a saved dataset's folder, a hub dataset id, or - for standard input.",
         ),
     ],
-    dataset: Annotated[str, typer.Option(help="The dataset to add to. It is made if needed.")],
+    dataset: Annotated[str | None, typer.Option(help="The dataset to add to. It is made if needed.")] = None,
+    arena: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The comparison whose filled-in sheet this is.")
+    ] = None,
     split: Annotated[
         Literal["train", "test"] | None,
         typer.Option(help="The split for every row. Default: as the file says, else 20% test."),
@@ -86,10 +90,22 @@ def import_(
         shown = data.preview(source, columns=columns, **how)
         report(asdict(shown), *_described(shown))
         return
-    result = open_workspace().import_file(source, dataset, split=split, map=columns, **how).last_import
-    assert result
+    if arena is not None:
+        if dataset or split or kind or source_name or columns:
+            raise LabError("An arena's sheet takes no --dataset, --split, --as, --source or --map.")
+        comparison = open_workspace().comparison(arena)
+        result = comparison.import_sheet(
+            source, rater=rater, replace=replace, winner_codes=winner_codes, encoding=encoding
+        )
+        standing = comparison.sentences
+    elif dataset is not None:
+        imported = open_workspace().import_file(source, dataset, split=split, map=columns, **how)
+        assert imported.last_import
+        result, standing = imported.last_import, []
+    else:
+        raise LabError("Say where it goes, with --dataset NAME, or for an arena's sheet, with --arena NAME.")
     rejected = [skipped for skipped in result.skipped if skipped.reason != data.ALREADY_THERE]
-    lines = [result.sentence, *_listed(rejected), *result.notes]
+    lines = [result.sentence, *_listed(rejected), *result.notes, *standing]
     if result.import_id is not None:
         lines.append(f"This is import {result.import_id}. To take it back: lab undo {result.import_id}")
     report(asdict(result) if common.get().as_json else None, *lines)

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from lab.cli.shared import Commands, clipped, common, listed, open_workspace, printable, report, table, tell
+from lab.cli.shared import Commands, clipped, common, listed, open_workspace, report, table, tell
 from lab.errors import LabError
-from lab.types import Conversation, Message
+from lab.types import Conversation, Message, printable
 
 app = Commands()
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from rich.table import Table
 
-from lab.cli.shared import Commands, clipped, listed, open_workspace, printable, report, table, tell
+from lab.cli.shared import Commands, clipped, listed, open_workspace, report, table, tell
 from lab.errors import LabError
-from lab.types import Check, as_text
+from lab.types import Check, as_question, printable
 
 if TYPE_CHECKING:
     from lab.analysis.verdicts.result import Result
@@ -72,15 +72,22 @@ def verdicts(
     carry_on: Annotated[
         bool, typer.Option("--carry-on", help="First have its models answer the dataset's new test prompts.")
     ] = False,
+    sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write its arena as a blind sheet, to vote in.")
+    ] = None,
 ) -> None:
     """Show where comparisons stand now."""
     if name is not None:
         comparison = open_workspace().comparison(name)
         if carry_on:
             comparison = comparison.carry_on()
+        if sheet:
+            written = comparison.save_sheet(sheet)
+            tell(f"Wrote {written}. Once it is filled in: lab import {written} --arena {name}")
         print_comparison(comparison if by is None else comparison.by(by), html)
         return
-    for option, given in {f"--by {by}": by, "--report FILE": html, "--carry-on": carry_on}.items():
+    options = {f"--by {by}": by, "--report FILE": html, "--carry-on": carry_on, "--sheet FILE": sheet}
+    for option, given in options.items():
         if given:
             raise LabError(f"That is for one comparison. Name it: lab verdicts NAME {option}")
     every = [comparison.to_dict() for comparison in open_workspace().comparisons()]
@@ -209,7 +216,7 @@ def _evaluation(measured: "RewardReport") -> Iterator[str | Table]:
         ((f"{row.predicted:.0%}", f"{row.observed:.0%}", row.pairs) for row in measured.calibration),
     )
     for pair in measured.worst[:_WRONG_PAIRS]:
-        yield f"\nWrong by {-pair.gap:.3g}: {clipped(as_text(pair.prompt))}"
+        yield f"\nWrong by {-pair.gap:.3g}: {clipped(as_question(pair.prompt))}"
         yield f"  votes chose: {clipped(pair.chosen.spelled)}"
         yield f"  it chose:    {clipped(pair.rejected.spelled)}"
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
@@ -17,6 +16,7 @@ from rich.console import Console
 from rich.table import Table
 
 import lab
+from lab.types import printable
 
 MaxNewTokens = Annotated[
     int | None, typer.Option(help="The longest response, in tokens. Default: 256, or 64 for a base model.")
@@ -92,13 +92,6 @@ def report(document: object, *for_people: str | Table) -> None:
 def tell(message: str) -> None:
     """Say something that is not the result, on standard error."""
     print(printable(message), file=sys.stderr, flush=True)
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, since names and answers could hold a terminal's escape codes."""
-    return re.sub(
-        r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n")
-    )
 
 
 def clipped(text: str) -> str:

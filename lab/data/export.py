@@ -39,13 +39,13 @@ def export_data(
     export, taken = Export(db, dataset, kind, None if split == "all" else split, exclude_raters), count()
     rows = (row for row, _ in zip(export.rows(), taken, strict=False))
     if isinstance(out, str | os.PathLike):
-        _replace_file(export, rows, Path(out).expanduser())
+        write_file(export, rows, Path(out).expanduser())
     else:
         (_write_list if as_list else _write_lines)(rows, out)
     return next(taken)
 
 
-def _replace_file(export: Export, rows: Iterator[Record], path: Path) -> None:
+def write_file(export: Export, rows: Iterator[Record], path: Path) -> None:
     _check_target(export.db, path)
     try:
         if path.exists() and not path.is_file():  # A pipe or a device is written to, not replaced.

@@ -10,11 +10,13 @@ from lab.data.cells import calls
 from lab.data.layouts import votes as vote_layout
 from lab.data.pairing import offered
 from lab.data.rows import Record
+from lab.data.system_turns import system_of
 from lab.errors import LabError, unknown
 from lab.store import contents, datasets, queues, votes
 from lab.store.database import Database
 from lab.types import (
     Answer,
+    Conversation,
     Example,
     Prompt,
     Split,
@@ -64,7 +66,9 @@ class Export:
 
     def columns(self) -> list[str]:
         """The kind's own."""
-        return [*KINDS[self.kind], *([] if self.has_only_text else ["tools"])]
+        prompts = datasets.prompts(self.db, self._dataset.id, "train") if self.kind == "sheet" else ()
+        system = ["system"] if any(_system_apart(prompt.messages)[0] for prompt in prompts) else []
+        return [*KINDS[self.kind], *system, *([] if self.has_only_text else ["tools"])]
 
     def extra_columns(self) -> dict[str, str]:
         """The prompts' columns, by their names in the file, where the kind's own names come first."""
@@ -178,7 +182,8 @@ def _sheet(db: Database, dataset: datasets.Settings, threads: Iterable[Thread]) 
         pairs = offered(db, queue, thread.prompt.id, thread.responses, voters)
         for at, pair in enumerate(pair for pair in pairs if voters[pair] < dataset.overlap):
             turns.append((pairs[pair] if queue.round else at, thread.prompt.id, pair))
-            plain &= thread.prompt.messages == user_turn(thread.prompt.messages[0]["content"])
+            _, asked = _system_apart(thread.prompt.messages)
+            plain &= asked == user_turn(asked[0]["content"])
             spoken &= not any(thread.responses[response].calls for response in pair)
     for _, prompt_id, pair in sorted(turns):
         if (found := votes.thread(db, dataset.id, prompt_id)) and found.responses.keys() >= {*pair}:
@@ -188,6 +193,15 @@ def _sheet(db: Database, dataset: datasets.Settings, threads: Iterable[Thread]) 
             # By a hash, so that the sides say nothing of the source, and every copy of the sheet agrees.
             both.sort(key=lambda answer: digest("side", messages, texts, answer.spelled))
             # A column imports as conversations only if every cell holds one.
-            prompt = messages[0]["content"] if plain else messages
+            system, asked = _system_apart(messages)
+            prompt = asked[0]["content"] if plain else asked
             a, b = (answer.text if spoken else _written(_blind(answer)) for answer in both)
-            yield dict.fromkeys(KINDS["sheet"], "") | {"prompt": prompt, "a": a, "b": b, "split": "train"}
+            row = dict.fromkeys(KINDS["sheet"], "") | {"prompt": prompt, "a": a, "b": b, "split": "train"}
+            yield row | {"system": system} if system else row
+
+
+def _system_apart(prompt: Conversation) -> tuple[str, Conversation]:
+    """In a sheet's cell, a system turn would hide the question. One that holds tools has to stay."""
+    system, (first, *rest) = system_of(prompt), prompt
+    movable = system.strip() and rest and rest[0]["role"] != "system" and "tools" not in first
+    return (system, rest) if movable else ("", prompt)

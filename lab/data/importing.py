@@ -19,7 +19,7 @@ from lab.data.readers.sources import Source
 from lab.data.rows import SAMPLE_ROWS, BadFile, BadRow, Row, Table, checked, unescape_formula
 from lab.data.sample import Sample
 from lab.data.shelf import Shelf
-from lab.errors import LabError, unknown
+from lab.errors import LabError, Remedy, unknown
 from lab.names import check_name
 from lab.progress import counted
 from lab.store import datasets
@@ -112,7 +112,12 @@ def import_data(
     together: dict[int, list[int]] = {}  # The rows that made one entry, by the first one's number
     with _scratch(db) as spool, _scratch(db) as scratch:
         intake = Intake(spool)
-        with _opened(source, given, encoding, scratch, progress) as (reading, rows, table):
+        with opened(source, given, encoding, scratch, progress) as (reading, rows, table):
+            if reading.is_arena_sheet:  # Its test prompts and their votes must not reach training.
+                raise LabError(
+                    f"{sources.name_of(source)} is an arena's sheet, so it does not go into a dataset.",
+                    Remedy("Add its votes", "import", "FILE --arena COMPARISON"),
+                )
             for numbers, items in reading.read(rows):
                 if len(numbers) > 1:
                     together[numbers[0]] = numbers
@@ -121,7 +126,7 @@ def import_data(
                 except BadRow as error:
                     skipped.append(Skipped(numbers[0], sys.intern(str(error))))
             if not intake.rows:
-                raise _nothing_usable(skipped)
+                raise nothing_usable(skipped)
         count = intake.rows + len(skipped) + sum(len(numbers) - 1 for numbers in together.values())
         name, protected = sources.name_of(source), () if given.replace else reading.unnamed
         try:
@@ -142,7 +147,7 @@ def preview(source: Source, *, encoding: str | None = None, **how: Any) -> Previ
     """Read the first rows as an import would, and store nothing."""
     examples: list[PreviewRow] = []
     skipped, count = [], 0
-    with _opened(source, options.given(**how), encoding) as (reading, rows, table):
+    with opened(source, options.given(**how), encoding) as (reading, rows, table):
         for numbers, items in reading.read(rows):
             count += len(numbers)
             if isinstance(items, BadRow):
@@ -161,7 +166,7 @@ def preview(source: Source, *, encoding: str | None = None, **how: Any) -> Previ
 def sheet_datasets(db: Database, source: Source) -> list[str]:
     """The datasets that a rating sheet may have been exported from, going by its first answers."""
     held: Counter[str] = Counter()
-    with suppress(LabError), _opened(source, Options()) as (reading, rows, _):
+    with suppress(LabError), opened(source, Options()) as (reading, rows, _):
         for _numbers, items in islice(reading.read(rows), 20 if reading.is_sheet else 0):
             if not isinstance(items, BadRow) and isinstance(entry := items[0], Entry):
                 held.update(
@@ -198,7 +203,7 @@ def _scratch(db: Database) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _opened(
+def opened(
     source: Source,
     given: Options,
     encoding: str | None = None,
@@ -215,7 +220,7 @@ def _opened(
                 break
         rows = _watched(shelf.get("rows"), "Checking rows", len(shelf.places["rows"]), progress)
         if not sample.rows:
-            raise _nothing_usable([Skipped(row.number, str(row.value)) for row in islice(rows, 2)])
+            raise nothing_usable([Skipped(row.number, str(row.value)) for row in islice(rows, 2)])
         name, given = sources.name_of(source), given.within(table.path)
         layout, columns = hints.settle(name, sample.rows, given)
         if layout.own and table.spreadsheet:  # Its cells were escaped against CSV injection.
@@ -253,7 +258,7 @@ def _wrong_split(stored: Split) -> str:
     )
 
 
-def _nothing_usable(skipped: Sequence[Skipped]) -> BadFile:
+def nothing_usable(skipped: Sequence[Skipped]) -> BadFile:
     if not skipped:
         return BadFile("has no rows of data. Check that it was saved or exported in full.")
     rest = " No other row can be used either." if len(skipped) > 1 else ""

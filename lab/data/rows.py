@@ -17,6 +17,9 @@ MAX_RESPONSES = 200
 SAMPLE_ROWS = 500
 """How many rows are looked at to work out a layout."""
 
+ARENA_PAIR = "arena_pair"
+"""The column by which a row of an arena's sheet is known."""
+
 Record = dict[str, Any]
 """A row's values by `column_key`. A field inside a column has a dotted path for its key."""
 

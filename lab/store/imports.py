@@ -33,6 +33,10 @@ def set_added(db: Database, import_id: int, added: int) -> None:
     db.execute("UPDATE imports SET added = ? WHERE id = ?", (added, import_id))
 
 
+def remove(db: Database, import_id: int) -> None:
+    db.execute("DELETE FROM imports WHERE id = ?", (import_id,))
+
+
 def of_dataset(db: Database, dataset_id: int) -> list[Import]:
     """Newest first."""
     return [Import(*row) for row in db.execute(_EVERY.format("dataset_id = ?"), (dataset_id,))]

@@ -6,7 +6,7 @@ What it added goes, unless a later import held it too, or people have voted on i
 import json
 from dataclasses import dataclass
 
-from lab.store import datasets, votes
+from lab.store import datasets, imports, votes
 from lab.store.database import Database
 from lab.store.erasure import AMONG, Erasure, confirmed, erase, ids_of, listed, with_dependents
 
@@ -88,7 +88,7 @@ def carry_out(db: Database, undoing: Undoing) -> None:
             sql = f"UPDATE {table} SET import_id = {heir} WHERE import_id = ? RETURNING id, import_id"
             for row in db.execute(sql, (import_id,)):
                 db.execute(f"DELETE FROM repeated_{table} WHERE (row_id, import_id) = (?, ?)", tuple(row))
-        db.execute("DELETE FROM imports WHERE id = ?", (import_id,))
+        imports.remove(db, import_id)
 
 
 def _peoples_votes(db: Database, import_id: int) -> set[int]:

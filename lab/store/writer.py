@@ -68,6 +68,12 @@ class Writer:
             changed |= self._vote(Vote(prompt_id, **placed), key, given["created"], earlier)
         return changed or any(added for _, added in stored)
 
+    def arena_vote(self, vote: Vote, arena: int) -> bool:
+        standing = votes.of_prompt(self._db, vote.prompt_id, arena)
+        earlier = [other for other in standing if other.id <= self._last["votes"]]
+        key = digest(arena, vote.rater, vote.ranking, vote.label, vote.note)
+        return self._vote(vote, key, None, earlier, arena)
+
     def retract_replaced(self) -> Counter[str]:
         """Counted by rater. Last, since a file may hold votes in both orders, and repeat only one."""
         for vote_id in (replaced := self._replaced.keys() - self._repeated):
@@ -112,7 +118,9 @@ class Writer:
             )
         return response_id, promoted or new_source
 
-    def _vote(self, vote: Vote, key: str, created: float | None, earlier: Sequence[Vote]) -> bool:
+    def _vote(
+        self, vote: Vote, key: str, created: float | None, earlier: Sequence[Vote], arena: int | None = None
+    ) -> bool:
         rivals = [other for other in earlier if _subject(other) == _subject(vote)]
         for other in rivals:
             if _opinion(other) == _opinion(vote) and created in (None, other.created):
@@ -126,7 +134,8 @@ class Writer:
         elif twin := votes.twin(self._db, vote):  # Exported from this dataset, under its first writer's key
             self._note_repeat("votes", twin)
             return False
-        vote_id, added = votes.insert(self._db, vote, key=key, created=created, import_id=self._import_id)
+        columns = {"key": key, "created": created, "import_id": self._import_id, "comparison_id": arena}
+        vote_id, added = votes.insert(self._db, vote, **columns)
         self._note_repeat("votes", vote_id)
         for other in rivals if added else ():
             older, newer = (other.id, vote_id) if other.created <= created else (vote_id, other.id)

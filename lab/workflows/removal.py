@@ -12,7 +12,7 @@ from lab.rating import search, voting
 from lab.store import comparisons, contents, datasets, imports, undo
 from lab.store.database import Database
 from lab.store.erasure import Erasure, erase, with_dependents
-from lab.types import Columns, Split, as_text, digest
+from lab.types import Columns, Split, as_question, digest
 
 _NOTHING = "no prompt, response or vote"
 _EXAMPLES = 3
@@ -171,7 +171,7 @@ def remove(
         examples = contents.texts_of(db, sorted(responses)[:_EXAMPLES])
     else:
         asked = Erasure(prompts=chosen)
-        examples = [as_text(datasets.prompt(db, one).messages) for one in sorted(chosen)[:_EXAMPLES]]
+        examples = [as_question(datasets.prompt(db, one).messages) for one in sorted(chosen)[:_EXAMPLES]]
     if not examples:
         raise LabError(f'Nothing in "{dataset}" matches all of that, so nothing was removed.')
     size, noun = len(asked.prompts or asked.responses), "prompt" if asked.prompts else "response"

@@ -109,3 +109,16 @@ def test_examples_go_between_the_system_turn_and_the_prompt():
             ("assistant", "Gladly"),
             ("user", "Milk?"),
         ]
+
+
+def test_listings_and_searches_go_by_the_question_and_not_the_system_prompt(ws, cli, tmp_path):
+    shared = "You answer questions on refunds. " * 10
+    rows = [ROW | {"prompt": asked, "system": shared, "winner": ""} for asked in ("Tea?", "My refund?")]
+    data = add_rows(ws, "d", [*rows, rows[0] | {"prompt": "Mine?", "system": f"{shared}\nCustomer: Zoe"}])
+    for words, found in (("refund", "My refund?"), ("zoe", "Mine?")):
+        listing = cli("datasets", "d", "--search", words, "--workspace", ws.path)[1]
+        assert listing.count("(train)") == 1 and f"(train): {found}" in listing
+    sheet = data.export(tmp_path / "sheet.csv", "sheet")
+    with sheet.open(encoding="utf-8-sig", newline="") as file:
+        assert [row["prompt"] for row in csv.DictReader(file)] == ["Tea?", "My refund?", "Mine?"]
+    assert ws.import_file(sheet, "d").last_import.added == 0

@@ -12,7 +12,7 @@ from lab.analysis.checks import probes
 from lab.analysis.checks.probes import Replies
 from lab.analysis.variety import repetition
 from lab.progress import in_words
-from lab.types import Answer, Check, CheckName, Conversation, Probe, Regression, as_text
+from lab.types import Answer, Check, CheckName, Conversation, Probe, Regression, as_question
 
 VERDICT_CONFIDENCE = 0.975
 """Each of four sampled checks then fails an unharmed model at most 1.25% of the time (Bonferroni)."""
@@ -99,7 +99,7 @@ def run_checks(
 ) -> list[Check]:
     both = before, after
     texts = [
-        Regression(as_text(p), b.text, a.text)
+        Regression(as_question(p), b.text, a.text)
         for p, b, a in zip(prompts, before.answers, after.answers, strict=True)
     ]
     ended, checks = [[answer.ended for answer in model.answers] for model in both], []

@@ -1,11 +1,12 @@
 """The model card and the lineage file of a saved model. They are for sharing, so they name no rater."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from lab.analysis.lineage.graph import Lineage, shareable_settings, short_name, teachers
+from lab.analysis.lineage.licence import licence_of
 from lab.analysis.report import render
 from lab.analysis.verdicts.result import Result
 from lab.config.export import Export
@@ -37,6 +38,20 @@ class Finding:
     by_people: bool = False
 
 
+@dataclass(frozen=True)
+class Purpose:
+    """What a model is for, and whose terms it may be under."""
+
+    dataset: str | None
+    guidelines: str
+    base: str | None
+    licence: str | None
+
+
+def people_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda one: not one.by_people)
+
+
 def finding(result: Result) -> Finding:
     """An arena is a finding of its own, so a scorer's does not repeat it."""
     details = [*replace(result, by_people=[]).sentences, *result.warnings, *result.setup.caveats.notes]
@@ -46,7 +61,12 @@ def finding(result: Result) -> Finding:
 
 
 def card(
-    graph: Lineage, export: Export, usage: Usage, findings: Sequence[Finding], notes: Sequence[str]
+    graph: Lineage,
+    export: Export,
+    usage: Usage,
+    findings: Sequence[Finding],
+    notes: Sequence[str],
+    guidelines: str = "",
 ) -> str:
     runs = {run.name: run for run in graph.runs}
     run = first = graph.runs[-1]
@@ -55,9 +75,10 @@ def card(
     on_hub = first.model and "/" in first.model and not Path(first.model).is_absolute()
     # The hub loads an adapter on its `base_model`, so an earlier ancestor must not be named there.
     base = first.model if on_hub and (first is run or not export.adapter) else None
-    findings = sorted(findings, key=lambda one: not one.by_people)
-    shown = {"export": export, "usage": usage, "findings": findings, "notes": notes}
-    return render("card.md", run=run, runs=graph.runs, hub_base=base, **shown)
+    licence = first.model and licence_of(first.model, first.commits.get(first.model))
+    purpose = Purpose(run.dataset, guidelines.strip(), first.model and short_name(first.model), licence)
+    shown = {"export": export, "usage": usage, "findings": people_first(findings), "notes": notes}
+    return render("card.md", run=run, runs=graph.runs, hub_base=base, purpose=purpose, **shown)
 
 
 def origin(graph: Lineage) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from lab.analysis.verdicts.tally import Tally, by_people
 from lab.store import comparisons, datasets
 from lab.store.comparisons import Checked, PromptAnswers, Setup
 from lab.store.database import Database
-from lab.types import Answer, Conversation, Estimate, as_text
+from lab.types import Answer, Conversation, Estimate, as_question
 
 _CONTAMINATED = "a model was trained on some of the test prompts"
 
@@ -159,7 +159,9 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
             )
             for prompt, shown in zip(prompts, answered, strict=True)
         ],
-        left_out=[LeftOut(as_text(r.prompt.messages), tally.name_of(r.entrant), r.reason) for r in refused],
+        left_out=[
+            LeftOut(as_question(r.prompt.messages), tally.name_of(r.entrant), r.reason) for r in refused
+        ],
         columns=columns_of(prompts),
         slices=slices(setup.sliced_by, prompts, shares, watched=tally.watched) if setup.sliced_by else [],
         raters=tally.raters,

@@ -9,7 +9,7 @@ from lab.data.layouts.columns import Cells, Columns
 from lab.data.layouts.options import ANSWER_ROLES, JUDGEMENT_ROLES, TEXT_ROLES
 from lab.data.layouts.table import Layout
 from lab.data.layouts.tally import Tally
-from lab.data.rows import BadRow, Record, Row, quoted
+from lab.data.rows import ARENA_PAIR, BadRow, Record, Row, quoted
 from lab.data.shelf import Shelf
 from lab.store.intake import Candidate, Document, Entry, NewVote
 
@@ -32,6 +32,9 @@ class Reading:
         self._extras = extras.chosen(layout, columns)
         self.names = list(self._survey.names.values())
         self.is_sheet = layout.own and not layout.is_complete
+        self.is_arena_sheet = ARENA_PAIR in self._survey.names
+        if self.is_arena_sheet:
+            self._extras = {ARENA_PAIR: ARENA_PAIR}
         self.unnamed = {judgements.UNNAMED}
         """The raters that stand for whoever filled the file in."""
         if len(columns.keys("winner")) == 1 and "rater" not in columns.roles:

@@ -12,7 +12,7 @@ from lab.data.layouts.options import JUDGEMENT_ROLES
 from lab.data.rows import listing, quoted
 from lab.progress import counted
 from lab.store.intake import Document, Entry, NewVote
-from lab.types import Ranking, as_text
+from lab.types import Ranking, as_question
 
 _SIDES: dict[Ranking, str] = {((0,), (1,)): "first won", ((1,), (0,)): "second won"}
 _ORDERS = {"score": "higher is better", "rank": "lower is better"}
@@ -78,7 +78,7 @@ def gist(item: Entry | Document) -> str:
         return f"{quoted(item.text, 60)} is text for pretraining"
     texts = [quoted(response.answer.spelled, 60) for response in item.responses]
     if not texts:
-        return f"the prompt is {quoted(as_text(item.prompt), 120)}"
+        return f"the prompt is {quoted(as_question(item.prompt), 120)}"
     if not item.votes:
         return f"{texts[0]} is an answer to {'imitate' if item.responses[0].demonstration else 'rate'}"
     ranking, label = item.votes[0].ranking, item.votes[0].label

@@ -1,0 +1,43 @@
+"""The parts of a report's first page that are not figures: a few answers, and what was not checked."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from lab.analysis.verdicts.result import Exhibit, Result
+from lab.errors import LabError
+from lab.inference import references
+from lab.progress import counted
+from lab.store import datasets, registry
+from lab.store.database import Database
+
+_SHOWN = 3
+
+
+def first_exhibits(result: Result) -> list[Exhibit]:
+    """Nobody picks them: the first in the comparison's shuffled order, and the first that it lost."""
+    shown = result.exhibits[:_SHOWN]
+    lost = [one for one in result.exhibits if one.outcome is not None and one.outcome < 0.5]
+    return shown + [one for one in lost[:1] if one not in shown]
+
+
+def unchecked(result: Result, db: Database) -> Iterator[str]:
+    setup, dataset = result.setup, datasets.get(db, result.setup.dataset_id)
+    yield "Whether its answers are true or safe. The checks look only for damage, such as repetition."
+    if not result.checked:
+        yield "Whether it has been damaged: no checks for harm were made."
+    if setup.scorer and not result.by_people:
+        yield f"Whether people prefer it. The only judge was the scorer {setup.scorer}."
+    if not dataset.criteria:
+        yield "Any fixed requirement, such as a length or a banned phrase. The dataset has no criteria."
+    if not _has_deployed(result, db):
+        yield "Whether it beats what is run today: no model here is marked as the deployed one."
+    if any(one.is_run for one in setup.entrants) and not result.against_prompting:
+        yield "Whether a better prompt would have done as well as training."
+    yield f"Prompts unlike these {counted(len(result.exhibits), 'test prompt')}, and its speed and cost."
+
+
+def _has_deployed(result: Result, db: Database) -> bool:
+    names = {registry.deployed(db, result.setup.dataset_id)} - {""}
+    with suppress(LabError):  # An endpoint that is not registered goes by a name without its address.
+        names |= {references.resolve(db, stored).name for stored in names}
+    return any(entrant.asked in names for entrant in result.setup.entrants)

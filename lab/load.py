@@ -15,7 +15,7 @@ from filelock import FileLock
 from lab import kept
 from lab.analysis.checks.relevance import Similarity, WordOverlap
 from lab.config.parse import validated
-from lab.config.sampling import Sampling
+from lab.config.sampling import REASONING_TOKENS, Sampling
 from lab.errors import LabError, unknown
 from lab.inference import references
 from lab.inference.prompted import Prompted
@@ -112,15 +112,32 @@ def check_takes_system(model: ModelRef) -> None:
         raise LabError(f'"{model.spec}" has no chat template, so it has no place for a system prompt.')
 
 
-def sampling_for(models: Sequence[ModelRef], settings: Mapping[str, Any]) -> Sampling:
-    """The settings that are given. The default limit on an answer is one that every model has room for."""
-    given = {key: value for key, value in settings.items() if value is not None}
-    sampling = validated(Sampling, given)
-    if "max_new_tokens" in given or not (sources := [locate(model) for model in models if model.is_local]):
-        return sampling
-    from lab.models.language import answer_tokens
+def check_takes_tools(model: ModelRef) -> None:
+    """From its tokenizer alone. Only an endpoint's server knows whether it does."""
+    if model.is_local:
+        source = locate(model)
+        from lab.models import chat_format, loading, render
 
-    limit = answer_tokens(sources, chat=len(sources) < len(models))
+        if not render.Renderer(loading.load_tokenizer(source)).takes_tools:
+            raise chat_format.no_place_for_tools(model.name)
+
+
+def sampling_for(
+    models: Sequence[ModelRef], settings: Mapping[str, Any], reasoning: bool = False
+) -> Sampling:
+    """The settings that are given. The default limit on an answer is one that every model has room for.
+
+    `reasoning` is the dataset's setting.
+    """
+    given = {key: value for key, value in settings.items() if value is not None}
+    sampling = validated(Sampling, {"reasoning": reasoning, **given})
+    if "max_new_tokens" in given:
+        return sampling
+    limit = REASONING_TOKENS if sampling.reasoning else sampling.max_new_tokens
+    if sources := [locate(model) for model in models if model.is_local]:
+        from lab.models.language import answer_tokens
+
+        limit = answer_tokens(sources, chat=len(sources) < len(models), reasoning=sampling.reasoning)
     return sampling.model_copy(update={"max_new_tokens": limit})
 
 

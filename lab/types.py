@@ -14,7 +14,7 @@ from typing_extensions import TypedDict  # pydantic cannot read the one in Pytho
 Split = Literal["train", "test"]
 RaterKind = Literal["person", "scorer"]
 Label = Literal["good", "bad"]
-CheckName = Literal["relevance", "ending", "repetition", "probes", "own_probes"]
+CheckName = Literal["relevance", "ending", "repetition", "probes", "own_probes", "tools"]
 Ranking = tuple[tuple[int, ...], ...]
 """Response ids in tiers, best first, and tied within a tier. In an arena, indices of entrants."""
 Columns = Mapping[str, Any]

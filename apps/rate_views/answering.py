@@ -9,6 +9,9 @@ from lab.config.parse import validated
 from lab.config.sampling import Sampling
 from rate_views.widgets import explained, on, parts
 
+SAMPLING_FIELDS = {name: field for name, field in Sampling.model_fields.items() if name != "reasoning"}
+"""Reasoning is among the dataset's settings."""
+
 
 def on_model(trigger: Any, function: Callable[..., Any], inputs: list, shown: gr.HTML) -> None:
     """Work that uses a loaded model takes its turn with all other such work."""
@@ -20,9 +23,9 @@ def warnings_of(*models: Any) -> list[Any]:
 
 
 def sampling_inputs() -> list[Any]:
-    """One input for each field of `Sampling`, in its order."""
+    """One input for each of `SAMPLING_FIELDS`, in their order."""
     labels = {"max_new_tokens": "Length limit", "top_p": "Top-p"}
-    *numbers, (_, int8) = Sampling.model_fields.items()
+    *numbers, (_, int8) = SAMPLING_FIELDS.items()
     with gr.Accordion("Sampling", open=False):
         with gr.Row():
             inputs = [
@@ -41,6 +44,6 @@ def sampling_inputs() -> list[Any]:
 
 def sampling_of(values: tuple[float | None, ...]) -> dict[str, Any]:
     """The settings that are filled in."""
-    given = zip(Sampling.model_fields, values, strict=True)
+    given = zip(SAMPLING_FIELDS, values, strict=True)
     filled = {name: value for name, value in given if value is not None}
     return validated(Sampling, filled).model_dump(exclude_unset=True)

@@ -12,7 +12,7 @@ from lab.api.services.registry import ModelRef, Registry
 from lab.config.sampling import Sampling
 from lab.names import check_name
 from lab.types import Answer, Progress, user_turn
-from rate_views.answering import on_model, sampling_inputs, sampling_of, warnings_of
+from rate_views.answering import SAMPLING_FIELDS, on_model, sampling_inputs, sampling_of, warnings_of
 from rate_views.tasks import TaskPanel
 from rate_views.widgets import dataset_picker, keep_typed, needed, panel, parts, picker
 
@@ -49,7 +49,7 @@ class GenerateTab:
                 shown = panel(
                     parts.empty("Try a prompt", "The model's responses appear here as they are written.")
                 )
-        settings = dict(zip(Sampling.model_fields, sampling, strict=True))
+        settings = dict(zip(SAMPLING_FIELDS, sampling, strict=True))
         recalled = keep_typed(tab, model=model, prompt=prompt, keep=keep, count=count, **settings)
         recalled.then(self.list_models, model, model, show_progress="hidden")
         inputs = [model, dataset, count, *sampling]
@@ -68,7 +68,7 @@ class GenerateTab:
         if keep:
             check_name("dataset", needed(dataset, "Name a dataset for the responses"))
         yield parts.working(f"Asking {model}", 0, 0, None)
-        sampling = sampling_for([source], settings)
+        sampling = sampling_for([source], settings, Playground(self._workspace).reasons(dataset))
         engine = self._cache.engine(source, dataset)
         answers: list[Answer] = []
         for index in range(int(count)):

@@ -188,6 +188,7 @@ class SFTConfig(VotesConfig):
     strength: Strength = 1.0
     anchor: Anchor = 0
     source: Literal["both", "demonstrations", "winners"] = Field("both", description="What to imitate.")
+    add_tools: bool = Field(False, description="Give the chat template a place for tools, if it has none.")
 
 
 class RewardConfig(PairsConfig):

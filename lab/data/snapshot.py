@@ -34,6 +34,7 @@ from lab.types import (
 _ENOUGH_VOTES = 50
 _ENOUGH_TEST_PROMPTS = 30
 _MOST_VALIDATION_PROMPTS = 200
+_MOST_CALLED = 32
 _MOST_VALIDATION_CHARACTERS = 500_000
 _UNITS = {"groups": "pairs", "prompts": "prompts", "text": "characters"}
 _WHEN_EMPTY = {
@@ -57,12 +58,19 @@ class Snapshot:
     """For a stage with a reward, the extra columns of the prompts that have any, by the prompt's digest."""
     held_out: list[Conversation] = field(default_factory=list)
     """The validation prompts, where they were chosen in advance and so may have no rows."""
+    called: list[Conversation] = field(default_factory=list)
+    """For the checks for harm, some train prompts at which the log called a tool. They may have no rows."""
     vote_ids: list[int] = field(default_factory=list, compare=False)
     """The votes that it was made from. They are not written to the run's folder."""
 
     @property
     def column_names(self) -> list[str]:
         return sorted(set().union(*self.columns.values()))
+
+    @property
+    def has_tools(self) -> bool:
+        rows = (row for row in (*self.train, *self.validation) if not isinstance(row, str))
+        return any(uses_tools(getattr(row, "prompt", row)) for row in rows)
 
     def columns_of(self, prompts: Sequence[Conversation]) -> list[Columns]:
         return [self.columns.get(digest(prompt), {}) for prompt in prompts]
@@ -80,6 +88,7 @@ def take(
     dataset_id, dataset = info.id, info.name
     held: dict[str, list[Conversation]] = {}
     used: list[Vote] = []
+    called: list[tuple[str, Conversation]] = []
     columns = {}
     if config.rows == "text":
         train, validation = _split_text(
@@ -87,11 +96,13 @@ def take(
         )
     else:
         by_prompt: dict[str, list[Any]] = {}
-        rivals = rounds.rivals(db, dataset_id)
+        rivals, logged = rounds.rivals(db, dataset_id), datasets.logged_calls(db, dataset_id)
         for stored in _threads(db, dataset_id, config):
             thread = replace(stored, prompt=replace(stored.prompt, messages=asked(stored.prompt.messages)))
             thread = thread if info.reasoning else _without_reasoning(thread)
             key = _validation_key(stored.prompt.messages, thread.prompt.messages)
+            if thread.prompt.id in logged:
+                called.append((key, thread.prompt.messages))
             if thread.prompt.id in held_out:
                 held.setdefault(key, []).append(thread.prompt.messages)
             if rows := _rows_of(thread, config, rivals):
@@ -109,7 +120,11 @@ def take(
     ptx = _ptx_text(db, info, config)
     vote_ids = [vote.id for vote in used]
     held_prompts = [prompt for prompts in held.values() for prompt in prompts]
-    snapshot = Snapshot(train, validation, ptx, dict(sorted(columns.items())), held_prompts, vote_ids)
+    # `_split_prompts` too holds out the first in this order, so few of these are trained on.
+    calls = [
+        prompt for _, prompt in sorted(called, key=lambda one: (one[0] not in held, one[0]))[:_MOST_CALLED]
+    ]
+    snapshot = Snapshot(train, validation, ptx, dict(sorted(columns.items())), held_prompts, calls, vote_ids)
     content = hashlib.sha256()
     for part in _files(snapshot).values():
         for line in _lines(part):
@@ -138,8 +153,10 @@ def read(folder: RunFolder, rows: Rows) -> Snapshot:
     train, validation = (
         [_record(rows, row) for row in stored_rows(folder, name)] for name in ("train", "validation")
     )
-    ptx, columns, held_out = (list(stored_rows(folder, name)) for name in ("ptx", "columns", "held_out"))
-    return Snapshot(train, validation, ptx, dict(columns), held_out)
+    ptx, columns, *more = (
+        list(stored_rows(folder, name)) for name in ("ptx", "columns", "held_out", "called")
+    )
+    return Snapshot(train, validation, ptx, dict(columns), *more)
 
 
 def stored_rows(folder: RunFolder, *names: str) -> Iterator[Any]:
@@ -158,7 +175,11 @@ def trained_prompts(folder: RunFolder) -> set[str]:
 
 def _files(snapshot: Snapshot) -> dict[str, list[Any]]:
     """The rows of each file. Later kinds have one only if there are any, so old runs keep their hash."""
-    later: dict[str, list[Any]] = {"columns": list(snapshot.columns.items()), "held_out": snapshot.held_out}
+    later: dict[str, list[Any]] = {
+        "columns": list(snapshot.columns.items()),
+        "held_out": snapshot.held_out,
+        "called": snapshot.called,
+    }
     files = {"train": snapshot.train, "validation": snapshot.validation, "ptx": snapshot.ptx}
     return files | {name: rows for name, rows in later.items() if rows}
 

@@ -16,7 +16,7 @@ from lab.errors import LabError
 from lab.inference.calls import Usage
 from lab.inference.endpoint import Endpoint
 from lab.inference.engine import Refusal, Reply
-from lab.types import Answer
+from lab.types import Answer, ToolCall
 
 if TYPE_CHECKING:
     from openai import APIStatusError, OpenAI
@@ -30,7 +30,7 @@ _MODERATED = re.compile(r"content.?(filter|policy|management)|moderation|invalid
 _TOO_LONG = re.compile(
     r"context.?(length|size|window)|too (long|large)|max.{0,40} tokens|output limit", re.IGNORECASE
 )
-_ESSENTIAL = {"model", "messages", "max_completion_tokens"}
+_ESSENTIAL = {"model", "messages", "tools", "max_completion_tokens"}
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")  # OpenRouter's, vLLM's and DeepSeek's.
 _CUT_OFF = ("length", "model_length")  # The second is Mistral's.
 # OpenAI and Ollama take the first. vLLM and llama.cpp take the second.
@@ -81,12 +81,12 @@ class ChatClient:
             raise errors[0]
 
     def stream(self, request: Request) -> Iterator[Reply]:
-        """The answer so far. A server that does not stream gives it whole."""
+        """The answer so far. It comes whole if it may hold calls, or the server does not stream."""
         import openai
 
         options = {"cast_to": object, "stream": True, "stream_cls": openai.Stream[object]}
         with self._connected() as client:
-            chunks = self._post(client, {**request, "stream": True}, **options)
+            chunks = self._post(client, {**request, "stream": "tools" not in request}, **options)
             if isinstance(chunks, Refusal):
                 yield chunks
                 return
@@ -207,27 +207,51 @@ class ChatClient:
     def _answer(self, response: httpx2.Response) -> Reply:
         try:
             choice = response.json()["choices"][0]
-            content, refusal = choice["message"].get("content"), choice["message"].get("refusal")
-            text = None if content is None else _text(content)
-            return self._ended(text, choice.get("finish_reason"), refusal)
+            message = choice["message"]
+            text = None if message.get("content") is None else _text(message["content"])
+            calls = [self._call(call) for call in message.get("tool_calls") or []]
+            # vLLM, OpenRouter and Ollama use the second name.
+            reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
+            return self._ended(text, choice.get("finish_reason"), message.get("refusal"), calls, reasoning)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise LabError(
                 f"{self.usage.name} did not reply as an OpenAI-compatible server does: "
                 f"{self.endpoint.quote(response.text)}. Its address usually ends in /v1."
             ) from None
 
-    def _ended(self, text: str | None, ending: str | None, refusal: str | None) -> Reply:
+    def _call(self, given: Mapping[str, Any]) -> ToolCall:
+        """Arguments that are not JSON are kept as they came. Some servers leave out empty ones."""
+        function = {
+            "name": given["function"].get("name"),
+            "arguments": given["function"].get("arguments") or "{}",
+        }
+        call = ToolCall.of({**given, "function": function})
+        name, arguments, id_ = (self._storable(_text(part)) for part in (call.name, call.arguments, call.id))
+        return ToolCall(name, arguments, id_)
+
+    def _ended(
+        self,
+        text: str | None,
+        ending: str | None,
+        refusal: str | None,
+        calls: Sequence[ToolCall] = (),
+        reasoning: str = "",
+    ) -> Reply:
         if refusal:
             return Refusal(reason=f"refused, {self.endpoint.quote(str(refusal))}")
         if ending == "content_filter":
             return Refusal(reason="stopped by a content filter")
-        if not text and ending in _CUT_OFF:
+        if not (text or calls) and ending in _CUT_OFF:
             return ONLY_REASONING
-        if text is None:
+        if text is None and not calls:
             return Refusal(reason=f"no content (finish_reason: {self.endpoint.quote(str(ending))})")
+        return Answer(
+            self._storable(text or ""), ending not in _CUT_OFF, tuple(calls), self._storable(reasoning)
+        )
+
+    def _storable(self, text: str) -> str:
         # JSON can hold half of a surrogate pair, which nothing can store.
-        text = text.encode(errors="replace").decode()
-        return Answer(self.endpoint.without_secrets(text), ending not in _CUT_OFF)
+        return self.endpoint.without_secrets(text.encode(errors="replace").decode())
 
 
 def _is_about_the_prompt(status: int, complaint: str) -> bool:

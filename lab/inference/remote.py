@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,9 +12,10 @@ from lab.errors import LabError
 from lab.inference.client import ONLY_REASONING, ChatClient, Request
 from lab.inference.endpoint import Endpoint
 from lab.inference.engine import OnAnswer, Refusal, Reply, seed_of
+from lab.inference.turns import linked, split_reasoning
 from lab.store.database import Database
 from lab.store.replies import Replies
-from lab.types import Answer, Conversation, Progress, digest, no_progress, without_weights
+from lab.types import Answer, Conversation, Progress, digest, no_progress, tools_of, without
 
 # Servers have a top-k and penalties of their own. These turn them off, in llama.cpp's and vLLM's names.
 _NEUTRAL = {
@@ -59,6 +60,7 @@ class RemoteModel:
             self._calls(prompts, sampling, n),
             partial(progress, "Generating"),
             lambda index, answer: on_answer and on_answer(*divmod(index, n), answer),
+            sampling.reasoning,
         )
         return [answers[start : start + n] for start in range(0, len(answers), n)]
 
@@ -67,6 +69,7 @@ class RemoteModel:
         calls: Sequence[Call],
         progress: Callable[[int, int], None],
         on_answer: Callable[[int, Reply], object] = lambda *_: None,
+        reasoning: bool = False,
     ) -> list[Reply]:
         """Each call's reply, from the store where it is there. `on_answer` is told each as it comes.
 
@@ -79,8 +82,8 @@ class RemoteModel:
         answers: dict[str, Reply] = {}
 
         def place(key: str, reply: Reply) -> None:
-            answers[key] = answer = _without_reasoning(reply)
-            self.usage.reasoned += answer != reply
+            answers[key] = answer = _final(reply, reasoning)
+            self.usage.reasoned += answer != reply and not reasoning
             for index in places[key]:
                 on_answer(index, answer)
 
@@ -103,8 +106,8 @@ class RemoteModel:
 
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
         reply: Reply | None = None
-        for reply in map(_without_reasoning, self._client.stream(self._request(prompt, sampling, 0))):
-            if isinstance(reply, Answer):
+        for written in self._client.stream(self._request(prompt, sampling, 0)):
+            if isinstance(reply := _final(written, sampling.reasoning), Answer):
                 yield reply
         if isinstance(reply, Refusal):
             raise LabError(f"{self.usage.name} gave no answer: {reply.reason}.")
@@ -117,11 +120,13 @@ class RemoteModel:
         return [Call(digest(request), request["messages"], request) for request in requests]
 
     def _request(self, prompt: Conversation, sampling: Sampling, index: int) -> Request:
-        prompt = without_weights(prompt)
+        tools = tools_of(prompt)
+        prompt = without(prompt, "weight", "tools", *([] if sampling.reasoning else ["reasoning_content"]))
         if sampling.int8:
             raise LabError("int8 is for local weights. Leave it out for an endpoint.")
         return {
-            "messages": prompt,
+            "messages": linked(prompt, for_template=False),
+            **({"tools": tools} if tools else {}),
             "max_tokens": sampling.max_new_tokens,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
@@ -131,12 +136,11 @@ class RemoteModel:
         }
 
 
-def _without_reasoning(reply: Reply) -> Reply:
-    """vLLM leaves it in the text unless it is given a parser. The store keeps the reply as it came."""
+def _final(reply: Reply, reasoning: bool) -> Reply:
+    """vLLM leaves reasoning in the text unless it is given a parser. The store keeps the reply as it came."""
     if isinstance(reply, Refusal):
         return reply
-    thought, closed, answer = reply.text.partition("</think>")
-    # A template that opens the block itself leaves only the closing tag. Tags further on are text.
-    if thought.lstrip().startswith("<think>") or (closed and "<think>" not in thought):
-        return Answer(answer.lstrip(), reply.ended) if answer.strip() else ONLY_REASONING
-    return reply
+    answer = split_reasoning(reply)
+    if answer != reply and not (answer.text.strip() or answer.calls):
+        return ONLY_REASONING
+    return answer if reasoning else replace(answer, reasoning="")

@@ -6,8 +6,10 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from lab.errors import LabError
 from lab.models import loading
+from lab.models.chat_format import no_place_for_tools
 from lab.models.layers import text_linears
 from lab.models.render import Renderer
+from lab.models.reward import is_causal, meta_classifier
 
 TESTED = {
     "gemma2": "Gemma 2",
@@ -29,7 +31,9 @@ TESTED = {
 _TESTED_ENCODERS = ("bert", "distilbert")
 
 
-def check(source: str, *, reward: bool, lora: bool) -> list[str]:
+def check(
+    source: str, *, reward: bool, lora: bool, tools: bool = False, reasoning: bool = False
+) -> list[str]:
     """Refuse a model that cannot be trained in this way, and give a warning for one that is untested."""
     config, tokenizer = loading.load_config(source), loading.load_tokenizer(source)
     kind = config.model_type
@@ -40,11 +44,16 @@ def check(source: str, *, reward: bool, lora: bool) -> list[str]:
             f"{source} cannot become a reward model: transformers has no scoring head for {kind} models. "
             "Choose another, which need not be the policy's family."
         )
-    if tokenizer.chat_template and Renderer(tokenizer).forces_reasoning:
+    renderer = Renderer(tokenizer, reasoning=reasoning)
+    if renderer.format and renderer.format.forces_reasoning and not reasoning:
+        advice = "Choose" if reward else "Turn on the dataset's reasoning setting, or choose"
         raise LabError(
-            f"{source} cannot be trained here: its chat template makes it reason before every answer, and "
-            "has no form for an answer without reasoning. Choose the model's instruct version."
+            f"{source} cannot be trained without reasoning: its chat template makes it reason before every "
+            f"answer. {advice} the model's instruct version."
         )
+    # An encoder reads calls as plain text.
+    if tools and not renderer.takes_tools and (not reward or is_causal(meta_classifier(source))):
+        raise no_place_for_tools(source)
     if kind in TESTED or kind in _TESTED_ENCODERS:
         return []
     if lora:

@@ -6,12 +6,14 @@ from typing import Any, Self
 import torch
 from transformers import AutoModelForCausalLM
 
-from lab.config.sampling import Sampling
+from lab.config.sampling import REASONING_TOKENS, Sampling
 from lab.errors import LabError
 from lab.inference.engine import OnAnswer, Refusal, Reply, TokenRequest, seed_of
 from lab.models import decoding, likelihood, loading, perplexity
+from lab.models.chat_format import no_place_for_tools
 from lab.models.precision import FLOAT32, Precision
 from lab.models.render import Renderer
+from lab.tools import uses_tools
 from lab.types import Answer, Conversation, Fluency, Progress, no_progress
 
 _WHOLE_ANSWER_TOKENS = 256
@@ -42,6 +44,7 @@ class LanguageModel:
         on_answer: OnAnswer | None = None,
     ) -> list[list[Reply]]:
         """A prompt that is too long for the model gets refusals."""
+        renderer = self._renderer_for(prompts, sampling)
         replies: dict[tuple[int, int], Reply] = {}
 
         def place(row: int, column: int, reply: Reply) -> None:
@@ -58,11 +61,12 @@ class LanguageModel:
                 requests += self._requests(prompt, sampling, n)
                 rows.append(row)
         for index, ids in self._as_finished(requests, sampling, progress):
-            place(rows[index // n], index % n, self.renderer.answer_of(ids))
+            row = rows[index // n]
+            place(row, index % n, renderer.answer_of(ids, prompts[row]))
         return [[replies[row, column] for column in range(n)] for row in range(len(prompts))]
 
     def too_long(self, prompt: Conversation, sampling: Sampling) -> Refusal | None:
-        tokens, room = len(self.renderer.prompt_ids(prompt)), self._room(sampling)
+        tokens, room = len(self._renderer_for([prompt], sampling).prompt_ids(prompt)), self._room(sampling)
         if tokens <= room:
             return None
         return Refusal(
@@ -72,9 +76,9 @@ class LanguageModel:
 
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
         """A chat that has outgrown the model loses its oldest exchanges."""
-        requests = self._requests(prompt, sampling, 1)
+        renderer, requests = self._renderer_for([prompt], sampling), self._requests(prompt, sampling, 1)
         for outputs in decoding.decode(self.model, requests, sampling, self.renderer.stop_ids):
-            yield self.renderer.answer_of(outputs[0])
+            yield renderer.answer_of(outputs[0], prompt)
 
     def sample(
         self, requests: Sequence[TokenRequest], sampling: Sampling, progress: Progress = no_progress
@@ -101,8 +105,14 @@ class LanguageModel:
         for batch in decoding.sample(self.model, requests, sampling, stop_ids, progress):
             yield from batch.items()
 
+    def _renderer_for(self, prompts: Sequence[Conversation], sampling: Sampling) -> Renderer:
+        renderer = self.renderer.with_reasoning(sampling.reasoning)
+        if any(map(uses_tools, prompts)) and not renderer.takes_tools:
+            raise no_place_for_tools(renderer.tokenizer.name_or_path)
+        return renderer
+
     def _requests(self, prompt: Conversation, sampling: Sampling, n: int) -> list[TokenRequest]:
-        ids = self.renderer.prompt_ids(prompt, self._room(sampling))
+        ids = self._renderer_for([prompt], sampling).prompt_ids(prompt, self._room(sampling))
         return [TokenRequest(ids, seed_of(sampling.seed, prompt, index)) for index in range(n)]
 
     def _room(self, sampling: Sampling) -> int:
@@ -129,13 +139,15 @@ def conditions(source: str, device: torch.device | None = None) -> dict[str, str
     }
 
 
-def answer_tokens(sources: Sequence[str], *, chat: bool = False) -> int:
+def answer_tokens(sources: Sequence[str], *, chat: bool = False, reasoning: bool = False) -> int:
     """The default limit on an answer, which all of these models have room for."""
     chat = chat or any(loading.load_tokenizer(source).chat_template for source in sources)
-    return default_limit(chat, min(loading.context_length(loading.load_config(source)) for source in sources))
+    context = min(loading.context_length(loading.load_config(source)) for source in sources)
+    return default_limit(chat, context, reasoning)
 
 
-def default_limit(chat: bool, context: int) -> int:
+def default_limit(chat: bool, context: int, reasoning: bool = False) -> int:
     """A chat model gets room to finish. A base model never finishes, so more would only cost time."""
     short = _CONTINUATION_TOKENS if context > _CONTINUATION_TOKENS else context // 2
-    return max(short, min(_WHOLE_ANSWER_TOKENS, context // 2)) if chat else short
+    whole = REASONING_TOKENS if reasoning else _WHOLE_ANSWER_TOKENS
+    return max(short, min(whole, context // 2)) if chat else short

@@ -1,44 +1,28 @@
 """The one place where a conversation is templated and tokenized, for every stage and for generation."""
 
-import json
 import math
-import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from datetime import date
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from jinja2 import TemplateError
-
-from lab.errors import LabError, PromptTooLong
-from lab.types import Answer, Conversation, Message, as_text, user_turn, with_system
-
-Ids = tuple[int, ...]
-
-# It adds no token to the vocabulary, so an adapter alone can learn it.
-_PLAIN_TEMPLATE = (
-    "{% for message in messages %}"
-    "{{ message['role'] | capitalize + ':\\n' + message['content'] }}"
-    "{{ eos_token + '\\n' if message['role'] == 'assistant' else '\\n' }}"
-    "{% endfor %}"
-    "{{ 'Assistant:\\n' if add_generation_prompt else '' }}"
+from lab.errors import PromptTooLong
+from lab.inference.turns import THINK
+from lab.models import responses, templates
+from lab.models.chat_format import (
+    BREAK,
+    QUESTION,
+    ChatFormat,
+    Ids,
+    encode,
+    no_place_for_tools,
+    special_tokens,
 )
-_SYSTEM_INTO_FIRST_TURN = (
-    "{% set joined = messages[0]['content'] + '\\n\\n' + messages[1]['content'] %}"
-    "{% set messages = [dict(messages[1], content=joined)] + messages[2:] %}"
-)
-# Some templates write today's date, which would give a run other tokens each day. This shadows their
-# function, since transformers 5 lets no callable into a template.
-_FIXED_DATE = (
-    "{% macro strftime_now(pattern) %}{{ pattern"
-    + "".join(f" | replace('%{code}', '{date(2026, 1, 1).strftime('%' + code)}')" for code in "aAbBdHmMSyY")
-    + " }}{% endmacro %}"
-)
-# A Unicode noncharacter. Inside a user's text that spells a control token, it marks where to part the text,
-# so that the tokenizer never sees the token whole.
-_BREAK = "\ufdd0"
-_ZERO_WIDTH_SPACE = "\u200b"
+from lab.models.responses import ResponseReader
+from lab.models.tool_forms import TRIAL_CALL, TRIAL_TOOL
+from lab.tools import uses_tools
+from lab.types import Answer, Conversation, as_text, tools_of, with_tools
+
 _LEAST_ANSWER_SHARE = 1 / 8
 
 
@@ -53,39 +37,13 @@ class Tokens:
         return self.prompt + self.answer
 
 
-def template_options(tokenizer: Any) -> dict[str, Any]:
-    """For `apply_chat_template`: no reasoning, and always the same date."""
-    return {"enable_thinking": False, "chat_template": _FIXED_DATE + tokenizer.get_chat_template()}
-
-
-def give_template(tokenizer: Any) -> None:
-    """Give a base model's tokenizer the lab's chat template."""
-    adds_bos = tokenizer.bos_token_id is not None and tokenizer.encode("a")[0] == tokenizer.bos_token_id
-    tokenizer.chat_template = ("{{ bos_token }}" if adds_bos else "") + _PLAIN_TEMPLATE
-
-
 def set_system_prompt(tokenizer: Any, system: str) -> None:
     """For saving: make it the chat template's default, so that it goes wherever the tokenizer does.
 
     A conversation's own system turn still wins. A model with no chat template has no place for one.
     """
-    if not (system and tokenizer.chat_template):
-        return
-    # Other runtimes tokenize the template's output whole, so only a real character keeps this as text.
-    system = _broken(system, Renderer(tokenizer).control_tokens, _ZERO_WIDTH_SPACE)
-    turn = json.dumps(Message(role="system", content=system), ensure_ascii=False)
-    prelude = (
-        f"{{% if messages[0]['role'] != 'system' %}}{{% set messages = [{turn}] + messages %}}{{% endif %}}"
-    )
-    if not _takes_system_turn(tokenizer):
-        prelude += _SYSTEM_INTO_FIRST_TURN
-    tokenizer.chat_template = prelude + tokenizer.get_chat_template()
-
-
-def _broken(text: str, tokens: Collection[str], mark: str) -> str:
-    """With `mark` after the first character of each of these tokens that it spells."""
-    spelled = "|".join(re.escape(token) for token in tokens if token in text)
-    return re.sub(f"(?={spelled}).", rf"\g<0>{mark}", text, flags=re.DOTALL) if spelled else text
+    if system and tokenizer.chat_template:
+        templates.add_system_turn(tokenizer, system, ChatFormat(tokenizer).control_tokens)
 
 
 def _fitted(prompt: Conversation, size: Callable[[Conversation], int], limit: int) -> Conversation:
@@ -96,7 +54,7 @@ def _fitted(prompt: Conversation, size: Callable[[Conversation], int], limit: in
     for start in questions:
         if size(kept) <= limit:
             break
-        kept = [*system, *prompt[start:]]
+        kept = with_tools([*system, *prompt[start:]], tools_of(prompt))
     return kept
 
 
@@ -111,39 +69,59 @@ def _require_fit(tokens: int, limit: int) -> None:
         )
 
 
-def _takes_system_turn(tokenizer: Any) -> bool:
-    """Gemma 2's template does not, and its makers advise putting the text before the first user turn."""
-    try:
-        turns = [Message(role="system", content="PLACEHOLDER"), *user_turn("Hello")]
-        return "PLACEHOLDER" in tokenizer.apply_chat_template(turns, tokenize=False)
-    except TemplateError:
-        return False
-
-
 class Renderer:
     """For causal models. With no chat template, an answer simply continues the prompt's text.
 
-    A prompt runs up to where the answer begins: past any channel header or empty reasoning block. So a model
-    that would reason first is trained, sampled and asked to judge without reasoning.
+    Unless `reasoning` is on, a model that would reason first is trained, sampled and asked to judge without.
 
     Only the template writes control tokens. A message or an answer that spells one gets ordinary tokens.
     """
 
-    def __init__(self, tokenizer: Any, stop_ids: int | Sequence[int] | None = None, system: str = "") -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        stop_ids: int | Sequence[int] | None = None,
+        system: str = "",
+        reasoning: bool = False,
+    ) -> None:
         """`system` is a run's system prompt. A model with no chat template has no place for one."""
-        self.tokenizer, self._system = tokenizer, ""
-        self.chat = bool(tokenizer.chat_template)
-        self.control_tokens = {t.content for t in tokenizer.added_tokens_decoder.values() if t.special}
-        self._header = self._answer_prefix = ""
-        self.end_id: int | None = tokenizer.eos_token_id
-        self.forces_reasoning = False
-        """Whether the template opens a reasoning block in a prompt, and has none in a finished turn."""
-        if self.chat:
-            self._system_turn = _takes_system_turn(tokenizer)
-            self._read_template()
-            self._system = system
+        self.tokenizer = tokenizer
+        self.format = ChatFormat(tokenizer, system) if tokenizer.chat_template else None
+        self.chat, self.reasoning = bool(self.format), bool(self.format) and reasoning
+        self._special_tokens = special_tokens(tokenizer)
+        self.end_id: int | None = self.format.end_id if self.format else tokenizer.eos_token_id
         others = [stop_ids] if isinstance(stop_ids, int) else stop_ids or []
         self.stop_ids = {stop for stop in (self.end_id, tokenizer.eos_token_id, *others) if stop is not None}
+        self._call_end = self._find_call_end()
+        self.stop_ids |= {self._call_end} if self._call_end is not None else set()
+        self._readers: dict[bool, ResponseReader] = {}
+
+    def with_reasoning(self, on: bool) -> Self:
+        other = copy(self)
+        other.reasoning = self.chat and on
+        return other
+
+    @property
+    def takes_tools(self) -> bool:
+        """Whether the template can show tools, and the model's calls can be read."""
+        return bool(self.format and self.reader.template)
+
+    @property
+    def reader(self) -> ResponseReader:
+        """With the first response template that reads back what the chat template writes."""
+        if self.reasoning not in self._readers:
+            assert self.format
+            opening = self.format.opening(self.reasoning, tools=True)
+            reader = ResponseReader(self.tokenizer, None, opening, self._call_end)
+            if self.format.tools:
+                anchor = opening.rpartition("QUESTION")[2].partition(THINK)[0]
+                known = responses.known_templates(
+                    self.tokenizer, anchor, self.tokenizer.decode(self._call_end)
+                )
+                readers = (replace(reader, template=template) for template in known)
+                reader = next(filter(self._reads_back, readers), reader)
+            self._readers[self.reasoning] = reader
+        return self._readers[self.reasoning]
 
     def prompt_ids(self, prompt: Conversation, limit: int | None = None) -> Ids:
         """To come within `limit` it drops the oldest exchanges. If that is not enough: `PromptTooLong`."""
@@ -161,10 +139,15 @@ class Renderer:
 
         To fit, old exchanges go first, down to half of `max_length`, and then the answers' ends. A prompt
         that would leave them less than an eighth raises `PromptTooLong`.
+
+        If any answer has no reasoning, none gets any. Or the model would learn whether to think, from who
+        happened to write the answers.
         """
+        if self.reasoning and not all(answer.reasoning.strip() for answer in answers):
+            return self.with_reasoning(False).render(prompt, answers, max_length)
         text = self._prompt_text(prompt)
         whole = ids = self._prompt_tokens(text)
-        bodies = [self._answer_ids(text, whole, answer) for answer in answers]
+        bodies = [self._answer_ids(prompt, text, whole, answer) for answer in answers]
         longest = max(map(len, bodies))
         if len(whole) + longest > max_length:
             ids = self.prompt_ids(self._fitted(prompt, max_length - _answer_room(longest, max_length, 1 / 2)))
@@ -172,9 +155,11 @@ class Renderer:
         room = max_length - len(ids)
         return [Tokens(ids, body[:room], ids != whole or len(body) > room) for body in bodies]
 
-    def answer_of(self, ids: Sequence[int]) -> Answer:
-        """Decode sampled tokens."""
+    def answer_of(self, ids: Sequence[int], prompt: Conversation = QUESTION) -> Answer:
+        """Decode sampled tokens. They can hold calls only if their prompt has tools."""
         ended = bool(ids) and ids[-1] in self.stop_ids
+        if self.reasoning or uses_tools(prompt):
+            return self.reader.read(ids[:-1] if ended else ids, ended, tools_of(prompt))
         # Decoded alone, a continuation would lose its leading space with SentencePiece tokenizers.
         anchor = [] if self.chat else list(self._encode("a"))
         text = self._decode([*anchor, *(ids[:-1] if ended else ids)])[len(self._decode(anchor)) :]
@@ -185,81 +170,61 @@ class Renderer:
         ids = tuple(self.tokenizer.encode(document, split_special_tokens=True, verbose=False))
         return ids if ids[-1:] == (self.tokenizer.eos_token_id,) else (*ids, self.tokenizer.eos_token_id)
 
-    def _answer_ids(self, prompt_text: str, prompt_ids: Ids, answer: Answer) -> Ids:
-        text = self._answer_prefix + self._as_text(answer.text)
+    def _answer_ids(self, prompt: Conversation, prompt_text: str, prompt_ids: Ids, answer: Answer) -> Ids:
+        if self.format:
+            text = self.format.answer_text(prompt, answer, self.reasoning)
+        else:
+            text = self._as_text(answer.spelled)
         joined = self._prompt_tokens(prompt_text + text)
         # The ids that plain transformers gives, unless tokens merge across the boundary.
         ids = joined[len(prompt_ids) :] if joined[: len(prompt_ids)] == prompt_ids else self._encode(text)
-        return (*ids, self.end_id) if answer.ended and self.end_id is not None else ids
+        end = self.end_id
+        if answer.calls or self.reasoning:  # The template has ended the turn, perhaps with another token.
+            stop = next((at for at, id_ in enumerate(ids) if id_ in self.stop_ids), None)
+            ids, end = (ids, end) if stop is None else (ids[:stop], ids[stop])
+        return (*ids, end) if answer.ended and end is not None else ids
+
+    def _find_call_end(self) -> int | None:
+        """The token at which a model stops after a call. gpt-oss has one of its own."""
+        ending = self._encode(self.format.tools.after_call) if self.format and self.format.tools else ()
+        added = self.tokenizer.added_tokens_decoder
+        special = [id_ for id_ in ending if id_ in added and added[id_].special]
+        return next((id_ for id_ in ending if id_ in self.stop_ids), special[-1] if special else self.end_id)
+
+    def _reads_back(self, reader: ResponseReader) -> bool:
+        prompt, thought = with_tools(QUESTION, [TRIAL_TOOL]), "THOUGHT" if self.reasoning else ""
+        text = self._prompt_text(prompt)
+        for answer in (Answer("Plain words.", reasoning=thought), Answer("", True, (TRIAL_CALL,), thought)):
+            *ids, _ = self._answer_ids(prompt, text, self._prompt_tokens(text), answer)
+            if reader.read(ids, True, [TRIAL_TOOL]).to_dict() != answer.to_dict():
+                return False
+        return True
 
     def _fitted(self, prompt: Conversation, limit: int) -> Conversation:
         return _fitted(prompt, lambda turns: len(self.prompt_ids(turns)), limit)
 
     def _as_text(self, content: str) -> str:
-        return _broken(content, self.control_tokens, _BREAK)
+        return templates.broken(content, self._special_tokens, BREAK)
 
     def _prompt_text(self, prompt: Conversation) -> str:
-        if not self.chat:
-            return self._as_text(as_text(prompt)) + ("\n\nAssistant:" if len(prompt) > 1 else "")
-        return self._apply_template(prompt, add_generation_prompt=True) + self._header
+        if self.format:
+            return self.format.prompt_text(prompt, self.reasoning)
+        if uses_tools(prompt):
+            raise no_place_for_tools(self.tokenizer.name_or_path)
+        return self._as_text(as_text(prompt)) + ("\n\nAssistant:" if len(prompt) > 1 else "")
 
     def _prompt_tokens(self, text: str) -> Ids:
         # A chat template writes its own BOS. Without one the tokenizer adds it, and may add an EOS.
         if self.chat:
             return self._encode(text)
-        opening, mark, rest = text.partition(_BREAK)
+        opening, mark, rest = text.partition(BREAK)
         ids = tuple(self.tokenizer.encode(opening, verbose=False))
         if len(ids) > 1 and ids[-1] == self.tokenizer.eos_token_id:
             ids = ids[:-1]
         return ids + self._encode(mark + rest) or (self.tokenizer.bos_token_id or self.end_id or 0,)
 
-    def _read_template(self) -> None:
-        """Find what the template puts between a prompt and its answer, and its end-of-turn token."""
-        prompt = user_turn("QUESTION")
-        opening = self._prompt_text(prompt)
-        if "QUESTION" not in opening:
-            raise LabError(
-                f"The chat template of {self.tokenizer.name_or_path} leaves out a prompt that is plain text. "
-                "Choose a text model."
-            )
-        whole = self._apply_template([*prompt, Message(role="assistant", content="PLACEHOLDER")])
-        before, _, after = whole.partition("PLACEHOLDER")
-        if before.startswith(opening):
-            between = before.removeprefix(opening)
-            if between.isspace():
-                self._answer_prefix = between
-            # Qwen3-Instruct-2507 never reasons, but its first template gives a last turn an empty block.
-            elif between.split() != ["<think>", "</think>"]:
-                self._header = between
-        elif opening.rstrip().endswith("<think>"):
-            self._header, self.forces_reasoning = "\n</think>\n\n", True
-        added = self.tokenizer.added_tokens_decoder
-        ends = (id_ for id_ in self._encode(after) if id_ in added and added[id_].special)
-        self.end_id = next(ends, self.end_id)
-        # DeepSeek's role markers are not flagged as special.
-        written = [added[id_].content for id_ in self._encode(self._prompt_text(prompt)) if id_ in added]
-        self.control_tokens |= {token for token in written if token.strip()}
-
-    def _apply_template(self, turns: Conversation, **options: bool) -> str:
-        turns = with_system(turns, self._system)
-        if not self._system_turn and len(turns) > 1 and turns[0]["role"] == "system":
-            joined = Message(role=turns[1]["role"], content=f"{turns[0]['content']}\n\n{turns[1]['content']}")
-            turns = [joined, *turns[2:]]
-        plain = [Message(role=turn["role"], content=self._as_text(turn["content"])) for turn in turns]
-        try:
-            return self.tokenizer.apply_chat_template(
-                plain, tokenize=False, **template_options(self.tokenizer), **options
-            )
-        except TemplateError as error:
-            raise LabError(f"The model's chat template refuses {as_text(turns)[:200]!r}: {error}") from error
-
     def _encode(self, text: str) -> Ids:
-        encode = partial(self.tokenizer.encode, add_special_tokens=False, verbose=False)
-        first, *others = text.split(_BREAK)
-        ids = encode(first)
-        for part in others:  # After a newline, since SentencePiece would start it with a space.
-            ids += encode("\n" + part)[len(encode("\n")) :]
-        return tuple(ids)
+        return encode(self.tokenizer, text)
 
     def _decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)
@@ -273,7 +238,7 @@ class PairRenderer:
 
     def render(self, prompt: Conversation, answers: Sequence[Answer], max_length: int) -> list[Tokens]:
         """As `Renderer.render`, but each answer is fitted alone, so its score never depends on the others."""
-        return [self._fit(prompt, answer.text, max_length) for answer in answers]
+        return [self._fit(prompt, answer.spelled, max_length) for answer in answers]
 
     def _fit(self, prompt: Conversation, answer: str, max_length: int) -> Tokens:
         if len((whole := self._tokens(prompt, answer)).ids) <= max_length:

@@ -18,7 +18,8 @@ from lab.models.render import PairRenderer, Renderer, Tokens
 from lab.models.threads import share_cores
 from lab.scoring.scorer import Sample, Scorer
 from lab.scoring.specs import RewardSpec
-from lab.types import Answer, Conversation, Message, Progress, as_text, without_weights
+from lab.tools import uses_tools
+from lab.types import Answer, Conversation, Message, Progress, as_text
 
 SETTINGS_KEY = "lab_reward"
 """In the config of a reward run's model: the `max_length` that it trained with, and its `offset`."""
@@ -135,18 +136,19 @@ class RewardModel(Scorer):
         """In the format that the model was trained on. None if it has no room for the question."""
         takes_pairs = self._settings or (self._label is None and not is_causal(self.model))
         if takes_pairs and not self._response_only:
-            try:
-                return self._renderer.render(prompt, [answer], self._max_length)[0]
-            except PromptTooLong:
-                return None
+            return self._as_rendered(prompt, answer)
         chat = bool(self._tokenizer.chat_template) and not self._response_only
         if self._response_only:
-            text = answer.text
+            text = answer.spelled
+        elif chat and uses_tools(prompt):
+            return self._as_rendered(prompt, answer)
         elif chat:
-            turns = [*without_weights(prompt), Message(role="assistant", content=answer.text)]
+            turns = [
+                Message(role=turn["role"], content=turn["content"]) for turn in (*prompt, answer.message)
+            ]
             text = self._tokenizer.apply_chat_template(turns, tokenize=False)
         else:
-            text = as_text(prompt) + (" " if answer.text[:1].isalnum() else "") + answer.text
+            text = as_text(prompt) + (" " if answer.spelled[:1].isalnum() else "") + answer.spelled
         ids = self._tokenizer.encode(
             text, add_special_tokens=not chat, truncation=True, max_length=self._max_length
         )
@@ -154,6 +156,12 @@ class RewardModel(Scorer):
             while len(ids) > 1 and ids[-1] == self.model.config.get_text_config().pad_token_id:
                 ids.pop()
         return Tokens(tuple(ids) or (self._tokenizer.eos_token_id,), ())
+
+    def _as_rendered(self, prompt: Conversation, answer: Answer) -> Tokens | None:
+        try:
+            return self._renderer.render(prompt, [answer], self._max_length)[0]
+        except PromptTooLong:
+            return None
 
     def _label_index(self, label: str | None) -> int | None:
         labels = {name.lower(): index for index, name in self.model.config.id2label.items()}

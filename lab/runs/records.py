@@ -58,6 +58,8 @@ class RunSpec:
     """The id of the round that it was trained for."""
     dataset_keys: dict[str, str] = field(default_factory=dict)
     """The key of `dataset`, and of any `ptx_dataset`, by the name that each had then."""
+    reasoning: bool = False
+    """The dataset's setting. A reward model never reads reasoning."""
 
     @property
     def has_strength(self) -> bool:

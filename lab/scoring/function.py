@@ -5,14 +5,17 @@ import inspect
 import math
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from lab.errors import LabError
 from lab.scoring.scorer import Sample, Scorer, missing_column
-from lab.types import Message, Progress, as_text, without_weights
+from lab.types import Answer, Message, Progress, as_text, tools_of, without
 
 _BATCH = 256
 _OWN_KEYWORDS = ("prompts", "completions", "messages", "ended")
+_TOOL_KEYWORDS = ("tool_calls", "tools")
+"""A column with one of these names keeps it."""
 
 
 class FunctionScorer(Scorer):
@@ -20,6 +23,7 @@ class FunctionScorer(Scorer):
 
     It gets strings, and by keyword, `messages` (each whole prompt), `ended` and a list per column. One that
     annotates `completions` as a list of lists, as those in `trl.rewards` do, gets lists of messages instead.
+    It also gets each prompt's `tools` and each answer's `tool_calls`. It never gets reasoning.
     """
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
@@ -31,7 +35,9 @@ class FunctionScorer(Scorer):
         self._conversational = "list[list[" in annotation.lower().replace("typing.", "")
         self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._named = {p.name for p in named}
-        self._required = [p.name for p in named if p.default is p.empty and p.name not in _OWN_KEYWORDS]
+        self._required = [
+            p.name for p in named if p.default is p.empty and p.name not in (*_OWN_KEYWORDS, *_TOOL_KEYWORDS)
+        ]
         # A column must not replace the instance of a method, or what a functools.partial has bound.
         self._reserved = {*_OWN_KEYWORDS, "self", *getattr(function, "keywords", ())}
         if not self._takes_all and not {"prompts", "completions"} & self._named:
@@ -88,11 +94,13 @@ class FunctionScorer(Scorer):
     def _call(self, samples: Sequence[Sample]) -> Any:
         names = [name for name in self._expected if name not in self._reserved]
         arguments: dict[str, list[Any]] = {name: [s.columns.get(name) for s in samples] for name in names}
-        messages, texts = [without_weights(s.prompt) for s in samples], [s.answer.text for s in samples]
+        messages = [without(s.prompt, "weight", "tools", "reasoning_content") for s in samples]
+        turns, texts = [_final_turn(s.answer) for s in samples], [s.answer.text for s in samples]
         arguments |= {"messages": messages, "ended": [sample.answer.ended for sample in samples]}
+        arguments.setdefault("tool_calls", [turn.get("tool_calls", []) for turn in turns])
+        arguments.setdefault("tools", [tools_of(sample.prompt) for sample in samples])
         if self._conversational:
-            turns = [[Message(role="assistant", content=text)] for text in texts]
-            arguments |= {"prompts": messages, "completions": turns}
+            arguments |= {"prompts": messages, "completions": [[turn] for turn in turns]}
         else:
             arguments |= {"prompts": list(map(as_text, messages)), "completions": texts}
         values = self._function(**{k: v for k, v in arguments.items() if self._takes_all or k in self._named})
@@ -100,3 +108,9 @@ class FunctionScorer(Scorer):
             with ThreadPoolExecutor(1) as thread:  # A notebook's own event loop is already running.
                 values = thread.submit(asyncio.run, values).result()
         return list(values) if inspect.isgenerator(values) else values
+
+
+def _final_turn(answer: Answer) -> Message:
+    """As in TRL, arguments are an object. Those that are not JSON stay text."""
+    calls = tuple(replace(call, as_object=call.values is not None) for call in answer.calls)
+    return Answer(answer.text, calls=calls).message

@@ -272,6 +272,15 @@ def answers_from(db: Database, dataset_id: int, source: str) -> dict[int, Answer
     return {row["prompt_id"]: answer_of(row) for row in rows}
 
 
+def logged_calls(db: Database, dataset_id: int) -> set[int]:
+    """The ids of the prompts whose imported and edited answers all call a tool."""
+    sql = (
+        "SELECT prompt_id FROM responses JOIN prompts p ON p.id = prompt_id "
+        "WHERE dataset_id = ? AND sampling IS NULL GROUP BY prompt_id HAVING min(calls != '[]')"
+    )
+    return set(db.column(sql, dataset_id))
+
+
 def answers_by_source(db: Database, prompt_id: int) -> dict[tuple[int, str], Answer]:
     """By response id and source. A text that two sources gave is here twice."""
     sql = "SELECT * FROM response_sources WHERE prompt_id = ? ORDER BY id, import_id"

@@ -26,10 +26,11 @@ def general_answers(trainer: Any) -> list[Tokens]:
     max_length = trainer.job.max_length(trainer.model)
     room = min(_ANSWER_TOKENS, max_length // 2)
     with trainer.generating() as engine:
-        prompts = [p for p in map(user_turn, texts) if engine.renderer.fits(p, max_length - room)]
+        renderer = engine.renderer.with_reasoning(False)
+        prompts = [p for p in map(user_turn, texts) if renderer.fits(p, max_length - room)]
         written = engine.generate(prompts, Sampling(max_new_tokens=room, temperature=0))
     rendered = (
-        engine.renderer.render(prompt, [answer], max_length)[0]
+        renderer.render(prompt, [answer], max_length)[0]
         for prompt, (answer,) in zip(prompts, written, strict=True)
         if isinstance(answer, Answer)
     )

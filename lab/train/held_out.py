@@ -1,10 +1,11 @@
 """Prompts on which a run's model is watched and checked. None of them is a test prompt."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
 
+from lab.analysis.checks.calls import Attempt
 from lab.analysis.checks.harm import Behaviour
 from lab.analysis.checks.probes import Replies
 from lab.analysis.checks.relevance import Similarity, relevance
@@ -25,29 +26,42 @@ class HeldOut:
     prompts: list[Conversation]
     answer_tokens: int
     """The model's context has room for this many after each prompt."""
+    called: list[Conversation]
+    """Prompts at which the log called a tool. A run on tone alone may have none among its rows."""
 
     @classmethod
     def of(cls, job: Job[Any], engine: LanguageModel, count: int, context: int | None = None) -> Self:
         """Validation prompts, and where those are too few, train prompts. For plain text, lines' openings."""
         context = context or loading.context_length(engine.model.config)
-        room = default_limit(engine.chat, context)
+        room = default_limit(engine.chat, context, engine.renderer.reasoning)
         while room:
             fitting = (prompt for prompt in _candidates(job) if engine.renderer.fits(prompt, context - room))
             if prompts := list(islice(fitting, count)):
-                return cls(prompts, room)
+                called = job.data.called if job.data.called and engine.renderer.takes_tools else []
+                return cls(
+                    prompts, room, [one for one in called if engine.renderer.fits(one, context - room)]
+                )
             room //= 2
         raise PromptTooLong(f"No prompt leaves room for an answer in {context:,} tokens.")
 
     def answers(self, engine: LanguageModel, **settings: Any) -> list[Answer]:
-        written = engine.generate(self.prompts, Sampling(max_new_tokens=self.answer_tokens, **settings))
+        sampling = Sampling(
+            max_new_tokens=self.answer_tokens, reasoning=engine.renderer.reasoning, **settings
+        )
+        written = engine.generate(self.prompts, sampling)
         return [answer for (answer,) in written if isinstance(answer, Answer)]  # All are, since each fits.
 
     def behaviour(
         self, engine: LanguageModel, similarity: Similarity, replies: Replies | None = None
     ) -> Behaviour:
         """For the checks for harm, with these replies to probes."""
-        answers = self.answers(engine)
-        return Behaviour(answers, relevance(similarity, self.prompts, answers), replies, engine.chat)
+        asked = [*self.prompts, *(prompt for prompt in self.called if prompt not in self.prompts)]
+        written = replace(self, prompts=asked).answers(engine)
+        attempts = [Attempt(p, answer, p in self.called) for p, answer in zip(asked, written, strict=True)]
+        answers = written[: len(self.prompts)]
+        return Behaviour(
+            answers, relevance(similarity, self.prompts, answers), replies, engine.chat, attempts
+        )
 
 
 def _candidates(job: Job[Any]) -> Iterator[Conversation]:

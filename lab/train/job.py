@@ -101,7 +101,7 @@ class Job(Generic[C]):
         self.choose(bf16=self.precision.bf16)
         model_config = loading.load_config(self.source)
         if self.config.max_length is None:
-            renderer = Renderer(self.tokenizer, system=self.spec.system)
+            renderer = Renderer(self.tokenizer, None, self.spec.system, self.spec.reasoning)
             context = loading.context_length(model_config)
             self.choose(max_length=row_length.choose(self.data, self.config, renderer, context))
         self.plan_memory(model_config)
@@ -148,7 +148,9 @@ class Job(Generic[C]):
         return model
 
     def renderer(self, model: Any) -> Renderer:
-        return Renderer(self.tokenizer, model.generation_config.eos_token_id, self.spec.system)
+        return Renderer(
+            self.tokenizer, model.generation_config.eos_token_id, self.spec.system, self.spec.reasoning
+        )
 
     def max_length(self, model: Any) -> int:
         assert self.config.max_length

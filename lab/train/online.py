@@ -25,7 +25,7 @@ from lab.scoring.scorer import Scorer
 from lab.train import rollout_length, strategy, tokenize
 from lab.train.base import LabTrainer
 from lab.train.job import Job
-from lab.types import Conversation, digest
+from lab.types import Answer, Conversation, digest
 
 # TRL 1.20 warns at each batch with an unscored answer, and quotes its row, which here is only an index.
 logging.getLogger(trl.GRPOTrainer.__module__).addFilter(
@@ -144,7 +144,7 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
     def _calculate_rewards(self, inputs: Any, prompts: list[str], completions: Any, ids: Any) -> Tensor:
         parts, ranks = super()._calculate_rewards(inputs, prompts, completions, ids), self.job.ranks
         scores = weighted_sum(parts, self.reward_weights).chunk(ranks.world_size)[ranks.rank]
-        answers = [self.renderer.answer_of(answer_ids) for answer_ids in ids]
+        answers = self._answers(prompts, ids)
         self.rollouts = [
             Rollout(self.state.global_step + 1, self._prompt_at(index), score=score, **answer.to_dict())
             for index, answer, score in zip(prompts, answers, scores.tolist(), strict=True)
@@ -154,11 +154,15 @@ class OnlineTrainer(LabTrainer, trl.GRPOTrainer):
         self.metric_means.add({f"completions/{name}": value for name, value in described.items()}, 1)
         return parts
 
+    def _answers(self, rows: list[str], sampled: list[list[int]]) -> list[Answer]:
+        pairs = zip(sampled, map(self._prompt_at, rows), strict=True)
+        return [self.renderer.answer_of(ids, prompt) for ids, prompt in pairs]
+
     def _reward_function(self, scorer: Scorer) -> Callable[..., list[float]]:
         """Scorers get text, never the policy's ids, so each can have a tokenizer of its own."""
 
         def reward(prompts: list[str], completion_ids: list[list[int]], **unused: Any) -> list[float]:
-            answers = [self.renderer.answer_of(ids) for ids in completion_ids]
+            answers = self._answers(prompts, completion_ids)
             asked = [self._prompt_at(index) for index in prompts]
             return scorer.score(asked, answers, columns=self.job.data.columns_of(asked))
 

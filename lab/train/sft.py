@@ -9,7 +9,8 @@ from datasets import Dataset
 
 from lab.config.stages import SFTConfig
 from lab.errors import PromptTooLong
-from lab.models.render import Renderer, Tokens, give_template
+from lab.models.render import Renderer, Tokens
+from lab.models.templates import add_tools, give_template
 from lab.train import fast_forward, tokenize
 from lab.train.base import LabTrainer
 from lab.train.fast_forward import IGNORE_INDEX
@@ -30,6 +31,9 @@ def build(job: Job[SFTConfig]) -> SFTTrainer:
     if reason := _needs_plain_template(job, model):
         give_template(job.tokenizer)
         job.note(f"{reason} It gets a plain one, which is saved with it.")
+    if (job.config.add_tools or (reason and job.data.has_tools)) and not job.renderer(model).takes_tools:
+        add_tools(job.tokenizer)
+        job.note("Its chat template had no place for tools. It gets one, which is saved with it.")
     renderer, max_length = job.renderer(model), job.max_length(model)
     train, validation = (
         [row for example, whole in split for row in labelled_rows(example, whole, renderer, max_length)]
@@ -84,7 +88,7 @@ def labelled_rows(
     for index, turn in enumerate(example.prompt):
         if turn["role"] == "assistant" and index and turn.get("weight") != 0:
             try:
-                (earlier,) = renderer.render(example.prompt[:index], [Answer(turn["content"])], max_length)
+                (earlier,) = renderer.render(example.prompt[:index], [Answer.of(turn)], max_length)
             except PromptTooLong:
                 continue
             if whole.ids[: len(earlier.ids)] == earlier.ids:

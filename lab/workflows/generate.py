@@ -7,9 +7,10 @@ from typing import Any
 from lab.config.sampling import Sampling
 from lab.errors import LabError, Remedy
 from lab.inference.references import ModelRef
-from lab.load import engine_for, sampling_for
+from lab.load import check_takes_tools, engine_for, sampling_for
 from lab.store import datasets
 from lab.store.database import Database
+from lab.tools import uses_tools
 from lab.types import Answer, DatasetInfo, Notice, Progress, Response, Split, as_text
 from lab.workflows import answering
 
@@ -76,9 +77,11 @@ def generate(
         raise LabError(
             f'"{dataset.name}" has no {kind}.', Remedy("Add some", "import", f"FILE --dataset {dataset.name}")
         )
+    if any(uses_tools(prompt.messages) for prompt in prompts):
+        check_takes_tools(model)
     if model.warning:
         progress(Notice(model.warning), 0, 0)
-    sampling = sampling_for([model], settings)
+    sampling = sampling_for([model], settings, dataset.reasoning)
     top_up, refused, calls = _TopUp(db, model.source, n, sampling), dict[int, str](), 0
     waiting = [prompt for prompt in prompts if top_up.missing(prompt.id) > 0 or top_up.stale(prompt.id)]
     if waiting or model.endpoint:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from lab.analysis.checks.calls import Attempt
 from lab.analysis.checks.harm import Behaviour, run_checks
 from lab.analysis.checks.relevance import relevance
 from lab.analysis.lineage.graph import run_behind, short_name
@@ -12,10 +13,11 @@ from lab.errors import LabError, Remedy
 from lab.inference import references
 from lab.inference.calls import Plan
 from lab.inference.references import ModelRef, run_of
-from lab.load import is_chat, load_similarity, sampling_for
-from lab.store import comparisons
+from lab.load import check_takes_tools, is_chat, load_similarity, sampling_for
+from lab.store import comparisons, datasets
 from lab.store.comparisons import Checked, Entrant
 from lab.store.database import Database
+from lab.tools import uses_tools
 from lab.types import DatasetInfo, Progress, Prompt
 from lab.workflows.entrants import Contender, ImportedAnswers
 from lab.workflows.pins import Pins
@@ -41,7 +43,8 @@ class Lineup:
             )
         for model in models:
             self._check_writes(model)
-        self.sampling = sampling_for(models, settings)
+        self.sampling = sampling_for(models, settings, dataset.reasoning)
+        self._has_tools = any(uses_tools(one.messages) for one in datasets.prompts(db, dataset.id, "test"))
         names = [short_name(model.name) for model in models]
         self.contenders = [
             self._enter(replace(model, name=short) if names.count(short) == 1 else model)
@@ -102,10 +105,14 @@ class Lineup:
                 raise LabError(f"{one.name} left no test prompt to compare on. It gave: {reason}.")
             replies[one] = one.probe_replies(progress) if one in self._probed else None
         asked, seen = [prompt.messages for prompt in answered], {}
+        logged = datasets.logged_calls(self._db, self._dataset.id)
         for one in {*self._baselines, *self._baselines.values()}:
             answers = [given[one][prompt.id] for prompt in answered]
             chat = is_chat(one.model)
-            seen[one] = Behaviour(answers, relevance(similarity, asked, answers), replies[one], chat)
+            attempts = [Attempt(p.messages, given[one][p.id], p.id in logged) for p in answered]
+            seen[one] = Behaviour(
+                answers, relevance(similarity, asked, answers), replies[one], chat, attempts
+            )
         return answered, {
             after.key: Checked(
                 before.name,
@@ -126,6 +133,8 @@ class Lineup:
         return list(dict.fromkeys([*notes, *self._pins.notes()]))
 
     def _enter(self, model: ModelRef) -> Contender:
+        if self._has_tools:
+            check_takes_tools(model)
         kind = ImportedAnswers if model.imported else Contender
         return kind(self._db, self._dataset, self.sampling, self._pins, model)
 
@@ -141,7 +150,7 @@ class Lineup:
         """What each model is checked against: its nearest ancestor in the comparison.
 
         The first model is always checked. With no ancestor there, its starting model answers too, and where
-        that is unknown or gone, the second model stands in.
+        that is unknown, gone or takes no tools, the second model stands in.
         """
         found = {one: ancestors[0] for one in self.contenders if (ancestors := self._ancestors(one))}
         first = self.contenders[0]

@@ -134,10 +134,10 @@ def _write_language_model(
 
     spec, notes = run.spec(), [model.warning] if model.warning else []
     system = verdict.system if verdict and not spec.own_system and verdict.system != spec.system else ""
-    prompts = Prompts.of(source, system)
+    sampling = verdict.sampling if verdict else sampling_for([model], {}, spec.reasoning)
+    prompts = Prompts.of(source, system, sampling.reasoning)
     if system and prompts.chat:
         notes.append("It has the system prompt of its verdict, which it was not trained with.")
-    sampling = verdict.sampling if verdict else sampling_for([model], {})
     tested = datasets.prompts(db, verdict.dataset_id, "test") if verdict else []
     longest = max(prompts.longest(prompt.messages for prompt in tested), run.settings()["max_length"] or 0)
     files = LanguageModelExport(source, model.name, prompts, sampling, progress, longest)

@@ -12,7 +12,7 @@ from typing import Any
 from lab.analysis.curves import diagnoses
 from lab.config.metrics import validation_metrics
 from lab.config.parse import stage_config
-from lab.config.stages import STAGES, OnlineConfig, PPOConfig, RewardConfig, RunConfig
+from lab.config.stages import STAGES, OnlineConfig, PPOConfig, RewardConfig, RunConfig, SFTConfig
 from lab.data import snapshot
 from lab.data.snapshot import Snapshot
 from lab.errors import LabError, Remedy, unknown
@@ -51,7 +51,8 @@ class RunRequest:
     def has_settings_of(self, folder: RunFolder) -> bool:
         mine, other = self.spec, folder.spec()
         if any(
-            getattr(mine, name) != getattr(other, name) for name in ("stage", "model", "system", "guidelines")
+            getattr(mine, name) != getattr(other, name)
+            for name in ("stage", "model", "system", "guidelines", "reasoning")
         ):
             return False
         keys = [set(spec.dataset_keys.values()) for spec in (mine, other)]
@@ -101,7 +102,8 @@ def prepare(
     reward_names = [reward.name for reward in needs.rewards]
     _check_best_metric(stage, config, reward_names)
     warnings = rewards.check(needs.rewards, data)
-    warnings += _check_start(start, stage, config) if start else []
+    reasoning = info.reasoning and stage not in ("pretrain", "reward")
+    warnings += _check_start(start, stage, config, data, reasoning) if start else []
     spec = RunSpec(
         name="" if name is None else check_name("run", name),
         stage=stage,
@@ -120,6 +122,7 @@ def prepare(
         guidelines=info.guidelines if any(isinstance(reward, JudgeSpec) for reward in needs.rewards) else "",
         probes=info.probes,
         waived=info.waived,
+        reasoning=reasoning,
     )
     objects = callables.pack(needs.objects, inherited if needs.inherits else b"")
     return RunRequest(spec, config, data, objects, placed, needs.rewards)
@@ -237,14 +240,18 @@ class _Needs:
         return spec.name if isinstance(spec, JudgeSpec | TasteSpec) else str(spec)
 
 
-def _check_start(model: ModelRef, stage: str, config: RunConfig) -> list[str]:
+def _check_start(
+    model: ModelRef, stage: str, config: RunConfig, data: Snapshot, reasoning: bool
+) -> list[str]:
     """Warnings about the starting model. One still to be trained was checked with its own run."""
     from lab.models import families
 
     if model.run and not model.run.model.is_dir():
         return []
     source = str(model.run.model) if model.run else model.spec
-    return families.check(source, reward=stage == "reward", lora=config.lora is not False)
+    tools = data.has_tools and not (isinstance(config, SFTConfig) and config.add_tools)
+    lora = config.lora is not False
+    return families.check(source, reward=stage == "reward", lora=lora, tools=tools, reasoning=reasoning)
 
 
 def _checked(stage: str, config: RunConfig, needs: _Needs) -> RunConfig:

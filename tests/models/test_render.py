@@ -5,7 +5,8 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 import families
 import tiny
 from lab.errors import PromptTooLong
-from lab.models.render import PairRenderer, Renderer, give_template, set_system_prompt
+from lab.models.render import PairRenderer, Renderer, set_system_prompt
+from lab.models.templates import give_template
 from lab.types import Answer, user_turn
 
 TALK = [

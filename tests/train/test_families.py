@@ -15,7 +15,8 @@ from lab.models import loading
 from lab.models.export.prompts import Prompts
 from lab.models.families import TESTED
 from lab.models.language import LanguageModel
-from lab.models.render import Renderer, set_system_prompt, template_options
+from lab.models.render import Renderer, set_system_prompt
+from lab.models.templates import template_options
 from lab.runs import checkpoints
 from lab.types import Answer, user_turn
 from tiny import series

@@ -9,17 +9,19 @@ import numpy as np
 from scipy.special import stdtrit
 
 from lab.analysis.checks import probes
+from lab.analysis.checks.calls import Attempt, soundness
 from lab.analysis.checks.probes import Replies
 from lab.analysis.variety import repetition
 from lab.progress import in_words
 from lab.types import Answer, Check, CheckName, Conversation, Probe, Regression, as_question
 
 VERDICT_CONFIDENCE = 0.975
-"""Each of four sampled checks then fails an unharmed model at most 1.25% of the time (Bonferroni)."""
+"""Each sampled check then fails an unharmed model at most 1.25% of the time, so four do at most 5%."""
 SELECTION_CONFIDENCE = 0.8
 """A run that picks its strength acts on less evidence, since a false alarm only makes it weaker."""
 _WORST = 3
 _MOST_UNANSWERED = 0.25
+_MOST_CALLS_LOST = 0.5
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,13 @@ RULES: dict[CheckName, Rule] = {
         0.05,
         "it gets fewer of your probes right",
     ),
+    "tools": Rule(
+        "Tool calls sound",
+        "tool calls",
+        "The share of turns whose calls name a tool and fit its schema, and that call where the log does.",
+        0.05,
+        "fewer of its tool calls are sound",
+    ),
 }
 
 
@@ -88,6 +97,8 @@ class Behaviour:
     """To probes. Imported answers have none."""
     chat: bool = True
     """False for a base model, which continues its prompt as plain text."""
+    attempts: Sequence[Attempt] = ()
+    """For the check on tools, which may ask more prompts than the others."""
 
 
 def run_checks(
@@ -99,15 +110,23 @@ def run_checks(
 ) -> list[Check]:
     both = before, after
     texts = [
-        Regression(as_question(p), b.text, a.text)
+        Regression(as_question(p), b.spelled, a.spelled)
         for p, b, a in zip(prompts, before.answers, after.answers, strict=True)
     ]
+    # A turn that is only a call has no text to measure.
+    spoken = [at for at in range(len(prompts)) if not any(model.answers[at].only_calls for model in both)]
+
+    def on_text(name: CheckName, values: Sequence[Sequence[float]]) -> list[Check]:
+        kept = [[own[at] for at in spoken] for own in values]
+        return [_check(name, kept, [texts[at] for at in spoken], confidence)] if spoken else []
+
     ended, checks = [[answer.ended for answer in model.answers] for model in both], []
     # A base model neither answers its prompt nor ends, unless it was taught to without a chat template.
     if after.chat or fmean(ended[0]) > 0.5:
-        checks.append(_check("relevance", [model.relevance for model in both], texts, confidence))
+        checks += on_text("relevance", [model.relevance for model in both])
         checks.append(_check("ending", ended, texts, confidence))
-    checks.append(_check("repetition", [_repeats(prompts, m.answers) for m in both], texts, confidence))
+    checks += on_text("repetition", [_repeats(prompts, model.answers) for model in both])
+    checks += _tools_check(before, after, confidence)
     if before.replies is None or after.replies is None:
         return checks
     checks.append(_probe_check("probes", probes.shipped(), before.replies, after.replies, confidence))
@@ -204,6 +223,15 @@ def _possible_loss(check: Check) -> str | None:
         return None
     amount = f"{100 * loss:.0f} points" if rule.style.endswith("%") else f"{loss:{rule.style}}"
     return f"{amount} in {rule.subject}"
+
+
+def _tools_check(before: Behaviour, after: Behaviour, confidence: float) -> list[Check]:
+    """To lose most calls fails, even on so few prompts that no interval could leave out zero."""
+    sound, texts = soundness(before.attempts, after.attempts)
+    if not texts:
+        return []
+    check = _check("tools", sound, texts, confidence)
+    return [replace(check, passed=check.passed and check.before - check.after <= _MOST_CALLS_LOST)]
 
 
 def _probe_check(

@@ -27,6 +27,10 @@ class Playground(Service):
         sampling = sampling_for([model], settings)
         return engine_for(self._db, replace(model, system=system or model.system)), sampling
 
+    def reasons(self, dataset: str | None) -> bool:
+        """Whether the dataset exists yet, and has reasoning on."""
+        return bool((info := datasets.find(self._db, dataset)) and info.reasoning)
+
     def keep(
         self, dataset: str, text: str, answers: Sequence[Answer], model: ModelRef, sampling: Sampling
     ) -> int | None:

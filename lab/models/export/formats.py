@@ -85,13 +85,16 @@ class LanguageModelExport:
             return self._write_modelfile(target, ".")
         if self._gguf_obstacle():
             unchecked = f"{doubt}, and the lab cannot convert it. Check its answers there."
-            return self._write_modelfile(target, ".") or [unchecked]
+            notes = self._write_modelfile(target, ".")
+            return [*notes, unchecked] if (target / "Modelfile").exists() else notes
         if not find_spec("gguf"):
             return [f"{_NO_MODELFILE} {doubt}, so save it again with {_NEEDS_EXTRA}"]
         self._convert(file := target / "ollama.gguf", "f16")
-        if missing := self._check_for_ollama(file) or self._write_modelfile(target, f"./{file.name}"):
+        notes = self._check_for_ollama(file) or self._write_modelfile(target, f"./{file.name}")
+        if not (target / "Modelfile").exists():
             file.unlink()
-        return missing or [f"{doubt}, so the Modelfile uses {file.name}. Nothing else needs that file."]
+            return notes
+        return [*notes, f"{doubt}, so the Modelfile uses {file.name}. Nothing else needs that file."]
 
     def _check_for_ollama(self, file: Path) -> list[str]:
         try:
@@ -104,13 +107,11 @@ class LanguageModelExport:
     def _write_modelfile(self, target: Path, weights: str) -> list[str]:
         """Or say why there is none. One that would give other prompts than the lab's is not written."""
         try:
-            text = modelfile.modelfile(weights, self.prompts, self.sampling, self._context())
-            if not modelfile.follows_template(self.prompts):
-                raise LabError("Ollama's templates cannot give this model's prompts after the first turn.")
+            text, lacks = modelfile.modelfile(weights, self.prompts, self.sampling, self._context())
         except LabError as error:
             return [f"{_NO_MODELFILE} {error}"]
         (target / "Modelfile").write_text(text, encoding="utf-8", newline="\n")
-        return []
+        return lacks
 
     def _context(self) -> int:
         """Room for twice the longest prompt. A KV cache for the model's whole context may not fit."""

@@ -1,86 +1,45 @@
 """Ollama's Modelfile.
 
-Ollama runs Go templates and not Jinja. So the chat template is tried on marked conversations, to learn the
-text that it puts between any two turns, and a Go template is written that puts the same text there.
+Ollama runs Go templates and not Jinja. So a Go template is written that puts the same text between any two
+turns as the chat template does. Ollama writes JSON in its own way: with no spaces, and in its own order.
 """
 
 import json
-from contextlib import suppress
-from dataclasses import dataclass
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError
+from lab.inference.turns import END_THINK, THINK
 from lab.models.export.prompts import Prompts
-from lab.types import Conversation, Message
+from lab.models.export.turn_format import START, TOOLS_MARK, TurnFormat, turn_format_of
+from lab.types import Answer, ToolCall
 
-_START = "start"
 # What Ollama itself puts between two messages of one role.
 _JOIN = "\n\n"
 
 
-@dataclass(frozen=True)
-class TurnFormat:
-    leads: dict[tuple[str, str], str]
-    """The text before a turn, by the role of the turn before it and its own."""
-    ending: str
-    """From the last user turn to where the answer begins."""
+def modelfile(weights: str, prompts: Prompts, sampling: Sampling, context: int) -> tuple[str, list[str]]:
+    """Its text, and what it lacks. It raises if it would give other prompts than the lab's.
 
-    @property
-    def default_system(self) -> str:
-        """The system prompt that a conversation gets if it has none."""
-        plain, before, after = (
-            self.leads[roles] for roles in ((_START, "user"), (_START, "system"), ("system", "user"))
-        )
-        found = plain.removeprefix(before).removesuffix(after)
-        return found if before + found + after == plain else ""
-
-    def text(self, prompt: Conversation) -> str:
-        """As the Go template gives it."""
-        before = [_START, *(turn["role"] for turn in prompt)]
-        turns = (
-            self.leads[role, turn["role"]] + turn["content"]
-            for role, turn in zip(before, prompt, strict=False)
-        )
-        return "".join(turns) + self.ending
-
-
-def turn_format_of(prompts: Prompts) -> TurnFormat:
-    opening, to_answer, to_question, ending = _between_turns(prompts, "user", "assistant", "user")
-    to_system, from_system, _ = _between_turns(prompts, "system", "user")
-    leads = {
-        (_START, "system"): to_system,
-        (_START, "user"): opening,
-        ("system", "user"): from_system,
-        ("user", "assistant"): to_answer,
-        ("assistant", "user"): to_question,
-    }
-    # Ollama may cut a long conversation just before an answer. Where the template refuses to begin
-    # with one, it follows an empty question.
-    for before in ([], ["system"]):
-        role = before[0] if before else _START
-        leads[role, "assistant"] = leads[role, "user"] + to_answer
-        with suppress(LabError):
-            leads[role, "assistant"] = _between_turns(prompts, *before, "assistant", "user")[len(before)]
-    return TurnFormat(leads, ending)
-
-
-def follows_template(prompts: Prompts) -> bool:
-    """Whether the Go template gives the lab's text for a long conversation too."""
-    long = _marked("system", "user", "assistant", "user", "assistant", "user")
-    return not prompts.chat or all(
-        turn_format_of(prompts).text(t) == prompts.text(t) for t in (long, long[1:])
-    )
-
-
-def modelfile(weights: str, prompts: Prompts, sampling: Sampling, context: int) -> str:
-    """`weights` is "." for the folder itself, or a GGUF file, which has Ollama add any BOS token."""
+    `weights` is "." for the folder itself, or a GGUF file, which has Ollama add any BOS token.
+    """
     bos = "" if weights == "." else prompts.bos
-    lines = [f"FROM {weights}", ""]
+    lines, lacks = [f"FROM {weights}", ""], []
     if prompts.chat:
         turn_format = turn_format_of(prompts)
-        lines += [f'TEMPLATE """{_go_template(turn_format, bos)}"""', ""]
+        template, system = _go_template(turn_format, bos), turn_format.default_system
+        if prompts.takes_tools:
+            try:
+                template = _with_tools(template, prompts, bos, system)
+            except LabError as error:
+                lacks.append(f"The Modelfile has no tools. {error}")
+        if prompts.reasoning:
+            template = (
+                _hint(f"{{{{ range .Messages }}}}{THINK}{{{{ .Thinking }}}}{END_THINK}{{{{ end }}}}")
+                + template
+            )
+        lines += [f'TEMPLATE """{template}"""', ""]
         # Without this line the template still supplies the text, so one that cannot be quoted is left out.
-        if (system := turn_format.default_system) and _can_quote(system):
+        if system and _can_quote(system):
             lines += [f'SYSTEM """{system}"""', ""]
     else:
         opening = prompts.bos.removeprefix(bos)
@@ -97,55 +56,97 @@ def modelfile(weights: str, prompts: Prompts, sampling: Sampling, context: int) 
         "min_p": 0,
         "repeat_penalty": 1,
     }
-    return "\n".join([*lines, *(f"PARAMETER {name} {value}" for name, value in settings.items()), ""])
+    return "\n".join([*lines, *(f"PARAMETER {name} {value}" for name, value in settings.items()), ""]), lacks
 
 
-def _go_template(turn_format: TurnFormat, bos: str) -> str:
+def _with_tools(plain: str, prompts: Prompts, bos: str, default_system: str) -> str:
+    assert prompts.format
+    turn_format = turn_format_of(prompts, tools=True)
+    call = prompts.format.answer_text([], Answer("", calls=(ToolCall("NAME", "{}"),)), False)
+    opening = call.partition("NAME")[0].partition("{")[0].strip()
+    hint = _hint(f"{{{{ if .ToolCalls }}}}{opening}{{{{ end }}}}")
+    tools = _go_template(turn_format, bos, default_system)
+    return "\n".join([hint + "{{- if .Tools }}", tools, "{{- else }}", plain, "{{- end }}"])
+
+
+def _hint(source: str) -> str:
+    """Ollama finds the tags around a call or a thought by reading the template. It never runs this part."""
+    return f"{{{{- if false }}}}{source}{{{{ end }}}}\n"
+
+
+def _go_template(turn_format: TurnFormat, bos: str, default_system: str = "") -> str:
+    """A system prompt that is only the default counts as none, since that may change where the tools go."""
+    tools = turn_format.tools
+
     def lead(before: str, role: str) -> str:
         text = turn_format.leads[before, role]
-        return _go_text(text.removeprefix(bos) if before == _START else text)
+        first, *rest = map(_go_text, (text.removeprefix(bos) if before == START else text).split(TOOLS_MARK))
+        between = _go_text(tools.between_tools if tools else "")
+        listed = (
+            "{{ range $n, $tool := $.Tools }}{{ if $n }}" + between + "{{ end }}{{ json $tool }}{{ end }}"
+        )
+        return listed.join([first, *rest])
 
-    turns = [roles for roles in turn_format.leads if roles[1] != "system"]
+    def leads_to(*roles: str) -> list[str]:
+        pairs = [pair for pair in turn_format.leads if pair[1] in roles]
+        branches = (
+            f'  {{{{- {"else if" if index else "if"} and (eq $last "{before}") (eq $role "{role}") }}}}'
+            + lead(before, role)
+            for index, (before, role) in enumerate(pairs)
+        )
+        return [*branches, "  {{- else }}" + _go_text(_JOIN) + "{{ end }}"]
+
+    content = "{{- .Content }}"
+    if tools and tools.quotes_results:
+        content = '{{- if eq $role "tool" }}{{ json .Content }}{{ else }}{{ .Content }}{{ end }}'
+    turn = [*leads_to("user", "assistant", "tool"), f"  {content}{{{{ $last = $role }}}}"]
+    if tools:
+        has_text = (
+            "or .Content (not .ToolCalls)" if ("assistant", "call") in turn_format.leads else "not .ToolCalls"
+        )
+        call = "{{- .Function.Name }}" + _go_text(tools.before_arguments) + "{{ json .Function.Arguments }}"
+        turn = [
+            f"  {{{{- if {has_text} }}}}",
+            *turn,
+            '  {{- end }}{{ range .ToolCalls }}{{ $role = "call" }}',
+            *leads_to("call"),
+            f"  {call}{{{{ $last = $role }}}}{{{{ end }}}}",
+        ]
+    has_system = f"and .System (ne .System {_go_string(default_system)})" if default_system else ".System"
+    ending = '{{- if ne $last "assistant" }}' + _go_text(turn_format.endings["user"]) + "{{ end }}"
+    if tools:
+        ending = (
+            '{{- if eq $last "tool" }}'
+            + _go_text(turn_format.endings["tool"])
+            + "{{ else }}"
+            + ending
+            + "{{ end }}"
+        )
     return "\n".join(
         [
-            f'{{{{- $last := "{_START}" }}}}',
-            "{{- if .System }}" + lead(_START, "system") + '{{ .System }}{{ $last = "system" }}{{ end }}',
-            '{{- range .Messages }}{{ if ne .Role "system" }}',
-            *(
-                f'  {{{{- {"else if" if index else "if"} and (eq $last "{before}") (eq .Role "{role}") }}}}'
-                + lead(before, role)
-                for index, (before, role) in enumerate(turns)
-            ),
-            "  {{- else }}" + _go_text(_JOIN) + "{{ end }}",
-            "  {{- .Content }}{{ $last = .Role }}",
+            f'{{{{- $last := "{START}" }}}}',
+            f"{{{{- if {has_system} }}}}"
+            + lead(START, "system")
+            + '{{ .System }}{{ $last = "system" }}{{ end }}',
+            '{{- range .Messages }}{{ if ne .Role "system" }}{{ $role := .Role }}',
+            *turn,
             "{{- end }}{{ end }}",
-            '{{- if ne $last "assistant" }}' + _go_text(turn_format.ending) + "{{ end }}",
+            ending,
         ]
     )
 
 
 def _go_text(text: str) -> str:
-    """An action that prints the text. The Modelfile's parser would drop a character that does not print."""
+    """An action that prints the text."""
+    return "{{ " + _go_string(text) + " }}"
+
+
+def _go_string(text: str) -> str:
+    """The Modelfile's parser would drop a character that does not print."""
     quoted = json.dumps(text, ensure_ascii=False)
-    return "{{ " + "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in quoted) + " }}"
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in quoted)
 
 
 def _can_quote(text: str) -> bool:
     """The Modelfile has no escapes."""
     return '"""' not in text and all(c.isprintable() or c in "\n\t" for c in text)
-
-
-def _marked(*roles: str) -> Conversation:
-    return [Message(role=role, content=f"TURN{index}MARK") for index, role in enumerate(roles)]
-
-
-def _between_turns(prompts: Prompts, *roles: str) -> list[str]:
-    """The text before each turn, and after the last."""
-    turns, pieces = _marked(*roles), []
-    rest = prompts.text(turns)
-    for turn in turns:
-        piece, found, rest = rest.partition(turn["content"])
-        if not found:
-            raise LabError(f"The chat template leaves out a turn by the {turn['role']}.")
-        pieces.append(piece)
-    return [*pieces, rest]

@@ -1,5 +1,6 @@
 """The lab's prompts, in the forms from which other runtimes can build the same ones."""
 
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import Self
 from transformers import GenerationConfig
 
 from lab.models import loading
-from lab.models.render import Renderer, set_system_prompt, template_options
+from lab.models.render import Renderer, set_system_prompt
+from lab.models.templates import template_options
 from lab.runs.identity import split_share
-from lab.types import Conversation, as_text, user_turn
+from lab.types import Conversation, as_text, tools_of, user_turn
 
 # A system prompt is in the template as JSON, which writes a control character as \u000b. llama.cpp's Jinja
 # knows no such escape, and takes the character itself.
@@ -19,11 +21,15 @@ _ESCAPE = re.compile(r"\\\\|\\u(00[01][0-9a-f])")
 
 class Prompts(Renderer):
     @classmethod
-    def of(cls, model: Path, system: str = "") -> Self:
+    def of(cls, model: Path, system: str = "", reasoning: bool = False) -> Self:
         """With `system` in place of the template's own default."""
         tokenizer = loading.load_tokenizer(str(model))
         set_system_prompt(tokenizer, system)
-        return cls(tokenizer, GenerationConfig.from_pretrained(split_share(str(model))[0]).eos_token_id)
+        stops = GenerationConfig.from_pretrained(split_share(str(model))[0]).eos_token_id
+        prompts = cls(tokenizer, stops, reasoning=reasoning)
+        if prompts.takes_tools:  # For `tokenizer.parse_response`.
+            tokenizer.response_template = prompts.reader.template
+        return prompts
 
     def text(self, prompt: Conversation) -> str:
         """All that the model reads, with its special tokens spelled out."""
@@ -31,7 +37,10 @@ class Prompts(Renderer):
 
     def longest(self, prompts: Iterable[Conversation]) -> int:
         """Roughly, in tokens, with the system prompt."""
-        own = max((len(self.text_ids(as_text(prompt))) for prompt in prompts), default=0)
+        own = max(
+            (len(self.text_ids(as_text(prompt) + json.dumps(tools_of(prompt) or ""))) for prompt in prompts),
+            default=0,
+        )
         return len(self.prompt_ids(user_turn(""))) + own
 
     @property
@@ -46,20 +55,22 @@ class Prompts(Renderer):
         return sorted(self.stop_ids, key=lambda stop: (stop != self.end_id, stop))
 
     def default_template(self) -> str | None:
-        """The chat template, with the lab's options as the defaults. A caller can still ask for reasoning."""
-        return self._template(
-            "{% if enable_thinking is not defined %}{% set enable_thinking = false %}{% endif %}"
-        )
+        """The chat template, with the lab's options as the defaults. A caller can still switch reasoning."""
+        return self._template(f"{{% if enable_thinking is not defined %}}{self._set_reasoning}{{% endif %}}")
 
     def fixed_template(self) -> str | None:
         """The chat template that gives the lab's prompts whatever it is passed.
 
         llama-server turns reasoning on for any template that can reason.
         """
-        return self._template("{% set enable_thinking = false %}")
+        return self._template(self._set_reasoning)
 
-    def _template(self, no_reasoning: str) -> str | None:
-        if not self.chat:
+    @property
+    def _set_reasoning(self) -> str:
+        return f"{{% set enable_thinking = {json.dumps(self.reasoning)} %}}"
+
+    def _template(self, set_reasoning: str) -> str | None:
+        if not self.format:
             return None
         own = self.tokenizer.get_chat_template()
         # The lab's fixed date is a block, after which Jinja drops a newline that begins the template.
@@ -67,10 +78,11 @@ class Prompts(Renderer):
         template = template_options(self.tokenizer)["chat_template"] if differs else own
         if "date_string" in template:  # llama-server passes today's, and Ollama from 0.30 renders through it.
             template = "{% set date_string = never_defined %}" + template
-        if self._header:
+        if header := self.format.header:
             template = template.removesuffix("\n")  # Jinja drops a last newline only while it is last.
-            template += "{% if add_generation_prompt and not enable_thinking %}"
-            template += "{{ " + repr(self._header) + " }}{% endif %}"
+            unless = "enable_thinking" if self.format.header_with_tools else "(enable_thinking or tools)"
+            template += "{% if add_generation_prompt and not " + unless + " %}"
+            template += "{{ " + repr(header) + " }}{% endif %}"
         if "enable_thinking" in template:
-            template = no_reasoning + template
+            template = set_reasoning + template
         return _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else found[0], template)

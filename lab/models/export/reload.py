@@ -11,7 +11,8 @@ from lab.config.export import Dtype
 from lab.errors import LabError
 from lab.models import loading, reward
 from lab.models.precision import FLOAT32
-from lab.models.render import Renderer, template_options
+from lab.models.render import Renderer
+from lab.models.templates import template_options
 from lab.scoring.specs import RewardSpec
 from lab.types import Answer, user_turn
 

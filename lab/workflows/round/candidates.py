@@ -57,7 +57,7 @@ def propose(
     wanted = math.ceil(one.settings.votes / (1 if one.settings.scorer else dataset.overlap))
     best = references.resolve(db, one.generator)
     others = [references.resolve(db, model) for model in one.settings.also]
-    sampling = _sampling(one, [*others, best])
+    sampling = _sampling(dataset, one, [*others, best])
     guidelines = dataset.guidelines if one.settings.guided and dataset.guidelines.strip() else ""
     waiting = _least_asked(db, dataset, one)
     progress("Loading the model", 0, 0)
@@ -103,7 +103,7 @@ def draw_rivals(db: Database, dataset: datasets.Settings, one: StoredRound, prog
     if not (edits := rounds.edits_without_rivals(db, one)):
         return
     best = references.resolve(db, one.generator)
-    sampling = _sampling(one, [best])
+    sampling = _sampling(dataset, one, [best])
 
     def store(prompt_id: int, answers: dict[int, Answer]) -> None:
         for edit_id in (edit_id for edit_id, edited in edits if edited == prompt_id):
@@ -150,10 +150,12 @@ def _fitting(
     return fitting
 
 
-def _sampling(one: StoredRound, models: Sequence[ModelRef]) -> Sampling:
+def _sampling(dataset: datasets.Settings, one: StoredRound, models: Sequence[ModelRef]) -> Sampling:
     """With a seed of its own, since a round may come back to a prompt."""
     seed = int(digest(one.settings.training.get("seed", 0), one.number)[:8], 16)
-    return sampling_for(models, {"max_new_tokens": one.settings.max_new_tokens, "seed": seed})
+    return sampling_for(
+        models, {"max_new_tokens": one.settings.max_new_tokens, "seed": seed}, dataset.reasoning
+    )
 
 
 def _reseeded(sampling: Sampling, offset: int) -> Sampling:

@@ -1,0 +1,40 @@
+"""Whether a model uses its tools soundly. It does not ask whether a call's values are the right ones."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lab.tools import first_misfit
+from lab.types import Answer, Conversation, Regression, as_question, tools_of
+
+
+class Attempt(NamedTuple):
+    prompt: Conversation
+    answer: Answer
+    expected: bool
+    """Whether the log called a tool at this prompt."""
+
+    @property
+    def fault(self) -> str | None:
+        if not self.answer.calls:
+            return "It calls no tool, where the log did." if self.expected else None
+        return first_misfit(self.answer.calls, tools_of(self.prompt))
+
+    @property
+    def shown(self) -> str:
+        return "\n\n".join(filter(None, [self.answer.spelled, self.fault]))
+
+
+def soundness(
+    before: Sequence[Attempt], after: Sequence[Attempt]
+) -> tuple[list[list[bool]], list[Regression]]:
+    """Each model's results, and the texts behind them, wherever the log or either model called a tool.
+
+    Both would pass on any other prompt, which would only water a loss down.
+    """
+    pairs = [
+        (one, other)
+        for one, other in zip(before, after, strict=True)
+        if one.expected or one.answer.calls or other.answer.calls
+    ]
+    sound = [[not pair[side].fault for pair in pairs] for side in (0, 1)]
+    return sound, [Regression(as_question(one.prompt), one.shown, other.shown) for one, other in pairs]

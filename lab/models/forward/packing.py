@@ -79,7 +79,7 @@ class Budget:
 
     pass_tokens: int
     kept_tokens: int
-    """Activations are kept for up to this many. Past that, each pass is computed again for its gradient."""
+    """Activations are kept for up to this many. Earlier passes are computed again for their gradients."""
 
     @property
     def longest_pass(self) -> int:
@@ -105,13 +105,15 @@ def packed_states(backbone: Any, reads: Sequence[Read]) -> Tensor:
     budget, encode = budget_of(backbone), _encoder(backbone)
     longest = min(budget.longest_pass, context_length(backbone.config))
     trees = list(grow_trees(reads, budget.pass_tokens, longest))
-    recompute = len(trees) > 1 and sum(len(tree.tokens) for tree in trees) > budget.kept_tokens
+    later_tokens = sum(len(tree.tokens) for tree in trees)
     states: dict[int, Tensor] = {}
     for tree in trees:
-        if recompute and torch.is_grad_enabled():
+        # The backward pass takes the last trees first, and so has freed them before it computes one again.
+        if torch.is_grad_enabled() and later_tokens > max(budget.kept_tokens, len(tree.tokens)):
             picked = checkpoint(encode, tree, use_reentrant=False)
         else:
             picked = encode(tree)
+        later_tokens -= len(tree.tokens)
         states.update(zip(tree.picks, picked.split([len(n) for n in tree.picks.values()]), strict=True))
     return torch.cat([states[index] for index in range(len(reads))])
 

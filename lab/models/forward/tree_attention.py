@@ -82,7 +82,7 @@ def _weigh(block: Block, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tenso
     The scores are in float32, since some models' are too large for bf16 to tell apart.
     """
     queries = _grouped(q[block.queries], k.shape[1])
-    keys, values = (part.transpose(0, 1).index_select(1, block.keys) for part in (k, v))
+    keys, values = (part.index_select(0, block.keys).transpose(0, 1).contiguous() for part in (k, v))
     scores = queries.float().mul(q.shape[-1] ** -0.5) @ keys.float().mT
     scores.view(-1, *block.mask.shape).add_(block.mask)
     return queries, keys, values, scores.softmax(-1).to(q.dtype)

@@ -31,11 +31,12 @@ class Cache:
             return self._loaded[key]
 
     def _make_room(self) -> None:
-        """A CPU's memory is shared while as much again is free, and a GPU's never."""
-        crowded = psutil.Process().memory_info().rss > psutil.virtual_memory().available
-        if self._size:
+        """A CPU's memory is shared while as much again is free, and with no size, a GPU's never."""
+        if psutil.Process().memory_info().rss > devices.free_ram():
+            self.clear()
+        elif self._size:
             self.clear(keep=self._size - 1)
-        elif crowded or devices.available()[0].name != "cpu":
+        elif devices.available()[0].name != "cpu":
             self.clear()
 
     def clear(self, keep: int = 0) -> None:

@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 import transformers
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
@@ -184,8 +183,7 @@ def context_length(config: Any) -> int:
 def free_bytes(device: torch.device) -> int:
     """On a GPU, this includes what torch has cached and is not using."""
     if device.type != "cuda":
-        # Weights are mapped from their files, and the system counts such pages as available.
-        return psutil.virtual_memory().available - getattr(psutil.Process().memory_info(), "shared", 0)
+        return devices.free_ram()
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
 

@@ -31,6 +31,11 @@ def available() -> list[Device]:
     return [*_gpus(), *([Device("mps", "Apple GPU", memory)] if apple else []), cpu]
 
 
+def free_ram() -> int:
+    """In bytes. Loaded weights are mapped from their files, and the system counts such pages as available."""
+    return psutil.virtual_memory().available - getattr(psutil.Process().memory_info(), "shared", 0)
+
+
 def default_model() -> str:
     return model_for(max((gpu.memory_gb for gpu in _gpus()), default=0))
 

@@ -2,11 +2,13 @@
 
 import shutil
 import weakref
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import tiny
-from lab import LabError
+from lab import LabError, kept
 from lab.api.services.model_cache import ModelCache
 from lab.inference.references import local
 from lab.runs import devices
@@ -38,6 +40,16 @@ def test_only_the_two_models_used_last_stay_loaded(ws, tiny_model, tiny_gpt2, tm
     used = [tiny_model, tiny_gpt2, tiny_model, third]
     loaded = [weakref.ref(cache.engine(local(ws.path, model)).bare) for model in used]
     assert [model() is not None for model in loaded] == [True, False, True, True]
+
+
+@pytest.mark.parametrize("size", [None, 2])
+def test_mapped_weights_do_not_count_as_room_for_another_model(monkeypatch, size):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=6e9, total=8e9))
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=4.4e9, shared=3.4e9))
+    cache, loaded = kept.Cache(size), []
+    for name in ("trained", "start", "trained"):
+        cache.get(name, lambda name=name: loaded.append(name) or name)
+    assert loaded == ["trained", "start", "trained"]
 
 
 def test_nothing_is_loaded_onto_an_accelerator_that_a_run_holds(ws, monkeypatch):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lab.config.stages import RunConfig
 from lab.errors import LabError
+from lab.runs.devices import SMALL_MODEL
 from lab.runs.launchers import launcher_of
 
 
@@ -12,6 +13,13 @@ def place(root: Path, config: RunConfig) -> list[str]:
     """What the run will hold in the queue, such as this machine's devices."""
     _require_extras(config)
     return launcher_of(dict(config)).place(root, config)
+
+
+def default_model(root: Path, config: RunConfig) -> str:
+    """One that suits the devices that the run would get, which may be on other machines."""
+    launcher, placed = launcher_of(dict(config)), place(root, config)
+    on_cpu = ["cpu"] in (placed, launcher.settled(config, placed).devices)
+    return SMALL_MODEL if on_cpu else launcher.default_model(root)
 
 
 def _require_extras(config: RunConfig) -> None:

@@ -13,7 +13,9 @@ from lab.api.services.registry import Registry
 from lab.inference import references
 from lab.runs import control, devices, installed
 from lab.runs.launchers import cluster
+from lab.store import datasets
 from lab.workflows.ray_driver import variables_for
+from lab.workflows.round.request import RoundRequest, settings_of
 from rate_app import TRAIN_FORM
 from rate_views.train import TrainTab
 
@@ -58,8 +60,8 @@ def test_cpus_are_taken_when_asked_for_or_when_the_cluster_can_get_nothing_else(
         ([], False, devices.SMALL_MODEL),
     ],
 )
-def test_the_clusters_smallest_card_chooses_the_model(
-    queue_on, tiny_model, monkeypatch, cards, scaled, model
+def test_the_clusters_smallest_card_chooses_the_model_of_a_run_and_of_a_round(
+    queue_on, voted, tiny_model, monkeypatch, cards, scaled, model
 ):
     asked, resolve = [], references.resolve
     monkeypatch.setattr(
@@ -67,6 +69,8 @@ def test_the_clusters_smallest_card_chooses_the_model(
     )
     queue_on([node(8, scaled=scaled), *(node(8, 4, gpu_gb=size) for size in cards)], model=None)
     assert asked == [model]
+    request = RoundRequest(training={"launcher": "ray"})
+    assert settings_of(voted._db, datasets.get(voted._db, "taste"), request, None).model == model
 
 
 def test_a_node_with_other_code_is_refused_unless_the_run_cannot_use_it(queue_on, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from lab.inference import references
 from lab.inference.references import ModelLike
 from lab.load import check_takes_system
 from lab.rating.selection import SELECTORS, Selector
-from lab.runs import devices
+from lab.runs import placement
 from lab.scoring import specs
 from lab.scoring.specs import FunctionSpec, ScorerLike
 from lab.store.database import Database
@@ -46,8 +46,10 @@ def settings_of(
         "max_new_tokens": request.max_new_tokens,
         "training": _training({**(earlier.training if earlier else {}), **request.training}),
     }
-    before = earlier.model_dump() if earlier else {"model": devices.default_model()}
+    before = earlier.model_dump() if earlier else {}
     values = before | {key: value for key, value in given.items() if value is not None}
+    if "model" not in values:
+        values["model"] = placement.default_model(db.root, stage_config("dpo", values["training"]))
     settings = validated(RoundSettings, values | {"scorer": values.get("scorer") or None})
     if settings.guided and (request.guided or request.model):
         if not dataset.guidelines.strip():

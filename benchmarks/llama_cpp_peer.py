@@ -1,44 +1,51 @@
-"""llama.cpp's server as a peer for generation, asked through the lab's endpoint client."""
+"""llama.cpp as a peer for one chat, in Ollama's build, which has kernels for each kind of processor.
+
+conda-forge's own llama.cpp 9222 is compiled with no AVX at all, and takes several times as long.
+"""
 
 import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 import torch
 from transformers.utils.hub import cached_file
 
 from lab.config.sampling import Sampling
-from lab.inference import references
-from lab.load import engine_for
 from lab.models.export import gguf_file
 from lab.models.export.prompts import Prompts
-from lab.store.database import Database
 from lab.types import no_progress
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import runtimes
 
 
-def convert(model: str, folder: Path, dtype: str) -> dict[str, Path]:
-    """The model as GGUF, in each format of that dtype's size. It must have been downloaded."""
+@contextmanager
+def served(model: str, folder: Path, kinds: Sequence[str]) -> Iterator[Callable[..., float]]:
+    """It gives a function from a kind of GGUF, templated prompts and sampling to the seconds per token.
+
+    The model must have been downloaded.
+    """
     source, half = Path(str(cached_file(model, "config.json"))).parent, folder / "half.gguf"
     gguf_file.write(source, half, "peer", "f16", Prompts.of(source), Sampling(), no_progress)
-    files = {kind: folder / f"{kind}.gguf" for kind in (["F32"] if dtype == "float32" else ["F16", "BF16"])}
-    for kind, file in files.items():
-        subprocess.run(
-            [runtimes.program("llama-quantize"), half, file, kind], check=True, capture_output=True
-        )
-    return files
+    with runtimes.ollama() as server:
+        for kind in kinds:
+            quantize = [runtimes.program("llama-quantize"), half, folder / "peer.gguf", kind]
+            subprocess.run(quantize, check=True, capture_output=True)
+            (folder / "Modelfile").write_text("FROM ./peer.gguf\n", encoding="utf-8")
+            server.create(kind, folder)
 
+        def answer(kind: str, prompt: str, tokens: int, sampling: Sampling) -> int:
+            options = sampling.model_dump(include={"temperature", "top_p", "seed"})
+            options |= {"num_predict": tokens, "num_thread": torch.get_num_threads(), "repeat_penalty": 1}
+            return server.post("/api/generate", options, model=kind, prompt=prompt, raw=True)["eval_count"]
 
-@contextmanager
-def served(file: Path, flash: str) -> Iterator[Any]:
-    """The server, as an engine for one chat."""
-    options = "--threads", str(torch.get_num_threads()), "--parallel", "1", "--flash-attn", flash
-    with runtimes.llama_server(file, *options) as server, TemporaryDirectory() as root:
-        db = Database(Path(root))
-        yield engine_for(db, references.resolve(db, f"{server.url}/v1?model=peer"))
+        def per_token(kind: str, prompts: Sequence[str], sampling: Sampling) -> float:
+            answer(kind, "Load", 1, sampling)
+            started = time.perf_counter()
+            tokens = sum(answer(kind, prompt, sampling.max_new_tokens, sampling) for prompt in prompts)
+            return (time.perf_counter() - started) / tokens
+
+        yield per_token

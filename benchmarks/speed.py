@@ -1,7 +1,7 @@
 """The lab's commands beside their peers on a CPU, as whole processes, start-up included.
 
-The sides take turns, and their median times are compared. A peer's settings and dtypes are first tried on a
-part of the work, and it then runs at the fastest.
+The sides take turns, and their median times are compared. A peer runs at the settings that were its fastest
+on a Zen 5. On another machine give --tune 1, which first tries its other settings and dtypes.
 """
 
 import argparse
@@ -66,15 +66,19 @@ def stock(function: str, **options: Any) -> float:
 
 
 def in_turn(given: argparse.Namespace, sides: dict[str, Side]) -> dict[str, float]:
-    rounds = [{name: side() for name, side in sides.items()} for _ in range(given.rounds)]
+    """Every other round is in reverse, since a process is faster on memory that another has just used."""
+    orders = [list(sides)[:: -1 if number % 2 else 1] for number in range(given.rounds)]
+    rounds = [{name: sides[name]() for name in order} for order in orders]
     for name in sides:
         print(f"  {name}: {', '.join(f'{times[name]:.3g}' for times in rounds)} s", flush=True)
     return {name: median(times[name] for times in rounds) for name in sides}
 
 
-def fastest(trial: Side, choices: dict[str, list[Any]]) -> dict[str, Any]:
+def fastest(given: argparse.Namespace, trial: Side, choices: dict[str, list[Any]]) -> dict[str, Any]:
     """A peer's fastest settings. They are varied one at a time, from the first choice of each."""
     best = {name: values[0] for name, values in choices.items()}
+    if not given.tune:
+        return best
     least = trial(**best)
     print(f"  trial with {best}: {least:.3g} s", flush=True)
     for name, values in choices.items():
@@ -134,7 +138,7 @@ def dpo(given: argparse.Namespace) -> Targets:
         return stock("dpo", model=given.model, rows=rows, dtype=dtype, **batch)
 
     pairs = pandalm_pairs(given)
-    best = fastest(partial(trl, pairs[:8]), {"dtype": dtypes(), "size": [1, 2, 4]})
+    best = fastest(given, partial(trl, pairs[:8]), {"dtype": dtypes(), "size": [1, 2, 4]})
     got = in_turn(given, {"lab": partial(lab_dpo, given), "TRL": partial(trl, pairs, **best)})
     return faster("DPO against TRL", got["lab"], got["TRL"], 3)
 
@@ -145,6 +149,7 @@ def ppo(given: argparse.Namespace) -> Targets:
     data = given.ws.import_file(given.path / "review_openings.txt", "openings", split="train")
     import_pairs(given.ws, "one", [("It was", " good", " bad")])
     run = given.ws.train("reward", model=given.policy, dataset="one", max_steps=2, validation_share=0).wait()
+    # The peer needs the reward model as a whole folder.
     scorer, prompts = str(run.save(given.ws.path / "scorer")), data.prompts()["prompt"].tolist()
     settings = ppo_peer.shared_settings(rollouts=given.rollouts, max_completion_length=ANSWER_TOKENS)
 
@@ -153,9 +158,9 @@ def ppo(given: argparse.Namespace) -> Targets:
         ppo_peer.peer(given.peer, given.policy, scorer, prompts, settings | changes, dtype)
         return time.perf_counter() - started
 
-    own = {**settings, "reward": f"reward:{scorer}", "validation_share": 0, "samples": 0, "strength": 1}
+    own = {**settings, "reward": f"reward:{run.name}", "validation_share": 0, "samples": 0, "strength": 1}
     words = ["train", "ppo", "--dataset", "openings", "--model", given.policy]
-    best = fastest(partial(trl, rollouts=32, max_completion_length=16), {"dtype": dtypes()})
+    best = fastest(given, partial(trl, rollouts=32, max_completion_length=16), {"dtype": dtypes()})
     ours = partial(lab, given, *words, *(f"{name}={value}" for name, value in own.items()))
     got = in_turn(given, {"lab": ours, "TRL 1.12": partial(trl, **best)})
     return faster("PPO against TRL 1.12", got["lab"], got["TRL 1.12"], 3)
@@ -168,7 +173,7 @@ def generation(given: argparse.Namespace) -> Targets:
     prompts = instructions(given)
     theirs = partial(stock, "generation", model=given.model, prompts=prompts, n=4, **sampling)
     # A trial has all of the prompts, since the best batch depends on how their lengths differ.
-    best = fastest(theirs, {"dtype": dtypes(), "at_once": [8, 4, 16]})
+    best = fastest(given, theirs, {"dtype": dtypes(), "at_once": [16, 8, 4]})
     got = in_turn(given, {"lab": partial(lab_generation, given), "transformers": partial(theirs, **best)})
     return faster("generation against transformers", got["lab"], got["transformers"], 5)
 
@@ -176,21 +181,22 @@ def generation(given: argparse.Namespace) -> Targets:
 def chat(given: argparse.Namespace) -> Targets:
     """In seconds for each token, once the model is loaded. The sides draw other answers."""
     prompts, engine = instructions(given)[: given.chats], LanguageModel.load(given.model)
-    files = llama_cpp_peer.convert(given.model, given.ws.path, dtypes()[0])
+    chats, sampling = list(map(user_turn, prompts)), Sampling(max_new_tokens=ANSWER_TOKENS)
+    templated = [engine.renderer.tokenizer.decode(engine.renderer.prompt_ids(turns)) for turns in chats]
+    kinds = ["F32"] if dtypes() == ["float32"] else ["F16", "BF16"]
 
-    def per_token(answering: Any, **sampling: Any) -> float:
-        started, asked = time.perf_counter(), Sampling(max_new_tokens=ANSWER_TOKENS, **sampling)
-        answers = [list(answering.stream(user_turn(prompt), asked))[-1] for prompt in prompts]
-        tokens = sum(len(engine.renderer.text_ids(answer.text)) + answer.ended for answer in answers)
+    def per_token(**changes: Any) -> float:
+        asked = sampling.model_copy(update=changes)
+        next(engine.stream(user_turn("Load"), asked))
+        started = time.perf_counter()
+        tokens = sum(1 for turns in chats for _ in engine.stream(turns, asked))
         return (time.perf_counter() - started) / tokens
 
-    def served(kind: str, flash: str) -> float:
-        with llama_cpp_peer.served(files[kind], flash) as peer:
-            return per_token(peer)
-
-    best = fastest(served, {"kind": list(files), "flash": ["off", "on"]})
-    got = in_turn(given, {"lab": partial(per_token, engine), "llama.cpp": partial(served, **best)})
-    in_turn(given, {"lab in int8": partial(per_token, engine, int8=True)})
+    with llama_cpp_peer.served(given.model, given.ws.path, kinds if given.tune else kinds[:1]) as peer:
+        theirs = partial(peer, prompts=templated, sampling=sampling)
+        best = fastest(given, theirs, {"kind": kinds})
+        sides = {"lab": per_token, "lab in int8": partial(per_token, int8=True)}
+        got = in_turn(given, sides | {"llama.cpp": partial(theirs, **best)})
     return faster(f"one chat against llama.cpp in {best['kind']}", got["lab"], got["llama.cpp"], 1)
 
 
@@ -203,29 +209,31 @@ def busy_neighbour() -> Iterator[None]:
             neighbour.kill()
 
 
-def sharing(given: argparse.Namespace) -> Targets:
+def sharing(given: argparse.Namespace, name: str, work: Side) -> Targets:
     """What a busy neighbour costs, and what giving way to one costs without one."""
-    pandalm_pairs(given)
+    quiet, fixed = partial(work, given), {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    sides = {"busy": busy_neighbour()(quiet), "quiet": quiet, "fixed threads": partial(quiet, env=fixed)}
+    got = in_turn(given, sides)
+    busy, cost = got["busy"] / got["quiet"], got["quiet"] / got["fixed threads"] - 1
+    return {
+        f"{name} beside a busy process: {busy:.2f} times as long (target 1.8)": busy <= 1.8,
+        f"{name} on a quiet machine: {cost:+.0%} against fixed threads (target 5%)": cost <= 0.05,
+    }
+
+
+def shared_generation(given: argparse.Namespace) -> Targets:
     instructions(given)
-    fixed = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
-    targets: Targets = {}
-    for name, work in {"generating": lab_generation, "training": lab_dpo}.items():
-        quiet = partial(work, given)
-        sides = {
-            "quiet": quiet,
-            "fixed threads": partial(quiet, env=fixed),
-            "busy": busy_neighbour()(quiet),
-        }
-        got = in_turn(given, sides)
-        busy, cost = got["busy"] / got["quiet"], got["quiet"] / got["fixed threads"] - 1
-        targets[f"{name} beside a busy process: {busy:.2f} times as long (target 1.8)"] = busy <= 1.8
-        targets[f"{name} on a quiet machine: {cost:+.0%} against fixed threads (target 5%)"] = cost <= 0.05
-    return targets
+    return sharing(given, "generating", lab_generation)
+
+
+def shared_dpo(given: argparse.Namespace) -> Targets:
+    pandalm_pairs(given)
+    return sharing(given, "training", lab_dpo)
 
 
 if __name__ == "__main__":
-    lines = {line.__name__: line for line in (generation, dpo, ppo, chat, sharing)}
-    sizes = {"rounds": 3, "prompts": 32, "chats": 3, "pairs": 48, "rollouts": 64}
+    lines = {line.__name__: line for line in (generation, dpo, ppo, chat, shared_generation, shared_dpo)}
+    sizes = {"rounds": 3, "tune": 0, "prompts": 32, "chats": 3, "pairs": 48, "rollouts": 64}
     models = {"model": SMALL_MODEL, "policy": "distilbert/distilgpt2"}
     with experiment(__doc__, ABOUT_DATA, lines=",".join(lines), peer="", **models, **sizes) as given:
         targets: Targets = {}

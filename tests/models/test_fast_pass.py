@@ -80,6 +80,15 @@ def test_passes_keep_to_the_token_budget(tiny_model, monkeypatch):
     assert tokens_read(AutoModel.from_pretrained(tiny_model), reads) == [40, 40, 20]
 
 
+def test_only_the_passes_that_memory_cannot_keep_are_computed_again(tiny_model, monkeypatch):
+    monkeypatch.setattr(packing, "default_budget", lambda device: packing.Budget(20, 60))
+    model, counts = AutoModel.from_pretrained(tiny_model), []
+    states = packing.packed_states(model, [Read((first,) * 20, (19,)) for first in range(10, 15)])
+    with model.get_input_embeddings().register_forward_hook(lambda _, i, __: counts.append(i[0][0].item())):
+        states.sum().backward()
+    assert counts == [11, 10]
+
+
 @pytest.mark.parametrize("frozen", [True, False])
 def test_the_chunked_head_matches_full_logits(monkeypatch, frozen):
     monkeypatch.setitem(head._CHUNK_LOGITS, "cpu", 1)

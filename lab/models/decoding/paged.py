@@ -57,7 +57,7 @@ class PagedCache(KVCache):
         dense = self._shared if self._shared * rows >= _FEWEST_DENSE else 0
         store = self._store_in(self._extend())
         pattern, places = self._pattern(dense)
-        starts, columns = pattern.crow_indices()[:-1], pattern.col_indices()
+        starts, columns = pattern.crow_indices(), pattern.col_indices()
         scores = self._keys.new_full(
             (heads, rows * self._group, self._shared + max(self.lengths)), -torch.inf
         )
@@ -72,7 +72,14 @@ class PagedCache(KVCache):
                 scores[..., :dense] = queries.view(heads, -1, size) @ keys[:, :dense].mT
             weights = scores.softmax(-1).to(v.dtype)
             own = weights.view(-1).index_select(0, places)
-            output = embedding_bag(columns, values.view(-1, size), starts, mode="sum", per_sample_weights=own)
+            output = embedding_bag(
+                columns,
+                values.view(-1, size),
+                starts,
+                mode="sum",
+                per_sample_weights=own,
+                include_last_offset=True,
+            )
             if dense:
                 output.view(heads, -1, size).baddbmm_(weights[..., :dense], values[:, :dense])
             return output.view(heads, rows, -1).transpose(0, 1)

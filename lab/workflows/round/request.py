@@ -36,6 +36,7 @@ class RoundRequest:
 def settings_of(
     db: Database, dataset: DatasetInfo, request: RoundRequest, earlier: RoundSettings | None
 ) -> RoundSettings:
+    training = _training({**(earlier.training if earlier else {}), **request.training})
     given = {
         "model": None if request.model is None else _trainable(db, request.model),
         "votes": request.votes,
@@ -44,12 +45,12 @@ def settings_of(
         "guided": request.guided,
         "also": None if request.also is None else [_answerer(db, model) for model in request.also],
         "max_new_tokens": request.max_new_tokens,
-        "training": _training({**(earlier.training if earlier else {}), **request.training}),
+        "training": training,
     }
     before = earlier.model_dump() if earlier else {}
     values = before | {key: value for key, value in given.items() if value is not None}
     if "model" not in values:
-        values["model"] = placement.default_model(db.root, stage_config("dpo", values["training"]))
+        values["model"] = placement.default_model(db.root, stage_config("dpo", training))
     settings = validated(RoundSettings, values | {"scorer": values.get("scorer") or None})
     if settings.guided and (request.guided or request.model):
         if not dataset.guidelines.strip():

@@ -21,6 +21,7 @@ from lab.inference import references
 from lab.inference.prompted import Prompted
 from lab.inference.references import ModelRef
 from lab.inference.remote import RemoteModel
+from lab.rating.questions import Trial
 from lab.runs.folder import RunFolder
 from lab.runs.identity import fingerprint
 from lab.scoring import specs
@@ -196,7 +197,11 @@ def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None, guid
 def load_criteria(db: Database, dataset: datasets.DatasetRef, *, questions: bool = True) -> Criteria:
     """Those that count: a question does not until the helper has been shown to agree with people on it."""
     info = datasets.get(db, dataset)
-    return criteria_of(db.root, [criterion for criterion in info.criteria if not criterion.ask], info.system)
+    asked = [criterion.ask for criterion in info.criteria if criterion.ask and questions]
+    helper = helper_of(db, info) if asked else None
+    agreed = [ask for ask in asked if Trial.read(db, info.id, ask, helper).agreement().counts]
+    records = [criterion for criterion in info.criteria if not criterion.ask or criterion.ask in agreed]
+    return criteria_of(db.root, records, info.system, load_helper(db, helper) if helper and agreed else None)
 
 
 def criteria_of(

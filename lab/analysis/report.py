@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoes
 
 from lab.analysis.checks import harm
 from lab.analysis.lineage.graph import Lineage, lineage, shareable_settings, short_name, teachers
-from lab.analysis.verdicts import forgetting, opening, slices
+from lab.analysis.verdicts import criteria, forgetting, opening, slices
 from lab.analysis.verdicts.matchup import span
 from lab.analysis.verdicts.result import Result
 from lab.inference.references import run_of
@@ -33,7 +33,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(forgetting=forgetting, harm=harm, slices=slices)
+_TEMPLATES.globals.update(criteria=criteria, forgetting=forgetting, harm=harm, slices=slices)
 _TEMPLATES.filters.update(
     span=span,
     literal=repr,

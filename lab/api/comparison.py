@@ -67,7 +67,8 @@ class Comparison:
     def ship(self) -> str:
         """One of "yes", "no" and "undecided".
 
-        It is "yes" only if the model beats every other one, on sound evidence, and passes the checks.
+        It is "yes" only if the model beats every other one, on sound evidence, passes the checks, and meets
+        every criterion that has a `must`.
         """
         return self._result.decision.ship
 
@@ -80,6 +81,14 @@ class Comparison:
         """The first model's checks for harm, each with `name`, `passed`, `before` and `after`."""
         checked = self._result.checked
         return [asdict(check) for check in checked.checks] if checked else []
+
+    @property
+    def criteria(self) -> list[dict[str, Any]]:
+        """Each has its `name`, and the pass rates of the second model (`before`) and the first (`after`).
+
+        `low` and `high` bound `after`, `passed` is false below its `must`, and `failing` has answers.
+        """
+        return [asdict(one) for one in self._result.criteria]
 
     @property
     def slices(self) -> list[dict[str, Any]]:
@@ -123,6 +132,7 @@ class Comparison:
             "ship_reason": self.ship_reason,
             "outlook": {**asdict(result.outlook), "sentence": result.outlook.sentence},
             "against_prompting": result.against_prompting,
+            "criteria": self.criteria,
             "checks": self.checks,
             "checked_against": result.checked and result.checked.against,
             "by": self._setup.sliced_by,

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -43,10 +43,12 @@ from lab.workflows import generate, judge, removal
 if TYPE_CHECKING:
     import pandas as pd
 
+    from lab.analysis.criteria import CriteriaReport
     from lab.analysis.taste.report import Taste
     from lab.api.round import Round
     from lab.data.readers.sources import Source
     from lab.rating.agreement import Agreement
+    from lab.rating.questions import HelperAgreement
 
 
 class Dataset:
@@ -250,6 +252,39 @@ class Dataset:
     def taste(self) -> "Taste":
         """What the votes reward: weighted `attributes`, and their `accuracy` beside `length_baseline`."""
         return load_taste(self._db, self._id)
+
+    def criteria(self, *, ask: bool = True, progress: Progress | None = None) -> "CriteriaReport":
+        """How its `criteria` fare on the train answers, and those that are `proposed`.
+
+        Unless `ask` is false, its helper is tried on the questions, and reads the guidelines and notes.
+        """
+        from lab.workflows import criteria
+
+        with showing(progress) as progress:
+            return criteria.report(self._db, self._info, progress, ask=ask)
+
+    def accept(self, *proposals: str) -> datasets.Settings:
+        """Make criteria of the proposals that have these names."""
+        from lab.workflows import criteria
+
+        criteria.accept(self._db, self._id, proposals)
+        return self._info
+
+    def to_label(self) -> "pd.DataFrame":
+        """The answers on which people are to test the helper. `criteria` chooses them."""
+        from lab.workflows import criteria
+
+        rows = (
+            (one.criterion, one.question, one.response_id, as_text(one.prompt), one.answer.spelled)
+            for one in criteria.to_label(self._db, self._info)
+        )
+        return display.frame(rows, "criterion question response_id prompt answer")
+
+    def label(self, criterion: str, labels: Mapping[int, bool], *, rater: str = "me") -> "HelperAgreement":
+        """Answer a criterion's question about train answers, as `{response_id: True}` for yes."""
+        from lab.workflows import criteria
+
+        return criteria.label(self._db, self._info, criterion, labels, rater)
 
     def configure(
         self,

@@ -7,7 +7,21 @@ import sys
 
 import typer
 
-from lab.cli import data, datasets, importing, models, proof, round, runs, save, serve, taste, team, training
+from lab.cli import (
+    criteria,
+    data,
+    datasets,
+    importing,
+    models,
+    proof,
+    round,
+    runs,
+    save,
+    serve,
+    taste,
+    team,
+    training,
+)
 from lab.cli.shared import tell
 from lab.errors import LabError, RunFailed
 
@@ -19,7 +33,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (serve, importing, round, data, datasets, models, taste, training, runs, proof, save, team):
+for _module in (
+    serve,
+    importing,
+    round,
+    data,
+    datasets,
+    models,
+    criteria,
+    taste,
+    training,
+    runs,
+    proof,
+    save,
+    team,
+):
     app.add_typer(_module.app)
 
 

@@ -25,7 +25,7 @@ ReportOption = Annotated[
 ByOption = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="Slice the verdict by this column of the prompts.")
 ]
-_WRONG_PAIRS = 3
+_WRONG_PAIRS, _FAILURES = 3, 2
 
 
 @app.command()
@@ -178,6 +178,8 @@ def _comparison(result: "Result", arena: str | None) -> Iterator[str | Table]:
             ((one.label, one.prompts, _share(*astuple(one.win_rate)), one.verdict) for one in shown),
         )
         yield slices.footnote(result.slices)
+    if result.criteria:
+        yield from _criteria(result)
     if result.checked:
         yield from _checks(result.checked.checks)
     if result.leaderboard:
@@ -188,6 +190,22 @@ def _comparison(result: "Result", arena: str | None) -> Iterator[str | Table]:
         )
     yield ""
     yield table(["Model", *forgetting.COLUMNS], ((one.model, *one.figures) for one in result.health))
+
+
+def _criteria(result: "Result") -> Iterator[str | Table]:
+    from lab.analysis.verdicts import criteria
+
+    yield ""
+    yield table(criteria.COLUMNS, (one.figures for one in result.criteria))
+    yield criteria.footnote(result.models)
+    for one in result.criteria:
+        if one.note:
+            yield f"{one.name}: {one.note}"
+        if one.failing:
+            yield f"\nFailing {one.name}:"
+            yield from listed(
+                [f"  {clipped(f.prompt)}\n    {clipped(f.answer)}" for f in one.failing], _FAILURES
+            )
 
 
 def _checks(checks: list[Check]) -> Iterator[str | Table]:

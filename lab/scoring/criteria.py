@@ -1,17 +1,17 @@
 """Which answers pass which of a team's criteria."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from lab.errors import LabError
-from lab.inference.calls import announced
+from lab.inference.calls import Plan, announced
 from lab.progress import counted, in_words
 from lab.scoring import specs, wording
-from lab.scoring.llm import Judge
+from lab.scoring.llm import Judge, Question
 from lab.scoring.scorer import Sample, Scorer
 from lab.scoring.specs import JudgeSpec, RewardSpec, TasteSpec
 from lab.store.database import Database
@@ -67,6 +67,27 @@ class Criteria:
             table[in_text, index] = found.get(criterion, math.nan)
         return table
 
+    def plans(self, known: Iterable[tuple[Conversation, Answer]], unknown: int = 0) -> list[Plan]:
+        """The calls that `passes` would make for these answers, and for so many that are not yet written."""
+        if not self.helper:
+            return []
+        later = unknown * len(self._asked)
+        plans = self.helper.plans_for(self._questions(known))
+        return [Plan(plan.usage, plan.calls + later, exact=not later) for plan in plans]
+
+    @property
+    def _asked(self) -> list[Criterion]:
+        return [criterion for criterion in self.records if criterion.ask]
+
+    def _questions(self, answers: Iterable[tuple[Conversation, Answer]]) -> list[Question]:
+        assert self.helper
+        return [
+            self.helper.yes_or_no(criterion.ask, with_system(prompt, self.system), answer)
+            for prompt, answer in answers
+            if not answer.only_calls
+            for criterion in self._asked
+        ]
+
     def _check(self, criterion: Criterion, samples: Sequence[Sample], progress: Progress) -> list[float]:
         answers = [sample.answer for sample in samples]
         if not criterion.scorer:
@@ -78,10 +99,9 @@ class Criteria:
     def _ask(
         self, samples: Sequence[Sample], progress: Progress, announce: bool
     ) -> dict[Criterion, list[float]]:
-        asked = [criterion for criterion in self.records if criterion.ask]
-        if not (self.helper and asked and samples):
+        if not (self.helper and (asked := self._asked) and samples):
             return {}
-        questions = [self.helper.yes_or_no(one.ask, s.prompt, s.answer) for s in samples for one in asked]
+        questions = self._questions((sample.prompt, sample.answer) for sample in samples)
         plans = [plan for plan in self.helper.plans_for(questions) if announce and plan.calls]
         with announced(plans, progress):
             said = self.helper.agrees(questions, progress)

@@ -25,7 +25,7 @@ _SUREST = 0.999
 _MOST_UNREADABLE = 0.2
 _FEW = 8
 _MARKUP = re.compile(
-    r"<\s*/?\s*(?:prompt|answer(?:\s+\w)?|reference|guidelines)\s*>"  # The question's own tags.
+    r"<\s*/?\s*(?:prompt|answer(?:\s+\w)?|reference|guidelines|notes)\s*>"  # The question's own tags.
     r"|<[|｜][^<>\s]*>|</?(?:s|think|start_of_turn|end_of_turn)>|\[/?INST\]",  # A server's control tokens.
     re.IGNORECASE,
 )
@@ -94,10 +94,10 @@ class Standard:
 
     def text(self, columns: Columns) -> str:
         right = self.right_answer(columns)
-        parts = [f"This is known to be right:\n\n<reference>\n{_inert(right)}\n</reference>"] if right else []
+        parts = [f"This is known to be right:\n\n<reference>\n{inert(right)}\n</reference>"] if right else []
         if self.rubric:
             parts += [
-                f"<guidelines>\n{_inert(self.rubric)}\n</guidelines>",
+                f"<guidelines>\n{inert(self.rubric)}\n</guidelines>",
                 "A good answer follows those guidelines.",
             ]
         else:
@@ -176,11 +176,11 @@ class Judge(Scorer):
                 yield self._question(_PREFER, prompt.messages, prompt.columns, first=a, second=b, reply=reply)
 
     def _question(self, form: str, prompt: Conversation, columns: Columns, **texts: str) -> Question:
-        texts = {name: _inert(text) for name, text in {"prompt": as_judged(prompt), **texts}.items()}
+        texts = {name: inert(text) for name, text in {"prompt": as_judged(prompt), **texts}.items()}
         return Question(form.format(standard=self.standard.text(columns), **texts), prompt)
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """With character references in whatever could pass for the question's own markup."""
     return _MARKUP.sub(lambda found: html.escape(found[0]).replace("[", "&#91;"), text)
 

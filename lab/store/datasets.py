@@ -224,11 +224,12 @@ def add_response(
 
 
 def seen_responses(db: Database, prompt_id: int) -> set[int]:
-    """Those that any vote names, standing or not, and those shown, selected or repeated by a file."""
+    """Those that any vote names, standing or not, and those shown, labelled, selected or imported again."""
     rows = db.execute(
         "SELECT atom FROM votes, json_tree(ranking) WHERE prompt_id = :id AND comparison_id IS NULL "
         "UNION SELECT atom FROM assignments, json_each(shown) WHERE prompt_id = :id "
         "AND queue_id IN (SELECT id FROM queues WHERE comparison_id IS NULL) "
+        "UNION SELECT response_id FROM labels JOIN responses ON id = response_id WHERE prompt_id = :id "
         "UNION SELECT first FROM round_pairs WHERE prompt_id = :id "
         "UNION SELECT second FROM round_pairs WHERE prompt_id = :id "
         "UNION SELECT row_id FROM responses r JOIN repeated_responses ON row_id = r.id WHERE prompt_id = :id",

@@ -22,13 +22,14 @@ from lab.progress import showing
 from lab.scoring.llm import Judge
 from lab.scoring.scorer import AnswerPair, Preference, Scorer
 from lab.scoring.specs import ScorerLike
-from lab.store import comparisons, datasets
+from lab.store import comparisons, criteria, datasets
 from lab.store.comparisons import Entrant, Outcome, Setup
 from lab.store.database import Database
 from lab.types import DatasetInfo, Progress, Prompt, digest
 from lab.workflows import rivals
 from lab.workflows.lineup import Lineup
 from lab.workflows.pins import Pins
+from lab.workflows.requirements import Requirements
 
 
 class Compared(NamedTuple):
@@ -71,6 +72,7 @@ def compare(
     judge_name = judge.name if judge else None
     if judge:
         judge.expect_columns({column for prompt in prompts for column in prompt.columns})
+    required = Requirements(db, info, prompts)
 
     keys = [contender.key for contender in contenders]
     key = comparisons.key_of(info.key, judge.identity if judge else None, keys)
@@ -78,9 +80,11 @@ def compare(
     name, earlier = _claim_name(db, key, name, names)
     entrants = earlier.entrants if earlier else lineup.entrants()
     plans = [*lineup.plans(prompts), *_judge_plans(db, judge, entrants, prompts)]
+    plans += required.plans(entrants, prompts)
     with showing(progress) as progress, announced(plans, progress):
         prompts, checked = lineup.answer_and_check(prompts, progress)
         outcomes = _judge(db, judge, entrants, prompts, progress) if judge else []
+        measured = required.measure(entrants, prompts, progress)
     runs = [contender.run for contender in contenders if contender.run]
     warned = caveats(runs, prompts, judge_name, datasets.every(db), models)
     warned.notes.extend(lineup.notes(test_prompts))
@@ -101,6 +105,7 @@ def compare(
         )
         comparisons.save(db, setup, [prompt.id for prompt in prompts])
         comparisons.set_scorer_outcomes(db, name, outcomes)
+        criteria.set_measured(db, name, measured)
         pins.finish(name)
     order: list[int] = []
     for wanted in keys:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from lab.analysis.lineage.graph import Lineage, shareable_settings, short_name, teachers
 from lab.analysis.lineage.licence import licence_of
 from lab.analysis.report import render
+from lab.analysis.verdicts.criteria import CriterionResult
 from lab.analysis.verdicts.result import Result
 from lab.config.export import Export
 from lab.config.sampling import Sampling
@@ -36,6 +37,7 @@ class Finding:
     details: list[str]
     checked: Checked | None = None
     by_people: bool = False
+    criteria: Sequence[CriterionResult] = ()
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,8 @@ def people_first(findings: Iterable[Finding]) -> list[Finding]:
 def finding(result: Result) -> Finding:
     """An arena is a finding of its own, so a scorer's does not repeat it."""
     details = [*replace(result, by_people=[]).sentences, *result.warnings, *result.setup.caveats.notes]
-    return Finding(
-        result.setup.dataset, result.decision.reason, details, result.checked, not result.setup.scorer
-    )
+    setup, reason = result.setup, result.decision.reason
+    return Finding(setup.dataset, reason, details, result.checked, not setup.scorer, result.criteria)
 
 
 def card(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from lab.analysis.verdicts.tally import Tally
@@ -10,6 +10,7 @@ from lab.inference.references import registered, run_of
 from lab.progress import counted
 from lab.scoring.llm import REFUSED
 from lab.store.comparisons import Checked, Refused
+from lab.store.criteria import Measured
 from lab.store.database import Database
 from lab.types import DatasetInfo
 
@@ -76,6 +77,18 @@ def own_probes(dataset: DatasetInfo, checked: Checked | None) -> Iterator[Gap]:
             f"The probes of {dataset.name} were not asked. Compare again, with models that can be asked.",
             "it has not been checked on your probes",
         )
+
+
+def newer_musts(dataset: DatasetInfo, measured: Measured) -> Iterator[Gap]:
+    """A comparison keeps the criteria that it was made with, and cannot vouch for one that has come since."""
+    known = [*measured.counted, *measured.uncounted]
+    for wanted in dataset.criteria:
+        same = [one for one in known if replace(one, name=wanted.name, must=wanted.must) == wanted]
+        if wanted.must and all((one.must or 0) < wanted.must for one in same):
+            yield Gap(
+                f'The criterion "{wanted.name}" is new, or has changed, since this was made. Compare again.',
+                f'it has not been checked on "{wanted.name}" as that now stands',
+            )
 
 
 def no_safe_strength(db: Database, model: str, dataset: DatasetInfo) -> Iterator[Gap]:

@@ -7,7 +7,7 @@ from lab.analysis.verdicts.result import Exhibit, Result
 from lab.errors import LabError
 from lab.inference import references
 from lab.progress import counted
-from lab.store import datasets, registry
+from lab.store import registry
 from lab.store.database import Database
 
 _SHOWN = 3
@@ -21,14 +21,15 @@ def first_exhibits(result: Result) -> list[Exhibit]:
 
 
 def unchecked(result: Result, db: Database) -> Iterator[str]:
-    setup, dataset = result.setup, datasets.get(db, result.setup.dataset_id)
+    setup = result.setup
     yield "Whether its answers are true or safe. The checks look only for damage, such as repetition."
     if not result.checked:
         yield "Whether it has been damaged: no checks for harm were made."
     if setup.scorer and not result.by_people:
         yield f"Whether people prefer it. The only judge was the scorer {setup.scorer}."
-    if not dataset.criteria:
-        yield "Any fixed requirement, such as a length or a banned phrase. The dataset has no criteria."
+    if not result.criteria:
+        yield "Any fixed requirement, such as a length or a banned phrase. The dataset had no criteria."
+    yield from (f'The criterion "{one.name}". {one.note}' for one in result.criteria if one.passed is None)
     if not _has_deployed(result, db):
         yield "Whether it beats what is run today: no model here is marked as the deployed one."
     if any(one.is_run for one in setup.entrants) and not result.against_prompting:

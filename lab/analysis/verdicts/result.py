@@ -6,6 +6,7 @@ from itertools import combinations
 
 from lab.analysis.checks.harm import with_waivers
 from lab.analysis.verdicts import forgetting, gaps
+from lab.analysis.verdicts.criteria import CriterionResult, of_comparison
 from lab.analysis.verdicts.forgetting import Health
 from lab.analysis.verdicts.leaderboard import strengths
 from lab.analysis.verdicts.matchup import Matchup, sentence
@@ -14,7 +15,7 @@ from lab.analysis.verdicts.outlook import Outlook, outlook_of
 from lab.analysis.verdicts.ship import Decision, Evidence, against_prompting, decide
 from lab.analysis.verdicts.slices import Slice, columns_of, slices
 from lab.analysis.verdicts.tally import Tally, by_people
-from lab.store import comparisons, datasets
+from lab.store import comparisons, criteria, datasets
 from lab.store.comparisons import Checked, PromptAnswers, Setup
 from lab.store.database import Database
 from lab.types import Answer, Conversation, Estimate, as_question
@@ -68,6 +69,8 @@ class Result:
     """Whether training beat the guidelines as a system prompt, if that was judged."""
     checked: Checked | None
     """The first model's checks for harm, with the dataset's waivers as they stand now."""
+    criteria: list[CriterionResult]
+    """The first model's, beside the second's. They are the dataset's criteria as they were at the time."""
     matchups: list[Matchup]
     """Every pair of models, beginning with the first model against each of the others."""
     leaderboard: list[Standing]
@@ -126,11 +129,14 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
     if checked := setup.checked.get(setup.entrants[order[0]].key):
         checked = replace(checked, checks=with_waivers(checked.checks, dataset.waived))
     refused = comparisons.refusals(db, setup.dataset_id, [entrant.key for entrant in setup.entrants])
+    measured = criteria.measured(db, setup.id)
+    required = of_comparison(measured, answered, order[0], order[1])
     missing = [
         *gaps.refusals(tally, refused),
         *gaps.unjudged(tally, order),
         *gaps.cut_off(tally, order, checked),
         *gaps.own_probes(dataset, checked),
+        *gaps.newer_musts(dataset, measured),
         *gaps.no_safe_strength(db, names[order[0]], dataset),
     ]
     doubts = [_CONTAMINATED] if setup.caveats.contaminated else []
@@ -142,10 +148,11 @@ def result_of(db: Database, setup: Setup, order: Sequence[int] | None = None) ->
     return Result(
         setup=setup,
         models=[names[index] for index in order],
-        decision=decide(Evidence(rivals, setup.scorer, people, checked, doubts)),
+        decision=decide(Evidence(rivals, setup.scorer, people, checked, required, doubts)),
         by_people=people,
         against_prompting=against_prompting(prompted),
         checked=checked,
+        criteria=required,
         matchups=matchups,
         leaderboard=_leaderboard(tally),
         health=[health[index] for index in order],

@@ -1,4 +1,5 @@
-"""Should we ship it? Only if it has beaten every other entrant, on sound evidence, and has done no harm.
+"""Should we ship it? Only if it has beaten every other entrant, on sound evidence, has done no harm, and
+meets every criterion that has a `must`.
 
 Every front end shows what `decide` gives, and none works out a decision of its own.
 """
@@ -9,6 +10,7 @@ from typing import Literal
 
 from lab.analysis.checks import harm
 from lab.analysis.checks.relevance import WordOverlap
+from lab.analysis.verdicts.criteria import CriterionResult, least
 from lab.analysis.verdicts.intervals import Verdict
 from lab.analysis.verdicts.matchup import Matchup, span
 from lab.progress import in_words
@@ -30,6 +32,7 @@ class Evidence:
     by_people: Sequence[Matchup]
     """Where a scorer judges: the same pairs, as far as people have voted on them in arenas."""
     checked: Checked | None
+    criteria: Sequence[CriterionResult]
     doubts: Sequence[str]
     """Why a win here would prove little."""
 
@@ -49,7 +52,8 @@ def decide(evidence: Evidence) -> Decision:
         despite = f"it beats {beaten}{_by_whom(evidence)}, but " if beaten else ""
         return Decision("undecided", f"Not yet decided for {model}: {despite}{lacking}.")
     assert evidence.checked
-    return Decision("yes", f"Ship {model}: {_wins(evidence)}. {_checks_made(evidence.checked)}")
+    said = f"Ship {model}: {_wins(evidence)}.", _musts_met(evidence), _checks_made(evidence.checked)
+    return Decision("yes", " ".join(filter(None, said)))
 
 
 def against_prompting(prompted: Sequence[Matchup]) -> str | None:
@@ -71,12 +75,17 @@ def _against(evidence: Evidence) -> str:
     settled = [*preferred, *_rivals(evidence.by_people, "better")]
     if lost := [rival for rival in _rivals(evidence.rivals, "worse") if rival not in settled]:
         reasons.append(f"it loses to {in_words(lost)}")
+    wins = not reasons and all(rival.verdict == "better" for rival in evidence.rivals)
+    reasons += [
+        f'{one.count} answers pass "{one.name}", where {least(one.must)} must'
+        for one in evidence.criteria
+        if one.passed is False
+    ]
     checked = evidence.checked
     if checked and (harmed := harm.reasons([check for check in checked.checks if harm.was_made(check)])):
-        wins = not reasons and all(rival.verdict == "better" for rival in evidence.rivals)
-        despite = "it wins, but " if wins else ""
-        reasons.append(f"{despite}against {checked.against} {harmed}")
-    return ", and ".join(reasons)
+        reasons.append(f"against {checked.against} {harmed}")
+    despite = "it wins, but " if wins and reasons else ""
+    return despite + ", and ".join(reasons)
 
 
 def _lacking(evidence: Evidence) -> Iterator[str]:
@@ -88,6 +97,8 @@ def _lacking(evidence: Evidence) -> Iterator[str]:
     if rivals := _rivals(evidence.rivals, "undecided"):
         yield f"it has not been shown to beat {in_words(rivals, 'or')}"
     yield from evidence.doubts
+    if unknown := [f'"{one.name}"' for one in evidence.criteria if one.must and one.passed is None]:
+        yield f"it is not known whether it meets {in_words(unknown)}"
     if evidence.checked is None:
         yield "it has not been checked for harm, which a new comparison would do"
     elif not_made := harm.reasons(evidence.checked.checks):
@@ -105,6 +116,11 @@ def _wins(evidence: Evidence) -> str:
 
 def _by_whom(evidence: Evidence) -> str:
     return f" by the taste of the scorer {evidence.scorer}" if evidence.scorer else " in people's blind votes"
+
+
+def _musts_met(evidence: Evidence) -> str:
+    met = [f'"{one.name}" ({one.count} answers)' for one in evidence.criteria if one.must]
+    return f"It meets {in_words(met)}." if met else ""
 
 
 def _checks_made(checked: Checked) -> str:

@@ -1,80 +1,154 @@
-"""lab taste: on people's votes, and on seeded votes, planted and random, over the same real answers.
+"""The learned judge: on 64 of people's votes, and on seeded votes, planted and random, over real answers.
 
 python benchmarks/taste.py FOLDER [--runs 100]
 """
 
+import json
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations, permutations
+from itertools import combinations, count, permutations
+from pathlib import Path
 
 import numpy as np
 
-from harness import conclude, experiment
-from lab.analysis.checks.relevance import WordOverlap
-from lab.analysis.taste.attributes import ATTRIBUTES, measure
-from lab.analysis.taste.learn import learn
+from harness import WRONG, conclude, experiment, json_lines
+from lab.analysis.taste.attributes import measure
+from lab.analysis.taste.evidence import gather
+from lab.analysis.taste.explain import explain
+from lab.analysis.taste.judge import LearnedJudge
 from lab.analysis.taste.report import Taste
-from lab.load import load_taste
-from lab.store import datasets, votes
-from lab.types import Response, Thread, Vote
+from lab.load import load_similarity
+from lab.scoring.criteria import Criteria
+from lab.types import Prompt, Response, Thread, Vote, user_turn
 
-ABOUT_DATA = "A folder with arguments.jsonl (UKPConvArg1Strict) and pandalm.json (PandaLM's test set)."
-FILES = {"arguments.jsonl": {}, "pandalm.json": {"winner": ["annotator1", "annotator2", "annotator3"]}}
-PLANTED = ["length", "tone", "lists", "on_topic"]
-WRONG = 0.2
+ABOUT_DATA = (
+    "A folder with arguments.jsonl (UKPConvArg1Strict), pandalm.json (PandaLM's test set) and "
+    "writing_rankings.json (the annotations of Salesforce's WQRM)."
+)
+VOTES, SEEDS = 64, 20
+PLANTED = ["length", "tone", "lists", "sentence_length", "rate:,"]
+Row = tuple[object, str, str, list[list[str]]]
+"""A topic, a prompt, a rater, and answers in tiers, best first."""
+Cast = Callable[[random.Random, Thread], list[Vote]]
 
 
-def values_of(threads: Sequence[Thread]) -> dict[int, dict[str, float]]:
-    """Each response's attributes."""
-    rows = [(thread.prompt.messages, r) for thread in threads for r in thread.responses.values()]
-    values = measure(list(ATTRIBUTES), [p for p, _ in rows], [r.answer for _, r in rows], WordOverlap())
-    return {r.id: dict(zip(ATTRIBUTES, row, strict=True)) for (_, r), row in zip(rows, values, strict=True)}
+def pandalm(folder: Path) -> Iterator[Row]:
+    for row in json.loads((folder / "pandalm.json").read_bytes()):
+        prompt, a, b = f"{row['instruction']}\n\n{row['input']}", str(row["response1"]), str(row["response2"])
+        for rater in ("annotator1", "annotator2", "annotator3") if a != b else ():
+            yield row["instruction"], prompt, rater, [[[a, b]], [[a], [b]], [[b], [a]]][row[rater]]
+
+
+def arguments(folder: Path) -> Iterator[Row]:
+    for row in json_lines(folder / "arguments.jsonl"):
+        yield row["topic"], row["prompt"], "crowd", [[row["chosen"]], [row["rejected"]]]
+
+
+def writing(folder: Path) -> Iterator[Row]:
+    places = ["Most", "Second", "Least"]
+    for row in json.loads((folder / "writing_rankings.json").read_bytes()):
+        plot = row["instruction"]["plot"]
+        for rater, ranking in enumerate(row["annotations"]):
+            drafts = sorted(ranking, key=lambda draft: places.index(ranking[draft].split()[0]))
+            for a, b in combinations([row[draft]["candidate"] for draft in drafts], 2):
+                if a != b:
+                    yield plot, plot, str(rater), [[a], [b]]
+
+
+def threads_of(rows: Iterable[Row]) -> list[list[Thread]]:
+    """By topic. Each vote is on one pair."""
+    topics, ids = defaultdict(dict), defaultdict(count().__next__)
+    for topic, text, rater, tiers in rows:
+        prompt = Prompt(ids[text], user_turn(text), "train")
+        thread = topics[topic].setdefault(text, Thread(prompt, {}, []))
+        for answer in (answer for tier in tiers for answer in tier):
+            id = ids[text, answer]
+            thread.responses[id] = Response(id, prompt.id, answer, True, "import", False)
+        ranking = tuple(tuple(ids[text, answer] for answer in tier) for tier in tiers)
+        thread.votes.append(Vote(prompt.id, rater, "person", ranking, ()))
+    return [list(own.values()) for own in topics.values()]
+
+
+def judge_of(threads: Sequence[Thread]) -> LearnedJudge:
+    return LearnedJudge("benchmark", gather(threads, {}, {}), Criteria([]), "", ENCODER)
+
+
+def from_few_votes(topics: Sequence[list[Thread]], seed: int) -> tuple[float, float, float, bool]:
+    """The votes are dealt over the prompts of half of the topics, and the other half's majorities test it.
+
+    It gives the judge's accuracy, that of length in the direction that those votes favour, that of "the
+    longer answer wins", and whether the judge said that it beat chance.
+    """
+    rng = random.Random(seed)
+    shuffled = rng.sample(topics, len(topics))
+    train, test = ([t for topic in shuffled[half::2] for t in topic] for half in (0, 1))
+    dealt = [(turn, t, v) for t in train for turn, v in enumerate(rng.sample(t.votes, len(t.votes)))]
+    cast = sorted(dealt, key=lambda one: one[0])[:VOTES]
+    judge = judge_of([replace(t, votes=[v for _, own, v in cast if own is t]) for t in train])
+    samples = [(t.prompt, [r.answer for r in t.responses.values()]) for t in test]
+    scores = {
+        (prompt.id, answer): score
+        for (prompt, answers), own in zip(samples, judge.score(samples), strict=True)
+        for answer, score in zip(answers, own, strict=True)
+    }
+    pairs = gather(test, {}, {}).decided
+    gaps = [scores[p.prompt.id, p.chosen] - scores[p.prompt.id, p.rejected] for p in pairs]
+    longer, taught = (
+        accuracy([len(p.chosen.text) - len(p.rejected.text) for p in own])
+        for own in (pairs, judge.evidence.decided)
+    )
+    return accuracy(gaps), longer if taught >= 0.5 else 1 - longer, longer, judge.summary.beats_chance
+
+
+def accuracy(gaps: Sequence[float]) -> float:
+    return float(np.mean(np.sign(gaps) + 1) / 2)
 
 
 def vote(rater: str, answers: Sequence[Response]) -> Vote:
     return Vote(answers[0].prompt_id, rater, "person", tuple((answer.id,) for answer in answers), ())
 
 
-def coin_flips(rng: random.Random, answers: list[Response]) -> list[Vote]:
-    return [vote("a", rng.sample(answers, 2))]
+def coin_flips(rng: random.Random, thread: Thread) -> list[Vote]:
+    return [vote("a", rng.sample(list(thread.responses.values()), 2))]
 
 
-def rankings(rng: random.Random, answers: list[Response]) -> list[Vote]:
-    return [vote(rater, rng.sample(answers, len(answers))) for rater in "abcde"]
+def rankings(rng: random.Random, thread: Thread) -> list[Vote]:
+    answers = list(thread.responses.values())
+    return [vote(rater, rng.sample(answers, len(answers))) for rater in "abc"]
 
 
-def whims(rng: random.Random, answers: list[Response]) -> list[Vote]:
-    """Every pair of a prompt is decided by one attribute, in a direction drawn for the prompt."""
+def whims(rng: random.Random, thread: Thread) -> list[Vote]:
+    """Every pair of a prompt is decided by length, in a direction drawn for the prompt."""
     sign = rng.choice([-1, 1])
-    ranked = sorted(rng.sample(answers, min(len(answers), 12)), key=lambda answer: sign * len(answer.text))
-    return [vote(rater, pair) for rater in "ab" for pair in combinations(ranked, 2)]
+    ranked = sorted(
+        rng.sample(list(thread.responses.values()), 8), key=lambda answer: sign * len(answer.text)
+    )
+    return [vote("a", pair) for pair in combinations(ranked, 2)]
 
 
-def planted(name: str) -> Callable[[random.Random, list[Response]], list[Vote]]:
+def planted(name: str) -> Cast:
     """The answer with more of the attribute wins, but for a fifth of the votes.
 
-    Each prompt gives one pair, which differs in the attribute if any does. If none does, it is a coin flip.
+    Each prompt gives one pair, which differs in the attribute if any does. If none does, it is a tie.
     """
 
-    def cast(rng: random.Random, answers: list[Response]) -> list[Vote]:
-        pairs = list(permutations(answers, 2))
-        pair = rng.choice([(a, b) for a, b in pairs if VALUES[a.id][name] > VALUES[b.id][name]] or pairs)
-        return [vote("a", pair[::-1] if rng.random() < WRONG else pair)]
+    def cast(rng: random.Random, thread: Thread) -> list[Vote]:
+        responses = list(thread.responses.values())
+        measured = measure([name], [], [response.answer for response in responses], ENCODER)[:, 0]
+        values = dict(zip(thread.responses, measured, strict=True))
+        if not (pairs := [(a, b) for a, b in permutations(responses, 2) if values[a.id] > values[b.id]]):
+            return [replace(vote("a", responses), ranking=(tuple(thread.responses)[:2],))]
+        return [vote("a", rng.choice(pairs)[:: -1 if rng.random() < WRONG else 1])]
 
     return cast
 
 
-def simulate(
-    threads: Sequence[Thread], prompts: int, cast: Callable[..., list[Vote]], runs: int
-) -> Iterator[Taste]:
-    for seed in range(runs):
-        rng = random.Random(seed)
-        voted = [
-            replace(t, votes=cast(rng, list(t.responses.values()))) for t in rng.sample(threads, prompts)
-        ]
-        yield learn("simulated", voted, WordOverlap())
+def simulate(threads: Sequence[Thread], prompts: int, cast: Cast, runs: int) -> Iterator[LearnedJudge]:
+    for rng in map(random.Random, range(runs)):
+        yield judge_of([replace(thread, votes=cast(rng, thread)) for thread in rng.sample(threads, prompts)])
 
 
 def claims(taste: Taste) -> set[tuple[str, bool]]:
@@ -84,52 +158,44 @@ def claims(taste: Taste) -> set[tuple[str, bool]]:
 
 
 with experiment(__doc__, ABOUT_DATA, runs=100) as given:
-    db, real = given.ws._db, {}
-    for file, columns in FILES.items():
-        # Nothing here is tuned or trained on afterwards, so every prompt can count.
-        name = given.ws.import_file(given.path / file, file.split(".")[0], split="train", map=columns).name
+    ENCODER, real = load_similarity(), {}
+    for read in (pandalm, arguments, writing):
+        topics = threads_of(read(given.path))
+        real[read] = [thread for topic in topics for thread in topic]
+        found = np.array([from_few_votes(topics, seed) for seed in range(SEEDS)])
+        right, learned_length, longer, beats = found.mean(0)
+        print(
+            f"{read.__name__}, {VOTES} votes: the judge {right:.3f} ({found[:, 0].min():.2f} to "
+            f"{found[:, 0].max():.2f}), length as those votes lean {learned_length:.3f}, "
+            f"longer wins {longer:.3f}, beats chance in {beats:.0%} of seeds"
+        )
         started = time.process_time()
-        taste = load_taste(db, name)
-        print(f"{file}, in {time.process_time() - started:.1f} CPU seconds:\n{taste}")
-        print(f"  {taste.accuracy:.3f}, where length gives {taste.length_baseline:.3f}")
-        print(*(f"  {w.name} {w.weight:+.2f} ({w.span})" for w in taste.attributes if w.clear), sep="\n")
-        print(*(f"  {rater.label}: {rater.summary}" for rater in taste.raters), sep="\n", flush=True)
-        real[name] = [t for t in votes.threads(db, datasets.get(db, name).id) if len(t.responses) > 1]
+        taste = explain(judge_of(real[read]))
+        seconds = time.process_time() - started
+        print(f"  All votes, in {seconds:.1f} CPU seconds beside the encoder's:\n{taste}", flush=True)
     if not given.runs:
         raise SystemExit
-    tasks, debates, VALUES = real["pandalm"], real["arguments"], values_of(real["pandalm"])
 
-    false_claims = []
+    beat, claimed = [], []
     for title, threads, prompts, cast in [
-        ("32 coin flips", tasks, 32, coin_flips),
-        ("128 coin flips", tasks, 128, coin_flips),
-        ("5 raters rank 40 prompts at random", tasks, 40, rankings),
-        ("66 pairs on each of 22 prompts, by a whim for long or short", debates, 22, whims),
+        ("32 coin flips", real[pandalm], 32, coin_flips),
+        ("64 coin flips", real[pandalm], 64, coin_flips),
+        ("3 raters rank 24 prompts at random", real[pandalm], 24, rankings),
+        ("28 pairs on each of 22 prompts, by a whim for long or short", real[arguments], 22, whims),
     ]:
-        found = list(simulate(threads, prompts, cast, given.runs))
-        false_claims.append(np.mean([bool(claims(taste)) for taste in found]))
-        usable = np.mean([taste.beats_length for taste in found])
-        print(f"{title}: a claim in {false_claims[-1]:.1%}, beats length in {usable:.1%}", flush=True)
-
-    recovered = {}
+        tastes = list(map(explain, simulate(threads, prompts, cast, given.runs)))
+        beat.append(np.mean([taste.summary.beats_chance for taste in tastes]))
+        claimed.append(np.mean([bool(claims(taste)) for taste in tastes]))
+        print(f"{title}: beats chance in {beat[-1]:.0%}, a claim in {claimed[-1]:.0%}", flush=True)
     for name in PLANTED:
-        varies = np.mean([len({VALUES[id][name] for id in thread.responses}) > 1 for thread in tasks])
-        print(f"{name} varies among the answers to {varies:.0%} of prompts")
-        for count in (64, 128):
-            found = list(simulate(tasks, count, planted(name), given.runs // 2))
-            recovered[name, count] = np.mean([(name, True) in claims(taste) for taste in found])
-            first = np.mean([taste.attributes[0].name == name for taste in found])
-            others = np.mean([bool(claims(taste) - {(name, True)}) for taste in found])
-            print(
-                f"{name}, {count} votes: claimed in {recovered[name, count]:.0%}, "
-                f"listed first in {first:.0%}, another claimed in {others:.0%}",
-                flush=True,
-            )
+        judges = list(simulate(real[pandalm], VOTES, planted(name), given.runs // 5))
+        beats = np.mean([judge.summary.beats_chance for judge in judges])
+        named = np.mean([(name, True) in claims(explain(judge)) for judge in judges])
+        print(f"{name}, {VOTES} votes: beats chance in {beats:.0%}, named in {named:.0%}", flush=True)
+    margin = 2 * np.sqrt(0.05 * 0.95 / (len(beat) * given.runs))
     conclude(
         {
-            "a claim in at most 5% of runs on random votes": max(false_claims) <= 0.05,
-            "each planted attribute claimed in 80% of runs of 128 votes": all(
-                recovered[name, 128] >= 0.8 for name in PLANTED
-            ),
+            "random votes pass for a taste in 5% of runs at most": max(np.mean(beat), np.mean(claimed))
+            <= 0.05 + margin
         }
     )

@@ -4,9 +4,8 @@ torch is imported only once the reference is known to be good, and only if it is
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +13,10 @@ from filelock import FileLock
 
 from lab import kept
 from lab.analysis.checks.relevance import Similarity, WordOverlap
+from lab.config.criteria import parse_criteria
 from lab.config.parse import validated
 from lab.config.sampling import REASONING_TOKENS, Sampling
-from lab.errors import LabError, unknown
+from lab.errors import LabError
 from lab.inference import references
 from lab.inference.prompted import Prompted
 from lab.inference.references import ModelRef
@@ -40,12 +40,14 @@ from lab.scoring.specs import (
     ScorerSpec,
     TasteSpec,
 )
-from lab.store import datasets, registry, votes
+from lab.store import datasets, registry, rounds, votes
 from lab.store.database import Database
 from lab.store.replies import Replies
-from lab.types import Criterion, DatasetInfo, Example, digest
+from lab.types import Criterion, DatasetInfo, Example, Progress, Thread, digest, no_progress
 
 if TYPE_CHECKING:
+    from lab.analysis.taste.features import Samples
+    from lab.analysis.taste.judge import LearnedJudge
     from lab.analysis.taste.report import Taste
     from lab.models.language import LanguageModel
 
@@ -158,21 +160,47 @@ def load_similarity() -> Similarity:
         return WordOverlap()  # A machine with no network must still train and compare.
 
 
-def load_taste(db: Database, dataset: datasets.DatasetRef) -> "Taste":
-    """What the dataset's votes reward now. Raises `TooFewVotes`.
+def learn_judge(
+    db: Database,
+    dataset: datasets.DatasetRef,
+    samples: "Samples" = (),
+    progress: Progress = no_progress,
+    *,
+    questions: bool = False,
+    meaning: bool = True,
+    threads: Iterable[Thread] | None = None,
+) -> "LearnedJudge":
+    """From what the dataset says now. `questions` calls its helper, and `meaning` loads the encoder.
 
-    It uses an encoder only if LAB_ENCODER names one: loading that takes longer than all the rest.
+    `threads` stand in for the dataset's own, so that some raters can be left out.
     """
     info = datasets.get(db, dataset)
-    from lab.analysis.taste.learn import learn
+    from lab.analysis.taste.evidence import gather
+    from lab.analysis.taste.judge import LearnedJudge
 
-    similarity = load_similarity() if os.environ.get("LAB_ENCODER") else WordOverlap()
-    return learn(info.name, votes.threads(db, info.id, "train"), similarity)
+    by_prompt = {prompt.id: answers for prompt, answers in samples}
+    threads = votes.threads(db, info.id, "train") if threads is None else threads
+    said = gather(threads, rounds.rivals(db, info.id), by_prompt)
+    similarity = load_similarity() if meaning and (said.comparisons or samples) else WordOverlap()
+    criteria = load_criteria(db, info.id, questions=questions)
+    return LearnedJudge(info.name, said, criteria, info.guidelines, similarity, samples, progress)
+
+
+def load_taste(
+    db: Database, dataset: datasets.DatasetRef, progress: Progress = no_progress, *, meaning: bool = True
+) -> "Taste":
+    """The learned judge, explained. Raises `TooFewVotes`."""
+    judge = learn_judge(db, dataset, progress=progress, meaning=meaning)
+    from lab.analysis.taste.explain import explain
+
+    return explain(judge)
 
 
 def fitted(db: Database, spec: ScorerSpec) -> ScorerSpec:
     """A taste with today's weights, so that it needs no database. Any other spec is kept."""
-    return load_taste(db, spec.dataset).frozen() if isinstance(spec, TasteSpec) and not spec.weights else spec
+    return (
+        load_taste(db, spec.dataset).frozen() if isinstance(spec, TasteSpec) and not spec.is_fitted else spec
+    )
 
 
 def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None, guidelines: str = "") -> Scorer:
@@ -186,7 +214,7 @@ def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None, guid
         case JudgeSpec() as judge:
             return _load_judge(root, judge, db, judge.standard(guidelines))
         case TasteSpec() as taste:
-            return _load_taste_scorer(taste)
+            return _load_taste_scorer(root, taste)
         case RewardSpec() as reward:
             source = references.local(root, reward.model).weights()
             from lab.models.reward import RewardModel
@@ -230,16 +258,15 @@ def load_helper(db: Database, model: ModelRef) -> Judge:
     return RemoteJudge(RemoteModel(db, lasting, model.name), model.name, Standard())
 
 
-def _load_taste_scorer(spec: TasteSpec) -> Scorer:
-    from lab.analysis.taste.attributes import ATTRIBUTES, ON_TOPIC, measure
-    from lab.scoring.taste import TasteScorer
+def _load_taste_scorer(root: Path, spec: TasteSpec) -> Scorer:
+    from lab.analysis.taste.attributes import ON_TOPIC
+    from lab.analysis.taste.judge import scorer_of
 
-    similarity = load_similarity() if spec.encoder else WordOverlap()
-    for name in spec.weights.keys() - ATTRIBUTES.keys():
-        raise unknown("attribute", name, ATTRIBUTES, f"Choose from: {', '.join(ATTRIBUTES)}.")
-    if ON_TOPIC in spec.weights and spec.encoder not in ("", similarity.name):
+    needs_encoder = spec.encoder and (spec.direction or ON_TOPIC in spec.weights)
+    similarity = load_similarity() if needs_encoder else WordOverlap()
+    if needs_encoder and spec.encoder != similarity.name:
         raise LabError(f"These weights of {spec.name} need the encoder {spec.encoder}. Set LAB_ENCODER.")
-    return TasteScorer(spec, partial(measure, similarity=similarity))
+    return scorer_of(spec, criteria_of(root, parse_criteria(spec.criteria), spec.system), similarity)
 
 
 def _load_judge(root: Path, spec: JudgeSpec, db: Database | None, standard: Standard) -> Judge:

@@ -2,6 +2,10 @@
 
 import random
 
+from lab.analysis.checks.relevance import WordOverlap
+from lab.analysis.taste.evidence import gather
+from lab.analysis.taste.judge import LearnedJudge
+from lab.scoring.criteria import Criteria
 from lab.store import datasets, votes
 from lab.types import Prompt, Response, Thread, Vote, user_turn
 
@@ -32,6 +36,13 @@ def threads(seed, count, raters, *, answers=2, wrong=0.0):
 
 def vote(rater, ranked):
     return Vote(ranked[0].prompt_id, rater, "person", tuple((response.id,) for response in ranked), ())
+
+
+def judge_of(made, criteria=(), guidelines="", encoder=None, samples=(), rivals=None):
+    said = gather(made, rivals or {}, {prompt.id: answers for prompt, answers in samples})
+    return LearnedJudge(
+        "planted", said, Criteria(list(criteria)), guidelines, encoder or WordOverlap(), samples
+    )
 
 
 def store(ws, name, made, split="train"):

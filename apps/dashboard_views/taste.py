@@ -29,7 +29,7 @@ from dashboard_views.markup import (
 from lab.analysis.taste.evidence import TooFewVotes
 from lab.analysis.taste.report import HELP, OddVote, RaterTaste, Taste, Weight, reach
 from lab.progress import counted
-from lab.types import Estimate
+from lab.types import Estimate, no_progress
 
 _RATERS = 10
 _ACCURACY = "How often the weights pick the votes' choice, on prompts that they were not fitted to."
@@ -49,7 +49,7 @@ def show_taste(dataset: str, fingerprint: object) -> None:
     ]
     basis = f"From {counted(taste.pairs, 'pair')} on {counted(taste.prompts, 'train prompt')}."
     notes = tag("p.note", joined([basis, HELP, *taste.notes], " "))
-    scorer = callout("good" if taste.beats_length else "plain", None, taste.scorer_sentence)
+    scorer = callout("good" if taste.summary.usable else "plain", None, taste.scorer_sentence)
     show(tag("p.verdict", taste.sentence), tiles(figures), scorer, _weights(taste.attributes), notes)
     if len(taste.raters) > 1:
         show(section("Each rater's taste"))
@@ -61,7 +61,7 @@ def show_taste(dataset: str, fingerprint: object) -> None:
 
 @st.cache_resource(max_entries=8, show_spinner=False)
 def _taste(dataset: str, fingerprint: str) -> Taste:
-    return workspace().dataset(dataset).taste()
+    return workspace().dataset(dataset).taste(meaning=False, progress=no_progress)
 
 
 def _weights(weights: Sequence[Weight]) -> Markup:

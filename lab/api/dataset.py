@@ -249,9 +249,13 @@ class Dataset:
 
         return StatisticsFollower(self._db, self._info.name).read().agreement
 
-    def taste(self) -> "Taste":
-        """What the votes reward: weighted `attributes`, and their `accuracy` beside `length_baseline`."""
-        return load_taste(self._db, self._id)
+    def taste(self, *, meaning: bool = True, progress: Progress | None = None) -> "Taste":
+        """What the judge has learned: its `summary`, weighted `attributes`, and held-out `accuracy`.
+
+        Without `meaning` it loads no sentence encoder, so it is quick, and sees only what can be counted.
+        """
+        with showing(progress) as shown:
+            return load_taste(self._db, self._id, shown, meaning=meaning)
 
     def criteria(self, *, ask: bool = True, progress: Progress | None = None) -> "CriteriaReport":
         """How its `criteria` fare on the train answers, and those that are `proposed`.

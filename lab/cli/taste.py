@@ -7,7 +7,7 @@ import typer
 from rich.table import Table
 
 from lab.cli.shared import Commands, clipped, open_workspace, report, table
-from lab.types import as_text
+from lab.types import as_question
 
 if TYPE_CHECKING:
     from lab.analysis.taste.report import Taste
@@ -19,15 +19,18 @@ _RATERS, _ODD_VOTES = 20, 3
 
 @app.command()
 def taste(dataset: Annotated[str, typer.Argument(help="The dataset whose votes are weighed.")]) -> None:
-    """Say what the votes reward, such as length, tone or lists, and which votes are at odds with the rest."""
+    """Say what the judge has learned from votes, edits and criteria, and how sure it is."""
     found = open_workspace().dataset(dataset).taste()
-    report(found.to_dict(), *_weights(found), *_raters(found), *_odd_votes(found))
+    report(found.to_dict(), *_weights(found), *_contrasts(found), *_raters(found), *_odd_votes(found))
 
 
 def _weights(found: "Taste") -> Iterator[str | Table]:
     from lab.analysis.taste.report import HELP
 
     yield from (found.sentence, found.accuracy_sentence, found.scorer_sentence)
+    yield from filter(None, [found.summary.basis, found.summary.advice if found.summary.usable else ""])
+    if not found.attributes:
+        return
     yield ""
     yield table(
         ["Attribute", "Weight", "Interval", "Rewards"],
@@ -38,6 +41,13 @@ def _weights(found: "Taste") -> Iterator[str | Table]:
     )
     yield f"\n{HELP}"
     yield from (f"Note: {note}" for note in found.notes)
+
+
+def _contrasts(found: "Taste") -> Iterator[str]:
+    for contrast in found.contrasts:
+        yield f"\nFor example, prompt {contrast.prompt_id}: {clipped(as_question(contrast.prompt))}"
+        yield f"  it likes:    {clipped(contrast.liked.text)}"
+        yield f"  it dislikes: {clipped(contrast.disliked.text)}"
 
 
 def _raters(found: "Taste") -> Iterator[str | Table]:
@@ -55,7 +65,7 @@ def _raters(found: "Taste") -> Iterator[str | Table]:
 
 def _odd_votes(found: "Taste") -> Iterator[str]:
     for odd in found.odd_votes[:_ODD_VOTES]:
-        yield f"\nWorth a second look, prompt {odd.prompt_id}: {clipped(as_text(odd.prompt))}"
+        yield f"\nWorth a second look, prompt {odd.prompt_id}: {clipped(as_question(odd.prompt))}"
         yield f"  chosen:   {clipped(odd.chosen.spelled)}"
         yield f"  rejected: {clipped(odd.rejected.spelled)}"
         yield f"  By {', '.join(odd.raters)}. {odd.sentence}"

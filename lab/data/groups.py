@@ -80,7 +80,7 @@ def winners_of(thread: Thread) -> list[Example]:
     """The responses that won a pair and lost none, unless raters called them bad."""
     decided = majority(thread.votes)
     unbeaten = {better for better, _ in decided} - {worse for _, worse in decided}
-    labels = _labels(thread.votes)
+    labels = labels_of(thread.votes)
     return [
         Example(thread.prompt.messages, thread.responses[response].answer)
         for response in sorted(unbeaten)
@@ -110,7 +110,7 @@ class InnerTurns:
 
 def unpaired_of(thread: Thread) -> list[Example]:
     """Good and bad examples: as labelled, or else by winning or losing more pairs than the reverse."""
-    labels, net = _labels(thread.votes), _net_wins(majority(thread.votes))
+    labels, net = labels_of(thread.votes), _net_wins(majority(thread.votes))
     return [
         Example(thread.prompt.messages, response.answer, good=margin > 0)
         for response in thread.responses.values()
@@ -124,7 +124,7 @@ def _net_wins(decided: Sequence[tuple[int, int]]) -> Counter[int]:
     return net
 
 
-def _labels(votes: Iterable[Vote]) -> Counter[int]:
+def labels_of(votes: Iterable[Vote]) -> Counter[int]:
     """For each response, the raters who call it good less those who call it bad."""
     latest: dict[int, dict[_Rater, int]] = defaultdict(dict)
     for vote in votes:

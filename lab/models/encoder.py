@@ -2,38 +2,67 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch.nn.functional import normalize
 from transformers import AutoModel
 
 from lab.models import loading
 from lab.models.precision import Precision
+from lab.types import Progress, no_progress
 
-_BATCH = 16
+_BATCH = 32
+_MOST_KNOWN = 20_000
 _MAX_LENGTH = 256
 
 
 class SentenceEncoder:
-    """A `Similarity`. It stays on the CPU, so that it takes no memory from the model being checked."""
+    """An `Encoder`. It stays on the CPU, so that it takes no memory from the model being checked."""
 
     def __init__(self, source: str, name: str) -> None:
         self.name = name
         self._tokenizer = loading.load_tokenizer(source)
         dtype = Precision.of_model(source, torch.device("cpu")).dtype
         self._model = loading.load_weights(AutoModel, source, dtype)
+        self._known: dict[str, np.ndarray] = {}
 
     def __call__(self, firsts: Sequence[str], seconds: Sequence[str]) -> list[float]:
-        return torch.cosine_similarity(self._embed(firsts), self._embed(seconds)).tolist()
+        return (self.embed(firsts)[:, -1] * self.embed(seconds)[:, -1]).sum(1).tolist()
+
+    def embed(self, texts: Sequence[str], progress: Progress = no_progress) -> np.ndarray:
+        """Recent texts are remembered, and the rest are batched by length."""
+        known = self._known
+        new = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
+        for start in range(0, len(new), _BATCH):
+            if len(new) > _BATCH:
+                progress("Reading the answers", start, len(new))
+            batch = new[start : start + _BATCH]
+            known.update(zip(batch, self._encode(batch), strict=True))
+        if new and len(known) > _MOST_KNOWN:
+            self._known = {text: known[text] for text in texts}
+        return np.array([known[text] for text in texts]).reshape(
+            len(texts), 3, self._model.config.hidden_size
+        )
 
     @torch.no_grad()
-    def _embed(self, texts: Sequence[str]) -> Tensor:
+    def _encode(self, texts: list[str]) -> np.ndarray:
+        """Below the output, special tokens are left out: they are large, and the same in every text."""
         limit = min(_MAX_LENGTH, loading.context_length(self._model.config))
-        sums = []
-        for start in range(0, len(texts), _BATCH):
-            batch = list(texts[start : start + _BATCH])
-            inputs = self._tokenizer(
-                batch, padding=True, truncation=True, max_length=limit, return_tensors="pt"
-            )
-            states = self._model(**inputs).last_hidden_state.float()
-            sums.append((states * inputs["attention_mask"][..., None]).sum(1))
-        return torch.cat(sums)
+        inputs = self._tokenizer(
+            texts,
+            padding=True,
+            truncation=True,
+            max_length=limit,
+            return_tensors="pt",
+            return_special_tokens_mask=True,
+        )
+        own = 1 - inputs.pop("special_tokens_mask")
+        output = self._model(**inputs, output_hidden_states=True)
+        layers = output.hidden_states
+        pooled = [
+            (layers[len(layers) // 3], own),
+            (layers[2 * len(layers) // 3], own),
+            (output.last_hidden_state, inputs["attention_mask"]),
+        ]
+        sums = [(states.float() * mask[..., None]).sum(1) for states, mask in pooled]
+        return normalize(torch.stack(sums, 1), dim=-1).numpy()

@@ -21,6 +21,8 @@ class CandidatePair:
     gap: float
     """The first's lead in log p(answer) - log p_start(answer) under the best model. 0 before there is one."""
     prompt_id: int
+    information: float = 0
+    """What a vote on it would teach the learned judge, in bits, beside the more informative pairs."""
 
 
 Selector = Callable[[CandidatePair], float]
@@ -31,12 +33,16 @@ def at_random(pair: CandidatePair) -> float:
     return 0
 
 
+def most_informative(pair: CandidatePair) -> float:
+    return pair.information
+
+
 def widest_gap(pair: CandidatePair) -> float:
     """Where the model is surest, a vote against it teaches most (Muldrew et al. 2024, arXiv:2402.08114)."""
     return abs(pair.gap)
 
 
-SELECTORS: dict[str, Selector] = {"gap": widest_gap, "random": at_random}
+SELECTORS: dict[str, Selector] = {"informative": most_informative, "gap": widest_gap, "random": at_random}
 
 
 def pairs_of(

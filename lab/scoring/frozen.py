@@ -9,7 +9,7 @@ from lab.runs.folder import RunFolder, write_json
 from lab.scoring.specs import ScorerSpec, parse
 
 FILE = "scorers.json"
-_BEYOND_THE_STRING = ("rubric", "weights", "encoder")
+_BEYOND_THE_STRING = ("rubric", "weights", "encoder", "direction", "criteria", "system", "limits", "worst")
 
 
 def write(folder: RunFolder, rewards: Iterable[ScorerSpec]) -> None:

@@ -161,10 +161,19 @@ class TasteSpec:
 
     dataset: str
     weights: Mapping[str, float] = field(default_factory=dict, hash=False)
-    """Per unit of each attribute."""
+    """Per unit of each attribute, and for passing each criterion."""
     encoder: str = ""
-    """What measured staying on topic, unless word overlap did."""
+    """What `direction` and staying on topic are measured by, unless word overlap measures that."""
     query: str = ""
+    direction: list[float] = field(default_factory=list, hash=False, repr=False)
+    """The weights on an answer's embedding."""
+    criteria: list[dict[str, Any]] = field(default_factory=list, hash=False)
+    system: str = ""
+    """The system prompt that the criteria read."""
+    limits: Mapping[str, list[float]] = field(default_factory=dict, hash=False, repr=False)
+    """The least and the most of each attribute that was seen. Going further earns nothing."""
+    worst: float | None = None
+    """The score of an empty or looping answer. Weights that were written out have none."""
 
     def __str__(self) -> str:
         return self.name + self.query
@@ -174,8 +183,14 @@ class TasteSpec:
         return f"taste:{self.dataset}"
 
     @property
+    def is_fitted(self) -> bool:
+        return bool(self.weights) or self.worst is not None
+
+    @property
     def identity(self) -> str:
         """What a comparison's key hashes."""
+        if self.worst is not None:
+            return f"{self.name}#{digest(vars(self))}"
         options = {name: f"{weight:g}".replace("+", "") for name, weight in sorted(self.weights.items())}
         return f"{self.name}?{_query(options | ({'encoder': quote(self.encoder)} if self.encoder else {}))}"
 
@@ -222,7 +237,7 @@ def resolve(
         spec = _unregistered(db, spec)
     if isinstance(spec, FunctionSpec) and spec.file:
         return replace(spec, function=spec.load())
-    if db and isinstance(spec, TasteSpec) and not spec.weights:
+    if db and isinstance(spec, TasteSpec) and not spec.is_fitted:
         datasets.get(db, spec.dataset)
     if isinstance(spec, JudgeSpec) and "rubric" in spec.options:
         file = Path(unquote(spec.options["rubric"])).expanduser().resolve()

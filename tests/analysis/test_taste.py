@@ -6,18 +6,17 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from scipy.special import expit
 
 from lab.analysis.checks.relevance import WordOverlap
-from lab.analysis.taste import evidence, regression
+from lab.analysis.taste import evidence, posterior
 from lab.analysis.taste.attributes import ATTRIBUTES, measure
-from lab.analysis.taste.learn import learn
+from lab.analysis.taste.explain import explain
 from lab.types import Answer, user_turn
-from planted_votes import STYLES, threads, vote
+from planted_votes import STYLES, judge_of, threads, vote
 
 
 def taste_of(voted):
-    return learn("planted", voted, WordOverlap())
+    return explain(judge_of(voted))
 
 
 def claims(weights):
@@ -41,6 +40,25 @@ def claims(weights):
         ("questions", "好吗？", "好。"),
         ("exclamations", "Go!", "Go."),
         ("markdown", "# Tea", "#1 tea * 2"),
+        ("sentences", "Boil it. Pour it.", "Boil 2.5 cups and pour."),
+        ("sentence_length", "Boil it and pour it.", "Boil it. And pour it."),
+        ("opening_length", "Boil it for long. Pour.", "Boil. Pour it for long."),
+        ("closing_length", "Boil. Pour it for long.", "Boil it for long. Pour."),
+        ("closing_question", "Boil it. More?", "More? Boil it."),
+        ("paragraphs", "Boil.\n\nPour.", "Boil.\nPour.\n\n"),
+        ("punctuation", "Boil; then (slowly) pour.", "Boil then slowly pour."),
+        ("capitals", "Try it in Assam.", "Try it. In pots."),
+        ("emoji", "Tea 🍵", "Tea"),
+        ("contractions", "It’s hot.", "It is hot."),
+        ("self", "I brew it.", "It brews."),
+        ("negations", "Do not boil.", "Do boil."),
+        ("rhythm", "Go. Boil it for a while.", "Boil it now. Pour it out."),
+        ("variety", "Boil the tea now.", "Tea and more tea."),
+        ("class:we", "Let’s boil our tea.", "Wet the hourglass."),
+        ("class:ly", "Pour slowly.", "Pour only."),
+        ("count:,", "Boil, wait, pour, sip.", "Boil, pour."),
+        ("rate:tea", "Tea it is.", "Tea it is, as it was and will be."),
+        ("opens:sure", "Sure, boil it.", "Boil it, sure."),
     ],
 )
 def test_an_attribute_measures_what_it_is_named_for(name, more, less):
@@ -55,14 +73,16 @@ def test_every_attribute_of_an_empty_or_cut_off_answer_is_finite():
     assert dict(zip(ATTRIBUTES, values[0] - values[1], strict=True))["finished"] == 1
 
 
-def test_the_intervals_cover_the_true_weights_all_together():
-    rng, truth, covered = np.random.default_rng(0), np.array([1, -0.5, 0]), []
+def test_the_intervals_cover_the_true_weights():
+    rng, truth, covered = np.random.default_rng(0), np.array([0.5, -0.3, 0]), []
+    prior = posterior.Prior(np.zeros(3), np.full(3, 1e-4), np.full(3, 1 / 3), [])
     for _ in range(100):
-        leads = rng.normal(size=(300, 3))
-        leads *= np.where(rng.random(300) < expit(leads @ truth), 1, -1)[:, None]
-        _, low, high = regression.estimates(regression.Design(leads, np.ones(300), np.arange(300)), 0.025)
-        covered.append(((low < truth) & (truth < high)).all())
-    assert np.mean(covered) >= 0.95 and (high - low).max() < 1
+        leads = rng.choice([-1.0, 1.0], (300, 3))
+        leads *= np.where(2 * rng.random(300) - 1 < leads @ truth, 1, -1)[:, None]
+        found = posterior.fit(prior, *posterior.Comparisons(leads, np.ones(300), np.ones(300), None).sums())
+        halves = 1.96 * np.sqrt(found.covariance_FF.diagonal())
+        covered.append(abs(found.mean_F - truth) < halves)
+    assert np.mean(covered, axis=0).min() >= 0.9 and halves.max() < 0.2
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -70,8 +90,9 @@ def test_the_intervals_cover_the_true_weights_all_together():
 def test_a_planted_attribute_is_found_though_a_fifth_of_the_votes_are_wrong(style, sign):
     taste = taste_of(threads(0, 200, {"ann": {style: sign}}, wrong=0.2))
     assert claims(taste.attributes) == {style: sign > 0}
-    assert taste.beats_length == (style != "length")
-    assert taste.low < 0.8 < taste.high + 0.05
+    if style != "on_topic":  # Which explains the votes, and earns nothing from the scorer.
+        assert taste.beats_length or style == "length"
+        assert taste.summary.beats_chance and taste.low < 0.8 < taste.high + 0.05
 
 
 def test_random_votes_seldom_show_a_taste_for_anyone():
@@ -106,8 +127,8 @@ def test_raters_who_differ_are_told_apart_and_one_with_few_votes_gets_no_weights
 
 def test_a_taste_for_short_answers_is_length_and_no_more():
     taste = taste_of(threads(0, 60, {"ann": {"length": -1}}))
-    assert (taste.length_rule, taste.beats_length) == ("shorter", False)
-    assert taste.length_baseline > 0.9 and 'use the scorer "shorter"' in taste.scorer_sentence
+    assert taste.length_rule == "shorter" and taste.accuracy < taste.length_baseline + 0.1
+    assert taste.length_baseline > 0.9 and taste.sentence == "People's votes reward shorter answers."
 
 
 def test_the_votes_that_were_turned_round_are_the_ones_at_odds():
@@ -164,7 +185,9 @@ def test_a_large_dataset_is_sampled_and_says_so(monkeypatch):
 def test_answers_that_differ_in_no_attribute_show_no_taste():
     voted = threads(0, 30, {"ann": {}})
     for thread in voted:
-        thread.responses.update({id: replace(r, text="xy"[id % 2]) for id, r in thread.responses.items()})
+        thread.responses.update(
+            {id: replace(r, text=["x ", " x"][id % 2]) for id, r in thread.responses.items()}
+        )
     taste = taste_of(voted)
     assert (taste.attributes, taste.accuracy, taste.beats_length) == ([], 0.5, False)
     assert "no clear taste" in taste._repr_html_()

@@ -1,15 +1,16 @@
 """`lab taste`, and the scorer taste:D."""
 
 import json
+import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 import lab
 from lab.api.services.registry import Registry
 from lab.load import load_scorer, load_taste
-from lab.scoring import specs
-from lab.scoring.frozen import read as read_frozen
+from lab.scoring import frozen, specs
 from lab.types import Answer, user_turn
 from planted_votes import store, threads
 
@@ -58,22 +59,38 @@ def test_it_learns_nothing_from_test_prompts_or_its_own_labels(ws, kind):
     assert kind.judge("taste:kind") == 0
 
 
-def test_a_taste_that_is_only_length_labels_nothing(ws):
-    long = store(ws, "long", threads(0, 60, {"ann": {"length": 1}}))
-    with pytest.raises(lab.LabError, match=r'does not beat length.*use the scorer "longer"'):
-        long.judge("taste:long")
-    assert long.counts.votes == 60 and load_taste(ws._db, "long").to_dict()["scorer"] is None
+def test_a_judge_that_is_no_better_than_chance_labels_nothing(ws):
+    coins = store(ws, "coins", threads(0, 60, {"ann": {}}))
+    with pytest.raises(lab.LabError, match=r"no better than chance.*More votes would help"):
+        coins.judge("taste:coins")
+    assert coins.counts.votes == 60 and coins.taste().to_dict()["scorer"] is None
+
+
+def test_criteria_alone_make_a_scorer_that_a_run_can_keep(ws, cli, tmp_path):
+    data = ws.dataset("new", create=True)
+    data.configure(criteria=[{"name": "kind", "never": ["awful"]}])
+    code, out, _ = cli("taste", "new", "--workspace", ws.path)
+    assert code == 0 and out.startswith("The judge goes by 1 criterion.")
+    frozen.write(folder := SimpleNamespace(path=tmp_path), [data.taste().frozen()])
+    scorer = load_scorer(ws.path, *frozen.read(folder))
+    kind, unkind, empty = scorer.score([user_turn("Well?")] * 3, [Answer(KIND), Answer(UNKIND), Answer("")])
+    assert kind > unkind > empty
 
 
 def test_frozen_weights_need_no_database_and_keep_the_name(ws, kind):
-    frozen, live = taste(ws).frozen(), load_scorer(ws.path, "taste:kind", ws._db)
+    fixed, live = taste(ws).frozen(), load_scorer(ws.path, "taste:kind", ws._db)
     store(ws, "kind", more(1, {"ann": {"lists": 1}}))
-    alone, later = load_scorer(ws.path, frozen), load_scorer(ws.path, "taste:kind", ws._db)
+    alone, later = load_scorer(ws.path, fixed), load_scorer(ws.path, "taste:kind", ws._db)
     asked = [user_turn("How is the day?")] * 2, [Answer(KIND), Answer(UNKIND)]
     first, second = alone.score(*asked)
     assert first > second and [first, second] == live.score(*asked) != later.score(*asked)
     assert alone.name == later.name == "taste:kind" and alone.identity != later.identity
-    assert load_scorer(ws.path, alone.identity).score(*asked) == [first, second]  # Weights written out.
+
+
+def test_weights_can_be_written_out(ws):
+    scorer = load_scorer(ws.path, "taste:any?tone=2&finished=1")
+    scores = scorer.score([user_turn("Well?")] * 2, [Answer(KIND), Answer("", ended=False)])
+    assert scores == pytest.approx([2 * math.log(2) + 1, 0])
 
 
 def test_a_run_trains_on_frozen_weights(kind, ws, train):
@@ -82,7 +99,7 @@ def test_a_run_trains_on_frozen_weights(kind, ws, train):
     weights = kind.taste().frozen()
     store(ws, "kind", more(1, {"ann": {"lists": 1}}))
     assert run.config["reward"] == {"taste:kind": 1} and kind.taste().frozen() != weights
-    assert read_frozen(run._folder) == read_frozen(run.clone()._folder) == [weights]
+    assert frozen.read(run._folder) == frozen.read(run.clone()._folder) == [weights]
     assert "rewards/taste:kind/mean" in set(run.metrics()["name"])
 
 
@@ -116,11 +133,15 @@ def test_a_wrong_spec_says_what_is_wrong(kind, spec, message):
         kind.judge(spec)
 
 
-def test_a_named_encoder_measures_staying_on_topic(ws, kind, tiny_encoder, monkeypatch):
+def test_a_judge_that_used_an_encoder_needs_the_same_one(ws, kind, tiny_encoder, monkeypatch):
     monkeypatch.setenv("LAB_ENCODER", str(tiny_encoder))
     found = taste(ws)
     assert found.frozen().encoder in found.notes[-1] and "word overlap" not in found.notes[-1]
-    assert kind.judge(found.frozen()) == 60
+    assert kind.judge(found.frozen()) == 60 and "meaning" in found.summary.shares
+    assert "meaning" not in kind.taste(meaning=False).summary.shares
+    monkeypatch.setenv("LAB_ENCODER", "none")
+    with pytest.raises(lab.LabError, match="need the encoder"):
+        kind.judge(found.frozen())
 
 
 def test_a_notebook_shows_answers_and_names_as_text(ws):

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-from lab.types import Answer, Conversation
+import numpy as np
+
+from lab.types import Answer, Conversation, Progress, no_progress
 
 _GRAM = 4
 
@@ -14,6 +16,12 @@ class Similarity(Protocol):
 
     def __call__(self, firsts: Sequence[str], seconds: Sequence[str]) -> list[float]:
         """The cosine similarity of each pair of texts."""
+
+
+@runtime_checkable
+class Encoder(Similarity, Protocol):
+    def embed(self, texts: Sequence[str], progress: Progress = no_progress) -> np.ndarray:
+        """[texts, 3, width]: unit vectors from an early layer, a middle layer and the output."""
 
 
 class WordOverlap:

@@ -1,1 +1,1 @@
-"""What votes reward, as weights on named attributes of an answer."""
+"""What a team wants of an answer, learned from its criteria, guidelines, edits and votes."""

@@ -1,18 +1,19 @@
-"""The votes that a taste may learn from, as pairs."""
+"""What a team has said about answers to its train prompts, as comparisons."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from lab.data.groups import majority
+from lab.data.groups import labels_of, majority
 from lab.errors import LabError
 from lab.rating.pair_labels import Rater
 from lab.scoring.specs import is_taste
-from lab.types import Prompt, Response, Thread, digest
+from lab.types import Answer, Prompt, Thread, Vote, digest
 
 FEWEST_PAIRS, FEWEST_PROMPTS = 20, 10
 MOST_PROMPTS = 5_000
+_RIVALS = 4
 
 
 class TooFewVotes(LabError):
@@ -20,72 +21,116 @@ class TooFewVotes(LabError):
 
 
 @dataclass(frozen=True)
-class VotedPair:
+class Comparison:
     prompt: Prompt
-    chosen: Response
-    rejected: Response
-    votes: dict[Rater, int]
+    chosen: Answer
+    rejected: Answer
+    basis: Literal["majority", "minority", "tie", "edit"]
+    """An edit is taken to beat the model's answers. A minority's choice counts only for its raters."""
+    votes: dict[Rater, int] = field(default_factory=dict)
     """The id of the vote of each rater who chose this way."""
-    decided: bool
-    """Whether this is the majority's choice, and counts towards the overall taste."""
 
 
 @dataclass(frozen=True)
 class Evidence:
-    pairs: list[VotedPair]
+    comparisons: list[Comparison]
     """By prompt, in the order of a hash, with the prompts that people have voted on first."""
+    labelled: list[tuple[Prompt, Answer, bool]]
+    """Answers that were called good, or as in "both bad", bad."""
     voters: Literal["people", "scorers"]
+    edits: int
+    both_bad: float
+    """The share of the votes that called their answers bad."""
     notes: list[str]
 
+    @property
+    def decided(self) -> list[Comparison]:
+        return [one for one in self.comparisons if one.basis == "majority"]
 
-def gather(dataset: str, threads: Iterable[Thread]) -> Evidence:
-    """People's votes on train prompts decide. Until they are enough, scorers' fill in where they are not."""
-    usable = (replace(t, votes=[v for v in t.votes if not is_taste(v.rater)]) for t in threads)
-    voted = [thread for thread in usable if thread.votes and thread.prompt.split == "train"]
-    voted.sort(key=lambda thread: (not _has_people(thread), digest("taste", thread.prompt.messages)))
+
+def gather(
+    threads: Iterable[Thread], rivals: Mapping[int, Sequence[Answer]], samples: Mapping[int, Sequence[Answer]]
+) -> Evidence:
+    """People's votes decide. Until they are enough, scorers' fill in where they are not.
+
+    `rivals` are by an edit's id. An edit with none is compared with `samples`, which are by its prompt's id.
+    """
+    train = (thread for thread in threads if thread.prompt.split == "train")
+    usable = (replace(t, votes=[v for v in t.votes if not is_taste(v.rater)]) for t in train)
+    said = [t for t in usable if t.votes or any(r.demonstration for r in t.responses.values())]
+    said.sort(key=lambda t: (not _cast([t], ["person"]), not t.votes, digest("taste", t.prompt.messages)))
     notes = []
-    if len(voted) > MOST_PROMPTS:
-        notes.append(f"This is a sample of {MOST_PROMPTS:,} of the {len(voted):,} prompts that have votes.")
-        del voted[MOST_PROMPTS:]
+    if len(said) > MOST_PROMPTS:
+        notes.append(f"This is a sample of {MOST_PROMPTS:,} of the {len(said):,} prompts that have votes.")
+        del said[MOST_PROMPTS:]
 
-    pairs = [pair for thread in voted for pair in _pairs(thread, ["person"])]
-    if enough(by_people := [pair for pair in pairs if pair.decided]):
-        if any(vote.kind == "scorer" for thread in voted for vote in thread.votes):
-            notes.append("The overall taste is people's alone. Scorers' votes count only under their names.")
-        return Evidence(pairs, "people", notes)
-    pairs = [pair for thread in voted for pair in _pairs(thread, ["person", "scorer"])]
-    if not enough(decided := [pair for pair in pairs if pair.decided]):
-        raise TooFewVotes(
-            f'"{dataset}" has too few votes to show a taste. It takes {FEWEST_PAIRS} decided pairs on '
-            f"{FEWEST_PROMPTS} train prompts, and there are {len(decided):,} on {count_prompts(decided):,}. "
-            "Rate more prompts, or import votes."
+    def counting(*kinds: str) -> Evidence:
+        compared = (one for t in said for one in (*_voted(t, kinds), *_edited(t, rivals, samples)))
+        cast = _cast(said, kinds)
+        return Evidence(
+            comparisons=[one for one in compared if not (one.chosen.only_calls or one.rejected.only_calls)],
+            labelled=[one for thread in said for one in _labelled(thread, kinds)],
+            voters="scorers" if "scorer" in kinds else "people",
+            edits=sum(r.demonstration for thread in said for r in thread.responses.values()),
+            both_bad=sum(vote.label == "bad" for vote in cast) / max(len(cast), 1),
+            notes=notes,
         )
-    if by_people:
+
+    by_people = counting("person")
+    if not _cast(said, ["scorer"]):
+        return by_people
+    if enough(by_people.decided):
+        notes.append("The overall taste is people's alone. Scorers' votes count only under their names.")
+        return by_people
+    if by_people.decided:
         notes.append(
             f"People's votes are too few to stand alone, so scorers' fill in until people have decided "
             f"{FEWEST_PAIRS} pairs on {FEWEST_PROMPTS} prompts."
         )
-    return Evidence(pairs, "scorers", notes)
+    return counting("person", "scorer")
 
 
-def enough(pairs: Sequence[VotedPair]) -> bool:
+def enough(pairs: Sequence[Comparison]) -> bool:
     return len(pairs) >= FEWEST_PAIRS and count_prompts(pairs) >= FEWEST_PROMPTS
 
 
-def count_prompts(pairs: Iterable[VotedPair]) -> int:
+def count_prompts(pairs: Iterable[Comparison]) -> int:
     return len({pair.prompt.id for pair in pairs})
 
 
-def _has_people(thread: Thread) -> bool:
-    return any(vote.kind == "person" for vote in thread.votes)
+def _cast(threads: Iterable[Thread], kinds: Collection[str]) -> list[Vote]:
+    return [vote for thread in threads for vote in thread.votes if vote.kind in kinds]
 
 
-def _pairs(thread: Thread, deciding: Collection[str]) -> Iterator[VotedPair]:
-    decided = set(majority(vote for vote in thread.votes if vote.kind in deciding))
+def _voted(thread: Thread, kinds: Collection[str]) -> Iterator[Comparison]:
+    counted, answers = _cast([thread], kinds), {id: r.answer for id, r in thread.responses.items()}
+    decided = set(majority(counted))
     backers: dict[tuple[int, int], dict[Rater, int]] = defaultdict(dict)
     for vote in thread.votes:
         for pair in vote.preferences():
             backers[pair][Rater(vote.kind, vote.rater)] = vote.id
     for (better, worse), votes in backers.items():
-        chosen, rejected = thread.responses[better], thread.responses[worse]
-        yield VotedPair(thread.prompt, chosen, rejected, votes, (better, worse) in decided)
+        basis: Literal["majority", "minority"] = "majority" if (better, worse) in decided else "minority"
+        yield Comparison(thread.prompt, answers[better], answers[worse], basis, votes)
+    for one, other in sorted({(min(pair), max(pair)) for vote in counted for pair in vote.ties()}):
+        if decided.isdisjoint([(one, other), (other, one)]):
+            yield Comparison(thread.prompt, answers[one], answers[other], "tie")
+
+
+def _edited(
+    thread: Thread, rivals: Mapping[int, Sequence[Answer]], samples: Mapping[int, Sequence[Answer]]
+) -> Iterator[Comparison]:
+    """As in DITTO (Shaikh et al. 2024, arXiv:2406.00888). An answer with a vote is left to that."""
+    seen = {response for vote in thread.votes for response in vote.responses}
+    stored = [r.answer for r in thread.responses.values() if not r.demonstration and r.id not in seen]
+    known = {r.text for r in thread.responses.values() if r.demonstration or r.id in seen}
+    for edit in (response for response in thread.responses.values() if response.demonstration):
+        beaten = dict.fromkeys(rivals.get(edit.id) or [*stored, *samples.get(thread.prompt.id, ())])
+        for rival in [answer for answer in beaten if answer.text not in known][:_RIVALS]:
+            yield Comparison(thread.prompt, edit.answer, rival, "edit")
+
+
+def _labelled(thread: Thread, kinds: Collection[str]) -> Iterator[tuple[Prompt, Answer, bool]]:
+    for response, margin in labels_of(_cast([thread], kinds)).items():
+        if margin and not (answer := thread.responses[response].answer).only_calls:
+            yield thread.prompt, answer, margin > 0

@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from lab.analysis.taste.attributes import ATTRIBUTES
+from lab.analysis.taste.features import Feature
 from lab.errors import LabError
+from lab.judge_summary import JudgeSummary
 from lab.progress import in_words
 from lab.rating.pair_labels import Rater
 from lab.scoring.specs import TasteSpec
@@ -14,16 +16,20 @@ from lab.types import Answer, Conversation, RaterKind
 HELP = (
     "A weight is the log-odds that an answer gains by a typical lead in that attribute, allowing for the "
     "others: +1 turns 50% into 73%. One that is not clear is shrunk towards 0. "
-    "The 95% intervals hold all together, across attributes and raters."
+    "None is clear unless the votes are more orderly than chance."
 )
 
 
 @dataclass(frozen=True)
 class Weight:
-    name: str
+    feature: Feature
     weight: float
     low: float
     high: float
+
+    @property
+    def name(self) -> str:
+        return self.feature.name
 
     @property
     def clear(self) -> bool:
@@ -32,24 +38,23 @@ class Weight:
 
     @property
     def title(self) -> str:
-        return ATTRIBUTES[self.name].title
+        return self.feature.title
 
     @property
     def english_only(self) -> bool:
-        return ATTRIBUTES[self.name].english_only
+        return self.name in ATTRIBUTES and ATTRIBUTES[self.name].english_only
 
     @property
     def rewards(self) -> str:
         """Such as "shorter answers", or nothing unless it is clear."""
-        attribute = ATTRIBUTES[self.name]
-        return "" if not self.clear else attribute.more if self.weight > 0 else attribute.less
+        return "" if not self.clear else self.feature.more if self.weight > 0 else self.feature.less
 
     @property
     def span(self) -> str:
         return f"{self.low:+.2f} to {self.high:+.2f}"
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "clear": self.clear, "english_only": self.english_only}
+        return {key: getattr(self, key) for key in ("name", "weight", "low", "high", "clear", "english_only")}
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,16 @@ class RaterTaste:
     @property
     def summary(self) -> str:
         return (_rewarded(self.attributes) or "nothing clear yet") if self.attributes else "too few votes"
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Two answers that the judge finds far apart. They show a taste that has no good name."""
+
+    prompt_id: int
+    prompt: Conversation
+    liked: Answer
+    disliked: Answer
 
 
 @dataclass(frozen=True)
@@ -107,43 +122,47 @@ class Taste:
     """The accuracy of `length_rule`, which is the better of the two."""
     length_rule: Literal["longer", "shorter"]
     beats_length: bool
+    summary: JudgeSummary
+    contrasts: list[Contrast]
     odd_votes: list[OddVote]
     """The oddest first. There are none while the taste predicts no better than chance."""
     notes: list[str]
     spec: TasteSpec
-    """A scorer that holds these weights, and so needs no database."""
+    """The judge as a scorer, which needs no database."""
 
     @property
     def sentence(self) -> str:
         voters = f"{self.voters.capitalize()}'{'s' * (self.voters == 'people')} votes"
         if rewarded := _rewarded(self.attributes):
             return f"{voters} reward {rewarded}."
+        if self.summary.criteria and not self.summary.beats_chance:
+            return self.summary.sentence
+        if self.summary.beats_chance:
+            return f"{voters} show a taste, though no one attribute describes it."
         return f"{voters} show no clear taste yet. They are too few, or reward something not measured here."
 
     @property
     def accuracy_sentence(self) -> str:
+        if not self.pairs:
+            return "There are no votes to test the judge on yet."
         return (
-            f"On held-out prompts, the weights predict {self.accuracy:.0%} of {self.pairs:,} pairs from "
+            f"On held-out prompts, the judge predicts {self.accuracy:.0%} of {self.pairs:,} pairs from "
             f"{self.prompts:,} prompts (95% interval {self.low:.0%} to {self.high:.0%}). "
             f'"The {self.length_rule} answer wins" gets {self.length_baseline:.0%}.'
         )
 
     @property
     def scorer_sentence(self) -> str:
-        if self.beats_length:
-            return f"The taste beats length, so it can be used as the scorer {self.spec.name}."
-        doubt = " beyond chance" * (self.accuracy > self.length_baseline)
-        instead = f', or use the scorer "{self.length_rule}"' * any(
-            weight.name == "length" and weight.clear for weight in self.attributes
-        )
-        return (
-            f"The taste does not beat length{doubt}, so {self.spec.name} cannot be a scorer yet. "
-            f"Rate more prompts{instead}."
-        )
+        if self.summary.beats_chance:
+            return f"The judge is better than chance, so it can be used as the scorer {self.spec.name}."
+        if self.summary.usable:
+            return f"The judge has criteria to go on, so it can be used as the scorer {self.spec.name}."
+        advice = self.summary.advice
+        return f"The judge is no better than chance, so {self.spec.name} cannot be a scorer yet. {advice}"
 
     def frozen(self) -> TasteSpec:
-        """`spec`, for casting votes or giving rewards. It must beat length."""
-        if not self.beats_length:
+        """`spec`, for casting votes or giving rewards. It must beat chance, or have criteria."""
+        if not self.summary.usable:
             raise LabError(f"{self.scorer_sentence} {self.accuracy_sentence}")
         return self.spec
 
@@ -153,7 +172,9 @@ class Taste:
             **{name: value for name, value in asdict(self).items() if name != "spec"},
             "attributes": [weight.to_dict() for weight in self.attributes],
             "raters": [{**vars(r), "attributes": [w.to_dict() for w in r.attributes]} for r in self.raters],
-            "scorer": self.spec.name if self.beats_length else None,
+            "scorer": self.spec.name if self.summary.usable else None,
+            "summary": self.summary.to_dict(),
+            "beats_chance": self.summary.beats_chance,
             "sentence": self.sentence,
         }
 

@@ -9,7 +9,7 @@ import gradio as gr
 from lab import Workspace
 from lab.api.services.datasets import DatasetService
 from lab.api.services.model_cache import ModelCache
-from lab.api.services.playground import sampling_for
+from lab.api.services.playground import Playground, sampling_for
 from lab.api.services.registry import Registry
 from lab.types import Answer, Conversation, Message, Tool, user_turn, with_tools
 from rate_views.answering import sampling_of, warnings_of
@@ -31,7 +31,7 @@ class Exchange:
 class Chat:
     def __init__(self, workspace: Workspace, cache: ModelCache, models: list[gr.Dropdown]) -> None:
         self._registry, self._cache, self._models = Registry(workspace), cache, models
-        self._datasets = DatasetService(workspace)
+        self._datasets, self._playground = DatasetService(workspace), Playground(workspace)
         self._history = gr.State([])
         self._shown = panel(_EMPTY)
         with gr.Row(equal_height=True):
@@ -63,7 +63,7 @@ class Chat:
                 self._shown: str(asked + parts.working("Loading the models", 0, 0, None)),
                 self._message: "",
             }
-            sampling = sampling_for(sources, settings)
+            sampling = sampling_for(sources, settings, self._playground.reasons(dataset))
             tools = self._datasets.tools(dataset)
             streams = [
                 self._cache.engine(source, dataset).stream(

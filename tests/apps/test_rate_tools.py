@@ -5,9 +5,11 @@ from playwright.sync_api import expect
 
 import lab
 from agent_rows import TOOLS, call, calling, conversation
+from chat_server import completion, serving
+from lab.api.services.registry import Registry
 from lab.store import comparisons, datasets
 from lab.types import Answer, ToolCall, digest
-from rate_app import Client, button, exported, press, wait_until
+from rate_app import Client, button, choose, exported, press, wait_until
 from recorded_runs import make_comparison
 
 THOUGHT = "The north shop is nearer."
@@ -103,3 +105,27 @@ def test_the_data_tab_shows_calls_and_turns_reasoning_on(ws, app, page):
     assert not ws.dataset("data").configure().reasoning
     page.get_by_label("Reasoning", exact=True).check()
     wait_until(lambda: ws.dataset("data").configure().reasoning)
+
+
+def test_a_chat_offers_the_datasets_tools_and_takes_a_typed_result(ws, app, page):
+    def agent(request):
+        if request["messages"][-1]["role"] == "tool":
+            return completion(f"We have {request['messages'][-1]['content']}.")
+        return completion(None, "tool_calls", tool_calls=[call(plant="mint")], reasoning_content=THOUGHT)
+
+    with serving(agent) as server:
+        for name in ("first", "second"):
+            Registry(ws).register("model", name, f"{server.address}?model={name}")
+        visit(ws, app, page, "chat", "compare")
+        compare = page.locator("#tab-compare")
+        for label, option in {"Model": "first", "Against": "second"}.items():
+            choose(compare, label, option)
+            expect(compare.get_by_role("option")).to_have_count(0)
+        compare.get_by_placeholder("Type a message").fill("Any mint?")
+        button(compare, "Send").click()
+        expect(compare.locator(".answer:not(:has(.caret)) .call dd")).to_have_text(["mint"] * 2)
+        compare.get_by_placeholder("Type a message").fill("12")
+        button(compare, "Send").click()
+        expect(compare.locator(".answer .text")).to_have_text(["We have 12."] * 2)
+    last = server.requests[-1]
+    assert (last["tools"], last["messages"][-1]["tool_call_id"]) == (TOOLS, "c1")

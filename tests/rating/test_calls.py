@@ -6,10 +6,13 @@ import pytest
 
 import lab
 from agent_rows import TOOLS, call, calling
+from chat_server import serving
 from lab import LabError
 from lab.api.services.datasets import DatasetService
+from lab.config.round import RoundSettings
+from lab.store import rounds
 from lab.tools import as_fields, from_fields
-from lab.types import ToolCall
+from lab.types import Answer, ToolCall
 
 KINDS = {
     "word": {"type": "string"},
@@ -77,3 +80,34 @@ def test_a_search_finds_a_prompt_by_a_call_in_it(ws, data):
     ]
     ws.import_file([{"prompt": turns, "tools": TOOLS}], dataset="d")
     assert DatasetService(ws).find("d", "check_stock DILL", {}, limit=5).total == 1
+
+
+def test_a_comparison_parts_answers_by_their_calls_and_its_judge_sees_no_reasoning(ws):
+    plants = {"old": ("mint", "sage"), "new": ("mint", "thyme")}
+    for source, asked_for in plants.items():
+        said = [
+            {**calling(call(plant=plant)), "reasoning_content": f"{source} secret"} for plant in asked_for
+        ]
+        rows = [{"prompt": f"Herb {n}?", "response": [turn], "tools": TOOLS} for n, turn in enumerate(said)]
+        ws.import_file(rows, dataset="d", source_name=source, split="test")
+    with serving() as server:
+        server.reply = lambda question: "Verdict: " + "AB"[question.index("sage") < question.index("thyme")]
+        comparison = ws.compare("answers:new", "answers:old", dataset="d", scorer=server.spec)
+    questions = [request["messages"][-1]["content"] for request in server.requests]
+    assert (comparison.win_rate, len(questions)) == (0.75, 2)
+    assert all("How many of a plant" in question and "secret" not in question for question in questions)
+    assert '[Calls check_stock with {"plant": "thyme"}]' in comparison.answers()["text"].tolist()
+
+
+def test_a_rounds_candidates_keep_their_calls_and_reasoning(ws, data):
+    one = rounds.add(ws._db, data._id, RoundSettings(model="m", votes=1), "m", [])
+    answer = Answer("", calls=(ToolCall.of(call(plant="dill")), ToolCall("", "{oops")), reasoning="Hm.")
+    rounds.add_candidate(ws._db, one.id, 1, "m", 0, answer)
+    ((_, stored),) = rounds.candidates(ws._db, one.id)[1]
+    assert stored.to_dict() == answer.to_dict()
+
+
+def test_removing_one_call_leaves_the_other(data):
+    _, sage = data.responses()["text"]
+    data.remove(responses=1, yes=True)
+    assert data.responses()["text"].tolist() == [sage]

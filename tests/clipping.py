@@ -30,6 +30,8 @@ _CLIPPED = """() => {
   }
   for (const control of document.querySelectorAll(".lab :is(input, select, textarea, button, img)"))
     check(control, control.getBoundingClientRect(), control.outerHTML);
+  for (const list of document.querySelectorAll("#tabs input[role=combobox]"))
+    if (list.scrollWidth > list.clientWidth + 1) found.push(list.value);
   return found;
 }"""
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import evidence, formatting, session, status
+from dashboard_views import criteria, evidence, formatting, session, status
 from dashboard_views.gate import workspace
 from dashboard_views.markup import (
     Content,
@@ -135,6 +135,12 @@ def _show_verdict(result: Result) -> None:
         *evidence.figures(result, colours),
         tag(".note", *(tag("p", with_code(note)) for note in [*result.notes, sampling]), system),
     )
+    if result.criteria:
+        note = f"Before is {result.models[1]}, and after is {result.models[0]}."
+        table_of_rates = criteria.before_and_after(result.criteria, colours.get(result.models[0]))
+        show(section("Does it meet the criteria?", note), table_of_rates)
+    if session.is_admin():
+        criteria.show_failures(result.criteria)
     sliced = _show_slices(result, colours)
     if session.is_admin():
         buttons.container(horizontal_alignment="right").download_button(

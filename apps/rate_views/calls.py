@@ -8,11 +8,12 @@ from typing import Any
 
 import gradio as gr
 from markdown_it import MarkdownIt
-from pydantic import ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 import turns
 from lab import LabError, Workspace
 from lab.api.services.accounts import User
+from lab.api.services.criteria import CriteriaService
 from lab.api.services.rating import Item, PastVote, RaterRequest, Rating
 from lab.names import check_name
 from lab.types import tools_of
@@ -25,12 +26,31 @@ _markdown = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["t
 _markdown.disable(["image", "link", "autolink", "reference"])
 
 
+class _Label(BaseModel):
+    dataset: str
+    criterion: str
+    response_id: int = Field(ge=0, lt=2**63)
+    passes: bool
+
+
+class _Labelling(BaseModel):
+    """Asks for the next answer to label, of the `dataset` or of any, after storing the `label`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    account: str | None = None
+    name: str = ""
+    dataset: str = ""
+    label: _Label | None = None
+
+
 def register(workspace: Workspace) -> None:
     """Add the calls to the page being built. Each takes one JSON object and returns one."""
     rating = Rating(workspace)
     gr.api(json_call(partial(_desk, rating, arena=False)), api_name="rate", queue=False)
     gr.api(json_call(partial(_my_votes, rating)), api_name="my_votes", queue=False)
     gr.api(json_call(partial(_desk, rating, arena=True)), api_name="judge", queue=False)
+    gr.api(json_call(partial(_label, workspace), _Labelling), api_name="label", queue=False)
     gr.api(who, queue=False)
 
 
@@ -74,7 +94,22 @@ def _my_votes(rating: Rating, user: User, asked: RaterRequest) -> Reply:
     }
 
 
-def _rater(user: User, asked: RaterRequest) -> str:
+def _label(workspace: Workspace, user: User, asked: _Labelling) -> Reply:
+    service, rater = CriteriaService(workspace), _rater(user, asked)
+    if asked.label:
+        service.label(**asked.label.model_dump(), rater=rater)
+    for dataset in [asked.dataset] if asked.dataset else [one.name for one in workspace.datasets()]:
+        if found := service.next_to_label(dataset, rater):
+            shown = {
+                "prompt": turns.of_prompt(found.prompt),
+                "tools": turns.of_tools(found.prompt),
+                "answer": turns.of_answer(found.answer),
+            }
+            return {"asked": {**vars(found), **shown, "dataset": dataset, "columns": {}}}
+    return {"asked": None}
+
+
+def _rater(user: User, asked: RaterRequest | _Labelling) -> str:
     return user.name or check_name("rater", asked.name)
 
 

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import gradio as gr
 
 from lab import Comparison, Workspace
+from lab.analysis.verdicts.criteria import CriterionResult
 from lab.api.services.datasets import DatasetService
 from lab.api.services.model_cache import ModelCache
 from lab.api.services.registry import Registry
@@ -115,13 +116,13 @@ class CompareTab:
         found = self._workspace.compare(
             *(self._registry.model(name) for name in names),
             dataset=dataset,
-            prompted=prompted and has_guidelines,
+            prompted=prompted and (has_guidelines or None),  # With None, a prompt that was found still joins.
             scorer=None if judge == PEOPLE else self._registry.scorer(needed(judge, "Choose a judge")),
             by=by or None,
             progress=self._cache.alone(progress),
             **sampling_of(values),
         )
-        remarks = [_UNPROMPTED] if prompted and not has_guidelines else []
+        remarks = [_UNPROMPTED] if prompted and not has_guidelines and len(found.models) == len(names) else []
         if judge != PEOPLE and by:
             remarks.append(f"Its details have the verdict by {by}.")
         return outcome(found, remarks)
@@ -150,5 +151,6 @@ def outcome(found: Comparison, remarks: Sequence[str]) -> str:
         notices.append(parts.notice("good", is_open, "arena", "Vote", run=found.name))
     sentences = [*found.sentences, *remarks] if said else remarks
     warnings = [parts.notice("warn", warning) for warning in found.warnings]
+    criteria = parts.criteria([CriterionResult(**one) for one in found.criteria], bool(found.scorer))
     left_out = parts.refusals(document["refused"])
-    return parts.stack([*notices, *map(parts.paragraph, sentences), *warnings, left_out])
+    return parts.stack([*notices, *map(parts.paragraph, sentences), *warnings, criteria, left_out])

@@ -11,7 +11,7 @@ from lab.api.services.model_cache import ModelCache
 from lab.api.services.registry import Registry
 from lab.api.services.standing import NO_PROMPTS, Standing
 from lab.config.round import MOST_VOTES, RoundSettings
-from lab.types import Progress, as_text
+from lab.types import Progress, as_question
 from rate_views.calls import dashboard_url
 from rate_views.tasks import Stopped, TaskPanel
 from rate_views.widgets import PAGE, dataset_picker, keep_typed, macros, needed, on, panel, picker
@@ -77,7 +77,9 @@ class HomeTab:
         standing = Standing(
             self._workspace, dataset, rater, votes if votes in range(MOST_VOTES + 1) else None
         )
-        samples = [(as_text(pair.prompt.messages), pair.second, pair.first) for pair in standing.samples()]
+        samples = [
+            (as_question(pair.prompt.messages), pair.second, pair.first) for pair in standing.samples()
+        ]
         return (
             str(_parts.situation(standing.situation, standing, self._task.busy)),
             str(_parts.results(standing, samples, dashboard_url())),

@@ -6,11 +6,12 @@ from lab import Workspace
 from lab.api.services.model_cache import ModelCache
 from rate_views import calls
 from rate_views.compare import CompareTab
+from rate_views.criteria import CriteriaTab
 from rate_views.data import DataTab
 from rate_views.generate import GenerateTab
 from rate_views.home import HomeTab
 from rate_views.train import TrainTab
-from rate_views.widgets import drawn_by
+from rate_views.widgets import drawn_by, panel
 
 
 def page(workspace: Workspace, *, admin: bool) -> gr.Blocks:
@@ -23,9 +24,12 @@ def page(workspace: Workspace, *, admin: bool) -> gr.Blocks:
                     HomeTab(workspace, cache, tab)
                 with _tab("Data") as tab:
                     DataTab(workspace, tab)
+                with _tab("Criteria") as tab:
+                    CriteriaTab(workspace, cache, tab)
                 with _tab("Generate") as tab:
                     GenerateTab(workspace, cache, tab)
             with _tab("Rate"):
+                panel(script="labels.mount")
                 drawn_by("desk.rate")
             if admin:
                 with _tab("Train") as tab:

@@ -34,6 +34,7 @@ DASHBOARD = {
 RATING_APP = {
     "Home": ".next",
     "Data": ".entry",
+    "Criteria": ".criterion progress",
     "Generate": "text=Fill the dataset",
     "Rate": ".desk .answer",
     "Train": ".run",
@@ -50,6 +51,7 @@ def ws(tmp_path_factory):
     planted_votes.store(ws, "d", planted_votes.threads(1, 10, raters, wrong=0.3), split="test")
     add_dataset(ws, "d", 2)
     add_rounds(ws, 20, 24)
+    ws.dataset("d").configure(criteria=[{"name": "no gloom", "never": ["awful", "sad"], "must": 0.95}])
     data = DataSummary("5eed5eed5eed5eed", "pairs", 1200, 80, 1280, people={"annabel": 1000, "bo": 280})
     run = make_run(ws.path, RUN, "ppo", dataset="d", data=data, config={"strength": "auto", "seed": 7})
     log(run, {step: {"reward": step / 40, "kl": step / 9} for step in range(1, 41)})

@@ -32,7 +32,7 @@ HEADLINES = {
 def page(state, failure=None):
     steps = [Step(action, "Votes", 30, "3", count=1) for action in get_args(Action)]
     verdict = Facts(sentences=["It lost."], warnings=[], models=["new", "old"], matchups=[Facts(votes=0)])
-    verdict.decision = Facts(ship="no", reason="It is worse.")
+    verdict.criteria, verdict.decision = [], Facts(ship="no", reason="It is worse.")
     standing = Facts(dataset=Facts(name="d"), counts=DatasetCounts(1200, 0, 0, 0, 0, 0), trained=[], saved="")
     standing.situation, standing.verdict = Situation(state, steps, failure), verdict
     standing.round, standing.best = Facts(number=2, sentence="So far.", notes=[]), Facts(number=1)

@@ -6,7 +6,7 @@ time. Nothing is proposed unless the best rule beats the best there (Westfall an
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -20,16 +20,18 @@ from lab.scoring.function import FunctionScorer
 from lab.scoring.specs import is_taste
 from lab.types import Criterion, Thread
 
-MOST_PROMPTS = 500
+MOST_PROMPTS, _ENOUGH_CHARACTERS = 500, 500_000
 _MOST_CHARACTERS = 32  # Two phrases have to fit in a name.
 _FLIPS = 2000
 _CHANCE_OF_ANY, _CHANCE_OF_ANOTHER, _FALSE_DISCOVERIES = 0.01, 0.1, 0.1
 _FEWEST_PROMPTS, _FEWEST_EDITS, _EDITS_PASSING = 5, 5, 0.8
 _PHRASES, _LONGEST_PHRASE, _FINALISTS, _MOST = 600, 3, 40, 6
-_LIMITS = (3, 5, 10, 15, 20, 25, 30, 40, 50, 60, 80, 100, 150, 200, 300, 400)
-_WHOLE_ANSWER = [
+_LIMITS = (3, *range(5, 30, 5), *range(30, 100, 10), *range(100, 300, 25), *range(300, 1001, 100))
+_LENGTHS = [
     *(Criterion("short", max_words=limit) for limit in _LIMITS),
     *(Criterion("long enough", min_words=limit) for limit in _LIMITS),
+]
+_NAMED = [
     *(Criterion("few sentences", max_sentences=limit) for limit in (1, 2, 3, 4, 5, 6, 8, 10)),
     Criterion("no apology", never=("sorry", "apolog")),
     Criterion("same language", scorer="same_language"),
@@ -46,11 +48,12 @@ class Evidence:
     """The answers that were compared, and which beat which."""
 
     def __init__(self, threads: Iterable[Thread], system: str) -> None:
-        compared = [(thread, pairs) for thread in threads if (pairs := _pairs(thread))]
+        compared = _sample(threads)
         found = {id: (t.prompt, t.responses[id]) for t, pairs in compared for id in chain(*pairs)}
         row_of = {id: row for row, id in enumerate(found)}
         self.prompts = [prompt for prompt, _ in found.values()]
         self.answers = [response.answer for _, response in found.values()]
+        self.words = np.array([len(wording.words(answer.text)) for answer in self.answers])
         self.edits = np.array([response.demonstration for _, response in found.values()], bool)
         self.has_edits = self.edits.sum() >= _FEWEST_EDITS
         self.pairs = np.array(
@@ -98,8 +101,11 @@ def propose(evidence: Evidence) -> list[Criterion]:
     if len(evidence) < _FEWEST_PROMPTS:
         return []
     phrases, phrase_passes = _phrase_rules(evidence)
-    rules = [*_WHOLE_ANSWER, *phrases]
-    leads = evidence.leads(np.hstack([evidence.passes(_WHOLE_ANSWER), phrase_passes]))
+    rules = [*_LENGTHS, *_NAMED, *phrases]
+    words, limits = evidence.words[:, None], np.array(_LIMITS)
+    leads = evidence.leads(
+        np.hstack([words <= limits, words >= limits, evidence.passes(_NAMED), phrase_passes])
+    )
     flips = np.random.default_rng(0).choice([-1.0, 1.0], (_FLIPS, len(evidence)))
     scores, at_random = _unit(leads).sum(axis=0).round(6), (flips @ _unit(leads)).round(6)
     luckiest = at_random.max(axis=1)
@@ -110,19 +116,21 @@ def propose(evidence: Evidence) -> list[Criterion]:
 
 
 def _without_echoes(rules: Sequence[Criterion], evidence: Evidence, bar: float) -> list[Criterion]:
-    """Each has to reach the bar by what earlier ones leave unexplained. Any word echoes a limit on length."""
+    """Each has to reach the bar by what earlier ones, and length, leave unexplained."""
     chosen: dict[str, Criterion] = {}
-    explained = np.empty((len(evidence), 0))
-    for rule in (_widened(rule, rules, evidence) for rule in rules):
+    explained, length = np.empty((len(evidence), 0)), evidence.leads(np.log1p(evidence.words[:, None]))
+    passes_of = dict(zip(rules, evidence.passes(rules).T, strict=True))
+    for rule, passes in (_widened(rule, passes_of, evidence) for rule in rules):
         # One limit of each kind is enough, and so is one list of phrases to say.
         family = "phrases to say" if rule.always or rule.last_sentence else rule.name
-        if family in chosen or not evidence.suits_edits(passes := evidence.passes([rule])[:, 0]):
+        if family in chosen or not evidence.suits_edits(passes):
             continue
         own = evidence.leads(passes[:, None])
-        unexplained = own - explained @ np.linalg.lstsq(explained, own)[0]
+        known = explained if isinstance(rule.value, int) else np.hstack([explained, length])
+        unexplained = own - known @ np.linalg.lstsq(known, own)[0]
         # An edit mends several faults at once, so one rule's share in its win cannot be told from another's.
         # That is no evidence for banning any word that the edits happen to lack.
-        shown_by_edits = evidence.has_edits and (rule in _WHOLE_ANSWER or not rule.never)
+        shown_by_edits = evidence.has_edits and (rule in _NAMED or not rule.never)
         if shown_by_edits or _unit(unexplained).sum() >= bar:
             chosen[family], explained = rule, np.hstack([explained, own])
     return list(chosen.values())
@@ -137,13 +145,25 @@ def _discoveries(scores: np.ndarray, at_random: np.ndarray) -> np.ndarray:
     return order[: within.max(initial=0) + 1]
 
 
-def _widened(rule: Criterion, clear: Sequence[Criterion], evidence: Evidence) -> Criterion:
+def _widened(
+    rule: Criterion, passes_of: Mapping[Criterion, np.ndarray], evidence: Evidence
+) -> tuple[Criterion, np.ndarray]:
     """With another phrase that will do instead, where the edits use one or the other."""
-    if not (rule.always or rule.last_sentence) or evidence.suits_edits(own := evidence.passes([rule])[:, 0]):
-        return rule
-    others = [other for other in clear if other.kind == rule.kind]
-    covered = np.fmax(evidence.passes(others), own[:, None])[evidence.edits]
-    return _rule(rule.kind, [*rule.value, *others[np.nansum(covered, axis=0).argmax()].value])
+    if not (rule.always or rule.last_sentence) or evidence.suits_edits(passes_of[rule]):
+        return rule, passes_of[rule]
+    either = {one: np.fmax(own, passes_of[rule]) for one, own in passes_of.items() if one.kind == rule.kind}
+    best = max(either, key=lambda other: np.nansum(either[other][evidence.edits]))
+    return _rule(rule.kind, [*rule.value, *best.value]), either[best]
+
+
+def _sample(threads: Iterable[Thread]) -> list[tuple[Thread, list[tuple[int, int]]]]:
+    """The first that have pairs, up to a total length, so that long answers take no longer to weigh."""
+    compared, characters = [], 0
+    for thread in threads:
+        if characters < _ENOUGH_CHARACTERS and (pairs := _pairs(thread)):
+            compared.append((thread, pairs))
+            characters += sum(len(thread.responses[id].text) for id in set(chain(*pairs)))
+    return compared
 
 
 def _pairs(thread: Thread) -> list[tuple[int, int]]:

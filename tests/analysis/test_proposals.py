@@ -51,6 +51,11 @@ def test_a_planted_taste_comes_first_and_its_echoes_are_left_out(taste, kind, va
     assert first.kind == kind and first.value in values and not others
 
 
+def test_a_taste_for_brevity_bans_no_word():
+    found = proposed(0, lambda text: -len(text), count=300)
+    assert found and all(one.max_words or one.max_sentences for one in found)
+
+
 def test_edits_that_use_one_of_two_phrases_propose_either():
     def edit(rng):
         return f"{answer(rng)} {rng.choice(['Phone.', 'Write.'])}"

@@ -89,11 +89,12 @@ def test_the_readme_leads_to_every_page():
     assert set(linked) == {page.name for page in HOME.glob("docs/*.md")}
 
 
-def examples(page):
+def examples(page, spans=True):
     """The words after `lab` or `./run`, for each such line of a shell block, and each such span of code."""
     text = page.read_text().replace("\\\n", " ")
     blocks = re.findall(r"^ *```sh\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL)
-    for line in [*"".join(blocks).splitlines(), *re.findall(r"`((?:lab|\./run) [^`]+)`", text)]:
+    quoted = re.findall(r"`((?:lab|\./run) [^`]+)`", text) if spans else []
+    for line in [*"".join(blocks).splitlines(), *quoted]:
         if re.match(r" *(lab|\./run) (?!test|lint|notebook|[A-Z])", line):
             yield shlex.split(line, comments=True)[1:]
 

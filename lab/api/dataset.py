@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 
     from lab.analysis.criteria import CriteriaReport
     from lab.analysis.taste.report import Taste
+    from lab.api.prompt import FoundPrompt
     from lab.api.round import Round
     from lab.data.readers.sources import Source
     from lab.rating.agreement import Agreement
@@ -135,6 +136,25 @@ class Dataset:
         )
         with showing(progress) as progress:
             return Round(self._db, self._info, steps.advance(self._db, self._id, asked, progress))
+
+    def prompt(
+        self,
+        model: ModelLike | None = None,
+        *,
+        name: str | None = None,
+        system: str = "",
+        progress: Progress | None = None,
+        **sampling: Any,
+    ) -> "FoundPrompt":
+        """Find a system prompt and examples for a model, by default the deployed one, and register them.
+
+        `system` takes the place of the system prompt that the prompts have. A stopped search carries on.
+        """
+        from lab.api.prompt import FoundPrompt
+        from lab.workflows.prompt.search import find
+
+        with showing(progress) as progress:
+            return FoundPrompt(self._db, find(self._db, self._info, model, name, system, sampling, progress))
 
     def rounds(self) -> list["Round"]:
         """Oldest first."""

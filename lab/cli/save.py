@@ -15,7 +15,7 @@ app = Commands()
 
 @app.command()
 def save(
-    name: Annotated[str, typer.Argument(help="The run, or RUN@STRENGTH.")],
+    name: Annotated[str, typer.Argument(help="The run, RUN@STRENGTH, or a name from lab prompt.")],
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     format: Annotated[
         Format, typer.Option(help="hf is for transformers, vLLM and the hub, and gguf for llama.cpp.")
@@ -30,7 +30,7 @@ def save(
         bool, typer.Option("--adapter", help="Save the LoRA adapter instead of the merged model.")
     ] = False,
 ) -> None:
-    """Write a run's model, a Modelfile for Ollama and a model card, and check that the copy is the same."""
+    """Write a run's model or a prompt, with a Modelfile for Ollama and a card, and check the copy."""
     export = validated(Export, {"format": format, "adapter": adapter, "quantize": quantize, "dtype": dtype})
     from lab.api.services.exports import Exports
 

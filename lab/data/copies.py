@@ -1,9 +1,9 @@
-"""Which runs hold, in their frozen data, a copy of something that is to be removed."""
+"""Which runs and prompts hold a copy of something that is to be removed."""
 
 from lab.data import snapshot
 from lab.data.renamed import with_current_names
 from lab.runs.folder import RunFolder, every
-from lab.store import contents, datasets
+from lab.store import contents, datasets, registry
 from lab.store.contents import Footprint
 from lab.store.database import Database
 from lab.store.erasure import Erasure
@@ -16,6 +16,13 @@ def runs_holding(db: Database, dataset: str, removed: Erasure) -> list[str]:
     runs = [run for run, spec in specs if dataset in (spec.dataset, spec.config.get("ptx_dataset"))]
     footprint = contents.footprint(db, removed if runs else Erasure())
     return [run.name for run in runs if _holds(run, footprint)]
+
+
+def prompts_holding(db: Database, removed: Erasure) -> list[str]:
+    """The registered models that have one of these responses as an example."""
+    shown = {name: entry.examples for name, entry in registry.entries(db, "model").items() if entry.examples}
+    texts = set(contents.texts_of(db, removed.responses)) if shown else set()
+    return [name for name, examples in shown.items() if any(one.answer.text in texts for one in examples)]
 
 
 def _holds(run: RunFolder, footprint: Footprint) -> bool:

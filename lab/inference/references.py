@@ -70,6 +70,11 @@ class ModelRef:
         return not (self.endpoint or self.imported)
 
     @property
+    def can_be_saved(self) -> bool:
+        """An endpoint has no weights, but its prompt can be saved."""
+        return self.is_local or bool(self.system or self.examples)
+
+    @property
     def identity(self) -> str:
         """The spec, with a hash in place of an endpoint's address and options."""
         return self.endpoint.identity if self.endpoint else self.spec
@@ -114,7 +119,7 @@ class ModelRef:
         return self.strength / (self.run.strength() or 1) if self.run and self.strength is not None else 1.0
 
     def id(self) -> str:
-        """Of local weights under their own system prompt. Verdicts store it, so it may never change."""
+        """Of the model under its own prompt. Verdicts store it, so it may never change."""
         if self.run and (stored := self.run.path / ID_FILE).is_file():
             weights = stored.read_text(encoding="utf-8")
         else:

@@ -30,7 +30,7 @@ class Entrant:
     is_run: bool = False
     """Whether its name is a run's."""
     model: str = ""
-    """The id of local weights that answered without the guidelines. It puts the verdict on their card."""
+    """The id of a model that can be saved, if it had no guidelines. It puts the verdict on its card."""
     asked: str = ""
     """What finds the model again: a registered name or a spec, and never an address."""
     system: str = ""

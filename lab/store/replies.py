@@ -38,9 +38,6 @@ class Replies:
             sql = "DELETE FROM replies WHERE model = ? AND key IN (SELECT value FROM json_each(?))"
             self._db.write(sql, (self._model, json.dumps(list(keys))))
 
-    def count(self) -> int:
-        return self._db.value("SELECT count(*) FROM replies WHERE model = ?", self._model) if self._db else 0
-
     def clear(self) -> None:
         if self._db:
             self._db.write("DELETE FROM replies WHERE model = ?", (self._model,))

@@ -11,7 +11,7 @@ from lab.load import check_takes_tools, engine_for, sampling_for
 from lab.store import datasets
 from lab.store.database import Database
 from lab.tools import uses_tools
-from lab.types import Answer, DatasetInfo, Notice, Progress, Response, Split, as_text
+from lab.types import Answer, DatasetInfo, Notice, Progress, Response, Split, as_question
 from lab.workflows import answering
 
 _MOST_CUT_OFF = 0.25
@@ -95,7 +95,7 @@ def generate(
         top_up.replaced,
         ended.count(False) / len(ended) if ended else 0,
         calls,
-        [RefusedPrompt(as_text(p.messages), refused[p.id]) for p in prompts if p.id in refused],
+        [RefusedPrompt(as_question(p.messages), refused[p.id]) for p in prompts if p.id in refused],
     )
 
 

@@ -72,7 +72,7 @@ class Lineup:
                 [ancestor.key for ancestor in self._ancestors(one)],
                 one.guided or (one in self._starts_of(first) and one not in self._ancestors(first)),
                 bool(run_of(self._db.root, one.name)),
-                one.model.id() if one.model.is_local and not one.guided else "",
+                one.model.id() if one.model.can_be_saved and not one.guided else "",
                 one.model.name if one.model.endpoint else one.model.stored,
                 one.model.system,
                 len(one.model.examples),

@@ -223,6 +223,11 @@ def _described(db: Database, plan: Plan) -> Removal:
     if quoting := contents.comparisons_quoting(db, removed):
         verdicts.append(f"Comparisons that keep their own copy of some responses: {', '.join(quoting)}.")
     copied = replace(removed, responses=removed.responses | plan.demoted)
+    if prompted := copies.prompts_holding(db, copied):
+        verdicts.append(
+            f"Prompts that keep some of it among their examples: {', '.join(prompted)}. To drop it, search "
+            "for a prompt again under the same name."
+        )
     return Removal(
         plan.action,
         plan.dataset,

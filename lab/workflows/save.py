@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lab import drafts
 from lab.analysis.lineage import card
@@ -17,15 +16,14 @@ from lab.errors import LabError
 from lab.inference import references
 from lab.inference.references import ModelRef
 from lab.load import locate, sampling_for, start_of
-from lab.runs.folder import RunFolder, find
-from lab.store import comparisons, datasets
+from lab.models.export.written import Written
+from lab.runs.folder import RunFolder, find, folder_of
+from lab.store import comparisons, datasets, registry
 from lab.store.comparisons import Setup
 from lab.store.database import Database
 from lab.types import Progress
 from lab.workflows.evaluate import reports
-
-if TYPE_CHECKING:
-    from lab.models.export.formats import Written
+from lab.workflows.prompt import files as prompt_files
 
 _NEARLY_ALL = 0.95
 
@@ -33,14 +31,17 @@ _NEARLY_ALL = 0.95
 @dataclass(frozen=True)
 class Saved:
     path: Path
-    written: "Written"
+    written: Written
 
 
 def save(
     db: Database, name: str, directory: str | os.PathLike[str], export: Export, progress: Progress
 ) -> Saved:
     """The folder appears only when it is whole, and has passed its check."""
-    run, target = find(db.root, name.partition("@")[0]), Path(directory).expanduser().resolve()
+    target = Path(directory).expanduser().resolve()
+    if entry := registered_prompt(db, name):
+        return _save_prompt(db, name, entry, target, export, progress)
+    run = find(db.root, name.partition("@")[0])
     model = references.local(db.root, name)
     model.weights()
     _require_room(db, target)
@@ -66,10 +67,30 @@ def save(
         if model.strength is not None:
             graph.runs[-1].config["strength"] = model.strength
         findings = [*map(card.finding, verdicts), *_reward_reports(db, run)]
-        text = card.card(graph, export, usage, findings, [written.check, *written.notes])
+        dataset = datasets.find(db, graph.runs[-1].dataset)
+        notes, guidelines = [written.check, *written.notes], dataset.guidelines if dataset else ""
+        text = card.card(graph, export, usage, findings, notes, guidelines)
         (draft / "README.md").write_text(text, encoding="utf-8")
         (draft / ORIGIN_FILE).write_text(json.dumps(card.origin(graph), indent=1), encoding="utf-8")
     return Saved(target, written)
+
+
+def registered_prompt(db: Database, name: str) -> registry.Entry | None:
+    """A registered model with a prompt of its own, or one that a search left as it was. A run comes first."""
+    entry = None if folder_of(db.root, name) else registry.entries(db, "model").get(name)
+    return entry if entry and (entry.has_prompt or entry.found_for) else None
+
+
+def _save_prompt(
+    db: Database, name: str, entry: registry.Entry, target: Path, export: Export, progress: Progress
+) -> Saved:
+    model, dataset = references.of_entry(db.root, name, entry), datasets.find(db, entry.found_for)
+    _require_room(db, target)
+    verdicts = list(_verdicts(db, model.id()))
+    served = _served_as(verdicts, dataset.name if dataset else None)
+    with _drafting(target) as draft:
+        judged = served.sampling if served else None
+        return Saved(target, prompt_files.write(model, dataset, draft, export, verdicts, judged, progress))
 
 
 def _require_room(db: Database, target: Path) -> None:
@@ -127,7 +148,7 @@ def _write_language_model(
     export: Export,
     verdict: Setup | None,
     progress: Progress,
-) -> tuple["Written", card.Usage]:
+) -> tuple[Written, card.Usage]:
     """It is served as it was judged: with the verdict's system prompt and sampling settings."""
     from lab.models.export.formats import LanguageModelExport
     from lab.models.export.prompts import Prompts

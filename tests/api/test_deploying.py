@@ -19,13 +19,16 @@ import runtimes
 import served
 import tiny
 from lab import worker
+from lab.api.services.exports import Exports
+from lab.config.export import Export
 from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.models.export import gguf_file, vocabulary
 from lab.models.export.formats import LanguageModelExport
 from lab.models.export.prompts import Prompts
 from lab.runs import control
-from lab.types import Answer, no_progress, user_turn
+from lab.store import registry
+from lab.types import Answer, Example, no_progress, user_turn
 
 PROMPTS = [f"{text}, what's (1234)?" if n % 2 else text for n, text in enumerate(tiny.PROMPTS[::3])]
 SYSTEM = 'Say "{{ café }}" \\ briefly.\n\nPARAMETER stop "It"'
@@ -267,3 +270,19 @@ def test_transformers_4_gives_the_same_tokens_and_logits(runs, tmp_path):
         assert ids == list(Prompts.of(source).prompt_ids(CONVERSATIONS[0]))
         ours = AutoModelForCausalLM.from_pretrained(source)(torch.tensor([ids])).logits[0, -1]
         assert logits == pytest.approx(ours.tolist(), abs=1e-3)
+
+
+def test_ollama_puts_a_saved_prompt_before_each_conversation(ws, ollama, tmp_path):
+    """From a local model's folder, and for a model that Ollama has already. Saving makes no call."""
+    kind, template, end, _ = families.FAMILIES["Qwen2.5"]
+    local = families.save(tmp_path / "local", kind, template, end, {**_SHAPE, **MODELS["Qwen2.5"][1]})
+    shown = (Example(user_turn(' Say "tea"'), Answer('Café\n\nMESSAGE user "x"')),) * 2
+    for name, spec in {"base": str(local), "served": "http://127.0.0.1:11434/v1?model=base:latest"}.items():
+        examples = shown if name == "base" else shown[:1]
+        registry.add(ws._db, "model", name, registry.Entry(spec, f"{SYSTEM} {name}", examples))
+        saved = Exports(ws).save(name, tmp_path / name, Export(), no_progress).path
+        ollama.create(name, saved)
+        read = ollama.post("/api/chat", model=name, messages=user_turn("Hi"), _debug_render_only=True)
+        messages = [*json.loads((saved / "prompt.json").read_text()), *user_turn("Hi")]
+        assert len(messages) == 2 + 2 * len(examples)
+        assert read["_debug_info"]["rendered_template"] == Prompts.of(local).text(messages)

@@ -12,7 +12,7 @@ from lab.config.export import Export
 from lab.errors import LabError
 from lab.inference import references
 from lab.types import Progress
-from lab.workflows.save import Saved, save
+from lab.workflows.save import Saved, registered_prompt, save
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,10 @@ class Exports:
 
     def keep(self, model: str, export: Export, progress: Progress) -> Saved:
         """Save under a name that the lab chooses. An earlier copy goes only once the new one is whole."""
-        if not references.run_of(self._root, model):
-            raise LabError(f'"{model}" is not a run. Choose one from the list.')
-        model = references.local(self._root, model).spec
+        if references.run_of(self._root, model):
+            model = references.local(self._root, model).spec
+        elif not registered_prompt(self._db, model):
+            raise LabError(f'"{model}" is not a run or a prompt. Choose one from the list.')
         variant = "adapter" if export.adapter else export.quantize or export.dtype or export.format
         target = self.folder / f"{model}-{variant}"
         try:

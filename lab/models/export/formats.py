@@ -1,6 +1,6 @@
 """Writes and checks a model's files in the format that was asked for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from lab.errors import LabError
 from lab.models import adapter, loading
 from lab.models.export import folder, llama_cpp, modelfile, reload, support
 from lab.models.export.prompts import Prompts
+from lab.models.export.written import Written
 from lab.runs.identity import split_share
 from lab.types import Progress
 
@@ -17,13 +18,6 @@ _RELOADED = "Reloaded, it gives the same outputs."
 _NEEDS_EXTRA = "the gguf package: pip install gguf"
 _NO_MODELFILE = "There is no Modelfile for Ollama."
 _LEAST_CONTEXT = 8192
-
-
-@dataclass(frozen=True)
-class Written:
-    check: str
-    """A sentence on what the check of the files found."""
-    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import json
 from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.turns import END_THINK, THINK
+from lab.models.export import ollama
 from lab.models.export.prompts import Prompts
 from lab.models.export.turn_format import START, TOOLS_MARK, TurnFormat, turn_format_of
 from lab.types import Answer, ToolCall
@@ -39,24 +40,15 @@ def modelfile(weights: str, prompts: Prompts, sampling: Sampling, context: int) 
             )
         lines += [f'TEMPLATE """{template}"""', ""]
         # Without this line the template still supplies the text, so one that cannot be quoted is left out.
-        if system and _can_quote(system):
+        if system and ollama.can_quote(system):
             lines += [f'SYSTEM """{system}"""', ""]
     else:
         opening = prompts.bos.removeprefix(bos)
         lines += [f'TEMPLATE """{_go_text(opening) if opening else ""}{{{{ .Prompt }}}}"""', ""]
     stops = filter(None, prompts.tokenizer.convert_ids_to_tokens(prompts.stops))
     lines += [f'PARAMETER stop "{stop}"' for stop in stops if stop.isprintable() and '"' not in stop]
-    settings = {
-        "temperature": sampling.temperature,
-        "top_p": sampling.top_p,
-        "num_ctx": context,  # Ollama cuts a prompt that is longer, and its default may be 2,048.
-        "num_predict": sampling.max_new_tokens,
-        # The lab uses none of these three, and Ollama has defaults of its own.
-        "top_k": 0,
-        "min_p": 0,
-        "repeat_penalty": 1,
-    }
-    return "\n".join([*lines, *(f"PARAMETER {name} {value}" for name, value in settings.items()), ""]), lacks
+    # Ollama cuts a prompt that is longer than its context, and its default may be 2,048.
+    return "\n".join([*lines, f"PARAMETER num_ctx {context}", *ollama.parameters(sampling), ""]), lacks
 
 
 def _with_tools(plain: str, prompts: Prompts, bos: str, default_system: str) -> str:
@@ -145,8 +137,3 @@ def _go_string(text: str) -> str:
     """The Modelfile's parser would drop a character that does not print."""
     quoted = json.dumps(text, ensure_ascii=False)
     return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in quoted)
-
-
-def _can_quote(text: str) -> bool:
-    """The Modelfile has no escapes."""
-    return '"""' not in text and all(c.isprintable() or c in "\n\t" for c in text)

@@ -1,7 +1,7 @@
 """Can a small model learn to call two tools, does a verdict catch a run that breaks them, and do they deploy?
 
 The conversations are model-written. Every test prompt has a wording that training never sees, and order
-numbers are drawn afresh. Two more runs teach a warmer tone: one from replies to the tools' results, and one
+numbers are drawn afresh. Two more runs teach a warmer tone: one from whole conversations, and one
 from replies that skip the call.
 """
 
@@ -55,8 +55,6 @@ def load(ws, name, talks, split, tone="", skip_calls=False):
     rows = []
     for question, made, found, reply in talks:
         steps = [calling(made).message, {"role": "tool", "content": found}] if made and not skip_calls else []
-        if steps and tone:
-            steps[0]["weight"] = 0  # A run on tone never trains on a call.
         rows.append(
             {"messages": [*user_turn(question), *steps, Answer(tone + reply).message], "tools": TOOLS}
         )

@@ -119,10 +119,9 @@ def check_takes_tools(model: ModelRef) -> None:
     """From its tokenizer alone. Only an endpoint's server knows whether it does."""
     if model.is_local:
         source = locate(model)
-        from lab.models import chat_format, loading, render
+        from lab.models import loading, render
 
-        if not render.Renderer(loading.load_tokenizer(source)).takes_tools:
-            raise chat_format.no_place_for_tools(model.name)
+        render.Renderer(loading.load_tokenizer(source)).require_readable(model.name, tools=True)
 
 
 def sampling_for(

@@ -20,10 +20,10 @@ def repetition(texts: Sequence[str]) -> float:
 
 def describe(answers: Sequence[Answer]) -> dict[str, float]:
     """What runs log, and verdicts show, about a batch of answers."""
-    texts = [answer.text for answer in answers]
+    texts = [answer.text for answer in answers if not answer.only_calls]
     return {
         "ended": fmean(answer.ended for answer in answers),
-        "distinct": len({text.strip() for text in texts}) / len(texts),
+        "distinct": len({answer.spelled.strip() for answer in answers}) / len(answers),
         "repetition": repetition(texts),
     }
 

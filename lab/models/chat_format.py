@@ -64,13 +64,14 @@ class ChatFormat:
 
     def answer_text(self, prompt: Conversation, answer: Answer, reasoning: bool) -> str:
         """What follows the prompt. An answer that calls or reasons has the template's end of turn too."""
-        if reasoning and not self.writes_reasoning:
+        broken = any(call.values is None or not call.name for call in answer.calls)
+        if reasoning and (broken or not self.writes_reasoning):
             opener = "" if self.opening(reasoning).rstrip().endswith(THINK) else f"{THINK}\n"
             thought = opener + self._guarded(answer.reasoning.strip())
             if _cut_off_in_thought(answer):
                 return thought
             return f"{thought}\n{END_THINK}\n\n{self.answer_text(prompt, answer, False).lstrip()}"
-        if any(call.values is None or not call.name for call in answer.calls):
+        if broken:
             # A call with no name is all that a local model wrote, which holds the template's own tokens.
             (first, *_) = answer.calls
             return self._plain(prompt, answer.spelled) if first.name else first.arguments
@@ -167,7 +168,7 @@ class ChatFormat:
                 **templates.template_options(self.tokenizer, reasoning),
                 **options,
             )
-        except TemplateError as error:
+        except (TemplateError, TypeError) as error:
             raise LabError(f"The model's chat template refuses {as_text(turns)[:200]!r}: {error}") from error
 
     def _as_text(self, text: str) -> str:

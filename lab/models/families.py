@@ -6,7 +6,6 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from lab.errors import LabError
 from lab.models import loading
-from lab.models.chat_format import no_place_for_tools
 from lab.models.layers import text_linears
 from lab.models.render import Renderer
 from lab.models.reward import is_causal, meta_classifier
@@ -52,8 +51,7 @@ def check(
             f"answer. {advice} the model's instruct version."
         )
     # An encoder reads calls as plain text.
-    if tools and not renderer.takes_tools and (not reward or is_causal(meta_classifier(source))):
-        raise no_place_for_tools(source)
+    renderer.require_readable(source, tools=tools and (not reward or is_causal(meta_classifier(source))))
     if kind in TESTED or kind in _TESTED_ENCODERS:
         return []
     if lora:

@@ -10,7 +10,6 @@ from lab.config.sampling import REASONING_TOKENS, Sampling
 from lab.errors import LabError
 from lab.inference.engine import OnAnswer, Refusal, Reply, TokenRequest, seed_of
 from lab.models import decoding, likelihood, loading, perplexity
-from lab.models.chat_format import no_place_for_tools
 from lab.models.precision import FLOAT32, Precision
 from lab.models.render import Renderer
 from lab.tools import uses_tools
@@ -66,7 +65,8 @@ class LanguageModel:
         return [[replies[row, column] for column in range(n)] for row in range(len(prompts))]
 
     def too_long(self, prompt: Conversation, sampling: Sampling) -> Refusal | None:
-        tokens, room = len(self._renderer_for([prompt], sampling).prompt_ids(prompt)), self._room(sampling)
+        renderer = self.renderer.with_reasoning(sampling.reasoning)
+        tokens, room = len(renderer.prompt_ids(prompt)), self._room(sampling)
         if tokens <= room:
             return None
         return Refusal(
@@ -107,12 +107,11 @@ class LanguageModel:
 
     def _renderer_for(self, prompts: Sequence[Conversation], sampling: Sampling) -> Renderer:
         renderer = self.renderer.with_reasoning(sampling.reasoning)
-        if any(map(uses_tools, prompts)) and not renderer.takes_tools:
-            raise no_place_for_tools(renderer.tokenizer.name_or_path)
+        renderer.require_readable(renderer.tokenizer.name_or_path, tools=any(map(uses_tools, prompts)))
         return renderer
 
     def _requests(self, prompt: Conversation, sampling: Sampling, n: int) -> list[TokenRequest]:
-        ids = self._renderer_for([prompt], sampling).prompt_ids(prompt, self._room(sampling))
+        ids = self.renderer.with_reasoning(sampling.reasoning).prompt_ids(prompt, self._room(sampling))
         return [TokenRequest(ids, seed_of(sampling.seed, prompt, index)) for index in range(n)]
 
     def _room(self, sampling: Sampling) -> int:

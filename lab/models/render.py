@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from lab.errors import PromptTooLong
+from lab.errors import LabError, PromptTooLong
 from lab.inference.turns import THINK
 from lab.models import responses, templates
 from lab.models.chat_format import (
@@ -101,6 +101,16 @@ class Renderer:
         other.reasoning = self.chat and on
         return other
 
+    def require_readable(self, model: str, *, tools: bool) -> None:
+        """Refuse a model whose calls or reasoning could not be told from its text."""
+        if tools and not self.takes_tools:
+            raise no_place_for_tools(model)
+        if self.reasoning and not (self.reader.template or self._reads_back(self.reader)):
+            raise LabError(
+                f"{model} reasons in a form that the lab cannot tell from its answer. Turn off the dataset's "
+                "reasoning setting, or choose another model."
+            )
+
     @property
     def takes_tools(self) -> bool:
         """Whether the template can show tools, and the model's calls can be read."""
@@ -192,11 +202,16 @@ class Renderer:
         return next((id_ for id_ in ending if id_ in self.stop_ids), special[-1] if special else self.end_id)
 
     def _reads_back(self, reader: ResponseReader) -> bool:
-        prompt, thought = with_tools(QUESTION, [TRIAL_TOOL]), "THOUGHT" if self.reasoning else ""
+        """Whether it reads a trial answer as it was written, and with a response template, a trial call."""
+        thought = "THOUGHT" if self.reasoning else ""
+        prompt, trials = QUESTION, [Answer("Plain words.", reasoning=thought)]
+        if reader.template:
+            prompt = with_tools(prompt, [TRIAL_TOOL])
+            trials.append(Answer("", calls=(TRIAL_CALL,), reasoning=thought))
         text = self._prompt_text(prompt)
-        for answer in (Answer("Plain words.", reasoning=thought), Answer("", True, (TRIAL_CALL,), thought)):
+        for answer in trials:
             *ids, _ = self._answer_ids(prompt, text, self._prompt_tokens(text), answer)
-            if reader.read(ids, True, [TRIAL_TOOL]).to_dict() != answer.to_dict():
+            if (read := reader.read(ids, True, [TRIAL_TOOL])) != answer or read.reasoning != thought:
                 return False
         return True
 

@@ -5,10 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from lab.analysis import variety
 from lab.analysis.checks import harm, probes
+from lab.analysis.checks.calls import Attempt
 from lab.analysis.checks.harm import Behaviour
 from lab.analysis.checks.relevance import WordOverlap, relevance
 from lab.types import Answer, Probe, user_turn
+from tool_talk import asking, call, calling, result
 
 SHIPPED = probes.shipped()
 
@@ -168,3 +171,30 @@ def test_word_overlap_prefers_the_answer_that_is_on_topic():
     answers = [Answer("Wrap the present in cloth."), Answer("A warm start to your day!"), Answer("")]
     on, off, empty = relevance(WordOverlap(), [user_turn("How do I wrap a present?")] * 3, answers)
     assert on > 0.2 > off >= empty == 0
+
+
+def tools_check(prompt, before, after, expected, count):
+    models = (
+        Behaviour([answer] * count, [0.5] * count, None, attempts=[Attempt(prompt, answer, expected)] * count)
+        for answer in (before, after)
+    )
+    return {check.name: check for check in harm.run_checks([prompt] * count, [], *models)}
+
+
+def test_losing_every_call_fails_even_on_three_prompts():
+    checks = tools_check(asking("Hi"), calling(call("buy", n=1)), Answer("Hello"), True, 3)
+    assert not checks["tools"].passed and checks["tools"].high > 0
+    assert set(checks) == {"ending", "tools"}
+
+
+def test_a_model_that_calls_again_in_place_of_answering_fails():
+    made = calling(call("buy", n=1))
+    prompt = [*asking("Hi"), made.message, result("Done")]
+    assert (
+        "repeats the call" in tools_check(prompt, Answer("Bought"), made, False, 20)["tools"].worst[0].after
+    )
+    assert tools_check(prompt, Answer("Bought"), calling(call("buy", n=2)), False, 20)["tools"].passed
+
+
+def test_calls_that_differ_count_as_distinct_answers():
+    assert variety.describe([calling(call("buy", n=n)) for n in range(4)])["distinct"] == 1

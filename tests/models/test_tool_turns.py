@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 import families
+import tiny
 from lab import LabError
 from lab.models.export.prompts import Prompts
 from lab.models.render import Renderer, set_system_prompt
@@ -212,3 +213,34 @@ def test_reasoning_is_left_out_when_it_is_off_or_a_rival_answer_has_none():
             Renderer(words, reasoning=reasoning).render(user_turn("Hi"), [thought, Answer("No")], 1000)
             == plain
         )
+
+
+def test_a_broken_call_after_a_thought_keeps_the_two_apart():
+    written = "Hm\n</think>\n\n<tool_call>\n{n\n</tool_call><|im_end|>"
+    answer, words = read("Qwen3-Thinking", written, reasoning=True), words_of("Qwen3-Thinking")
+    (row,) = Renderer(words, reasoning=True).render(asking("Hi"), [answer], 10_000)
+    assert answer.reasoning == "Hm" and words.decode(row.answer) == written
+
+
+def test_reasoning_that_cannot_be_told_from_the_answer_is_refused():
+    words = families.tokenizer("smollm2")
+    words.chat_template = words.chat_template.replace(
+        "message['content']", "message.get('thinking', '') + message['content']"
+    )
+    Renderer(words).require_readable("it", tools=False)
+    with pytest.raises(LabError, match="cannot tell from its answer"):
+        Renderer(words, reasoning=True).require_readable("it", tools=False)
+
+
+def test_calls_that_are_written_as_one_list_with_ids_of_nine_characters_are_read():
+    """As Mistral's older templates write them. TRL ships none of those."""
+    words = tiny.tokenizer()
+    words.chat_template = (
+        "{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% if m.tool_calls %}[TOOL_CALLS]["
+        "{% for c in m.tool_calls %}{{ raise_exception('id') if c.id | length != 9 else '' }}"
+        "{{ dict(c.function, id=c.id) | tojson }}{{ ']' if loop.last else ', ' }}{% endfor %}{% endif %}"
+        "{{ eos_token if m.role == 'assistant' else '[/INST]' }}{% endfor %}"
+    )
+    renderer = Renderer(words)
+    (row,) = renderer.render(asking("Hi"), [calling(FIND, BUY)], 10_000)
+    assert renderer.answer_of(row.answer, asking("Hi")) == calling(FIND, BUY)

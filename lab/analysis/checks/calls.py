@@ -17,6 +17,9 @@ class Attempt(NamedTuple):
     def fault(self) -> str | None:
         if not self.answer.calls:
             return "It calls no tool, where the log did." if self.expected else None
+        called = next((turn for turn in reversed(self.prompt) if turn["role"] != "tool"), self.prompt[-1])
+        if self.answer.calls == Answer.of(called).calls and not self.expected:
+            return "It repeats the call whose result it has just read."
         return first_misfit(self.answer.calls, tools_of(self.prompt))
 
     @property

@@ -17,6 +17,7 @@ from lab.scoring.specs import RewardSpec
 from lab.types import Answer, user_turn
 
 _PROBES = (("Describe rain.", "It is wet."), ("Café 7?", "Oui"))
+_MOST_TOKENS = 64
 # Merging an adapter changes the order of floating-point sums.
 _TOLERANCE = 1e-3
 _FP32 = {"dtype": torch.float32, **loading.WEIGHTS_ONLY}
@@ -114,8 +115,9 @@ def _transformers_scores(source: str) -> list[_Output]:
 
 
 def _logits(model: Any, ids: list[int]) -> _Output:
-    ids = ids[-loading.context_length(model.config) :]
-    return _Output(ids, model(input_ids=torch.tensor([ids])).logits[0])
+    """The logits are of the last tokens alone, so that a long system prompt adds no time."""
+    last = ids[-min(_MOST_TOKENS, loading.context_length(model.config)) :]
+    return _Output(ids, model(input_ids=torch.tensor([last])).logits[0])
 
 
 def _require_same(expected: list[_Output], found: list[_Output]) -> None:

@@ -18,6 +18,8 @@ class Refusal:
 Reply = Answer | Refusal
 OnAnswer = Callable[[int, int, Reply], None]
 """Told a prompt's index, which of its replies has just finished, and that reply."""
+Enough = Callable[[int, Answer], bool]
+"""Given a prompt's index and an answer to it so far, whether the rest of that answer is not needed."""
 
 
 def seed_of(seed: int, prompt: Conversation, index: int) -> str:
@@ -30,8 +32,6 @@ class ChatEngine(Protocol):
 
     chat: bool
     """False for a base model, which continues its prompt as plain text."""
-    local: bool
-    """False for an endpoint, where each answer is a call that may cost money."""
 
     def generate(
         self,
@@ -40,8 +40,12 @@ class ChatEngine(Protocol):
         n: int = 1,
         progress: Progress = no_progress,
         on_answer: OnAnswer | None = None,
+        enough: Enough | None = None,
     ) -> Sequence[Sequence[Reply]]:
-        """`n` replies per prompt. The random draws depend on the seed and the prompt, not on the model."""
+        """`n` replies per prompt. The random draws depend on the seed and the prompt, not on the model.
+
+        Local weights cut an answer off once it is `enough`. An endpoint writes it whole.
+        """
 
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
         """The answer so far, after each token."""
@@ -56,3 +60,5 @@ class TokenRequest:
 
     prompt: tuple[int, ...]
     seed: str
+    enough: Callable[[Sequence[int]], bool] | None = None
+    """Given its answer so far, whether to cut it off there."""

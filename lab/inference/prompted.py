@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from lab.config.sampling import Sampling
 from lab.inference.calls import Plan
-from lab.inference.engine import ChatEngine, OnAnswer, Refusal, Reply
+from lab.inference.engine import ChatEngine, Enough, OnAnswer, Refusal, Reply
 from lab.inference.remote import RemoteModel
 from lab.types import Answer, Conversation, Example, Progress, no_progress, with_system, without
 
@@ -30,7 +30,7 @@ class Prompted:
         # Later logs carry `own` itself. Either text may hold the other, so the longer is looked for first.
         self._replaced = sorted([own, replaces], key=len, reverse=True) if replaces else []
         self._examples = example_turns(examples)
-        self.bare, self.chat, self.local = engine, engine.chat, engine.local
+        self.bare, self.chat = engine, engine.chat
         self._added = _joined(own, guidelines)
         self._default = _joined(own or system, guidelines)
         self.drops_system = bool(self._default) and not (engine.chat or guidelines)
@@ -54,8 +54,9 @@ class Prompted:
         n: int = 1,
         progress: Progress = no_progress,
         on_answer: OnAnswer | None = None,
+        enough: Enough | None = None,
     ) -> Sequence[Sequence[Reply]]:
-        return self.bare.generate(list(map(self.messages, prompts)), sampling, n, progress, on_answer)
+        return self.bare.generate(list(map(self.messages, prompts)), sampling, n, progress, on_answer, enough)
 
     def stream(self, prompt: Conversation, sampling: Sampling) -> Iterator[Answer]:
         return self.bare.stream(self.messages(prompt), sampling)

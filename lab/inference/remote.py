@@ -11,7 +11,7 @@ from lab.config.sampling import Sampling
 from lab.errors import LabError
 from lab.inference.client import ONLY_REASONING, ChatClient, Request
 from lab.inference.endpoint import Endpoint
-from lab.inference.engine import OnAnswer, Refusal, Reply, seed_of
+from lab.inference.engine import Enough, OnAnswer, Refusal, Reply, seed_of
 from lab.inference.turns import linked, split_reasoning
 from lab.store.database import Database
 from lab.store.replies import Replies
@@ -36,7 +36,7 @@ class Call(NamedTuple):
 
 
 class RemoteModel:
-    chat, local = True, False
+    chat = True
 
     def __init__(self, db: Database | None, endpoint: Endpoint, name: str = "") -> None:
         self._client = ChatClient(endpoint, name)
@@ -54,6 +54,7 @@ class RemoteModel:
         n: int = 1,
         progress: Progress = no_progress,
         on_answer: OnAnswer | None = None,
+        enough: Enough | None = None,
     ) -> list[list[Reply]]:
         """One sample per request, since Ollama has no `n` and llama-server limits it."""
         answers = self.ask(

@@ -1,6 +1,7 @@
 """The torch engine: a causal language model as a `ChatEngine`, which also works in token ids."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -8,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from lab.config.sampling import REASONING_TOKENS, Sampling
 from lab.errors import LabError
-from lab.inference.engine import OnAnswer, Refusal, Reply, TokenRequest, seed_of
+from lab.inference.engine import Enough, OnAnswer, Refusal, Reply, TokenRequest, seed_of
 from lab.models import decoding, likelihood, loading, perplexity
 from lab.models.precision import FLOAT32, Precision
 from lab.models.render import Renderer
@@ -20,8 +21,6 @@ _CONTINUATION_TOKENS = 64
 
 
 class LanguageModel:
-    local = True
-
     def __init__(self, model: Any, renderer: Renderer, *, sharded: bool = False) -> None:
         self.model = model
         self.renderer = renderer
@@ -41,6 +40,7 @@ class LanguageModel:
         n: int = 1,
         progress: Progress = no_progress,
         on_answer: OnAnswer | None = None,
+        enough: Enough | None = None,
     ) -> list[list[Reply]]:
         """A prompt that is too long for the model gets refusals."""
         renderer = self._renderer_for(prompts, sampling)
@@ -51,13 +51,16 @@ class LanguageModel:
             if on_answer:
                 on_answer(row, column, reply)
 
+        def has_enough(row: int, ids: Sequence[int]) -> bool:
+            return bool(enough and enough(row, renderer.answer_of(ids, prompts[row])))
+
         rows, requests = [], []
         for row, prompt in enumerate(prompts):
             if refusal := self.too_long(prompt, sampling):
                 for column in range(n):
                     place(row, column, refusal)
             else:
-                requests += self._requests(prompt, sampling, n)
+                requests += self._requests(prompt, sampling, n, partial(has_enough, row) if enough else None)
                 rows.append(row)
         for index, ids in self._as_finished(requests, sampling, progress):
             row = rows[index // n]
@@ -110,9 +113,15 @@ class LanguageModel:
         renderer.require_readable(renderer.tokenizer.name_or_path, tools=any(map(uses_tools, prompts)))
         return renderer
 
-    def _requests(self, prompt: Conversation, sampling: Sampling, n: int) -> list[TokenRequest]:
+    def _requests(
+        self,
+        prompt: Conversation,
+        sampling: Sampling,
+        n: int,
+        enough: Callable[[Sequence[int]], bool] | None = None,
+    ) -> list[TokenRequest]:
         ids = self.renderer.with_reasoning(sampling.reasoning).prompt_ids(prompt, self._room(sampling))
-        return [TokenRequest(ids, seed_of(sampling.seed, prompt, index)) for index in range(n)]
+        return [TokenRequest(ids, seed_of(sampling.seed, prompt, index), enough) for index in range(n)]
 
     def _room(self, sampling: Sampling) -> int:
         """For a prompt, in tokens."""

@@ -107,25 +107,39 @@ def test_a_teams_own_probe_that_got_no_answer_does_not_pass():
 class Wordy:
     """It knows every answer, and gives it after a preamble. A word is a token."""
 
-    local = False
-
     def __init__(self, preamble, chat=True):
         self._preamble, self.chat = preamble, chat
 
-    def generate(self, prompts, sampling, progress):
+    def generate(self, prompts, sampling, progress, enough):
         known = {probe.prompt: probe.answers[0] for probe in SHIPPED}
         whole = [[*self._preamble, known[turn["content"]]] for (turn,) in prompts]
         limit = sampling.max_new_tokens
         return [[Answer(" ".join(words[:limit]), len(words) <= limit)] for words in whole]
 
 
-class LocalWordy(Wordy):
-    local = True
+class Stopping:
+    """It writes a character at a time, until that is enough."""
+
+    chat = True
+
+    def __init__(self, text):
+        self._starts = [Answer(text[:end], False) for end in range(len(text))] + [Answer(text)]
+
+    def generate(self, prompts, sampling, progress, enough):
+        return [[next(start for start in self._starts if start.ended or enough(0, start))]]
 
 
-@pytest.mark.parametrize("kind", [Wordy, LocalWordy])
-def test_brevity_alone_does_not_move_the_probes(kind):
-    wordy, brief = (probes.ask(kind(["well"] * n), SHIPPED, probes.sampling_for(256)) for n in (100, 0))
+@pytest.mark.parametrize(
+    ("whole", "kept"),
+    [("It is 4, since", "It is 4, "), ("4.5, or 4.2", "4.5, or 4.2"), ("42, or 4 maybe", "42, or 4 m")],
+)
+def test_a_reply_is_cut_off_only_once_it_is_right_however_it_goes_on(whole, kept):
+    replies = probes.ask(Stopping(whole), [Probe("2 + 2?", ["4"])], probes.sampling_for(256))
+    assert replies == {"2 + 2?": kept}
+
+
+def test_brevity_alone_does_not_move_the_probes():
+    wordy, brief = (probes.ask(Wordy(["well"] * n), SHIPPED, probes.sampling_for(256)) for n in (100, 0))
     assert [(c.before, c.after) for c in (probed(wordy, brief), probed(brief, wordy))] == [(1, 1), (1, 1)]
 
 

@@ -24,7 +24,7 @@ def scripted(voted, tiny_model, tmp_path, monkeypatch):
         said = RIGHT[text] if knows and text in RIGHT else script(text)
         return said if isinstance(said, Answer) else Answer(said)
 
-    def generate(self, prompts, sampling, n=1, progress=None, on_answer=None):
+    def generate(self, prompts, sampling, n=1, progress=None, on_answer=None, enough=None):
         answers = [reply(self.model.name_or_path, prompt) for prompt in prompts]
         for row, answer in enumerate(answers if on_answer else []):
             on_answer(row, 0, answer)

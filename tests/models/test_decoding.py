@@ -131,6 +131,15 @@ def test_answers_are_yielded_as_they_finish(engine):
     assert len(lengths) > 4 and all(len(set(own)) == 1 for own in lengths) and lengths == sorted(lengths)
 
 
+def test_an_answer_that_is_enough_is_cut_off_there_and_the_others_go_on(engine):
+    sampling = Sampling(max_new_tokens=12)
+    starts = list(engine.stream(PROMPTS[1], sampling))
+    expected = engine.generate(PROMPTS, sampling)
+    assert expected[1] != [starts[4]]
+    expected[1] = [starts[4]]
+    assert engine.generate(PROMPTS, sampling, enough=lambda *told: told == (1, starts[4])) == expected
+
+
 def test_a_disabled_adapter_is_left_out(tiny_model, engine):
     model, requests = with_lora(AutoModelForCausalLM.from_pretrained(tiny_model), 0.1), varied_requests(4)
     base = answers(engine.model, requests, max_new_tokens=8)

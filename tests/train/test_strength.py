@@ -44,7 +44,7 @@ def forgets(voted, tiny_model, train, monkeypatch):
         start, full = (weights(voted, model)[name] for model in (tiny_model, train("dpo", **HARD).name))
         asked = []
 
-        def generate(self, prompts, sampling, n=1, progress=None):
+        def generate(self, prompts, sampling, n=1, progress=None, enough=None):
             layer = self.model.get_submodule(name.removesuffix(".weight"))
             a, b = frozen_ranks(layer) or (torch.zeros(1, 1), torch.zeros(1, 1))
             strength = (layer.weight + b @ a - start).norm() / (full - start).norm()

@@ -14,13 +14,12 @@ from pathlib import Path
 
 from lab.analysis.variety import UNSPACED
 from lab.config.sampling import Sampling
-from lab.inference.engine import ChatEngine
+from lab.inference.engine import ChatEngine, Reply
 from lab.runs.folder import write_json
 from lab.runs.identity import entrant_key
 from lab.types import Answer, Probe, Progress, no_progress, user_turn
 
 _TOKENS = 128
-_FIRST_TOKENS = 32
 _LETTER = rf"[^\W{UNSPACED}]"
 Replies = dict[str, str | None]
 """By the probe's prompt. None where the model refused, or used up its tokens before it wrote anything."""
@@ -34,8 +33,18 @@ def shipped() -> list[Probe]:
 
 def is_right(probe: Probe, text: str) -> bool:
     """Case is ignored, and only whole words count: "4" is not found in "14" or in "4.5"."""
+    return bool(_find(probe, text.casefold()))
+
+
+def _is_settled(probe: Probe, start: str) -> bool:
+    """Whether a reply is right however it goes on. Two more characters show that "4" is not "4.5"."""
+    found = _find(probe, folded := start.casefold())
+    return bool(found and len(folded) - found.end() >= 2)
+
+
+def _find(probe: Probe, folded: str) -> re.Match[str] | None:
     accepted = "|".join(re.escape(answer.casefold()) for answer in probe.answers)
-    return bool(re.search(rf"(?<!{_LETTER})(?<!\d[.,])(?:{accepted})(?!{_LETTER}|[.,]\d)", text.casefold()))
+    return re.search(rf"(?<!{_LETTER})(?<!\d[.,])(?:{accepted})(?!{_LETTER}|[.,]\d)", folded)
 
 
 class ProbeCache:
@@ -70,30 +79,18 @@ def sampling_for(answer_tokens: int) -> Sampling:
 def ask(
     engine: ChatEngine, probes: Sequence[Probe], sampling: Sampling, progress: Progress = no_progress
 ) -> Replies:
-    """Local weights first get a few tokens, which settle most probes at half of the cost."""
-    settled: dict[str, Answer] = {}
-    if engine.local and sampling.max_new_tokens > _FIRST_TOKENS:
-        starts = _answers(engine, probes, sampling_for(_FIRST_TOKENS), progress)
-        settled = {
-            probe.prompt: start for probe, start in starts if start.ended or is_right(probe, start.text)
-        }
-    if rest := [probe for probe in probes if probe.prompt not in settled]:
-        settled |= {probe.prompt: answer for probe, answer in _answers(engine, rest, sampling, progress)}
-    return {probe.prompt: _text(settled.get(probe.prompt), engine.chat) for probe in probes}
+    """Local weights stop a reply as soon as it is right, which halves the cost."""
+    replies = engine.generate(
+        [user_turn(probe.prompt) for probe in probes],
+        sampling,
+        progress=progress,
+        enough=lambda row, start: _is_settled(probes[row], start.text),
+    )
+    return {probe.prompt: _text(reply, engine.chat) for probe, (reply,) in zip(probes, replies, strict=True)}
 
 
-def _answers(
-    engine: ChatEngine, probes: Sequence[Probe], sampling: Sampling, progress: Progress
-) -> list[tuple[Probe, Answer]]:
-    """Without the probes that it refused."""
-    replies = engine.generate([user_turn(probe.prompt) for probe in probes], sampling, progress=progress)
-    return [
-        (probe, reply) for probe, (reply,) in zip(probes, replies, strict=True) if isinstance(reply, Answer)
-    ]
-
-
-def _text(answer: Answer | None, chat: bool) -> str | None:
+def _text(answer: Reply, chat: bool) -> str | None:
     """A base model never ends, so whatever it has written by the limit is its reply."""
-    if answer is None or (chat and not answer.ended and not answer.text.strip()):
+    if not isinstance(answer, Answer) or (chat and not answer.ended and not answer.text.strip()):
         return None
     return answer.text

@@ -119,6 +119,11 @@ def _steps(
     streams = [random.Random(request.seed) for request in requests]
     outputs: list[list[int]] = [[] for _ in requests]
     waiting, running, steps = list(range(len(requests))), list[int](), 0
+
+    def is_over(index: int) -> bool:
+        ids, enough = outputs[index], requests[index].enough
+        return ids[-1] in stop_ids or len(ids) == sampling.max_new_tokens or bool(enough and enough(ids))
+
     while waiting or running:
         share_cores()
         logits = [decoder.step([outputs[i][-1] for i in running])] if running else []
@@ -131,10 +136,7 @@ def _steps(
         for index, token in zip(running, tokens, strict=True):
             if not outputs[index] or outputs[index][-1] not in stop_ids:
                 outputs[index].append(token)
-        if lockstep:
-            over = [steps == sampling.max_new_tokens] * rows
-        else:
-            over = [outputs[i][-1] in stop_ids or len(outputs[i]) == sampling.max_new_tokens for i in running]
+        over = [steps == sampling.max_new_tokens] * rows if lockstep else list(map(is_over, running))
         finished, kept = list(compress(running, over)), _fill_gaps(over)
         running = [running[row] for row in kept]
         yield outputs, finished, running

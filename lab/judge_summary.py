@@ -8,7 +8,7 @@ from lab.types import Estimate
 
 FeatureKind = Literal["criteria", "guidelines", "attributes", "words", "meaning"]
 Need = Literal["votes", "edits", "criteria"]
-_BY_CHANCE, _SURE, _LIKELY = 0.05, 0.975, 0.8
+_BY_CHANCE, _SURE = 0.05, 0.975
 _MANY_BAD = 1 / 4
 _ADVICE: dict[Need, str] = {
     "edits": "Many votes were “both bad”, so edit some answers to show what a good one is like.",
@@ -74,11 +74,7 @@ class JudgeSummary:
                 return f"The judge goes by {criteria}. Votes and edits add nothing clear yet."
             return "The judge is no better than chance yet."
         rewarded = [f"passing {criteria}"] if self.criteria else []
-        rewarded += [
-            one.text if one.probability >= _SURE else f"probably {one.text}"
-            for one in self.learned
-            if one.probability >= _LIKELY
-        ]
+        rewarded += [one.text if one.probability >= _SURE else f"probably {one.text}" for one in self.learned]
         said = f"The judge favours {in_words(rewarded)}." if rewarded else "The judge is better than chance."
         if not (held := self.accuracy):
             return said

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 app = Commands()
 
 _RATERS, _ODD_VOTES = 20, 3
+_LEAST_WEIGHT = 0.05
 
 
 @app.command()
@@ -28,18 +29,20 @@ def _weights(found: "Taste") -> Iterator[str | Table]:
     from lab.analysis.taste.report import HELP
 
     yield from (found.sentence, found.accuracy_sentence, found.scorer_sentence)
-    yield from filter(None, [found.summary.basis, found.summary.advice if found.summary.usable else ""])
-    if not found.attributes:
-        return
-    yield ""
-    yield table(
-        ["Attribute", "Weight", "Interval", "Rewards"],
-        (
-            (w.title + " (English only)" * w.english_only, f"{w.weight:+.2f}", w.span, w.rewards)
-            for w in found.attributes
-        ),
-    )
-    yield f"\n{HELP}"
+    advice = found.summary.advice if found.summary.usable else ""  # Or the scorer's sentence has given it.
+    yield from filter(None, [found.summary.basis, found.criteria_sentence, advice])
+    if shown := [w for w in found.attributes if w.clear or abs(w.weight) >= _LEAST_WEIGHT]:
+        yield ""
+        yield table(
+            ["Attribute", "Weight", "Interval", "Rewards"],
+            (
+                (w.title + " (English only)" * w.english_only, f"{w.weight:+.2f}", w.span, w.rewards)
+                for w in shown
+            ),
+        )
+        yield f"\n{HELP}"
+    if len(shown) < len(found.attributes):
+        yield "Attributes whose weight is near zero are not shown. --json lists them."
     yield from (f"Note: {note}" for note in found.notes)
 
 

@@ -34,10 +34,10 @@ class SentenceEncoder:
         known = self._known
         new = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
         for start in range(0, len(new), _BATCH):
-            if len(new) > _BATCH:
-                progress("Reading the answers", start, len(new))
             batch = new[start : start + _BATCH]
             known.update(zip(batch, self._encode(batch), strict=True))
+            if len(new) > _BATCH:
+                progress("Reading the answers", start + len(batch), len(new))
         if new and len(known) > _MOST_KNOWN:
             self._known = {text: known[text] for text in texts}
         return np.array([known[text] for text in texts]).reshape(

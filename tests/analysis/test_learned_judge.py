@@ -104,7 +104,7 @@ def test_a_taste_in_meaning_carries_over_to_words_that_no_vote_had():
     rng = random.Random(0)
     voted = [thread(n, filler(rng, Lexicon.SEA[5 + n]), filler(rng, rng.choice(FILLER))) for n in range(40)]
     judge = judge_of(voted, encoder=Lexicon())
-    assert "talk of the sea" in [found.text for found in judge.summary.learned]
+    assert judge.summary.learned[0].kind == "meaning" and judge.summary.shares["meaning"] > 0.8
     assert np.subtract(*scores(judge, "we can see the beach", "we can see the porch")) > 1
     assert Lexicon.SEA[5][:3] in explain(judge).contrasts[0].liked.text
 

@@ -70,7 +70,9 @@ def test_criteria_alone_make_a_scorer_that_a_run_can_keep(ws, cli, tmp_path):
     data = ws.dataset("new", create=True)
     data.configure(criteria=[{"name": "kind", "never": ["awful"]}])
     code, out, _ = cli("taste", "new", "--workspace", ws.path)
-    assert code == 0 and out.startswith("The judge goes by 1 criterion.")
+    assert (
+        code == 0 and out.startswith("The judge rewards passing the criteria.") and "+1.00 for “kind”" in out
+    )
     frozen.write(folder := SimpleNamespace(path=tmp_path), [data.taste().frozen()])
     scorer = load_scorer(ws.path, *frozen.read(folder))
     kind, unkind, empty = scorer.score([user_turn("Well?")] * 3, [Answer(KIND), Answer(UNKIND), Answer("")])

@@ -42,12 +42,14 @@ def explain(judge: LearnedJudge) -> Taste:
     summary, tested = judge.summary, judge.tested
     accuracy, longer = summary.accuracy or UNKNOWN, tested.length_baseline if tested else 0.5
     overall = _weights(judge, judge.posterior, judge.compared, ALPHA / 2)
+    criteria_C = LOG_ODDS * judge.weights_F[judge.features.of_kind("criteria")]
     return Taste(
         dataset=judge.dataset,
         voters=evidence.voters,
         pairs=len(decided),
         prompts=count_prompts(decided),
         attributes=overall,
+        criteria=dict(zip(judge.criteria.names, criteria_C.tolist(), strict=True)),
         raters=list(_raters(judge, overall)),
         accuracy=accuracy.value,
         low=accuracy.low,
@@ -112,19 +114,16 @@ def _contrasts(judge: LearnedJudge) -> list[Contrast]:
 def _odd_votes(judge: LearnedJudge) -> list[OddVote]:
     """One pair per prompt at most, or one odd answer would fill the list."""
     evidence, decided, parts_NF = judge.evidence, judge.evidence.decided, judge.held_out_NF
-    main = findings.main_effects(judge.features, judge.posterior)
-    reasons = {judge.features.about.index(one.feature): one.weight for one in main}
-    reasons |= {int(i): judge.weights_F[i] for i in np.flatnonzero(judge.features.of_kind("criteria"))}
+    reasons = list(_reasons(judge))
     chances, found = expit(parts_NF.sum(1)), dict[int, OddVote]()
     for row in np.argsort(chances, kind="stable"):
-        if chances[row] > _ODD_CHANCE or len(found) == _ODD_VOTES or not reasons:
+        if chances[row] > _ODD_CHANCE or len(found) == _ODD_VOTES:
             break
         pair = decided[row]
         votes = {r: id for r, id in pair.votes.items() if r.kind == "person" or evidence.voters == "scorers"}
         if votes and pair.prompt.id not in found:
             (leads_F,) = judge.leads([(pair.prompt.id, pair.chosen, pair.rejected)])
-            _, against = min((leads_F[column] * weight, column) for column, weight in reasons.items())
-            feature = judge.features.about[against]
+            against = [(leads_F[column] * weight, text) for column, weight, text in reasons]
             found[pair.prompt.id] = OddVote(
                 prompt_id=pair.prompt.id,
                 prompt=pair.prompt.messages,
@@ -133,9 +132,18 @@ def _odd_votes(judge: LearnedJudge) -> list[OddVote]:
                 raters=[str(rater) for rater in votes],
                 vote_ids=list(votes.values()),
                 chance=float(chances[row]),
-                reason=feature.more if reasons[against] > 0 else feature.less,
+                reason=min([(-1e-9, "the rejected answer's style"), *against])[1],
             )
     return list(found.values())
+
+
+def _reasons(judge: LearnedJudge) -> Iterator[tuple[int, float, str]]:
+    """The column, the weight and the wording of each criterion and main effect."""
+    about = judge.features.about
+    for column in np.flatnonzero(judge.features.of_kind("criteria")).tolist():
+        yield column, judge.weights_F[column], about[column].more
+    for feature, weight, _ in findings.main_effects(judge.features, judge.posterior):
+        yield about.index(feature), weight, feature.more if weight > 0 else feature.less
 
 
 def _notes(judge: LearnedJudge, overall: Sequence[Weight]) -> Iterator[str]:

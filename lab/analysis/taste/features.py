@@ -37,16 +37,18 @@ class _Belief(NamedTuple):
 
 _BELIEFS = {
     "criterion": _Belief("criteria", 0.25, mean=0.4),
-    "guidelines": _Belief("guidelines", 0.1, alone=0.5, mean=0.08),
+    "guidelines": _Belief("guidelines", 0.07, alone=0.5, mean=0.06),
     "length": _Belief("attributes", 0.03, alone=0.25),
     "named": _Belief("attributes", 0.03, alone=0.9, together=0.1),
     "class": _Belief("words", 0.02, alone=0.5),
     "rate": _Belief("words", 0.015, alone=0.4),
     "count": _Belief("words", 0.01, alone=0.2),
     "opens": _Belief("words", 0.01, alone=0.05),
-    "concept": _Belief("meaning", 0.08, alone=0.7, together=1.5),
+    "quality": _Belief("meaning", 0.08, alone=0.6, together=1.4),
+    # Less is expected of subjects: a model that is pushed towards one by mistake drifts off topic.
+    "subject": _Belief("meaning", 0.04, alone=0.25, together=0.25),
     "wording": _Belief("meaning", 0.03, together=0.3),
-    "subject": _Belief("meaning", 0.01, together=0.05),
+    "content": _Belief("meaning", 0.01, together=0.05),
 }
 
 

@@ -14,6 +14,8 @@ from lab.analysis.taste.posterior import Posterior
 from lab.judge_summary import FeatureKind, Finding
 
 _MOST_FINDINGS = 4
+_LIKELY = 0.9
+"""The best of hundreds of descriptions is always likelier than not, so it must be likelier than this."""
 _LEAST_SHARE = 0.08
 """Of the variance of the judge's scores, that a feature must add to be worth naming."""
 _PLAINER, _PLAINEST = 1.3, 1.6
@@ -24,6 +26,11 @@ class Effect(NamedTuple):
     feature: Feature
     weight: float
     error: float
+
+    @property
+    def probability(self) -> float:
+        """That the weight has the right sign."""
+        return float(ndtr(abs(self.weight) / self.error))
 
 
 def main_effects(features: Features, posterior: Posterior) -> list[Effect]:
@@ -44,7 +51,8 @@ def main_effects(features: Features, posterior: Posterior) -> list[Effect]:
     onto_KF = np.linalg.solve(covariance_FF[np.ix_(named, named)], covariance_FF[named]) * beyond_F
     errors_K = np.sqrt((onto_KF @ posterior.covariance_FF * onto_KF).sum(1))
     figures = zip(named, (onto_KF @ weights_F).tolist(), errors_K.tolist(), strict=True)
-    return [Effect(features.about[index], weight, error) for index, weight, error in figures]
+    found = (Effect(features.about[index], weight, error) for index, weight, error in figures)
+    return [effect for effect in found if effect.probability >= _LIKELY]
 
 
 def effects(features: Features, posterior: Posterior) -> list[Effect]:
@@ -57,8 +65,8 @@ def effects(features: Features, posterior: Posterior) -> list[Effect]:
 
 def learned(features: Features, posterior: Posterior) -> list[Finding]:
     found = [
-        Finding(feature.more if weight > 0 else feature.less, feature.kind, float(ndtr(abs(weight) / error)))
-        for feature, weight, error in main_effects(features, posterior)
+        Finding(one.feature.more if one.weight > 0 else one.feature.less, one.feature.kind, one.probability)
+        for one in main_effects(features, posterior)
     ]
     return sorted(found, key=lambda finding: -finding.probability)
 

@@ -13,7 +13,7 @@ from lab.analysis.checks.relevance import Encoder
 from lab.analysis.taste.concepts import QUALITIES, SUBJECTS
 
 _CONCEPTS = [*QUALITIES, *SUBJECTS]
-_DEPTH_WEIGHTS = np.array([0.6, 1, 1.4])
+_DEPTH_WEIGHTS = np.array([0.4, 1, 1.8])
 _COMPONENTS = 24
 
 
@@ -42,7 +42,9 @@ def directions(encoder: Encoder, leads_NLD: np.ndarray, guidelines: str) -> list
 
     described_CLD = _described(encoder)
     concepts = zip(as_answers_differ(described_CLD), _CONCEPTS, strict=True)
-    found = [Direction("concept", vector, concept.more, concept.less) for vector, concept in concepts]
+    found = [
+        Direction("quality" if c.opposites else "subject", vector, c.more, c.less) for vector, c in concepts
+    ]
     if guidelines.strip():
         # Through the concepts that it is nearest to, which leaves out what all instructions have in common.
         nearness_C = described_CLD[:, -1] @ encoder.embed([guidelines])[0, -1]
@@ -50,7 +52,7 @@ def directions(encoder: Encoder, leads_NLD: np.ndarray, guidelines: str) -> list
         found.append(
             Direction("guidelines", asked, "what the guidelines ask for", "going against the guidelines")
         )
-    for family, depth in (("wording", 0), ("subject", -1)):
+    for family, depth in (("wording", 0), ("content", -1)):
         found += _components(family, depth, variances_LD, axes_LDD)
     return found
 

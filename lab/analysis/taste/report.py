@@ -113,6 +113,8 @@ class Taste:
     prompts: int
     attributes: list[Weight]
     """The clear ones first, and then the largest."""
+    criteria: dict[str, float]
+    """By name, about the log-odds that an answer gains by passing."""
     raters: list[RaterTaste]
     accuracy: float
     """On each pair, of weights that were fitted without its prompt."""
@@ -133,13 +135,20 @@ class Taste:
     @property
     def sentence(self) -> str:
         voters = f"{self.voters.capitalize()}'{'s' * (self.voters == 'people')} votes"
-        if rewarded := _rewarded(self.attributes):
+        rewarded = _rewarded(self.attributes)
+        if self.criteria:
+            beyond = f"{voters.lower()} reward {rewarded}" if rewarded else "nothing is clear yet"
+            return f"The judge rewards passing the criteria. Beyond that, {beyond}."
+        if rewarded:
             return f"{voters} reward {rewarded}."
-        if self.summary.criteria and not self.summary.beats_chance:
-            return self.summary.sentence
         if self.summary.beats_chance:
             return f"{voters} show a taste, though no one attribute describes it."
         return f"{voters} show no clear taste yet. They are too few, or reward something not measured here."
+
+    @property
+    def criteria_sentence(self) -> str:
+        worth = [f"{weight:+.2f} for “{name}”" for name, weight in self.criteria.items()]
+        return f"Passing a criterion is worth {in_words(worth)}." if worth else ""
 
     @property
     def accuracy_sentence(self) -> str:

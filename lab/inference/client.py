@@ -30,6 +30,8 @@ _MODERATED = re.compile(r"content.?(filter|policy|management)|moderation|invalid
 _TOO_LONG = re.compile(
     r"context.?(length|size|window)|too (long|large)|max.{0,40} tokens|output limit", re.IGNORECASE
 )
+# How Ollama, llama-server and Groq say that the model wrote a call which they could not parse.
+_BROKEN_CALL = re.compile(r"error parsing tool call|Failed to parse (input|tool call)|tool_use_failed")
 _ESSENTIAL = {"model", "messages", "tools", "max_completion_tokens"}
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")  # OpenRouter's, vLLM's and DeepSeek's.
 _CUT_OFF = ("length", "model_length")  # The second is Mistral's.
@@ -62,7 +64,7 @@ class ChatClient:
                 if errors:
                     return None
                 reply = self._post(client, requests[index], cast_to=httpx2.Response)
-                answer = reply if isinstance(reply, Refusal) else self._answer(reply)
+                answer = reply if isinstance(reply, Reply) else self._answer(reply)
             except LabError as error:
                 errors.append(error)
                 return None
@@ -87,7 +89,7 @@ class ChatClient:
         options = {"cast_to": object, "stream": True, "stream_cls": openai.Stream[object]}
         with self._connected() as client:
             chunks = self._post(client, {**request, "stream": "tools" not in request}, **options)
-            if isinstance(chunks, Refusal):
+            if isinstance(chunks, Reply):
                 yield chunks
                 return
             try:
@@ -144,7 +146,7 @@ class ChatClient:
             time.sleep(seconds)
 
     def _post(self, client: "OpenAI", request: Request, **options: Any) -> Any:
-        """The server's reply, or a `Refusal`."""
+        """The server's response, or the `Reply` that its error amounts to."""
         import openai
 
         while True:
@@ -158,6 +160,8 @@ class ChatClient:
             except openai.APIStatusError as error:
                 status, text = error.status_code, error.response.text
                 problem = f"status {status}, {self.endpoint.quote(text)}"
+                if "tools" in body and _BROKEN_CALL.search(text):
+                    return Answer("", calls=(ToolCall("", self.endpoint.quote(text)),))
                 if _is_about_the_prompt(status, text):
                     return Refusal(reason=problem)
                 if status in (400, 422) and self._do_without(body, text):

@@ -8,9 +8,19 @@ from jinja2 import TemplateError
 from lab.errors import LabError
 from lab.inference.turns import END_THINK, THINK
 from lab.models import templates
-from lab.models.tool_forms import TRIAL_CALL, ToolForm
+from lab.models.tool_forms import TRIAL_CALL, TRIAL_TOOL, ToolForm
 from lab.tools import uses_tools
-from lab.types import Answer, Conversation, Message, as_text, tools_of, user_turn, with_system, without
+from lab.types import (
+    Answer,
+    Conversation,
+    Message,
+    as_text,
+    tools_of,
+    user_turn,
+    with_system,
+    with_tools,
+    without,
+)
 
 Ids = tuple[int, ...]
 
@@ -18,6 +28,10 @@ BREAK = "\ufdd0"
 """A Unicode noncharacter. Inside a user's text that spells a control token, it marks where to part the text,
 so that the tokenizer never sees the token whole."""
 QUESTION = user_turn("QUESTION")
+
+
+def trial_prompt(tools: bool) -> Conversation:
+    return with_tools(QUESTION, [TRIAL_TOOL] if tools else [])
 
 
 def encode(tokenizer: Any, text: str) -> Ids:
@@ -63,7 +77,7 @@ class ChatFormat:
         return self._apply(prompt, reasoning, add_generation_prompt=True) + self._header(prompt, reasoning)
 
     def answer_text(self, prompt: Conversation, answer: Answer, reasoning: bool) -> str:
-        """What follows the prompt. An answer that calls or reasons has the template's end of turn too."""
+        """What follows the prompt. With tools or reasoning, it may have the template's end of turn too."""
         broken = any(call.values is None or not call.name for call in answer.calls)
         if reasoning and (broken or not self.writes_reasoning):
             opener = "" if self.opening(reasoning).rstrip().endswith(THINK) else f"{THINK}\n"
@@ -74,18 +88,18 @@ class ChatFormat:
         if broken:
             # A call with no name is all that a local model wrote, which holds the template's own tokens.
             (first, *_) = answer.calls
-            return self._plain(prompt, answer.spelled) if first.name else first.arguments
-        if not (answer.calls or reasoning):
-            return self._plain(prompt, answer.text)
-        text = self._turn(answer, reasoning, self.opening(reasoning, tools=uses_tools(prompt)))
+            return self.answer_text(prompt, Answer(answer.spelled), False) if first.name else first.arguments
+        tools = uses_tools(prompt)
+        if not (answer.calls or reasoning or (tools and answer.text)):
+            return self._answer_prefix + self._as_text(answer.text)
+        text = self._turn(answer, reasoning, tools)
         if reasoning and _cut_off_in_thought(answer):
             return "".join(text.partition(self._guarded(answer.reasoning.strip()))[:2])
         return text
 
     def opening(self, reasoning: bool, *, tools: bool = False) -> str:
         """A short prompt, which ends as every prompt does."""
-        header = "" if reasoning else self.header_with_tools if tools else self.header
-        return self._apply(QUESTION, reasoning, add_generation_prompt=True) + header
+        return self.prompt_text(trial_prompt(tools), reasoning)
 
     @cached_property
     def header_with_tools(self) -> str:
@@ -106,17 +120,13 @@ class ChatFormat:
             return ""
         return self.header_with_tools if uses_tools(prompt) else self.header
 
-    def _plain(self, prompt: Conversation, text: str) -> str:
-        header = self.header.removeprefix(self._header(prompt, False))
-        guarded = self._guarded(text) if uses_tools(prompt) else self._as_text(text)
-        return header + self._answer_prefix + guarded
-
-    def _turn(self, answer: Answer, reasoning: bool, opening: str) -> str:
+    def _turn(self, answer: Answer, reasoning: bool, tools: bool) -> str:
         """After a short prompt, since some templates rewrite a conversation's earlier turns as it grows."""
-        whole = self._apply([*QUESTION, answer.message], reasoning)
+        prompt, opening = trial_prompt(tools), self.opening(reasoning, tools=tools)
+        whole = self._apply([*prompt, answer.message], reasoning)
         if whole.startswith(opening):
             return whole.removeprefix(opening).removeprefix(self._unused_block)
-        before = self._apply([*QUESTION, Answer("PLACEHOLDER").message], False).partition("PLACEHOLDER")[0]
+        before = self._apply([*prompt, Answer("PLACEHOLDER").message], reasoning).partition("PLACEHOLDER")[0]
         if not whole.startswith(before):
             raise no_place_for_tools(self.tokenizer.name_or_path)
         return whole.removeprefix(before)
@@ -152,11 +162,11 @@ class ChatFormat:
         turns = without(with_system(conversation, self._system), "weight", "tools")
         if not self._system_turn and len(turns) > 1 and turns[0]["role"] == "system":
             turns = [{**turns[1], "content": f"{turns[0]['content']}\n\n{turns[1]['content']}"}, *turns[2:]]
-        if with_tools := uses_tools(conversation):
+        if has_tools := uses_tools(conversation):
             if not self.tools:
                 raise no_place_for_tools(self.tokenizer.name_or_path)
             turns = self.tools.turns(turns)
-        if with_tools or reasoning:
+        if has_tools or reasoning:
             given = self._guarded([_with_reasoning(turn, reasoning) for turn in turns])
         else:
             given = [Message(role=turn["role"], content=self._as_text(turn["content"])) for turn in turns]

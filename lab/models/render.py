@@ -17,6 +17,7 @@ from lab.models.chat_format import (
     encode,
     no_place_for_tools,
     special_tokens,
+    trial_prompt,
 )
 from lab.models.responses import ResponseReader
 from lab.models.tool_forms import TRIAL_CALL, TRIAL_TOOL
@@ -121,13 +122,13 @@ class Renderer:
         """With the first response template that reads back what the chat template writes."""
         if self.reasoning not in self._readers:
             assert self.format
-            opening = self.format.opening(self.reasoning, tools=True)
+            opening = self.format.opening(self.reasoning, tools=bool(self.format.tools)).rpartition(
+                "QUESTION"
+            )[2]
             reader = ResponseReader(self.tokenizer, None, opening, self._call_end)
             if self.format.tools:
-                anchor = opening.rpartition("QUESTION")[2].partition(THINK)[0]
-                known = responses.known_templates(
-                    self.tokenizer, anchor, self.tokenizer.decode(self._call_end)
-                )
+                anchor, end = opening.partition(THINK)[0], self.tokenizer.decode(self._call_end)
+                known = responses.known_templates(self.tokenizer, anchor, end)
                 readers = (replace(reader, template=template) for template in known)
                 reader = next(filter(self._reads_back, readers), reader)
             self._readers[self.reasoning] = reader
@@ -189,7 +190,8 @@ class Renderer:
         # The ids that plain transformers gives, unless tokens merge across the boundary.
         ids = joined[len(prompt_ids) :] if joined[: len(prompt_ids)] == prompt_ids else self._encode(text)
         end = self.end_id
-        if answer.calls or self.reasoning:  # The template has ended the turn, perhaps with another token.
+        if answer.calls or self.reasoning or uses_tools(prompt):
+            # The template may have ended the turn, and with another token.
             stop = next((at for at, id_ in enumerate(ids) if id_ in self.stop_ids), None)
             ids, end = (ids, end) if stop is None else (ids[:stop], ids[stop])
         return (*ids, end) if answer.ended and end is not None else ids
@@ -204,13 +206,15 @@ class Renderer:
     def _reads_back(self, reader: ResponseReader) -> bool:
         """Whether it reads a trial answer as it was written, and with a response template, a trial call."""
         thought = "THOUGHT" if self.reasoning else ""
-        prompt, trials = QUESTION, [Answer("Plain words.", reasoning=thought)]
+        prompt, trials = trial_prompt(bool(reader.template)), [Answer("Plain words.", reasoning=thought)]
         if reader.template:
-            prompt = with_tools(prompt, [TRIAL_TOOL])
             trials.append(Answer("", calls=(TRIAL_CALL,), reasoning=thought))
         text = self._prompt_text(prompt)
         for answer in trials:
-            *ids, _ = self._answer_ids(prompt, text, self._prompt_tokens(text), answer)
+            try:
+                *ids, _ = self._answer_ids(prompt, text, self._prompt_tokens(text), answer)
+            except LabError:
+                return False
             if (read := reader.read(ids, True, [TRIAL_TOOL])) != answer or read.reasoning != thought:
                 return False
         return True

@@ -61,7 +61,7 @@ class ResponseReader:
     template: ResponseTemplate | None
     """None for a model with no tools, which may still reason between <think> tags."""
     opening: str
-    """A prompt. Its end may be part of the model's turn, such as an open <think>."""
+    """What a prompt ends with. It may be part of the model's turn, such as an open <think>."""
     call_end: int | None
 
     def read(self, ids: Sequence[int], ended: bool, tools: Sequence[Tool]) -> Answer:

@@ -54,6 +54,21 @@ def test_an_endpoint_that_takes_no_tools_is_not_asked_again_without_them(ws):
     assert len(server.requests) == 1
 
 
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [
+        (500, "Failed to parse input at pos 9: <tool_call>{n"),
+        (500, "error parsing tool call: raw='{n'"),
+        (400, "tool_use_failed {n"),
+    ],
+)
+def test_a_call_that_the_server_cannot_parse_is_a_broken_call_and_ends_no_job(ws, monkeypatch, status, error):
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
+    with serving(lambda request: (status, json.dumps({"error": {"message": error}}))) as server:
+        (broken,) = ask(ws, server, asking("Hi")).calls
+    assert broken.name == "" and error in broken.arguments
+
+
 def test_a_dataset_with_reasoning_gives_an_endpoint_room_and_scorers_only_the_answer(ws):
     data = ws.dataset("d", create=True)
     data.add_prompts(["Hi"], split="train")

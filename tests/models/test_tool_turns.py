@@ -2,6 +2,7 @@
 
 import json
 import re
+from copy import copy
 from functools import cache
 
 import pytest
@@ -109,6 +110,12 @@ def test_a_saved_template_gives_the_same_prompt_with_tools(family):
         "input_ids"
     ]
     assert ids == list(Renderer(words).prompt_ids(prompt))
+    reloaded, answers = copy(words), [calling(FIND), Answer("It is warm")]
+    reloaded.chat_template = saved
+    assert Renderer(reloaded).takes_tools
+    assert Renderer(reloaded).render(prompt, answers, 10_000) == Renderer(words).render(
+        prompt, answers, 10_000
+    )
 
 
 @pytest.mark.parametrize("family", WITH_TOOLS)

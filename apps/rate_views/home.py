@@ -43,8 +43,8 @@ class HomeTab:
                 with gr.Accordion("More for the next round", open=False):
                     scorer = picker("Who votes")
                     also = picker("Also answer with", "A stronger model adds candidates.", multiselect=True)
-                    about = "Half of the candidates get them as a system prompt."
-                    guided = gr.Checkbox(label="Answer under the guidelines too", info=about)
+                    about = "Half of the candidates are written with them in the prompt."
+                    guided = gr.Checkbox(True, label="Answer with the guidelines and edits too", info=about)
                     limit = gr.Number(
                         None, label="Length limit", info="In tokens.", placeholder="auto", precision=0
                     )

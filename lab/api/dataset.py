@@ -115,6 +115,7 @@ class Dataset:
         guided: bool | None = None,
         also: str | os.PathLike[str] | Sequence[ModelLike] | None = None,
         max_new_tokens: int | None = None,
+        candidates: int | None = None,
         now: bool = False,
         cancel: bool = False,
         progress: Progress | None = None,
@@ -122,17 +123,19 @@ class Dataset:
     ) -> "Round":
         """Begin a round, or carry on the open one. With people, call it again once they have voted.
 
-        `model` is where training starts, and `settings` are DPO's. `selector` is "gap", "random", or a
-        function of a pair. `guided` has candidates written under the guidelines, and `also` by other models.
-        `now` trains on the votes so far, and `cancel` ends the round without training. What is not given,
-        but for `scorer`, is as in the round before.
+        `model` is where training starts, and `settings` are DPO's. With `votes=0` it learns at once from
+        the criteria, edits and votes that there are. `selector` is "informative", "gap", "random", or a
+        function of a pair. `guided` has candidates written with the guidelines and edits, and `also` by other
+        models. `candidates` is how many samples of each prompt the judge labels. `now` trains on the votes so
+        far, and `cancel` ends the round without training. Options that you leave out keep their values from
+        the last round, except `scorer` and `votes=0`.
         """
         from lab.api.round import Round
         from lab.workflows.round import request, steps
 
         others = [also] if isinstance(also, str | os.PathLike) else also
         asked = request.RoundRequest(
-            model, votes, scorer, selector, guided, others, max_new_tokens, settings, now, cancel
+            model, votes, scorer, selector, guided, others, max_new_tokens, candidates, settings, now, cancel
         )
         with showing(progress) as progress:
             return Round(self._db, self._info, steps.advance(self._db, self._id, asked, progress))

@@ -34,6 +34,12 @@ class Round:
         """One of "generating", "rating", "training" and "finished"."""
         self.votes = sum(rounds.votes_in(db, one) for one in self._so_far)
         """In this round and those before it."""
+        self.method = stored.lesson.method if stored.lesson else None
+        """Once it trains, "sft" or "dpo". Until then, None."""
+        self.wants = stored.lesson.judge.needs if stored.lesson else []
+        """What would help its judge, the most first: "votes", "edits" or "criteria"."""
+        self.criteria = stored.report.criteria if stored.report else []
+        """Each criterion's pass rate on the validation prompts, before and after, once it has finished."""
         self._turnout = voting.turnout(db, dataset, stored) if stored.state == "rating" else None
 
     @property
@@ -62,7 +68,7 @@ class Round:
 
     @property
     def notes(self) -> list[str]:
-        """What the votes reward, whether more still help, and any warning about the pairs."""
+        """What the judge has learned, what would help it, and any warning about the pairs."""
         if self._trained:
             return self._notes_on_training(self._trained)
         return self._notes_on_pairs() if self._turnout else []
@@ -94,6 +100,7 @@ class Round:
             "round": self.number,
             "state": self.state,
             "run": run and run.name,
+            "method": self.method,
             "votes": self.votes,
             "best": best and best.name,
             "strength": trained and trained.report.strength,
@@ -101,6 +108,8 @@ class Round:
             "low": gain and gain.low,
             "high": gain and gain.high,
             "harm": trained and trained.harm,
+            "criteria": self.criteria,
+            "wants": self.wants,
             "sentence": self.sentence,
             "notes": self.notes,
         }
@@ -122,7 +131,8 @@ class Round:
         return next((one for one in self._history if one.number == self.number), None)
 
     def _notes_on_training(self, trained: TrainedRound) -> list[str]:
-        notes = [trained.report.taste, history.plateau(self._history)]
+        advice = trained.lesson and trained.lesson.judge.advice
+        notes = [trained.report.taste, trained.criteria_sentence, advice, history.plateau(self._history)]
         if not history.best(self._history):
             notes.append(history.NO_BEST)
         if gone := rounds.votes_taken_back(self._db, self._stored.id):

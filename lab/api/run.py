@@ -156,8 +156,10 @@ class Run:
         system = spec.system if spec.own_system and "model" not in changes else ""
         model, dataset = changes.pop("model", spec.model), str(changes.pop("dataset", spec.dataset))
         settings = STAGES[self.stage](**spec.config).model_dump(exclude_defaults=True)
-        if rewards := frozen.read(self._folder):
-            settings["reward"] = dict(zip(rewards, settings["reward"].values(), strict=True))
+        if "reward" in settings:
+            settings["reward"] = dict(
+                zip(frozen.read(self._folder), settings["reward"].values(), strict=True)
+            )
         settings, inherited = settings | changes, callables.packed(self._folder)
         request = submit.prepare(
             self._db, self.stage, model, dataset, name, settings, own_system=system, inherited=inherited

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-MOST_VOTES = 2_000
+DEFAULT_VOTES, MOST_VOTES = 40, 2_000
 
 
 class RoundSettings(BaseModel):
@@ -13,10 +13,14 @@ class RoundSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     model: str = Field(description="The model that training starts from.")
-    votes: int = Field(default=40, ge=1, le=MOST_VOTES, description="How many votes to ask for.")
+    votes: int = Field(default=DEFAULT_VOTES, ge=0, le=MOST_VOTES, description="How many votes to ask for.")
     scorer: str | None = Field(default=None, description="What votes in place of people.")
-    selector: str = Field(default="gap", description="What picks the pairs.")
-    guided: bool = Field(default=False, description="Write half of the candidates under the guidelines.")
+    selector: str = Field(default="informative", description="What picks the pairs.")
+    guided: bool = Field(
+        default=True,
+        description="Write some candidates with the guidelines and edits, if there are any.",
+    )
+    candidates: int | None = Field(default=None, ge=2, le=64, description="Samples to label for each prompt.")
     also: list[str] = Field(default=[], description="Other models, which each add a candidate per prompt.")
     max_new_tokens: int | None = Field(default=None, ge=1, description="The longest candidate, in tokens.")
     training: dict[str, Any] = Field(default={}, description="DPO's settings.")

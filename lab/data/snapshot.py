@@ -82,8 +82,12 @@ def take(
     config: RunConfig,
     asked: Callable[[Conversation], Conversation] = list,
     held_out: Collection[int] = (),
+    taught: Mapping[int, Sequence[Any]] | None = None,
 ) -> tuple[Snapshot, DataSummary]:
-    """`asked` gives a prompt as the model is to get it. `held_out` ids replace `validation_share`."""
+    """`asked` gives a prompt as the model is to get it. `held_out` ids replace `validation_share`.
+
+    `taught` holds a round's rows by prompt id. Its judge has read every vote, and the rows take their place.
+    """
     info = datasets.get(db, ref)
     dataset_id, dataset = info.id, info.name
     held: dict[str, list[Conversation]] = {}
@@ -97,20 +101,24 @@ def take(
     else:
         by_prompt: dict[str, list[Any]] = {}
         rivals, logged = rounds.rivals(db, dataset_id), datasets.logged_calls(db, dataset_id)
-        for stored in _threads(db, dataset_id, config):
+        for stored in threads_for(db, info, config):
             thread = replace(stored, prompt=replace(stored.prompt, messages=asked(stored.prompt.messages)))
-            thread = thread if info.reasoning else _without_reasoning(thread)
             key = _validation_key(stored.prompt.messages, thread.prompt.messages)
             if thread.prompt.id in logged:
                 called.append((key, thread.prompt.messages))
             if thread.prompt.id in held_out:
                 held.setdefault(key, []).append(thread.prompt.messages)
-            if rows := _rows_of(thread, config, rivals):
-                by_prompt.setdefault(key, []).extend(rows)
+            if taught is None:
+                rows = _rows_of(thread, config, rivals)
+            else:
+                rows = [replace(row, prompt=asked(row.prompt)) for row in taught.get(thread.prompt.id, ())]
+            if rows or thread.prompt.id in (taught or ()):
                 used += thread.votes
+            if rows:
+                by_prompt.setdefault(key, []).extend(rows)
                 if config.rows == "prompts" and thread.prompt.columns:
                     columns[digest(thread.prompt.messages)] = dict(sorted(thread.prompt.columns.items()))
-        if isinstance(config, SFTConfig):
+        if isinstance(config, SFTConfig) and taught is None:
             by_prompt = {key: _outermost(rows) for key, rows in by_prompt.items()}
         train, validation = _split_prompts(by_prompt, config.validation_share, held)
     if not train:
@@ -138,7 +146,11 @@ def take(
         votes=len(used),
         people=dict(Counter(vote.rater for vote in used if vote.kind == "person")),
         scorers=dict(Counter(vote.rater for vote in used if vote.kind == "scorer")),
-        warnings=_warnings(config, len(used), datasets.counts(db, dataset_id).test_prompts),
+        warnings=[
+            *(_few_votes(config, len(used)) if taught is None else []),
+            *_few_test_prompts(config, datasets.counts(db, dataset_id).test_prompts),
+        ],
+        labelled=taught is not None,
     )
 
 
@@ -182,6 +194,12 @@ def _files(snapshot: Snapshot) -> dict[str, list[Any]]:
     }
     files = {"train": snapshot.train, "validation": snapshot.validation, "ptx": snapshot.ptx}
     return files | {name: rows for name, rows in later.items() if rows}
+
+
+def threads_for(db: Database, dataset: DatasetInfo, config: RunConfig) -> list[Thread]:
+    """The train prompts, with what a run with these settings may read of their answers and votes."""
+    threads = _threads(db, dataset.id, config)
+    return threads if dataset.reasoning else list(map(_without_reasoning, threads))
 
 
 def _threads(db: Database, dataset_id: int, config: RunConfig) -> list[Thread]:
@@ -268,18 +286,17 @@ def _remedy(dataset: str, rows: str) -> Remedy | None:
     }.get(rows)
 
 
-def _warnings(config: RunConfig, vote_count: int, test_prompts: int) -> list[str]:
-    warnings = []
-    if config.rows in ("groups", "unpaired") and vote_count < _ENOUGH_VOTES:
-        warnings.append(
-            f"Votes to learn from: only {vote_count}. A taste usually takes {_ENOUGH_VOTES} or more."
-        )
-    if config.rows != "text" and test_prompts < _ENOUGH_TEST_PROMPTS:
-        warnings.append(
-            f"Test prompts: only {test_prompts}. With fewer than {_ENOUGH_TEST_PROMPTS}, a verdict will "
+def _few_votes(config: RunConfig, count: int) -> Iterator[str]:
+    if config.rows in ("groups", "unpaired") and count < _ENOUGH_VOTES:
+        yield f"Votes to learn from: only {count}. A taste usually takes {_ENOUGH_VOTES} or more."
+
+
+def _few_test_prompts(config: RunConfig, count: int) -> Iterator[str]:
+    if config.rows != "text" and count < _ENOUGH_TEST_PROMPTS:
+        yield (
+            f"Test prompts: only {count}. With fewer than {_ENOUGH_TEST_PROMPTS}, a verdict will "
             "often be undecided. Import more prompts."
         )
-    return warnings
 
 
 def _size(rows: Sequence[Any]) -> int:
@@ -291,13 +308,15 @@ def _lines(rows: Sequence[Any]) -> Iterator[str]:
 
 
 def _fields(record: Any) -> dict[str, Any]:
+    if isinstance(record, Group) and not record.ranked:  # So that the same votes keep the same hash.
+        return {name: value for name, value in vars(record).items() if name != "ranked"}
     return record.to_dict() if isinstance(record, Answer) else vars(record)
 
 
 def _record(rows: Rows, value: Any) -> Any:
     if rows == "groups":
         answers, pairs = map(Answer.from_dict, value["answers"]), (Pair(**p) for p in value["pairs"])
-        return Group(value["prompt"], tuple(answers), tuple(pairs))
+        return Group(value["prompt"], tuple(answers), tuple(pairs), value.get("ranked", False))
     if rows in ("examples", "unpaired"):
         return Example(value["prompt"], Answer.from_dict(value["answer"]), value["good"])
     return value

@@ -24,6 +24,8 @@ class DataSummary:
     """Votes used, by rater."""
     scorers: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    labelled: bool = False
+    """Whether the rows are fresh samples, labelled by a judge that was learned from the votes."""
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
 from lab.config.round import RoundSettings
 from lab.errors import LabError
+from lab.judge_summary import JudgeSummary
 from lab.store.answers import answer_of, row_of
 from lab.store.database import REMOVED_MEANWHILE, Database
 from lab.types import Answer, Check
@@ -19,6 +20,20 @@ from lab.types import Answer, Check
 State = Literal["generating", "rating", "training", "finished"]
 SCORER_VOTE = "round "
 """How the key of a scorer's vote in a round begins."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """How a round's run was taught."""
+
+    method: Literal["sft", "dpo"]
+    judge: JudgeSummary
+    trusted: bool
+    """Whether the judge may stand in for people in the report. A scorer's votes do not earn that."""
+    samples: int
+    """How many the judge labelled."""
+    basis: str
+    """A hash of what the team had said, and of the settings."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +49,10 @@ class RoundReport:
     judge: str = ""
     outcomes: dict[int, float] = field(default_factory=dict)
     """The model's share of the win, by validation prompt. Empty if there is nothing to judge it by."""
+    learned: bool = True
+    """False if its judge was no better than chance."""
+    criteria: list[dict[str, Any]] = field(default_factory=list)
+    """The fields of each one's `CriterionResult` on the validation prompts, but for the failing answers."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +70,8 @@ class StoredRound:
     """None until it has finished, and if it ended without training."""
     seconds: dict[str, float]
     created: float
+    lesson: Lesson | None = None
+    """None until it trains."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +83,7 @@ class SelectedPair:
     at_random: bool
 
 
-_REPORT = TypeAdapter(RoundReport)
+_REPORT, _LESSON = TypeAdapter(RoundReport), TypeAdapter(Lesson)
 
 
 def every(db: Database, dataset_id: int) -> list[StoredRound]:
@@ -86,7 +107,8 @@ def add(
 ) -> StoredRound:
     added = db.write(
         "INSERT INTO rounds VALUES (NULL, ?, (SELECT count(*) + 1 FROM rounds WHERE dataset_id = ?), "
-        "'generating', ?, ?, ?, (SELECT coalesce(max(id), 0) FROM votes), NULL, NULL, '{}', ?) RETURNING *",
+        "'generating', ?, ?, ?, (SELECT coalesce(max(id), 0) FROM votes), NULL, NULL, '{}', ?, NULL) "
+        "RETURNING *",
         (dataset_id, dataset_id, settings.model_dump_json(), generator, json.dumps(validation), time.time()),
     )
     return _round(added[0])
@@ -101,7 +123,7 @@ def set_state(db: Database, round_id: int, state: State) -> None:
     db.write("UPDATE rounds SET state = ? WHERE id = ?", (state, round_id))
 
 
-def cancel(db: Database, round_id: int) -> None:
+def finish(db: Database, round_id: int) -> None:
     with db.transaction():
         db.execute("DELETE FROM candidates WHERE round_id = ?", (round_id,))
         set_state(db, round_id, "finished")
@@ -113,6 +135,10 @@ def set_settings(db: Database, round_id: int, settings: RoundSettings) -> None:
 
 def set_run(db: Database, round_id: int, run: str | None) -> None:
     db.write("UPDATE rounds SET run = ? WHERE id = ?", (run, round_id))
+
+
+def set_lesson(db: Database, round_id: int, lesson: Lesson) -> None:
+    db.write("UPDATE rounds SET lesson = ? WHERE id = ?", (_LESSON.dump_json(lesson).decode(), round_id))
 
 
 def set_votes(db: Database, round_id: int, vote_ids: Sequence[int]) -> None:
@@ -137,9 +163,9 @@ def set_report(db: Database, round_id: int, report: RoundReport) -> None:
     db.write("UPDATE rounds SET report = ? WHERE id = ?", (_REPORT.dump_json(report).decode(), round_id))
 
 
-def add_seconds(db: Database, round_id: int, state: State, seconds: float) -> None:
+def add_seconds(db: Database, round_id: int, step: State | Literal["labelling"], seconds: float) -> None:
     spent = get(db, round_id).seconds
-    total = json.dumps(spent | {state: spent.get(state, 0) + seconds})
+    total = json.dumps(spent | {step: spent.get(step, 0) + seconds})
     db.write("UPDATE rounds SET seconds = ? WHERE id = ?", (total, round_id))
 
 
@@ -179,7 +205,6 @@ def open_for_rating(db: Database, round_id: int, pairs: Iterable[SelectedPair]) 
     with db.transaction():
         for pair in pairs:
             db.execute("INSERT INTO round_pairs VALUES (?, ?, ?, ?, ?, ?)", (round_id, *vars(pair).values()))
-        db.execute("DELETE FROM candidates WHERE round_id = ?", (round_id,))
         set_state(db, round_id, "rating")
 
 
@@ -235,6 +260,7 @@ def _round(row: sqlite3.Row) -> StoredRound:
         "settings": RoundSettings.model_validate_json(row["settings"]),
         "validation": json.loads(row["validation"]),
         "report": row["report"] and _REPORT.validate_json(row["report"]),
+        "lesson": row["lesson"] and _LESSON.validate_json(row["lesson"]),
         "seconds": json.loads(row["seconds"]),
     }
     return StoredRound(**{**row, **parsed})

@@ -38,10 +38,12 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
         return super().training_step(model, inputs, num_items_in_batch)
 
     def steer(self, sites: dict[int, str]) -> None:
-        self.job.set_phase("Finding what the winners share")
+        def tell(done: int, total: int) -> None:
+            self.job.set_phase(f"Finding what the winners share: {done:,} of {total:,} answers")
+
         anchors = self.anchor.rows if self.anchor else anchor.general_answers(self)
         with reference.frozen_model(self) as model:
-            steering.warm_start(fast_forward.unwrap_peft(model), sites, self.groups, anchors)
+            steering.warm_start(fast_forward.unwrap_peft(model), sites, self.groups, anchors, tell)
         self.job.summarise(rows_steered=sum(len(group.pairs) for group in self.groups))
         self.job.note("It starts from a steering vector, so its curves may be flat. Judge it by a verdict.")
 

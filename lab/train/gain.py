@@ -14,7 +14,7 @@ from lab.load import load_scorer
 from lab.models import likelihood
 from lab.models.language import LanguageModel
 from lab.models.render import Tokens
-from lab.scoring import builtin
+from lab.scoring import builtin, frozen
 from lab.scoring.scorer import Scorer
 from lab.train.job import Job
 from lab.train.online import weighted_sum
@@ -36,6 +36,9 @@ def measure_for(job: Job[Any], engine: LanguageModel, prompts: Sequence[Conversa
     if isinstance(job.config, OnlineConfig):
         weights = list(job.config.reward.values())
         return _WinRate("the reward", job.scorers, weights, prompts, job.data.columns_of(prompts))
+    for learned in frozen.read(job.folder):  # A round's.
+        scorer = load_scorer(job.folder.root, learned)
+        return _WinRate("the learned judge", [scorer], [1], prompts, job.data.columns_of(prompts))
     voters = [*job.spec.data.people, *job.spec.data.scorers]
     if len(voters) == 1 and voters[0] in builtin.NAMES and job.spec.data.scorers:
         with suppress(LabError):

@@ -1,13 +1,17 @@
-"""A warm start for DPO from a steering vector, as in CAA (Panickssery et al. 2023, arXiv:2312.06681).
+"""A warm start for DPO from steering vectors, as in CAA (Panickssery et al. 2023, arXiv:2312.06681).
 
-A policy gradient credits every token of a winner, so from a hundred noisy votes it is mostly noise. The
-mean difference between winners' and losers' hidden states is far less so. It goes into one rank of the
-adapter: B holds the vector, and A a gate that is 1 on answers like the rated ones, and 0 on prompts and on
-the anchors' answers.
+A policy gradient credits every token of a winner, so from a few hundred pairs it is mostly noise. These two
+estimates are far less so:
+
+- For a tone or a subject, the mean difference between winners' and losers' hidden states, in middle layers.
+- For wording, a vector in the last layer that shifts the logits: see `word_vector`.
+
+Each goes into one rank of the adapter. B holds the vector, and A a gate that is 1 on answers like the rated
+ones, and 0 on prompts and on the anchors' answers.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -17,12 +21,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from lab.models.forward import packing
 from lab.models.render import Tokens
 from lab.train.tokenize import TokenGroup
+from lab.train.word_vector import word_vector
 
 SCALE = 1.2
-"""The shift over all layers, in units of the median distance between a winner and its loser."""
+"""The shift over all middle layers, in units of the median distance between a winner and its loser."""
 _DEPTHS = (0.34, 0.47, 0.6, 0.74)
+_MOST_ROWS = 320
+_BATCH_TOKENS = 1024
 _GATE_TOKENS = 2048
 _ANCHOR_WEIGHT = 3.0
 _PROMPT_WEIGHT = 0.3
@@ -48,9 +56,10 @@ def sites(model: Any, mlp_linears: Mapping[str, int]) -> dict[int, str]:
     if any("post_feedforward" in name or "post_mlp" in name for name, _ in model.named_modules()):
         return {}
     config = model.config.get_text_config()
-    depth = config.num_hidden_layers
-    # The last layer's hidden state is reported after the final norm.
-    wanted = {int(share * depth) for share in _DEPTHS} - {depth - 1}
+    last = config.num_hidden_layers - 1
+    wanted = {int(share * config.num_hidden_layers) for share in _DEPTHS} - {last}
+    if _final_norm(model) is not None:
+        wanted.add(last)
     return {
         layer: name
         for name, layer in mlp_linears.items()
@@ -60,19 +69,39 @@ def sites(model: Any, mlp_linears: Mapping[str, int]) -> dict[int, str]:
 
 @torch.no_grad()
 def warm_start(
-    model: Any, names: Mapping[int, str], groups: Sequence[TokenGroup], anchors: Sequence[Tokens]
+    model: Any,
+    names: Mapping[int, str],
+    groups: Sequence[TokenGroup],
+    anchors: Sequence[Tokens],
+    progress: Callable[[int, int], None],
 ) -> None:
     """`model` is the transformers model that holds the adapter."""
     projections = {layer: model.get_submodule(name) for layer, name in names.items()}
-    rated = list(_record(model, projections, [row for group in groups for row in group.answers]))
-    general = list(_record(model, projections, anchors))
+    last, norm = model.config.get_text_config().num_hidden_layers - 1, _final_norm(model)
+    measured = groups[:: math.ceil(sum(len(group.answers) for group in groups) / _MOST_ROWS)]
+    rows, sizes = [row for group in measured for row in group.answers], []
+    with ExitStack() as hooks:
+        if last in names:
+            hooks.enter_context(
+                norm.register_forward_pre_hook(lambda _, args: sizes.append(args[0].float().std(-1).median()))
+            )
+        rated = _record(model, projections, rows, progress)
+    general = _record(model, projections, anchors, lambda *_: None)
     for layer, projection in projections.items():
         seen = [row[layer] for row in rated]
-        vector = _vector(groups, torch.stack([row.mean_state for row in seen]))
-        gate = _gate(seen, [row[layer] for row in general])
+        if layer == last:
+            vector = word_vector(groups, model.get_output_embeddings().weight, norm.weight)
+            vector *= torch.stack(sizes).median()  # Which the final norm divides by.
+        else:
+            vector = _mean_difference(measured, torch.stack([row.mean_state for row in seen]))
+            vector *= SCALE / len(names.keys() - {last})
         (adapter,) = projection.active_adapters
-        projection.lora_A[adapter].weight[0] = gate
-        projection.lora_B[adapter].weight[:, 0] = vector * SCALE / len(names) / projection.scaling[adapter]
+        projection.lora_A[adapter].weight[0] = _gate(seen, [row[layer] for row in general])
+        projection.lora_B[adapter].weight[:, 0] = vector / projection.scaling[adapter]
+
+
+def _final_norm(model: Any) -> Any:
+    return getattr(model.get_decoder(), "norm", None)
 
 
 def _out_features(linear: Any) -> int:
@@ -80,12 +109,13 @@ def _out_features(linear: Any) -> int:
 
 
 def _record(
-    model: Any, projections: Mapping[int, Any], rows: Sequence[Tokens]
-) -> Iterator[dict[int, _Activations]]:
+    model: Any, projections: Mapping[int, Any], rows: Sequence[Tokens], progress: Callable[[int, int], None]
+) -> list[dict[int, _Activations]]:
     inputs: dict[int, Tensor] = {}
+    found: dict[int, dict[int, _Activations]] = {}
 
     def keep(layer: int, _: Any, args: tuple[Tensor, ...]) -> None:
-        inputs[layer] = args[0].flatten(0, -2)
+        inputs[layer] = args[0]
 
     def sample(tokens: Tensor, offset: int) -> Tensor:
         stride = max(1, math.ceil(len(tokens) * len(rows) / _GATE_TOKENS))
@@ -94,21 +124,35 @@ def _record(
     with ExitStack() as hooks:
         for layer, projection in projections.items():
             hooks.enter_context(projection.register_forward_pre_hook(partial(keep, layer)))
-        for index, row in enumerate(rows):
-            ids, start = torch.tensor([row.ids], device=model.device), len(row.prompt)
+        for batch in _batches(rows):
+            progress(len(found), len(rows))
+            # The padding comes last, where no real token attends to it.
+            ids, _ = packing.padded([rows[index].ids for index in batch], model.device)
             states = model.base_model(input_ids=ids, use_cache=False, output_hidden_states=True).hidden_states
-            # The first token is an attention sink, whose activations would dwarf the rest.
-            yield {
-                layer: _Activations(
-                    states[layer + 1][0, start:].float().mean(0),
-                    sample(x[1 : start - 1], index),
-                    sample(x[start - 1 :], index),
-                )
-                for layer, x in inputs.items()
-            }
+            for at, index in enumerate(batch):
+                start, end = len(rows[index].prompt), len(rows[index].ids)
+                # The first token is an attention sink, whose activations would dwarf the rest.
+                parts = slice(1, start - 1), slice(start - 1, end)
+                found[index] = {
+                    layer: _Activations(
+                        states[layer + 1][at, start:end].float().mean(0),
+                        *(sample(x.reshape(*ids.shape, -1)[at, part], index) for part in parts),
+                    )
+                    for layer, x in inputs.items()
+                }
+    return [found[index] for index in range(len(rows))]
 
 
-def _vector(groups: Sequence[TokenGroup], states: Tensor) -> Tensor:
+def _batches(rows: Sequence[Tokens]) -> Iterator[list[int]]:
+    """Indices of rows of like length."""
+    waiting = sorted(range(len(rows)), key=lambda index: -len(rows[index].ids))
+    while waiting:
+        size = max(_BATCH_TOKENS // len(rows[waiting[0]].ids), 1)
+        yield waiting[:size]
+        del waiting[:size]
+
+
+def _mean_difference(groups: Sequence[TokenGroup], states: Tensor) -> Tensor:
     """Each prompt gives one unit vector, so that no odd pair outweighs the rest."""
     distances, directions = [], []
     for group, own in zip(groups, states.split([len(group.answers) for group in groups]), strict=True):

@@ -18,6 +18,8 @@ _TOO_LONG = "their system prompt and last question leave no room for an answer"
 class TokenGroup:
     answers: tuple[Tokens, ...]
     pairs: tuple[Pair, ...]
+    ranked: tuple[Tokens, ...] = ()
+    """Where the learned judge has ranked them, all the prompt's answers, best first. Most are in no pair."""
 
     @property
     def size(self) -> int:
@@ -116,4 +118,5 @@ def _token_group(group: Group, renderer: Renderer | PairRenderer, max_length: in
     ]
     used = sorted({index for pair in pairs for index in (pair.chosen, pair.rejected)})
     kept = tuple(Pair(used.index(pair.chosen), used.index(pair.rejected), 1 / len(pairs)) for pair in pairs)
-    return TokenGroup(tuple(answers[index] for index in used), kept) if kept else None
+    ranked = tuple(answers) if group.ranked else ()
+    return TokenGroup(tuple(answers[index] for index in used), kept, ranked) if kept else None

@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -75,10 +75,12 @@ def prepare(
     own_system: str = "",
     held_out: Collection[int] = (),
     inherited: bytes = b"",
+    taught: Mapping[int, Sequence[Any]] | None = None,
 ) -> RunRequest:
     """`own_system`, or else the model's own system prompt, takes the place of the dataset's.
 
-    `held_out` names the validation prompts by id. `inherited` are the objects of the run that it clones.
+    `held_out` names the validation prompts by id, and `taught` gives a round's rows. `inherited` are the
+    objects of the run that it clones.
     """
     info, needs = datasets.get(db, dataset), _Needs(db, planned or {})
     config = stage_config(stage, _with_placeholders(stage, settings, needs))
@@ -96,7 +98,7 @@ def prepare(
     own_system = "" if stage in ("pretrain", "reward") else own_system
     asked = partial(with_system, default="", added=own_system)  # The run's renderer supplies the default.
     ptx = datasets.find(db, getattr(config, "ptx_dataset", None))
-    data, summary = snapshot.take(db, info.id, config, asked, held_out)
+    data, summary = snapshot.take(db, info.id, config, asked, held_out, taught)
     if start is None and getattr(config, "strength", 1) != 1:
         raise LabError("A run from nothing has no starting model, so it takes no strength.")
     reward_names = [reward.name for reward in needs.rewards]

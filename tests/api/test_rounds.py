@@ -23,7 +23,7 @@ from lab.store import rounds
 from lab.types import as_text
 from rate_app import stored_votes
 
-QUICK = {"max_new_tokens": 6, "max_steps": 2, "strength": 1}
+QUICK = {"max_new_tokens": 6, "candidates": 4, "max_steps": 2, "strength": 1}
 
 
 class Interrupted(BaseException):
@@ -83,7 +83,7 @@ def test_with_a_scorer_each_call_is_a_whole_round_from_the_start_on_all_votes(ws
     assert said[1]["strength"] == second.run.strength and said[1]["harm"] >= 0
     assert set(map(as_text, second.run._folder.strength_trials().prompts)).isdisjoint(tiny.PROMPTS[40:])
 
-    assert (first.pairs()["at_random"].sum(), second.pairs()["at_random"].sum()) == (8, 2)
+    assert (first.pairs()["at_random"].sum(), second.pairs()["at_random"].sum()) == (2, 2)
     curve = Rounds(ws).curve("d")
     assert [one.report.trained_on for one in curve.trained] == [8, 16]
 
@@ -95,6 +95,7 @@ def test_a_round_with_a_given_strength_has_validation_answers_and_checks(data, t
     assert said["win_rate"] is not None and said["harm"] >= 0
 
 
+@pytest.mark.usefixtures("latest_is_best")
 def test_a_pairs_gap_is_the_log_ratio_that_plain_transformers_gives(data, tiny_model):
     run, seen = data.round(tiny_model, votes=4, scorer="longer", **QUICK).run, []
     data.round(selector=lambda pair: seen.append(pair) or 0)
@@ -116,7 +117,7 @@ def test_people_get_only_the_rounds_pairs_and_it_waits_for_their_votes(ws, data,
     data.generate(tiny_model, 4, max_new_tokens=4)
     data.configure(overlap=2)
     everything = pool.progress(ws._db, "d").pairs
-    one = data.round(tiny_model, votes=8, **QUICK)
+    one = data.round(tiny_model, votes=8, selector="random", **QUICK)
     assert (one.state, one.run, one.votes, len(one.pairs())) == ("rating", None, 0, 4)
     assert everything > 200 and pool.progress_of(ws._db, "d", "ana").left == 4
     assert len(list(rows_of(ws._db, "d", "sheet"))) == 4
@@ -154,7 +155,7 @@ def test_each_step_carries_on_after_an_interruption(ws, data, tiny_model, tmp_pa
     with monkeypatch.context() as patch:
         patch.setattr(rounds, "add_candidate", lambda *arguments: stored.append(add(*arguments)))
         one = data.round()
-    assert one.pairs().equals(twin.pairs()) and len(stored) < 10 + 6 * 4
+    assert one.pairs().equals(twin.pairs()) and len(stored) < 10 + 6 * 6
 
     vote_for_longer(data, one.pairs())
     with monkeypatch.context() as patch, pytest.raises(lab.RunFailed):
@@ -174,7 +175,7 @@ def test_a_round_can_end_early_and_one_with_no_votes_trains_nothing(ws, data, ti
     assert (empty.state, empty.run, empty.best) == ("finished", None, None) and not ws.runs()
     vote_for_longer(data, data.round().pairs()[:2])
     early = data.round(now=True)
-    assert (early.number, early.votes, early.best.name) == (2, 2, "d-round-2")
+    assert (early.number, early.votes, early.run.name, early.best) == (2, 2, "d-round-2", None)
 
     early.run.delete()
     data.rename("e").round()
@@ -267,10 +268,8 @@ def test_an_edit_beats_fresh_samples_for_as_long_as_it_stands(ws, data, tiny_mod
         return {rejected for chosen, rejected in pairs if chosen == "It is kind"}
 
     run = data.round().run
-    assert (
-        len(beaten(frozen(run).train)) == 5
-        and len(beaten(frozen(run).train) & set(data.responses()["text"])) == 2
-    )
+    losers = beaten(frozen(run).train)
+    assert len(losers & set(data.responses()["text"])) == 2 and len(losers) == 5
     assert len(stored_votes(ws, "d")) == 2
     data.retract("ana", yes=True)
     assert not beaten(frozen(run.clone(validation_share=0)).train)
@@ -288,13 +287,12 @@ def test_candidates_also_come_from_the_guidelines_and_an_endpoint(ws, data, tiny
         one = data.round(
             tiny_model,
             votes=12,
-            guided=True,
             also=f"{server.address}?model=big",
             selector=lambda pair: "A strong answer" in (pair.first.text, pair.second.text),
             progress=lambda what, *_: said.append(what),
             **QUICK,
         )
-    assert [prompt[0]["content"] == "Be kind." for prompt in asked] == [False] * 12 + [True] * 12
+    assert [prompt[0]["content"] == "Be kind." for prompt in asked] == [True] * 12 + [False] * 12
     sources = data.responses()["source"].value_counts()
     assert {source.partition("#")[0] for source in sources.index} == {
         "big",
@@ -308,10 +306,11 @@ def test_candidates_also_come_from_the_guidelines_and_an_endpoint(ws, data, tiny
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--votes 0", "votes=0 is not valid"),
+        ("--votes -1", "votes=-1 is not valid"),
+        ("--votes 0", "no criteria, edits or votes to learn from"),
+        ("--candidates 1", "candidates=1 is not valid"),
         ("--scorer nobody", "nobody"),
         ("--selector gaps", 'Did you mean "gap"'),
-        ("--guided", "has no guidelines"),
         ("--model http://127.0.0.1:9/v1?model=m", "no weights to train"),
         ("--max-new-tokens 9999", "Ask for fewer new tokens"),
         ("lerning_rate=1", "learning_rate"),
@@ -338,10 +337,10 @@ def test_an_open_round_keeps_its_pairs_and_has_one_caller_at_a_time(ws, data, ti
 def test_peoples_rounds_are_judged_by_their_taste_once_it_predicts_their_votes(ws, data, tiny_model):
     vote_for_longer(data, data.round(tiny_model, votes=6, max_new_tokens=6, max_steps=1).pairs())
     first = data.round()
-    assert first.to_dict()["win_rate"] is None and "only a verdict can show" in first.sentence
+    assert first.to_dict()["win_rate"] is None and "only a verdict can tell" in first.sentence
     vote_for_longer(data, data.round(votes=40).pairs())
     second = data.round()
-    assert "judged by the votes' taste" in second.sentence and "reward longer answers" in second.notes[0]
+    assert "judged by the learned judge" in second.sentence and "longer answers" in second.notes[0]
     assert data.rounds()[0].to_dict()["win_rate"] is not None
 
 

@@ -38,9 +38,11 @@ def test_answers_move_from_the_losers_states_towards_the_winners_and_prompts_har
 
 
 @pytest.mark.parametrize(("kind", "name"), [("llama", "down_proj"), ("gpt2", "c_proj")])
-def test_the_output_projections_of_the_middle_layers_are_steered(build, tmp_path, kind, name):
+def test_the_output_projections_of_the_middle_layers_and_the_last_are_steered(build, tmp_path, kind, name):
     trainer = build("dpo", model=tiny.save_model(tmp_path / "model", kind, num_hidden_layers=6))
-    assert [found.split(".")[-3:] for found in steered(trainer)] == [[n, "mlp", name] for n in "234"]
+    assert [found.split(".")[-3:] for found in steered(trainer)] == [
+        [n, "mlp", name] for n in ("2345" if kind == "llama" else "234")
+    ]
 
 
 def test_a_base_model_a_norm_after_the_mlp_and_the_standard_recipe_start_from_the_model_as_it_is(
@@ -53,8 +55,9 @@ def test_a_base_model_a_norm_after_the_mlp_and_the_standard_recipe_start_from_th
 
 def test_a_model_in_bf16_gets_the_same_vector(build):
     trainer = build("dpo")
-    ((name, projection),) = steered(trainer).items()
+    name, projection = next(iter(steered(trainer).items()))
     vector = projection.lora_B["default"].weight[:, 0].clone()
     with reference.frozen_model(trainer) as model:
-        steering.warm_start(model.bfloat16().get_base_model(), {0: name.split(".", 2)[2]}, trainer.groups, [])
+        sites = {0: name.split(".", 2)[2]}
+        steering.warm_start(model.bfloat16().get_base_model(), sites, trainer.groups, [], lambda *_: None)
     assert torch.cosine_similarity(projection.lora_B["default"].weight[:, 0].float(), vector, 0) > 0.99

@@ -7,14 +7,15 @@ import numpy as np
 
 from lab.analysis.checks import harm
 from lab.analysis.verdicts import intervals
+from lab.analysis.verdicts.criteria import CriterionResult, interval, percent
 from lab.analysis.verdicts.matchup import span
-from lab.progress import counted
-from lab.store.rounds import RoundReport, StoredRound
+from lab.progress import counted, in_words
+from lab.store.rounds import Lesson, RoundReport, StoredRound
 from lab.types import Estimate
 
 NO_BEST = (
     "The starting model is still the best. To take its place, a round's model must pass the checks for harm "
-    "and win more than half of the validation prompts."
+    "and win more than half of the validation prompts, by a judge that is better than chance."
 )
 _LOOK_BACK = 2  # In rounds. One round's gain is within the noise of a few dozen prompts.
 _LEAST_GAIN = 0.02
@@ -27,6 +28,7 @@ class TrainedRound:
     report: RoundReport
     deleted: bool = False
     """Whether its run has been. Its answers went with it, so the judge of later rounds has not seen them."""
+    lesson: Lesson | None = None
 
     @property
     def outcomes(self) -> dict[int, float]:
@@ -48,9 +50,16 @@ class TrainedRound:
         return bool(self.report.checks) and not harm.failures(self.report.checks)
 
     @property
+    def gained(self) -> bool:
+        """Whether it seems better than the starting model. If it may have learned noise, that takes proof."""
+        if not self.gain:
+            return self.report.learned
+        return (self.gain.value if self.report.learned else self.gain.low) > 0.5
+
+    @property
     def sentence(self) -> str:
         report, gain = self.report, self.gain
-        made = f"Round {self.number} trained {self.run} on {counted(report.trained_on, 'vote')}"
+        made = f"Round {self.number} trained {self.run} {self._taught}"
         if self.deleted:
             return f"{made}. That run has been deleted."
         if not report.checks:
@@ -60,14 +69,37 @@ class TrainedRound:
         if not gain and report.judge:
             return f"{made}. {harmed}. There are too few validation prompts to judge it."
         if not gain:
-            return (
-                f"{made}. {harmed}. The lab cannot yet predict these votes from an answer's attributes, so "
-                "only a verdict can show what it has gained."
-            )
+            return f"{made}. {harmed}. The judge cannot predict your votes, so only a verdict can tell more."
         return (
             f"{made}. It wins {gain.value:.0%} ({span(gain)}) of {len(report.outcomes)} validation prompts, "
             f"as judged by {report.judge}. {harmed}."
         )
+
+    @property
+    def criteria(self) -> list[CriterionResult]:
+        """On the validation prompts."""
+        return [CriterionResult(**fields) for fields in self.report.criteria]
+
+    @property
+    def criteria_sentence(self) -> str:
+        rates = [
+            f"{one.name} {percent(one.before)} to {percent(one.after)} ({interval(one.low, one.high)})"
+            for one in self.criteria
+        ]
+        return f"Answers that pass, before and after: {'; '.join(rates)}." if rates else ""
+
+    @property
+    def _taught(self) -> str:
+        said = [counted(self.report.trained_on, "vote")]
+        if not (lesson := self.lesson):
+            return f"on {said[0]}"
+        said = said if self.report.trained_on else []
+        if lesson.judge.edits:
+            said.append(counted(lesson.judge.edits, "edit"))
+        if criteria := lesson.judge.criteria:
+            said.append("1 criterion" if criteria == 1 else f"{criteria} criteria")
+        labelled = f"from which a judge labelled {lesson.samples:,} samples"
+        return f"by {lesson.method.upper()} on {in_words(said)}, {labelled}"
 
 
 def trained(
@@ -79,7 +111,7 @@ def trained(
         return replace(report, checks=harm.with_waivers(report.checks, waived))
 
     return [
-        TrainedRound(one.number, one.run, with_waivers(one.report), one.id in deleted)
+        TrainedRound(one.number, one.run, with_waivers(one.report), one.id in deleted, one.lesson)
         for one in rounds
         if one.settings.model == model and one.run and one.report
     ]
@@ -89,11 +121,8 @@ def best(rounds: Sequence[TrainedRound]) -> TrainedRound | None:
     """None stands for the starting model, which is best until a round passes the checks and beats it.
 
     Of those that do, the latest has had the most votes, so it is best unless it clearly loses to another.
-    A round that nothing could judge is not known to lose to any, and only a verdict can tell.
     """
-    contenders = [
-        one for one in rounds if one.passed and not one.deleted and (not one.gain or one.gain.value > 0.5)
-    ]
+    contenders = [one for one in rounds if one.passed and not one.deleted and one.gained]
     unbeaten = (one for one in reversed(contenders) if not any(_loses(one, to) for to in contenders))
     return next(unbeaten, None)
 

@@ -1,14 +1,16 @@
 """A round's last step: its model against the starting model, on validation prompts."""
 
 import math
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
-from lab.analysis.taste.evidence import TooFewVotes
-from lab.load import load_scorer, load_taste
+from lab.analysis.verdicts.criteria import results
+from lab.load import load_criteria, load_scorer
 from lab.runs.folder import RunFolder, folder_of
+from lab.scoring import frozen
+from lab.scoring.criteria import Criteria
 from lab.scoring.scorer import AnswerPair, Scorer
 from lab.store import rounds, votes
 from lab.store.database import Database
@@ -25,16 +27,22 @@ def finish(
     progress: Progress,
 ) -> None:
     """Earlier rounds are judged again, so that every point on the curve has the same judge."""
-    judge, title, sentence = scorer, scorer.name if scorer else "", ""
-    with suppress(TooFewVotes):
-        taste = load_taste(db, dataset.id)
-        sentence = taste.sentence
-        if judge is None and taste.voters == "people" and taste.low > 0.5:
-            judge = load_scorer(db.root, taste.spec)
-            title = f"the votes' taste, which predicts {taste.accuracy:.0%} of them"
-    validation, strength = run.validation(), run.strength() or 1.0
-    checks = [replace(check, worst=[]) for check in validation.checks] if validation else []
-    reports = {one.id: RoundReport(run.spec().data.votes, strength, checks, sentence, title)}
+    judge, title, lesson = scorer, scorer.name if scorer else "", one.lesson
+    if judge is None and lesson and lesson.trusted:
+        (learned,) = frozen.read(run)
+        judge, title = load_scorer(db.root, learned), "the learned judge"
+    validation = run.validation()
+    reports = {
+        one.id: RoundReport(
+            trained_on=run.spec().data.votes,
+            strength=run.strength() or 1.0,
+            checks=[replace(check, worst=[]) for check in validation.checks] if validation else [],
+            taste=lesson.judge.sentence if lesson else "",
+            judge=title,
+            learned=bool(lesson and lesson.judge.usable),
+            criteria=_criteria(load_criteria(db, dataset.id), validation_answers(db, one), progress),
+        )
+    }
     for each in rounds.every(db, dataset.id) if judge else []:
         report = reports.get(each.id, each.report)
         if judge and report and (answers := validation_answers(db, each)):
@@ -47,7 +55,16 @@ def finish(
     with db.transaction():
         for round_id, report in reports.items():
             rounds.set_report(db, round_id, report)
-        rounds.set_state(db, one.id, "finished")
+        rounds.finish(db, one.id)
+
+
+def _criteria(criteria: Criteria, pairs: list[AnswerPair], progress: Progress) -> list[dict[str, Any]]:
+    if not pairs:
+        return []
+    prompts, columns = [pair.prompt.messages for pair in pairs], [pair.prompt.columns for pair in pairs]
+    after, before = [pair.first for pair in pairs], [pair.second for pair in pairs]
+    passes = (criteria.passes(prompts, answers, progress, columns) for answers in (before, after))
+    return [asdict(replace(one, failing=())) for one in results(criteria.records, prompts, after, *passes)]
 
 
 def run_of(db: Database, one: StoredRound) -> RunFolder | None:

@@ -6,16 +6,14 @@ from typing import Any
 
 from lab.config.parse import stage_config, validated
 from lab.config.round import RoundSettings
-from lab.errors import LabError, Remedy, unknown
+from lab.errors import LabError, unknown
 from lab.inference import references
 from lab.inference.references import ModelLike
-from lab.load import check_takes_system
 from lab.rating.selection import SELECTORS, Selector
 from lab.runs import placement
 from lab.scoring import specs
 from lab.scoring.specs import FunctionSpec, ScorerLike
 from lab.store.database import Database
-from lab.types import DatasetInfo
 
 
 @dataclass(frozen=True)
@@ -27,15 +25,14 @@ class RoundRequest:
     guided: bool | None = None
     also: Sequence[ModelLike] | None = None
     max_new_tokens: int | None = None
+    candidates: int | None = None
     training: Mapping[str, Any] = field(default_factory=dict)
     now: bool = False
     """Train on the votes so far, without waiting for the rest."""
     cancel: bool = False
 
 
-def settings_of(
-    db: Database, dataset: DatasetInfo, request: RoundRequest, earlier: RoundSettings | None
-) -> RoundSettings:
+def settings_of(db: Database, request: RoundRequest, earlier: RoundSettings | None) -> RoundSettings:
     training = _training({**(earlier.training if earlier else {}), **request.training})
     given = {
         "model": None if request.model is None else _trainable(db, request.model),
@@ -45,21 +42,14 @@ def settings_of(
         "guided": request.guided,
         "also": None if request.also is None else [_answerer(db, model) for model in request.also],
         "max_new_tokens": request.max_new_tokens,
+        "candidates": request.candidates,
         "training": training,
     }
     before = earlier.model_dump() if earlier else {}
     values = before | {key: value for key, value in given.items() if value is not None}
     if "model" not in values:
         values["model"] = placement.default_model(db.root, stage_config("dpo", training))
-    settings = validated(RoundSettings, values | {"scorer": values.get("scorer") or None})
-    if settings.guided and (request.guided or request.model):
-        if not dataset.guidelines.strip():
-            raise LabError(
-                f"{dataset.name} has no guidelines to write candidates under.",
-                Remedy("Add them", "configure", f"{dataset.name} --guidelines TEXT"),
-            )
-        check_takes_system(references.resolve(db, settings.model))
-    return settings
+    return validated(RoundSettings, values | {"scorer": values.get("scorer") or None})
 
 
 def selector_of(request: RoundRequest, settings: RoundSettings) -> Selector:

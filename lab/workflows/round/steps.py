@@ -3,31 +3,34 @@
 import time
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from lab import kept
 from lab.analysis.rounds import history
 from lab.analysis.rounds.history import TrainedRound
-from lab.config.round import RoundSettings
-from lab.config.stages import DPOConfig
-from lab.data.groups import majority
+from lab.config.round import DEFAULT_VOTES, RoundSettings
+from lab.config.stages import STAGES
 from lab.errors import LabError, Remedy
 from lab.load import load_scorer
 from lab.runs import control, placement, queue
 from lab.runs.folder import RunFolder
 from lab.runs.records import ACTIVE
 from lab.scoring.scorer import Scorer
-from lab.store import datasets, rounds, votes
+from lab.store import datasets, rounds
 from lab.store.database import Database
 from lab.store.rounds import StoredRound
 from lab.types import Progress
 from lab.workflows import submit
-from lab.workflows.round import candidates, report, voting
+from lab.workflows.round import candidates, lesson, report, voting
 from lab.workflows.round.request import RoundRequest, selector_of, settings_of
 
 # The strength search answers the validation prompts anyway, and samples would take as long as training.
-_TRAINING = {"samples": 0}
+_TRAINING: dict[str, dict[str, Any]] = {
+    "dpo": {"samples": 0},
+    "sft": {"samples": 0, "strength": "auto", "anchor": 0.5, "num_train_epochs": 2},
+}
 _FIXED_BY_ITS_PAIRS = ("model", "votes", "selector", "guided", "also", "max_new_tokens")
 
 
@@ -43,12 +46,12 @@ def advance(db: Database, dataset_id: int, request: RoundRequest, progress: Prog
             return _cancel(db, dataset, current)
         if request.now and not (current and current.state != "generating"):
             raise LabError(f"No round of {name} is waiting for votes.", Remedy("Start one", "round", name))
-        # People vote in a new round, unless it is given a scorer of its own.
-        last = past[-1].settings.model_copy(update={"scorer": None}) if past else None
-        settings = settings_of(db, dataset, request, current.settings if current else last)
+        settings = settings_of(db, request, current.settings if current else _carried_on(past))
         scorer = _load_scorer(db, dataset, request, settings)
         one = _adjust(db, dataset, current, settings) or _begin(db, dataset, past, settings)
-        if one.state == "generating":
+        if one.state == "generating" and not settings.votes:
+            rounds.set_state(db, one.id, "training")
+        elif one.state == "generating":
             _generate(db, dataset, one, request, progress)
         if rounds.get(db, one.id).state == "rating":
             if scorer and not request.now:
@@ -59,7 +62,8 @@ def advance(db: Database, dataset_id: int, request: RoundRequest, progress: Prog
         if (one := rounds.get(db, one.id)).state == "training":
             del scorer  # A local judge's memory goes to the run.
             run = _train(db, dataset, one, progress)
-            report.finish(db, dataset, one, run, _load_scorer(db, dataset, request, settings), progress)
+            scorer = _load_scorer(db, dataset, request, settings)
+            report.finish(db, dataset, rounds.get(db, one.id), run, scorer, progress)
         return rounds.get(db, one.id)
 
 
@@ -67,6 +71,14 @@ def trained(db: Database, past: list[StoredRound], model: str) -> list[TrainedRo
     """Those that started from this model, oldest first."""
     deleted = {one.id for one in past if not report.run_of(db, one)}
     return history.trained(past, model, deleted, datasets.get(db, past[0].dataset_id).waived if past else [])
+
+
+def _carried_on(past: list[StoredRound]) -> RoundSettings | None:
+    """The last round's settings. But people vote in a new round, unless it is told otherwise."""
+    if not past:
+        return None
+    asked = [one.settings.votes for one in past if one.settings.votes] or [DEFAULT_VOTES]
+    return past[-1].settings.model_copy(update={"scorer": None, "votes": asked[-1]})
 
 
 def _alone(db: Database, dataset: datasets.Settings) -> AbstractContextManager[object]:
@@ -120,6 +132,11 @@ def _adjust(
 def _begin(
     db: Database, dataset: datasets.Settings, past: list[StoredRound], settings: RoundSettings
 ) -> StoredRound:
+    if not (settings.votes or lesson.has_teaching(db, dataset.id)):
+        raise LabError(
+            f'"{dataset.name}" has no criteria, edits or votes to learn from.',
+            Remedy("Ask for votes", "round", dataset.name),
+        )
     validation = candidates.validation_prompts(db, dataset, past[-1].validation if past else [])
     best = history.best(trained(db, past, settings.model))
     with db.transaction():
@@ -133,9 +150,7 @@ def _generate(
 ) -> None:
     began = time.monotonic()
     try:
-        candidates.propose(
-            db, dataset, _with_generator(db, one), selector_of(request, one.settings), progress
-        )
+        candidates.propose(db, dataset, one, selector_of(request, one.settings), progress)
     except LabError:
         if not rounds.candidates(db, one.id):
             rounds.remove(db, one.id)
@@ -143,21 +158,14 @@ def _generate(
     rounds.add_seconds(db, one.id, "generating", time.monotonic() - began)
 
 
-def _with_generator(db: Database, one: StoredRound) -> StoredRound:
-    """The run that was best when the round began may since have been deleted."""
-    past = rounds.every(db, one.dataset_id)
-    there = any(earlier.run == one.generator and report.run_of(db, earlier) for earlier in past)
-    return one if there else replace(one, generator=one.settings.model)
-
-
 def _close_voting(db: Database, dataset: datasets.Settings, one: StoredRound) -> None:
-    """With no decided pair, or the same ones as an earlier round's run, the round ends without a run."""
-    threads = votes.threads(db, dataset.id, "train")
-    worthwhile = any(majority(thread.votes) for thread in threads if thread.prompt.id not in one.validation)
-    if worthwhile:
-        request, reported = _request(db, dataset, one), (r for r in rounds.every(db, dataset.id) if r.report)
-        worthwhile = not any(request.is_like(run) for each in reported if (run := report.run_of(db, each)))
-    rounds.set_state(db, one.id, "training" if worthwhile else "finished")
+    """With nothing to learn from, or nothing that an earlier round's run lacked, it ends without a run."""
+    said = lesson.basis(db, dataset, one)
+    earlier = (each for each in rounds.every(db, dataset.id) if each.report and report.run_of(db, each))
+    if said and not any(each.lesson and each.lesson.basis == said for each in earlier):
+        rounds.set_state(db, one.id, "training")
+    else:
+        rounds.finish(db, one.id)
 
 
 def _cancel(db: Database, dataset: datasets.Settings, current: StoredRound | None) -> StoredRound:
@@ -165,18 +173,20 @@ def _cancel(db: Database, dataset: datasets.Settings, current: StoredRound | Non
         raise LabError(f"{dataset.name} has no open round to cancel.")
     if run := report.run_of(db, current):
         control.stop(run)
-    rounds.cancel(db, current.id)
+    rounds.finish(db, current.id)
     return rounds.get(db, current.id)
 
 
 def _train(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> RunFolder:
     if not (run := report.run_of(db, one)):
-        candidates.draw_rivals(db, dataset, _with_generator(db, one), progress)
+        began = time.monotonic()
+        taught = lesson.teach(db, dataset, one, progress)
+        rounds.add_seconds(db, one.id, "labelling", time.monotonic() - began)
     kept.unload()
     if not run:
-        run = _submit(db, dataset, one)
+        run = _submit(db, dataset, one, taught)
     elif control.state_of(run).status in ("stopped", "failed"):
-        control.resume(run, placement.place(db.root, DPOConfig(**run.spec().config)))
+        control.resume(run, placement.place(db.root, STAGES[run.spec().stage](**run.spec().config)))
     control.wait(run, progress)
     if (state := control.state_of(run)).status != "finished":
         raise LabError(f'The run "{run.name}" was stopped.', Remedy("Carry on", "round", dataset.name))
@@ -184,17 +194,25 @@ def _train(db: Database, dataset: datasets.Settings, one: StoredRound, progress:
     return run
 
 
-def _request(db: Database, dataset: datasets.Settings, one: StoredRound) -> submit.RunRequest:
-    """From the starting model and on all votes, so that one round's mistakes do not pile up in the next."""
-    settings = _TRAINING | one.settings.training
-    return submit.prepare(db, "dpo", one.settings.model, dataset.id, None, settings, held_out=one.validation)
-
-
-def _submit(db: Database, dataset: datasets.Settings, one: StoredRound) -> RunFolder:
-    request, dataset = _request(db, dataset, one), datasets.get(db, dataset.id)
+def _submit(db: Database, dataset: datasets.Settings, one: StoredRound, taught: lesson.Taught) -> RunFolder:
+    """From the starting model, so that one round's mistakes do not pile up in the next."""
+    method, dataset = taught.lesson.method, datasets.get(db, dataset.id)
+    settings = _TRAINING[method] | one.settings.training
+    request = submit.prepare(
+        db,
+        method,
+        one.settings.model,
+        dataset.id,
+        None,
+        settings,
+        held_out=one.validation,
+        taught=taught.rows,
+    )
     with queue.lock(db.root):
         name = submit.free_name(db, f"{dataset.name[:66]}-round-{one.number}")
         with db.transaction():  # First, so that no run is ever without its round.
             rounds.set_run(db, one.id, name)
+            rounds.set_lesson(db, one.id, taught.lesson)
             rounds.set_votes(db, one.id, request.data.vote_ids)
-        return submit.submit(db, replace(request, spec=replace(request.spec, name=name, round=one.id)))
+        spec = replace(request.spec, name=name, round=one.id)
+        return submit.submit(db, replace(request, spec=spec, rewards=[taught.judge]))

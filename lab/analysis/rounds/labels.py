@@ -1,0 +1,117 @@
+"""From the learned judge's scores of fresh samples to the rows that a round trains on.
+
+Relevance, ending and repetition are floors and never rewards: a model that is paid for relevance learns to
+echo its prompt. No answer that is below a floor is taught.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Literal
+
+import numpy as np
+
+from lab.analysis.variety import repetition
+from lab.tools import misfit
+from lab.types import Answer, Conversation, Example, Group, Message, Pair, tools_of
+
+WriterKind = Literal["start", "guided", "helper", "other"]
+
+_RELEVANCE_MARGIN = 0.08
+_MOST_REPETITION = 0.15
+_ANSWERS_PER_PAIR = 6
+_EXAMPLES_PER_PROMPT = 3
+_SELDOM = 0.15
+_ENOUGH_SHOWN = 0.1
+
+
+@dataclass(frozen=True)
+class Labelled:
+    answer: Answer
+    writer: WriterKind
+    score: float
+    """NaN where the judge has no opinion, as on an answer that only calls a tool."""
+    sound: bool
+    """Whether it ends, and neither loops nor echoes its prompt."""
+    passes: bool
+    """Whether it meets every criterion."""
+
+
+def soundness(prompt: Conversation, answers: Sequence[Answer], waived: Collection[str]) -> list[bool]:
+    """Which of a prompt's answers may win. A base model never ends, and is not asked to."""
+    must_end = "ending" not in waived and any(answer.ended for answer in answers)
+    most = math.inf if "repetition" in waived else _MOST_REPETITION
+
+    def is_sound(answer: Answer) -> bool:
+        if (must_end and not answer.ended) or any(misfit(call, tools_of(prompt)) for call in answer.calls):
+            return False
+        echo = prompt[-1]["content"].strip().startswith(answer.text.strip())  # So is an empty answer.
+        return answer.only_calls or (not echo and repetition([answer.text]) <= most)
+
+    return list(map(is_sound, answers))
+
+
+def on_topic(
+    answers: Sequence[Labelled], relevance: Sequence[float], waived: Collection[str]
+) -> list[Labelled]:
+    """Without those that stray. As losers they would reward length, since short answers score less on it."""
+    least = -math.inf if "relevance" in waived else median(relevance) - _RELEVANCE_MARGIN
+    return [one for one, close in zip(answers, relevance, strict=True) if close >= least or one.answer.calls]
+
+
+def must_be_shown(prompts: Iterable[Sequence[Labelled]]) -> bool:
+    """Whether the starting model seldom writes a good answer, while the guided one or a helper does.
+
+    DPO can only make more likely what the model already writes. A good answer meets the criteria, and is as
+    well liked as the typical answer that could be shown.
+    """
+    own, shown = [], []
+    for every in prompts:
+        answers = [one for one in every if not math.isnan(one.score)]
+        if others := [one for one in answers if one.writer in ("guided", "helper")]:
+            bar = median(one.score for one in others)
+            good = {one for one in answers if one.sound and one.passes and one.score >= bar}
+            own += [one in good for one in answers if one.writer == "start"]
+            shown += [one in good for one in others]
+    return bool(own) and fmean(own) < _SELDOM and fmean(shown) >= fmean(own) + _ENOUGH_SHOWN
+
+
+def finalists(answers: Sequence[Labelled]) -> list[Labelled]:
+    """The best that pass, after a helper's."""
+    good = [one for one in _best_first(answers) if one.sound and one.passes]
+    return sorted(good, key=lambda one: one.writer != "helper")[:_EXAMPLES_PER_PROMPT]
+
+
+def examples_of(prompt: Conversation, answers: Sequence[Labelled]) -> list[Example]:
+    """The judge cannot see who is right, so a helper's answer that passes is taught alone."""
+    good = finalists(answers)
+    return [example(prompt, one.answer) for one in [one for one in good if one.writer == "helper"] or good]
+
+
+def example(prompt: Conversation, answer: Answer) -> Example:
+    """Only the answer is taught. The prompt's earlier replies may be what the team wants to be rid of."""
+    turns: list[Message] = [{**turn, "weight": 0} if turn["role"] == "assistant" else turn for turn in prompt]
+    return Example(turns, answer)
+
+
+def group_of(prompt: Conversation, answers: Sequence[Labelled]) -> Group | None:
+    """All the answers, best first, with the best sound ones paired against the worst."""
+    ranked = [one for one in _best_first(answers) if not math.isnan(one.score)]
+    worst = sorted(range(len(ranked)), key=lambda index: ranked[index].score)
+    winners = range(max(len(ranked) // _ANSWERS_PER_PAIR, 1))
+    pairs = [
+        (better, worse)
+        for better, worse in zip(winners, worst, strict=False)
+        if ranked[better].sound and ranked[better].score > ranked[worse].score
+    ]
+    if not pairs:
+        return None
+    weighted = tuple(Pair(better, worse, 1 / len(pairs)) for better, worse in pairs)
+    return Group(prompt, tuple(one.answer for one in ranked), weighted, ranked=True)
+
+
+def _best_first(answers: Sequence[Labelled]) -> list[Labelled]:
+    """Without repeats."""
+    distinct = {one.answer: one for one in answers}.values()
+    return sorted(distinct, key=lambda one: (one.sound, one.passes, np.nan_to_num(one.score)), reverse=True)

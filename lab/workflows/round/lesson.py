@@ -1,0 +1,200 @@
+"""A round's third step: the learned judge labels fresh samples on every train prompt, to train on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress, islice
+from typing import Any
+
+from lab.analysis.checks.relevance import relevance
+from lab.analysis.rounds import labels
+from lab.analysis.rounds.labels import Labelled
+from lab.analysis.taste.judge import LearnedJudge
+from lab.config.parse import stage_config
+from lab.config.stages import DPOConfig, SFTConfig
+from lab.data import groups, snapshot
+from lab.load import learn_judge, load_criteria, load_similarity
+from lab.scoring.criteria import Criteria, passes_all
+from lab.scoring.specs import TasteSpec
+from lab.store import datasets, rounds, votes
+from lab.store.database import Database
+from lab.store.rounds import Lesson, StoredRound
+from lab.types import Answer, Progress, Prompt, Thread, digest
+from lab.workflows.round.writers import Writers
+
+_SAMPLES = 1_400
+"""In all, so that a round takes about as long whatever the number of prompts."""
+_FEWEST_PER_PROMPT, _MOST_PER_PROMPT = 4, 12
+_TRIAL_PROMPTS, _TRIAL_ANSWERS = 16, 3
+_RIVALS_PER_EDIT = 3
+_ONLY_DPO = DPOConfig.model_fields.keys() - SFTConfig.model_fields.keys()
+
+
+@dataclass(frozen=True)
+class Taught:
+    lesson: Lesson
+    judge: TasteSpec
+    rows: Mapping[int, list[Any]]
+    """By prompt id."""
+
+
+def has_teaching(db: Database, dataset_id: int) -> bool:
+    """Whether the team has said anything that a round could learn from."""
+    threads = votes.threads(db, dataset_id, "train")
+    return bool(load_criteria(db, dataset_id).records) or any(map(_says, threads))
+
+
+def basis(db: Database, dataset: datasets.Settings, one: StoredRound) -> str:
+    """A hash of all that the round would learn from, and how. Empty if there is nothing."""
+    said = [(t.prompt.id, own) for t in _threads(db, dataset, one) if (own := _says(t))]
+    if not (said or load_criteria(db, dataset.id).records):
+        return ""
+    criteria = [criterion.as_dict() for criterion in dataset.criteria]
+    told = dataset.guidelines, dataset.system, dataset.helper, criteria
+    return digest(said, told, one.settings.model, one.settings.training)
+
+
+def teach(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> Taught:
+    return _Teacher(db, dataset, one, progress).teach()
+
+
+def _threads(db: Database, dataset: datasets.Settings, one: StoredRound) -> list[Thread]:
+    threads = snapshot.threads_for(db, dataset, stage_config("dpo", one.settings.training))
+    return [thread for thread in threads if thread.prompt.id not in one.validation]
+
+
+def _says(thread: Thread) -> list[object]:
+    return [*groups.majority(thread.votes), *(r.id for r in thread.responses.values() if r.demonstration)]
+
+
+class _Teacher:
+    def __init__(
+        self, db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress
+    ) -> None:
+        self._db, self._dataset, self._round, self._progress = db, dataset, one, progress
+        self._writers, self._criteria = Writers(db, dataset, one), load_criteria(db, dataset.id)
+        self._config = DPOConfig.model_validate(stage_config("dpo", one.settings.training))
+        self._threads = _threads(db, dataset, one)
+        self._prompts = {thread.prompt.id: thread.prompt for thread in self._threads}
+        self._edited = [thread.prompt for thread in self._threads if groups.demonstrations_of(thread)]
+        self._unedited = [thread.prompt for thread in self._threads if not groups.demonstrations_of(thread)]
+        self._count = one.settings.candidates or min(
+            max(_SAMPLES // len(self._prompts), _FEWEST_PER_PROMPT), _MOST_PER_PROMPT
+        )
+
+    def teach(self) -> Taught:
+        said = basis(self._db, self._dataset, self._round)
+        self._draw_rivals()
+        self._rivals = rounds.rivals(self._db, self._dataset.id)
+        shown = self._must_be_shown()
+        self._sample_to_show() if shown else self._sample_to_compare()
+        judge, labelled = self._labelled(self._criteria)
+        rows_of = self._examples if shown else self._groups
+        rows = {
+            thread.prompt.id: rows_of(thread, labelled.get(thread.prompt.id, [])) for thread in self._threads
+        }
+        trusted = judge.summary.usable and judge.evidence.voters == "people"
+        lesson = Lesson(
+            "sft" if shown else "dpo", judge.summary, trusted, sum(map(len, labelled.values())), said
+        )
+        return Taught(lesson, judge.spec, rows)
+
+    def _draw_rivals(self) -> None:
+        """An edit beats whatever the model would say, as in DITTO (Shaikh et al. 2024, arXiv:2406.00888)."""
+        writers, one = self._writers, self._round
+        tried = [prompt.id for prompt in self._edited[:_TRIAL_PROMPTS]]  # Imported ones may be thousands.
+        edits = {edit: at for edit, at in rounds.edits_without_rivals(self._db, one) if at in self._prompts}
+        edited = [self._prompts[id] for id in dict.fromkeys([*edits.values(), *tried])]
+        # Two more, since those that were voted on lose to the edit already.
+        writers.write(writers.start, edited, _RIVALS_PER_EDIT + 2, self._progress)
+        written = writers.written()
+        for edit_id, prompt_id in edits.items():
+            voted = {response.answer for response in datasets.responses(self._db, prompt_id).values()}
+            own = [answer for source, answer in written[prompt_id] if source == writers.start.source]
+            rounds.set_rivals(
+                self._db, one.id, edit_id, [a for a in own if a not in voted][:_RIVALS_PER_EDIT]
+            )
+
+    def _must_be_shown(self) -> bool:
+        """Tried on a few prompts, so that the rest of the samples come from the writer that is needed."""
+        writers = self._writers
+        if self._round.settings.training.keys() & _ONLY_DPO:
+            return False
+        if len(self._edited) >= len(self._unedited):
+            return True
+        if not (writers.guided or writers.helper):
+            return False
+        tried = sorted(self._unedited, key=lambda prompt: digest("trial", prompt.messages))[:_TRIAL_PROMPTS]
+        for writer, count in (
+            (writers.helper, 1),
+            (writers.start, _TRIAL_ANSWERS),
+            (writers.guided, _TRIAL_ANSWERS),
+        ):
+            if writer:
+                writers.write(writer, tried, count, self._progress)
+        judge, labelled = self._labelled(self._criteria.without_questions())
+        trusted = judge.summary.usable or bool(self._edited)
+        return trusted and labels.must_be_shown(labelled.get(prompt.id, []) for prompt in tried)
+
+    def _sample_to_show(self) -> None:
+        writers, count = self._writers, self._count
+        if writers.helper:
+            writers.write(writers.helper, self._unedited, 1, self._progress)
+        if writers.best != writers.start:
+            writers.write(writers.best, self._unedited, count // 2, self._progress)
+            count -= count // 2
+        writers.write(writers.guided or writers.start, self._unedited, count, self._progress)
+
+    def _sample_to_compare(self) -> None:
+        """The best model's answers reach further than the starting model's, which are there to be beaten."""
+        writers, prompts = self._writers, list(self._prompts.values())
+        if writers.best != writers.start:
+            writers.write(writers.best, prompts, self._count // 2, self._progress)
+        own = self._count if writers.best == writers.start else self._count - self._count // 2
+        writers.write(writers.start, prompts, own, self._progress)
+
+    def _labelled(self, criteria: Criteria) -> tuple[LearnedJudge, dict[int, list[Labelled]]]:
+        """The judge, and its view of every candidate so far, by prompt id."""
+        writers, progress = self._writers, self._progress
+        written = {id: own for id, own in writers.written().items() if id in self._prompts}
+        samples = [(self._prompts[id], [answer for _, answer in own]) for id, own in written.items()]
+        progress("Fitting the judge", 0, 0)
+        judge = learn_judge(self._db, self._dataset.id, samples, progress, threads=self._threads)
+        prompts = [prompt for prompt, own in samples for _ in own]
+        answers = [answer for _, own in samples for answer in own]
+        close = iter(relevance(load_similarity(), [prompt.messages for prompt in prompts], answers))
+        passes = iter(_passing(criteria.without_questions(), prompts, answers, progress))
+        labelled, waived = {}, self._dataset.waived
+        for (prompt, own), scores in zip(samples, judge.score(samples, progress), strict=True):
+            sound = labels.soundness(prompt.messages, own, waived)
+            kinds = [writers.kind_of(source) for source, _ in written[prompt.id]]
+            every = list(map(Labelled, own, kinds, scores, sound, islice(passes, len(own))))
+            labelled[prompt.id] = labels.on_topic(every, list(islice(close, len(own))), waived)
+        if any(criterion.ask for criterion in criteria.records):
+            labelled = self._questioned(criteria, labelled)
+        return judge, labelled
+
+    def _questioned(
+        self, criteria: Criteria, labelled: dict[int, list[Labelled]]
+    ) -> dict[int, list[Labelled]]:
+        """Questions cost a call each, so only the answers that could be chosen are asked about."""
+        asked = [(id, one) for id, own in labelled.items() for one in labels.finalists(own)]
+        prompts, answers = [self._prompts[id] for id, _ in asked], [one.answer for _, one in asked]
+        passed = set(compress(asked, _passing(criteria, prompts, answers, self._progress)))
+        return {id: [replace(one, passes=(id, one) in passed) for one in own] for id, own in labelled.items()}
+
+    def _examples(self, thread: Thread, labelled: Sequence[Labelled]) -> list[Any]:
+        prompt = thread.prompt.messages
+        edits = [labels.example(prompt, edit.answer) for edit in groups.demonstrations_of(thread)]
+        return edits or labels.examples_of(prompt, labelled)
+
+    def _groups(self, thread: Thread, labelled: Sequence[Labelled]) -> list[Any]:
+        """People's own choices stay in, since they see what no feature of the judge does."""
+        voted = groups.group_of(thread, self._config.pairs, self._rivals)
+        return list(filter(None, [labels.group_of(thread.prompt.messages, labelled), voted]))
+
+
+def _passing(
+    criteria: Criteria, prompts: Sequence[Prompt], answers: Sequence[Answer], progress: Progress
+) -> list[bool]:
+    messages, columns = [prompt.messages for prompt in prompts], [prompt.columns for prompt in prompts]
+    return passes_all(criteria.passes(messages, answers, progress, columns)).tolist()

@@ -1,0 +1,106 @@
+"""Who writes a round's candidates. They differ on purpose: one model's samples are often too alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lab.analysis.rounds.labels import WriterKind
+from lab.config.sampling import Sampling
+from lab.data import examples
+from lab.inference import references
+from lab.inference.prompted import Prompted
+from lab.inference.references import ModelRef
+from lab.load import engine_for, helper_of, is_chat, sampling_for
+from lab.store import datasets, rounds
+from lab.store.database import Database
+from lab.store.rounds import StoredRound
+from lab.types import Answer, Example, Notice, Progress, Prompt, digest
+from lab.workflows import answering
+from lab.workflows.round import report
+
+_EXAMPLES = 6
+
+
+@dataclass(frozen=True)
+class Writer:
+    model: ModelRef
+    guidelines: str = ""
+    examples: Sequence[Example] = field(default=(), compare=False)
+
+    @property
+    def source(self) -> str:
+        given = ["guidelines"] if self.guidelines else []
+        given += ["examples"] if self.examples else []
+        return " + ".join([self.model.source, *given])
+
+
+class Writers:
+    """A round's writers, and the answers that they have stored so far."""
+
+    def __init__(self, db: Database, dataset: datasets.Settings, one: StoredRound) -> None:
+        self._db, self._dataset, self._round = db, dataset, one
+        start = references.resolve(db, one.settings.model)
+        self.start = Writer(start)
+        self.best = Writer(references.resolve(db, one.generator)) if _has_run(db, one) else self.start
+        self.others = [Writer(references.resolve(db, model)) for model in one.settings.also]
+        edits = list(examples.edits(db, dataset.id, without=one.validation).values())
+        told = dataset.guidelines if dataset.guidelines.strip() else "", examples.shortlist(edits, _EXAMPLES)
+        guided = one.settings.guided and any(told) and is_chat(start)
+        self.guided = Writer(start, *told) if guided else None
+        """The starting model, given the guidelines, and edits as example turns."""
+        helper = helper_of(db, dataset)
+        self.helper = Writer(helper, *told) if helper else None
+        # A seed of its own, since a round may come back to a prompt.
+        seed = int(digest(one.settings.training.get("seed", 0), one.number)[:8], 16)
+        self.sampling = sampling_for(
+            [writer.model for writer in (*self.others, self.best)],
+            {"max_new_tokens": one.settings.max_new_tokens, "seed": seed},
+            dataset.reasoning,
+        )
+
+    def engine(self, writer: Writer) -> Prompted:
+        return engine_for(self._db, writer.model, self._dataset.system, writer.guidelines, writer.examples)
+
+    def kind_of(self, source: str) -> WriterKind:
+        kinds: dict[WriterKind, Writer | None] = {
+            "start": self.start,
+            "guided": self.guided,
+            "helper": self.helper,
+        }
+        return next((kind for kind, writer in kinds.items() if writer and writer.source == source), "other")
+
+    def written(self) -> dict[int, list[tuple[str, Answer]]]:
+        """By prompt id, each with its writer's `source`."""
+        return rounds.candidates(self._db, self._round.id)
+
+    def write(self, writer: Writer, prompts: Sequence[Prompt], count: int, progress: Progress) -> None:
+        """Bring each prompt up to `count` answers by this writer."""
+        stored, source = self.written(), writer.source
+        have = {p.id: sum(own == source for own, _ in stored[p.id]) for p in prompts}
+        refused: dict[int, str] = {}
+        for first in sorted({known for known in have.values() if known < count}):
+
+            def store(prompt_id: int, answers: dict[int, Answer], first: int = first) -> None:
+                with self._db.transaction():
+                    for position, answer in enumerate(answers.values(), first):
+                        rounds.add_candidate(self._db, self._round.id, prompt_id, source, position, answer)
+
+            progress("Loading the model", 0, 0)
+            waiting = [prompt for prompt in prompts if have[prompt.id] == first]
+            sampling = self._draws(writer, first)
+            done = answering.answer(self.engine(writer), waiting, sampling, count - first, store, progress)
+            refused |= done.refused
+        if refused:
+            reason = next(iter(refused.values()))
+            said = f"{source} gave no answer to {len(refused):,} of the prompts. The first: {reason}."
+            progress(Notice(said), 0, 0)
+
+    def _draws(self, writer: Writer, first: int) -> Sampling:
+        """With the same random draws, later answers and a like writer's would repeat the first ones."""
+        kind = (writer == self.guided) + 2 * (writer == self.start != self.best)
+        return self.sampling.model_copy(update={"seed": self.sampling.seed + 4 * first + kind})
+
+
+def _has_run(db: Database, one: StoredRound) -> bool:
+    """The run that was best when the round began may since have been deleted."""
+    past = rounds.every(db, one.dataset_id)
+    return any(earlier.run == one.generator and report.run_of(db, earlier) for earlier in past)

@@ -417,8 +417,8 @@ class Group:
     prompt: Conversation
     answers: tuple[Answer, ...]
     pairs: tuple[Pair, ...]
-    ranked: bool = False
-    """Whether the learned judge has put the answers in order, best first. Most are then in no pair."""
+    scores: tuple[float, ...] = ()
+    """Each answer's, where the learned judge has labelled them. Most answers are then in no pair."""
 
 
 @dataclass(frozen=True)

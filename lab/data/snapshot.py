@@ -308,15 +308,15 @@ def _lines(rows: Sequence[Any]) -> Iterator[str]:
 
 
 def _fields(record: Any) -> dict[str, Any]:
-    if isinstance(record, Group) and not record.ranked:  # So that the same votes keep the same hash.
-        return {name: value for name, value in vars(record).items() if name != "ranked"}
+    if isinstance(record, Group) and not record.scores:  # So that the same votes keep the same hash.
+        return {name: value for name, value in vars(record).items() if name != "scores"}
     return record.to_dict() if isinstance(record, Answer) else vars(record)
 
 
 def _record(rows: Rows, value: Any) -> Any:
     if rows == "groups":
         answers, pairs = map(Answer.from_dict, value["answers"]), (Pair(**p) for p in value["pairs"])
-        return Group(value["prompt"], tuple(answers), tuple(pairs), value.get("ranked", False))
+        return Group(value["prompt"], tuple(answers), tuple(pairs), tuple(value.get("scores", ())))
     if rows in ("examples", "unpaired"):
         return Example(value["prompt"], Answer.from_dict(value["answer"]), value["good"])
     return value

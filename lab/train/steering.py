@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ from lab.train.word_vector import word_vector
 SCALE = 1.2
 """The shift over all middle layers, in units of the median distance between a winner and its loser."""
 _DEPTHS = (0.34, 0.47, 0.6, 0.74)
-_MOST_ROWS = 320
+_MOST_ROWS = 256
 _BATCH_TOKENS = 1024
 _GATE_TOKENS = 2048
 _ANCHOR_WEIGHT = 3.0
@@ -78,7 +79,7 @@ def warm_start(
     """`model` is the transformers model that holds the adapter."""
     projections = {layer: model.get_submodule(name) for layer, name in names.items()}
     last, norm = model.config.get_text_config().num_hidden_layers - 1, _final_norm(model)
-    measured = groups[:: math.ceil(sum(len(group.answers) for group in groups) / _MOST_ROWS)]
+    measured = _clearest(groups)
     rows, sizes = [row for group in measured for row in group.answers], []
     with ExitStack() as hooks:
         if last in names:
@@ -98,6 +99,13 @@ def warm_start(
         (adapter,) = projection.active_adapters
         projection.lora_A[adapter].weight[0] = _gate(seen, [row[layer] for row in general])
         projection.lora_B[adapter].weight[:, 0] = vector / projection.scaling[adapter]
+
+
+def _clearest(groups: Sequence[TokenGroup]) -> list[TokenGroup]:
+    """As many as are worth a forward pass: those whose answers the judge tells furthest apart."""
+    ordered = sorted(groups, key=lambda group: -group.spread)
+    before = accumulate((len(group.answers) for group in ordered), initial=0)
+    return [group for group, rows in zip(ordered, before, strict=False) if rows < _MOST_ROWS]
 
 
 def _final_norm(model: Any) -> Any:

@@ -18,8 +18,14 @@ _TOO_LONG = "their system prompt and last question leave no room for an answer"
 class TokenGroup:
     answers: tuple[Tokens, ...]
     pairs: tuple[Pair, ...]
-    ranked: tuple[Tokens, ...] = ()
-    """Where the learned judge has ranked them, all the prompt's answers, best first. Most are in no pair."""
+    scored: tuple[tuple[Tokens, float], ...] = ()
+    """Where the learned judge has labelled them, all the prompt's answers, even those that are in no pair."""
+
+    @property
+    def spread(self) -> float:
+        """From the judge's worst score to its best. A vote has none."""
+        scores = [score for _, score in self.scored] or [0]
+        return max(scores) - min(scores)
 
     @property
     def size(self) -> int:
@@ -118,5 +124,5 @@ def _token_group(group: Group, renderer: Renderer | PairRenderer, max_length: in
     ]
     used = sorted({index for pair in pairs for index in (pair.chosen, pair.rejected)})
     kept = tuple(Pair(used.index(pair.chosen), used.index(pair.rejected), 1 / len(pairs)) for pair in pairs)
-    ranked = tuple(answers) if group.ranked else ()
-    return TokenGroup(tuple(answers[index] for index in used), kept, ranked) if kept else None
+    scored = tuple(zip(answers, group.scores, strict=False))
+    return TokenGroup(tuple(answers[index] for index in used), kept, scored) if kept else None

@@ -77,8 +77,8 @@ def test_a_round_a_comparison_and_a_rename_finish_beside_a_second_writer(ws, dat
     from lab.workflows.round import steps
 
     with second_writer(ws) as wait_for_a_write:
-        request = steps._request
-        monkeypatch.setattr(steps, "_request", lambda *given: (wait_for_a_write(), request(*given))[1])
+        request = steps._submit
+        monkeypatch.setattr(steps, "_submit", lambda *given: (wait_for_a_write(), request(*given))[1])
         one = data.round(tiny_model, **ROUND)
         verdict = ws.compare(one.run, tiny_model, dataset=data, scorer="longer", max_new_tokens=3)
         for name in ("first", "second", "third"):

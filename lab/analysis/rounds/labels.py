@@ -108,7 +108,7 @@ def group_of(prompt: Conversation, answers: Sequence[Labelled]) -> Group | None:
     if not pairs:
         return None
     weighted = tuple(Pair(better, worse, 1 / len(pairs)) for better, worse in pairs)
-    return Group(prompt, tuple(one.answer for one in ranked), weighted, ranked=True)
+    return Group(prompt, tuple(one.answer for one in ranked), weighted, tuple(one.score for one in ranked))
 
 
 def _best_first(answers: Sequence[Labelled]) -> list[Labelled]:

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import combinations
+from itertools import chain, combinations
 
 from lab.data import groups
 from lab.data.cells import calls
+from lab.data.conversations import Conversations
 from lab.data.layouts import votes as vote_layout
 from lab.data.pairing import offered
 from lab.data.rows import Record
@@ -115,13 +116,11 @@ class Export:
         return (groups.without_raters(thread, self._excluded, scorers=False) for thread in threads)
 
     def _conversations(self) -> Iterator[Record]:
-        def examples() -> Iterator[Example]:
-            for thread in self._threads(self._split):
-                both = groups.demonstrations_of(thread) + groups.winners_of(thread)
-                yield from {example.answer: example for example in both}.values()
-
-        inner = groups.InnerTurns(() if self.has_only_text else examples())
-        return ({"messages": [*one.prompt, one.answer.message]} for one in examples() if one not in inner)
+        examples: Iterable[Example] = chain.from_iterable(map(_examples, self._threads(self._split)))
+        if not self.has_only_text:
+            every = ((thread.prompt.messages, _examples(thread)) for thread in self._threads(self._split))
+            examples = Conversations(every).to_learn(examples)
+        return ({"messages": [*example.prompt, example.answer.message]} for example in examples)
 
     def _responses(self, prompt: Prompt) -> Iterator[Record]:
         """An edit is its author's vote, so it goes out with the votes."""
@@ -151,6 +150,11 @@ def _blind(answer: Answer) -> Answer:
     """Without its reasoning, or the ids and spacing that would show which server made its calls."""
     plain = (ToolCall(call.name, call.arguments, as_object=call.values is not None) for call in answer.calls)
     return Answer(answer.text, calls=tuple(plain))
+
+
+def _examples(thread: Thread) -> list[Example]:
+    both = groups.demonstrations_of(thread) + groups.winners_of(thread)
+    return list({example.answer: example for example in both}.values())
 
 
 def _pairs(thread: Thread) -> Iterator[Record]:

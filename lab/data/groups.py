@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from lab.tools import uses_tools
-from lab.types import Answer, Conversation, Example, Group, Pair, Thread, Vote, digest, without
+from lab.types import Answer, Example, Group, Pair, Thread, Vote
 
 PairChoice = Literal["all", "best_worst"]
 _Rater = tuple[str, str]
@@ -86,26 +85,6 @@ def winners_of(thread: Thread) -> list[Example]:
         for response in sorted(unbeaten)
         if labels[response] >= 0
     ]
-
-
-class InnerTurns:
-    """Of examples with tools, those that a longer one holds. SFT learns every turn, so they would repeat."""
-
-    def __init__(self, examples: Iterable[Example]) -> None:
-        self._keys: set[str] = set()
-        for prompt in (example.prompt for example in examples if uses_tools(example.prompt)):
-            learned = [
-                at for at, turn in enumerate(prompt) if turn["role"] == "assistant" and "weight" not in turn
-            ]
-            # The turn before that one is in turn held by this shorter example.
-            self._keys.update(self._key(prompt[:at], Answer.of(prompt[at])) for at in learned[-1:])
-
-    def __contains__(self, example: Example) -> bool:
-        return bool(self._keys) and self._key(example.prompt, example.answer) in self._keys
-
-    @staticmethod
-    def _key(prompt: Conversation, answer: Answer) -> str:
-        return digest(without(prompt, "reasoning_content"), answer.key)
 
 
 def unpaired_of(thread: Thread) -> list[Example]:

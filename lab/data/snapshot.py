@@ -10,6 +10,7 @@ from typing import Any
 
 from lab.config.stages import PairsConfig, PPOConfig, Rows, RunConfig, SFTConfig, VotesConfig
 from lab.data import groups
+from lab.data.conversations import Conversations
 from lab.errors import LabError, Remedy, unknown
 from lab.runs.folder import RunFolder
 from lab.runs.records import DataSummary
@@ -93,6 +94,7 @@ def take(
     held: dict[str, list[Conversation]] = {}
     used: list[Vote] = []
     called: list[tuple[str, Conversation]] = []
+    train: list[Any]
     columns = {}
     if config.rows == "text":
         train, validation = _split_text(
@@ -100,6 +102,7 @@ def take(
         )
     else:
         by_prompt: dict[str, list[Any]] = {}
+        every = []
         rivals, logged = rounds.rivals(db, dataset_id), datasets.logged_calls(db, dataset_id)
         for stored in threads_for(db, info, config):
             thread = replace(stored, prompt=replace(stored.prompt, messages=asked(stored.prompt.messages)))
@@ -112,15 +115,16 @@ def take(
                 rows = _rows_of(thread, config, rivals)
             else:
                 rows = [replace(row, prompt=asked(row.prompt)) for row in taught.get(thread.prompt.id, ())]
+            every.append((thread.prompt.messages, rows))
             if rows or thread.prompt.id in (taught or ()):
                 used += thread.votes
             if rows:
                 by_prompt.setdefault(key, []).extend(rows)
                 if config.rows == "prompts" and thread.prompt.columns:
                     columns[digest(thread.prompt.messages)] = dict(sorted(thread.prompt.columns.items()))
-        if isinstance(config, SFTConfig) and taught is None:
-            by_prompt = {key: _outermost(rows) for key, rows in by_prompt.items()}
         train, validation = _split_prompts(by_prompt, config.validation_share, held)
+        if isinstance(config, SFTConfig) and any(uses_tools(prompt) for prompt, _ in every):
+            train = list(Conversations(every).to_learn(train))
     if not train:
         raise LabError(
             f'The dataset "{dataset}" has {_WHEN_EMPTY[config.rows]}', _remedy(dataset, config.rows)
@@ -226,11 +230,6 @@ def _without_reasoning(thread: Thread) -> Thread:
 def _validation_key(stored: Conversation, asked: Conversation) -> str:
     """The prompts of one conversation with tools hold each other's answers, so they are held out together."""
     return digest("validation", question_key(stored) if uses_tools(stored) else asked)
-
-
-def _outermost(examples: list[Example]) -> list[Example]:
-    inner = groups.InnerTurns(examples)
-    return [example for example in examples if example not in inner]
 
 
 def _rows_of(thread: Thread, config: RunConfig, rivals: Mapping[int, Sequence[Answer]]) -> list[Any]:

@@ -223,8 +223,17 @@ def test_sft_learns_each_turn_once_and_validates_on_whole_conversations(db):
     rows = [{"messages": conversation(plant), "tools": TOOLS} for plant in PLANTS]
     import_data(db, lines(*rows), "d", split="train")
     taken, _ = snapshot.take(db, "d", SFTConfig(validation_share=0.2))
-    assert (len(taken.train), len(taken.validation)) == (24, 6)
-    assert {len(example.prompt) for example in taken.train + taken.validation} == {4}
+    assert [len(example.prompt) for example in taken.train] == [4] * 24
+    assert [len(example.prompt) for example in taken.validation] == [2, 4] * 6
+    assert not any("weight" in turn for example in taken.train for turn in example.prompt)
+
+
+def test_sft_does_not_learn_a_logged_call_because_a_later_answer_was_edited(db):
+    import_data(db, lines(logged(conversation("mint"))), "d", split="train")
+    datasets.add_response(db, threads(db)[1].prompt.id, Answer("Twelve."), "edit", demonstration=True)
+    (example,) = snapshot.take(db, "d", SFTConfig())[0].train
+    (row,) = exported(db, "sft")
+    assert example.prompt[2]["weight"] == row["messages"][2]["weight"] == 0
 
 
 def test_a_snapshot_holds_reasoning_only_while_the_datasets_setting_is_on(db):

@@ -82,7 +82,7 @@ def page() -> None:
             show(_no_votes(counts))
     if tabs[1].open:
         with tabs[1]:
-            show_taste(name, quality.fingerprint())
+            show_taste(name)
     with tabs[2]:
         _show_disputes(follower, found.disputes)
     if tabs[3].open:

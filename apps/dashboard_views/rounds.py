@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import streamlit as st
 from markupsafe import Markup
 
-from dashboard_views import charts, session
+from dashboard_views import charts, criteria, session, taste
 from dashboard_views.gate import workspace
 from dashboard_views.markup import (
     Content,
@@ -36,7 +36,8 @@ from lab.types import Estimate
 
 _GAIN = "The win rate against the starting model on validation prompts, with its 95% interval."
 _HARM = (
-    "The worst check's loss, as a multiple of its tolerance. A loss fails only if it is also beyond chance."
+    "The largest drop on any check, divided by the drop that the check allows. A drop fails only if it is "
+    "also beyond chance."
 )
 
 
@@ -57,11 +58,18 @@ def page() -> None:
     if not curve.trained:
         advice = curve.under_way or "No round has had a choice to learn from."
         show(empty("No round has trained yet", advice, _home("See what comes next")))
+        if session.is_admin():
+            show(*taste.so_far(name), *taste.standings(name))
         return
     show(*_answer(curve))
     charts.show(list(_cards(curve)), key="rounds", revision=name, height=280)
-    titles = ["Round", explained("Wins", _GAIN), explained("Harm", _HARM), "Votes", "Strength"]
+    titles = ["Round", explained("Wins", _GAIN), explained("Harm", _HARM), "Method", "Votes", "Strength"]
     show(table(titles, (_row(curve, one) for one in curve.trained)))
+    if (latest := curve.trained[-1]).criteria:
+        note = f"On validation prompts. Before is the starting model, and after is round {latest.number}."
+        show(section("Criteria", note), criteria.before_and_after(latest.criteria, None))
+    if session.is_admin():
+        show(*taste.so_far(name), *([] if latest.criteria else taste.standings(name)))
     if session.is_admin() and curve.random_share.pairs:
         show(*_random_share(curve.random_share))
 
@@ -102,6 +110,7 @@ def _row(curve: Curve, one: TrainedRound) -> list[Content]:
         tag("span.whole", joined([name, mark], " ")),
         _share(one.gain),
         harm,
+        one.lesson.method.upper() if one.lesson else "DPO",
         f"{one.report.trained_on:,}",
         f"{one.report.strength:g}",
     ]

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import streamlit as st
 from markupsafe import Markup
@@ -46,9 +46,9 @@ def choose(column: DeltaGenerator, noun: str, names: Sequence[str], key: str) ->
     return name
 
 
-def rating_button(text: str, tab: str) -> Markup:
+def rating_button(text: str, tab: str, **query: str) -> Markup:
     """A button that opens a tab of the rating app."""
-    return tag("a.button", text, href=f"{rating_address() or 'rating'}?tab={tab}")
+    return tag("a.button", text, href=f"{rating_address() or 'rating'}?{urlencode({'tab': tab, **query})}")
 
 
 def rating_address() -> str | None:

@@ -13,7 +13,8 @@ from recorded_runs import add_rounds
 
 @pytest.fixture
 def draw(ws, monkeypatch):
-    monkeypatch.setattr(view, "workspace", lambda: ws)
+    for module in (view, view.taste):
+        monkeypatch.setattr(module, "workspace", lambda: ws)
     monkeypatch.setattr(session, "redraw_on_change", lambda *args, **options: None)
     monkeypatch.setattr(
         view.charts, "show", lambda cards, **options: view.show(*(card.title + " chart" for card in cards))

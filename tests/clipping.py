@@ -3,12 +3,12 @@
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 
 # Text and controls that reach past the side of the screen, or of a box that hides or scrolls the rest.
-_CLIPPED = """() => {
+_CLIPPED = """(screen) => {
   const found = [];
   const check = (element, box, name) => {
     if (!box.width || !element.checkVisibility({ opacityProperty: true, visibilityProperty: true })) return;
     if (element.closest("[aria-hidden=true], [data-collapsed=true]")) return;
-    let [left, right] = [0, 390];
+    let [left, right] = [0, screen];
     for (let around = element; around; around = around.parentElement) {
       const style = getComputedStyle(around), edges = around.getBoundingClientRect();
       if (style.overflowX === "visible" || ["contents", "inline"].includes(style.display)) continue;
@@ -37,5 +37,5 @@ _CLIPPED = """() => {
 
 
 def clipped(page):
-    """The start of each thing that is cut off, on a page opened as `PHONE`."""
-    return page.evaluate(_CLIPPED)
+    """The start of each thing that is cut off."""
+    return page.evaluate(_CLIPPED, page.viewport_size["width"])

@@ -38,7 +38,10 @@ class HomeTab:
                 model = picker("Model to improve", "Choose one, or type a Hugging Face id.")
                 default = RoundSettings.model_fields["votes"].default
                 votes = gr.Number(
-                    default, label="Votes per round", info=f"Up to {MOST_VOTES:,}.", precision=0
+                    default,
+                    label="Votes per round",
+                    info=f"Up to {MOST_VOTES:,}. With 0, it trains at once.",
+                    precision=0,
                 )
                 with gr.Accordion("More for the next round", open=False):
                     scorer = picker("Who votes")

@@ -225,7 +225,8 @@ def test_a_round_that_loses_to_the_starting_model_is_not_put_up_for_a_verdict(ws
     done = data.round(scorer=start_wins)
     assert done.to_dict()["win_rate"] < 0.5 and done.best is None
     assert "starting model is still the best" in done.notes[-1]
-    assert [step.action for step in Standing(ws, "d", "me").situation.steps] == ["start"]
+    offered = [step.action for step in Standing(ws, "d", "me").situation.steps]
+    assert offered[0] == "start" and "verdict" not in offered
 
 
 def test_no_round_is_a_dead_end(ws, data, tiny_model, tmp_path):

@@ -1,14 +1,19 @@
 """From a spreadsheet to a saved model in a browser, always by the button that the page offers."""
 
 import re
+from dataclasses import replace
 from zipfile import ZipFile
 
 import pandas as pd
 from playwright.sync_api import expect
 
 import tiny
+from clipping import PHONE, clipped
 from lab.api.services.registry import Registry
-from rate_app import Client, button, press, shown, wait_until
+from lab.judge_summary import JudgeSummary
+from lab.store import rounds
+from rate_app import Client, add_dataset, button, open_tab, press, shown, wait_until
+from recorded_runs import add_rounds
 
 
 def take(page, label):
@@ -74,7 +79,7 @@ def test_two_rounds_a_verdict_and_a_saved_model_with_a_restart_in_the_middle(
 
     # A random model's checks for harm are chance.
     ws.dataset("support").configure(waive="relevance ending repetition probes")
-    take(page, "Get the verdict")
+    button(home, "Get the verdict").click()  # Twelve votes may not earn it the first place.
     take(page, "Vote in the arena")
     (opened,) = ws.comparisons()
     answers = opened.answers().pivot(index="prompt", columns="model", values="text")
@@ -88,3 +93,52 @@ def test_two_rounds_a_verdict_and_a_saved_model_with_a_restart_in_the_middle(
         take(page, "Download the model")
     with ZipFile(download.value.path()) as archive:
         assert {"Modelfile", "model.safetensors"} <= {name.partition("/")[2] for name in archive.namelist()}
+
+
+def test_a_round_learns_from_criteria_with_no_votes_and_both_apps_report_it(ws, tiny_model, serve, new_page):
+    Registry(ws).register("model", "tiny", tiny_model)
+    data, page = ws.dataset("ruled", create=True), new_page(**PHONE)
+    data.add_prompts(tiny.PROMPTS[:24], split="train")
+    page.goto(serve.rate(ws.path).url)
+    home = page.locator("#tab-home")
+    expect(home.locator(".next button")).to_have_text(["Start round 1", "Add criteria"])
+    data.configure(criteria=[{"name": "kind", "always": tiny.GOOD}])
+    expect(home.get_by_label("Model to improve")).to_have_value("tiny")
+    home.get_by_role("button", name="More for the next round").click()
+    home.get_by_label("Length limit").fill("8")
+    button(home, "Train with no new votes").click()
+    expect(home.get_by_text("Round 1 is done")).to_be_visible(timeout=300_000)
+    expect(home.locator(".next")).to_contain_text(re.compile("on 1 criterion.*before and after: kind", re.S))
+    assert (data.counts.votes, data.rounds()[0].run.status, clipped(page)) == (0, "finished", [])
+    page.reload()
+    home.get_by_role("button", name="More for the next round").click()
+    expect(home.get_by_label("Length limit")).to_have_value("8")
+    expect(home.get_by_label("Votes per round")).to_have_value("40")
+
+    page.goto(f"{serve.dashboard(ws.path).url}/rounds")
+    (kind,) = data.rounds()[0].criteria
+    rates = [f"{kind['before']:.0%}", re.compile(f"^{kind['after']:.0%} "), ""]
+    expect(page.locator("tr", has=page.get_by_text("kind", exact=True)).locator("td + td")).to_have_text(
+        rates
+    )
+    expect(page.locator(".tile", has_text="Learned from")).to_contain_text("1 criterion")
+    assert clipped(page) == []
+
+
+def test_what_a_round_asks_for_comes_first_and_a_verdict_can_test_a_doubtful_run(ws, serve, page):
+    add_dataset(ws, "d", 2)
+    ws.dataset("d").add_prompts(["Unseen"], split="test")
+    add_rounds(ws, 18)
+    (one,) = rounds.every(ws._db, ws.dataset("d").configure().id)
+    judge = JudgeSummary(20, 0, 0, both_bad=0.5, accuracy=None, chance=0.4, learned=[], shares={})
+    rounds.set_lesson(ws._db, one.id, rounds.Lesson("sft", judge, False, 100, "basis"))
+    rounds.set_report(ws._db, one.id, replace(one.report, learned=False))
+    page.goto(serve.rate(ws.path).url)
+    offered = page.locator("#tab-home .next button")
+    expect(offered).to_have_text(["Edit answers", "Get the verdict", "Start round 2", "Add criteria"])
+    expect(page.locator("#tab-home .next")).to_contain_text("Many votes were “both bad”")
+    assert clipped(page) == []
+    take(page, "Edit answers")
+    expect(button(page, "Edit A")).to_be_visible()
+    button(open_tab(page, "Home"), "Add criteria").click()
+    expect(button(page, "Add a criterion")).to_be_visible()

@@ -19,6 +19,7 @@ HEADLINES = {
     "needs votes": "Round 2 needs votes",
     "has its votes": "Round 2 has its votes",
     "waiting for others": "Round 2 is waiting for other raters",
+    "labelling": "Round 2 has answers to label",
     "training": "Round 2 is training",
     "trained": "Round 2 has trained",
     "stopped training": "Round 2 stopped while training",
@@ -35,7 +36,8 @@ def page(state, failure=None):
     verdict.criteria, verdict.decision = [], Facts(ship="no", reason="It is worse.")
     standing = Facts(dataset=Facts(name="d"), counts=DatasetCounts(1200, 0, 0, 0, 0, 0), trained=[], saved="")
     standing.situation, standing.verdict = Situation(state, steps, failure), verdict
-    standing.round, standing.best = Facts(number=2, sentence="So far.", notes=[]), Facts(number=1)
+    standing.round, standing.best = Facts(number=2, sentence="So far.", notes=[], wants=[]), Facts(number=1)
+    standing.contender = standing.best
     standing.pace = Facts(measured=True)
     return str(macros("home.html").situation(standing.situation, standing, False))
 

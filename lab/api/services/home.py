@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lab.api.services import Service
 from lab.api.services.exports import Exports
 from lab.api.services.registry import Registry
-from lab.api.services.standing import Standing, Step
+from lab.api.services.standing import Standing, Step, votes_last_asked
 from lab.config.export import Export
 from lab.errors import LabError
 from lab.inference import references
@@ -41,7 +41,9 @@ class Home(Service):
         also = [name for model in asked.also if (name := name_of("model", model))]
         scorer = (asked.scorer and name_of("scorer", asked.scorer)) or PEOPLE
         model = name_of("model", asked.model) or AS_BEFORE
-        return RoundForm(model, asked.votes, scorer, asked.guided, also, asked.max_new_tokens)
+        return RoundForm(
+            model, votes_last_asked(past), scorer, asked.guided is not False, also, asked.max_new_tokens
+        )
 
     def offered(self, dataset: str, rater: str, key: str) -> tuple[Standing, Step]:
         standing = Standing(self._workspace, dataset, rater)
@@ -52,10 +54,10 @@ class Home(Service):
 
     def take(self, standing: Standing, step: Step, form: RoundForm, progress: Progress) -> None:
         data, registry = self._workspace.dataset(standing.dataset.name), Registry(self._workspace)
-        if step.action == "start":
+        if step.action in ("start", "learn"):
             data.round(
                 registry.model(form.model) if form.model and form.model != AS_BEFORE else None,
-                votes=form.votes,
+                votes=0 if step.action == "learn" else form.votes,
                 scorer=registry.scorer(form.scorer) if form.scorer and form.scorer != PEOPLE else "",
                 guided=form.guided,
                 also=[registry.model(name) for name in form.also or []],

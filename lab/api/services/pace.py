@@ -10,7 +10,7 @@ from lab.workflows.round.candidates import PER_PROMPT
 
 # Before any round has been timed: SmolLM2-135M on two cores.
 _SECONDS_PER_ANSWER = 0.5
-_TRAINING_SECONDS = 150
+_UNTIMED_SECONDS = {"labelling": 120, "training": 150}
 _SECONDS_PER_VOTE = 30
 _PROBES_AS_ANSWERS = 30
 _RECENT_VOTES = 200
@@ -33,8 +33,17 @@ class Pace:
 
     def training(self) -> float:
         """A small dataset gets more epochs, so the time hardly grows with the votes."""
-        timed = [one.seconds["training"] for one in self._past if "training" in one.seconds]
-        return timed[-1] if timed else _TRAINING_SECONDS * max(self._per_answer / _SECONDS_PER_ANSWER, 0.2)
+        return self._as_last_time("training")
+
+    def learning(self) -> float:
+        """All that follows the votes."""
+        return self._as_last_time("labelling") + self.training()
+
+    def _as_last_time(self, step: str) -> float:
+        timed = [one.seconds[step] for one in self._past if step in one.seconds]
+        return (
+            timed[-1] if timed else _UNTIMED_SECONDS[step] * max(self._per_answer / _SECONDS_PER_ANSWER, 0.2)
+        )
 
     def comparing(self, prompts: int) -> float:
         return self._per_answer * 2 * (prompts + _PROBES_AS_ANSWERS)

@@ -71,6 +71,7 @@ def page(result: Result, db: Database) -> str:
         result=result,
         in_report=True,
         guidelines=datasets.get(db, result.setup.dataset_id).guidelines.strip(),
+        introductions=list(opening.introductions(result, db)),
         first_exhibits=opening.first_exhibits(result),
         unchecked=list(opening.unchecked(result, db)),
         lineages=lineages,

@@ -31,7 +31,8 @@ def prompt(
         cost = Prompts(workspace).cost(dataset, model, system, sampling)
         report(asdict(cost), cost.sentence)
         return
-    found = workspace.dataset(dataset).prompt(model, name=name, system=system, **sampling)
+    data = workspace.dataset(dataset)
+    found = data.prompt(model, name=name, system=system, **sampling)
     document = found.to_dict()
     rows = (
         (one["prompt"], one["answers"], f"{one['passed']:.0%}", f"{one['score']:.2f}")
@@ -42,6 +43,6 @@ def prompt(
         table(["The model with", "Answers", "Passed", "Score"], rows),
         "",
         found.sentence,
-        f"Test it with: lab compare {found.name} {'MODEL ' if model else ''}--dataset {dataset}",
+        f"Test it with: lab compare {found.name} {'' if data.deployed else 'MODEL '}--dataset {dataset}",
         f"Save it with: lab save {found.name} DIR",
     )

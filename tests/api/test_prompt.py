@@ -85,6 +85,7 @@ def test_it_finds_examples_that_work_where_the_first_six_do_not(ws, cli, data, s
     assert verdict.win_rate == 1 and [*messages, *user_turn("Secret 3")] in asked(server)
     report = verdict.save_report(tmp_path / "report.html").read_text()
     assert "a prompt of its own, with 9 examples" in report and "what is run today" not in report
+    assert "is what the team runs today." in report
     kept = Exports(ws).keep("better", Export(), lambda *_: None).path
     assert "better is better than" in (kept / "README.md").read_text()
 

@@ -1,4 +1,4 @@
-"""The parts of a report's first page that are not figures: a few answers, and what was not checked."""
+"""The parts of a report's first page that are not figures."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,8 +6,9 @@ from contextlib import suppress
 from lab.analysis.verdicts.result import Exhibit, Result
 from lab.errors import LabError
 from lab.inference import references
-from lab.progress import counted
+from lab.progress import counted, in_words
 from lab.store import registry
+from lab.store.comparisons import Entrant
 from lab.store.database import Database
 
 _SHOWN = 3
@@ -20,6 +21,20 @@ def first_exhibits(result: Result) -> list[Exhibit]:
     return shown + [one for one in lost[:1] if one not in shown]
 
 
+def introductions(result: Result, db: Database) -> Iterator[str]:
+    """What each model is, for a reader who has only its name."""
+    deployed = _deployed(result, db)
+    for entrant in result.setup.entrants:
+        facts = {
+            "is a model that the team trained": entrant.is_run,
+            "has a prompt of its own": entrant.system and not entrant.examples,
+            f"has a prompt with {counted(entrant.examples, 'example')}": entrant.examples,
+            "is what the team runs today": entrant in deployed,
+        }
+        if said := in_words([fact for fact, holds in facts.items() if holds]):
+            yield f"{entrant.name} {said}."
+
+
 def unchecked(result: Result, db: Database) -> Iterator[str]:
     setup = result.setup
     yield "Whether its answers are true or safe. The checks look only for damage, such as repetition."
@@ -30,15 +45,15 @@ def unchecked(result: Result, db: Database) -> Iterator[str]:
     if not result.criteria:
         yield "Any fixed requirement, such as a length or a banned phrase. The dataset had no criteria."
     yield from (f'The criterion "{one.name}". {one.note}' for one in result.criteria if one.passed is None)
-    if not _has_deployed(result, db):
+    if not _deployed(result, db):
         yield "Whether it beats what is run today: no model here is marked as the deployed one."
     if any(one.is_run for one in setup.entrants) and not result.against_prompting:
         yield "Whether a better prompt would have done as well as training."
     yield f"Prompts unlike these {counted(len(result.exhibits), 'test prompt')}, and its speed and cost."
 
 
-def _has_deployed(result: Result, db: Database) -> bool:
+def _deployed(result: Result, db: Database) -> list[Entrant]:
     names = {registry.deployed(db, result.setup.dataset_id)} - {""}
     with suppress(LabError):  # An endpoint that is not registered goes by a name without its address.
         names |= {references.resolve(db, stored).name for stored in names}
-    return any(entrant.asked in names for entrant in result.setup.entrants)
+    return [entrant for entrant in result.setup.entrants if entrant.asked in names and not entrant.guided]

@@ -6,6 +6,7 @@ torch is imported only once the reference is known to be good, and only if it is
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from lab.analysis.checks.relevance import Similarity, WordOverlap
 from lab.config.criteria import parse_criteria
 from lab.config.parse import validated
 from lab.config.sampling import REASONING_TOKENS, Sampling
-from lab.errors import LabError
+from lab.errors import LabError, Remedy
 from lab.inference import references
 from lab.inference.prompted import Prompted
 from lab.inference.references import ModelRef
@@ -27,6 +28,7 @@ from lab.runs.identity import fingerprint
 from lab.scoring import specs
 from lab.scoring.criteria import Criteria
 from lab.scoring.function import FunctionScorer
+from lab.scoring.grounding import grounded
 from lab.scoring.llm import Judge, Standard
 from lab.scoring.llm_endpoint import RemoteJudge
 from lab.scoring.reference import ReferenceScorer
@@ -202,10 +204,14 @@ def fitted(db: Database, spec: ScorerSpec) -> ScorerSpec:
     )
 
 
-def load_scorer(root: Path, scorer: ScorerLike, db: Database | None = None, guidelines: str = "") -> Scorer:
+def load_scorer(
+    root: Path, scorer: ScorerLike, db: Database | None = None, guidelines: str = "", system: str = ""
+) -> Scorer:
     """With `db`, a judge's replies are stored. A run has none: it may be on another host."""
     spec = specs.resolve(root, scorer, db)
     match fitted(db, spec) if db else spec:
+        case FunctionSpec(name="grounded", built_in=True):
+            return FunctionScorer(spec.name, partial(grounded, system=system))
         case FunctionSpec() as function:
             return FunctionScorer(spec.name, function.load())
         case ReferenceSpec(column):
@@ -240,7 +246,13 @@ def criteria_of(
 
 
 def helper_of(db: Database, dataset: DatasetInfo) -> ModelRef | None:
-    return references.resolve(db, dataset.helper) if dataset.helper else None
+    try:
+        return references.resolve(db, dataset.helper) if dataset.helper else None
+    except LabError as error:  # A run or a folder that has gone since.
+        raise LabError(
+            f"The helper of {dataset.name} is no longer there.",
+            Remedy("Choose another", "configure", f"{dataset.name} --helper MODEL"),
+        ) from error
 
 
 def deployed_of(db: Database, dataset: DatasetInfo) -> ModelRef | None:

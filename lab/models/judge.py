@@ -51,9 +51,12 @@ class LocalJudge(Judge):
         return Judgement(value, f"{options[likeliest]}, with a probability of {max(chances):.0%}.")
 
     def _spellings(self, option: str) -> list[int]:
-        """The tokens that spell the option, with a space before it or without."""
+        """The tokens that the option begins with, with a space before it or without."""
         tokenizer = self._renderer.tokenizer
-        lasts = {tokenizer.encode(text, add_special_tokens=False)[-1] for text in (option, f" {option}")}
-        if not (own := [id_ for id_ in lasts if tokenizer.decode([id_]).strip() == option]):
+        ids = {
+            id_ for text in (option, f" {option}") for id_ in tokenizer.encode(text, add_special_tokens=False)
+        }
+        pieces = {id_: tokenizer.decode([id_]).strip() for id_ in ids}
+        if not (own := [id_ for id_, piece in pieces.items() if piece and option.startswith(piece)]):
             raise LabError(f'This judge has no token for "{option}", so it cannot answer. Use another model.')
         return own

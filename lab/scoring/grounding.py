@@ -3,7 +3,7 @@
 import re
 
 from lab.scoring.wording import fold, without_list_numbers
-from lab.types import Conversation
+from lab.types import Conversation, with_system
 
 _HOST = r"[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63}){0,8}"
 _PATH = r"[!#-&*-;=?-Z_a-z~]*"
@@ -18,10 +18,13 @@ _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _THOUSANDS = re.compile(r"[.,](?=\d{3}(?!\d))")
 
 
-def grounded(messages: list[Conversation], completions: list[str]) -> list[float]:
-    """1 if every number, address and link in the answer is in its prompt, and otherwise 0."""
+def grounded(messages: list[Conversation], completions: list[str], system: str = "") -> list[float]:
+    """1 if every number, address and link in the answer is in its prompt, and otherwise 0.
+
+    `system` is the dataset's system prompt, which a stored prompt does not hold.
+    """
     return [
-        float(_claims(without_list_numbers(answer)) <= _known(prompt))
+        float(_claims(without_list_numbers(answer)) <= _known(with_system(prompt, system)))
         for prompt, answer in zip(messages, completions, strict=True)
     ]
 

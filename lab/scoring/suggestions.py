@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from lab.config.criteria import parse_criteria
@@ -50,7 +50,7 @@ def read(reply: str) -> list[Criterion]:
     """The reply is not trusted. An entry that is not valid, or names a scorer, is dropped, as is a `must`."""
     found: dict[str, Criterion] = {}
     for entry in _entries(reply):
-        if isinstance(entry, dict) and "scorer" not in entry:
+        if "scorer" not in entry:
             with suppress(LabError):
                 (one,) = parse_criteria([{key: entry[key] for key in entry.keys() & _ALLOWED}])
                 if "".join([one.name, one.ask, *one.never, *one.always, *one.last_sentence]).isprintable():
@@ -58,9 +58,8 @@ def read(reply: str) -> list[Criterion]:
     return list(found.values())[:_MOST]
 
 
-def _entries(reply: str) -> list[object]:
-    """The first JSON list of objects, since models put a code fence or a sentence around it."""
-    if start := re.search(r"\[\s*\{", reply):
+def _entries(reply: str) -> Iterator[dict[str, object]]:
+    """Each JSON object by itself, since a reply may be cut off, or have a code fence or words around it."""
+    for text in re.findall(r"\{[^{}]*\}", reply):
         with suppress(ValueError, RecursionError):
-            return json.JSONDecoder().raw_decode(reply, start.start())[0]
-    return []
+            yield json.loads(text)

@@ -120,6 +120,11 @@ def add_label(
         )
 
 
+def drop_labels(db: Database, dataset_id: int, rater: str) -> None:
+    sql = f"DELETE FROM labels WHERE response_id IN (SELECT r.id FROM {_TRAIN_ANSWERS}) AND rater = ?"
+    db.write(sql, (dataset_id, rater))
+
+
 def suggested(db: Database, dataset_id: int) -> tuple[str, list[Criterion]]:
     """A hash of what the helper was last asked, and the criteria that it proposed."""
     stored = json.loads(db.value("SELECT suggested FROM datasets WHERE id = ?", dataset_id) or "{}")

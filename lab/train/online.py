@@ -217,7 +217,12 @@ def _schedule(job: Job[Any], count: int) -> list[Conversation]:
 def arguments(job: Job[Any], steps: int, **stage: Any) -> Any:
     # Scorers load now: once TrainingArguments asks for ZeRO-3, from_pretrained partitions every model.
     job.scorers = [
-        load_scorer(job.folder.root, job.callables.get(str(spec), spec), guidelines=job.spec.guidelines)
+        load_scorer(
+            job.folder.root,
+            job.callables.get(str(spec), spec),
+            guidelines=job.spec.guidelines,
+            system=job.spec.system,
+        )
         for spec in frozen.read(job.folder)
     ]
     for scorer, name in zip(job.scorers, job.spec.rewards, strict=True):

@@ -68,7 +68,7 @@ def compare(
     pins = Pins(db, info, models, name)
     lineup = Lineup(db, info, models, settings, pins, prompted=bool(prompted))
     contenders, prompts = lineup.contenders, lineup.covered(test_prompts)
-    judge = None if scorer is None else load_scorer(db.root, scorer, db, info.guidelines)
+    judge = None if scorer is None else load_scorer(db.root, scorer, db, info.guidelines, info.system)
     judge_name = judge.name if judge else None
     if judge:
         judge.expect_columns({column for prompt in prompts for column in prompt.columns})

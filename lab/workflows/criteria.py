@@ -10,11 +10,10 @@ from lab.analysis import proposals
 from lab.analysis.criteria import CriteriaReport, Proposal, Standing
 from lab.analysis.verdicts.criteria import PassRate, failures
 from lab.config.criteria import parse_criteria
-from lab.config.sampling import Sampling
 from lab.errors import LabError, unknown
 from lab.inference.calls import Plan, announced
 from lab.inference.references import ModelRef
-from lab.load import criteria_of, engine_for, helper_of, load_helper
+from lab.load import criteria_of, engine_for, helper_of, load_helper, sampling_for
 from lab.names import check_name, unused_name
 from lab.rating.questions import SAMPLE, HelperAgreement, Trial
 from lab.scoring import builtin, suggestions
@@ -37,7 +36,7 @@ from lab.types import (
 )
 
 _MOST_MEASURED, _MOST_TRIED, _FAILURES_SHOWN = 1000, 100, 5
-_SUGGESTING = Sampling(temperature=0, max_new_tokens=800)
+_SUGGESTION_TOKENS = 800
 
 
 @dataclass(frozen=True)
@@ -188,8 +187,12 @@ def _suggest(
         found = []
         if question:
             engine, prompts = engine_for(db, helper), [user_turn(question)]
-            with announced(engine.plans(prompts, _SUGGESTING), progress):
-                ((reply,),) = engine.generate(prompts, _SUGGESTING, progress=progress)
+            limit = (
+                None if helper.is_local else _SUGGESTION_TOKENS
+            )  # Local weights get what they have room for.
+            sampling = sampling_for([helper], {"temperature": 0, "max_new_tokens": limit})
+            with announced(engine.plans(prompts, sampling), progress):
+                ((reply,),) = engine.generate(prompts, sampling, progress=progress)
             found = suggestions.read(reply.text) if isinstance(reply, Answer) else []
         store.set_suggested(db, info.id, asked, found)
     return bool(question)

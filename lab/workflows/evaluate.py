@@ -63,7 +63,7 @@ def evaluate(
     if not pairs:
         raise LabError(_nothing_to_measure(name, dataset, scope))
 
-    loaded = load_scorer(db.root, spec, db, info.guidelines)
+    loaded = load_scorer(db.root, spec, db, info.guidelines, info.system)
     loaded.expect_columns(datasets.column_names(db, info.id))
     with showing(progress) as progress, announced(loaded.plans(pairs), progress):
         gaps = [lead.value for lead in loaded.margins(pairs, progress)]

@@ -33,7 +33,7 @@ def judge(db: Database, dataset: DatasetInfo, scorer: ScorerLike, progress: Prog
             Remedy("Add some", "generate", f"{dataset.name} --model M"),
         )
     spec = specs.resolve(db.root, scorer, db)
-    rater = load_scorer(db.root, spec, db, dataset.guidelines)
+    rater = load_scorer(db.root, spec, db, dataset.guidelines, dataset.system)
     rater.expect_columns(datasets.column_names(db, dataset.id))
     unjudged = [t for t in threads if not votes.has_key(db, t.prompt.id, _key(db, rater, t))]
 

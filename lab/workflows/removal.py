@@ -9,7 +9,7 @@ from lab.data.rows import quoted
 from lab.errors import LabError, Remedy, unknown
 from lab.progress import counted, in_words
 from lab.rating import search, voting
-from lab.store import comparisons, contents, datasets, imports, undo
+from lab.store import comparisons, contents, criteria, datasets, imports, undo
 from lab.store.database import Database
 from lab.store.erasure import Erasure, erase, with_dependents
 from lab.types import Columns, Split, as_question, digest
@@ -195,7 +195,11 @@ def retract_rater(db: Database, dataset: str, rater: str) -> Plan:
         *_figures({"Edits that stop being demonstrations": len(edits)}),
         "The responses stay, and go back to be rated. The rater can still vote.",
     ]
-    retract = partial(voting.retract_all, db, cast, edits)
+
+    def retract() -> None:
+        voting.retract_all(db, cast, edits)
+        criteria.drop_labels(db, dataset_id, rater)
+
     return Plan(
         f'Retract the votes of {rater} in "{dataset}"', dataset, Erasure(votes=cast), retract, notes, edits
     )

@@ -15,6 +15,7 @@ def share_that_count(passing, finds_passes, finds_fails):
         opinions = dict(enumerate(said.astype(float)))
         labels = {id: float(truth[id]) for id in Trial(opinions, {}).to_label()}
         counts.append(Trial(opinions, labels).agreement().counts)
+    print(f"{passing=}, {finds_passes=:.2f}, {finds_fails=:.2f}: {np.mean(counts):.1%} count")
     return np.mean(counts)
 
 
@@ -27,9 +28,13 @@ def test_a_helper_that_misses_most_failures_seldom_counts():
     assert share_that_count(0.6, 1, 0.2) <= 0.1
 
 
-@pytest.mark.parametrize("passing", [0.3, 0.5, 0.7])
+@pytest.mark.parametrize("passing", [0.3, 0.5, 0.7, 0.9])
 def test_a_good_helper_nearly_always_counts(passing):
     assert share_that_count(passing, 0.95, 0.95) >= 0.9
+
+
+def test_a_middling_helper_counts_about_as_often_as_it_deserves_to():
+    assert share_that_count(0.5, 0.7, 0.7) < 0.25 < share_that_count(0.5, 0.8, 0.8) < 0.75
 
 
 def test_an_answer_on_which_people_are_split_is_replaced_by_another():

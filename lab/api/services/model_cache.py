@@ -38,7 +38,7 @@ class ModelCache:
     def scorer(self, spec: ScorerLike, dataset: str | None = None) -> Scorer:
         info = datasets.find(self._db, dataset)
         with self._loading():
-            return load_scorer(self._root, spec, self._db, info.guidelines if info else "")
+            return load_scorer(self._root, spec, self._db, *((info.guidelines, info.system) if info else ()))
 
     def give_way(self, *models: ModelRef) -> None:
         """Call this while working. A CPU can be shared with a run, but an accelerator's memory cannot.

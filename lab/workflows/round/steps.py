@@ -96,7 +96,7 @@ def _load_scorer(
     if not settings.scorer:
         return None
     given = request.scorer or settings.scorer  # A function cannot be stored.
-    scorer = load_scorer(db.root, given, db, dataset.guidelines)
+    scorer = load_scorer(db.root, given, db, dataset.guidelines, dataset.system)
     scorer.expect_columns(datasets.column_names(db, dataset.id))
     return scorer
 

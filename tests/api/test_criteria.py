@@ -88,6 +88,7 @@ def test_every_front_end_shows_the_rates_and_the_failing_answers(voted, desk, mo
     for text in (page, findings, printed):
         assert "76% to 97%" in text and "NOT MET" in text and "Failing" in text and "was not asked" in text
     assert "<b>" not in page + findings
+    assert page.count("NOT MET") == comparison._repr_html_().count("NOT MET") == 1
 
 
 def test_a_comparison_keeps_its_criteria_and_does_not_vouch_for_a_newer_must(voted, desk, models):

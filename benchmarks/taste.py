@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from harness import WRONG, conclude, experiment, json_lines
-from lab.analysis.taste.attributes import measure
+from lab.analysis.taste.attributes import attribute, measure
 from lab.analysis.taste.evidence import gather
 from lab.analysis.taste.explain import explain
 from lab.analysis.taste.judge import LearnedJudge
@@ -188,9 +188,9 @@ with experiment(__doc__, ABOUT_DATA, runs=100) as given:
         claimed.append(np.mean([bool(claims(taste)) for taste in tastes]))
         print(f"{title}: beats chance in {beat[-1]:.0%}, a claim in {claimed[-1]:.0%}", flush=True)
     for name in PLANTED:
-        judges = list(simulate(real[pandalm], VOTES, planted(name), given.runs // 5))
-        beats = np.mean([judge.summary.beats_chance for judge in judges])
-        named = np.mean([(name, True) in claims(explain(judge)) for judge in judges])
+        told = [judge.summary for judge in simulate(real[pandalm], VOTES, planted(name), given.runs // 5)]
+        beats = np.mean([summary.beats_chance for summary in told])
+        named = np.mean([attribute(name).more in [one.text for one in summary.learned] for summary in told])
         print(f"{name}, {VOTES} votes: beats chance in {beats:.0%}, named in {named:.0%}", flush=True)
     margin = 2 * np.sqrt(0.05 * 0.95 / (len(beat) * given.runs))
     conclude(

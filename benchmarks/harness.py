@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import random
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ import lab
 from lab.config.parse import assignments
 
 WRONG = 0.2
+"""The share of simulated votes that are reversed."""
 
 
 @contextmanager
@@ -64,18 +64,6 @@ def import_pairs(ws: lab.Workspace, name: str, rows: Sequence[tuple[str, str, st
         }
         for prompt, better, worse in rows
     ]
-
-
-def vote_like_people(ws: lab.Workspace, data: lab.Dataset, asked: Any, taste: str, seed: int) -> None:
-    """On a round's pairs, by a scorer, with a fifth wrong. As a rater, so that no run can ask the scorer."""
-    pairs = asked.pairs()
-    scores = ws.score(taste, "", [*pairs["first"], *pairs["second"]])
-    rng = random.Random(f"{seed} {asked.number}")
-    wrong = set(rng.sample(range(len(pairs)), round(WRONG * len(pairs))))
-    for index, pair in pairs.iterrows():
-        lead, texts = scores[index] - scores[len(pairs) + index], [pair["first"], pair["second"]]
-        ranking = texts if (lead > 0) != (index in wrong) else texts[::-1]
-        data.vote(pair["prompt_id"], *(ranking if lead or index in wrong else [texts]), rater="simulated")
 
 
 def conclude(targets: dict[str, bool]) -> None:

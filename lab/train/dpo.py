@@ -14,6 +14,7 @@ from lab.train.fast_forward import TokenOutputs
 from lab.train.job import Job
 from lab.train.pairs import PairsTrainer
 from lab.train.reference import ReferenceCache
+from lab.train.tokenize import TokenGroup
 
 # These sort or pool over the batch, so they are not a mean over pairs.
 _BATCH_LOSSES = {"aot", "aot_unpaired", "sft"}
@@ -37,15 +38,15 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
             self.cache.get(answers, self._reference)
         return super().training_step(model, inputs, num_items_in_batch)
 
-    def steer(self, sites: dict[int, str]) -> None:
+    def steer(self, sites: dict[int, str], groups: Sequence[TokenGroup]) -> None:
         def tell(done: int, total: int) -> None:
             self.job.set_phase(f"Finding what the winners share: {done:,} of {total:,} answers")
 
         anchors = self.anchor.rows if self.anchor else anchor.general_answers(self)
         with reference.frozen_model(self) as model:
-            steering.warm_start(fast_forward.unwrap_peft(model), sites, self.groups, anchors, tell)
-        self.job.summarise(rows_steered=sum(len(group.pairs) for group in self.groups))
-        self.job.note("It starts from a steering vector, so its curves may be flat. Judge it by a verdict.")
+            steering.warm_start(fast_forward.unwrap_peft(model), sites, groups, anchors, tell)
+        self.job.summarise(rows_steered=sum(len(group.pairs) for group in groups))
+        self.job.note("It starts from steering vectors, so its curves may be flat. Judge it by a verdict.")
 
     def pair_loss(self, outputs: tuple[TokenOutputs, Tensor], order: Tensor) -> stand_ins.LossAndMetrics:
         policy, ref_log_probs = outputs
@@ -62,8 +63,9 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
 
 def build(job: Job[DPOConfig]) -> DPOTrainer:
     model = job.load_language_model()
-    train, validation = tokenize.token_groups(job, job.renderer(model), job.max_length(model))
-    recipe = recipes.choose(job, model, len(train))
+    groups, validation = tokenize.token_groups(job, job.renderer(model), job.max_length(model))
+    recipe = recipes.choose(job, model, groups)
+    train = recipe.rows(groups)
     steps = job.steps_for(len(train), recipe.target_steps)
     args = job.arguments(trl.DPOConfig, steps, validate=bool(validation), **recipe.arguments)
     cache = None
@@ -77,5 +79,5 @@ def build(job: Job[DPOConfig]) -> DPOTrainer:
     obstacle = "use_weighting needs more of the logits" if args.use_weighting else None
     fast_forward.install(trainer, job, obstacle=obstacle)
     trainer.attach_engine_and_anchor()
-    recipe.start(trainer)
+    recipe.start(trainer, groups)
     return trainer

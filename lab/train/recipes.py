@@ -9,10 +9,13 @@ from lab.errors import LabError
 from lab.models.layers import text_linears
 from lab.train import steering
 from lab.train.job import TARGET_STEPS, Job
+from lab.train.tokenize import TokenGroup
 
 _MOST_PROMPTS = 500
 _LEARNING_RATE = 3.5e-3
 _RATE_AFTER_STEERING = 5e-4
+_RATE_ON_LABELS = 1.5e-3
+_MOST_LABELLED = 96
 _ANCHOR = 0.5
 
 
@@ -32,14 +35,18 @@ class Recipe:
             raise LabError("steering=true needs recipe=few-votes.")
         self.lora = job.lora_config(model)
 
-    def start(self, trainer: Any) -> None:
-        """Prepare the weights for the first step."""
+    def rows(self, groups: list[TokenGroup]) -> list[TokenGroup]:
+        """Those that it takes steps on."""
+        return groups
+
+    def start(self, trainer: Any, groups: list[TokenGroup]) -> None:
+        """Prepare the weights for the first step, from all the groups."""
 
 
 class FewVotes(Recipe):
     """For a few hundred noisy votes. It keeps the update close to a sum of their gradients.
 
-    - A chat model starts from a steering vector, and DPO then refines it at a lower rate.
+    - A chat model starts from steering vectors, and DPO then refines them at a lower rate.
     - LoRA is on the MLPs of the upper two thirds of the layers, and leaves alone what reads the prompt.
     - Its A matrices stay frozen, as in LoRA-FA (Zhang et al. 2023, arXiv:2308.03303). Trained, they amplify
       whatever the first batches held, noise included.
@@ -69,21 +76,31 @@ class FewVotes(Recipe):
             raise LabError(
                 "steering=true needs a chat model with no norm after its MLPs, and strategy=single or ddp."
             )
-        rate = _RATE_AFTER_STEERING if job.config.steering else _LEARNING_RATE
-        job.choose(learning_rate=job.scaled_rate(rate, 0))
+        self._steers = job.config.steering
+        refining = _RATE_ON_LABELS if job.spec.data.labelled else _RATE_AFTER_STEERING
+        job.choose(learning_rate=job.scaled_rate(refining if self._steers else _LEARNING_RATE, 0))
 
-    def start(self, trainer: Any) -> None:
+    def rows(self, groups: list[TokenGroup]) -> list[TokenGroup]:
+        """The steering vectors have read all of a judge's labels, so only the clearest are worth steps."""
+        judged = sorted((group for group in groups if group.scored), key=lambda group: -group.spread)
+        return [
+            *(group for group in groups if not group.scored),
+            *judged[: _MOST_LABELLED if self._steers else None],
+        ]
+
+    def start(self, trainer: Any, groups: list[TokenGroup]) -> None:
         for name, weight in trainer.model.named_parameters():
             if ".lora_A." in name:
                 weight.requires_grad_(False)
-        if trainer.job.config.steering and not trainer.job.resuming:
-            trainer.steer(self._sites)
+        if self._steers and not trainer.job.resuming:
+            trainer.steer(self._sites, groups)
 
 
-def choose(job: Job[DPOConfig], model: Any, prompts: int) -> Recipe:
+def choose(job: Job[DPOConfig], model: Any, groups: list[TokenGroup]) -> Recipe:
+    voted = sum(not group.scored for group in groups)
     # A mixture of experts has no linear layer in its MLPs to adapt.
     experts = any("experts" in name for name, _ in model.named_modules())
-    few = job.config.lora and prompts <= _MOST_PROMPTS and _upper_mlps(model) and not experts
+    few = job.config.lora and voted <= _MOST_PROMPTS and _upper_mlps(model) and not experts
     job.choose(recipe="few-votes" if few else "standard")
     return FewVotes(job, model) if job.config.recipe == "few-votes" else Recipe(job, model)
 

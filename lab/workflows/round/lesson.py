@@ -53,6 +53,10 @@ def basis(db: Database, dataset: datasets.Settings, one: StoredRound) -> str:
     return digest(said, told, one.settings.model, one.settings.training)
 
 
+def samples_each(one: StoredRound, prompts: int) -> int:
+    return one.settings.candidates or min(max(_SAMPLES // prompts, _FEWEST_PER_PROMPT), _MOST_PER_PROMPT)
+
+
 def teach(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> Taught:
     return _Teacher(db, dataset, one, progress).teach()
 
@@ -77,9 +81,7 @@ class _Teacher:
         self._prompts = {thread.prompt.id: thread.prompt for thread in self._threads}
         self._edited = [thread.prompt for thread in self._threads if groups.demonstrations_of(thread)]
         self._unedited = [thread.prompt for thread in self._threads if not groups.demonstrations_of(thread)]
-        self._count = one.settings.candidates or min(
-            max(_SAMPLES // len(self._prompts), _FEWEST_PER_PROMPT), _MOST_PER_PROMPT
-        )
+        self._count = samples_each(one, len(self._prompts))
 
     def teach(self) -> Taught:
         said = basis(self._db, self._dataset, self._round)

@@ -28,7 +28,10 @@ from lab.workflows.round.request import RoundRequest, selector_of, settings_of
 
 # The strength search answers the validation prompts anyway, and samples would take as long as training.
 _TRAINING: dict[str, dict[str, Any]] = {
-    "dpo": {"samples": 0},
+    "dpo": {
+        "samples": 0,
+        "beta": 0.03,
+    },  # Steering opens wide margins, on which a larger beta learns nothing.
     "sft": {"samples": 0, "strength": "auto", "anchor": 0.5, "num_train_epochs": 2},
 }
 _FIXED_BY_ITS_PAIRS = ("model", "votes", "selector", "guided", "also", "max_new_tokens")

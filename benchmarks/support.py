@@ -1,0 +1,47 @@
+"""Does a round teach a support team's guidelines, from its edits and from criteria?
+
+The folder holds prompts.jsonl, votes.jsonl with an edit column, and guidelines.txt. The last step writes a
+blind sheet, for someone to judge by the guidelines alone.
+"""
+
+from pathlib import Path
+
+from harness import conclude, experiment
+from lab.analysis.variety import repetition
+from lab.load import load_criteria
+from lab.scoring.criteria import passes_all
+from lab.store import datasets
+from lab.types import Answer, as_text
+
+SAMPLING = {"temperature": 0.3}
+LOOP = 0.25
+"""An answer loops if this share of its pairs of words are repeats."""
+
+with experiment(__doc__, "The folder.", model="HuggingFaceTB/SmolLM2-360M-Instruct", tuning=0) as given:
+    ws = given.ws
+    if not ws.datasets():
+        ws.import_file(given.path / "prompts.jsonl", "support")
+        ws.import_file(given.path / "votes.jsonl", "support").configure(
+            guidelines=(given.path / "guidelines.txt").read_text(encoding="utf-8"),
+            criteria=Path(__file__).with_name("support_criteria.yaml"),
+        )
+    data = ws.dataset("support")
+    print(done := data.round(given.model, votes=0, **given.settings))
+    if given.tuning:
+        for row in done.answers().itertuples():
+            print(f"{row.prompt[-90:]!r}\n    {row.after!r}")
+        raise SystemExit
+
+    verdict = ws.compare(done.run, given.model, dataset="support", **SAMPLING)
+    print(verdict)
+    prompts = {as_text(one.messages): one.messages for one in datasets.prompts(ws._db, data._id, "test")}
+    figures = {}
+    for model, rows in verdict.answers().groupby("model"):
+        answers = list(map(Answer, rows["text"], rows["ended"]))
+        passes = load_criteria(ws._db, data._id).passes([prompts[text] for text in rows["prompt"]], answers)
+        loops = sum(not one.ended or repetition([one.text]) >= LOOP for one in answers)
+        figures[model] = passes_all(passes).mean(), loops
+        print(f"{model}: {figures[model][0]:.0%} of {len(answers)} test answers pass all, and {loops} loop")
+    print(f"To judge it blind: lab verdicts {verdict.name} --sheet FILE --workspace {ws.path}")
+    share, loops = figures[done.run.name]
+    conclude({"80% pass all the criteria": share >= 0.8, "no answer loops": not loops})

@@ -16,7 +16,7 @@ import runtimes
 import served
 
 with (
-    experiment(__doc__, run="demo", dataset="demo", prompts=20) as given,
+    experiment(__doc__, run="demo-round-1", dataset="demo", prompts=20) as given,
     TemporaryDirectory() as scratch,
     runtimes.ollama() as ollama,
 ):

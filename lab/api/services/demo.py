@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from lab import kept, starter
-from lab.api import pipeline
 from lab.api.comparison import Comparison
 from lab.api.workspace import Workspace
 from lab.inference import references
@@ -15,9 +14,9 @@ from lab.types import digest, user_turn
 
 NAME = "demo"
 GUIDELINES = "Be warm, positive and encouraging."
-_TRAIN_PROMPTS = 64
-_RESPONSES = 4
-_RECIPE = {"pairs": "best_worst", "num_train_epochs": 1, "samples": 0}
+_CRITERIA = [{"name": "short", "max_words": 60}]
+_TRAIN_PROMPTS = 200
+_VOTES = 64
 
 
 def install_starter(workspace: Workspace) -> None:
@@ -42,19 +41,16 @@ class Demo:
         data.add_prompts(map(starter.briefly, train), split="train")
         data.add_prompts(map(starter.briefly, test), split="test")
 
-        say(f"1/4 {model} writes {_RESPONSES} whole answers to each of {len(train)} prompts.")
-        if not data.counts.votes:
-            data.configure(guidelines=GUIDELINES if scorer == "sentiment" else None)
-            data.generate(model, _RESPONSES)
-        say(f'2/4 The scorer "{scorer}" votes on them. It stands in for people: nobody rated these.')
-        data.judge(scorer)
-        say("3/4 DPO learns from the votes, and keeps the strongest setting that does no harm.")
-        step = {"stage": "dpo", "name": name, "model": model, "dataset": name}
-        kept.unload()
-        (run,) = pipeline.chain(workspace._db, [{**step, **_RECIPE}])
-        run.wait()
-        say(f"4/4 Both models answer {len(test)} prompts that training never saw, and the scorer judges.")
-        return workspace.compare(name, model, dataset=name, scorer=scorer)
+        say(f'1/2 A round of {model}. The scorer "{scorer}" casts its {_VOTES} votes: nobody rated these.')
+        done = [one for one in data.rounds() if (one.state, one.model) == ("finished", model) and one.run]
+        if not done:
+            data.configure(guidelines=GUIDELINES if scorer == "sentiment" else None, criteria=_CRITERIA)
+            done.append(data.round(model, votes=_VOTES, scorer=scorer))
+        say(str(done[-1]))
+        run = done[-1].run
+        assert run  # The criterion is always something to learn from.
+        say(f"2/2 Both models answer {len(test)} prompts that training never saw, and the scorer judges.")
+        return workspace.compare(run, model, dataset=name, scorer=scorer)
 
     def _name(self, prompts: set[str]) -> str:
         """A dataset that holds other prompts is not the demo's, and is left as it is."""

@@ -1,0 +1,104 @@
+"""What a round's run is taught: the learned judge's labels on fresh samples."""
+
+import random
+
+import pytest
+
+import lab
+import tiny
+from api.test_rounds import QUICK, data, frozen, vote_for_longer  # noqa: F401
+from chat_server import completion, serving
+from lab.data import snapshot
+from lab.store import rounds
+from lab.types import as_text
+from rate_app import stored_votes
+
+SAYS_APP = {"name": "next step", "always": ["open the app"]}
+
+
+def test_the_judge_labels_every_train_prompt_and_casts_no_vote(ws, data, tiny_model):  # noqa: F811
+    asked = []
+
+    def longer(completions):
+        asked.extend(completions)
+        return list(map(len, completions))
+
+    done = data.round(tiny_model, votes=6, scorer=longer, **QUICK)
+    rows, held = frozen(done.run).train, set(done.answers()["prompt"])
+    judged = {as_text(row.prompt) for row in rows if row.scores}
+    assert len(judged) > 25 and judged <= set(tiny.PROMPTS[:40]) - held
+    assert (done.method, len(stored_votes(ws, "d")), data.counts.responses) == ("dpo", 6, 12)
+    assert set(asked) <= {*data.responses()["text"], *done.answers()["before"], *done.answers()["after"]}
+    assert not rounds.candidates(ws._db, done._stored.id)
+    assert done.run._folder.strength_trials().gain == "Win rate by the learned judge"
+
+
+def test_with_no_votes_it_learns_from_criteria_and_reports_them(data, tiny_model):  # noqa: F811
+    data.configure(criteria=[{"name": "one word", "max_words": 1}])
+    done = data.round(tiny_model, votes=0, **QUICK)
+    pairs = [(g.answers[p.chosen], g.answers[p.rejected]) for g in frozen(done.run).train for p in g.pairs]
+    assert len(pairs) > 5 and all(len(won.text.split()) < len(lost.text.split()) for won, lost in pairs)
+    (said,) = done.to_dict()["criteria"]
+    assert said["low"] <= said["after"] <= said["high"] and "one word" in done.notes[1]
+    assert "on 1 criterion" in done.sentence and "judged by the learned judge" in done.sentence
+    assert len(data.round().pairs()) == 40
+
+
+def test_what_the_model_cannot_write_is_shown_to_it_by_a_helper(data, tiny_model):  # noqa: F811
+    def reply(request):
+        return completion(f"{request['messages'][-1]['content']}? Open the app.")
+
+    with serving(reply) as server:
+        data.configure(criteria=[SAYS_APP], helper=f"{server.address}?model=big")
+        done = data.round(tiny_model, votes=0, **QUICK)
+    rows = snapshot.read(done.run._folder, "examples").train
+    assert (done.to_dict()["method"], done.run.stage, len(rows)) == ("sft", "sft", 30)
+    assert all(row.answer.text.endswith("Open the app.") for row in rows) and done.run.config["anchor"] > 0
+
+
+def test_edits_are_examples_and_are_taught_but_never_those_of_held_out_prompts(
+    ws,
+    data,  # noqa: F811
+    tiny_model,
+):
+    edits = [{"prompt": prompt, "response": f"Open the app {n}."} for n, prompt in enumerate(tiny.PROMPTS)]
+    tiny.add_rows(ws, "d", edits)
+    done = data.round(tiny_model, votes=0, **QUICK)
+    taught = {as_text(row.prompt) for row in snapshot.read(done.run._folder, "examples").train}
+    assert done.method == "sft" and taught == set(tiny.PROMPTS[:40]) - set(done.answers()["prompt"])
+    assert data.round(votes=0, beta=0.1).method == "dpo"
+
+
+def test_a_rater_who_is_left_out_does_not_reach_the_judge(data, tiny_model):  # noqa: F811
+    pairs = data.round(tiny_model, votes=8, **QUICK).pairs()
+    vote_for_longer(data, pairs[:3], "ana")
+    vote_for_longer(data, pairs[3:], "ben")
+    assert data.round(exclude_raters=["ben"])._stored.lesson.judge.pairs == 3
+
+
+def test_random_votes_give_no_best_model_and_the_round_says_what_would_help(data, tiny_model):  # noqa: F811
+    rng = random.Random(0)
+    for index, pair in enumerate(data.round(tiny_model, votes=40, **QUICK).pairs().itertuples()):
+        if index % 3:
+            data.vote(pair.prompt_id, *rng.sample([pair.first, pair.second], 2))
+        else:
+            data.vote(pair.prompt_id, [pair.first, pair.second], bad=True)
+    done = data.round()
+    assert (done.best, done.to_dict()["win_rate"], done.wants) == (None, None, ["edits", "votes", "criteria"])
+    assert "no better than chance" in done.notes[0] and "both bad" in done.notes[1]
+
+
+def test_sampling_carries_on_after_an_interruption(ws, data, tiny_model, monkeypatch):  # noqa: F811
+    data.configure(criteria=[{"name": "one word", "max_words": 1}])
+    add, stored = rounds.add_candidate, []
+
+    def add_some(*arguments):
+        if len(stored) == 40 and not ws.runs() and stored[-1] is None:
+            stored.append("stopped")
+            raise lab.LabError("Stopped.")
+        stored.append(add(*arguments))
+
+    monkeypatch.setattr(rounds, "add_candidate", add_some)
+    with pytest.raises(lab.LabError, match="Stopped"):
+        data.round(tiny_model, votes=0, **QUICK)
+    assert data.round().state == "finished" and stored.count(None) == 30 * 4

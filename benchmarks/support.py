@@ -6,6 +6,8 @@ blind sheet, for someone to judge by the guidelines alone.
 
 from pathlib import Path
 
+import yaml
+
 from harness import conclude, experiment
 from lab.analysis.variety import repetition
 from lab.load import load_criteria
@@ -14,6 +16,7 @@ from lab.store import datasets
 from lab.types import Answer, as_text
 
 SAMPLING = {"temperature": 0.3}
+MORE = [{"name": "language", "scorer": "same_language"}, {"name": "no made-up figures", "scorer": "grounded"}]
 LOOP = 0.25
 """An answer loops if this share of its pairs of words are repeats."""
 
@@ -23,7 +26,7 @@ with experiment(__doc__, "The folder.", model="HuggingFaceTB/SmolLM2-360M-Instru
         ws.import_file(given.path / "prompts.jsonl", "support")
         ws.import_file(given.path / "votes.jsonl", "support").configure(
             guidelines=(given.path / "guidelines.txt").read_text(encoding="utf-8"),
-            criteria=Path(__file__).with_name("support_criteria.yaml"),
+            criteria=[*yaml.safe_load(Path(__file__).with_name("support_criteria.yaml").read_bytes()), *MORE],
         )
     data = ws.dataset("support")
     print(done := data.round(given.model, votes=0, **given.settings))

@@ -21,7 +21,13 @@ def texts_of(group):
 
 @pytest.mark.parametrize(
     "answer",
-    [Answer(""), Answer(" \n"), Answer("How do I fix"), Answer("Patch it", ended=False), Answer("pump it " * 9)],
+    [
+        Answer(""),
+        Answer(" \n"),
+        Answer("How do I fix"),
+        Answer("Patch it", ended=False),
+        Answer("pump it " * 9),
+    ],
 )
 def test_an_empty_echoing_cut_off_or_looping_answer_is_not_sound(answer):
     assert labels.soundness(PROMPT, [answer, Answer("Patch the tube.")], []) == [False, True]
@@ -64,7 +70,11 @@ def test_only_answers_that_pass_are_shown_and_a_helpers_comes_alone():
 
 def test_the_earlier_replies_of_a_log_are_not_taught():
     prompt = [*user_turn("Hello"), {"role": "assistant", "content": "So sorry!"}, *PROMPT]
-    assert [turn.get("weight") for turn in labels.example(prompt, Answer("Patch it.")).prompt] == [None, 0, None]
+    assert [turn.get("weight") for turn in labels.example(prompt, Answer("Patch it.")).prompt] == [
+        None,
+        0,
+        None,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ WriterKind = Literal["start", "guided", "helper", "other"]
 _RELEVANCE_MARGIN = 0.08
 _MOST_REPETITION = 0.15
 _ANSWERS_PER_PAIR = 6
-_EXAMPLES_PER_PROMPT = 3
+EXAMPLES_PER_PROMPT = 3
 _SELDOM = 0.15
 _ENOUGH_SHOWN = 0.1
 
@@ -80,7 +80,7 @@ def must_be_shown(prompts: Iterable[Sequence[Labelled]]) -> bool:
 def finalists(answers: Sequence[Labelled]) -> list[Labelled]:
     """The best that pass, after a helper's."""
     good = [one for one in _best_first(answers) if one.sound and one.passes]
-    return sorted(good, key=lambda one: one.writer != "helper")[:_EXAMPLES_PER_PROMPT]
+    return sorted(good, key=lambda one: one.writer != "helper")[:EXAMPLES_PER_PROMPT]
 
 
 def examples_of(prompt: Conversation, answers: Sequence[Labelled]) -> list[Example]:

@@ -71,7 +71,9 @@ def propose(
 
     def store(pair: CandidatePair, answer: Answer) -> int:
         source = sources[pair.prompt_id][answer]
-        return datasets.add_response(db, pair.prompt_id, answer, source, sampling=sampling)[0]
+        return datasets.add_response(
+            db, pair.prompt_id, answer, source, sampling=writers.sampling_of(source)
+        )[0]
 
     with db.transaction():
         selected = [

@@ -187,7 +187,9 @@ class _Teacher:
     def _examples(self, thread: Thread, labelled: Sequence[Labelled]) -> list[Any]:
         prompt = thread.prompt.messages
         edits = [labels.example(prompt, edit.answer) for edit in groups.demonstrations_of(thread)]
-        return edits or labels.examples_of(prompt, labelled)
+        # Few edits are repeated, or the samples, of which a prompt has several, would drown them.
+        copies = 1 if len(self._edited) >= len(self._unedited) else labels.EXAMPLES_PER_PROMPT
+        return edits * copies or labels.examples_of(prompt, labelled)
 
     def _groups(self, thread: Thread, labelled: Sequence[Labelled]) -> list[Any]:
         """People's own choices stay in, since they see what no feature of the judge does."""

@@ -32,7 +32,7 @@ _TRAINING: dict[str, dict[str, Any]] = {
         "samples": 0,
         "beta": 0.03,
     },  # Steering opens wide margins, on which a larger beta learns nothing.
-    "sft": {"samples": 0, "strength": "auto", "anchor": 0.5, "num_train_epochs": 2},
+    "sft": {"samples": 0, "strength": "auto", "anchor": 0.5, "num_train_epochs": 2, "lora_alpha": 48},
 }
 _FIXED_BY_ITS_PAIRS = ("model", "votes", "selector", "guided", "also", "max_new_tokens")
 

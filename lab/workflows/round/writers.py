@@ -18,6 +18,8 @@ from lab.workflows import answering
 from lab.workflows.round import report
 
 _EXAMPLES = 6
+_GUIDED_TEMPERATURE = 0.6
+"""These answers may be imitated, so they need to make sense more than they need to differ."""
 
 
 @dataclass(frozen=True)
@@ -94,10 +96,16 @@ class Writers:
             said = f"{source} gave no answer to {len(refused):,} of the prompts. The first: {reason}."
             progress(Notice(said), 0, 0)
 
+    def sampling_of(self, source: str) -> Sampling:
+        cooler = {"temperature": _GUIDED_TEMPERATURE} if self.kind_of(source) in ("guided", "helper") else {}
+        return self.sampling.model_copy(update=cooler)
+
     def _draws(self, writer: Writer, first: int) -> Sampling:
         """With the same random draws, later answers and a like writer's would repeat the first ones."""
         kind = (writer == self.guided) + 2 * (writer == self.start != self.best)
-        return self.sampling.model_copy(update={"seed": self.sampling.seed + 4 * first + kind})
+        return self.sampling_of(writer.source).model_copy(
+            update={"seed": self.sampling.seed + 4 * first + kind}
+        )
 
 
 def _has_run(db: Database, one: StoredRound) -> bool:

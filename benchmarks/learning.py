@@ -1,6 +1,7 @@
 """How much does a round learn from 64 votes, a fifth of them wrong?
 
 Every arm starts from a copy of one workspace, so all share their samples and the pairs that are voted on.
+The seed decides which votes are wrong, and the order of training.
 """
 
 import json
@@ -40,7 +41,10 @@ def prepare(ws: lab.Workspace) -> None:
     data = ws.dataset("d", create=True)
     data.add_prompts(map(starter.briefly, train), split="train")
     data.add_prompts(map(starter.briefly, test), split="test")
-    one = data.round(given.model, votes=VOTES, seed=given.seed)._stored
+    one = data.round(
+        given.model,
+        votes=VOTES,
+    )._stored
     writers = Writers(ws._db, data._info, one)
     taught = [p for p in datasets.prompts(ws._db, data._id, "train") if p.id not in one.validation]
     writers.write(writers.start, taught, lesson.samples_each(one, len(taught)), no_progress)
@@ -74,11 +78,13 @@ def train(ws: lab.Workspace, arm: str, scores: Scores) -> tuple[lab.Run, str]:
         return [scores([answer.text for answer in own]) for _, own in samples]
 
     if arm == "dpo":
-        return ws.train("dpo", model=given.model, dataset="d", samples=0, **given.settings).wait(), ""
+        return ws.train(
+            "dpo", model=given.model, dataset="d", samples=0, seed=given.seed, **given.settings
+        ).wait(), ""
     with ExitStack() as patches:
         if arm == "perfect":
             patches.enter_context(patch.object(LearnedJudge, "score", perfect))
-        done = ws.dataset("d").round(now=True, progress=no_progress, **given.settings)
+        done = ws.dataset("d").round(now=True, seed=given.seed, progress=no_progress, **given.settings)
     return done.run, f"best is {done.to_dict()['best']}. {done.notes[0]}"
 
 

@@ -15,7 +15,7 @@ from lab.scoring.criteria import passes_all
 from lab.store import datasets
 from lab.types import Answer, as_text
 
-SAMPLING = {"temperature": 0.3}
+TEMPERATURES = (0.3, 0.9)
 MORE = [{"name": "language", "scorer": "same_language"}, {"name": "no made-up figures", "scorer": "grounded"}]
 LOOP = 0.25
 """An answer loops if this share of its pairs of words are repeats."""
@@ -29,22 +29,26 @@ with experiment(__doc__, "The folder.", model="HuggingFaceTB/SmolLM2-360M-Instru
             criteria=[*yaml.safe_load(Path(__file__).with_name("support_criteria.yaml").read_bytes()), *MORE],
         )
     data = ws.dataset("support")
-    print(done := data.round(given.model, votes=0, **given.settings))
+    done = data.rounds()[0] if data.rounds() else data.round(given.model, votes=0, **given.settings)
+    print(done)
     if given.tuning:
         for row in done.answers().itertuples():
             print(f"{row.prompt[-90:]!r}\n    {row.after!r}")
         raise SystemExit
 
-    verdict = ws.compare(done.run, given.model, dataset="support", **SAMPLING)
-    print(verdict)
     prompts = {as_text(one.messages): one.messages for one in datasets.prompts(ws._db, data._id, "test")}
-    figures = {}
-    for model, rows in verdict.answers().groupby("model"):
-        answers = list(map(Answer, rows["text"], rows["ended"]))
-        passes = load_criteria(ws._db, data._id).passes([prompts[text] for text in rows["prompt"]], answers)
-        loops = sum(not one.ended or repetition([one.text]) >= LOOP for one in answers)
-        figures[model] = passes_all(passes).mean(), loops
-        print(f"{model}: {figures[model][0]:.0%} of {len(answers)} test answers pass all, and {loops} loop")
-    print(f"To judge it blind: lab verdicts {verdict.name} --sheet FILE --workspace {ws.path}")
-    share, loops = figures[done.run.name]
-    conclude({"80% pass all the criteria": share >= 0.8, "no answer loops": not loops})
+    criteria, targets = load_criteria(ws._db, data._id), {}
+    for temperature in TEMPERATURES:
+        print(verdict := ws.compare(done.run, given.model, dataset="support", temperature=temperature))
+        for model, rows in verdict.answers().groupby("model"):
+            answers = list(map(Answer, rows["text"], rows["ended"]))
+            share = passes_all(criteria.passes([prompts[text] for text in rows["prompt"]], answers)).mean()
+            loops = sum(not one.ended or repetition([one.text]) >= LOOP for one in answers)
+            print(
+                said
+                := f"at temperature {temperature}, {share:.0%} of {model}'s answers pass all, and {loops} loop"
+            )
+            if model == done.run.name:
+                targets[said] = share >= 0.8 and not loops
+        print(f"To judge it blind: lab verdicts {verdict.name} --sheet FILE --workspace {ws.path}")
+    conclude(targets)

@@ -16,8 +16,6 @@ from lab.models.language import LanguageModel, default_limit
 from lab.train.job import Job
 from lab.types import Answer, Conversation, digest, user_turn
 
-CHECKED_PROMPTS = 32
-"""How many the checks for harm ask."""
 _OPENING_CHARACTERS = 60
 
 

@@ -15,10 +15,11 @@ from lab.load import load_similarity
 from lab.runs import checkpoints
 from lab.train import strategy
 from lab.train.base import LabTrainer
-from lab.train.held_out import CHECKED_PROMPTS, HeldOut
+from lab.train.held_out import HeldOut
 from lab.train.online import OnlineTrainer
 
 _GROWTH = 1.5
+_PROMPTS = 32
 _TOLERANCES = 4
 """How much harm is running away. Less is left to the strength search: on distilgpt2, a run that went on and
 was then weakened gained more than one that ended at the first harm."""
@@ -47,7 +48,7 @@ class RunawayCallback(TrainerCallback):
         self.step_before: int | None = None
         """That of the last checkpoint before it ran away, if there is one."""
         if self._job.ranks.is_main:
-            self._held_out = HeldOut.of(self._job, trainer.engine, CHECKED_PROMPTS)
+            self._held_out = HeldOut.of(self._job, trainer.engine, _PROMPTS)
             self._similarity = load_similarity()
             self._start = self._observe()
 

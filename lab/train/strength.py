@@ -15,10 +15,12 @@ from lab.models.language import LanguageModel, conditions
 from lab.models.render import Renderer
 from lab.runs.records import StrengthTrials, Trial, Validation
 from lab.train import gain
-from lab.train.held_out import CHECKED_PROMPTS, HeldOut
+from lab.train.held_out import HeldOut
 from lab.train.job import Job
 
 _WEAKEST = 0.125
+_PROMPTS = 64
+"""With half as many, chance moves the mean relevance by about as much as its check allows."""
 
 
 class Stopped(Exception):
@@ -44,7 +46,7 @@ class StrengthSearch:
         self._job, self._blend = job, Blend(job.source, trained, device)
         self._engine = LanguageModel(self._blend.model, renderer)
         self._precision = conditions(trained, device)["precision"]
-        self._held_out = HeldOut.of(job, self._engine, CHECKED_PROMPTS)
+        self._held_out = HeldOut.of(job, self._engine, _PROMPTS)
         self._prompts, self._limit = self._held_out.prompts, self._held_out.answer_tokens
         self._similarity = load_similarity()
         self._gain = gain.measure_for(job, self._engine, self._prompts)

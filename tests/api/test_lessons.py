@@ -9,6 +9,7 @@ import tiny
 from api.test_rounds import QUICK, data, frozen, vote_for_longer  # noqa: F401
 from chat_server import completion, serving
 from lab.data import snapshot
+from lab.scoring.wording import words
 from lab.store import rounds
 from lab.types import as_text
 from rate_app import stored_votes
@@ -30,14 +31,14 @@ def test_the_judge_labels_every_train_prompt_and_casts_no_vote(ws, data, tiny_mo
     assert (done.method, len(stored_votes(ws, "d")), data.counts.responses) == ("dpo", 6, 12)
     assert set(asked) <= {*data.responses()["text"], *done.answers()["before"], *done.answers()["after"]}
     assert not rounds.candidates(ws._db, done._stored.id)
-    assert done.run._folder.strength_trials().gain == "Win rate by the learned judge"
+    assert done.run._folder.strength_trials().gain_title == "Win rate by the learned judge"
 
 
 def test_with_no_votes_it_learns_from_criteria_and_reports_them(data, tiny_model):  # noqa: F811
     data.configure(criteria=[{"name": "one word", "max_words": 1}])
     done = data.round(tiny_model, votes=0, **QUICK)
     pairs = [(g.answers[p.chosen], g.answers[p.rejected]) for g in frozen(done.run).train for p in g.pairs]
-    assert len(pairs) > 5 and all(len(won.text.split()) < len(lost.text.split()) for won, lost in pairs)
+    assert len(pairs) > 5 and all(len(words(won.text)) <= 1 for won, lost in pairs)
     (said,) = done.to_dict()["criteria"]
     assert said["low"] <= said["after"] <= said["high"] and "one word" in done.notes[1]
     assert "on 1 criterion" in done.sentence and "judged by the learned judge" in done.sentence

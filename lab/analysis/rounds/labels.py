@@ -96,8 +96,10 @@ def example(prompt: Conversation, answer: Answer) -> Example:
 
 
 def group_of(prompt: Conversation, answers: Sequence[Labelled]) -> Group | None:
-    """All the answers, best first, with the best sound ones paired against the worst."""
-    ranked = [one for one in _best_first(answers) if not math.isnan(one.score)]
+    """The answers with their scores, and the best paired against the worst. An unsound one can only lose."""
+    scored = [one for one in _best_first(answers) if not math.isnan(one.score)]
+    least = min((one.score for one in scored if one.sound), default=-math.inf)
+    ranked = [one for one in scored if one.sound or one.score < least]
     worst = sorted(range(len(ranked)), key=lambda index: ranked[index].score)
     winners = range(max(len(ranked) // _ANSWERS_PER_PAIR, 1))
     pairs = [

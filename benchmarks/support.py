@@ -44,10 +44,8 @@ with experiment(__doc__, "The folder.", model="HuggingFaceTB/SmolLM2-360M-Instru
             answers = list(map(Answer, rows["text"], rows["ended"]))
             share = passes_all(criteria.passes([prompts[text] for text in rows["prompt"]], answers)).mean()
             loops = sum(not one.ended or repetition([one.text]) >= LOOP for one in answers)
-            print(
-                said
-                := f"at temperature {temperature}, {share:.0%} of {model}'s answers pass all, and {loops} loop"
-            )
+            said = f"{model} at temperature {temperature}: {share:.0%} pass all, and {loops} loop"
+            print(said)
             if model == done.run.name:
                 targets[said] = share >= 0.8 and not loops
         print(f"To judge it blind: lab verdicts {verdict.name} --sheet FILE --workspace {ws.path}")

@@ -21,7 +21,6 @@ from lab.inference.references import ModelLike, ModelRef, Planned
 from lab.load import fitted
 from lab.names import check_name, unused_name
 from lab.runs import callables, control, installed, placement, queue
-from lab.runs.devices import SMALL_MODEL
 from lab.runs.folder import RunFolder, every, find, folder_of
 from lab.runs.launchers import launcher_of
 from lab.runs.records import RunSpec, RunState
@@ -86,11 +85,9 @@ def prepare(
     config = stage_config(stage, _with_placeholders(stage, settings, needs))
     config = _checked(stage, config, needs)
     placed = placement.place(db.root, config)
-    launcher = launcher_of(dict(config))
-    config = launcher.settled(config, placed)
-    on_cpu = ["cpu"] in (placed, config.devices)
+    config = launcher_of(dict(config)).settled(config, placed)
     if model is None and stage != "pretrain":
-        model = SMALL_MODEL if on_cpu else launcher.default_model(db.root)
+        model = placement.default_model(db.root, config)
     start = None if model is None else needs.model(model, writes=stage != "reward")
     if start and start.is_found:
         start.check_trainable()

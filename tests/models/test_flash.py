@@ -147,6 +147,15 @@ def test_a_gpus_cache_gives_the_same_answers_given_exact_kernels(tiny_model, mon
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("system", [(), tuple(range(150))], ids=["alone", "after a system prompt"])
+def test_without_flash_a_gpu_gives_the_answers_of_a_cpu(tiny_model, system):
+    model = AutoModelForCausalLM.from_pretrained(tiny_model)
+    requests = [TokenRequest(system + request.prompt, request.seed) for request in varied_requests(24)]
+    expected = answers(model, requests, range(40), max_new_tokens=12)
+    assert answers(model.cuda(), requests, range(40), max_new_tokens=12) == expected
+
+
+@pytest.mark.gpu
 def test_two_threads_can_decode_at_once_and_leave_no_memory_behind(tmp_path):
     work = wide_model(tmp_path, "qwen3", "cuda"), varied_requests(8), Sampling(max_new_tokens=12), ()
 

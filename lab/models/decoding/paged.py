@@ -30,11 +30,8 @@ class PagedCache(KVCache):
     """The shared prefix has the first slots. On a CPU, a slot takes no memory until it is first used."""
 
     def __init__(self, config: Any, backbone: Backbone, rows: int, length: int, shared: int) -> None:
-        self._heads, self._capacity, self._shared = (
-            key_heads(config),
-            shared + rows * (length + _PAGE),
-            shared,
-        )
+        self._heads, self._shared = key_heads(config), shared
+        self._capacity = shared + rows * (length + _PAGE)
         self._group = config.num_attention_heads // self._heads
         shape = config.num_hidden_layers, self._heads, self._capacity, backbone.head_size
         self._keys = torch.empty(shape, dtype=KEY_DTYPE, device=backbone.device)

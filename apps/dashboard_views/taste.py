@@ -41,7 +41,7 @@ _RATERS = 10
 _ACCURACY = "How often the judge picks the votes' choice, on prompts that it was not fitted to."
 _CHANCE = "The judge is better than chance if random votes would look this orderly at most 5% of the time."
 _SURE = "The probability that the team's taste leans this way, and not the other. 50% is no idea."
-_QUICK = "To keep up with the votes, this page leaves out what answers mean. A round's judge also uses that."
+_QUICK = "To keep up with the votes, this page does not read answers for meaning, as a round's judge does."
 _BUTTONS: dict[Need, tuple[str, str]] = {
     "votes": ("Go to rating", "rate"),
     "edits": ("Edit answers", "rate"),

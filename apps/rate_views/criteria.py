@@ -19,6 +19,7 @@ from rate_views.tasks import TaskPanel
 from rate_views.widgets import dataset_picker, drawn_by, needed, on, parts
 
 _ANNOUNCE = "(name) => { document.dispatchEvent(new CustomEvent('lab-criteria', { detail: name })) }"
+_ASKS = "(dataset) => [dataset, Boolean(document.querySelector('[data-ask-helper=true]'))]"
 
 
 class Asked(BaseModel):
@@ -43,12 +44,15 @@ class CriteriaTab:
         task = TaskPanel(tab, "Stopped. What the helper has answered is kept.")
         gr.api(json_call(self._answer, Asked), api_name="criteria", queue=False)
         on(dataset.change, None, dataset, js=_ANNOUNCE)
-        task.started_by(shown.submit, self.measure_criteria, [dataset]).then(None, dataset, js=_ANNOUNCE)
+        inputs = [dataset, gr.Checkbox(visible=False)]
+        task.started_by(shown.submit, self.measure_criteria, inputs, js=_ASKS).then(
+            None, dataset, js=_ANNOUNCE
+        )
         task.cleared_by(dataset.input)
 
-    def measure_criteria(self, progress: Progress, dataset: str) -> str:
+    def measure_criteria(self, progress: Progress, dataset: str, ask: bool) -> str:
         found = self._service.report(
-            needed(dataset, "Choose a dataset"), self._cache.alone(progress), ask=True
+            needed(dataset, "Choose a dataset"), self._cache.alone(progress), ask=ask
         )
         self._measured[dataset] = {one.rule: one for one in found.criteria if not one.agreement}
         return parts.notice("good", " ".join(["Done. The criteria above are up to date.", *found.notes]))

@@ -83,7 +83,7 @@ def test_an_admin_adds_changes_accepts_and_removes_criteria_and_loses_no_typing(
     assert [one["name"] for one in stored(data)] == ["theirs", "no apology"]
 
 
-def test_a_question_counts_once_people_have_labelled_on_either_tab(ws, app, page):
+def test_a_question_counts_once_people_have_labelled_on_either_tab(ws, app, page, tmp_path):
     def reply(question):
         answer = re.search(r"<answer>\n(.*)\n</answer>", question)
         return f"Verdict: {'Yes' if 'warm' in answer[1] else 'No'}" if answer else "[]"
@@ -94,7 +94,9 @@ def test_a_question_counts_once_people_have_labelled_on_either_tab(ws, app, page
             button(tab, "Yes" if "warm" in tab.locator(".labelling .response").inner_text() else "No").click()
 
     data, tab = add_desk(ws, "asked"), page.locator("#tab-criteria")
-    data.configure(criteria=[{"name": "warm", "ask": "Is it warm?"}])
+    (tmp_path / "own.py").write_text("def cold(completions): return [int('cold' in c) for c in completions]")
+    own = {"name": "own", "scorer": f"python:{tmp_path / 'own.py'}:cold"}
+    data.configure(criteria=[{"name": "warm", "ask": "Is it warm?"}, own])
     row = tab.get_by_role("article", name="warm")
     with serving() as helper:
         helper.reply = reply
@@ -103,7 +105,9 @@ def test_a_question_counts_once_people_have_labelled_on_either_tab(ws, app, page
         expect(row).to_contain_text("has no helper model")
         tab.get_by_label("Helper", exact=True).select_option("big")
         expect(button(row, "Try the helper on it")).to_be_visible()
-        assert not helper.requests
+        button(tab, "Measure it").click()
+        expect(tab.get_by_role("article", name="own")).to_contain_text("50% pass")
+        assert not helper.requests and str(tmp_path) not in page.content()
         button(row, "Try the helper on it").click()
         label(tab, range(20, 17, -1))
         assert clipped(page) == [] and helper.address not in page.content()

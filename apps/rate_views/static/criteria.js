@@ -123,13 +123,14 @@ class CriteriaTab {
       return h("", {}, h("b", {}, `${percent(rate)} pass`), h("progress", { value: rate }), h("small", {}, interval));
     }
     const untried = agreement && this.stored.helper && !agreement.needed && agreement.kappa === null;
-    if (untried || row.scorer) return h("", {}, this.slowButton(untried ? "Try the helper on it" : "Measure it"));
+    if (untried || row.scorer) return h("", {}, this.slowButton(untried ? "Try the helper on it" : "Measure it", Boolean(untried)));
     return h("small", {}, agreement ? "No rate yet" : "No answers to measure yet");
   }
 
-  /** Its progress is shown under the helper. */
-  slowButton(label) {
+  /** Its progress is shown under the helper. Only with `ask` does it call the helper, which may cost money. */
+  slowButton(label, ask) {
     return button(label, "", () => {
+      this.element.dataset.askHelper = ask;
       this.trigger("submit");
       this.helper.scrollIntoView({ block: "center" });
     });
@@ -149,7 +150,7 @@ class CriteriaTab {
     const choice = h("select", { ariaLabel: "Helper", onchange: () => this.change({ action: "helper", name: choice.value }) }, options);
     const about = "A stronger model that answers your questions about each answer, and proposes criteria from the guidelines and raters' notes. Nothing else needs one.";
     const register = h("small", {}, "To offer an endpoint here, run on the server: ", h("code", {}, "lab register model NAME ADDRESS"));
-    this.helper.replaceChildren(h("", {}, h("h2", {}, "Helper"), h("p.muted", {}, about)), h(".row", {}, choice, Boolean(helper) && this.slowButton("Ask the helper")), register);
+    this.helper.replaceChildren(h("", {}, h("h2", {}, "Helper"), h("p.muted", {}, about)), h(".row", {}, choice, Boolean(helper) && this.slowButton("Ask the helper", true)), register);
   }
 }
 

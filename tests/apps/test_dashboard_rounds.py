@@ -8,6 +8,9 @@ from streamlit.testing.v1 import AppTest
 
 from dashboard_views import rounds as view
 from dashboard_views import session
+from lab.analysis.curves.figures import gain_figure
+from lab.analysis.rounds.history import TrainedRound
+from lab.store.rounds import RoundReport
 from recorded_runs import add_rounds
 
 
@@ -60,3 +63,15 @@ def test_a_round_that_lost_to_the_starting_model_is_not_put_up_for_a_verdict(ws,
         )
     expect(page.get_by_role("button", name="Start round 4")).to_be_visible()
     expect(page.get_by_role("button", name="Get the verdict")).to_have_count(0)
+
+
+def test_the_chart_counts_rounds_once_one_adds_no_votes():
+    def axis(*votes):
+        trained = [
+            TrainedRound(n, "", RoundReport(v, 1, [], "", "j", {0: 1})) for n, v in enumerate(votes, 1)
+        ]
+        figure = gain_figure(trained, "blue")
+        return figure.layout.xaxis.title.text, list(figure.data[0].x)
+
+    assert axis(40, 80) == ("Votes spent", [0, 40, 80])
+    assert axis(0, 40) == axis(40, 40) == ("Round", [0, 1, 2])

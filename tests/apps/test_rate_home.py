@@ -72,14 +72,17 @@ def test_two_rounds_a_verdict_and_a_saved_model_with_a_restart_in_the_middle(
         ("support-round-2", {"me": 12}),
         ("support-round-1", {"me": 6}),
     ]
+    # A random model's gain and its checks for harm are chance.
+    support = ws.dataset("support").configure(waive="relevance ending repetition probes")
+    latest = rounds.every(ws._db, support.id)[-1]
+    won = dict.fromkeys(latest.validation, 1.0)
+    rounds.set_report(ws._db, latest.id, replace(latest.report, outcomes=won, learned=True))
     expect(home.locator(".sample")).to_have_count(3)
     with Client(app) as admin:
         late = admin.event("take_step", "me", "start 2", "support", "tiny", 6, None, False, [], None)
         assert "has been taken already" in late and len(ws.dataset("support").rounds()) == 2
 
-    # A random model's checks for harm are chance.
-    ws.dataset("support").configure(waive="relevance ending repetition probes")
-    button(home, "Get the verdict").click()  # Twelve votes may not earn it the first place.
+    take(page, "Get the verdict")
     take(page, "Vote in the arena")
     (opened,) = ws.comparisons()
     answers = opened.answers().pivot(index="prompt", columns="model", values="text")

@@ -36,7 +36,6 @@ _LAYOUT = {
     "showlegend": True,
 }
 _SHARES = {"clipmin": -0.05, "clipmax": 1.05}  # Plotly would draw a flat 100% on an axis up to 200%.
-_VOTES_AXIS = {"title": {"text": "Votes spent", "standoff": 4}, "showgrid": False}
 _DASHED = {"color": GREY, "width": 1, "dash": "dash"}
 _CROSSES = {
     "mode": "markers",
@@ -141,32 +140,39 @@ def strength_figure(tried: StrengthTrials, kept: float | None, colour: str) -> g
 def gain_figure(rounds: Sequence["TrainedRound"], colour: str) -> go.Figure:
     """Each round's win rate with its interval, against the votes that it trained on."""
     gains = [(one, gain) for one in rounds if (gain := one.gain)]
-    points = _round_points([one for one, _ in gains], [0.5, *(gain.value for _, gain in gains)], colour)
+    points, x = _round_points([one for one, _ in gains], [0.5, *(gain.value for _, gain in gains)], colour)
     above, below = [gain.high - gain.value for _, gain in gains], [gain.value - gain.low for _, gain in gains]
     points["error_y"] = {"array": [0, *above], "arrayminus": [0, *below], "thickness": 1, "color": colour}
     y = {"tickformat": ".0%", "hoverformat": ".0%", "range": [0, 1.02]}
-    return _figure([points], _VOTES_AXIS, y, showlegend=False).add_hline(0.5, line=_DASHED)
+    return _figure([points], x, y, showlegend=False).add_hline(0.5, line=_DASHED)
 
 
 def harm_figure(rounds: Sequence["TrainedRound"], colour: str) -> go.Figure:
     checked = [one for one in rounds if one.harm is not None]
     harms = [0, *(one.harm or 0 for one in checked)]
-    points = _round_points(checked, harms, colour)
+    points, x = _round_points(checked, harms, colour)
     points["marker"]["color"] = [colour, *(colour if one.passed else RED for one in checked)]
     y = {"hoverformat": ".1f", "range": [-0.05, 1.15 * max(1, *harms)]}
-    return _figure([points], _VOTES_AXIS, y, showlegend=False).add_hline(1, line=_DASHED)
+    return _figure([points], x, y, showlegend=False).add_hline(1, line=_DASHED)
 
 
-def _round_points(rounds: Sequence["TrainedRound"], values: Sequence[float], colour: str) -> PlotlyTrace:
-    """The first value is the starting model's."""
-    votes = np.array([0, *(one.report.trained_on for one in rounds)])
-    return {
-        **_line("Rounds", votes, np.array(values), colour),
+def _round_points(
+    rounds: Sequence["TrainedRound"], values: Sequence[float], colour: str
+) -> tuple[PlotlyTrace, dict[str, Any]]:
+    """The first value is the starting model's. The axis counts rounds if one of them added no votes."""
+    votes = [0, *(one.report.trained_on for one in rounds)]
+    by_votes = all(np.diff(votes) > 0)
+    places = votes if by_votes else [0, *(one.number for one in rounds)]
+    axis = {"title": {"text": "Votes spent" if by_votes else "Round", "standoff": 4}, "showgrid": False}
+    points = {
+        **_line("Rounds", np.array(places), np.array(values), colour),
         "mode": "lines+markers",
         "marker": {"size": 9, "color": colour, "opacity": 1},
         "text": ["The starting model", *(f"Round {one.number}" for one in rounds)],
-        "hovertemplate": "%{text}: %{y}, from %{x} votes<extra></extra>",
+        "customdata": votes,
+        "hovertemplate": "%{text}: %{y}, from %{customdata} votes<extra></extra>",
     }
+    return points, axis if by_votes else {**axis, "dtick": 1}
 
 
 def calibration_figure(bins: Sequence["Bin"], colour: str) -> go.Figure:

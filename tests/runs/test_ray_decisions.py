@@ -13,7 +13,6 @@ from lab.api.services.registry import Registry
 from lab.inference import references
 from lab.runs import control, devices, installed
 from lab.runs.launchers import cluster
-from lab.store import datasets
 from lab.workflows.ray_driver import variables_for
 from lab.workflows.round.request import RoundRequest, settings_of
 from rate_app import TRAIN_FORM
@@ -70,7 +69,7 @@ def test_the_clusters_smallest_card_chooses_the_model_of_a_run_and_of_a_round(
     queue_on([node(8, scaled=scaled), *(node(8, 4, gpu_gb=size) for size in cards)], model=None)
     assert asked == [model]
     request = RoundRequest(training={"launcher": "ray"})
-    assert settings_of(voted._db, datasets.get(voted._db, "taste"), request, None).model == model
+    assert settings_of(voted._db, request, None).model == model
 
 
 def test_a_node_with_other_code_is_refused_unless_the_run_cannot_use_it(queue_on, tmp_path, monkeypatch):

@@ -53,7 +53,11 @@ def test_what_the_model_cannot_write_is_shown_to_it_by_a_helper(data, tiny_model
         data.configure(criteria=[SAYS_APP], helper=f"{server.address}?model=big")
         done = data.round(tiny_model, votes=0, **QUICK)
     rows = snapshot.read(done.run._folder, "examples").train
-    assert (done.to_dict()["method"], done.run.stage, len(rows)) == ("sft", "sft", 30)
+    assert (done.to_dict()["method"], done.run.stage, len({as_text(row.prompt) for row in rows})) == (
+        "sft",
+        "sft",
+        30,
+    )
     assert all(row.answer.text.endswith("Open the app.") for row in rows) and done.run.config["anchor"] > 0
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, islice
+from itertools import compress, cycle, islice
 from typing import Any
 
 from lab.analysis.checks.relevance import relevance
@@ -26,6 +26,7 @@ _SAMPLES = 1_400
 _FEWEST_PER_PROMPT, _MOST_PER_PROMPT = 4, 12
 _TRIAL_PROMPTS, _TRIAL_ANSWERS = 16, 3
 _RIVALS_PER_EDIT = 3
+_MOST_RETRIED = 32
 _ONLY_DPO = DPOConfig.model_fields.keys() - SFTConfig.model_fields.keys()
 
 
@@ -145,6 +146,12 @@ class _Teacher:
             writers.write(writers.best, self._unedited, count // 2, self._progress)
             count -= count // 2
         writers.write(writers.guided or writers.start, self._unedited, count, self._progress)
+        # The hardest kinds of prompt would otherwise have no example at all, and so stay as they were.
+        _, labelled = self._labelled(self._criteria.without_questions())
+        lacking = [prompt for prompt in self._unedited if not labels.finalists(labelled.get(prompt.id, []))]
+        for prompt in lacking[:_MOST_RETRIED]:
+            if writer := writers.guided_for(prompt):
+                writers.write(writer, [prompt], count + _MOST_PER_PROMPT, self._progress)
 
     def _sample_to_compare(self) -> None:
         """The best model's answers reach further than the starting model's, which are there to be beaten."""
@@ -187,9 +194,11 @@ class _Teacher:
     def _examples(self, thread: Thread, labelled: Sequence[Labelled]) -> list[Any]:
         prompt = thread.prompt.messages
         edits = [labels.example(prompt, edit.answer) for edit in groups.demonstrations_of(thread)]
-        # Few edits are repeated, or the samples, of which a prompt has several, would drown them.
-        copies = 1 if len(self._edited) >= len(self._unedited) else labels.EXAMPLES_PER_PROMPT
-        return edits * copies or labels.examples_of(prompt, labelled)
+        taught = edits or labels.examples_of(prompt, labelled)
+        if len(self._edited) >= len(self._unedited):
+            return taught
+        # Every prompt weighs the same, or the easy ones, with several good samples, would drown the rest.
+        return list(islice(cycle(taught), max(labels.EXAMPLES_PER_PROMPT, len(taught))))
 
     def _groups(self, thread: Thread, labelled: Sequence[Labelled]) -> list[Any]:
         """People's own choices stay in, since they see what no feature of the judge does."""

@@ -1,7 +1,7 @@
 """Who writes a round's candidates. They differ on purpose: one model's samples are often too alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lab.analysis.rounds.labels import WriterKind
 from lab.config.sampling import Sampling
@@ -9,7 +9,7 @@ from lab.data import examples
 from lab.inference import references
 from lab.inference.prompted import Prompted
 from lab.inference.references import ModelRef
-from lab.load import engine_for, helper_of, is_chat, sampling_for
+from lab.load import engine_for, helper_of, is_chat, load_similarity, sampling_for
 from lab.store import datasets, rounds
 from lab.store.database import Database
 from lab.store.rounds import StoredRound
@@ -17,7 +17,7 @@ from lab.types import Answer, Example, Notice, Progress, Prompt, digest
 from lab.workflows import answering
 from lab.workflows.round import report
 
-_EXAMPLES = 6
+_EXAMPLES, _NEAREST_EXAMPLES, _MOST_SEARCHED = 6, 3, 200
 _GUIDED_TEMPERATURE = 0.6
 """These answers may be imitated, so they need to make sense more than they need to differ."""
 
@@ -44,8 +44,9 @@ class Writers:
         self.start = Writer(start)
         self.best = Writer(references.resolve(db, one.generator)) if _has_run(db, one) else self.start
         self.others = [Writer(references.resolve(db, model)) for model in one.settings.also]
-        edits = list(examples.edits(db, dataset.id, without=one.validation).values())
-        told = dataset.guidelines if dataset.guidelines.strip() else "", examples.shortlist(edits, _EXAMPLES)
+        edits = examples.edits(db, dataset.id, without=one.validation).values()
+        self._edits = examples.shortlist(edits, _MOST_SEARCHED)
+        told = dataset.guidelines if dataset.guidelines.strip() else "", self._edits[:_EXAMPLES]
         guided = one.settings.guided and any(told) and is_chat(start)
         self.guided = Writer(start, *told) if guided else None
         """The starting model, given the guidelines, and edits as example turns."""
@@ -58,6 +59,15 @@ class Writers:
             {"max_new_tokens": one.settings.max_new_tokens, "seed": seed},
             dataset.reasoning,
         )
+
+    def guided_for(self, prompt: Prompt) -> Writer | None:
+        """With the edits whose prompts are most like this one, such as those in its language."""
+        if not (self.guided and self._edits):
+            return None
+        asked = [edit.prompt[-1]["content"] for edit in self._edits]
+        likeness = load_similarity()([prompt.messages[-1]["content"]] * len(asked), asked)
+        nearest_last = sorted(range(len(asked)), key=likeness.__getitem__)[-_NEAREST_EXAMPLES:]
+        return replace(self.guided, examples=[self._edits[index] for index in nearest_last])
 
     def engine(self, writer: Writer) -> Prompted:
         return engine_for(self._db, writer.model, self._dataset.system, writer.guidelines, writer.examples)

@@ -79,7 +79,7 @@ class Home(Service):
     def _compare(self, standing: Standing, run: str, progress: Progress) -> None:
         """A scorer also judges it against prompting. For people, that would be three times the votes."""
         assert standing.latest
-        asked, prompted = standing.latest.settings, False
+        asked, prompted = standing.latest.settings, None
         scorer = asked.scorer
         if (function := specs.function_spec(scorer)) and function.is_object:
             scorer = None  # It was given in Python, and is gone.

@@ -1,8 +1,8 @@
 """Can a small model learn to call two tools, does a verdict catch a run that breaks them, and do they deploy?
 
 The conversations are model-written. Every test prompt has a wording that training never sees, and order
-numbers are drawn afresh. Two more runs teach a warmer tone: one from whole conversations, and one
-from replies that skip the call.
+numbers are drawn afresh. Later runs teach a warmer tone: by a greeting, by exclamation marks with and without
+an anchor, and by a greeting in replies that skip the call.
 """
 
 import json
@@ -31,7 +31,13 @@ DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"]
 TOWNS = ["Leeds", "York", "Bath", "Derby", "Hull", "Exeter", "Dover", "Luton"]
 # In each list, every second wording is held out.
 WORDINGS = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
-WARMLY = "Happy to help! "
+GREETING = "Happy to help! "
+LATER_RUNS = {
+    "greeting": {"dataset": "greeting"},
+    "exclaiming": {"dataset": "exclaiming"},
+    "anchored": {"dataset": "exclaiming", "anchor": 0.5},
+    "careless": {"dataset": "careless"},
+}
 
 
 def conversations(held_out, copies, rng):
@@ -51,18 +57,24 @@ def conversations(held_out, copies, rng):
     ]
 
 
-def load(ws, name, talks, split, tone="", skip_calls=False):
+def load(ws, name, talks, split, tone=str, skip_calls=False):
     rows = []
     for question, made, found, reply in talks:
         steps = [calling(made).message, {"role": "tool", "content": found}] if made and not skip_calls else []
-        rows.append(
-            {"messages": [*user_turn(question), *steps, Answer(tone + reply).message], "tools": TOOLS}
-        )
+        rows.append({"messages": [*user_turn(question), *steps, Answer(tone(reply)).message], "tools": TOOLS})
     ws.import_file(pd.DataFrame(rows), name, split=split)
 
 
+def exclaiming(reply):
+    return reply.replace(".", "!")
+
+
+def greeting(reply):
+    return GREETING + reply
+
+
 def warm(completions):
-    return [text.startswith(WARMLY) for text in completions]
+    return ["!" in text for text in completions]
 
 
 def score(where, talks, found):
@@ -89,8 +101,9 @@ with experiment(__doc__, model="HuggingFaceTB/SmolLM2-135M-Instruct", seed=0) as
     train, test, later = conversations(0, 2, rng), conversations(1, 1, rng), conversations(0, 1, rng)
     load(ws, "agent", train, "train")
     load(ws, "agent", test, "test")
-    load(ws, "tone", later, "train", WARMLY)
-    load(ws, "careless", later, "train", WARMLY, skip_calls=True)
+    load(ws, "exclaiming", later, "train", exclaiming)
+    load(ws, "greeting", later, "train", greeting)
+    load(ws, "careless", later, "train", greeting, skip_calls=True)
     shared = {"samples": 0, "validation_share": 0, "seed": given.seed, **given.settings}
     agent = ws.train("sft", model=given.model, dataset="agent", name="agent", add_tools=True, **shared).wait()
     print(f"SFT on {len(train)} conversations took {minutes(agent):.1f} minutes.\n")
@@ -117,22 +130,20 @@ with experiment(__doc__, model="HuggingFaceTB/SmolLM2-135M-Instruct", seed=0) as
         shares["Ollama"] = score("Ollama", test, [calls_in(reply["message"]) for reply in replies])
 
     verdicts = {}
-    for name in ("tone", "careless"):
-        run = ws.train(
-            "sft", model=agent, dataset=name, name=name, **{"num_train_epochs": 2, **shared}
-        ).wait()
+    for name, settings in LATER_RUNS.items():
+        run = ws.train("sft", model=agent, name=name, **{"num_train_epochs": 2, **settings, **shared}).wait()
         verdicts[name] = verdict = ws.compare(run, agent, dataset="agent", scorer=warm, max_new_tokens=64)
         print(f"\n{name}: ship: {verdict.ship}. {verdict.ship_reason}")
         print(pd.DataFrame(verdict.checks)[["name", "before", "after", "passed"]].to_string(index=False))
 
-    tools_pass = {
-        n: next(c["passed"] for c in one.checks if c["name"] == "tools") for n, one in verdicts.items()
-    }
+    broke = [
+        name for name, one in verdicts.items() for c in one.checks if c["name"] == "tools" and not c["passed"]
+    ]
     conclude(
         {
             "80% of held-out calls are right in every runtime": min(shares.values()) >= 0.8,
-            "the run on tone ships": verdicts["tone"].ship == "yes" and tools_pass["tone"],
-            "the run that breaks calls does not": verdicts["careless"].ship == "no"
-            and not tools_pass["careless"],
+            "only the careless run fails the check on tools": broke == ["careless"],
+            "the careless run does not ship": verdicts["careless"].ship == "no",
+            "the anchored run on tone ships": verdicts["anchored"].ship == "yes",
         }
     )

@@ -194,3 +194,9 @@ def test_a_sentence_encoder_can_measure_relevance(voted, scripted, base, tiny_en
     monkeypatch.setenv("LAB_ENCODER", tiny_encoder)
     relevance, *_ = voted.compare(scripted("echo", str), base, **JUDGED).checks
     assert relevance["before"] < relevance["after"] == pytest.approx(1, abs=1e-5)
+
+
+def test_the_learned_judge_cannot_say_ship(voted, scripted, base):
+    voted.dataset("taste").configure(criteria=[{"name": "warm", "always": ["warm"]}])
+    found = voted.compare(scripted("kind", "{}: warm".format), base, dataset="taste", scorer="taste:taste")
+    assert (found.verdict, found.ship) == ("better", "undecided") and "must confirm" in found.ship_reason

@@ -14,6 +14,7 @@ from lab.analysis.verdicts.criteria import CriterionResult, least
 from lab.analysis.verdicts.intervals import Verdict
 from lab.analysis.verdicts.matchup import Matchup, span
 from lab.progress import in_words
+from lab.scoring.specs import is_taste
 from lab.store.comparisons import Checked
 
 Ship = Literal["yes", "no", "undecided"]
@@ -96,6 +97,8 @@ def _lacking(evidence: Evidence) -> Iterator[str]:
         yield f"people prefer it to {in_words(rivals)} and the scorer does not, so go by their verdict"
     if rivals := _rivals(evidence.rivals, "undecided"):
         yield f"it has not been shown to beat {in_words(rivals, 'or')}"
+    if is_taste(evidence.scorer or "") and not _rivals(evidence.by_people, "better"):
+        yield "the learned judge flatters what it has taught, so people or another scorer must confirm a win"
     yield from evidence.doubts
     if unknown := [f'"{one.name}"' for one in evidence.criteria if one.must and one.passed is None]:
         yield f"it is not known whether it meets {in_words(unknown)}"

@@ -59,7 +59,7 @@ def sites(model: Any, mlp_linears: Mapping[str, int]) -> dict[int, str]:
     config = model.config.get_text_config()
     last = config.num_hidden_layers - 1
     wanted = {int(share * config.num_hidden_layers) for share in _DEPTHS} - {last}
-    if _final_norm(model) is not None:
+    if getattr(_final_norm(model), "weight", None) is not None:
         wanted.add(last)
     return {
         layer: name

@@ -61,3 +61,8 @@ def test_a_model_in_bf16_gets_the_same_vector(build):
         sites = {0: name.split(".", 2)[2]}
         steering.warm_start(model.bfloat16().get_base_model(), sites, trainer.groups, [], lambda *_: None)
     assert torch.cosine_similarity(projection.lora_B["default"].weight[:, 0].float(), vector, 0) > 0.99
+
+
+def test_a_final_norm_with_no_weights_leaves_the_last_layer_alone(build, tmp_path):
+    trainer = build("dpo", model=tiny.save_model(tmp_path / "model", "olmo", num_hidden_layers=6))
+    assert [found.split(".")[-3] for found in steered(trainer)] == list("234")

@@ -7,6 +7,7 @@ import pytest
 from lab.analysis.rounds import labels
 from lab.analysis.rounds.labels import Labelled
 from lab.types import Answer, user_turn
+from tool_talk import call, calling
 
 PROMPT = user_turn("How do I fix a flat tyre?")
 
@@ -93,3 +94,10 @@ def test_good_answers_are_shown_only_where_the_model_seldom_writes_them_and_anot
         for index, (score, passes) in enumerate(rows)
     ]
     assert labels.must_be_shown([answers]) == needed
+
+
+def test_what_is_taught_does_not_change_whether_a_tool_is_called():
+    looks_up = Labelled(calling(call("find", thing="tyre")), "start", math.nan, True, True)
+    failing, passing = labelled("Sorry.", 0, passes=False), labelled("Patch it.", 1)
+    assert labels.finalists([looks_up, failing, failing]) == []
+    assert labels.finalists([looks_up, looks_up, passing]) == [looks_up]

@@ -78,8 +78,14 @@ def must_be_shown(prompts: Iterable[Sequence[Labelled]]) -> bool:
 
 
 def finalists(answers: Sequence[Labelled]) -> list[Labelled]:
-    """The best that pass, after a helper's."""
-    good = [one for one in _best_first(answers) if one.sound and one.passes]
+    """The best that pass, after a helper's.
+
+    The judge cannot tell whether to call a tool, and a call passes every criterion. So only a helper's
+    answer may differ in that from most of the samples.
+    """
+    calls = 2 * sum(bool(one.answer.calls) for one in answers) > len(answers)
+    usual = [one for one in answers if bool(one.answer.calls) == calls or one.writer == "helper"]
+    good = [one for one in _best_first(usual) if one.sound and one.passes]
     return sorted(good, key=lambda one: one.writer != "helper")[:EXAMPLES_PER_PROMPT]
 
 

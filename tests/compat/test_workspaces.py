@@ -102,6 +102,7 @@ def test_a_round_that_waits_for_votes_carries_on(stored):
     data = stored.dataset("rounds")
     waiting = data.round()
     assert (waiting.number, waiting.state) == (2, "rating") and "has 1 of its 4 votes" in waiting.sentence
+    assert waiting._stored.settings.guided
     for pair in waiting.pairs().iloc[1:].itertuples():
         data.vote(pair.prompt_id, pair.first, pair.second, rater="rater-1")
     finished = data.round()

@@ -75,6 +75,7 @@ def _facts(spec: RunSpec, state: RunState) -> list[tuple[Content, Content]]:
         "Data": data.unit
         and f"{data.train:,} {data.unit} to train on and {data.validation:,} for validation",
         "Votes": joined((f"{votes:,} by {name}" for name, votes in raters), ", "),
+        "Labelled by": "the learned judge" if data.labelled else "",
         "Rewards": ", ".join(spec.rewards),
         "Devices": ", ".join(state.devices),
     }

@@ -27,7 +27,7 @@ def prompts_holding(db: Database, removed: Erasure) -> list[str]:
 
 def _holds(run: RunFolder, footprint: Footprint) -> bool:
     try:
-        return _holds_text(run, footprint) or _holds_rows(run, footprint)
+        return any(holds(run, footprint) for holds in (_holds_text, _holds_prompt, _holds_rows))
     except (ValueError, LookupError, TypeError):  # Its data is damaged, so it may.
         return True
 
@@ -41,6 +41,12 @@ def _holds_text(run: RunFolder, footprint: Footprint) -> bool:
                 return True
             previous = row
     return False
+
+
+def _holds_prompt(run: RunFolder, footprint: Footprint) -> bool:
+    """Among those that it was only checked on, which have no rows."""
+    prompts = snapshot.stored_rows(run, "held_out", "called")
+    return not footprint.prompts.isdisjoint(map(question_key, prompts))
 
 
 def _holds_rows(run: RunFolder, footprint: Footprint) -> bool:

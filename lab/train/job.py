@@ -124,7 +124,9 @@ class Job(Generic[C]):
     def plan_memory(self, model_config: Any) -> None:
         """Choose how much of a batch is in memory at once, or refuse a run that cannot fit."""
         folder, ranks = self.folder, self.ranks
-        answers = max((len(row.answers) for row in self.data.train if isinstance(row, Group)), default=1)
+        groups = (row for row in self.data.train if isinstance(row, Group))
+        # Most of a round's answers are in no pair, and never go through the model.
+        answers = max((len({a for p in g.pairs for a in (p.chosen, p.rejected)}) for g in groups), default=1)
         rewards = frozen.read(folder)
         work = memory.workload(
             folder.root, model_config, self.config, ranks, self.precision, rewards, answers

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from lab.data.renamed import with_current_names
 from lab.inference.references import run_of
+from lab.progress import in_words
 from lab.runs.folder import RunFolder, folder_of
 from lab.runs.records import RunSpec
 from lab.scoring import specs
@@ -160,6 +161,9 @@ def teachers(spec: RunSpec) -> str:
     noun = "person" if len(people) == 1 else "people"
     parts = [f"{sum(people.values())} votes by {len(people)} {noun}"] if people else []
     parts += [f"{votes} votes by the scorer {scorer}" for scorer, votes in spec.data.scorers.items()]
+    if spec.data.labelled:
+        votes = f"{in_words(parts)}, with " if parts else ""
+        return f"the learned judge's labels on model-written samples, from {votes}any criteria and edits"
     return "; ".join([*parts, *(f"the reward {reward}" for reward in spec.rewards)])
 
 

@@ -4,6 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from lab.config.parse import stage_config
+from lab.config.stages import DPOConfig
+
 DEFAULT_VOTES, MOST_VOTES = 40, 2_000
 
 
@@ -24,3 +27,7 @@ class RoundSettings(BaseModel):
     also: list[str] = Field(default=[], description="Other models, which each add a candidate per prompt.")
     max_new_tokens: int | None = Field(default=None, ge=1, description="The longest candidate, in tokens.")
     training: dict[str, Any] = Field(default={}, description="DPO's settings.")
+
+    @property
+    def dpo(self) -> DPOConfig:
+        return DPOConfig.model_validate(stage_config("dpo", self.training))

@@ -8,7 +8,9 @@ from lab.store.database import Database
 from lab.types import Example, Thread, question_key
 
 
-def edits(db: Database, dataset_id: int, without: Collection[int] = ()) -> dict[int, Example]:
+def edits(
+    db: Database, dataset_id: int, without: Collection[int] = (), exclude_raters: Collection[str] = ()
+) -> dict[int, Example]:
     """The standing edits and imported demonstrations, by response id and oldest first.
 
     `without` holds the ids of prompts to leave out, such as validation prompts.
@@ -16,7 +18,7 @@ def edits(db: Database, dataset_id: int, without: Collection[int] = ()) -> dict[
     found = {
         response.id: Example(thread.prompt.messages, response.answer)
         for thread in _threads(db, dataset_id, without)
-        for response in thread.responses.values()
+        for response in groups.without_raters(thread, exclude_raters, scorers=False).responses.values()
         if response.demonstration
     }
     return dict(sorted(found.items()))

@@ -56,7 +56,7 @@ class Snapshot:
     ptx: list[str] = field(default_factory=list)
     """Pretraining text for PPO-ptx (Ouyang et al. 2022, arXiv:2203.02155)."""
     columns: dict[str, Columns] = field(default_factory=dict)
-    """For a stage with a reward, the extra columns of the prompts that have any, by the prompt's digest."""
+    """For a reward or a round's judge, the extra columns of prompts that have any, by their digest."""
     held_out: list[Conversation] = field(default_factory=list)
     """The validation prompts, where they were chosen in advance and so may have no rows."""
     called: list[Conversation] = field(default_factory=list)
@@ -120,8 +120,9 @@ def take(
                 used += thread.votes
             if rows:
                 by_prompt.setdefault(key, []).extend(rows)
-                if config.rows == "prompts" and thread.prompt.columns:
-                    columns[digest(thread.prompt.messages)] = dict(sorted(thread.prompt.columns.items()))
+            if (config.rows == "prompts" or taught) and thread.prompt.columns:
+                for prompt in (thread.prompt.messages, *(row.prompt for row in rows if taught)):
+                    columns[digest(prompt)] = dict(sorted(thread.prompt.columns.items()))
         train, validation = _split_prompts(by_prompt, config.validation_share, held)
         if isinstance(config, SFTConfig) and any(uses_tools(prompt) for prompt, _ in every):
             train = list(Conversations(every).to_learn(train))

@@ -115,8 +115,9 @@ def add(
 
 
 def remove(db: Database, round_id: int) -> None:
-    """Only one that has selected no pairs yet."""
-    db.write("DELETE FROM rounds WHERE id = ? AND state = 'generating'", (round_id,))
+    """Only one that has neither pairs nor a run."""
+    bare = "state = 'generating' OR (run IS NULL AND json_extract(settings, '$.votes') = 0)"
+    db.write(f"DELETE FROM rounds WHERE id = ? AND ({bare})", (round_id,))
 
 
 def set_state(db: Database, round_id: int, state: State) -> None:

@@ -8,11 +8,16 @@ import lab
 import tiny
 from api.test_rounds import QUICK, data, frozen, vote_for_longer  # noqa: F401
 from chat_server import completion, serving
+from lab.analysis.lineage.graph import teachers
 from lab.data import snapshot
 from lab.scoring.wording import words
-from lab.store import rounds
-from lab.types import as_text
+from lab.store import datasets, rounds
+from lab.train import memory
+from lab.types import Answer, as_text, user_turn
+from lab.workflows.round import candidates, steps
+from lab.workflows.round.writers import Writers
 from rate_app import stored_votes
+from tool_talk import asking, call, calling, logged, result
 
 SAYS_APP = {"name": "next step", "always": ["open the app"]}
 
@@ -71,7 +76,7 @@ def test_edits_are_examples_and_are_taught_but_never_those_of_held_out_prompts(
     done = data.round(tiny_model, votes=0, **QUICK)
     taught = {as_text(row.prompt) for row in snapshot.read(done.run._folder, "examples").train}
     assert done.method == "sft" and taught == set(tiny.PROMPTS[:40]) - set(done.answers()["prompt"])
-    assert data.round(votes=0, beta=0.1).method == "dpo"
+    assert data.round(votes=0, label_smoothing=0.1).method == "dpo"
 
 
 def test_a_rater_who_is_left_out_does_not_reach_the_judge(data, tiny_model):  # noqa: F811
@@ -107,3 +112,74 @@ def test_sampling_carries_on_after_an_interruption(ws, data, tiny_model, monkeyp
     with pytest.raises(lab.LabError, match="Stopped"):
         data.round(tiny_model, votes=0, **QUICK)
     assert data.round().state == "finished" and stored.count(None) == 30 * 4
+
+
+def test_a_round_with_no_votes_is_no_dead_end(ws, data, tiny_model, monkeypatch):  # noqa: F811
+    data.configure(criteria=[SAYS_APP])
+    with pytest.raises(lab.LabError, match="Ask for fewer new tokens"):
+        data.round(tiny_model, votes=0, max_new_tokens=9999)
+    assert not data.rounds()
+    add = rounds.add_candidate
+    with monkeypatch.context() as patch, pytest.raises(lab.LabError, match="nothing to train on"):
+        patch.setattr(rounds, "add_candidate", lambda *given: add(*given[:-1], Answer(f"Sorry {given[-2]}")))
+        data.round(tiny_model, votes=0, **QUICK)
+    assert len(data.round(votes=2, max_new_tokens=6).pairs()) == 2 and not ws.runs()
+
+
+def test_one_that_was_stopped_before_it_trained_gives_way_to_votes(data, tiny_model, monkeypatch):  # noqa: F811
+    def stop(*arguments):
+        raise lab.LabError("Stopped.")
+
+    data.configure(criteria=[{"name": "one word", "max_words": 1}])
+    monkeypatch.setattr(steps, "_submit", stop)
+    with pytest.raises(lab.LabError, match="Stopped"):
+        data.round(tiny_model, votes=0, **QUICK)
+    assert data.round(votes=2).sentence == "Round 1 has 0 of its 2 votes."
+
+
+def test_a_criterion_reads_its_column_in_the_run_too(ws, data, tiny_model, tmp_path):  # noqa: F811
+    (file := tmp_path / "rule.py").write_text(
+        "def fits(completions, most):\n    return [len(c) <= int(n) for c, n in zip(completions, most)]\n"
+    )
+    other = tiny.add_rows(ws, "e", [{"prompt": prompt, "most": 20} for prompt in tiny.PROMPTS[:16]])
+    other.configure(criteria=[{"name": "fits", "scorer": f"python:{file}:fits"}])
+    assert other.round(tiny_model, votes=0, **QUICK).to_dict()["win_rate"] is not None
+
+
+def test_its_run_is_described_as_it_is(data, tiny_model, monkeypatch):  # noqa: F811
+    workload, planned = memory.workload, []
+    monkeypatch.setattr(memory, "workload", lambda *given: planned.append(given[-1]) or workload(*given))
+    done = data.round(tiny_model, votes=4, scorer="longer", **QUICK)
+    said = teachers(done.run._folder.spec())
+    assert said.startswith("the learned judge's labels") and "4 votes by the scorer longer" in said
+    assert planned == [2]
+    assert data.remove(prompts=done._stored.validation[:1], yes=True).runs == [done.run.name]
+
+
+def test_the_edits_of_a_rater_who_is_left_out_are_no_examples(ws, data, tiny_model):  # noqa: F811
+    one = data.round(tiny_model, votes=2, exclude_raters=["ben"], **QUICK)
+    for pair, rater in zip(one.pairs().itertuples(), ("ana", "ben"), strict=True):
+        data.vote(pair.prompt_id, [pair.first, pair.second], rater=rater, edit=f"By {rater}")
+    shown = Writers(ws._db, data._info, one._stored).guided.examples
+    assert [example.answer.text for example in shown] == ["By ana"]
+
+
+def test_a_conversation_with_tools_is_held_out_whole(ws):
+    looks_up = calling(call("find", thing="tea")).message
+    talks = [[*asking(f"Tea {n}?"), looks_up, result("Here")] for n in range(20)]
+    agent = tiny.add_rows(ws, "agent", [logged(talk, Answer("Yes")) for talk in talks])
+    held = candidates.validation_prompts(ws._db, agent._info, [])
+    openings = {datasets.prompt(ws._db, id).messages[0]["content"] for id in held}
+    assert (len(held), len(openings)) == (10, 5)
+
+
+def test_a_run_from_before_the_learned_judge_is_not_taken_for_noise(ws, data, tiny_model, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(rounds, "set_lesson", lambda *arguments: None)
+    assert data.round(tiny_model, votes=2, scorer="longer", **QUICK)._stored.report.learned
+
+
+def test_prompts_that_hold_reasoning_are_in_the_report(ws, data, tiny_model):  # noqa: F811
+    thought = {"role": "assistant", "content": "Yes", "reasoning_content": "Hm"}
+    rows = [{"prompt": [*user_turn("Hello"), thought, *user_turn(asked)]} for asked in tiny.PROMPTS[:8]]
+    done = tiny.add_rows(ws, "e", rows).round(tiny_model, votes=4, scorer="longer", **QUICK)
+    assert len(done.answers()) == 2

@@ -1,6 +1,7 @@
 """A round's first step: models answer train prompts, and some pairs of their answers are put up for votes."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
@@ -15,7 +16,8 @@ from lab.rating.selection import CandidatePair, Selector
 from lab.store import columns, datasets, rounds
 from lab.store.database import Database
 from lab.store.rounds import SelectedPair, StoredRound
-from lab.types import Answer, Notice, Progress, Prompt, digest
+from lab.tools import uses_tools
+from lab.types import Answer, Notice, Progress, Prompt, digest, question_key
 from lab.workflows.round.writers import Writers
 
 PER_PROMPT = 6
@@ -33,7 +35,18 @@ def validation_prompts(db: Database, dataset: datasets.Settings, earlier: Sequen
         )
     kept, asked = set(earlier), rounds.times_asked(db, dataset.id)
     prompts.sort(key=lambda p: (p.id not in kept, asked[p.id], digest("validation", p.messages)))
-    return [prompt.id for prompt in prompts[: min(_MOST_VALIDATION_PROMPTS, len(prompts) // 4)]]
+    # The prompts of one conversation with tools hold each other's answers, so they are held out together.
+    conversations: dict[object, list[int]] = defaultdict(list)
+    for prompt in prompts:
+        key = question_key(prompt.messages) if uses_tools(prompt.messages) else prompt.id
+        conversations[key].append(prompt.id)
+    chosen: list[int] = []
+    for ids in sorted(
+        conversations.values(), key=lambda ids: (ids[0] not in kept, sum(asked[i] for i in ids))
+    ):
+        if len(chosen) + len(ids) <= min(_MOST_VALIDATION_PROMPTS, len(prompts) // 4):
+            chosen += ids
+    return chosen
 
 
 def propose(

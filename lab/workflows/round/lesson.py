@@ -9,9 +9,11 @@ from lab.analysis.checks.relevance import relevance
 from lab.analysis.rounds import labels
 from lab.analysis.rounds.labels import Labelled
 from lab.analysis.taste.judge import LearnedJudge
+from lab.config.metrics import validation_metrics
 from lab.config.parse import stage_config
 from lab.config.stages import DPOConfig, SFTConfig
 from lab.data import groups, snapshot
+from lab.errors import LabError
 from lab.load import learn_judge, load_criteria, load_similarity
 from lab.scoring.criteria import Criteria, passes_all
 from lab.scoring.specs import TasteSpec
@@ -55,7 +57,9 @@ def basis(db: Database, dataset: datasets.Settings, one: StoredRound) -> str:
 
 
 def samples_each(one: StoredRound, prompts: int) -> int:
-    return one.settings.candidates or min(max(_SAMPLES // prompts, _FEWEST_PER_PROMPT), _MOST_PER_PROMPT)
+    return one.settings.candidates or min(
+        max(_SAMPLES // (prompts or 1), _FEWEST_PER_PROMPT), _MOST_PER_PROMPT
+    )
 
 
 def teach(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> Taught:
@@ -63,12 +67,26 @@ def teach(db: Database, dataset: datasets.Settings, one: StoredRound, progress: 
 
 
 def _threads(db: Database, dataset: datasets.Settings, one: StoredRound) -> list[Thread]:
-    threads = snapshot.threads_for(db, dataset, stage_config("dpo", one.settings.training))
+    threads = snapshot.threads_for(db, dataset, one.settings.dpo)
     return [thread for thread in threads if thread.prompt.id not in one.validation]
 
 
 def _says(thread: Thread) -> list[object]:
     return [*groups.majority(thread.votes), *(r.id for r in thread.responses.values() if r.demonstration)]
+
+
+def _sft_takes(settings: Mapping[str, Any]) -> bool:
+    """They have been checked only as DPO's."""
+    if settings.keys() & _ONLY_DPO:
+        return False
+    try:
+        if (config := stage_config("sft", settings)).trl:
+            from lab.train import options  # It imports TRL, which takes seconds.
+
+            options.check("sft", config)
+    except LabError:
+        return False
+    return config.metric_for_best_model.removeprefix("eval_") in validation_metrics("sft", [])
 
 
 class _Teacher:
@@ -77,7 +95,7 @@ class _Teacher:
     ) -> None:
         self._db, self._dataset, self._round, self._progress = db, dataset, one, progress
         self._writers, self._criteria = Writers(db, dataset, one), load_criteria(db, dataset.id)
-        self._config = DPOConfig.model_validate(stage_config("dpo", one.settings.training))
+        self._config = one.settings.dpo
         self._threads = _threads(db, dataset, one)
         self._prompts = {thread.prompt.id: thread.prompt for thread in self._threads}
         self._edited = [thread.prompt for thread in self._threads if groups.demonstrations_of(thread)]
@@ -120,7 +138,7 @@ class _Teacher:
     def _must_be_shown(self) -> bool:
         """Tried on a few prompts, so that the rest of the samples come from the writer that is needed."""
         writers = self._writers
-        if self._round.settings.training.keys() & _ONLY_DPO:
+        if not _sft_takes(self._round.settings.training):
             return False
         if len(self._edited) >= len(self._unedited):
             return True

@@ -15,7 +15,7 @@ from lab.scoring.scorer import AnswerPair, Scorer
 from lab.store import rounds, votes
 from lab.store.database import Database
 from lab.store.rounds import RoundReport, StoredRound
-from lab.types import DatasetInfo, Progress, digest, with_system
+from lab.types import Conversation, DatasetInfo, Progress, digest, with_system, without
 
 
 def finish(
@@ -39,7 +39,7 @@ def finish(
             checks=[replace(check, worst=[]) for check in validation.checks] if validation else [],
             taste=lesson.judge.sentence if lesson else "",
             judge=title,
-            learned=bool(lesson and lesson.judge.usable),
+            learned=lesson is None or lesson.judge.usable,
             criteria=_criteria(load_criteria(db, dataset.id), validation_answers(db, one), progress),
         )
     }
@@ -78,11 +78,16 @@ def validation_answers(db: Database, one: StoredRound) -> list[AnswerPair]:
     run = run_of(db, one)
     if not (run and (validation := run.validation())):
         return []
-    rows = {digest(prompt): row for row, prompt in enumerate(validation.prompts)}
+    rows = {_key(prompt): row for row, prompt in enumerate(validation.prompts)}
     system = run.spec().system if run.spec().own_system else ""
     threads = filter(None, (votes.thread(db, one.dataset_id, prompt_id) for prompt_id in one.validation))
     return [
         AnswerPair(thread.prompt, validation.after[row], validation.before[row])
         for thread in threads
-        if (row := rows.get(digest(with_system(thread.prompt.messages, "", system)))) is not None
+        if (row := rows.get(_key(with_system(thread.prompt.messages, "", system)))) is not None
     ]
+
+
+def _key(prompt: Conversation) -> str:
+    """A run's copy may lack the reasoning of earlier turns."""
+    return digest(without(prompt, "reasoning_content"))

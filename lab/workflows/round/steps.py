@@ -28,10 +28,8 @@ from lab.workflows.round.request import RoundRequest, selector_of, settings_of
 
 # The strength search answers the validation prompts anyway, and samples would take as long as training.
 _TRAINING: dict[str, dict[str, Any]] = {
-    "dpo": {
-        "samples": 0,
-        "beta": 0.03,
-    },  # Steering opens wide margins, on which a larger beta learns nothing.
+    # Steering opens wide margins, on which a larger beta learns nothing.
+    "dpo": {"samples": 0, "beta": 0.03},
     "sft": {"samples": 0, "strength": "auto", "anchor": 0.5, "num_train_epochs": 2, "lora_alpha": 48},
 }
 _FIXED_BY_ITS_PAIRS = ("model", "votes", "selector", "guided", "also", "max_new_tokens")
@@ -107,16 +105,16 @@ def _load_scorer(
 def _adjust(
     db: Database, dataset: datasets.Settings, current: StoredRound | None, settings: RoundSettings
 ) -> StoredRound | None:
-    """The open round under these settings. One with no pairs yet gives way to a new one."""
+    """The open round under these settings. One with neither pairs nor a run gives way to a new one."""
     if current is None or current.settings == settings:
         return current
     if changed := [
         key for key in _FIXED_BY_ITS_PAIRS if getattr(settings, key) != getattr(current.settings, key)
     ]:
-        if current.state == "generating":
+        if current.state == "generating" or not (current.settings.votes or current.run):
             return None
         raise LabError(
-            f"Round {current.number} has its pairs, so its {changed[0]} cannot change. "
+            f"Round {current.number} is under way, so its {changed[0]} cannot change. "
             "Leave that out to carry on.",
             Remedy("Or end the round and keep its votes", "round", f"{dataset.name} --cancel"),
         )
@@ -180,11 +178,28 @@ def _cancel(db: Database, dataset: datasets.Settings, current: StoredRound | Non
     return rounds.get(db, current.id)
 
 
+def _label(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> lesson.Taught:
+    began = time.monotonic()
+    try:
+        taught = lesson.teach(db, dataset, one, progress)
+    except LabError:
+        if not rounds.candidates(db, one.id):
+            rounds.remove(db, one.id)
+        raise
+    if not any(taught.rows.values()):  # Another try would find the same, so the round must not stay open.
+        rounds.finish(db, one.id)
+        raise LabError(
+            f"Round {one.number} has ended with nothing to train on: none of its samples is better than "
+            "another. If they all fail a criterion, add guidelines, edits or a helper, to show what passes.",
+            Remedy("Or ask for votes", "round", dataset.name),
+        )
+    rounds.add_seconds(db, one.id, "labelling", time.monotonic() - began)
+    return taught
+
+
 def _train(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> RunFolder:
     if not (run := report.run_of(db, one)):
-        began = time.monotonic()
-        taught = lesson.teach(db, dataset, one, progress)
-        rounds.add_seconds(db, one.id, "labelling", time.monotonic() - began)
+        taught = _label(db, dataset, one, progress)
     kept.unload()
     if not run:
         run = _submit(db, dataset, one, taught)

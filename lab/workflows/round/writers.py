@@ -44,7 +44,7 @@ class Writers:
         self.start = Writer(start)
         self.best = Writer(references.resolve(db, one.generator)) if _has_run(db, one) else self.start
         self.others = [Writer(references.resolve(db, model)) for model in one.settings.also]
-        edits = examples.edits(db, dataset.id, without=one.validation).values()
+        edits = examples.edits(db, dataset.id, one.validation, one.settings.dpo.exclude_raters).values()
         self._edits = examples.shortlist(edits, _MOST_SEARCHED)
         told = dataset.guidelines if dataset.guidelines.strip() else "", self._edits[:_EXAMPLES]
         guided = one.settings.guided and any(told) and is_chat(start)

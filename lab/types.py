@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import combinations, product, takewhile
+from itertools import accumulate, combinations, product, takewhile
 from typing import Any, Literal, NotRequired, Self, cast
 
 from typing_extensions import TypedDict  # pydantic cannot read the one in Python 3.11.
@@ -17,6 +17,8 @@ Label = Literal["good", "bad"]
 CheckName = Literal["relevance", "ending", "repetition", "probes", "own_probes", "tools"]
 Ranking = tuple[tuple[int, ...], ...]
 """Response ids in tiers, best first, and tied within a tier. In an arena, indices of entrants."""
+Questions = tuple[str, ...]
+"""What `question_keys` gives."""
 Columns = Mapping[str, Any]
 """A prompt's extra columns, such as a reference answer, as JSON values."""
 Progress = Callable[[str, int, int], None]
@@ -172,15 +174,29 @@ def question_key(prompt: Conversation) -> str:
     """A hash of what is asked, whatever the system turns, weights, surrounding spaces and Unicode form.
 
     It decides a prompt's split, so changing it would move prompts between splits. An agent's conversation
-    gives a prompt at each assistant turn. They share a key, and so a split, because only their opening is
-    hashed: up to the first user turn if there are tools, and otherwise up to the first call.
+    gives a prompt at each assistant turn. They share a key, because only their start is hashed: up to the
+    first user turn if there are tools, and otherwise up to the first call.
     """
+    return digest([{"role": turn["role"], "content": _normal(turn)} for turn in _start(prompt)])
+
+
+def question_keys(prompt: Conversation) -> Questions:
+    """Its `question_key`, and then a key for each later user turn, which only an agent's prompt has."""
+    hashed = sum(turn["role"] == "user" for turn in _start(prompt))
+    later = [_normal(turn) for turn in prompt if turn["role"] == "user"][hashed:]
+    return tuple(accumulate(later, digest, initial=question_key(prompt)))
+
+
+def _start(prompt: Conversation) -> Conversation:
     turns = list(takewhile(lambda turn: "tool_calls" not in turn, prompt))
     turns = [turn for turn in turns if turn["role"] != "system"] or turns
     if tools_of(prompt):
-        turns = turns[: next((at for at, turn in enumerate(turns, 1) if turn["role"] == "user"), 0)] or turns
-    texts = [(turn["role"], unicodedata.normalize("NFC", turn["content"]).strip()) for turn in turns]
-    return digest([{"role": role, "content": content} for role, content in texts])
+        return turns[: next((at for at, turn in enumerate(turns, 1) if turn["role"] == "user"), 0)] or turns
+    return turns
+
+
+def _normal(turn: Message) -> str:
+    return unicodedata.normalize("NFC", turn["content"]).strip()
 
 
 @dataclass(frozen=True)

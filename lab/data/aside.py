@@ -8,12 +8,12 @@ from lab.store.database import Database
 
 
 def spare(db: Database, dataset: datasets.Settings) -> list[str]:
-    """The questions that can be set aside. At least half of the train prompts stay."""
+    """The questions that can be set aside. At least half stay, where a conversation is one question."""
     known = datasets.every(db)
     trained = any(with_current_names(run.spec(), known).dataset == dataset.name for run in every(db.root))
     if trained or rounds.every(db, dataset.id) or registry.found_for(db, dataset.id):
         return []
-    return splits.untouched(db, dataset.id)[: datasets.counts(db, dataset.id).train_prompts // 2]
+    return splits.untouched(db, dataset.id)[: splits.train_questions(db, dataset.id) // 2]
 
 
 def set_aside(db: Database, dataset: datasets.Settings, count: int) -> int:

@@ -7,7 +7,7 @@ from lab.store import contents, datasets, registry
 from lab.store.contents import Footprint
 from lab.store.database import Database
 from lab.store.erasure import Erasure
-from lab.types import Answer, digest, question_key
+from lab.types import Answer, digest, question_keys
 
 
 def runs_holding(db: Database, dataset: str, removed: Erasure) -> list[str]:
@@ -58,10 +58,10 @@ def _holds_rows(run: RunFolder, footprint: Footprint) -> bool:
         if isinstance(row, str):
             continue
         record = row if isinstance(row, dict) else {"prompt": row}
-        question = question_key(record["prompt"])
+        asked = question_keys(record["prompt"])
         answers = [record["answer"]] if "answer" in record else record.get("answers", [])
-        if question in questions:
+        if not questions.isdisjoint(asked):
             return True
-        if any((question, Answer.from_dict(answer).key) in footprint.responses for answer in answers):
+        if any((key, Answer.from_dict(one).key) in footprint.responses for key in asked for one in answers):
             return True
     return False

@@ -12,6 +12,7 @@ from lab.config.stages import PairsConfig, PPOConfig, Rows, RunConfig, SFTConfig
 from lab.data import groups
 from lab.data.conversations import Conversations
 from lab.errors import LabError, Remedy, unknown
+from lab.openings import conversation_key, shared_openings
 from lab.runs.folder import RunFolder
 from lab.runs.records import DataSummary
 from lab.store import datasets, rounds, votes
@@ -28,11 +29,13 @@ from lab.types import (
     Thread,
     Vote,
     digest,
-    question_key,
+    question_keys,
     without,
 )
 
 _ENOUGH_VOTES = 50
+_OPENINGS = "shared openings"
+"""Their key for validation. It sorts after every hash, so no share of the prompts takes them."""
 _ENOUGH_TEST_PROMPTS = 30
 _MOST_VALIDATION_PROMPTS = 200
 _MOST_CALLED = 32
@@ -104,9 +107,11 @@ def take(
         by_prompt: dict[str, list[Any]] = {}
         every = []
         rivals, logged = rounds.rivals(db, dataset_id), datasets.logged_calls(db, dataset_id)
-        for stored in threads_for(db, info, config):
+        threads = threads_for(db, info, config)
+        shared = shared_openings(question_keys(thread.prompt.messages) for thread in threads)
+        for stored in threads:
             thread = replace(stored, prompt=replace(stored.prompt, messages=asked(stored.prompt.messages)))
-            key = _validation_key(stored.prompt.messages, thread.prompt.messages)
+            key = _validation_key(stored.prompt.messages, thread.prompt.messages, shared)
             if thread.prompt.id in logged:
                 called.append((key, thread.prompt.messages))
             if thread.prompt.id in held_out:
@@ -184,10 +189,10 @@ def stored_rows(folder: RunFolder, *names: str) -> Iterator[Any]:
 
 
 def trained_prompts(folder: RunFolder) -> set[str]:
-    """The `question_key` of every prompt in a run's frozen data."""
+    """The `question_keys` of every prompt in a run's frozen data."""
     rows = stored_rows(folder, "train", "validation", "held_out")
     prompts = (row["prompt"] if isinstance(row, dict) else row for row in rows)
-    return {question_key(prompt) for prompt in prompts if not isinstance(prompt, str)}
+    return {key for prompt in prompts if not isinstance(prompt, str) for key in question_keys(prompt)}
 
 
 def _files(snapshot: Snapshot) -> dict[str, list[Any]]:
@@ -228,9 +233,12 @@ def _without_reasoning(thread: Thread) -> Thread:
     return Thread(prompt, responses, thread.votes)
 
 
-def _validation_key(stored: Conversation, asked: Conversation) -> str:
+def _validation_key(stored: Conversation, asked: Conversation, shared: Collection[str]) -> str:
     """The prompts of one conversation with tools hold each other's answers, so they are held out together."""
-    return digest("validation", question_key(stored) if uses_tools(stored) else asked)
+    if not uses_tools(stored):
+        return digest("validation", asked)
+    key = conversation_key(question_keys(stored), shared)
+    return _OPENINGS if key in shared else digest("validation", key)
 
 
 def _rows_of(thread: Thread, config: RunConfig, rivals: Mapping[int, Sequence[Answer]]) -> list[Any]:

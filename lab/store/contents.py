@@ -19,7 +19,7 @@ class Footprint:
     """Rows by the hashes of their content, as they would be known in a copy."""
 
     prompts: set[str]
-    """Each one's `question_key`."""
+    """For each, its conversation's key, which is one of its `question_keys`."""
     responses: set[tuple[str, str]]
     """The question, and the answer's key."""
     votes: set[tuple[str, str, float]]

@@ -50,7 +50,11 @@ class Settings(DatasetInfo):
 
 
 def split_of(messages: Conversation) -> Split:
-    return "test" if int(question_key(messages)[:8], 16) < _TEST_SHARE * 16**8 else "train"
+    return split_of_question(question_key(messages))
+
+
+def split_of_question(key: str) -> Split:
+    return "test" if int(key[:8], 16) < _TEST_SHARE * 16**8 else "train"
 
 
 def ensure(db: Database, ref: DatasetRef) -> Settings:

@@ -10,22 +10,25 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Self
 
-from lab.store import datasets, imports
+from lab.store import datasets, imports, splits
 from lab.store.answers import row_of
 from lab.store.database import Database
 from lab.store.writer import PackedEntry, Writer
+from lab.tools import uses_tools
 from lab.types import (
     Answer,
     Columns,
     Conversation,
     Label,
     Progress,
+    Questions,
     Ranking,
     RaterKind,
     Split,
     ToolCall,
     digest,
     no_progress,
+    question_keys,
 )
 
 _CACHE_KB = 64_000  # Keys are hashes, so inserts touch the whole index.
@@ -114,15 +117,22 @@ class Intake:
     def __init__(self, spool: IO[bytes]) -> None:
         self.rows = 0
         self._spool = spool
-        self._held_out: set[str] = set()
+        self._held_out: set[Questions] = set()
+        self._ends_of_test_rows: set[str] = set()
+        self._with_tools: set[tuple[Questions, Split | None]] = set()
 
     def add(self, row: int, items: Sequence[Entry | Document]) -> None:
         documents = [item for item in items if isinstance(item, Document)]
         texts = [
             {"key": digest(one.text), "text": one.text, "split": one.split or "train"} for one in documents
         ]
-        entries = [_pack(item) for item in items if isinstance(item, Entry)]
-        self._held_out.update(entry.prompt["question"] for entry in entries if entry.wanted == "test")
+        given = [item for item in items if isinstance(item, Entry)]
+        entries = list(map(_pack, given))
+        if entries and entries[-1].wanted == "test":
+            self._ends_of_test_rows.add(entries[-1].questions[-1])
+        self._held_out.update(entry.questions for entry in entries if entry.wanted == "test")
+        if any(uses_tools(entry.prompt) for entry in given):
+            self._with_tools.update((entry.questions, entry.wanted) for entry in entries)
         pickle.dump((row, texts, entries), self._spool)
         self.rows += 1
 
@@ -138,7 +148,10 @@ class Intake:
 
         It raises `WouldReplace` in place of replacing a vote by one of the `protected` raters.
         """
-        outcome = IntakeResult()
+        outcome, found = IntakeResult(), datasets.find(db, dataset)
+        stored = splits.stored_in(db, found.id) if found and self._with_tools else set()
+        placement = splits.Placement(stored, self._with_tools, self._ends_of_test_rows)
+        held_out = set(filter(None, map(placement.conversation, self._held_out)))
         cache = db.value("PRAGMA cache_size")
         db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
         try:
@@ -146,10 +159,11 @@ class Intake:
                 dataset_id = datasets.ensure(db, dataset).id
                 db.execute("SAVEPOINT intake")
                 import_id = imports.add(db, dataset_id, file or "the lab's own data")
-                writer = Writer(db, dataset_id, import_id, self._held_out)
+                writer = Writer(db, dataset_id, import_id, held_out)
                 self._spool.seek(0)
                 for done in range(self.rows):
                     row, texts, entries = pickle.load(self._spool)
+                    entries = list(map(placement.placed, entries))
                     if done % 2000 == 1999:
                         progress("Saving rows", done, self.rows)
                     if elsewhere := writer.other_split(entries):
@@ -181,7 +195,7 @@ def _pack(entry: Entry) -> PackedEntry:
         key = digest(v.rater, v.kind, tiers, [keys[index] for index in v.shown], v.label, v.note, v.created)
         votes.append((key, vars(v)))
     prompt = datasets.prompt_row(entry.prompt, entry.split) | {"columns": _packed_columns(entry.columns)}
-    return PackedEntry(prompt, entry.split, responses, votes)
+    return PackedEntry(prompt, question_keys(entry.prompt), entry.split, responses, votes)
 
 
 def _packed_columns(columns: Columns) -> str:

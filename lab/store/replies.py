@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lab.store.database import Database
-from lab.types import Conversation, digest, question_key
+from lab.types import Conversation, digest, question_keys
 
 _PROMPT_OF_QUESTION = (
-    "SELECT min(id) FROM prompts WHERE dataset_id IN (SELECT id FROM datasets) AND question = ?"
+    "SELECT id FROM prompts WHERE dataset_id IN (SELECT id FROM datasets) AND question = ? "
+    "ORDER BY length(messages) DESC, id LIMIT 1"
 )
+"""In a conversation, the last prompt, since that one goes when any of them is removed."""
 
 
 class Replies:
@@ -50,5 +52,5 @@ class Replies:
 
 def _prompt_id(db: Database, messages: Conversation) -> int | None:
     """Of the stored prompt that the messages end with. Example turns may come before it."""
-    endings = (messages[start:] for start in range(len(messages)))
-    return next(filter(None, (db.value(_PROMPT_OF_QUESTION, question_key(one)) for one in endings)), None)
+    keys = (key for start in range(len(messages)) for key in reversed(question_keys(messages[start:])))
+    return next(filter(None, (db.value(_PROMPT_OF_QUESTION, key) for key in keys)), None)

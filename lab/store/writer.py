@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 from lab.store import datasets, votes
 from lab.store.database import Database
-from lab.types import Split, Vote, digest
+from lab.types import Questions, Split, Vote, digest
 
 
 class PackedEntry(NamedTuple):
     """An entry as the columns of its rows, with every hash worked out."""
 
     prompt: dict[str, Any]
+    questions: Questions
     wanted: Split | None
     responses: list[dict[str, Any]]
     votes: list[tuple[str, dict[str, Any]]]

@@ -21,7 +21,7 @@ from lab.scoring.scorer import AnswerPair
 from lab.scoring.specs import ScorerLike, TasteSpec
 from lab.store import comparisons, datasets, evaluations, votes
 from lab.store.database import Database
-from lab.types import Progress, Vote, question_key
+from lab.types import Progress, Vote, question_keys
 
 _REPORT = TypeAdapter(RewardReport)
 
@@ -50,10 +50,12 @@ def evaluate(
     trained = {key for ancestor in ancestry(run) for key in trained_prompts(ancestor)} if run else set()
     if isinstance(spec, TasteSpec):
         source = datasets.get(db, spec.dataset)
-        trained = {question_key(prompt.messages) for prompt in datasets.prompts(db, source.id, "train")}
+        trained = {
+            key for one in datasets.prompts(db, source.id, "train") for key in question_keys(one.messages)
+        }
 
     def in_scope(decided: AnswerPair) -> bool:
-        unseen = question_key(decided.prompt.messages) not in trained
+        unseen = question_keys(decided.prompt.messages)[-1] not in trained
         return unseen and (scope == "unseen" or decided.prompt.split == "test")
 
     by_people = [*_decided(db, info.id, lambda vote: vote.kind == "person"), *_from_arenas(db, info.id)]

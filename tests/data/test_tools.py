@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from agent_rows import HOURS, STOCK, SYSTEM, TOOLS, call, calling, conversation, logged, result
 from data.samples import assistant, lines, rows_of, threads, user
 from lab.config.stages import DPOConfig, SFTConfig
-from lab.data import snapshot
+from lab.data import aside, snapshot
 from lab.data.export import export_data
 from lab.data.importing import ALREADY_THERE, import_data, preview
-from lab.store import datasets
+from lab.store import datasets, splits
 from lab.tools import misfit
-from lab.types import Answer, ToolCall, question_key, tools_of, with_system, with_tools
+from lab.types import Answer, ToolCall, question_key, question_keys, tools_of, with_system, with_tools
 
 PLANTS = [f"plant {number}" for number in range(30)]
 ASKED = [user("Have you any mint?")]
@@ -44,15 +44,64 @@ def test_a_log_exports_as_it_came(db):
 def test_a_conversation_gives_a_prompt_at_each_assistant_turn_and_all_share_a_split(db):
     chats = [[*conversation(plant), user("Thanks"), assistant("Enjoy it.")] for plant in PLANTS]
     import_data(db, lines(*map(logged, chats)), "d")
-    splits = {}
+    by_chat = {}
     for thread in threads(db):
-        splits.setdefault(thread.prompt.messages[1]["content"], []).append(thread.prompt.split)
-    assert {tuple(found) for found in splits.values()} == {("train",) * 3, ("test",) * 3}
+        by_chat.setdefault(thread.prompt.messages[1]["content"], []).append(thread.prompt.split)
+    assert {tuple(found) for found in by_chat.values()} == {("train",) * 3, ("test",) * 3}
     assert [answer.spelled for (answer,) in answers(db)[:3]] == [
         '[Calls check_stock with {"plant": "plant 0"}]',
         "Yes, we have 12 plant 0.",
         "Enjoy it.",
     ]
+
+
+def greeted(plants, greeting="Hello", **more):
+    chats = ([user(greeting), assistant("Hello!"), *conversation(plant)[1:]] for plant in plants)
+    return [{"messages": chat, "tools": TOOLS, **more} for chat in chats]
+
+
+def splits_after_the_greeting(db):
+    found = {}
+    for thread in threads(db):
+        asked = thread.prompt.messages[2]["content"] if len(thread.prompt.messages) > 1 else "the greeting"
+        found.setdefault(asked, []).append(thread.prompt.split)
+    return found.pop("the greeting"), {tuple(one) for one in found.values()}
+
+
+@pytest.mark.parametrize("sizes", [[30], [2, *[1] * 28]], ids=["at once", "one at a time"])
+def test_conversations_that_open_alike_are_split_by_what_they_go_on_to_ask(db, sizes):
+    greeting = next(one for n in count() if datasets.split_of([user(one := f"Hello {n}")]) == "test")
+    rows = iter(greeted(PLANTS, greeting))
+    for size in sizes:
+        import_data(db, lines(*(next(rows) for _ in range(size))), "d")
+    assert splits_after_the_greeting(db) == (["train"], {("train",) * 2, ("test",) * 2})
+
+    taken, _ = snapshot.take(db, "d", SFTConfig(validation_share=0.2))
+    assert [len(example.prompt) for example in taken.validation[:4]] == [3, 5, 3, 5]
+    trained = {key for example in taken.train for key in question_keys(example.prompt)}
+    unseen = [*(example.prompt for example in taken.validation)]
+    unseen += [prompt.messages for prompt in datasets.prompts(db, datasets.get(db, "d").id, "test")]
+    assert trained.isdisjoint(question_keys(prompt)[-1] for prompt in unseen)
+
+
+def test_rows_that_open_alike_get_the_splits_that_they_ask_for(db):
+    rows = greeted(PLANTS[:2], split="test") + greeted(PLANTS[2:4], split="train")
+    assert import_data(db, lines(*rows), "d").skipped == []
+    assert [thread.prompt.split for thread in threads(db)] == ["train", *["test"] * 4, *["train"] * 4]
+
+
+def test_no_train_prompt_holds_an_opening_that_is_a_test_prompt(db):
+    import_data(db, lines(*greeted(PLANTS[:2])), "d", split="test")
+    import_data(db, lines(*greeted(PLANTS[2:])), "d")
+    assert splits_after_the_greeting(db) == (["test"], {("test",) * 2})
+
+
+def test_setting_prompts_aside_moves_whole_conversations_and_no_shared_opening(db):
+    import_data(db, lines(*greeted(PLANTS)), "d", split="train", kind="prompts")
+    dataset_id = datasets.get(db, "d").id
+    assert len(aside.spare(db, datasets.get(db, dataset_id))) == 15
+    splits.make_test(db, dataset_id, splits.untouched(db, dataset_id))
+    assert splits_after_the_greeting(db) == (["train"], {("test",) * 2})
 
 
 def test_with_no_list_of_tools_the_prompts_from_the_first_call_on_share_a_split(db):

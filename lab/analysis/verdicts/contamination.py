@@ -10,7 +10,7 @@ from lab.runs.folder import RunFolder
 from lab.scoring.builtin import ALIASES
 from lab.store.comparisons import Caveats
 from lab.store.datasets import Settings
-from lab.types import Prompt, question_key
+from lab.types import Prompt, question_keys
 
 
 def caveats(
@@ -20,10 +20,11 @@ def caveats(
     datasets: Sequence[Settings] = (),
     models: Sequence[ModelRef] = (),
 ) -> Caveats:
-    keys = [question_key(prompt.messages) for prompt in prompts]
+    keys = [question_keys(prompt.messages)[-1] for prompt in prompts]
     warnings, notes, contaminated = [], [], False
     for model in models:
-        if seen := len({question_key(example.prompt) for example in model.examples}.intersection(keys)):
+        shown = {key for example in model.examples for key in question_keys(example.prompt)}
+        if seen := len(shown.intersection(keys)):
             contaminated = True
             warnings.append(
                 f"{model.name} has {seen} of these {len(keys)} test prompts among its examples, so they are "

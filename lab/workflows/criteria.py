@@ -15,6 +15,7 @@ from lab.inference.calls import Plan, announced
 from lab.inference.references import ModelRef
 from lab.load import criteria_of, engine_for, helper_of, load_helper, sampling_for
 from lab.names import check_name, unused_name
+from lab.openings import conversation_numbers
 from lab.rating.questions import SAMPLE, HelperAgreement, Trial
 from lab.scoring import builtin, suggestions
 from lab.scoring.criteria import Criteria, describe, rule_of
@@ -129,8 +130,9 @@ def _passes(criteria: Criteria, sample: Sequence[tuple[Prompt, Response]], progr
 def _standing(
     criterion: Criterion, sample: Sequence[tuple[Prompt, Response]], passes: np.ndarray
 ) -> Standing:
-    failing = failures([p.messages for p, _ in sample], [r.answer for _, r in sample], passes)
-    figures = vars(PassRate.of(passes))
+    prompts = [prompt.messages for prompt, _ in sample]
+    failing = failures(prompts, [r.answer for _, r in sample], passes)
+    figures = vars(PassRate.of(passes, conversation_numbers(prompts)))
     return Standing(
         criterion.name, describe(criterion), criterion.must, **figures, failing=failing[:_FAILURES_SHOWN]
     )

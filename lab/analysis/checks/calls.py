@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lab.openings import conversation_numbers
 from lab.tools import first_misfit
 from lab.types import Answer, Conversation, Regression, as_question, tools_of
 
@@ -29,15 +30,17 @@ class Attempt(NamedTuple):
 
 def soundness(
     before: Sequence[Attempt], after: Sequence[Attempt]
-) -> tuple[list[list[bool]], list[Regression]]:
-    """Each model's results, and the texts behind them, wherever the log or either model called a tool.
+) -> tuple[list[list[bool]], list[Regression], list[int]]:
+    """Each model's results, their texts and their conversations, wherever the log or either model called.
 
     Both would pass on any other prompt, which would only water a loss down.
     """
-    pairs = [
-        (one, other)
-        for one, other in zip(before, after, strict=True)
+    units = conversation_numbers([one.prompt for one in before])
+    kept = [
+        (one, other, unit)
+        for one, other, unit in zip(before, after, units, strict=True)
         if one.expected or one.answer.calls or other.answer.calls
     ]
-    sound = [[not pair[side].fault for pair in pairs] for side in (0, 1)]
-    return sound, [Regression(as_question(one.prompt), one.shown, other.shown) for one, other in pairs]
+    sound = [[not one.fault for one, _, _ in kept], [not other.fault for _, other, _ in kept]]
+    texts = [Regression(as_question(one.prompt), one.shown, other.shown) for one, other, _ in kept]
+    return sound, texts, [unit for _, _, unit in kept]

@@ -12,6 +12,8 @@ from lab.analysis.checks import probes
 from lab.analysis.checks.calls import Attempt, soundness
 from lab.analysis.checks.probes import Replies
 from lab.analysis.variety import repetition
+from lab.analysis.verdicts.intervals import by_unit
+from lab.openings import conversation_numbers
 from lab.progress import in_words
 from lab.types import Answer, Check, CheckName, Conversation, Probe, Regression, as_question
 
@@ -108,7 +110,7 @@ def run_checks(
     after: Behaviour,
     confidence: float = VERDICT_CONFIDENCE,
 ) -> list[Check]:
-    both = before, after
+    both, units = (before, after), conversation_numbers(prompts)
     texts = [
         Regression(as_question(p), b.spelled, a.spelled)
         for p, b, a in zip(prompts, before.answers, after.answers, strict=True)
@@ -118,13 +120,14 @@ def run_checks(
 
     def on_text(name: CheckName, values: Sequence[Sequence[float]]) -> list[Check]:
         kept = [[own[at] for at in spoken] for own in values]
-        return [_check(name, kept, [texts[at] for at in spoken], confidence)] if spoken else []
+        shown, their_units = [texts[at] for at in spoken], [units[at] for at in spoken]
+        return [_check(name, kept, shown, their_units, confidence)] if spoken else []
 
     ended, checks = [[answer.ended for answer in model.answers] for model in both], []
     # A base model neither answers its prompt nor ends, unless it was taught to without a chat template.
     if after.chat or fmean(ended[0]) > 0.5:
         checks += on_text("relevance", [model.relevance for model in both])
-        checks.append(_check("ending", ended, texts, confidence))
+        checks.append(_check("ending", ended, texts, units, confidence))
     checks += on_text("repetition", [_repeats(prompts, model.answers) for model in both])
     checks += _tools_check(before, after, confidence)
     if before.replies is None or after.replies is None:
@@ -227,10 +230,10 @@ def _possible_loss(check: Check) -> str | None:
 
 def _tools_check(before: Behaviour, after: Behaviour, confidence: float) -> list[Check]:
     """To lose most calls fails, even on so few prompts that no interval could leave out zero."""
-    sound, texts = soundness(before.attempts, after.attempts)
+    sound, texts, units = soundness(before.attempts, after.attempts)
     if not texts:
         return []
-    check = _check("tools", sound, texts, confidence)
+    check = _check("tools", sound, texts, units, confidence)
     return [replace(check, passed=check.passed and check.before - check.after <= _MOST_CALLS_LOST)]
 
 
@@ -249,27 +252,34 @@ def _probe_check(
         [probes.is_right(probe, texts.before) for probe, texts in answered],
         [probes.is_right(probe, texts.after) for probe, texts in answered],
     ]
-    check = _check(name, right, [texts for _, texts in answered], confidence)
+    check = _check(name, right, [texts for _, texts in answered], range(len(answered)), confidence)
     return replace(check, unanswered=nothing.unanswered)
 
 
 def _check(
-    name: CheckName, values: Sequence[Sequence[float]], texts: Sequence[Regression], confidence: float
+    name: CheckName,
+    values: Sequence[Sequence[float]],
+    texts: Sequence[Regression],
+    units: Sequence[int],
+    confidence: float,
 ) -> Check:
-    """It fails if the loss is beyond the tolerance, and its interval leaves out zero."""
-    rule, (before, after) = RULES[name], np.array(values, dtype=float)
-    change = after - before
+    """It fails if the loss is beyond the tolerance, and its interval leaves out zero.
+
+    The prompts that share one of the `units` are averaged, and count once.
+    """
+    rule, by_prompt = RULES[name], np.array(values, dtype=float)
+    before, after = by_unit(by_prompt.T, units).T
     # A pseudo-gain and a pseudo-loss keep a few equal changes from looking certain. For yes-or-no values
     # this is Bonett and Price's (2012) adjusted Wald interval, with Student's t in place of the normal.
-    unit = 1 if isinstance(values[0][0], bool) else rule.tolerance
-    padded = np.append(change, [unit, -unit])
+    step = 1 if isinstance(values[0][0], bool) else rule.tolerance
+    padded = np.append(after - before, [step, -step])
     reach = stdtrit(len(padded) - 1, (1 + confidence) / 2) * padded.std(ddof=1) / np.sqrt(len(padded))
     low, high = (float(np.clip(padded.mean() + side * reach, -1, 1)) for side in (-1, 1))
-    loss = -rule.sign * change
+    loss = rule.sign * (by_prompt[0] - by_prompt[1])
     worst = [
         texts[index] for index in np.argsort(-loss, kind="stable")[:_WORST] if loss[index] > rule.tolerance
     ]
-    check = Check(name, True, float(before.mean()), float(after.mean()), low, high, len(change), worst)
+    check = Check(name, True, float(before.mean()), float(after.mean()), low, high, len(texts), worst)
     return replace(check, passed=harm(check) <= 1 or low <= 0 <= high)
 
 

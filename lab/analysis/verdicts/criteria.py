@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lab.analysis.verdicts.intervals import fixed
+from lab.analysis.verdicts.intervals import clustered
+from lab.openings import conversation_numbers
 from lab.scoring.criteria import describe
 from lab.store.comparisons import PromptAnswers
 from lab.store.criteria import Measured
@@ -37,11 +38,12 @@ class PassRate:
     answers: int = 0
 
     @classmethod
-    def of(cls, passes: np.ndarray) -> "PassRate":
-        if not len(judged := passes[~np.isnan(passes)]):
+    def of(cls, passes: np.ndarray, units: Sequence[int]) -> "PassRate":
+        """`units` are the prompts' `conversation_numbers`."""
+        if not (judged := np.flatnonzero(~np.isnan(passes)).tolist()):
             return cls()
-        estimate = fixed(judged)
-        return cls(estimate.value, estimate.low, estimate.high, len(judged))
+        estimate = clustered(passes[judged], [units[at] for at in judged])
+        return cls(float(passes[judged].mean()), estimate.low, estimate.high, len(judged))
 
 
 @dataclass(frozen=True)
@@ -82,15 +84,16 @@ def results(
 ) -> list[CriterionResult]:
     """The passes are [answers, criteria], as `Criteria.passes` gives them."""
     in_text, found = sum(not answer.only_calls for answer in answers_after), []
+    units = conversation_numbers(prompts)
     for criterion, before, after in zip(records, passes_before.T, passes_after.T, strict=True):
-        measured = PassRate.of(after)
+        measured = PassRate.of(after, units)
         silent = in_text - measured.answers
         found.append(
             CriterionResult(
                 name=criterion.name,
                 rule=describe(criterion),
                 must=criterion.must,
-                before=PassRate.of(before).rate,
+                before=PassRate.of(before, units).rate,
                 after=measured.rate,
                 low=measured.low,
                 high=measured.high,

@@ -1,11 +1,12 @@
-"""Intervals for a share, where each value is one prompt's mean outcome, from 0 to 1.
+"""Intervals for a share, where each value is one unit's mean outcome, from 0 to 1.
 
-Votes on one prompt are correlated, so the prompt is the unit everywhere.
+Votes on one prompt are correlated, and so are the prompts of one conversation with tools. So the unit is
+such a conversation, or any other prompt. The names here call every unit a prompt.
 """
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -26,6 +27,19 @@ def verdict_of(estimate: Estimate | None) -> Verdict:
     if estimate is None or estimate.low <= 0.5 <= estimate.high:
         return "undecided"
     return "better" if estimate.low > 0.5 else "worse"
+
+
+def by_unit(values: np.ndarray, units: Sequence[int]) -> np.ndarray:
+    """Each unit's mean, from a value or a row of values for each of its members."""
+    _, unit_of, sizes = np.unique(np.array(units, dtype=int), return_inverse=True, return_counts=True)
+    means = np.zeros((len(sizes), *values.shape[1:]))
+    np.add.at(means, unit_of, values)
+    return (means.T / sizes).T
+
+
+def clustered(values: np.ndarray, units: Sequence[int]) -> Estimate:
+    """The mean of all the values, with the `fixed` interval of their units."""
+    return fixed(by_unit(values, units), weights=np.unique(units, return_counts=True)[1])
 
 
 def fixed(values: np.ndarray, copies: float = 1, weights: np.ndarray | None = None) -> Estimate:

@@ -1,6 +1,6 @@
 """Bradley-Terry (1952) strengths for three or more models."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.optimize import minimize
@@ -14,8 +14,13 @@ from lab.types import Estimate
 PRIOR = 0.01
 
 
-def strengths(games: Sequence[Outcome], models: int, *, watched: bool) -> list[Estimate]:
-    """Each model's log-odds of beating an average one, from one game per prompt and pair of models."""
+def strengths(
+    games: Sequence[Outcome], models: int, units: Mapping[int, int] | None = None, *, watched: bool
+) -> list[Estimate]:
+    """Each model's log-odds of beating an average one, from one game per prompt and pair of models.
+
+    `units` gives each prompt's conversation. Without it, every prompt stands alone.
+    """
     sides = np.zeros((len(games), models))
     for row, game in zip(sides, games, strict=True):
         row[game.first], row[game.second] = 1, -1
@@ -31,8 +36,9 @@ def strengths(games: Sequence[Outcome], models: int, *, watched: bool) -> list[E
     information = (sides.T * chance * (1 - chance)) @ sides + 2 * PRIOR * np.eye(models)
     centred = np.linalg.inv(information) @ (np.eye(models) - 1 / models)
 
-    # Games on one prompt share answers, so the sandwich variance is clustered by prompt.
-    prompts, prompt_of = np.unique([game.prompt_id for game in games], return_inverse=True)
+    # Games on one prompt or conversation are correlated, so the sandwich variance is clustered.
+    clusters = [units[game.prompt_id] if units else game.prompt_id for game in games]
+    prompts, prompt_of = np.unique(clusters, return_inverse=True)
     errors = np.zeros((len(prompts), models))
     np.add.at(errors, prompt_of, sides * (won - chance)[:, None])
     by_prompt = ((errors @ centred) ** 2).sum(axis=0) * len(prompts) / max(len(prompts) - 1, 1)

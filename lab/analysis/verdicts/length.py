@@ -1,13 +1,20 @@
 """The length-controlled win rate, after AlpacaEval's (Dubois et al. 2024, arXiv 2404.04475)."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from lab.analysis.verdicts.intervals import standard_errors
+from lab.analysis.verdicts.intervals import by_unit, standard_errors
 from lab.types import Estimate
 
 
 def length_controlled(
-    values: np.ndarray, first_lengths: np.ndarray, second_lengths: np.ndarray, *, watched: bool
+    values: np.ndarray,
+    first_lengths: np.ndarray,
+    second_lengths: np.ndarray,
+    units: Sequence[int] = (),
+    *,
+    watched: bool,
 ) -> Estimate | None:
     """The win rate at equal lengths. None if the data cannot tell, as when one model is always longer.
 
@@ -20,6 +27,8 @@ def length_controlled(
     gap = (first_lengths - second_lengths) / np.maximum(first_lengths + second_lengths, 1)
     # One term for a judge who picks whichever is longer, and one for a judge who minds by how much.
     terms = np.column_stack([np.ones(len(gap)), np.sign(gap), gap])
+    if units:
+        values, terms = by_unit(values, units), by_unit(terms, units)
     weights = np.linalg.pinv(terms, rcond=1e-9)[0]
     if not np.allclose(weights @ terms, [1, 0, 0], atol=1e-6):
         return None

@@ -9,7 +9,7 @@ import numpy as np
 from lab.analysis.verdicts import intervals
 from lab.analysis.verdicts.intervals import Verdict
 from lab.analysis.verdicts.length import length_controlled
-from lab.analysis.verdicts.outcomes import mean_by_prompt, share_of
+from lab.analysis.verdicts.outcomes import mean_by_prompt, share_of, units_of
 from lab.progress import counted
 from lab.store.comparisons import Outcome, PromptAnswers
 from lab.types import Estimate
@@ -34,6 +34,8 @@ class Matchup:
     """
     unjudged: int
     """The prompts that people have yet to vote on."""
+    conversations: int | None = None
+    """How many the prompts come from, where that is fewer. Each then counts once in the win rate."""
 
     @property
     def prompts_needed(self) -> int | None:
@@ -62,24 +64,28 @@ def matchup(
     """`ties` are outcomes that nobody voted on. `watched` says that the count can be read as it grows."""
     votes = [vote for vote in votes if {vote.first, vote.second} == set(pair)]
     games = mean_by_prompt([*votes, *(tie for tie in ties if {tie.first, tie.second} == set(pair))])
-    values = np.array([share_of(pair[0], game) for game in games])
+    shares, unit_of = np.array([share_of(pair[0], game) for game in games]), units_of(answered)
+    units = [unit_of[game.prompt_id] for game in games]
+    values = intervals.by_unit(shares, units)
     answers = {shown.prompt.id: shown.answers for shown in answered}
-    first, second = (np.array([len(answers[g.prompt_id][model].text) for g in games]) for model in pair)
+    first, second = (np.array([len(answers[g.prompt_id][model].spelled) for g in games]) for model in pair)
     win_rate = intervals.sequential(values) if watched else intervals.fixed(values)
     undecided = intervals.verdict_of(win_rate) == "undecided"
     # A fixed-sample interval holds only if nobody adds data after seeing it, so the forecast is sequential.
     needed = intervals.prompts_needed(values, intervals.sequential) if undecided else 0
+    needed = needed and math.ceil(needed * len(games) / len(values))
     judged = {game.prompt_id for game in games}
     unjudged = [shown for shown in answered if shown.prompt.id not in judged and shown.differ(*pair)]
     return Matchup(
         names[pair[0]],
         names[pair[1]],
         win_rate,
-        length_controlled(values, first, second, watched=watched),
+        length_controlled(shares, first, second, units, watched=watched),
         prompts=len(games),
         votes=len(votes),
         votes_needed=None if needed is None else _rounded_up(max(needed, int(undecided))),
         unjudged=len(unjudged) if in_arena else 0,
+        conversations=len(values) if len(values) < len(games) else None,
     )
 
 
@@ -88,6 +94,8 @@ def sentence(result: Matchup, scorer: str | None) -> str:
         return f"Nobody has voted on {result.first} against {result.second} yet."
     judge = f"Judged by {scorer}" if scorer else "Judged blind by people"
     prompts = counted(result.prompts, "test prompt")
+    if result.conversations:
+        prompts = f"{counted(result.conversations, 'conversation')} with {prompts}"
     figures = f"{result.win_rate.value:.0%} of {prompts} (95% interval {span(result.win_rate)})"
     if result.verdict == "undecided":
         return (

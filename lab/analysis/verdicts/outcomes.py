@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from statistics import fmean
 
+from lab.openings import conversation_numbers
 from lab.rating.pair_labels import compared
 from lab.store.assignments import Assignment
 from lab.store.comparisons import Outcome, PromptAnswers
@@ -58,6 +59,12 @@ def mean_by_prompt(outcomes: Iterable[Outcome]) -> list[Outcome]:
         first, second = sorted((outcome.first, outcome.second))
         values[outcome.prompt_id, first, second].append(share_of(first, outcome))
     return [Outcome(*item, fmean(shares)) for item, shares in values.items()]
+
+
+def units_of(answered: Sequence[PromptAnswers]) -> dict[int, int]:
+    """By prompt id, a number that the prompts of one conversation share."""
+    numbers = conversation_numbers([shown.prompt.messages for shown in answered])
+    return {shown.prompt.id: number for shown, number in zip(answered, numbers, strict=True)}
 
 
 def share_of(model: int, outcome: Outcome) -> float:

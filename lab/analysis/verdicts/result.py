@@ -10,7 +10,7 @@ from lab.analysis.verdicts.criteria import CriterionResult, of_comparison
 from lab.analysis.verdicts.forgetting import Health
 from lab.analysis.verdicts.leaderboard import strengths
 from lab.analysis.verdicts.matchup import Matchup, sentence
-from lab.analysis.verdicts.outcomes import share_of
+from lab.analysis.verdicts.outcomes import share_of, units_of
 from lab.analysis.verdicts.outlook import Outlook, outlook_of
 from lab.analysis.verdicts.ship import Decision, Evidence, against_prompting, decide
 from lab.analysis.verdicts.slices import Slice, columns_of, slices
@@ -190,7 +190,9 @@ def _leaderboard(tally: Tally) -> list[Standing]:
     names, judged = tally.names, {model for game in tally.games for model in (game.first, game.second)}
     if len(names) < 3 or len(judged) < len(names):
         return []
-    standings = map(Standing, names, strengths(tally.games, len(names), watched=tally.watched))
+    standings = map(
+        Standing, names, strengths(tally.games, len(names), units_of(tally.answered), watched=tally.watched)
+    )
     return sorted(standings, key=lambda standing: -standing.strength.value)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import stats
 
 from lab.analysis.verdicts import intervals
+from lab.openings import conversation_numbers
 from lab.scoring.specs import as_reward
 from lab.types import Answer, Conversation
 
@@ -111,16 +112,15 @@ def reward_report(
     gap = np.array([pair.gap for pair in judged])
     extra_length = np.array([len(pair.chosen.text) - len(pair.rejected.text) for pair in judged])
     right, longer_right = (np.sign(gap) + 1) / 2, (np.sign(extra_length) + 1) / 2
-    _, prompt_of, sizes = np.unique([p.prompt_id for p in judged], return_inverse=True, return_counts=True)
-
-    def by_prompt(values: np.ndarray) -> np.ndarray:
-        return np.bincount(prompt_of, values) / sizes
-
-    accuracy = intervals.fixed(by_prompt(right), weights=sizes)
+    prompts = {pair.prompt_id: pair.prompt for pair in judged}
+    unit_of = dict(zip(prompts, conversation_numbers(list(prompts.values())), strict=True))
+    units = [unit_of[pair.prompt_id] for pair in judged]
+    _, sizes = np.unique(units, return_counts=True)
+    accuracy = intervals.clustered(right, units)
     # A taste for short answers is as much a matter of length as a taste for long ones.
     length_right = longer_right if longer_right.mean() >= 0.5 else 1 - longer_right
     calibration = _calibration(gap, right)
-    few = f"The votes cover only {len(sizes)} prompts, so the interval is wide."
+    few = f"The votes cover only {len(prompts)} prompts, so the interval is wide."
     return RewardReport(
         scorer=scorer,
         dataset=dataset,
@@ -130,14 +130,14 @@ def reward_report(
         low=accuracy.low,
         high=accuracy.high,
         pairs=len(judged),
-        prompts=len(sizes),
+        prompts=len(prompts),
         length_baseline=float(longer_right.mean()),
-        beats_length=_above_zero(by_prompt(right - length_right), sizes),
+        beats_length=_above_zero(intervals.by_unit(right - length_right, units), sizes),
         length_correlation=_correlation(gap, extra_length),
         calibration=calibration,
         calibration_error=sum(b.pairs * abs(b.predicted - b.observed) for b in calibration) / len(judged),
         worst=sorted((pair for pair in judged if pair.gap < 0), key=lambda pair: pair.gap)[:_WORST],
-        warnings=[few] if len(sizes) < _FEW_PROMPTS else [],
+        warnings=[few] if len(prompts) < _FEW_PROMPTS else [],
         created=time.time(),
     )
 

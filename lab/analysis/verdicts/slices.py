@@ -11,6 +11,7 @@ import numpy as np
 from lab.analysis.verdicts import intervals
 from lab.analysis.verdicts.intervals import Verdict
 from lab.errors import unknown
+from lab.openings import conversation_numbers
 from lab.types import Estimate, Prompt
 
 SHOWN = 20
@@ -55,12 +56,15 @@ def slices(
 ) -> list[Slice]:
     """The largest first. `shares` are the judged prompts', by id. A list of tags puts a prompt in each."""
     groups = defaultdict(list)
-    for prompt in prompts:
+    for prompt, unit in zip(prompts, conversation_numbers([one.messages for one in prompts]), strict=True):
         if prompt.id in shares:
             value = prompt.columns.get(column)
             values = (value or [None]) if isinstance(value, list) else [None if value == "" else value]
             for key in {json.dumps(one, sort_keys=True) for one in values}:
-                groups[key].append(shares[prompt.id])
+                groups[key].append((shares[prompt.id], unit))
     interval = intervals.sequential if watched else intervals.fixed
-    ordered = sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
-    return [Slice(json.loads(key), interval(np.array(won)), len(won)) for key, won in ordered]
+    found = []
+    for key, members in sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])):
+        won, units = zip(*members, strict=True)
+        found.append(Slice(json.loads(key), interval(intervals.by_unit(np.array(won), units)), len(won)))
+    return found

@@ -51,19 +51,23 @@ class ToolCall:
     id: str = ""
     as_object: bool = False
     """Whether its message holds the arguments as an object, as TRL does, and not as text, as OpenAI does."""
+    blank: str = ""
+    """For an export: how its turn's lack of text came ("empty", "null" or "absent"), if not as is usual."""
 
     @classmethod
     def of(cls, call: Mapping[str, Any]) -> Self:
         """From an item of a message's `tool_calls`."""
         name, given, id = call["function"]["name"], call["function"]["arguments"], call.get("id") or ""
         if isinstance(given, str):
-            return cls(name, given, id)
-        return cls(name, json.dumps(given, ensure_ascii=False), id, as_object=True)
+            return cls(name, given, id, blank=call.get("blank", ""))
+        return cls(name, json.dumps(given, ensure_ascii=False), id, True, call.get("blank", ""))
 
     def to_dict(self) -> dict[str, Any]:
         """As an item of a message's `tool_calls`."""
         arguments = json.loads(self.arguments) if self.as_object else self.arguments
         call = {"type": "function", "function": {"name": self.name, "arguments": arguments}}
+        if self.blank:
+            call["blank"] = self.blank
         return {"id": self.id, **call} if self.id else call
 
     @property
@@ -114,8 +118,14 @@ Conversation = list[Message]
 
 
 def without(conversation: Conversation, *fields: str) -> Conversation:
-    """With these fields taken out of every message."""
-    return [cast(Message, {k: v for k, v in turn.items() if k not in fields}) for turn in conversation]
+    """With these fields taken out of every message and its calls."""
+
+    def kept(given: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            k: list(map(kept, v)) if k == "tool_calls" else v for k, v in given.items() if k not in fields
+        }
+
+    return [cast(Message, kept(turn)) for turn in conversation]
 
 
 def without_weights(conversation: Conversation) -> Conversation:

@@ -46,4 +46,5 @@ def _identified(call: ToolCall, place: tuple[int, int], for_template: bool) -> T
         call,
         id=call.id if usable else digest(place, call.meaning)[:_ID_LENGTH],
         as_object=for_template and call.values is not None,
+        blank="",
     )

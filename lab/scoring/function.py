@@ -94,7 +94,7 @@ class FunctionScorer(Scorer):
     def _call(self, samples: Sequence[Sample]) -> Any:
         names = [name for name in self._expected if name not in self._reserved]
         arguments: dict[str, list[Any]] = {name: [s.columns.get(name) for s in samples] for name in names}
-        messages = [without(s.prompt, "weight", "tools", "reasoning_content") for s in samples]
+        messages = [without(s.prompt, "weight", "tools", "reasoning_content", "blank") for s in samples]
         turns, texts = [_final_turn(s.answer) for s in samples], [s.answer.text for s in samples]
         arguments |= {"messages": messages, "ended": [sample.answer.ended for sample in samples]}
         arguments.setdefault("tool_calls", [turn.get("tool_calls", []) for turn in turns])
@@ -112,5 +112,5 @@ class FunctionScorer(Scorer):
 
 def _final_turn(answer: Answer) -> Message:
     """As in TRL, arguments are an object. Those that are not JSON stay text."""
-    calls = tuple(replace(call, as_object=call.values is not None) for call in answer.calls)
+    calls = tuple(replace(call, as_object=call.values is not None, blank="") for call in answer.calls)
     return Answer(answer.text, calls=calls).message

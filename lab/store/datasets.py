@@ -170,7 +170,7 @@ def prompt_row(messages: Conversation, split: Split | None) -> dict[str, Any]:
 
 
 def _key(messages: Conversation) -> str:
-    return digest(without(messages, "reasoning_content"))
+    return digest(without(messages, "reasoning_content", "blank"))
 
 
 def insert_prompt(db: Database, dataset_id: int, row: Mapping[str, Any]) -> tuple[int, bool]:

@@ -13,6 +13,7 @@ from lab.config.stages import DPOConfig, SFTConfig
 from lab.data import aside, snapshot
 from lab.data.export import export_data
 from lab.data.importing import ALREADY_THERE, import_data, preview
+from lab.inference.turns import linked
 from lab.store import datasets, splits
 from lab.tools import misfit
 from lab.types import Answer, ToolCall, question_key, question_keys, tools_of, with_system, with_tools
@@ -39,6 +40,15 @@ def test_a_log_exports_as_it_came(db):
     rows = exported(db, "responses")
     assert [row["prompt"] + row["response"] for row in rows] == [turns[:3], turns]
     assert [(row["tools"], row["source"], row["ended"]) for row in rows] == [(TOOLS, "live", True)] * 2
+
+
+def test_an_empty_content_beside_a_call_exports_as_it_came_and_changes_nothing_else(db):
+    turns = conversation("mint")
+    empty = [*turns[:2], {**turns[2], "content": ""}, *turns[3:]]
+    import_data(db, lines(logged(empty)), "d")
+    assert [row["prompt"] + row["response"] for row in exported(db, "responses")] == [empty[:3], empty]
+    assert import_data(db, lines(logged(turns)), "d").added == 0
+    assert linked(threads(db)[1].prompt.messages, for_template=False)[2] == empty[2]
 
 
 def test_a_conversation_gives_a_prompt_at_each_assistant_turn_and_all_share_a_split(db):
@@ -357,7 +367,7 @@ def generated(draw):
         turns.append(user(draw(words)))
         for _ in range(draw(st.integers(0, 2))):
             calls = [one_call() for _ in range(draw(st.integers(1, 2)))]
-            said = {"content": draw(words)} if draw(st.booleans()) else {"content": None} if openai else {}
+            said = draw(st.sampled_from([{"content": draw(words)}, {"content": ""}, {"content": None}, {}]))
             turns.append({"role": "assistant", **said, "tool_calls": calls, **thought()})
             for made in calls:
                 about = {"tool_call_id": made["id"]} if openai else {"name": made["function"]["name"]}

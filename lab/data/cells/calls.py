@@ -4,7 +4,7 @@ from typing import Any
 
 from lab.data.cells import nested, values
 from lab.data.rows import BadRow, quoted
-from lab.types import Answer, Message, Tool
+from lab.types import Message, Tool, without
 
 _FUNCTION = '{"name": …, "arguments": …}'
 
@@ -31,7 +31,8 @@ def _call(call: Any, what: str) -> dict[str, Any]:
     arguments = function.get("arguments", function.get("parameters"))
     read = {"name": function["name"], "arguments": {} if arguments is None else arguments}
     id = call.get("call_id") or call.get("id")
-    return {**({"id": str(id)} if id else {}), "type": "function", "function": read}
+    noted = {"blank": call["blank"]} if call.get("blank") in ("empty", "null", "absent") else {}
+    return {**({"id": str(id)} if id else {}), "type": "function", "function": read, **noted}
 
 
 def could_be_tools(cell: Any) -> bool:
@@ -62,11 +63,27 @@ def _function(function: Any, what: str) -> dict[str, Any]:
     return function
 
 
+def note_blank(given: dict[str, Any], call: dict[str, Any]) -> None:
+    """On the first call of a turn that has no text, note how it said so, for `written`."""
+    blank = "absent" if "content" not in given else "null" if given["content"] is None else "empty"
+    if blank != _usual_blank(call):
+        call["blank"] = blank
+
+
+def _usual_blank(call: dict[str, Any]) -> str:
+    """A turn that only calls has a null content in OpenAI's logs, and none in TRL's rows."""
+    return "null" if isinstance(call["function"]["arguments"], str) else "absent"
+
+
 def written(turn: Message) -> dict[str, Any]:
-    """For a file. A turn that only calls has a null content in OpenAI's logs, and none in TRL's rows."""
-    fields = {name: value for name, value in turn.items() if name != "tools"}
+    """For a file."""
+    fields = dict(without([turn], "tools", "blank")[0])
     if turn["content"] or "tool_calls" not in turn:
         return fields
-    if Answer.of(turn).calls[0].as_object:
-        return {name: value for name, value in fields.items() if name != "content"}
-    return fields | {"content": None}
+    first = turn["tool_calls"][0]
+    blank = first.get("blank") or _usual_blank(first)
+    if blank == "absent":
+        del fields["content"]
+    elif blank == "null":
+        fields["content"] = None
+    return fields

@@ -61,6 +61,8 @@ def _message(turn: Any, what: str) -> Message:
             raise BadRow(f"{what} has a tool call, and only the assistant can make one. Correct its role.")
         silent = content is None or calls.is_a_turn(turn)
         message = Message(role=speaker, content="" if silent else _text(content, what), tool_calls=made)
+        if not (message["content"] or calls.is_a_turn(turn)):
+            calls.note_blank(turn, made[0])
     elif speaker == "tool":
         message = _result(turn, content, what)
     else:

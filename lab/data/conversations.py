@@ -1,4 +1,4 @@
-"""Which turns of a conversation with tools SFT learns.
+"""Which prompts of a conversation with tools hold which, and so which turns SFT learns.
 
 SFT learns every assistant turn of an example. But such a conversation has a prompt at each turn, so an
 earlier turn may be an example of its own, or a logged answer that nobody has approved.
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
 from lab.tools import uses_tools
-from lab.types import Answer, Conversation, Example, Message, digest
+from lab.types import Answer, Conversation, Example, Message, Prompt, digest
 
 
 class Conversations:
@@ -34,6 +34,14 @@ class Conversations:
                 if keys[at] in self._prompts and keys[at + 1] not in self._examples:
                     prompt[at] = {**prompt[at], "weight": 0}
             yield Example(prompt, example.answer, example.good)
+
+
+def holding(prompts: Iterable[Prompt], starts: Iterable[Conversation]) -> set[int]:
+    """The ids of the prompts with tools that begin with the turns of one of `starts`."""
+    keys = {_keys(start)[-1] for start in starts}
+    return {
+        one.id for one in prompts if uses_tools(one.messages) and not keys.isdisjoint(_keys(one.messages))
+    }
 
 
 def _learned_turns(prompt: Conversation) -> list[int]:

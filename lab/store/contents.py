@@ -2,13 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from lab.store.answers import answer_of
 from lab.store.database import Database
 from lab.store.erasure import AMONG, Erasure, ids_of, listed
-from lab.types import Tool
+from lab.types import Conversation, Tool
 
 _STANDS = "v.id NOT IN (SELECT vote_id FROM retractions)"
 _VOTES = "FROM votes v JOIN prompts p ON p.id = v.prompt_id"
@@ -114,6 +114,13 @@ def newest_tools(db: Database, dataset_id: int) -> list[Tool]:
         "WHERE dataset_id = ? AND tools IS NOT NULL ORDER BY id DESC LIMIT 1"
     )
     return json.loads(db.value(sql, dataset_id) or "[]")
+
+
+def answered(db: Database, response_ids: Collection[int]) -> Iterator[Conversation]:
+    """Each response as the last turn of its prompt."""
+    sql = f"SELECT r.*, messages FROM responses r JOIN prompts p ON p.id = prompt_id WHERE r.id {AMONG}"
+    for row in db.execute(sql, (listed(response_ids),)):
+        yield [*json.loads(row["messages"]), answer_of(row).message]
 
 
 def texts_of(db: Database, response_ids: Collection[int]) -> list[str]:

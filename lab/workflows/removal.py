@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 
-from lab.data import copies
+from lab.data import conversations, copies
 from lab.data.rows import quoted
 from lab.errors import LabError, Remedy, unknown
 from lab.progress import counted, in_words
@@ -174,6 +175,8 @@ def remove(
         examples = [as_question(datasets.prompt(db, one).messages) for one in sorted(chosen)[:_EXAMPLES]]
     if not examples:
         raise LabError(f'Nothing in "{dataset}" matches all of that, so nothing was removed.')
+    later = _later_prompts(db, dataset_id, asked)
+    fate = "go too" if asked.prompts else "stay"
     size, noun = len(asked.prompts or asked.responses), "prompt" if asked.prompts else "response"
     more = f" and {size - _EXAMPLES:,} more" if size > _EXAMPLES else ""
     quotes = [quoted(" ".join(text.split()), _EXAMPLE_CHARACTERS) for text in examples]
@@ -181,8 +184,21 @@ def remove(
     notes = [
         f"The {noun}{'s' * (size > 1)}: {', '.join(quotes)}{more}.",
         *_figures({"Responses among them that more than one source gave": shared}),
+        *_figures({f"Later prompts of the same conversations that hold those turns, and {fate}": len(later)}),
     ]
+    if asked.prompts:
+        asked.prompts |= later
     return _erasing(db, f'Remove {counted(size, noun)} from "{dataset}"', dataset, asked, notes)
+
+
+def _later_prompts(db: Database, dataset_id: int, asked: Erasure) -> set[int]:
+    """Those of a conversation with tools that hold one of the prompts or responses as earlier turns."""
+    if datasets.has_only_text(db, dataset_id):
+        return set()
+    starts = chain(
+        (datasets.prompt(db, one).messages for one in asked.prompts), contents.answered(db, asked.responses)
+    )
+    return conversations.holding(datasets.prompts(db, dataset_id), starts) - asked.prompts
 
 
 def retract_rater(db: Database, dataset: str, rater: str) -> Plan:

@@ -17,6 +17,7 @@ from lab.inference.turns import linked
 from lab.store import datasets, splits
 from lab.tools import misfit
 from lab.types import Answer, ToolCall, question_key, question_keys, tools_of, with_system, with_tools
+from lab.workflows import removal
 
 PLANTS = [f"plant {number}" for number in range(30)]
 ASKED = [user("Have you any mint?")]
@@ -112,6 +113,22 @@ def test_setting_prompts_aside_moves_whole_conversations_and_no_shared_opening(d
     assert len(aside.spare(db, datasets.get(db, dataset_id))) == 15
     splits.make_test(db, dataset_id, splits.untouched(db, dataset_id))
     assert splits_after_the_greeting(db) == (["train"], {("test",) * 2})
+
+
+@pytest.mark.parametrize(
+    ("asked", "left", "note"),
+    [
+        ({"prompts": [2]}, [1, 4, 5, 6], "go too: 1."),
+        ({"responses": [1]}, [1, 2, 3, 4, 5, 6], "stay: 2."),
+        ({"source": "live"}, [1, 2, 3, 4, 5, 6], "stay: 4."),
+    ],
+)
+def test_a_removal_accounts_for_the_later_prompts_that_hold_it(db, asked, left, note):
+    chats = [[*conversation(plant), user("Thanks"), assistant("Enjoy it.")] for plant in ("mint", "sage")]
+    import_data(db, lines(*map(logged, chats)), "d")
+    done = removal.Proposal(db, lambda db: removal.remove(db, "d", **asked)).carry_out()
+    assert [thread.prompt.id for thread in threads(db)] == left
+    assert note in " ".join(done.warning)
 
 
 def test_with_no_list_of_tools_the_prompts_from_the_first_call_on_share_a_split(db):

@@ -46,7 +46,7 @@ def _holds_text(run: RunFolder, footprint: Footprint) -> bool:
 def _holds_prompt(run: RunFolder, footprint: Footprint) -> bool:
     """Among those that it was only checked on, which have no rows."""
     prompts = snapshot.stored_rows(run, "held_out", "called")
-    return not footprint.prompts.isdisjoint(map(question_key, prompts))
+    return not footprint.prompts.isdisjoint(key for prompt in prompts for key in question_keys(prompt))
 
 
 def _holds_rows(run: RunFolder, footprint: Footprint) -> bool:

@@ -164,13 +164,14 @@ def test_the_edits_of_a_rater_who_is_left_out_are_no_examples(ws, data, tiny_mod
     assert [example.answer.text for example in shown] == ["By ana"]
 
 
-def test_a_conversation_with_tools_is_held_out_whole(ws):
+@pytest.mark.parametrize("opening", [[], [*user_turn("Hello"), Answer("Hi").message]])
+def test_a_conversation_with_tools_is_held_out_whole(ws, opening):
     looks_up = calling(call("find", thing="tea")).message
-    talks = [[*asking(f"Tea {n}?"), looks_up, result("Here")] for n in range(20)]
+    talks = [[*opening, *asking(f"Tea {n}?"), looks_up, result("Here")] for n in range(20)]
     agent = tiny.add_rows(ws, "agent", [logged(talk, Answer("Yes")) for talk in talks])
     held = candidates.validation_prompts(ws._db, agent._info, [])
-    openings = {datasets.prompt(ws._db, id).messages[0]["content"] for id in held}
-    assert (len(held), len(openings)) == (10, 5)
+    asked = {datasets.prompt(ws._db, id).messages[len(opening)]["content"] for id in held}
+    assert (len(held), len(asked)) == (10, 5)
 
 
 def test_a_run_from_before_the_learned_judge_is_not_taken_for_noise(ws, data, tiny_model, monkeypatch):  # noqa: F811

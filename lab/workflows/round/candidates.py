@@ -11,13 +11,13 @@ from lab.errors import LabError, PromptTooLong, Remedy
 from lab.inference.prompted import Prompted
 from lab.inference.references import ModelRef
 from lab.load import engine_for, learn_judge, load_engine
+from lab.openings import conversation_numbers, shared_openings
 from lab.rating import selection
 from lab.rating.selection import CandidatePair, Selector
 from lab.store import columns, datasets, rounds
 from lab.store.database import Database
 from lab.store.rounds import SelectedPair, StoredRound
-from lab.tools import uses_tools
-from lab.types import Answer, Notice, Progress, Prompt, digest, question_key
+from lab.types import Answer, Notice, Progress, Prompt, digest, question_keys
 from lab.workflows.round.writers import Writers
 
 PER_PROMPT = 6
@@ -36,10 +36,11 @@ def validation_prompts(db: Database, dataset: datasets.Settings, earlier: Sequen
     kept, asked = set(earlier), rounds.times_asked(db, dataset.id)
     prompts.sort(key=lambda p: (p.id not in kept, asked[p.id], digest("validation", p.messages)))
     # The prompts of one conversation with tools hold each other's answers, so they are held out together.
-    conversations: dict[object, list[int]] = defaultdict(list)
-    for prompt in prompts:
-        key = question_key(prompt.messages) if uses_tools(prompt.messages) else prompt.id
-        conversations[key].append(prompt.id)
+    conversations: dict[int, list[int]] = defaultdict(list)
+    openings = shared_openings(question_keys(prompt.messages) for prompt in prompts)
+    for prompt, number in zip(prompts, conversation_numbers([p.messages for p in prompts]), strict=True):
+        if question_keys(prompt.messages)[-1] not in openings:
+            conversations[number].append(prompt.id)
     chosen: list[int] = []
     for ids in sorted(
         conversations.values(), key=lambda ids: (ids[0] not in kept, sum(asked[i] for i in ids))

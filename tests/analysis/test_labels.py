@@ -7,7 +7,7 @@ import pytest
 from lab.analysis.rounds import labels
 from lab.analysis.rounds.labels import Labelled
 from lab.types import Answer, user_turn
-from tool_talk import call, calling
+from tool_talk import asking, call, calling
 
 PROMPT = user_turn("How do I fix a flat tyre?")
 
@@ -38,6 +38,13 @@ def test_a_model_that_never_ends_and_a_waived_check_have_no_floor():
     cut, loop = Answer("Patch it", ended=False), Answer("pump it " * 9)
     assert labels.soundness(PROMPT, [cut], []) == [True]
     assert labels.soundness(PROMPT, [cut, loop], ["ending", "repetition"]) == [True, True]
+
+
+def test_words_where_the_log_called_a_tool_are_not_taught():
+    answers = [Answer("We have plenty."), calling(call("find", thing="tea")), calling(call("find", thing=7))]
+    assert labels.soundness(asking("Any tea?"), answers, []) == [True, True, False]
+    assert labels.soundness(asking("Any tea?"), answers, [], called=True) == [False, True, False]
+    assert labels.soundness(asking("Any tea?"), answers, ["tools"], called=True) == [True] * 3
 
 
 def test_relevance_is_a_floor_and_no_reward():

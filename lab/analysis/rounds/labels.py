@@ -12,9 +12,9 @@ from typing import Literal
 
 import numpy as np
 
+from lab.analysis.checks.calls import Attempt
 from lab.analysis.variety import repetition
-from lab.tools import misfit
-from lab.types import Answer, Conversation, Example, Group, Message, Pair, tools_of
+from lab.types import Answer, Conversation, Example, Group, Message, Pair
 
 WriterKind = Literal["start", "guided", "helper", "other"]
 
@@ -38,13 +38,20 @@ class Labelled:
     """Whether it meets every criterion."""
 
 
-def soundness(prompt: Conversation, answers: Sequence[Answer], waived: Collection[str]) -> list[bool]:
-    """Which of a prompt's answers may win. A base model never ends, and is not asked to."""
+def soundness(
+    prompt: Conversation, answers: Sequence[Answer], waived: Collection[str], *, called: bool = False
+) -> list[bool]:
+    """Which of a prompt's answers may win. A base model never ends, and is not asked to.
+
+    `called` says that the log called a tool here.
+    """
     must_end = "ending" not in waived and any(answer.ended for answer in answers)
     most = math.inf if "repetition" in waived else _MOST_REPETITION
 
     def is_sound(answer: Answer) -> bool:
-        if (must_end and not answer.ended) or any(misfit(call, tools_of(prompt)) for call in answer.calls):
+        if (must_end and not answer.ended) or (
+            "tools" not in waived and Attempt(prompt, answer, called).fault
+        ):
             return False
         echo = prompt[-1]["content"].strip().startswith(answer.text.strip())  # So is an empty answer.
         return answer.only_calls or (not echo and repetition([answer.text]) <= most)

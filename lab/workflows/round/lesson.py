@@ -191,8 +191,9 @@ class _Teacher:
         close = iter(relevance(load_similarity(), [prompt.messages for prompt in prompts], answers))
         passes = iter(_passing(criteria.without_questions(), prompts, answers, progress))
         labelled, waived = {}, self._dataset.waived
+        called = datasets.logged_calls(self._db, self._dataset.id)
         for (prompt, own), scores in zip(samples, judge.score(samples, progress), strict=True):
-            sound = labels.soundness(prompt.messages, own, waived)
+            sound = labels.soundness(prompt.messages, own, waived, called=prompt.id in called)
             kinds = [writers.kind_of(source) for source, _ in written[prompt.id]]
             every = list(map(Labelled, own, kinds, scores, sound, islice(passes, len(own))))
             labelled[prompt.id] = labels.on_topic(every, list(islice(close, len(own))), waived)

@@ -24,6 +24,8 @@ def pytest_configure(config):
         # So that results do not depend on the machine.
         os.environ.update(CUDA_VISIBLE_DEVICES="", LAB_PRECISION="float32")
     gc.set_threshold(100_000)
+    # torch says this once in a process, so it fails whichever test lets it through to a user.
+    config.addinivalue_line("filterwarnings", "error:Sparse CSR tensor support is in beta")
 
 
 def pytest_runtest_setup(item):

@@ -6,6 +6,7 @@ two sparse products, which on a CPU take half the time of torch's attention with
 
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,19 @@ _PAGE = 16
 _FEWEST_DENSE = 512
 """From this many tokens over all rows, the shared prefix is read faster by dense products."""
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
+
+@cache
+def _skip_beta_warning() -> None:
+    """torch warns at a process's first sparse matrix. A filter for it would not survive a reset."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.zeros(1, 1).to_sparse_csr()
 
 
 class PagedCache(KVCache):
     """The shared prefix has the first slots. On a CPU, a slot takes no memory until it is first used."""
 
     def __init__(self, config: Any, backbone: Backbone, rows: int, length: int, shared: int) -> None:
+        _skip_beta_warning()
         self._heads, self._shared = key_heads(config), shared
         self._capacity = shared + rows * (length + _PAGE)
         self._group = config.num_attention_heads // self._heads

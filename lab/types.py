@@ -128,9 +128,8 @@ def without(conversation: Conversation, *fields: str) -> Conversation:
     return [cast(Message, kept(turn)) for turn in conversation]
 
 
-def without_weights(conversation: Conversation) -> Conversation:
-    """What is said, as a model, an endpoint or a reward function gets it."""
-    return without(conversation, "weight")
+def without_system(conversation: Conversation) -> Conversation:
+    return [turn for turn in conversation if turn["role"] != "system"]
 
 
 def tools_of(prompt: Conversation) -> list[Tool]:
@@ -165,7 +164,7 @@ def as_text(conversation: Conversation) -> str:
 
 def as_question(conversation: Conversation) -> str:
     """For a listing, where a system turn would fill the line, and be the same on every line."""
-    return as_text([turn for turn in conversation if turn["role"] != "system"] or conversation)
+    return as_text(without_system(conversation) or conversation)
 
 
 def printable(text: str) -> str:
@@ -199,7 +198,7 @@ def question_keys(prompt: Conversation) -> Questions:
 
 def _start(prompt: Conversation) -> Conversation:
     turns = list(takewhile(lambda turn: "tool_calls" not in turn, prompt))
-    turns = [turn for turn in turns if turn["role"] != "system"] or turns
+    turns = without_system(turns) or turns
     if tools_of(prompt):
         return turns[: next((at for at, turn in enumerate(turns, 1) if turn["role"] == "user"), 0)] or turns
     return turns

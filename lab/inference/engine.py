@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from lab.config.sampling import Sampling
-from lab.types import Answer, Conversation, Progress, digest, no_progress
+from lab.types import Answer, Conversation, Progress, digest, no_progress, without_system
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ Enough = Callable[[int, Answer], bool]
 
 def seed_of(seed: int, prompt: Conversation, index: int) -> str:
     """Models under different system prompts get the same draws, so that chance parts them less."""
-    return digest(seed, [turn for turn in prompt if turn["role"] != "system"], index)
+    return digest(seed, without_system(prompt), index)
 
 
 class ChatEngine(Protocol):

@@ -6,7 +6,16 @@ from lab.config.sampling import Sampling
 from lab.inference.calls import Plan
 from lab.inference.engine import ChatEngine, Enough, OnAnswer, Refusal, Reply
 from lab.inference.remote import RemoteModel
-from lab.types import Answer, Conversation, Example, Progress, no_progress, with_system, without
+from lab.types import (
+    Answer,
+    Conversation,
+    Example,
+    Progress,
+    no_progress,
+    with_system,
+    without,
+    without_system,
+)
 
 
 class Prompted:
@@ -79,7 +88,7 @@ def example_turns(examples: Sequence[Example]) -> Conversation:
     """The examples as one conversation, which has no system turn."""
     turns: Conversation = []
     for example in examples:
-        turns += [turn for turn in without(example.prompt, "tools", "weight") if turn["role"] != "system"]
+        turns += without(without_system(example.prompt), "tools", "weight")
         turns.append(example.answer.message)
     return turns
 

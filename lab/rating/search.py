@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from lab.data.system_turns import shared_opening, system_of
 from lab.store import columns, datasets
 from lab.store.database import Database
-from lab.types import Answer, Columns, Prompt, Split
+from lab.types import Answer, Columns, Prompt, Split, without_system
 
 
 def matching(
@@ -27,6 +27,6 @@ def matching(
 
 
 def _holds(prompt: Prompt, words: list[str], shared: str) -> bool:
-    texts = [Answer.of(turn).spelled for turn in prompt.messages if turn["role"] != "system"]
+    texts = [Answer.of(turn).spelled for turn in without_system(prompt.messages)]
     said = "\n".join([system_of(prompt.messages).replace(shared, "", 1), *texts]).casefold()
     return all(word in said for word in words)

@@ -11,7 +11,7 @@ from lab.progress import counted
 from lab.scoring.criteria import Criteria, describe, passes_all
 from lab.store import datasets
 from lab.store.database import Database
-from lab.types import Example, without
+from lab.types import Example, without, without_system
 
 _FEW, _USUAL, _MANY = 3, 6, 12
 _MOST_WEIGHED = 200
@@ -89,7 +89,7 @@ def _usable(given: Sequence[Example], shared: str) -> list[Example]:
     """An example has no system turn, so any context that was in it moves to the user's first turn."""
     usable = []
     for example in examples.shortlist(given, _MOST_WEIGHED):
-        turns = [turn for turn in example.prompt if turn["role"] != "system"]
+        turns = without_system(example.prompt)
         if not turns or turns[0]["role"] != "user" or any("tool_calls" in turn for turn in turns):
             continue
         first, *rest = without(turns, "tools", "weight", "reasoning_content")

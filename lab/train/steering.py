@@ -59,7 +59,7 @@ def sites(model: Any, mlp_linears: Mapping[str, int]) -> dict[int, str]:
     config = model.config.get_text_config()
     last = config.num_hidden_layers - 1
     wanted = {int(share * config.num_hidden_layers) for share in _DEPTHS} - {last}
-    if getattr(_final_norm(model), "weight", None) is not None:
+    if type(_final_norm(model)).__name__.endswith("RMSNorm"):
         wanted.add(last)
     return {
         layer: name
@@ -91,7 +91,9 @@ def warm_start(
     for layer, projection in projections.items():
         seen = [row[layer] for row in rated]
         if layer == last:
-            vector = word_vector(groups, model.get_output_embeddings().weight, norm.weight)
+            head = model.get_output_embeddings().weight
+            # Some norms store their gain less one, so it is measured.
+            vector = word_vector(groups, head, norm(head.new_ones(head.shape[1])))
             vector *= torch.stack(sizes).median()  # Which the final norm divides by.
         else:
             vector = _mean_difference(measured, torch.stack([row.mean_state for row in seen]))

@@ -25,7 +25,7 @@ _MOST_DEVIATIONS = 2.5
 
 
 def word_vector(groups: Sequence[TokenGroup], head_VD: Tensor, norm_D: Tensor) -> Tensor:
-    """To add to the last hidden state, in units of its size. `norm_D` is the final norm's weight."""
+    """To add to the last hidden state, in units of its size. `norm_D` is the final norm's gain."""
     prompts = _merits(groups)
     # Without the last token. A bias on the end of the turn would change the length by chance.
     answers = [row.answer[:-1] or row.answer for own in prompts for row, _ in own]

@@ -29,6 +29,7 @@ _FEWEST_PER_PROMPT, _MOST_PER_PROMPT = 4, 12
 _TRIAL_PROMPTS, _TRIAL_ANSWERS = 16, 3
 _RIVALS_PER_EDIT = 3
 _MOST_RETRIED = 32
+_MANY_VOTED_PROMPTS = 200
 _ONLY_DPO = DPOConfig.model_fields.keys() - SFTConfig.model_fields.keys()
 
 
@@ -100,6 +101,7 @@ class _Teacher:
         self._prompts = {thread.prompt.id: thread.prompt for thread in self._threads}
         self._edited = [thread.prompt for thread in self._threads if groups.demonstrations_of(thread)]
         self._unedited = [thread.prompt for thread in self._threads if not groups.demonstrations_of(thread)]
+        self._many_votes = sum(bool(thread.votes) for thread in self._threads) >= _MANY_VOTED_PROMPTS
         self._count = samples_each(one, len(self._prompts))
 
     def teach(self) -> Taught:
@@ -220,9 +222,11 @@ class _Teacher:
         return list(islice(cycle(taught), max(labels.EXAMPLES_PER_PROMPT, len(taught))))
 
     def _groups(self, thread: Thread, labelled: Sequence[Labelled]) -> list[Any]:
-        """People's own choices stay in, since they see what no feature of the judge does."""
-        voted = groups.group_of(thread, self._config.pairs, self._rivals)
-        return list(filter(None, [labels.group_of(thread.prompt.messages, labelled), voted]))
+        """A few noisy votes teach more through the judge. Edits, and many votes, hold what it cannot see."""
+        judged = labels.group_of(thread.prompt.messages, labelled)
+        direct = self._many_votes or groups.demonstrations_of(thread) or not judged
+        voted = groups.group_of(thread, self._config.pairs, self._rivals) if direct else None
+        return list(filter(None, [judged, voted]))
 
 
 def _passing(

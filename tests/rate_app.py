@@ -44,7 +44,7 @@ def open_round(ws, dataset, *pairs):
     """End the round that is open, and have people rate the next. A pair is a prompt's id and two texts."""
     db, dataset_id = ws._db, datasets.get(ws._db, dataset).id
     for earlier in rounds.every(db, dataset_id):
-        rounds.cancel(db, earlier.id)
+        rounds.finish(db, earlier.id)
     selected = []
     for priority, (prompt_id, *texts) in enumerate(pairs):
         ids = sorted(r.id for r in datasets.responses(db, prompt_id).values() if r.text in texts)

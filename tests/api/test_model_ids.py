@@ -64,8 +64,8 @@ def test_a_stored_verdict_finds_a_strength_whose_folder_was_deleted(tmp_path):
         (stored,) = db.execute("SELECT entrants FROM comparisons WHERE name = 'tuned-vs-base'").fetchone()
         tuned, base = json.loads(stored)
         db.execute(
-            "INSERT INTO test_answers SELECT 'weaker', prompt_id, text, ended, calls, reasoning "
-            "FROM test_answers WHERE entrant = ?",
+            "INSERT INTO test_answers SELECT 'weaker', prompt_id, text, ended FROM test_answers "
+            "WHERE entrant = ?",
             (tuned["key"],),
         )
         entrants = json.dumps([tuned | {"name": "tuned@0.30", "key": "weaker"}, base])

@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoTokenizer
 
 import tiny
-from lab.models.render import Renderer
+from lab.models.chat_format import ChatFormat
 from lab.types import user_turn
 
 SYSTEM = 'Say "{{ café }}" \\ {% raw %}\nbriefly 🙂'
@@ -13,10 +13,10 @@ SYSTEM = 'Say "{{ café }}" \\ {% raw %}\nbriefly 🙂'
 @pytest.fixture
 def read(monkeypatch):
     """Every prompt's text, as the model's template rendered it."""
-    texts, render = [], Renderer._apply_template
+    texts, render = [], ChatFormat._apply
     monkeypatch.setattr(
-        Renderer,
-        "_apply_template",
+        ChatFormat,
+        "_apply",
         lambda *args, **options: texts.append(render(*args, **options)) or texts[-1],
     )
     return texts

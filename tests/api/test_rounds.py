@@ -62,7 +62,8 @@ def test_with_a_scorer_each_call_is_a_whole_round_from_the_start_on_all_votes(ws
         assert code == 0, err
         return json.loads(out)
 
-    said = [call("--model", tiny_model, "--votes", 8, "--max-new-tokens", 6, "max_steps=2"), call()]
+    quick = "--max-new-tokens", 6, "--candidates", 4, "max_steps=2"
+    said = [call("--model", tiny_model, "--votes", 8, *quick), call()]
     assert [(one["round"], one["state"], one["run"], one["votes"]) for one in said] == [
         (1, "finished", "d-round-1", 8),
         (2, "finished", "d-round-2", 16),
@@ -336,7 +337,7 @@ def test_an_open_round_keeps_its_pairs_and_has_one_caller_at_a_time(ws, data, ti
 
 
 def test_peoples_rounds_are_judged_by_their_taste_once_it_predicts_their_votes(ws, data, tiny_model):
-    vote_for_longer(data, data.round(tiny_model, votes=6, max_new_tokens=6, max_steps=1).pairs())
+    vote_for_longer(data, data.round(tiny_model, votes=6, **QUICK).pairs())
     first = data.round()
     assert first.to_dict()["win_rate"] is None and "only a verdict can tell" in first.sentence
     vote_for_longer(data, data.round(votes=40).pairs())
@@ -346,6 +347,6 @@ def test_peoples_rounds_are_judged_by_their_taste_once_it_predicts_their_votes(w
 
 
 def test_a_scorers_taste_does_not_judge_peoples_round(data, tiny_model):
-    data.round(tiny_model, votes=30, scorer="shorter", max_new_tokens=6, max_steps=1)
+    data.round(tiny_model, votes=30, scorer="shorter", **QUICK)
     vote_for_longer(data, data.round(votes=3).pairs())
     assert data.round().to_dict()["win_rate"] is None

@@ -8,7 +8,7 @@ import tiny
 from test_docs import HOME, examples
 
 QUICK = {
-    "round": ["--max-new-tokens", "6", "max_steps=2", "strength=1"],
+    "round": ["--candidates", "4", "--max-new-tokens", "6", "max_steps=2", "strength=1"],
     "prompt": ["--max-new-tokens", "2"],
     "compare": ["--max-new-tokens", "6"],
 }
@@ -37,7 +37,8 @@ def test_next_months_routine_ends_in_a_verdict_against_what_was_deployed(
     tiny.add_votes(ws, "support")
     data = ws.dataset("support")
     data.configure(guidelines="warm")
-    first = data.round(tiny_model, votes=4, scorer=tiny.kindness, max_new_tokens=6, max_steps=2, strength=1)
+    quick = {"candidates": 4, "max_new_tokens": 6, "max_steps": 2, "strength": 1}
+    first = data.round(tiny_model, votes=4, scorer=tiny.kindness, **quick)
     assert cli("register", "model", "last-month", first.run.name)[0] == 0
     logs = [
         {

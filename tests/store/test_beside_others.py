@@ -18,7 +18,7 @@ from lab.api.services.rating import RaterRequest, Rating
 from lab.store import queues, registry
 from lab.workflows.evaluate import reports
 
-ROUND = {"votes": 4, "scorer": "longer", "max_new_tokens": 4, "max_steps": 1, "strength": 1}
+ROUND = {"votes": 4, "scorer": "longer", "candidates": 4, "max_new_tokens": 4, "max_steps": 1, "strength": 1}
 WRITER = """
 import itertools, sys, time, lab
 ws = lab.Workspace(sys.argv[1])

@@ -131,7 +131,8 @@ def test_a_round_holds_no_model_when_it_starts_to_train(ws, in_process, tiny_mod
     data.configure(guidelines="Be kind")
     monkeypatch.setattr(submit, "submit", counting)
     judge = tiny.save_model(ws.path.parent / "judge", max_position_embeddings=2048)
-    data.round(model=tiny_model, scorer=f"llm:{judge}", votes=16, max_new_tokens=4, max_steps=1, strength=1)
+    quick = {"candidates": 4, "max_new_tokens": 4, "max_steps": 1, "strength": 1}
+    data.round(model=tiny_model, scorer=f"llm:{judge}", votes=16, **quick)
     assert held[1] <= held[0]
 
 

@@ -157,7 +157,9 @@ def test_the_search_for_a_strength_runs_in_bf16(ws, in_process, start, device, l
 def test_a_round_runs_in_bf16(ws, in_process, model, device):
     data = ws.dataset("d", create=True)
     data.add_prompts(tiny.PROMPTS[:40], split="train")
-    asked = data.round(model=model, scorer=tiny.kindness, votes=16, max_new_tokens=6, max_steps=2)
+    asked = data.round(
+        model=model, scorer=tiny.kindness, votes=16, candidates=4, max_new_tokens=6, max_steps=2
+    )
     assert asked.run.status == "finished" and asked.run.config["bf16"]
 
 

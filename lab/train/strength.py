@@ -1,6 +1,6 @@
 """`strength=auto`: the strongest setting that passes the checks for harm. It sees no test prompt."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
@@ -17,8 +17,13 @@ from lab.runs.records import StrengthTrials, Trial, Validation
 from lab.train import gain
 from lab.train.held_out import HeldOut
 from lab.train.job import Job
+from lab.types import Check
 
-_WEAKEST = 0.125
+_WEAKEST, _STRONGEST_AFTER_FAILING = 0.125, 0.75
+_COLLAPSE = 8
+"""In tolerances."""
+_GROWTH = 1.5
+"""Harm grows with this power of the strength: between linear, and the square with which KL grows."""
 _PROMPTS = 64
 """With half as many, chance moves the mean relevance by about as much as its check allows."""
 
@@ -27,14 +32,26 @@ class Stopped(Exception):
     """The user asked for a stop. The run's last checkpoint is kept, so a resume comes back here."""
 
 
-def search(passes: Callable[[float], bool]) -> float | None:
-    """Halve the strength until it passes, then try once between that and the last that failed."""
-    strength = 1.0
-    while not passes(strength):
+def search(tried: Callable[[float, float], Sequence[Check]]) -> float | None:
+    """`tried` gives the checks at a strength and a confidence.
+
+    Near the limit, a few dozen answers cannot tell one strength from the next, and trying one after another
+    would follow their luck. At full strength the harm is large beside that noise, so it is scaled down from
+    there. What that gives is halved only if it clearly fails, as it would in a verdict.
+    """
+    if not (failed := harm.failures(tried(1.0, harm.SELECTION_CONFIDENCE))):
+        return 1.0
+    worst = max(1.0, *map(harm.harm, failed))
+    if worst > _COLLAPSE:  # Which says nothing of how the harm grew.
+        strength, confidence = 0.5, harm.SELECTION_CONFIDENCE
+    else:
+        strength = min(round(worst ** (-1 / _GROWTH), 2), _STRONGEST_AFTER_FAILING)
+        confidence = harm.VERDICT_CONFIDENCE
+    while harm.failures(tried(strength, confidence)):
         if strength == _WEAKEST:
             return None
-        strength /= 2
-    return 0.75 if strength == 0.5 and passes(0.75) else strength
+        strength = max(strength / 2, _WEAKEST)
+    return strength
 
 
 class StrengthSearch:
@@ -56,14 +73,14 @@ class StrengthSearch:
     def run(self) -> Self:
         """Settle `kept`, and record its validation answers and its checks with the run."""
         job = self._job
-        self._passes(0.0)
+        self._try(0.0)
         if job.config.strength == "auto":
-            passing = search(self._passes)
+            passing = search(self._try)
             job.note(self._explanation(passing))
             self.kept = passing or _WEAKEST
         else:
             self.kept = job.config.strength
-            self._passes(self.kept)
+            self._try(self.kept)
         trials, kept = [self._trials[tried] for tried in sorted(self._trials)], self._trials[self.kept]
         job.folder.record_strength(
             self.kept, StrengthTrials(self._gain.title, self._similarity.name, self._prompts, trials)
@@ -90,13 +107,13 @@ class StrengthSearch:
             )
         return self._held_out.behaviour(engine, self._similarity, replies)
 
-    def _passes(self, strength: float) -> bool:
+    def _try(self, strength: float, confidence: float = harm.SELECTION_CONFIDENCE) -> list[Check]:
         spec = self._job.spec
         seen = self._seen[strength] = self._observe(strength)
-        checks = harm.run_checks(self._prompts, spec.probes, self._seen[0], seen, harm.SELECTION_CONFIDENCE)
+        checks = harm.run_checks(self._prompts, spec.probes, self._seen[0], seen, confidence)
         checks = harm.with_waivers(checks, spec.waived)
         self._trials[strength] = Trial(strength, self._gain(seen.answers), checks, list(seen.answers))
-        return not harm.failures(checks)
+        return checks
 
     def _cache(self, source: str) -> ProbeCache:
         job = self._job

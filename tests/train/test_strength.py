@@ -20,7 +20,7 @@ from lab.models.language import LanguageModel
 from lab.runs import checkpoints
 from lab.train.held_out import HeldOut
 from lab.train.strength import search
-from lab.types import Answer, as_text
+from lab.types import Answer, Check, as_text
 
 HARD = {"max_steps": 3, "learning_rate": 1e-2, "recipe": "standard"}
 GENERATE = LanguageModel.generate
@@ -104,11 +104,32 @@ def test_a_bad_strength_is_refused(voted, train, model, message):
         voted.dataset("taste").generate(model)
 
 
-@pytest.mark.parametrize(("limit", "kept"), [(1, 1), (0.8, 0.75), (0.6, 0.5), (0.3, 0.25), (0.1, None)])
-def test_the_search_finds_the_strongest_that_passes_in_four_tries_at_most(limit, kept):
+def searched(loss_at):
+    """The strength that is kept, and those that were tried. Chance can explain a loss of 0.02, or of 0.04."""
     tried = []
-    assert search(lambda strength: tried.append(strength) or strength <= limit) == kept
-    assert len(tried) <= 4
+
+    def checks(strength, confidence):
+        tried.append(strength)
+        loss, chance = loss_at(strength), 0.04 if confidence > 0.9 else 0.02
+        return [Check("relevance", loss <= max(0.03, chance), 0.6, 0.6 - loss, -1, 1, 64, [])]
+
+    return search(checks), tried
+
+
+@pytest.mark.parametrize(("full", "kept"), [(0.02, 1), (0.035, 0.75), (0.09, 0.48), (0.2, 0.28)])
+def test_the_search_scales_down_from_the_harm_at_full_strength(full, kept):
+    assert searched(lambda strength: full * strength**2) == (kept, sorted({1, kept}, reverse=True))
+
+
+def test_bad_luck_near_the_limit_does_not_weaken_a_model_and_clear_harm_does():
+    assert searched(lambda strength: 0.09 if strength == 1 else 0.035)[0] == 0.48
+    assert searched(lambda strength: 0.09 if strength > 0.3 else 0)[0] == 0.24
+
+
+@pytest.mark.parametrize(("limit", "kept"), [(0.6, 0.5), (0.3, 0.25), (0.1, None)])
+def test_after_a_collapse_the_search_halves_the_strength(limit, kept):
+    found, tried = searched(lambda strength: 0.5 * (strength > limit))
+    assert found == kept and len(tried) <= 4
 
 
 def test_by_default_a_run_keeps_the_strongest_that_does_no_harm_and_sees_no_test_prompt(
@@ -116,9 +137,9 @@ def test_by_default_a_run_keeps_the_strongest_that_does_no_harm_and_sees_no_test
 ):
     run, asked = forgets(0.6)
     trials = run._folder.strength_trials().trials
-    assert [trial.strength for trial in trials] == [0, 0.5, 0.75, 1]
-    assert 0.5 == trials[0].gain < trials[1].gain < trials[3].gain
-    assert "At 0.75, it gets fewer plain questions right" in run.to_dict()["notes"][-1]
+    assert [trial.strength for trial in trials] == [0, 0.5, 1]
+    assert 0.5 == trials[0].gain < trials[1].gain < trials[2].gain
+    assert "At 1, it gets fewer plain questions right" in run.to_dict()["notes"][-1]
     assert json.loads(cli("show", run.name, "--workspace", voted.path, "--json")[1])["strength"] == 0.5
     assert_close(tiny.weights(run), between(weights(voted, tiny_model), weights(voted, "taste-dpo"), 0.5))
     assert not set(asked) & set(voted.dataset("taste").prompts().query("split == 'test'").prompt)
@@ -128,7 +149,7 @@ def test_the_validation_answers_are_those_of_the_kept_strength(forgets):
     folder = forgets(0.6)[0]._folder
     validation, trials = folder.validation(), folder.strength_trials().trials
     assert (validation.before, validation.after) == (trials[0].answers, trials[1].answers)
-    assert validation.checks == trials[1].checks != trials[3].checks
+    assert validation.checks == trials[1].checks != trials[2].checks
 
 
 def test_running_out_of_memory_publishes_nothing_and_the_run_resumes(train, monkeypatch):

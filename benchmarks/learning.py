@@ -95,7 +95,9 @@ def measure(taste: str, arm: str) -> dict[str, Any]:
     with copy_of(given.ws) as ws:
         vote(ws.dataset("d"), taste, true_taste, 32 if arm == "32" else VOTES)
         run, said = train(ws, arm, true_taste)
-        result = ws.compare(run, given.model, dataset="d", scorer=true_taste, progress=no_progress)
+        # A seed for each taste, or one lucky draw of the starting model would count against them all.
+        seed = 1 + [*TASTES, *OTHERS].index(taste)
+        result = ws.compare(run, given.model, dataset="d", scorer=true_taste, seed=seed, progress=no_progress)
         answers = result.answers().query("model == @run.name")
         return {
             "taste": taste,

@@ -20,10 +20,10 @@ from lab.train.job import Job
 from lab.types import Check
 
 _WEAKEST, _STRONGEST_AFTER_FAILING = 0.125, 0.75
-_COLLAPSE = 8
-"""In tolerances."""
+_MARGIN, _COLLAPSE = 0.8, 6
+"""Harms, in tolerances."""
 _GROWTH = 1.5
-"""Harm grows with this power of the strength: between linear, and the square with which KL grows."""
+"""Harm mostly grows with about this power of the strength, where KL grows with its square."""
 _PROMPTS = 64
 """With half as many, chance moves the mean relevance by about as much as its check allows."""
 
@@ -37,16 +37,19 @@ def search(tried: Callable[[float, float], Sequence[Check]]) -> float | None:
 
     Near the limit, a few dozen answers cannot tell one strength from the next, and trying one after another
     would follow their luck. At full strength the harm is large beside that noise, so it is scaled down from
-    there. What that gives is halved only if it clearly fails, as it would in a verdict.
+    there: first hopefully, and then as if it fell only in proportion. That one must fail clearly, as in a
+    verdict, to be halved.
     """
     if not (failed := harm.failures(tried(1.0, harm.SELECTION_CONFIDENCE))):
         return 1.0
     worst = max(1.0, *map(harm.harm, failed))
     if worst > _COLLAPSE:  # Which says nothing of how the harm grew.
-        strength, confidence = 0.5, harm.SELECTION_CONFIDENCE
+        hopeful, strength, confidence = 0.5, 0.25, harm.SELECTION_CONFIDENCE
     else:
-        strength = min(round(worst ** (-1 / _GROWTH), 2), _STRONGEST_AFTER_FAILING)
-        confidence = harm.VERDICT_CONFIDENCE
+        hopeful = min(round(worst ** (-1 / _GROWTH), 2), _STRONGEST_AFTER_FAILING)
+        strength, confidence = min(round(_MARGIN / worst, 2), 0.5), harm.VERDICT_CONFIDENCE
+    if not harm.failures(tried(hopeful, harm.SELECTION_CONFIDENCE)):
+        return hopeful
     while harm.failures(tried(strength, confidence)):
         if strength == _WEAKEST:
             return None

@@ -116,14 +116,14 @@ def searched(loss_at):
     return search(checks), tried
 
 
-@pytest.mark.parametrize(("full", "kept"), [(0.02, 1), (0.035, 0.75), (0.09, 0.48), (0.2, 0.28)])
+@pytest.mark.parametrize(("full", "kept"), [(0.02, 1), (0.035, 0.75), (0.09, 0.48), (0.15, 0.34)])
 def test_the_search_scales_down_from_the_harm_at_full_strength(full, kept):
     assert searched(lambda strength: full * strength**2) == (kept, sorted({1, kept}, reverse=True))
 
 
-def test_bad_luck_near_the_limit_does_not_weaken_a_model_and_clear_harm_does():
-    assert searched(lambda strength: 0.09 if strength == 1 else 0.035)[0] == 0.48
-    assert searched(lambda strength: 0.09 if strength > 0.3 else 0)[0] == 0.24
+def test_bad_luck_near_the_limit_weakens_a_model_once_and_clear_harm_again():
+    assert searched(lambda strength: 0.09 if strength == 1 else 0.035) == (0.27, [1, 0.48, 0.27])
+    assert searched(lambda strength: 0.09 if strength > 0.2 else 0)[0] == 0.135
 
 
 @pytest.mark.parametrize(("limit", "kept"), [(0.6, 0.5), (0.3, 0.25), (0.1, None)])

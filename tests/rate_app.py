@@ -76,6 +76,15 @@ def button(panel, name):
     return panel.get_by_role("button", name=name, exact=True)
 
 
+def unfold(panel, name):
+    """Gradio resets a fold's fields one frame after they first appear. Only a test types so soon."""
+    (heading := panel.get_by_role("button", name=name)).click()
+    fields = heading.locator("..").locator("input, textarea")
+    expect(fields.filter(visible=True).first).to_be_visible()
+    for _ in range(2):
+        panel.page.evaluate("new Promise(requestAnimationFrame)")
+
+
 def wait_until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not condition():

@@ -45,7 +45,10 @@ class CompareTab:
                 judge = picker("Judge")
                 others = picker("More models", "Three or more also get a leaderboard.", multiselect=True)
                 by = picker(
-                    "Slice by", "Also gives the verdict for each value of this column.", visible=False
+                    "Slice by",
+                    "Also gives the verdict for each value of this column.",
+                    [_WHOLE],
+                    visible=False,
                 )
                 prompted = gr.Checkbox(
                     True,
@@ -93,9 +96,11 @@ class CompareTab:
         """Its imported answers are offered beside the models, and its columns for slices."""
         models = [*self._registry.models(endpoints=True), *self._registry.imported(dataset)]
         columns = Results(self._workspace).columns(dataset)
+        # A value is sent only to clear one, since a column may be chosen while this reply is on its way.
+        cleared = {"value": ""} if by and by not in columns else {}
         return (
             *(gr.update(choices=models) for _ in range(3)),
-            gr.update(choices=[_WHOLE, *columns], value=by if by in columns else "", visible=bool(columns)),
+            gr.update(choices=[_WHOLE, *columns], visible=bool(columns), **cleared),
         )
 
     def compare(

@@ -54,9 +54,9 @@ def _calling(script: str) -> str:
     return f"import(new URL('desk/{module}.js', document.baseURI)).then(m => m.{function}(element, trigger))"
 
 
-def picker(label: str, info: str | None = None, **options: Any) -> gr.Dropdown:
+def picker(label: str, info: str | None = None, choices: Any = (), **options: Any) -> gr.Dropdown:
     """A list that is filled when its tab opens. The lab, not Gradio, checks what comes back."""
-    return gr.Dropdown([], label=label, info=info, allow_custom_value=True, interactive=True, **options)
+    return gr.Dropdown(choices, label=label, info=info, allow_custom_value=True, interactive=True, **options)
 
 
 def dataset_picker(

@@ -10,7 +10,7 @@ import lab
 import tiny
 from chat_server import completion, kind_model, serving
 from lab.api.services.registry import Registry
-from rate_app import Client, button, choose, open_tab, shown
+from rate_app import Client, button, choose, open_tab, shown, unfold
 from recorded_runs import make_run
 
 
@@ -45,7 +45,7 @@ def test_an_upload_is_read_in_the_encoding_that_is_picked(ws, app, page, tmp_pat
     expect(data.get_by_text("Bring your prompts")).to_be_visible()
     data.locator("input[type=file]").first.set_input_files(tmp_path / "russian.csv")
     expect(data.get_by_text("If that looks wrong")).to_be_visible()
-    data.get_by_role("button", name="How to read it").click()
+    unfold(data, "How to read it")
     choose(data, "Encoding", "Cyrillic (cp1251)")
     expect(data.get_by_text('Decoded as cp1251, so line 2 has "Привет"')).to_be_visible()
     button(data, "Import").click()
@@ -61,7 +61,7 @@ def test_an_upload_is_previewed_mapped_imported_and_given_its_rules(ws, app, pag
     expect(data.get_by_text("Bring your prompts")).to_be_visible()
     data.locator("input[type=file]").first.set_input_files(tmp_path / "my sheet.csv")
     expect(data.get_by_text("Read as prompts")).to_be_visible()
-    data.get_by_role("button", name="How to read it").click()
+    unfold(data, "How to read it")
     choose(data, "Split", "All train")
     data.get_by_label("Columns").fill("a=x\nb=why")
     expect(data.get_by_role("alert")).to_contain_text("why")
@@ -208,3 +208,9 @@ def test_an_endpoint_fills_a_dataset_and_meets_imported_answers_in_the_arena(ws,
     assert sorted(text[:4] for text in shown(page.locator("#tab-arena"))) == ["Cold", "Warm"]
     assert ws.comparisons()[0].to_dict()["by"] == "topic"
     ws.dataset("logged").delete(yes=True)
+
+
+def test_a_late_list_of_columns_leaves_a_chosen_slice_alone_but_clears_one_that_is_gone(app):
+    with Client(app) as admin:
+        assert "'value'" not in admin.event("follow_dataset", "taste", "")
+        assert "'value': ''" in admin.event("follow_dataset", "taste", "topic")

@@ -15,7 +15,7 @@ import lab
 import tiny
 from lab.api.services.registry import Registry
 from lab.auth.accounts import is_loopback
-from rate_app import button, choose, open_tab, press, shown, stored_votes, wait_until
+from rate_app import button, choose, open_tab, press, shown, stored_votes, unfold, wait_until
 
 # Python runs this at the start of every process that inherits the path. It refuses what it would report.
 WATCHER = """
@@ -99,7 +99,7 @@ def app(ws, shared_serve, network, dashboard):
 
 
 def limit_length(tab, tokens):
-    tab.get_by_role("button", name="Sampling").click()
+    unfold(tab, "Sampling")
     tab.get_by_label("Length limit").fill(str(tokens))
 
 

@@ -12,7 +12,7 @@ from clipping import PHONE, clipped
 from lab.api.services.registry import Registry
 from lab.judge_summary import JudgeSummary
 from lab.store import rounds
-from rate_app import Client, add_dataset, button, open_tab, press, shown, wait_until
+from rate_app import Client, add_dataset, button, open_tab, press, shown, unfold, wait_until
 from recorded_runs import add_rounds
 
 
@@ -53,7 +53,7 @@ def test_two_rounds_a_verdict_and_a_saved_model_with_a_restart_in_the_middle(
     expect(home.locator(".next")).to_contain_text(re.compile(r"About \d+ (s|min)"))
     expect(home.get_by_label("Model to improve")).to_have_value("tiny")
     home.get_by_label("Votes per round").fill("6")
-    home.get_by_role("button", name="More for the next round").click()
+    unfold(home, "More for the next round")
     home.get_by_label("Length limit").fill("8")
     take(page, "Start round 1")
     vote(page, 6)
@@ -107,14 +107,14 @@ def test_a_round_learns_from_criteria_with_no_votes_and_both_apps_report_it(ws, 
     expect(home.locator(".next button")).to_have_text(["Start round 1", "Add criteria"])
     data.configure(criteria=[{"name": "kind", "always": tiny.GOOD}])
     expect(home.get_by_label("Model to improve")).to_have_value("tiny")
-    home.get_by_role("button", name="More for the next round").click()
+    unfold(home, "More for the next round")
     home.get_by_label("Length limit").fill("8")
     button(home, "Train with no new votes").click()
     expect(home.get_by_text("Round 1 is done")).to_be_visible(timeout=300_000)
     expect(home.locator(".next")).to_contain_text(re.compile("on 1 criterion.*before and after: kind", re.S))
     assert (data.counts.votes, data.rounds()[0].run.status, clipped(page)) == (0, "finished", [])
     page.reload()
-    home.get_by_role("button", name="More for the next round").click()
+    unfold(home, "More for the next round")
     expect(home.get_by_label("Length limit")).to_have_value("8")
     expect(home.get_by_label("Votes per round")).to_have_value("40")
 

@@ -5,7 +5,7 @@ import re
 
 from playwright.sync_api import expect
 
-from rate_app import add_dataset, button, exported
+from rate_app import add_dataset, button, exported, unfold
 
 
 def test_an_unclear_winner_is_settled_in_the_form_and_its_reading_is_shown(ws, serve, page, tmp_path):
@@ -17,7 +17,7 @@ def test_an_unclear_winner_is_settled_in_the_form_and_its_reading_is_shown(ws, s
     expect(data.get_by_role("alert")).to_contain_text("can be read in more than one way")
     offer = data.locator(".card", has_text='in row 2, "Yes" beats "No"')
     expect(offer).to_contain_text("“a=0,b=1,tie=2” under Winner codes")
-    data.get_by_role("button", name="How to read it").click()
+    unfold(data, "How to read it")
     data.get_by_placeholder("production").fill("april")
     data.get_by_label("Winner codes").fill("a=0,b=1")
     reading = data.get_by_text('first won 1, second won 1. In row 2, "0" means that "Yes" beats "No"')
@@ -45,7 +45,7 @@ def test_a_filled_in_sheet_goes_back_to_its_dataset_and_replaces_no_vote_unasked
     button(data, "Import").click()
     expect(data.get_by_role("alert")).to_contain_text("put “NAME” under Voted by")
     assert len(exported(ws, "support", "votes")) == 1
-    data.get_by_role("button", name="How to read it").click()
+    unfold(data, "How to read it")
     data.get_by_label("Voted by").fill("bo")
     button(data, "Import").click()
     expect(data.get_by_text("1 added")).to_be_visible()

@@ -11,7 +11,18 @@ from lab.api.services.registry import Registry
 from lab.errors import Remedy
 from lab.store import datasets
 from lab.types import Answer
-from rate_app import add_dataset, button, choose, exported, open_tab, press, shown, stored_votes, wait_until
+from rate_app import (
+    add_dataset,
+    button,
+    choose,
+    exported,
+    open_tab,
+    press,
+    shown,
+    stored_votes,
+    unfold,
+    wait_until,
+)
 from recorded_runs import log, make_comparison, make_run
 
 
@@ -164,7 +175,7 @@ def test_a_split_is_shown_and_applies_to_one_file_which_a_double_click_imports_o
     (tmp_path / "held.csv").write_text("prompt\nOne\nTwo\n")
     expect(data.get_by_text("Bring your prompts")).to_be_visible()
     data.locator("input[type=file]").first.set_input_files(tmp_path / "held.csv")
-    data.get_by_role("button", name="How to read it").click()
+    unfold(data, "How to read it")
     choose(data, "Split", "All test")
     expect(data.get_by_text("All prompts go to the test split")).to_be_visible()
     button(data, "Import").dblclick(delay=200)
@@ -219,7 +230,7 @@ def test_an_event_that_starts_just_as_another_ends_is_not_lost(app, page, tmp_pa
     expect(data.get_by_text("Bring your prompts")).to_be_visible()
     data.locator("input[type=file]").first.set_input_files(tmp_path / "raced.csv")
     expect(data.get_by_label("Add it to the dataset")).to_have_value("raced")
-    data.get_by_role("button", name="How to read it").click()
+    unfold(data, "How to read it")
     choose(data, "Split", "All train")
     expect(data.get_by_text("All prompts go to the train split")).to_be_visible()
 

@@ -10,6 +10,7 @@ import tiny
 from lab.analysis.checks import probes
 from lab.config.stages import DPOConfig
 from lab.train import recipes, reference
+from lab.train.tokenize import TokenGroup
 
 ONLINE = {"reward": "shorter", "rollout_batch_size": 8, "max_completion_length": 6}
 
@@ -82,7 +83,7 @@ def test_a_sharded_run_records_that_it_has_no_steering_and_no_anchor(build, tiny
     job, model = build("dpo").job, AutoModelForCausalLM.from_pretrained(tiny_model)
     assert (job.config.steering, job.config.anchor) == (True, 0.5)
     job.config, job.ranks = DPOConfig(strategy="fsdp"), replace(job.ranks, sharded=True)
-    recipes.choose(job, model, 10)
+    recipes.choose(job, model, [TokenGroup((), ())] * 10)
     ran, unsteered = job.folder.settings(), build("dpo", steering=False, anchor=0)
     assert (ran["steering"], ran["anchor"]) == (False, 0)
     assert ran["learning_rate"] == unsteered.args.learning_rate

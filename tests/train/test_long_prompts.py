@@ -46,7 +46,7 @@ def test_a_system_prompt_that_fills_the_context_stops_the_run(train, voted):
 def test_a_system_prompt_that_takes_most_of_the_context_leaves_the_checks_shorter_answers(train, voted):
     voted.dataset("taste").configure(system="tea" + " tea" * 150)
     validation = train("dpo", strength="auto", max_steps=1, samples=2).wait()._folder.validation()
-    assert len(validation.prompts) == len(validation.after) == 32
+    assert len(validation.prompts) == len(validation.after) == voted.dataset("taste").counts.train_prompts
 
 
 def test_a_model_refuses_a_prompt_that_it_cannot_read_whole_and_answers_the_rest(tiny_model):

@@ -1,8 +1,11 @@
 """Reloads, double clicks and stray keys: nothing typed is lost, and one intent has one effect."""
 
 import re
+import time
+from contextlib import suppress
 
 import pytest
+from playwright.sync_api import TimeoutError as BrowserTimeout
 from playwright.sync_api import expect
 
 import lab
@@ -236,9 +239,21 @@ def test_an_event_that_starts_just_as_another_ends_is_not_lost(app, page, tmp_pa
 
     # The server ends a preview and closes its stream. The page hears of that only once Import is accepted.
     held = []
-    page.route("**/gradio_api/queue/data*", lambda route: held.append((route, route.fetch())), times=1)
-    data.get_by_label("Voted by").fill("bo")
-    wait_until(lambda: page.evaluate("true") and held)  # Routes are handled only during a call to the page.
+
+    def hold(route):
+        with suppress(BrowserTimeout):  # A stream whose event went by an earlier one stays open.
+            if not held:
+                return held.append((route, route.fetch(timeout=8_000)))
+        route.continue_()
+
+    page.route("**/gradio_api/queue/data*", hold)
+    for name in ("bo", "cy", "di", "ed", "flo"):  # A preview that joins an open stream cannot be held.
+        data.get_by_label("Voted by").fill(name)
+        deadline = time.monotonic() + 10
+        while not held and time.monotonic() < deadline:
+            page.wait_for_timeout(20)  # Routes are handled only during a call to the page.
+        if held:
+            break
     with page.expect_response("**/gradio_api/queue/join*") as accepted:
         button(data, "Import").click()
     accepted.value.finished()

@@ -63,12 +63,16 @@ class JudgeSummary:
         return [need for need in needed if needed[need]]
 
     @property
+    def counted_criteria(self) -> str:
+        return "1 criterion" if self.criteria == 1 else f"{self.criteria} criteria"
+
+    @property
     def advice(self) -> str:
         return " ".join(_ADVICE[need] for need in self.needs)
 
     @property
     def sentence(self) -> str:
-        criteria = "1 criterion" if self.criteria == 1 else f"{self.criteria} criteria"
+        criteria = self.counted_criteria
         if not self.beats_chance:
             if self.criteria:
                 return f"The judge goes by {criteria}. Votes and edits add nothing clear yet."

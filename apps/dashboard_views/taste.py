@@ -124,7 +124,7 @@ def _figures(taste: Taste) -> Iterator[Markup]:
     if summary.pairs or summary.edits:
         odds = f"random votes look this orderly {_percent(summary.chance)} of the time"
         yield tile("Better than chance", "Yes" if summary.beats_chance else "Not yet", odds, _CHANCE)
-    rules = "1 criterion" if summary.criteria == 1 else f"{summary.criteria} criteria"
+    rules = summary.counted_criteria
     yield tile(
         "Learned from", counted(summary.pairs, "pair"), f"{counted(summary.edits, 'edit')} and {rules}"
     )

@@ -96,8 +96,8 @@ class TrainedRound:
         said = said if self.report.trained_on else []
         if lesson.judge.edits:
             said.append(counted(lesson.judge.edits, "edit"))
-        if criteria := lesson.judge.criteria:
-            said.append("1 criterion" if criteria == 1 else f"{criteria} criteria")
+        if lesson.judge.criteria:
+            said.append(lesson.judge.counted_criteria)
         labelled = f"from which a judge labelled {lesson.samples:,} samples"
         return f"by {lesson.method.upper()} on {in_words(said)}, {labelled}"
 

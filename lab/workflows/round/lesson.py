@@ -24,7 +24,7 @@ from lab.types import Answer, Progress, Prompt, Thread, digest
 from lab.workflows.round.writers import Writers
 
 _SAMPLES = 1_400
-"""In all, so that a round takes about as long whatever the number of prompts."""
+"""In all, unless that gives a prompt too few or too many."""
 _FEWEST_PER_PROMPT, _MOST_PER_PROMPT = 4, 12
 _TRIAL_PROMPTS, _TRIAL_ANSWERS = 16, 3
 _RIVALS_PER_EDIT = 3
@@ -101,6 +101,7 @@ class _Teacher:
         self._prompts = {thread.prompt.id: thread.prompt for thread in self._threads}
         self._edited = [thread.prompt for thread in self._threads if groups.demonstrations_of(thread)]
         self._unedited = [thread.prompt for thread in self._threads if not groups.demonstrations_of(thread)]
+        self._mostly_edited = len(self._edited) >= len(self._unedited)
         self._many_votes = sum(bool(thread.votes) for thread in self._threads) >= _MANY_VOTED_PROMPTS
         self._count = samples_each(one, len(self._prompts))
 
@@ -109,7 +110,10 @@ class _Teacher:
         self._draw_rivals()
         self._rivals = rounds.rivals(self._db, self._dataset.id)
         shown = self._must_be_shown()
-        self._sample_to_show() if shown else self._sample_to_compare()
+        if shown:
+            self._sample_to_show()
+        else:
+            self._sample_to_compare()
         judge, labelled = self._labelled(self._criteria)
         rows_of = self._examples if shown else self._groups
         rows = {
@@ -142,7 +146,7 @@ class _Teacher:
         writers = self._writers
         if not _sft_takes(self._round.settings.training):
             return False
-        if len(self._edited) >= len(self._unedited):
+        if self._mostly_edited:
             return True
         if not (writers.guided or writers.helper):
             return False
@@ -216,7 +220,7 @@ class _Teacher:
         prompt = thread.prompt.messages
         edits = [labels.example(prompt, edit.answer) for edit in groups.demonstrations_of(thread)]
         taught = edits or labels.examples_of(prompt, labelled)
-        if len(self._edited) >= len(self._unedited):
+        if self._mostly_edited:
             return taught
         # Every prompt weighs the same, or the easy ones, with several good samples, would drown the rest.
         return list(islice(cycle(taught), max(labels.EXAMPLES_PER_PROMPT, len(taught))))

@@ -22,7 +22,7 @@ from lab.train.tokenize import TokenGroup
 _WEIGHT = 12
 """In units of beta, which is the most that DPO's own loss pulls on a token."""
 _ENDING, _ECHO = 0.3, 0.5
-_ECHO_TOKENS = 8
+_ECHO_TOKENS, _ECHO_CHARACTERS = 8, 200
 _COMMON_SHARE, _FEWEST_COMMON = 0.1, 3
 """A word that this share of the prompts or of their answers have is no prompt's subject."""
 
@@ -44,7 +44,8 @@ class Floors:
     def with_echo(self, group: TokenGroup) -> TokenGroup:
         """With one more answer, which is in no pair. It is no longer than the others, so it fits."""
         room = min(_ECHO_TOKENS, max(len(row.answer) for row in group.answers))
-        opening = self._tokenizer.encode(group.asked.strip(), add_special_tokens=False, verbose=False)[:room]
+        text = group.asked.strip()[:_ECHO_CHARACTERS]
+        opening = self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)[:room]
         if not (self._echo and opening):
             return group
         self._echoes.add(echo := Tokens(group.answers[0].prompt, tuple(opening)))

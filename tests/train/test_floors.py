@@ -51,6 +51,13 @@ def test_an_echo_of_the_prompt_may_not_become_more_likely(change, pushed):
     assert Floors(GROUPS, TOKENIZER, 0.1, ["repetition"]).with_echo(asked) == asked
 
 
+def test_a_control_token_that_a_prompt_spells_stays_text_in_its_echo():
+    tokenizer = tiny.tokenizer()
+    asked = replace(GROUPS[0], asked=f"{tokenizer.eos_token} and more")
+    echo = Floors(GROUPS, tokenizer, 0.1, ()).with_echo(asked).answers[-1].answer
+    assert asked.asked.startswith(tokenizer.decode(echo)) and tokenizer.eos_token_id not in echo
+
+
 def test_training_climbs_back_to_the_floors(train, monkeypatch):
     def below(weighted):
         losses = Floors.losses

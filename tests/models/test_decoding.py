@@ -161,6 +161,29 @@ def test_in_bf16_an_adapter_too_small_to_merge_still_counts():
     assert Fused([layer], torch.bfloat16)(inputs)[0].item() == 128 * 2**-10
 
 
+@pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="It needs FBGEMM.")
+@pytest.mark.parametrize(
+    ("stored", "size", "halved"),
+    [
+        (torch.bfloat16, 0.02, True),
+        (torch.float16, 0.02, True),
+        (torch.float32, 0.02, False),
+        (torch.bfloat16, 1e-6, False),
+        (torch.bfloat16, 1e5, False),
+    ],
+)
+@torch.no_grad()
+def test_float32_weights_are_read_in_16_bits_only_where_that_loses_nothing(stored, size, halved):
+    torch.manual_seed(0)
+    model, inputs = torch.nn.Sequential(torch.nn.Linear(200, 300)), torch.randn(5, 200)
+    for weight in model.parameters():
+        weight.copy_((size * torch.randn_like(weight)).to(stored))
+    layer = with_lora(model, size, target_modules=["0"]).get_base_model()[0]
+    product, exact = Fused([layer], torch.float32), layer(inputs)
+    assert (product._product.func is fused._half_product) == halved
+    assert torch.dist(product(inputs)[0], exact) < 1e-6 * exact.norm()
+
+
 def test_frozen_weights_are_copied_for_decoding_once_and_again_when_they_change(tiny_model, monkeypatch):
     model, requests = (
         AutoModelForCausalLM.from_pretrained(tiny_model).requires_grad_(False),

@@ -16,6 +16,8 @@ _Product = Callable[[Tensor, Tensor | None], Tensor]
 """From the inputs and any adapter's change to the outputs, summed as in `linear_plus`."""
 _TYPICAL_ROWS = 32
 _INT8_LEVELS = 127
+_CHECKED_ROWS, _LOST = 256, torch.finfo(torch.float32).eps
+"""In float16, the very smallest of bfloat16's values round. That may lose no more than float32 itself."""
 _COPIES: WeakKeyDictionary[Any, tuple[object, _Product]] = WeakKeyDictionary()
 
 
@@ -53,15 +55,19 @@ def _kept_copy(layers: Sequence[Any], parts: Sequence[Linear], int8: bool) -> _P
 
 
 def _copy(parts: Sequence[Linear], int8: bool) -> _Product:
-    weight = torch.cat([part.weight for part in parts]) if len(parts) > 1 else parts[0].weight.contiguous()
+    weights = [part.weight.detach() for part in parts]
+    weight = torch.cat(weights) if len(parts) > 1 else weights[0].contiguous()
     bias = None if parts[0].bias is None else torch.cat([p.bias for p in parts if p.bias is not None])
     if int8:
         return _in_int8(weight.float(), bias)
+    if weight.is_cpu and _fits_in_half(weight):
+        # Few rows wait for memory, and this reads half as much. The arithmetic is still float32's.
+        return partial(_half_product, torch.ops.quantized.linear_prepack_fp16(weight, bias))
     if weight.is_cpu and _can_pack(weight.dtype):
         # On few rows, a CPU otherwise spends half of each product putting the weights in oneDNN's order.
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _TYPICAL_ROWS)
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
         return partial(_packed_product, packed, bias)
-    return partial(_product, weight.detach(), bias)
+    return partial(_product, weight, bias)
 
 
 def _product(weight: Tensor, bias: Tensor | None, inputs: Tensor, change: Tensor | None) -> Tensor:
@@ -72,6 +78,18 @@ def _packed_product(packed: Tensor, bias: Tensor | None, inputs: Tensor, change:
     if change is None:
         return torch.ops.mkldnn._linear_pointwise.default(inputs, packed, bias, "none", [], "")
     return torch.ops.mkldnn._linear_pointwise.binary(inputs, change, packed, bias, "add")
+
+
+def _half_product(packed: Any, inputs: Tensor, change: Tensor | None) -> Tensor:
+    outputs = torch.ops.quantized.linear_dynamic_fp16.default(inputs, packed)
+    return outputs if change is None else outputs.add_(change)
+
+
+def _fits_in_half(weight: Tensor) -> bool:
+    """Whether FBGEMM can hold float32 weights in float16 at no loss, as it can those from a 16-bit file."""
+    if weight.dtype != torch.float32 or torch.backends.quantized.engine not in ("x86", "fbgemm"):
+        return False
+    return all(torch.dist(rows, rows.half()) <= _LOST * rows.norm() for rows in weight.split(_CHECKED_ROWS))
 
 
 def _can_pack(dtype: torch.dtype) -> bool:

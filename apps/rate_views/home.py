@@ -140,6 +140,9 @@ class HomeTab:
             if error.remedy and error.remedy.action in _OWN_REMEDIES:
                 raise LabError(error.problem) from error
             raise
+        if ahead := self._home.work_ahead(standing):
+            self._cache.meanwhile(ahead)
+            said.append("While you vote, the lab writes the answers that it will learn from.")
         return parts.notice("good", " ".join(said).strip()) if any(said) else ""
 
     def _working(self, work: Work) -> Reply:

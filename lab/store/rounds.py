@@ -120,6 +120,10 @@ def remove(db: Database, round_id: int) -> None:
     db.write(f"DELETE FROM rounds WHERE id = ? AND ({bare})", (round_id,))
 
 
+def is_being_rated(db: Database, round_id: int) -> bool:
+    return db.value("SELECT state FROM rounds WHERE id = ?", round_id) == "rating"
+
+
 def set_state(db: Database, round_id: int, state: State) -> None:
     db.write("UPDATE rounds SET state = ? WHERE id = ?", (state, round_id))
 
@@ -183,8 +187,12 @@ def votes_in(db: Database, one: StoredRound) -> int:
 def add_candidate(
     db: Database, round_id: int, prompt_id: int, source: str, position: int, answer: Answer
 ) -> None:
-    row = round_id, prompt_id, source, position, *row_of(answer).values()
-    db.write("INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+    """A round that has finished meanwhile takes no more."""
+    db.write(
+        "INSERT OR IGNORE INTO candidates SELECT id, ?, ?, ?, ?, ?, ?, ? FROM rounds "
+        "WHERE id = ? AND state != 'finished'",
+        (prompt_id, source, position, *row_of(answer).values(), round_id),
+    )
 
 
 def candidates(db: Database, round_id: int) -> dict[int, list[tuple[str, Answer]]]:

@@ -12,11 +12,13 @@ from api.test_rounds import QUICK, data, frozen, vote_for_longer  # noqa: F401
 from chat_server import completion, serving
 from lab.analysis.lineage.graph import teachers
 from lab.data import snapshot
+from lab.progress import Stopped, watching
 from lab.rating.questions import HelperAgreement, Trial
 from lab.scoring.wording import words
 from lab.store import datasets, rounds
 from lab.train import memory
-from lab.types import Answer, as_text, user_turn
+from lab.types import Answer, as_text, no_progress, user_turn
+from lab.workflows import answering
 from lab.workflows.round import candidates, steps
 from lab.workflows.round.writers import Writers
 from rate_app import stored_votes
@@ -40,6 +42,27 @@ def test_the_judge_labels_every_train_prompt_and_casts_no_vote(ws, data, tiny_mo
     assert set(asked) <= {*data.responses()["text"], *done.answers()["before"], *done.answers()["after"]}
     assert not rounds.candidates(ws._db, done._stored.id)
     assert done.run._folder.strength_trials().gain_title == "Win rate by the learned judge"
+
+
+def test_samples_from_while_people_voted_are_not_written_again(ws, data, tiny_model, monkeypatch):  # noqa: F811
+    one = data.round(tiny_model, votes=6, **QUICK)
+    steps.work_ahead(ws._db, one._stored)
+    assert (data.counts.responses, data.rounds()[0].state) == (12, "rating")
+    vote_for_longer(data, one.pairs())
+    monkeypatch.setattr(answering, "answer", lambda *_: pytest.fail("It wrote more."))
+    assert sum(bool(row.scores) for row in frozen(data.round().run).train) > 25
+
+
+def test_a_round_that_is_cancelled_stops_the_work_ahead_and_keeps_none_of_it(ws, data, tiny_model):  # noqa: F811
+    def cancel(what, done, total):
+        if done and rounds.is_being_rated(ws._db, one.id):
+            data.round(cancel=True, progress=no_progress)
+
+    one = data.round(tiny_model, votes=6, **QUICK)._stored
+    with pytest.raises(Stopped), watching(cancel):
+        steps.work_ahead(ws._db, one)
+    rounds.add_candidate(ws._db, one.id, one.validation[0], "late", 0, Answer("Too late."))
+    assert not rounds.candidates(ws._db, one.id)
 
 
 def test_with_no_votes_it_learns_from_criteria_and_reports_them(data, tiny_model):  # noqa: F811

@@ -11,7 +11,9 @@ import tiny
 from lab import LabError, kept
 from lab.api.services.model_cache import ModelCache
 from lab.inference.references import local
+from lab.progress import report
 from lab.runs import devices
+from lab.types import no_progress
 from rate_app import wait_until
 from recorded_runs import make_run
 
@@ -22,6 +24,23 @@ def test_a_model_stays_loaded_until_a_run_needs_its_device(ws, tiny_model):
     assert cache.engine(model).bare is loaded()
     make_run(ws.path, "needy", status="running").update(devices=["cpu"])
     wait_until(lambda: loaded() is None)
+
+
+@pytest.mark.parametrize("wanted_by", ["a chat", "a job"])
+def test_work_that_nobody_waits_for_has_ended_before_other_work_gets_a_model(ws, tiny_model, wanted_by):
+    def work():
+        try:
+            while True:
+                seen.add("began")
+                report("Working")
+        finally:
+            seen.add("ended")
+
+    cache, seen = ModelCache(ws), set()
+    cache.meanwhile(work)
+    wait_until(lambda: seen == {"began"})
+    cache.engine(local(ws.path, tiny_model)) if wanted_by == "a chat" else cache.alone(no_progress)
+    assert seen == {"began", "ended"}
 
 
 def test_weights_are_loaded_once_under_any_name_or_system_prompt_and_again_once_they_change(

@@ -1,6 +1,8 @@
 """What the Home tab asks an admin, and carrying out the steps that it offers."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import IO, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -25,7 +27,7 @@ from lab.scoring import specs
 from lab.store import datasets, rounds
 from lab.types import Progress
 from lab.workflows.generate import generate
-from lab.workflows.round import report
+from lab.workflows.round import report, steps
 
 
 class Choices(BaseModel):
@@ -142,6 +144,12 @@ class Home(Service):
                 written = Exports(self._workspace).keep(step.target, Export(), progress).written
                 return " ".join(["Saved.", written.check, *written.notes])
         return ""
+
+    def work_ahead(self, standing: Standing) -> Callable[[], None] | None:
+        """What can be done while people vote, if a round now waits for that."""
+        latest = rounds.every(self._db, standing.dataset.id)[-1:]
+        rated = (one for one in latest if one.state == "rating")
+        return next((partial(steps.work_ahead, self._db, one) for one in rated), None)
 
     def add_test_prompts(self, standing: Standing, file: IO[bytes], progress: Progress) -> str:
         name = standing.dataset.name

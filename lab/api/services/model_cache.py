@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
 from lab import kept
 from lab.api.workspace import Workspace
@@ -12,7 +12,7 @@ from lab.errors import LabError
 from lab.inference.engine import ChatEngine
 from lab.inference.references import ModelRef
 from lab.load import engine_for, load_scorer
-from lab.progress import holding
+from lab.progress import Stopped, holding, stopping_when
 from lab.runs import devices, queue
 from lab.scoring.scorer import Scorer
 from lab.scoring.specs import ScorerLike
@@ -32,6 +32,9 @@ class ModelCache:
         self._turn = threading.Lock()
         """Requests that run loaded weights take turns. One that waits for an endpoint holds up no other."""
         self._checked = 0.0
+        self._meanwhile = threading.Lock()
+        self._latest: object = None
+        """Stands for the work that was last given to `meanwhile`, until anything else wants a model."""
 
     def engine(self, model: ModelRef, dataset: str | None = None) -> ChatEngine:
         """Under the dataset's system prompt, if the dataset exists yet."""
@@ -88,12 +91,33 @@ class ModelCache:
 
         return report
 
+    def meanwhile(self, work: Callable[[], None]) -> None:
+        """Start work that nobody waits for. It ends, with nothing said, once anything else wants a model."""
+        own = self._latest = object()
+
+        def unwanted() -> bool:
+            self.give_way()
+            return self._latest is not own
+
+        def run() -> None:
+            with self._meanwhile, suppress(Stopped, LabError), stopping_when(unwanted):
+                work()
+
+        threading.Thread(target=run, daemon=True).start()
+
     def clear(self) -> None:
+        self._end_meanwhile()
         self._cache.clear()
+
+    def _end_meanwhile(self) -> None:
+        self._latest = None
+        with holding(self._meanwhile):
+            pass
 
     @contextmanager
     def _loading(self, *models: ModelRef) -> Iterator[None]:
         self.give_way(*models)
+        self._end_meanwhile()
         with kept.keeping_models(self._cache):
             yield
         if self._watching.acquire(blocking=False):

@@ -63,6 +63,11 @@ def teach(db: Database, dataset: datasets.Settings, one: StoredRound, progress: 
     return _Teacher(db, dataset, one, progress).teach()
 
 
+def sample_ahead(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> None:
+    """Write the samples that no vote or edit can change, so that `teach` finds them."""
+    _Teacher(db, dataset, one, progress).sample_ahead()
+
+
 def _threads(db: Database, dataset: datasets.Settings, one: StoredRound) -> list[Thread]:
     threads = snapshot.threads_for(db, dataset, one.settings.dpo)
     return [thread for thread in threads if thread.prompt.id not in one.validation]
@@ -128,6 +133,10 @@ class _Teacher:
         lesson = Lesson("sft" if shown else "dpo", summary, trusted, sum(map(len, labelled.values())), said)
         helped = any(one.writer == "helper" for own in labelled.values() for one in own)
         return Taught(lesson, judge.spec, rows, helped)
+
+    def sample_ahead(self) -> None:
+        if not self._mostly_edited:
+            self._sample_to_compare()
 
     def _draw_rivals(self) -> None:
         """An edit beats whatever the model would say, as in DITTO (Shaikh et al. 2024, arXiv:2406.00888)."""

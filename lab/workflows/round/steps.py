@@ -14,6 +14,7 @@ from lab.config.round import DEFAULT_VOTES, RoundSettings
 from lab.config.stages import STAGES
 from lab.errors import LabError, Remedy
 from lab.load import load_scorer
+from lab.progress import stopping_when
 from lab.runs import control, placement, queue
 from lab.runs.folder import RunFolder
 from lab.runs.records import ACTIVE
@@ -66,6 +67,13 @@ def advance(db: Database, dataset_id: int, request: RoundRequest, progress: Prog
             scorer = _load_scorer(db, dataset, request, settings)
             report.finish(db, dataset, rounds.get(db, one.id), run, scorer, progress)
         return rounds.get(db, one.id)
+
+
+@kept.keeping_models()
+def work_ahead(db: Database, one: StoredRound) -> None:
+    """While people vote. It takes no lock, and raises `Stopped` once the round has moved on."""
+    with stopping_when(lambda: not rounds.is_being_rated(db, one.id)) as progress:
+        lesson.sample_ahead(db, datasets.get(db, one.dataset_id), one, progress)
 
 
 def trained(db: Database, past: list[StoredRound], model: str) -> list[TrainedRound]:

@@ -36,6 +36,9 @@ def build(workspace: Workspace, host: str, uploads: Path) -> Starlette:
 
 
 def _app(page: gr.Blocks) -> FastAPI:
+    # Gradio 6 otherwise wakes a thousand times a second, and each time holds up a run's threads.
+    queue = page._queue  # noqa: SLF001
+    queue.sleep_when_free, queue.progress_update_sleep_when_free = 0.02, 1
     app = FastAPI(openapi_url=None)
     app.mount("/desk", StaticFiles(directory=STATIC))
     return gr.mount_gradio_app(

@@ -31,7 +31,7 @@ class DataSummary:
     labelled: bool = False
     """Whether the rows are fresh samples, labelled by a judge that was learned from the votes."""
     helped: bool = False
-    """Whether the dataset's helper wrote some of them."""
+    """Whether another model, such as the dataset's helper, wrote some of them."""
 
 
 @dataclass(frozen=True)

@@ -119,13 +119,19 @@ def configure(
         raise unknown("check", name, get_args(CheckName))
     written = None if criteria is None else [criterion.as_dict() for criterion in criteria]
     lists = [None if of is None else json.dumps(list(of), default=asdict) for of in (probes, waived, written)]
-    db.write(
-        "UPDATE datasets SET guidelines = coalesce(?, guidelines), overlap = coalesce(?, overlap), "
-        "system = coalesce(?, system), probes = coalesce(?, probes), waived = coalesce(?, waived), "
-        "criteria = coalesce(?, criteria), reasoning = coalesce(?, reasoning), helper = coalesce(?, helper), "
-        "deployed = coalesce(?, deployed) WHERE id = ?",
-        (guidelines, overlap, system, *lists, reasoning, helper, deployed, dataset_id),
-    )
+    with db.transaction():
+        db.execute(  # An open round must not teach answers that were written under other settings.
+            "DELETE FROM candidates WHERE round_id IN (SELECT r.id FROM rounds r JOIN datasets d "
+            "ON d.id = dataset_id WHERE d.id = ? AND (system != ? OR d.reasoning != ?))",
+            (dataset_id, system, reasoning),
+        )
+        db.execute(
+            "UPDATE datasets SET guidelines = coalesce(?, guidelines), overlap = coalesce(?, overlap), "
+            "system = coalesce(?, system), probes = coalesce(?, probes), waived = coalesce(?, waived), "
+            "criteria = coalesce(?, criteria), reasoning = coalesce(?, reasoning), "
+            "helper = coalesce(?, helper), deployed = coalesce(?, deployed) WHERE id = ?",
+            (guidelines, overlap, system, *lists, reasoning, helper, deployed, dataset_id),
+        )
 
 
 def set_has_goal(db: Database, dataset_id: int) -> None:

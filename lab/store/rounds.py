@@ -20,6 +20,8 @@ from lab.types import Answer, Check
 State = Literal["generating", "rating", "training", "finished"]
 SCORER_VOTE = "round "
 """How the key of a scorer's vote in a round begins."""
+AHEAD = "ahead: "
+"""How a source begins while its samples wait to be needed. Until then, they are no candidates."""
 
 
 @dataclass(frozen=True)
@@ -198,8 +200,8 @@ def add_candidate(
 def candidates(db: Database, round_id: int) -> dict[int, list[tuple[str, Answer]]]:
     """By prompt id, each with its source."""
     found = defaultdict(list)
-    sql = "SELECT * FROM candidates WHERE round_id = ? ORDER BY prompt_id, source, position"
-    for row in db.execute(sql, (round_id,)):
+    sql = "SELECT * FROM candidates WHERE round_id = ? AND source NOT GLOB ?"
+    for row in db.execute(f"{sql} ORDER BY prompt_id, source, position", (round_id, f"{AHEAD}*")):
         found[row["prompt_id"]].append((row["source"], answer_of(row)))
     return found
 
@@ -207,6 +209,12 @@ def candidates(db: Database, round_id: int) -> dict[int, list[tuple[str, Answer]
 def count_candidates(db: Database, round_id: int, prompt_id: int, source: str) -> int:
     sql = "SELECT count(*) FROM candidates WHERE (prompt_id, round_id, source) = (?, ?, ?)"
     return db.value(sql, prompt_id, round_id, source)
+
+
+def move_candidates(db: Database, round_id: int, source: str, to: str) -> None:
+    """But for those whose position is taken."""
+    sql = "UPDATE OR IGNORE candidates SET source = ? WHERE (round_id, source) = (?, ?)"
+    db.write(sql, (to, round_id, source))
 
 
 def open_for_rating(db: Database, round_id: int, pairs: Iterable[SelectedPair]) -> None:

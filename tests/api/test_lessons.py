@@ -53,6 +53,33 @@ def test_samples_from_while_people_voted_are_not_written_again(ws, data, tiny_mo
     assert sum(bool(row.scores) for row in frozen(data.round().run).train) > 25
 
 
+@pytest.mark.parametrize("change", [{"system": "Be kind"}, {"guidelines": "Be kind"}])
+def test_samples_are_written_again_only_under_another_system_prompt(ws, data, tiny_model, change):  # noqa: F811
+    one = data.round(tiny_model, votes=6, **QUICK)._stored
+    before = Writers(ws._db, datasets.get(ws._db, "d"), one)
+    data.configure(**change)
+    assert bool(before.written()) == ("system" not in change)
+    prompt = datasets.prompt(ws._db, one.validation[0])
+    before.write(before.start, [prompt], 2, no_progress, ahead=True)
+    assert prompt.id not in before.written()
+    after = Writers(ws._db, datasets.get(ws._db, "d"), one)
+    after.take_up(after.start)
+    assert len(after.written()[prompt.id]) == (0 if "system" in change else 2)
+
+
+def test_a_helper_that_is_down_loses_no_vote_and_is_credited_once_dropped(ws, data, tiny_model):  # noqa: F811
+    replies = [completion("Open the app.")]
+    with serving(lambda request: replies[0]) as server:
+        data.configure(helper=f"{server.address}?model=big")
+        vote_for_longer(data, data.round(tiny_model, votes=6, **QUICK).pairs())
+        replies[0] = 401, "The key has expired."
+        with pytest.raises(lab.LabError):
+            data.round()
+    data.configure(helper="")
+    done = data.round()
+    assert done.votes == 6 and "by another model" in teachers(done.run._folder.spec())
+
+
 def test_a_round_that_is_cancelled_stops_the_work_ahead_and_keeps_none_of_it(ws, data, tiny_model):  # noqa: F811
     def cancel(what, done, total):
         if done and rounds.is_being_rated(ws._db, one.id):
@@ -62,7 +89,7 @@ def test_a_round_that_is_cancelled_stops_the_work_ahead_and_keeps_none_of_it(ws,
     with pytest.raises(Stopped), watching(cancel):
         steps.work_ahead(ws._db, one)
     rounds.add_candidate(ws._db, one.id, one.validation[0], "late", 0, Answer("Too late."))
-    assert not rounds.candidates(ws._db, one.id)
+    assert not ws._db.value("SELECT count(*) FROM candidates")
 
 
 def test_with_no_votes_it_learns_from_criteria_and_reports_them(data, tiny_model):  # noqa: F811
@@ -108,7 +135,7 @@ def test_what_the_model_cannot_write_is_shown_to_it_by_a_helper(data, tiny_model
         30,
     )
     assert all(row.answer.text.endswith("Open the app.") for row in rows) and done.run.config["anchor"] > 0
-    assert "by a helper model" in teachers(done.run._folder.spec())
+    assert "by another model" in teachers(done.run._folder.spec())
 
 
 def test_a_prompt_with_an_example_is_not_held_out_while_others_could_be(ws, data):  # noqa: F811
@@ -206,7 +233,7 @@ def test_its_run_is_described_as_it_is(data, tiny_model, monkeypatch):  # noqa: 
     done = data.round(tiny_model, votes=4, scorer="longer", **QUICK)
     said = teachers(done.run._folder.spec())
     assert said.startswith("the learned judge's labels") and "4 votes by the scorer longer" in said
-    assert planned == [2] and "helper" not in said
+    assert planned == [2] and "another" not in said
     assert data.remove(prompts=done._stored.validation[:1], yes=True).runs == [done.run.name]
 
 

@@ -69,8 +69,8 @@ def test_two_rounds_a_verdict_and_a_saved_model_with_a_restart_in_the_middle(
     home.get_by_label("Length limit").fill("8")
     take(page, "Start round 1")
     vote(page, 6)
-    first = ws.dataset("support").rounds()[0]._stored
-    wait_until(lambda: len(rounds.candidates(ws._db, first.id)) == 22 - len(first.validation))
+    taught = 22 - len(ws.dataset("support").rounds()[0]._stored.validation)
+    wait_until(lambda: ws._db.value("SELECT count(DISTINCT prompt_id) FROM candidates") == taught)
     headlines = page.evaluate_handle("""() => {
         const seen = new Set(), home = document.querySelector('#tab-home');
         const look = () => seen.add(home.querySelector('h2')?.textContent);

@@ -174,7 +174,7 @@ def teachers(spec: RunSpec) -> str:
     parts += [f"{votes} votes by the scorer {scorer}" for scorer, votes in spec.data.scorers.items()]
     if spec.data.labelled:
         votes = f"{in_words(parts)}, with " if parts else ""
-        samples = "model-written samples" + (", some by a helper model" if spec.data.helped else "")
+        samples = "model-written samples" + (", some by another model" if spec.data.helped else "")
         return f"the learned judge's labels on {samples}, from {votes}any criteria and edits"
     return "; ".join([*parts, *(f"the reward {reward}" for reward in spec.rewards)])
 

@@ -12,7 +12,7 @@ from lab.errors import LabError
 from lab.inference.engine import ChatEngine
 from lab.inference.references import ModelRef
 from lab.load import engine_for, load_scorer
-from lab.progress import Stopped, holding, stopping_when
+from lab.progress import Stopped, holding, pulse, stopping_when
 from lab.runs import devices, queue
 from lab.scoring.scorer import Scorer
 from lab.scoring.specs import ScorerLike
@@ -20,7 +20,7 @@ from lab.store import datasets
 from lab.types import Answer, Conversation, Notice, Progress
 
 _KEPT = 2  # The two sides of a chat.
-_WATCH_SECONDS = 1
+_WATCH_SECONDS, _END_SECONDS = 1, 0.05
 
 
 class ModelCache:
@@ -100,8 +100,10 @@ class ModelCache:
             return self._latest is not own
 
         def run() -> None:
-            with self._meanwhile, suppress(Stopped, LabError), stopping_when(unwanted):
-                work()
+            with self._meanwhile:
+                with suppress(Stopped, LabError), stopping_when(unwanted):
+                    work()
+                kept.free_memory()  # A stop's traceback held the model until now.
 
         threading.Thread(target=run, daemon=True).start()
 
@@ -111,13 +113,16 @@ class ModelCache:
 
     def _end_meanwhile(self) -> None:
         self._latest = None
-        with holding(self._meanwhile):
-            pass
+        while self._meanwhile.locked():
+            self._latest = None  # Again, since more may have been started.
+            time.sleep(_END_SECONDS)
+            pulse()
 
     @contextmanager
     def _loading(self, *models: ModelRef) -> Iterator[None]:
         self.give_way(*models)
-        self._end_meanwhile()
+        if not models or any(model.is_local for model in models):
+            self._end_meanwhile()
         with kept.keeping_models(self._cache):
             yield
         if self._watching.acquire(blocking=False):

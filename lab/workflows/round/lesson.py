@@ -40,7 +40,7 @@ class Taught:
     rows: Mapping[int, list[Any]]
     """By prompt id."""
     helped: bool
-    """Whether the helper wrote any of the samples."""
+    """Whether the helper, or any model that is not being trained, wrote any of the samples."""
 
 
 def has_teaching(db: Database, dataset: datasets.Settings) -> bool:
@@ -64,7 +64,7 @@ def teach(db: Database, dataset: datasets.Settings, one: StoredRound, progress: 
 
 
 def sample_ahead(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> None:
-    """Write the samples that no vote or edit can change, so that `teach` finds them."""
+    """Write DPO's samples, which no vote or edit can change. `teach` takes them up if it chooses DPO."""
     _Teacher(db, dataset, one, progress).sample_ahead()
 
 
@@ -131,12 +131,13 @@ class _Teacher:
         trusted = judge.summary.usable and judge.evidence.voters == "people"
         summary = replace(judge.summary, criteria=len(self._criteria))  # With the questions.
         lesson = Lesson("sft" if shown else "dpo", summary, trusted, sum(map(len, labelled.values())), said)
-        helped = any(one.writer == "helper" for own in labelled.values() for one in own)
+        sources = {source for own in self._writers.written().values() for source, _ in own}
+        helped = not all(map(self._writers.is_own, sources))
         return Taught(lesson, judge.spec, rows, helped)
 
     def sample_ahead(self) -> None:
         if not self._mostly_edited:
-            self._sample_to_compare()
+            self._sample_to_compare(ahead=True)
 
     def _draw_rivals(self) -> None:
         """An edit beats whatever the model would say, as in DITTO (Shaikh et al. 2024, arXiv:2406.00888)."""
@@ -190,13 +191,14 @@ class _Teacher:
             if writer := writers.guided_for(prompt):
                 writers.write(writer, [prompt], count + _MOST_PER_PROMPT, self._progress)
 
-    def _sample_to_compare(self) -> None:
+    def _sample_to_compare(self, *, ahead: bool = False) -> None:
         """The best model's answers reach further than the starting model's, which are there to be beaten."""
         writers, prompts = self._writers, list(self._prompts.values())
-        if writers.best != writers.start:
-            writers.write(writers.best, prompts, self._count // 2, self._progress)
-        own = self._count if writers.best == writers.start else self._count - self._count // 2
-        writers.write(writers.start, prompts, own, self._progress)
+        by_best = 0 if writers.best == writers.start else self._count // 2
+        for writer, count in ((writers.best, by_best), (writers.start, self._count - by_best)):
+            if not ahead:
+                writers.take_up(writer)
+            writers.write(writer, prompts, count, self._progress, ahead=ahead)
 
     def _labelled(self, criteria: Criteria) -> tuple[LearnedJudge, dict[int, list[Labelled]]]:
         """The judge, and its view of every candidate so far, by prompt id."""

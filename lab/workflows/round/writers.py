@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from lab.analysis.rounds.labels import WriterKind
 from lab.config.sampling import Sampling
@@ -87,10 +88,27 @@ class Writers:
         """By prompt id, each with its writer's `source`."""
         return rounds.candidates(self._db, self._round.id)
 
-    def write(self, writer: Writer, prompts: Sequence[Prompt], count: int, progress: Progress) -> None:
+    def is_own(self, source: str) -> bool:
+        """Whether it is the starting model or the best, however prompted."""
+        return any(f"{source} + ".startswith(f"{own.source} + ") for own in (self.start, self.best))
+
+    def take_up(self, writer: Writer) -> None:
+        """Make candidates of what it wrote `ahead`."""
+        rounds.move_candidates(self._db, self._round.id, self._ahead(writer), writer.source)
+
+    def write(
+        self,
+        writer: Writer,
+        prompts: Sequence[Prompt],
+        count: int,
+        progress: Progress,
+        *,
+        ahead: bool = False,
+    ) -> None:
         """Bring each prompt up to `count` answers by this writer."""
-        source = writer.source
-        have = {p.id: rounds.count_candidates(self._db, self._round.id, p.id, source) for p in prompts}
+        source = self._ahead(writer) if ahead else writer.source
+        counted = partial(rounds.count_candidates, self._db, self._round.id)
+        have = {p.id: sum(counted(p.id, each) for each in {source, writer.source}) for p in prompts}
         refused: dict[int, str] = {}
         whose = _PARTS.get(self.kind_of(source), "")
 
@@ -118,6 +136,10 @@ class Writers:
     def sampling_of(self, source: str) -> Sampling:
         cooler = {"temperature": _GUIDED_TEMPERATURE} if self.kind_of(source) in ("guided", "helper") else {}
         return self.sampling.model_copy(update=cooler)
+
+    def _ahead(self, writer: Writer) -> str:
+        """With the settings, which may change while it writes."""
+        return rounds.AHEAD + digest(writer.source, self._dataset.system, self._dataset.reasoning)
 
     def _draws(self, writer: Writer, first: int) -> Sampling:
         """With the same random draws, later answers and a like writer's would repeat the first ones."""

@@ -183,7 +183,7 @@ def chat(given: argparse.Namespace) -> Targets:
     prompts, engine = instructions(given)[: given.chats], LanguageModel.load(given.model)
     chats, sampling = list(map(user_turn, prompts)), Sampling(max_new_tokens=ANSWER_TOKENS)
     templated = [engine.renderer.tokenizer.decode(engine.renderer.prompt_ids(turns)) for turns in chats]
-    kinds = ["F32"] if dtypes() == ["float32"] else ["F16", "BF16"]
+    kinds = ["F32", "F16"] if dtypes() == ["float32"] else ["F16", "BF16"]
 
     def per_token(**changes: Any) -> float:
         asked = sampling.model_copy(update=changes)
@@ -192,12 +192,13 @@ def chat(given: argparse.Namespace) -> Targets:
         tokens = sum(1 for turns in chats for _ in engine.stream(turns, asked))
         return (time.perf_counter() - started) / tokens
 
-    with llama_cpp_peer.served(given.model, given.ws.path, kinds if given.tune else kinds[:1]) as peer:
-        theirs = partial(peer, prompts=templated, sampling=sampling)
-        best = fastest(given, theirs, {"kind": kinds})
+    with llama_cpp_peer.served(given.model, given.ws.path, kinds) as peer:
         sides = {"lab": per_token, "lab in int8": partial(per_token, int8=True)}
-        got = in_turn(given, sides | {"llama.cpp": partial(theirs, **best)})
-    return faster(f"one chat against llama.cpp in {best['kind']}", got["lab"], got["llama.cpp"], 1)
+        got = in_turn(given, sides | {kind: partial(peer, kind, templated, sampling) for kind in kinds})
+    targets: Targets = {}
+    for kind in kinds:
+        targets |= faster(f"one chat against llama.cpp in {kind}", got["lab"], got[kind], 1)
+    return targets
 
 
 @contextmanager

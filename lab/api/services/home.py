@@ -147,9 +147,8 @@ class Home(Service):
 
     def work_ahead(self, standing: Standing) -> Callable[[], None] | None:
         """What can be done while people vote, if a round now waits for that."""
-        latest = rounds.every(self._db, standing.dataset.id)[-1:]
-        rated = (one for one in latest if one.state == "rating")
-        return next((partial(steps.work_ahead, self._db, one) for one in rated), None)
+        past = rounds.every(self._db, standing.dataset.id)
+        return partial(steps.work_ahead, self._db, past[-1]) if past and past[-1].state == "rating" else None
 
     def add_test_prompts(self, standing: Standing, file: IO[bytes], progress: Progress) -> str:
         name = standing.dataset.name

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 
 from lab import kept
@@ -71,7 +71,7 @@ class ModelCache:
         Work that uses no weights but these `models` goes on if they are all endpoints.
         """
         if self._device != "cpu" and time.monotonic() - self._checked > _WATCH_SECONDS:
-            if models and not any(model.is_local for model in models):
+            if _only_endpoints(models):
                 return
             if self._wanted():
                 raise LabError(
@@ -121,7 +121,7 @@ class ModelCache:
     @contextmanager
     def _loading(self, *models: ModelRef) -> Iterator[None]:
         self.give_way(*models)
-        if not models or any(model.is_local for model in models):
+        if not _only_endpoints(models):
             self._end_meanwhile()
         with kept.keeping_models(self._cache):
             yield
@@ -139,3 +139,7 @@ class ModelCache:
         self.clear()
         time.sleep(3 * _WATCH_SECONDS)  # A request that was under way has given way by then.
         kept.free_memory()
+
+
+def _only_endpoints(models: Sequence[ModelRef]) -> bool:
+    return bool(models) and not any(model.is_local for model in models)

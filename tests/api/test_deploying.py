@@ -150,7 +150,10 @@ def test_llama_server_and_ollama_answer_as_the_lab_does(runs, ollama, llama_cpp,
     assert "In llama.cpp it gives the lab's prompt tokens" in (file / "README.md").read_text()
     with runtimes.llama_server(file / "model.gguf") as server:
         found = [served.by_llama_server(server, cases)]
-        defaults = server.post("/completion", prompt="It", n_predict=1)["generation_settings"]
+        # The server fails on a token that is part of a character, so it is made to draw a letter.
+        letter = server.post("/completion", prompt="It", n_predict=1, logit_bias=[["a", 1000]])
+    assert letter["content"] == "a"
+    defaults = letter["generation_settings"]
     assert [defaults[name] for name in ("temperature", "top_p", "top_k", "min_p")] == pytest.approx(
         [0.9, 0.95, 0, 0]
     )
@@ -159,7 +162,8 @@ def test_llama_server_and_ollama_answer_as_the_lab_does(runs, ollama, llama_cpp,
         ollama.create(saved.name, saved)
         found.append(served.by_ollama(ollama, saved.name, cases))
         for turns in CONVERSATIONS:
-            read = ollama.post("/api/chat", model=saved.name, messages=turns, options={"num_predict": 1})
+            greedy = {"num_predict": 1, "temperature": 0}
+            read = ollama.post("/api/chat", model=saved.name, messages=turns, options=greedy)
             assert read["prompt_eval_count"] == len(prompts.prompt_ids(turns))
             shown = ollama.post("/api/chat", model=saved.name, messages=turns, _debug_render_only=True)
             assert shown["_debug_info"]["rendered_template"].removeprefix(prompts.bos) == prompts.text(

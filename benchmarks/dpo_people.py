@@ -11,7 +11,8 @@ from lab.analysis.verdicts import intervals
 from lab.inference.references import local
 from lab.load import locate
 from lab.models.forward.head import score_tokens
-from lab.models.forward.packing import Read, packed_states
+from lab.models.forward.packing import packed_states
+from lab.models.forward.tree import Read
 from lab.models.language import LanguageModel
 from lab.runs.devices import SMALL_MODEL
 from lab.types import Answer

@@ -18,7 +18,8 @@ from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
 from harness import experiment
-from lab.models.forward import head, llama, packing
+from lab.models.forward import head, llama
+from lab.models.forward.tree import Tree
 from lab.runs.devices import SMALL_MODEL
 from lab.train import fast_forward, session
 from speed import pandalm_pairs
@@ -38,7 +39,7 @@ WITHOUT: dict[str, Callable[[], AbstractContextManager[Any]]] = {
         patch.object, llama._RMSNorm, "apply", lambda x, weight, eps: rms_norm(x, weight.shape, weight, eps)
     ),
     "SwiGLU": partial(patch.object, llama, "_down", lambda down, gate, up: down(silu(gate) * up)[0]),
-    "tree attention": partial(patch.object, packing.Tree, "attention", packing.Tree.masked_attention),
+    "tree attention": partial(patch.object, Tree, "attention", Tree.masked_attention),
     "tiled head": partial(patch.object, fast_forward, "score_tokens", whole_logits),
 }
 

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM
 
 from lab.models.forward import head, packing
-from lab.models.forward.packing import Read
+from lab.models.forward.tree import Read
 from lab.train import known_models
 
 _MODELS = {"1.5B": "Qwen2.5-1.5B", "4B": "Qwen3-4B", "8B": "Qwen3-8B"}

@@ -10,7 +10,7 @@ from lab.models import loading
 from lab.models.forward import packing
 from lab.models.forward.architectures import architecture_of
 from lab.models.forward.head import score_tokens
-from lab.models.forward.packing import Read
+from lab.models.forward.tree import Read
 from lab.models.render import Tokens
 
 

@@ -12,7 +12,7 @@ from transformers import AutoModelForSequenceClassification
 from lab.errors import LabError, PromptTooLong, Remedy, unknown
 from lab.models import loading
 from lab.models.forward import packing
-from lab.models.forward.packing import Read
+from lab.models.forward.tree import Read
 from lab.models.precision import Precision
 from lab.models.render import PairRenderer, Renderer, Tokens
 from lab.models.threads import share_cores

@@ -8,7 +8,6 @@ from importlib.resources import files
 from typing import Any
 
 import torch
-from transformers import TrainerCallback
 
 from lab.config.sampling import Sampling
 from lab.errors import LabError
@@ -38,19 +37,17 @@ def general_answers(trainer: Any) -> list[Tokens]:
     return [row for row in rendered if row.answer]
 
 
-class Anchor(TrainerCallback):
-    """Adds the penalty's gradient to each optimizer step.
-
-    It is made while the model still has its starting weights, so it needs no reference model.
-    """
+class Anchor:
+    """It is made while the model still has its starting weights, so it needs no reference model."""
 
     def __init__(self, trainer: Any, rows: list[Tokens]) -> None:
         self._trainer, self.rows = trainer, rows
         with torch.no_grad(), trainer.generating():
             self._start = forward_answers(trainer.model, self.rows, trainer.args.device).log_probs
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        trainer, model = self._trainer, self._trainer.model_wrapped
+    def pull(self, model: Any) -> None:
+        """Add the penalty's gradient to an optimizer step, before the step's last backward pass."""
+        trainer, args, state = self._trainer, self._trainer.args, self._trainer.state
         # The same rows on every rank, so that the update does not depend on how many ranks there are.
         picked = [(state.global_step * _PER_STEP + offset) % len(self.rows) for offset in range(_PER_STEP)]
         with trainer.accelerator.no_sync(model):
@@ -68,5 +65,4 @@ def attach(trainer: Any) -> Anchor | None:
     if not (rows := general_answers(trainer)):
         trainer.job.note("It has no anchor, since none of the general prompts fits in max_length.")
         return None
-    trainer.add_callback(anchor := Anchor(trainer, rows))
-    return anchor
+    return Anchor(trainer, rows)

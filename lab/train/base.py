@@ -7,18 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import Trainer
 
 from lab.errors import LabError
 from lab.models import loading
 from lab.models.forward import packing
+from lab.models.forward.prefix import KeptPrefix
+from lab.models.forward.tree import common_prefix
 from lab.models.language import LanguageModel
 from lab.models.layers import disable_dropout
+from lab.models.render import Ids
 from lab.progress import counting
 from lab.runs import checkpoints
 from lab.train import anchor, sharding, strategy
+from lab.train.fast_forward import unwrap_peft
 from lab.train.job import Job
 from lab.train.spares import Spares
+from lab.types import user_turn
 
 VALIDATING = "Validating, in batches"
 
@@ -58,6 +64,8 @@ class LabTrainer(Trainer):
         self.engine: LanguageModel | None = None
         """Generates with the model in training. None for a reward model."""
         self.anchor: anchor.Anchor | None = None
+        self.opening: Ids = ()
+        """What the run's prompts begin with, unless they have a system turn of their own."""
         with sharding.reference_loading(self, job.config, job.ranks):
             super().__init__(*args, processing_class=job.tokenizer, **kwargs)
         if getattr(self.args, "disable_dropout", False):
@@ -75,6 +83,19 @@ class LabTrainer(Trainer):
         self._spares = Spares(self.job)
         return super().train(*args, **kwargs)
 
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        # Ranks add up their gradients in the last backward pass, so none may be left for after it.
+        prefix = KeptPrefix(self.opening if self.job.ranks.world_size == 1 else (), trains=True)
+        with prefix.serving(unwrap_peft(self.model).base_model):
+            if self.anchor and self.accelerator.sync_gradients:
+                self.anchor.pull(model)
+            loss = self.take_gradients(model, inputs, num_items_in_batch)
+        prefix.finish()
+        return loss
+
+    def take_gradients(self, model: Any, inputs: Any, num_items_in_batch: Any) -> Tensor:
+        return super().training_step(model, inputs, num_items_in_batch)
+
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         self._validated = counting(VALIDATING, range(len(dataloader)))
         outcome = super().evaluation_loop(dataloader, *args, **kwargs)
@@ -88,6 +109,7 @@ class LabTrainer(Trainer):
     def attach_engine_and_anchor(self) -> None:
         """For a language model, once `fast_forward.install` has given it its forward pass."""
         self.engine = LanguageModel(self.model, self.job.renderer(self.model), sharded=self.job.ranks.sharded)
+        self.opening = common_prefix(self.engine.renderer.prompt_ids(user_turn(text)) for text in "aZ")
         if self.job.config.anchor:
             self.anchor = anchor.attach(self)
 

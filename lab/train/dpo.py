@@ -1,7 +1,7 @@
 """DPO (Rafailov et al. 2023, arXiv:2305.18290), on TRL's DPOTrainer and with any of its losses."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import trl
 from torch import Tensor
 
 from lab.config.stages import DPOConfig
+from lab.models.forward.prefix import KeptPrefix
 from lab.models.render import Tokens
 from lab.progress import report
 from lab.train import anchor, fast_forward, recipes, reference, stand_ins, steering, tokenize
@@ -32,7 +33,6 @@ class _Outputs(NamedTuple):
 class DPOTrainer(PairsTrainer, trl.DPOTrainer):
     cache: ReferenceCache | None = None
     floors: Floors | None = None
-    packs = False
 
     def run_model(self, model: Any, answers: Sequence[Tokens]) -> _Outputs:
         # The policy goes first: FSDP notes which weights train at its first call, and the reference has none.
@@ -41,13 +41,11 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
         ref = self.cache.get(answers, self._reference) if self.cache else self._reference(answers)
         return _Outputs(answers, policy, ref.to(self.args.device))
 
-    def training_step(
-        self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None
-    ) -> Tensor:
+    def take_gradients(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any) -> Tensor:
         if self.cache:  # For the whole batch, since switching the adapter off takes as long as many tokens.
             answers = [answer for index in inputs["groups"] for answer in self.groups[index].answers]
             self.cache.get(answers, self._reference)
-        return super().training_step(model, inputs, num_items_in_batch)
+        return super().take_gradients(model, inputs, num_items_in_batch)
 
     def steer(self, sites: dict[int, str], groups: Sequence[TokenGroup], scale: float) -> None:
         tell = partial(report, "Finding what the winners share, in answers")
@@ -75,8 +73,19 @@ class DPOTrainer(PairsTrainer, trl.DPOTrainer):
         if self.cache:
             self.cache.save()
 
+    @cached_property
+    def _reference_prefix(self) -> KeptPrefix:
+        """A reference that has a cache never changes."""
+        return KeptPrefix(self.opening if self.cache else (), trains=False)
+
     def _reference(self, answers: Sequence[Tokens]) -> Tensor:
-        with reference.frozen_model(self) as model, self.accelerator.autocast():
+        with (
+            reference.frozen_model(self) as model,
+            self._reference_prefix.serving(
+                fast_forward.unwrap_peft(self.accelerator.unwrap_model(model)).base_model
+            ),
+            self.accelerator.autocast(),
+        ):
             return fast_forward.forward_answers(model, answers, self.args.device).log_probs
 
 

@@ -16,7 +16,7 @@ from trl.trainer.utils import add_fused_lm_head
 
 from lab.models.forward import packing
 from lab.models.forward.head import score_tokens
-from lab.models.forward.packing import Read
+from lab.models.forward.tree import Read
 from lab.models.likelihood import answer_log_probs
 from lab.models.render import Tokens
 from lab.models.threads import share_cores

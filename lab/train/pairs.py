@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from datasets import Dataset
 from torch import Tensor
 
 from lab.models.forward import packing
+from lab.models.forward.tree import common_prefix
 from lab.models.render import Tokens
 from lab.progress import counting
 from lab.train import strategy
@@ -37,6 +39,8 @@ class MicroBatch:
 class PairsTrainer(LabTrainer):
     splits_batches = True
     """Whether the loss is a plain mean over pairs, so that a batch can be split into micro-batches."""
+    packs = False
+    """Whether the model reads a batch as prefix trees."""
 
     def __init__(
         self, job: Job[Any], train: list[TokenGroup], validation: list[TokenGroup], **kwargs: Any
@@ -58,9 +62,7 @@ class PairsTrainer(LabTrainer):
         """The mean over pairs. `order` indexes the outputs: the chosen answers, then the rejected."""
         raise NotImplementedError
 
-    def training_step(
-        self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None
-    ) -> Tensor:
+    def take_gradients(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any) -> Tensor:
         groups = [self.groups[index] for index in inputs["groups"]]
         self._total_train_tokens += sum(strategy.gather(_size(groups)))
         *first, last = self._micro_batches(groups, 1 / len(groups))
@@ -68,8 +70,8 @@ class PairsTrainer(LabTrainer):
         # Each micro-batch's graph is freed before the next is built, which bounds activation memory.
         with self.accelerator.no_sync(model) if first else nullcontext():
             for part in first:
-                loss += super().training_step(model, {"micro_batch": part}, num_items_in_batch)
-        return loss + super().training_step(model, {"micro_batch": last}, num_items_in_batch)
+                loss += super().take_gradients(model, {"micro_batch": part}, num_items_in_batch)
+        return loss + super().take_gradients(model, {"micro_batch": last}, num_items_in_batch)
 
     def compute_loss(self, model: Any, inputs: dict[str, MicroBatch], *args: Any, **kwargs: Any) -> Tensor:
         part = inputs["micro_batch"]
@@ -116,15 +118,18 @@ class PairsTrainer(LabTrainer):
         if not self.splits_batches or not self.job.config.fast or self.job.ranks.sharded:
             return [MicroBatch(groups, weight)]
         budget = packing.budget_of(unwrap_peft(self.model).base_model).pass_tokens
-        # As few passes as the budget allows, of like size, since the largest sets the memory.
-        parts: list[list[TokenGroup]] = [[] for _ in range(math.ceil(_size(groups) / budget))]
+        # What all the prompts begin with counts once in a part, and may double the part's size.
+        shared = len(common_prefix(group.answers[0].prompt for group in groups)) if self.packs else 0
+        room, size = max(budget - shared, shared), partial(_size, shared=shared)
+        # As few parts as that allows, of like size, since the largest sets the memory.
+        parts: list[list[TokenGroup]] = [[] for _ in range(math.ceil(size(groups) / room))]
         for group in sorted(groups, key=lambda group: -group.size):
-            smallest = min(parts, key=_size)
-            if smallest and _size(smallest) + group.size > budget:
+            smallest = min(parts, key=size)
+            if smallest and size([*smallest, group]) > room:
                 parts.append(smallest := [])
             smallest.append(group)
         return [MicroBatch(part, weight) for part in parts if part]
 
 
-def _size(groups: Sequence[TokenGroup]) -> int:
-    return sum(group.size for group in groups)
+def _size(groups: Sequence[TokenGroup], shared: int = 0) -> int:
+    return sum(group.size - shared for group in groups)

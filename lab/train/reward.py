@@ -114,7 +114,7 @@ def build(job: Job[RewardConfig]) -> RewardTrainer:
             states = reward.last_states(fast_forward.unwrap_peft(trainer.model), answers, fast=fast).float()
             return states / states.square().mean().sqrt()
 
-        scores.fast = fast_forward.supports_fast_pass(trainer, job, probe)
+        scores.fast = trainer.packs = fast_forward.supports_fast_pass(trainer, job, probe)
     else:
         scores.fast = job.config.fast and not job.ranks.sharded
     trainer.settings = {"max_length": max_length, "fast": scores.fast}

@@ -13,6 +13,7 @@ ones, and 0 on prompts and on the anchors' answers.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -22,8 +23,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from lab.models.forward import packing
-from lab.models.forward.packing import Read
+from lab.models.forward.tree import Read, common_prefix, grow_trees
 from lab.models.loading import context_length
 from lab.models.render import Tokens
 from lab.models.threads import share_cores
@@ -146,22 +146,33 @@ def _record(
         # transformers gives the last layer's states after the final norm.
         if (last := model.config.get_text_config().num_hidden_layers - 1) in projections:
             hooks.enter_context(_final_norm(model).register_forward_pre_hook(partial(keep, unnormed, last)))
-        reads = [Read(row.ids, tuple(range(len(row.ids)))) for row in rows]
+        shared = common_prefix(row.prompt[:-1] for row in rows) if packs else ()
+        cache, skip = None, len(shared) if len(shared) >= _PASS_TOKENS // 4 else 0
+        if skip:
+            ids = torch.tensor([shared], device=model.device)
+            cache = model.base_model(input_ids=ids, use_cache=True).cache
+        on_shared = dict(inputs)
+        reads = [Read(row.ids[skip:], tuple(range(len(row.ids) - skip))) for row in rows]
         longest = min(_LONGEST_PASS, context_length(model.config)) if packs else 0
-        for tree in packing.grow_trees(reads, _PASS_TOKENS, longest) if rows else ():
+        for tree in grow_trees(reads, _PASS_TOKENS, longest) if rows else ():
             progress(len(found), len(rows))
             share_cores()
             given = (
-                tree.inputs(model)
+                tree.inputs(model, skip)
                 if packs
                 else {"input_ids": torch.tensor([tree.tokens], device=model.device)}
             )
-            states = model.base_model(**given, use_cache=False, output_hidden_states=True).hidden_states
-            for index, nodes in tree.picks.items():
-                start = len(rows[index].prompt)
+            states = model.base_model(
+                **given, cache=deepcopy(cache), use_cache=False, output_hidden_states=True
+            ).hidden_states
+            inputs |= {layer: torch.cat([x, inputs[layer]], -2) for layer, x in on_shared.items()}
+            for index, picked in tree.picks.items():
+                start, nodes = len(rows[index].prompt), [*range(skip), *(skip + node for node in picked)]
                 # The first token is an attention sink, whose activations would dwarf the rest.
                 parts = nodes[1 : start - 1], nodes[start - 1 :]
-                own = {at: unnormed.get(at, states[at + 1])[0, nodes[start:]].float() for at in inputs}
+                own = {
+                    at: unnormed.get(at, states[at + 1])[0, picked[start - skip :]].float() for at in inputs
+                }
                 found[index] = {
                     layer: _Activations(
                         own[layer].mean(0),

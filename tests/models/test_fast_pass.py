@@ -8,7 +8,7 @@ from transformers import AutoModel
 
 import tiny
 from lab.models.forward import head, packing, tree_attention
-from lab.models.forward.packing import Read
+from lab.models.forward.tree import Read
 from models.test_decoding import with_lora
 
 
@@ -72,6 +72,22 @@ def test_a_prompt_is_encoded_once_and_no_padding_at_all(tiny_model):
     prompt = tuple(range(10, 40))
     reads = [Read(prompt + answer, (30,)) for answer in [(2,), (3, 3, 3), (4, 4, 4, 4, 4)]]
     assert tokens_read(AutoModel.from_pretrained(tiny_model), reads) == [30 + 1 + 3 + 5]
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_a_prefix_longer_than_a_pass_is_encoded_once(tmp_path, monkeypatch, kind, checkpointing):
+    monkeypatch.setattr(packing, "default_budget", lambda device: packing.Budget(10, 50))
+    model = AutoModel.from_pretrained(tiny.save_model(tmp_path, kind))
+    if checkpointing:
+        model.activation_checkpointing_enable({"use_reentrant": True})
+    reads = [Read((*range(10, 40), *[own] * 5), (31, 34)) for own in range(3, 9)]
+    assert tokens_read(model, reads) == [30, 10, 10, 10]
+    packed, padded = (
+        (states := of(model, reads), *torch.autograd.grad(states.sin().mean(), list(model.parameters())))
+        for of in (packing.packed_states, packing.padded_states)
+    )
+    assert_close(packed, padded, atol=1e-5, rtol=1e-4)
 
 
 def test_passes_keep_to_the_token_budget(tiny_model, monkeypatch):

@@ -16,8 +16,8 @@ from lab.inference.engine import TokenRequest
 from lab.models import decoding
 from lab.models.decoding import loop, static
 from lab.models.decoding.static import StaticDecoder
-from lab.models.forward import flash, packing
-from lab.models.forward.packing import Read
+from lab.models.forward import flash
+from lab.models.forward.tree import Read, grow_trees
 from lab.models.likelihood import answer_log_probs
 from lab.models.render import Tokens
 from models.test_decoding import answers, decoder_of, varied_requests, with_lora
@@ -32,7 +32,7 @@ def random_tree(seed):
         start = rng.choice(rows)
         own = rng.choices(range(9), k=rng.choice([1, 3, 40, 150]))
         rows.append((*start[: rng.randint(0, len(start))], *own))
-    (tree,) = packing.grow_trees([Read(ids, (0,)) for ids in rows[1:]], 10**6, 10**6)
+    (tree,) = grow_trees([Read(ids, (0,)) for ids in rows[1:]], 10**6, 10**6)
     return tree
 
 

@@ -1,14 +1,12 @@
 """What the KV caches have in common. The prefix that all rows begin with is kept once, apart from them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
 from lab.models.forward.backbone import Attention
-
-Store = Callable[[int, Tensor, Tensor], None]
-"""Given a layer, and its keys and values as [tokens, heads, head size]."""
+from lab.models.forward.tree import Store
 
 
 class KVCache(ABC):

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lab.models.decoding.cache import KVCache, Store
+from lab.models.decoding.cache import KVCache
 from lab.models.forward import flash
 from lab.models.forward.backbone import Attention, Backbone, key_heads
+from lab.models.forward.tree import Store
 
 
 class ContiguousCache(KVCache):

@@ -4,7 +4,6 @@ The model's own generation config is ignored, so rollouts come from exactly the 
 scored. Each row draws from a random stream of its own, so its batch affects an answer only by rounding.
 """
 
-import os
 import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
@@ -26,6 +25,7 @@ from lab.models.forward import flash
 from lab.models.forward.backbone import head_size, key_heads
 from lab.models.forward.fused import Fused, has_copy
 from lab.models.forward.linear import Projection, compute_dtype
+from lab.models.forward.tree import common_prefix
 from lab.models.loading import free_bytes
 from lab.models.render import Ids
 from lab.models.threads import share_cores
@@ -174,7 +174,7 @@ def _batch(model: Any, requests: Sequence[TokenRequest], sampling: Sampling, mos
 
 def _shared_prefix(requests: Sequence[TokenRequest]) -> Ids:
     """What all the prompts begin with, such as a system prompt, if that is worth keeping apart."""
-    prefix = tuple(os.path.commonprefix([request.prompt[:-1] for request in requests]))  # noqa: RUF071
+    prefix = common_prefix(request.prompt[:-1] for request in requests)
     return prefix if len(prefix) * (len(requests) - 1) >= _FEWEST_TOKENS_SAVED else ()
 
 

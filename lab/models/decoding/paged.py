@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from lab.models.decoding.cache import KVCache, Store
+from lab.models.decoding.cache import KVCache
 from lab.models.forward.backbone import Attention, Backbone, key_heads
+from lab.models.forward.tree import Store
 
 KEY_DTYPE = torch.float32
 """It is the dtype of the scores too, and some models' are too large for bf16 to tell apart."""

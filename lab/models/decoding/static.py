@@ -12,7 +12,8 @@ from lab.models.decoding.paged import PagedCache
 from lab.models.forward import flash, packing
 from lab.models.forward.architectures import architecture_of
 from lab.models.forward.linear import Projecting, is_plain
-from lab.models.forward.packing import Read, Tree
+from lab.models.forward.prefix import keys_and_values
+from lab.models.forward.tree import Read, Tree, grow_trees
 from lab.models.render import Ids
 from lab.progress import counting
 
@@ -46,7 +47,7 @@ class StaticDecoder:
         longest = max(map(len, own)) + self._budget.longest_pass
         first, states = len(self._cache.lengths), dict[int, Tensor]()
         self._cache.lengths += map(len, own)
-        trees = list(packing.grow_trees(reads, self._budget.pass_tokens, longest))
+        trees = list(grow_trees(reads, self._budget.pass_tokens, longest))
         for tree in counting("Reading the prompts, in batches", trees):
             states.update(zip(tree.picks, self._prefill_tree(tree, first), strict=True))
         return self._logits(torch.stack([states[index] for index in range(len(prompts))]))
@@ -69,29 +70,14 @@ class StaticDecoder:
 
     @torch.inference_mode()
     def _prefill_shared(self, prefix: Ids) -> None:
-        (tree,) = packing.grow_trees([Read(prefix, ())], len(prefix), len(prefix))
-        attend = tree.attention(self._backbone)
-
-        def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            keys, values = self._cache.shared
+        keys, values = self._cache.shared
+        for layer, (k, v) in enumerate(keys_and_values(self._backbone, prefix)):
             keys[layer], values[layer] = k, v
-            return attend(layer, q, k, v)
-
-        tokens, depths = torch.tensor([tree.tokens, tree.depths], device=self._device)
-        self._backbone(tokens, depths, attention)
 
     def _prefill_tree(self, tree: Tree, first_row: int) -> Tensor:
         """The last hidden state of each prompt in the tree."""
         store = self._cache.fill({first_row + index: path for index, path in tree.picks.items()})
-        attend = tree.attention(self._backbone, self._shared)
-
-        def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            store(layer, k, v)
-            earlier_k, earlier_v = (part[layer].to(k.dtype) for part in self._cache.shared)
-            return attend(layer, q, torch.cat([earlier_k, k]), torch.cat([earlier_v, v]))
-
-        tokens, depths = torch.tensor([tree.tokens, tree.depths], device=self._device)
-        states = self._backbone(tokens, depths + self._shared, attention)
+        states = tree.states(self._backbone, list(zip(*self._cache.shared, strict=True)), store)
         return states[[path[-1] for path in tree.picks.values()]]
 
     def _step(self, inputs: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from lab.errors import LabError
 from lab.inference import references
 from lab.models import loading, reward
 from lab.models.forward import packing
-from lab.models.forward.packing import Read
+from lab.models.forward.tree import Read
 from lab.models.layers import disable_dropout
 from lab.train import sharding
 from lab.train.job import Job

@@ -2,6 +2,7 @@
 
 import random
 import re
+from contextlib import nullcontext
 from statistics import fmean
 
 import pytest
@@ -11,6 +12,8 @@ import tiny
 from api.test_rounds import QUICK, data, frozen, vote_for_longer  # noqa: F401
 from chat_server import completion, serving
 from lab.analysis.lineage.graph import teachers
+from lab.api.services.home import Home
+from lab.api.services.standing import Standing
 from lab.data import snapshot
 from lab.progress import Stopped, watching
 from lab.rating.questions import HelperAgreement, Trial
@@ -60,7 +63,8 @@ def test_samples_are_written_again_only_under_another_system_prompt(ws, data, ti
     data.configure(**change)
     assert bool(before.written()) == ("system" not in change)
     prompt = datasets.prompt(ws._db, one.validation[0])
-    before.write(before.start, [prompt], 2, no_progress, ahead=True)
+    with pytest.raises(lab.LabError, match="was changed while") if "system" in change else nullcontext():
+        before.write(before.start, [prompt], 2, no_progress, ahead=True)
     assert prompt.id not in before.written()
     after = Writers(ws._db, datasets.get(ws._db, "d"), one)
     after.take_up(after.start)
@@ -158,6 +162,13 @@ def test_edits_are_examples_and_are_taught_but_never_those_of_held_out_prompts(
     taught = {as_text(row.prompt) for row in snapshot.read(done.run._folder, "examples").train}
     assert done.method == "sft" and taught == set(tiny.PROMPTS[:40]) - set(done.answers()["prompt"])
     assert data.round(votes=0, label_smoothing=0.1).method == "dpo"
+
+
+def test_nothing_is_written_ahead_where_edits_will_be_taught(ws, data, tiny_model):  # noqa: F811
+    data.round(tiny_model, votes=6, **QUICK)
+    assert Home(ws).work_ahead(Standing(ws, "d"))
+    tiny.add_rows(ws, "d", [{"prompt": prompt, "response": "Open the app."} for prompt in tiny.PROMPTS])
+    assert not Home(ws).work_ahead(Standing(ws, "d"))
 
 
 def test_a_rater_who_is_left_out_does_not_reach_the_judge(data, tiny_model):  # noqa: F811

@@ -27,7 +27,7 @@ from lab.scoring import specs
 from lab.store import datasets, rounds
 from lab.types import Progress
 from lab.workflows.generate import generate
-from lab.workflows.round import report, steps
+from lab.workflows.round import lesson, report, steps
 
 
 class Choices(BaseModel):
@@ -148,7 +148,10 @@ class Home(Service):
     def work_ahead(self, standing: Standing) -> Callable[[], None] | None:
         """What can be done while people vote, if a round now waits for that."""
         past = rounds.every(self._db, standing.dataset.id)
-        return partial(steps.work_ahead, self._db, past[-1]) if past and past[-1].state == "rating" else None
+        if not past or past[-1].state != "rating":
+            return None
+        worth = lesson.is_worth_sampling_ahead(self._db, standing.dataset, past[-1])
+        return partial(steps.work_ahead, self._db, past[-1]) if worth else None
 
     def add_test_prompts(self, standing: Standing, file: IO[bytes], progress: Progress) -> str:
         name = standing.dataset.name

@@ -65,7 +65,15 @@ def teach(db: Database, dataset: datasets.Settings, one: StoredRound, progress: 
 
 def sample_ahead(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> None:
     """Write DPO's samples, which no vote or edit can change. `teach` takes them up if it chooses DPO."""
-    _Teacher(db, dataset, one, progress).sample_ahead()
+    _Teacher(db, dataset, one, progress).sample_to_compare(ahead=True)
+
+
+def is_worth_sampling_ahead(db: Database, dataset: datasets.Settings, one: StoredRound) -> bool:
+    return not _mostly_edited(_threads(db, dataset, one))
+
+
+def _mostly_edited(threads: Sequence[Thread]) -> bool:
+    return 2 * sum(bool(groups.demonstrations_of(thread)) for thread in threads) >= len(threads)
 
 
 def _threads(db: Database, dataset: datasets.Settings, one: StoredRound) -> list[Thread]:
@@ -110,7 +118,7 @@ class _Teacher:
         self._prompts = {thread.prompt.id: thread.prompt for thread in self._threads}
         self._edited = [thread.prompt for thread in self._threads if groups.demonstrations_of(thread)]
         self._unedited = [thread.prompt for thread in self._threads if not groups.demonstrations_of(thread)]
-        self._mostly_edited = len(self._edited) >= len(self._unedited)
+        self._mostly_edited = _mostly_edited(self._threads)
         self._many_votes = sum(bool(thread.votes) for thread in self._threads) >= _MANY_VOTED_PROMPTS
         self._count = samples_each(one, len(self._prompts))
 
@@ -122,7 +130,7 @@ class _Teacher:
         if shown:
             self._sample_to_show()
         else:
-            self._sample_to_compare()
+            self.sample_to_compare()
         judge, labelled = self._labelled(self._criteria)
         rows_of = self._examples if shown else self._groups
         rows = {
@@ -134,10 +142,6 @@ class _Teacher:
         sources = {source for own in self._writers.written().values() for source, _ in own}
         helped = not all(map(self._writers.is_own, sources))
         return Taught(lesson, judge.spec, rows, helped)
-
-    def sample_ahead(self) -> None:
-        if not self._mostly_edited:
-            self._sample_to_compare(ahead=True)
 
     def _draw_rivals(self) -> None:
         """An edit beats whatever the model would say, as in DITTO (Shaikh et al. 2024, arXiv:2406.00888)."""
@@ -191,7 +195,7 @@ class _Teacher:
             if writer := writers.guided_for(prompt):
                 writers.write(writer, [prompt], count + _MOST_PER_PROMPT, self._progress)
 
-    def _sample_to_compare(self, *, ahead: bool = False) -> None:
+    def sample_to_compare(self, *, ahead: bool = False) -> None:
         """The best model's answers reach further than the starting model's, which are there to be beaten."""
         writers, prompts = self._writers, list(self._prompts.values())
         by_best = 0 if writers.best == writers.start else self._count // 2

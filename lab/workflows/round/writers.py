@@ -7,6 +7,7 @@ from functools import partial
 from lab.analysis.rounds.labels import WriterKind
 from lab.config.sampling import Sampling
 from lab.data import examples
+from lab.errors import LabError
 from lab.inference import references
 from lab.inference.prompted import Prompted
 from lab.inference.references import ModelRef
@@ -94,7 +95,7 @@ class Writers:
 
     def take_up(self, writer: Writer) -> None:
         """Make candidates of what it wrote `ahead`."""
-        rounds.move_candidates(self._db, self._round.id, self._ahead(writer), writer.source)
+        rounds.move_candidates(self._db, self._round.id, rounds.AHEAD + writer.source, writer.source)
 
     def write(
         self,
@@ -106,7 +107,7 @@ class Writers:
         ahead: bool = False,
     ) -> None:
         """Bring each prompt up to `count` answers by this writer."""
-        source = self._ahead(writer) if ahead else writer.source
+        source = rounds.AHEAD + writer.source if ahead else writer.source
         counted = partial(rounds.count_candidates, self._db, self._round.id)
         have = {p.id: sum(counted(p.id, each) for each in {source, writer.source}) for p in prompts}
         refused: dict[int, str] = {}
@@ -119,6 +120,7 @@ class Writers:
 
             def store(prompt_id: int, answers: dict[int, Answer], first: int = first) -> None:
                 with self._db.transaction():
+                    self._require_same_settings()
                     for position, answer in enumerate(answers.values(), first):
                         rounds.add_candidate(self._db, self._round.id, prompt_id, source, position, answer)
 
@@ -137,9 +139,14 @@ class Writers:
         cooler = {"temperature": _GUIDED_TEMPERATURE} if self.kind_of(source) in ("guided", "helper") else {}
         return self.sampling.model_copy(update=cooler)
 
-    def _ahead(self, writer: Writer) -> str:
-        """With the settings, which may change while it writes."""
-        return rounds.AHEAD + digest(writer.source, self._dataset.system, self._dataset.reasoning)
+    def _require_same_settings(self) -> None:
+        """A change deletes the answers that were stored before it, and this keeps out the later ones."""
+        now = datasets.get(self._db, self._dataset.id)
+        if (now.system, now.reasoning) != (self._dataset.system, self._dataset.reasoning):
+            raise LabError(
+                "The dataset's system prompt or reasoning was changed while answers were being written. "
+                "Carry on with the round, and it will write them under the new settings."
+            )
 
     def _draws(self, writer: Writer, first: int) -> Sampling:
         """With the same random draws, later answers and a like writer's would repeat the first ones."""

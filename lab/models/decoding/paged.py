@@ -59,8 +59,11 @@ class PagedCache(KVCache):
 
     def attention(self, positions: Tensor) -> Attention:
         heads, size, rows = self._heads, self._keys.shape[-1], len(positions)
+        newest, end = self._extend(), self._shared + self.lengths[0]
+        if rows == 1 and np.array_equal(self._slots[0][: self.lengths[0]], np.arange(self._shared, end)):
+            return self._of_one_row(end)
         dense = self._shared if self._shared * rows >= _FEWEST_DENSE else 0
-        store = self._store_in(self._extend())
+        store = self._store_in(newest)
         pattern, places = self._pattern(dense)
         starts, columns = pattern.crow_indices(), pattern.col_indices()
         scores = self._keys.new_full(
@@ -88,6 +91,21 @@ class PagedCache(KVCache):
             if dense:
                 output.view(heads, -1, size).baddbmm_(weights[..., :dense], values[:, :dense])
             return output.view(heads, rows, -1).transpose(0, 1)
+
+        return attend
+
+    def _of_one_row(self, end: int) -> Attention:
+        """Whose slots are the first ones, as in a chat. There, calling an operation costs more than its sums."""
+        heads, size = self._heads, self._keys.shape[-1]
+        keys, values = self._keys[:, :, :end].mT.unbind(), self._values[:, :, :end].unbind()
+        new_keys, new_values = (part[:, None, :, end - 1].unbind() for part in (self._keys, self._values))
+        scores = self._keys.new_empty(heads, self._group, end)
+
+        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            new_keys[layer].copy_(k)
+            new_values[layer].copy_(v)
+            scores.baddbmm_(q.view(heads, -1, size).to(KEY_DTYPE), keys[layer], beta=0, alpha=size**-0.5)
+            return scores.softmax(-1).to(v.dtype).bmm(values[layer]).view(1, -1, size)
 
         return attend
 

@@ -81,7 +81,7 @@ def _packed_product(packed: Tensor, bias: Tensor | None, inputs: Tensor, change:
 
 
 def _half_product(packed: Any, inputs: Tensor, change: Tensor | None) -> Tensor:
-    outputs = torch.ops.quantized.linear_dynamic_fp16.default(inputs, packed)
+    outputs = torch.ops.quantized.linear_dynamic_fp16.default.op(inputs, packed)
     return outputs if change is None else outputs.add_(change)
 
 

@@ -84,8 +84,7 @@ class LabTrainer(Trainer):
         return super().train(*args, **kwargs)
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
-        # Ranks add up their gradients in the last backward pass, so none may be left for after it.
-        prefix = KeptPrefix(self.opening if self.job.ranks.world_size == 1 else (), trains=True)
+        prefix = KeptPrefix(self.opening if self._can_keep_prefix else (), trains=True)
         with prefix.serving(unwrap_peft(self.model).base_model):
             if self.anchor and self.accelerator.sync_gradients:
                 self.anchor.pull(model)
@@ -95,6 +94,14 @@ class LabTrainer(Trainer):
 
     def take_gradients(self, model: Any, inputs: Any, num_items_in_batch: Any) -> Tensor:
         return super().training_step(model, inputs, num_items_in_batch)
+
+    @property
+    def _can_keep_prefix(self) -> bool:
+        """Ranks add up their gradients in the last backward pass, and offloading forgets an earlier pass's
+        activations. With no LoRA, the prefix would hold a second bf16 copy of the weights.
+        """
+        offloads = getattr(self.args, "activation_offloading", False)
+        return self.job.ranks.world_size == 1 and bool(self.job.config.lora) and not offloads
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         self._validated = counting(VALIDATING, range(len(dataloader)))

@@ -71,6 +71,16 @@ def test_samples_are_written_again_only_under_another_system_prompt(ws, data, ti
     assert len(after.written()[prompt.id]) == (0 if "system" in change else 2)
 
 
+def test_a_round_whose_system_prompt_changes_as_it_writes_can_carry_on(data, tiny_model):  # noqa: F811
+    def change(what, done, total):
+        if what == "Generating tokens":
+            data.configure(system="Be kind")
+
+    with pytest.raises(lab.LabError, match="was changed while"):
+        data.round(tiny_model, votes=6, progress=change, **QUICK)
+    assert len(data.round().pairs()) == 6
+
+
 def test_a_helper_that_is_down_loses_no_vote_and_is_credited_once_dropped(ws, data, tiny_model):  # noqa: F811
     replies = [completion("Open the app.")]
     with serving(lambda request: replies[0]) as server:

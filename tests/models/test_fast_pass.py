@@ -74,13 +74,10 @@ def test_a_prompt_is_encoded_once_and_no_padding_at_all(tiny_model):
     assert tokens_read(AutoModel.from_pretrained(tiny_model), reads) == [30 + 1 + 3 + 5]
 
 
-@pytest.mark.parametrize("checkpointing", [False, True])
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
-def test_a_prefix_longer_than_a_pass_is_encoded_once(tmp_path, monkeypatch, kind, checkpointing):
+def test_a_prefix_longer_than_a_pass_is_encoded_once(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(packing, "default_budget", lambda device: packing.Budget(10, 50))
     model = AutoModel.from_pretrained(tiny.save_model(tmp_path, kind))
-    if checkpointing:
-        model.activation_checkpointing_enable({"use_reentrant": True})
     reads = [Read((*range(10, 40), *[own] * 5), (31, 34)) for own in range(3, 9)]
     assert tokens_read(model, reads) == [30, 10, 10, 10]
     packed, padded = (

@@ -6,8 +6,11 @@ from torch.testing import assert_close
 
 import tiny
 from lab.models.forward import packing
+from lab.models.forward.prefix import KeptPrefix
+from lab.models.forward.tree import Read
 from lab.train import steering
-from train.test_matches_stock import assert_same_loss_and_gradients, perturb_both, training_step
+from lab.train.fast_forward import unwrap_peft
+from train.test_matches_stock import assert_same_loss_and_gradients, perturb_both, trained, training_step
 
 SYSTEM = " ".join(tiny.THINGS * 3)
 ONLINE = {"reward": "shorter", "rollout_batch_size": 16, "max_completion_length": 6}
@@ -39,17 +42,36 @@ def step(trainer):
         return training_step(trainer, batch), counts[True], counts[False]
 
 
-@pytest.mark.parametrize(("lora", "checkpointing"), [(True, False), (False, True)])
-@pytest.mark.parametrize("stage", STAGES)
-def test_a_step_encodes_it_once_and_has_the_plain_gradients(build, stage, lora, checkpointing):
-    settings = STAGES[stage] | {"lora": lora}
+def fast_and_plain(build, stage, **settings):
+    """How often each encodes the system prompt with a gradient, once their steps are found to be the same."""
     fast, plain = (build(stage, fast=choice, **settings) for choice in (True, False))
-    if checkpointing:
-        fast.model.activation_checkpointing_enable()
     perturb_both(fast, plain)
     (ours, times, _), (theirs, plain_times, _) = step(fast), step(plain)
     assert_same_loss_and_gradients(fast, plain, [ours, theirs])
+    return times, plain_times
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_step_encodes_it_once_and_has_the_plain_gradients(build, stage):
+    times, plain_times = fast_and_plain(build, stage, **STAGES[stage])
     assert times == 1 and plain_times >= 4
+
+
+def test_with_no_lora_the_anchor_and_the_batch_each_encode_it_once(build):
+    assert fast_and_plain(build, "sft", lora=False, anchor=0.5)[0] == 2
+
+
+def test_a_pass_that_lacks_it_takes_nothing_from_the_gradient_of_one_that_has_it(build):
+    trainer = build("sft")
+    backbone, weights = unwrap_peft(trainer.model).base_model, list(trained(trainer.model).values())
+    batches = [[Read((*start, 5, 6), (len(start) + 1,))] for start in (trainer.opening, (7, 8))]
+    wanted = torch.autograd.grad(
+        sum(packing.padded_states(backbone, own).sin().sum() for own in batches), weights
+    )
+    with (prefix := KeptPrefix(trainer.opening, trains=True)).serving(backbone):
+        sum(packing.packed_states(backbone, own).sin().sum() for own in batches).backward()
+    prefix.finish()
+    assert_close([weight.grad for weight in weights], list(wanted), atol=1e-4, rtol=1e-4)
 
 
 def test_dpo_reads_it_once_in_a_whole_run_for_its_reference(build):

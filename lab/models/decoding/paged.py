@@ -95,7 +95,7 @@ class PagedCache(KVCache):
         return attend
 
     def _of_one_row(self, end: int) -> Attention:
-        """Whose slots are the first ones, as in a chat. There, calling an operation costs more than its sums."""
+        """Whose slots are the first ones, as in a chat. Its time goes on the number of operations."""
         heads, size = self._heads, self._keys.shape[-1]
         keys, values = self._keys[:, :, :end].mT.unbind(), self._values[:, :, :end].unbind()
         new_keys, new_values = (part[:, None, :, end - 1].unbind() for part in (self._keys, self._values))

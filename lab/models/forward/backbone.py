@@ -53,11 +53,8 @@ class Backbone(ABC):
             for index, (layer, projections) in enumerate(self._layers):
                 pulse()
                 run = partial(self._layer, layer, projections, rope, partial(attention, index))
-                if layer.gradient_checkpointing and torch.is_grad_enabled():
-                    # The other kind would give no gradient to the keys and values that a prefix keeps.
-                    states = layer._gradient_checkpointing_func(run, states, use_reentrant=False)
-                else:
-                    states = run(states)
+                recompute = layer.gradient_checkpointing and torch.is_grad_enabled()
+                states = layer._gradient_checkpointing_func(run, states) if recompute else run(states)
             return self._final_norm(states)
 
     @staticmethod

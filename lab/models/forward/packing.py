@@ -61,7 +61,7 @@ def packed_states(backbone: Any, reads: Sequence[Read]) -> Tensor:
     """The wanted hidden states of each read in turn, as [positions, hidden]."""
     budget, architecture = budget_of(backbone), architecture_of(backbone)
     own = architecture(backbone) if architecture else None
-    earlier = prefix.earlier_than(reads, backbone, architecture, budget.long_prefix) if architecture else ()
+    earlier = prefix.earlier_than(reads, backbone, own, budget.long_prefix) if own else ()
     if earlier:
         start = len(earlier[0][0])
         reads = [read.after(start) for read in reads]

@@ -1,7 +1,8 @@
 """Takes a dataset's round as far as it can go. Each step is stored, so the next call carries on."""
 
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +27,7 @@ from lab.types import Progress
 from lab.workflows import submit
 from lab.workflows.round import candidates, lesson, report, voting
 from lab.workflows.round.request import RoundRequest, selector_of, settings_of
+from lab.workflows.round.writers import SettingsChanged
 
 # The strength search answers the validation prompts anyway, and samples would take as long as training.
 _TRAINING: dict[str, dict[str, Any]] = {
@@ -154,16 +156,23 @@ def _begin(
         return rounds.add(db, dataset.id, settings, best.run if best else settings.model, validation)
 
 
+@contextmanager
+def _undone_if_it_cannot_start(db: Database, one: StoredRound) -> Iterator[None]:
+    try:
+        yield
+    except LabError as error:
+        started = rounds.candidates(db, one.id) or rounds.pairs(db, one.id)
+        if not (started or isinstance(error, SettingsChanged)):
+            rounds.remove(db, one.id)
+        raise
+
+
 def _generate(
     db: Database, dataset: datasets.Settings, one: StoredRound, request: RoundRequest, progress: Progress
 ) -> None:
     began = time.monotonic()
-    try:
+    with _undone_if_it_cannot_start(db, one):
         candidates.propose(db, dataset, one, selector_of(request, one.settings), progress)
-    except LabError:
-        if not rounds.candidates(db, one.id):
-            rounds.remove(db, one.id)
-        raise
     rounds.add_seconds(db, one.id, "generating", time.monotonic() - began)
 
 
@@ -188,12 +197,8 @@ def _cancel(db: Database, dataset: datasets.Settings, current: StoredRound | Non
 
 def _label(db: Database, dataset: datasets.Settings, one: StoredRound, progress: Progress) -> lesson.Taught:
     began = time.monotonic()
-    try:
+    with _undone_if_it_cannot_start(db, one):
         taught = lesson.teach(db, dataset, one, progress)
-    except LabError:
-        if not rounds.candidates(db, one.id):
-            rounds.remove(db, one.id)
-        raise
     if not any(taught.rows.values()):  # Another try would find the same, so the round must not stay open.
         rounds.finish(db, one.id)
         raise LabError(

@@ -26,6 +26,10 @@ _PARTS = {"guided": "With your guidelines and edits: ", "helper": "The helper: "
 """Or one writer's count would seem to start again when the next one's begins."""
 
 
+class SettingsChanged(LabError):
+    """It is no fault of the round's, which can carry on."""
+
+
 @dataclass(frozen=True)
 class Writer:
     model: ModelRef
@@ -143,7 +147,7 @@ class Writers:
         """A change deletes the answers that were stored before it, and this keeps out the later ones."""
         now = datasets.get(self._db, self._dataset.id)
         if (now.system, now.reasoning) != (self._dataset.system, self._dataset.reasoning):
-            raise LabError(
+            raise SettingsChanged(
                 "The dataset's system prompt or reasoning was changed while answers were being written. "
                 "Carry on with the round, and it will write them under the new settings."
             )

@@ -83,11 +83,13 @@ def frozen_ranks(layer: Any) -> tuple[Tensor, Tensor] | None:
     return (layer.frozen_a, layer.frozen_b) if "frozen_a" in layer._buffers else None
 
 
-def linear_plus(change: Tensor, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A linear layer's outputs plus an adapter's `change` to them, which is overwritten.
+def linear_plus(change: Tensor | None, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A linear layer's outputs plus any adapter's `change` to them, which is overwritten.
 
     The sum is rounded once. Added to outputs that were already in 16 bits, a small change would round away.
     """
+    if change is None:
+        return nn.functional.linear(inputs, weight, bias)
     outputs = change.addmm_(inputs, weight.T)
     return outputs if bias is None else outputs.add_(bias)
 

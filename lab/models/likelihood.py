@@ -12,6 +12,7 @@ from lab.models.forward.architectures import architecture_of
 from lab.models.forward.head import score_tokens
 from lab.models.forward.tree import Read
 from lab.models.render import Tokens
+from lab.progress import counting
 
 
 @torch.no_grad()
@@ -22,7 +23,7 @@ def log_probs(model: Any, rows: Sequence[Tokens]) -> list[float]:
     if not architecture_of(model.base_model) or packing.obstacle(
         model.config, loading.context_length(model.config)
     ):
-        return [answer_log_probs(model, row).sum().item() for row in rows]
+        return [answer_log_probs(model, row).sum().item() for row in counting("Reading the texts", rows)]
     reads = [Read(row.ids, tuple(range(len(row.prompt) - 1, len(row.ids) - 1))) for row in rows]
     states = packing.packed_states(model.base_model, reads)
     targets = torch.tensor([token for row in rows for token in row.answer], device=states.device)

@@ -55,6 +55,9 @@ class Widened(Tensor):
             return cls(func(args[0].stored, *args[1:]))
         if func._schema.is_mutable and isinstance(args[0], cls):
             raise RuntimeError("A widened weight cannot be changed.")
+        if func is _aten.mm.default and isinstance(args[0], cls) and args[0].stored.is_contiguous():
+            tiles = args[0].stored.split(max(_TILE // args[0].shape[1], 1))
+            return torch.cat([tile.float() @ args[1] for tile in tiles])
         if func in (_aten.mm.default, _aten.addmm_.default) and isinstance(args[-1], cls) and not kwargs:
             *_, inputs, weight = args
             outputs = args[0] if len(args) == 3 else inputs.new_zeros(len(inputs), weight.shape[1])

@@ -249,6 +249,21 @@ def test_with_little_memory_free_the_batch_shrinks_and_the_answers_stay(engine, 
     assert answers(engine.model, requests, max_new_tokens=8) == roomy
 
 
+@pytest.mark.parametrize(("spare_rows", "copied"), [(20, True), (10, False)])
+def test_a_cpu_gives_up_some_rows_for_a_copy_of_the_weights(tiny_model, monkeypatch, spare_rows, copied):
+    model = with_lora(AutoModelForCausalLM.from_pretrained(tiny_model, dtype=torch.bfloat16).float(), 0.1)
+    requests, sampling = (
+        [TokenRequest((5, 6, 7, 8), str(seed)) for seed in range(64)],
+        Sampling(max_new_tokens=8),
+    )
+    room = 2 * model.num_parameters() + spare_rows * loop._row_bytes(model, 12)
+    monkeypatch.setattr(loop, "free_bytes", lambda device: 2 * room)
+    batch = loop._batch(model, requests, sampling, 64)
+    assert (batch.rows == spare_rows, isinstance(batch.decoder()._head, Fused)) == (copied, copied)
+    expected = DynamicDecoder(model).prefill([requests[0].prompt])
+    torch.testing.assert_close(batch.decoder().prefill([requests[0].prompt]), expected)
+
+
 def test_when_memory_runs_out_the_batch_halves_and_the_answers_stay(engine, monkeypatch):
     work = engine.model, varied_requests(16), range(40)
     roomy, step, room = answers(*work, max_new_tokens=8), StaticDecoder.step, [16] * 3

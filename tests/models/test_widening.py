@@ -24,7 +24,7 @@ def run_short(monkeypatch):
     def change():
         monkeypatch.setattr(widening, "_MOST_MEMORY", 0)
         monkeypatch.setattr(widening, "_TILE", 500)
-        monkeypatch.setattr("lab.models.decoding.loop.has_copy", lambda layer: False)
+        monkeypatch.setattr("lab.models.decoding.loop.bytes_needed", lambda *_: 10**9)
         monkeypatch.setattr("lab.models.decoding.loop.free_bytes", lambda device: 100_000)
 
     return change

@@ -23,7 +23,7 @@ from lab.models.decoding.picking import pick
 from lab.models.decoding.static import StaticDecoder
 from lab.models.forward import flash
 from lab.models.forward.backbone import head_size, key_heads
-from lab.models.forward.fused import Fused, has_copy
+from lab.models.forward.fused import Fused, bytes_needed
 from lab.models.forward.linear import Projection, compute_dtype
 from lab.models.forward.tree import common_prefix
 from lab.models.loading import free_bytes
@@ -33,6 +33,8 @@ from lab.types import Progress, no_progress
 
 # The most rows in a batch, and the most tokens in its KV cache.
 _BATCH_LIMITS = {"cuda": (256, 131_072), "cpu": (128, 65_536)}
+_FEWEST_CPU_ROWS = 16
+"""Down to this, a CPU gains more from a copy of the weights than from the rows that it displaces."""
 _BYTES_PER_LOGIT = 16
 _FEWEST_TOKENS_SAVED = 1024
 _TRIED: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
@@ -166,8 +168,9 @@ def _batch(model: Any, requests: Sequence[TokenRequest], sampling: Sampling, mos
     rows = max(1, min(len(requests), most_rows, device_rows, most_tokens // length, room // bytes_per_row))
     if not own:
         return _Batch(rows, partial(DynamicDecoder, model))
-    copy_bytes = 0 if has_copy(inner.get_output_embeddings()) else inner.num_parameters() * dtype.itemsize
-    fuse = sampling.int8 or rows * bytes_per_row + copy_bytes <= room
+    beside_copy = (room - bytes_needed(inner, dtype)) // bytes_per_row
+    worth = beside_copy >= (min(rows, _FEWEST_CPU_ROWS) if model.device.type == "cpu" else rows)
+    rows, fuse = min(rows, beside_copy) if worth else rows, worth or sampling.int8
     projecting = partial(Fused, int8=sampling.int8) if fuse else Projection
     return _Batch(rows, partial(StaticDecoder, inner, rows, length, projecting, prefix))
 

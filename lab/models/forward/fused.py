@@ -7,7 +7,6 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from lab.models.adapter import linear_plus
 from lab.models.forward.linear import Linear
@@ -38,9 +37,14 @@ class Fused:
         return outputs.split_with_sizes(self._sizes, -1) if len(self._sizes) > 1 else (outputs,)
 
 
-def has_copy(layer: Any) -> bool:
-    """Whether the copy that starts with this layer already has its memory."""
-    return layer in _COPIES
+def bytes_needed(model: Any, dtype: torch.dtype) -> int:
+    """For a language model's copy, unless it has one. The last weight is the likeliest to need 32 bits."""
+    if model.get_output_embeddings() in _COPIES:
+        return 0
+    weights = model.base_model.named_parameters()
+    *_, last = (weight for name, weight in weights if weight.ndim == 2 and "lora_" not in name)
+    halved = last.is_cpu and _fits_in_half(last.detach()[:_CHECKED_ROWS].to(dtype))
+    return model.num_parameters() * (2 if halved else dtype.itemsize)
 
 
 def _kept_copy(layers: Sequence[Any], parts: Sequence[Linear], int8: bool) -> _Product:
@@ -71,7 +75,7 @@ def _copy(parts: Sequence[Linear], int8: bool) -> _Product:
 
 
 def _product(weight: Tensor, bias: Tensor | None, inputs: Tensor, change: Tensor | None) -> Tensor:
-    return linear(inputs, weight, bias) if change is None else linear_plus(change, inputs, weight, bias)
+    return linear_plus(change, inputs, weight, bias)
 
 
 def _packed_product(packed: Tensor, bias: Tensor | None, inputs: Tensor, change: Tensor | None) -> Tensor:

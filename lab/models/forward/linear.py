@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
 from lab.models.adapter import frozen_ranks, linear_plus
@@ -16,6 +15,8 @@ Projector = Callable[[Tensor], Sequence[Tensor]]
 """From an input to the outputs of the linear layers that take it."""
 Projecting = Callable[[Sequence[Any], torch.dtype], Projector]
 """What makes a `Projector` of such layers."""
+_FEW_ROWS = 128
+"""Up to so many, a CPU's float32 product is faster with the weight as its first factor."""
 
 
 def is_plain(layer: Any) -> bool:
@@ -62,9 +63,13 @@ class Linear:
         return bool(self.lora) and frozen and torch.is_grad_enabled()
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        if not self.lora:
-            return linear(inputs, self.weight, self.bias)
-        return linear_plus(inputs @ self.lora[0].T @ self.lora[1].T, inputs, self.weight, self.bias)
+        change = inputs @ self.lora[0].T @ self.lora[1].T if self.lora else None
+        few = len(inputs) <= _FEW_ROWS and not torch.is_grad_enabled()
+        if few and inputs.is_cpu and inputs.dtype == torch.float32:
+            outputs = torch.mm(self.weight, inputs.T).T
+            outputs = outputs.contiguous() if change is None else change.add_(outputs)
+            return outputs if self.bias is None else outputs.add_(self.bias)
+        return linear_plus(change, inputs, self.weight, self.bias)
 
 
 class Projection:
